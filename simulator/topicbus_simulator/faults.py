@@ -1,0 +1,79 @@
+"""Faults that a test asks for, and the choice of which one a call meets."""
+
+from collections.abc import Callable
+from threading import RLock
+from typing import Literal, get_args
+
+from topicbus_simulator.frozen import Json
+from topicbus_simulator.methods import Method, find_method
+
+FaultKind = Literal["429", "500", "502", "html", "lost_reply", "hang", "hang_after", "stray"]
+
+
+class Fault:
+    def __init__(
+        self,
+        lock: RLock,
+        kind: FaultKind,
+        method: str | None,
+        times: int | None,
+        seconds: float | None,
+        retry_after: int,
+        when: Callable[[Json], object] | None,
+    ) -> None:
+        if kind not in get_args(FaultKind):
+            raise ValueError(f"unknown fault {kind!r}; choose from {', '.join(get_args(FaultKind))}")
+        if method is not None and find_method(method) is None:
+            raise ValueError(f"the simulator has no method {method!r}")
+        self.kind = kind
+        self.retry_after = retry_after
+        self._lock = lock
+        self._method = find_method(method) if method else None
+        self._times = times if seconds is None else None
+        self._seconds = seconds
+        self._when = when
+        self._hits = 0
+        self._ends_at = float("inf")
+
+    @property
+    def hits(self) -> int:
+        with self._lock:  # So a hit is never seen before the effects of the call that made it.
+            return self._hits
+
+    def clear(self) -> None:
+        """Spare later calls. Those that hang already go on hanging."""
+        with self._lock:
+            self._times = 0
+
+    def is_over(self, now: float) -> bool:
+        return now >= self._ends_at or (self._times is not None and self._hits >= self._times)
+
+    def strikes(self, method: Method, params: Json, now: float) -> bool:
+        if not self._matches(method, params):
+            return False
+        if self._hits == 0 and self._seconds is not None:
+            self._ends_at = now + self._seconds
+        self._hits += 1
+        return True
+
+    def _matches(self, method: Method, params: Json) -> bool:
+        if self._method not in (None, method):
+            return False
+        if self.kind == "stray" and not (method.posts and params.get("message_thread_id")):
+            return False
+        try:
+            return self._when is None or bool(self._when(params))
+        except KeyError:  # The predicate asks about a parameter that this call lacks.
+            return False
+
+
+class Faults:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.active: list[Fault] = []
+        self._clock = clock
+
+    def pick(self, method: Method, params: Json) -> Fault | None:
+        """The oldest fault that applies."""
+        now = self._clock()
+        self.active = [fault for fault in self.active if not fault.is_over(now)]
+        return next((fault for fault in self.active if fault.strikes(method, params, now)), None)

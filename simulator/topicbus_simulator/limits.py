@@ -1,0 +1,23 @@
+"""Every size limit: Telegram's own, and those that bound the simulator's memory."""
+
+MIB = 1024 * 1024
+
+TEXT_CHARS = 4096
+TEXT_BYTES = 32_768
+CAPTION_CHARS = 1024
+ENTITIES = 100
+ENTITY_DATA_BYTES = 9500
+TOPIC_NAME_CHARS = 128
+UPLOAD_BYTES = 50 * MIB
+PHOTO_BYTES = 10 * MIB
+DOWNLOAD_BYTES = 20 * MIB
+
+# The simulator's own. Past a limit on a log or a store, the oldest entry is forgotten.
+BODY_BYTES = 1 * MIB
+REQUEST_LINE_BYTES = 128 * 1024
+MULTIPART_PARTS = 100
+CALLS = 500_000
+MESSAGES_PER_CHAT = 500_000
+PENDING_UPDATES = 500_000
+STORED_FILE_BYTES = 256 * MIB
+PAGE_MESSAGES = 200
