@@ -1,6 +1,5 @@
 """The `Simulator`: the synchronous, thread-safe handle that tests and the demo hold."""
 
-import secrets
 import time
 from collections.abc import Callable
 from typing import Self
@@ -11,6 +10,7 @@ from topicbus_simulator.errors import unauthorized
 from topicbus_simulator.faults import Fault, FaultKind
 from topicbus_simulator.frozen import Json
 from topicbus_simulator.methods import find_method
+from topicbus_simulator.page import Page
 from topicbus_simulator.records import Call, Message, Topic
 from topicbus_simulator.server import Server
 from topicbus_simulator.user import User
@@ -35,14 +35,14 @@ class Simulator:
         self._world = World(clock, private_topics)
         self._lock = self._world.lock
         self._api = BotApi(self._world, flood_limits)
-        self._secret = secrets.token_urlsafe(18)
         self._server: Server | None = None
         self.owner = User(self._world, self._world.owner)
+        self._page = Page(self._world, self.owner)
 
     def start(self) -> Self:
         """After a `stop`, this serves on the same port again."""
         if self._server is None:
-            self._server = Server(self._port, self._api.routes())
+            self._server = Server(self._port, self._api.routes() + self._page.routes())
             self._port = self._server.port
         return self
 
@@ -65,7 +65,7 @@ class Simulator:
 
     @property
     def page_url(self) -> str:
-        return f"{self.api_url}/chat/{self._secret}/"
+        return self.api_url + self._page.path
 
     @property
     def token(self) -> str:
