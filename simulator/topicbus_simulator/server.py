@@ -70,6 +70,11 @@ class Server:
         await site.start()
         ready.set_result(asyncio.get_running_loop())
         await self._stopping.wait()
+        # A connection accepted a moment ago needs a few turns of the loop to show up below.
+        # Closing the listener before that would leave it open, with its client waiting.
+        asyncio.get_running_loop().remove_reader(self._listener)
+        for _ in range(5):
+            await asyncio.sleep(0)
         await site.stop()
         # Polls, hangs and pages never finish by themselves.
         for connection in runner.server.connections if runner.server else ():
