@@ -1,0 +1,18 @@
+"""Named features. An optional one is used only where both sides have it."""
+
+from topicbus_protocol.errors import ProtocolError, Reason
+
+TURNS = "turns"  # prompt; started, ended, notice, declined
+APPROVALS = "approvals"  # choice; asked
+HANDOFF = "handoff"  # release; released
+
+SUPPORTED = frozenset({TURNS, APPROVALS, HANDOFF})
+REQUIRED = frozenset({TURNS})
+
+
+def negotiate(offered: frozenset[str], required: frozenset[str]) -> frozenset[str]:
+    """What the leader and a follower that offers and requires these will use."""
+    for side, missing in (("follower", REQUIRED - offered), ("leader", required - SUPPORTED)):
+        if missing:
+            raise ProtocolError(Reason.INCOMPATIBLE, f"the {side} lacks {', '.join(sorted(missing))[:200]}")
+    return offered & SUPPORTED

@@ -1,0 +1,54 @@
+"""Messages and items to and from MessagePack. Decoding raises `ProtocolError` and nothing else."""
+
+from typing import Any, Generic, TypeVar, get_args
+
+import msgspec
+
+from topicbus_protocol.errors import ProtocolError, Reason
+from topicbus_protocol.items import Delivery, Item, Report
+from topicbus_protocol.messages import Message, Tagged
+
+T = TypeVar("T")
+
+# What hostile bytes can raise: bad UTF-8 is a ValueError, and deep nesting a RecursionError.
+_UNREADABLE = (msgspec.DecodeError, ValueError, OverflowError, RecursionError)
+
+
+class _Kind(msgspec.Struct):
+    kind: str
+
+
+def encode(value: Tagged | Item) -> bytes:
+    return msgspec.msgpack.encode(value)
+
+
+def kind_of(value: Tagged | Item | type[Tagged]) -> str:
+    return str(value.__struct_config__.tag)
+
+
+def peek_kind(data: bytes | msgspec.Raw) -> str | None:
+    try:
+        return msgspec.msgpack.decode(data, type=_Kind).kind[:40]
+    except _UNREADABLE:
+        return None
+
+
+class Decoder(Generic[T]):
+    def __init__(self, union: Any) -> None:
+        self._decoder = msgspec.msgpack.Decoder(union)
+        self.kinds = frozenset(kind_of(member) for member in get_args(union))
+
+    def decode(self, data: bytes | msgspec.Raw) -> T:
+        try:
+            value: T = self._decoder.decode(data)
+        except _UNREADABLE as error:
+            kind = peek_kind(data)
+            if kind is not None and kind not in self.kinds:
+                raise ProtocolError(Reason.UNKNOWN_KIND, f"this build does not know {kind!r}") from None
+            raise ProtocolError(Reason.MALFORMED, str(error)[:200]) from None
+        return value
+
+
+MESSAGES: Decoder[Message] = Decoder(Message)
+DELIVERIES: Decoder[Delivery] = Decoder(Delivery)
+REPORTS: Decoder[Report] = Decoder(Report)

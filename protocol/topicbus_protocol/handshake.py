@@ -1,0 +1,82 @@
+"""The handshake: each side proves that it knows the bus key, and they agree on a version and two keys.
+
+A hello can be replayed, but that earns only a challenge: the proof that counts is the client's first
+envelope, whose key depends on the leader's fresh nonce.
+"""
+
+import secrets
+import struct
+from collections.abc import Sequence
+
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from topicbus_protocol.envelope import Channel, is_signed, sign
+from topicbus_protocol.errors import ProtocolError, Reason
+
+HELLO = b"hello"
+CHALLENGE = b"challenge"
+REFUSED = b"refused"
+
+VERSIONS = (1, 1)  # The oldest and the newest that this build speaks.
+KEY_BYTES = 32
+NONCE_BYTES = 32
+
+_RANGE = struct.Struct(">HH")
+_TERMS = struct.Struct(">HQ")
+
+
+def hello(bus_key: bytes, versions: tuple[int, int] = VERSIONS) -> list[bytes]:
+    frames = [HELLO, _RANGE.pack(*versions), secrets.token_bytes(NONCE_BYTES)]
+    return [*frames, sign(bus_key, frames)]
+
+
+def accept(bus_key: bytes, greeting: Sequence[bytes], epoch: int) -> tuple[list[bytes], Channel]:
+    """The leader's side: the challenge to send back, and its end of the channel."""
+    _require_shape(greeting, HELLO, _RANGE.size)
+    if not is_signed(bus_key, greeting):
+        raise ProtocolError(Reason.WRONG_KEY, "the peer's bus key is not the leader's")
+    oldest, newest = _RANGE.unpack(greeting[1])
+    version = min(newest, VERSIONS[1])
+    if version < max(oldest, VERSIONS[0]):
+        detail = f"the peer speaks protocol {oldest} to {newest}, the leader {VERSIONS[0]} to {VERSIONS[1]}"
+        raise ProtocolError(Reason.INCOMPATIBLE, detail)
+    challenge = [CHALLENGE, _TERMS.pack(version, epoch), secrets.token_bytes(NONCE_BYTES)]
+    to_leader, to_client = _derive(bus_key, greeting[2], challenge[2])
+    return [*challenge, sign(to_client, challenge)], Channel(to_client, to_leader, epoch)
+
+
+def finish(bus_key: bytes, greeting: Sequence[bytes], challenge: Sequence[bytes]) -> Channel:
+    """The client's side: its end of the channel, once the leader has proved itself."""
+    raise_if_refusal(challenge)
+    _require_shape(challenge, CHALLENGE, _TERMS.size)
+    to_leader, to_client = _derive(bus_key, greeting[2], challenge[2])
+    if not is_signed(to_client, challenge):
+        raise ProtocolError(Reason.WRONG_KEY, "the leader did not prove that it knows the bus key")
+    version, epoch = _TERMS.unpack(challenge[1])
+    oldest, newest = _RANGE.unpack(greeting[1])
+    if not oldest <= version <= newest:
+        raise ProtocolError(Reason.INCOMPATIBLE, f"the leader chose protocol {version}")
+    return Channel(to_leader, to_client, epoch)
+
+
+def refusal(error: ProtocolError) -> list[bytes]:
+    """For a peer with no channel. It is unsigned, so it may end a connection and do nothing more."""
+    return [REFUSED, error.reason.encode(), error.detail.encode()]
+
+
+def raise_if_refusal(frames: Sequence[bytes]) -> None:
+    if len(frames) == 3 and frames[0] == REFUSED:
+        reason, detail = (frame[:500].decode(errors="replace") for frame in frames[1:])
+        raise ProtocolError(reason, detail)
+
+
+def _require_shape(frames: Sequence[bytes], mark: bytes, size: int) -> None:
+    if len(frames) != 4 or frames[0] != mark or len(frames[1]) != size or len(frames[2]) != NONCE_BYTES:
+        raise ProtocolError(Reason.MALFORMED, f"not a {mark.decode()}")
+
+
+def _derive(bus_key: bytes, client_nonce: bytes, leader_nonce: bytes) -> tuple[bytes, bytes]:
+    hkdf = HKDF(hashes.SHA256(), 2 * KEY_BYTES, salt=client_nonce + leader_nonce, info=b"topicbus keys")
+    keys = hkdf.derive(bus_key)
+    return keys[:KEY_BYTES], keys[KEY_BYTES:]

@@ -1,0 +1,94 @@
+"""The durable items of a workspace's two streams: deliveries (to it) and reports (from it)."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+# Short and plain, because ids travel in buttons' 64 bytes of data and appear in logs.
+Id = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,40}\Z")]
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+MAX_ANSWER_BYTES = 1024 * 1024
+MAX_OPTIONS = 50
+
+
+class Item(Struct, frozen=True, tag_field="kind", tag=str.lower):
+    pass
+
+
+class Prompt(Item, frozen=True):
+    id: Id
+    text: str
+
+
+class Choice(Item, frozen=True):
+    """The user's answer to an `Asked`."""
+
+    request_id: Id
+    option_id: str
+
+
+class Release(Item, frozen=True):
+    """Give up every prompt that still waits, so that another workspace can run it."""
+
+    move_id: Id
+
+
+Delivery = Prompt | Choice | Release
+
+
+class Outcome(StrEnum):
+    ANSWERED = "answered"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    SKIPPED = "skipped"
+    INTERRUPTED = "interrupted"
+    PARKED = "parked"
+
+
+class Started(Item, frozen=True):
+    prompt_id: Id
+
+
+class Option(Struct, frozen=True):
+    id: str
+    name: str
+    effect: str = ""  # allow_once, allow_always, reject_once, reject_always, or empty
+
+
+class Asked(Item, frozen=True):
+    request_id: Id
+    prompt_id: Id
+    title: str
+    options: Annotated[tuple[Option, ...], Meta(min_length=1, max_length=MAX_OPTIONS)]
+    detail: str = ""
+
+
+class Notice(Item, frozen=True):
+    text: str
+
+
+class Ended(Item, frozen=True):
+    prompt_id: Id
+    outcome: Outcome
+    text: str = ""  # The agent's words, as Markdown.
+    detail: str = ""  # The follower's words, as plain text: a failure's cause, say.
+
+
+class Released(Item, frozen=True):
+    """Prompts that the follower will never run. With no `move_id` they may have run before."""
+
+    move_id: Id | None
+    prompts: tuple[Prompt, ...]
+    last: bool = True
+
+
+class Declined(Item, frozen=True):
+    """A delivery that the follower could not read, and passed over."""
+
+    seq: Count
+    reason: str
+
+
+Report = Started | Asked | Notice | Ended | Released | Declined

@@ -1,0 +1,166 @@
+"""The messages that travel in envelopes. Each is lost with its connection; only items are durable."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Raw, Struct
+
+from topicbus_protocol.items import Count, Id
+
+MAX_BATCH = 256
+MAX_NAME_CHARS = 100
+
+Name = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z", max_length=MAX_NAME_CHARS)]
+Line = Annotated[str, Meta(max_length=4096)]
+Pid = Annotated[int, Meta(ge=1, lt=2**31)]
+
+
+class Birth(Struct, frozen=True):
+    """Tells one process from every other, past or future."""
+
+    host: Line
+    boot: Line
+    namespace: Line
+    pid: Pid
+    started_s: float  # Since boot, so that setting the clock does not change it.
+
+
+class Position(Struct, frozen=True):
+    """How far a journal has come in both streams."""
+
+    journal_id: Id
+    store_id: Line  # The leader's store that it last registered with; empty if none.
+    delivery_cursor: Count
+    report_acked: Count
+    report_head: Count
+
+
+class Tagged(Struct, frozen=True, tag_field="kind", tag=str.lower):
+    pass
+
+
+class Register(Tagged, frozen=True):
+    build: Line
+    capabilities: frozenset[str]
+    path: Line
+    name: Name
+    project_root: Line
+    birth: Birth
+    position: Position
+    requires: frozenset[str] = frozenset()
+    session: Line = ""
+    agent: Line = ""  # What runs the turns, for the topic's greeting.
+    caution: Line = ""  # What the user should know before prompting it.
+
+
+class Registered(Tagged, frozen=True):
+    build: str
+    capabilities: frozenset[str]
+    epoch: int
+    generation: int
+    store_id: str
+    report_cursor: int
+    void_through: int  # Prompts admitted at or below this delivery must not run.
+    slot: str
+    chat_id: int | None
+    thread_id: int | None
+
+
+class Batch(Tagged, frozen=True):
+    """Consecutive items. They stay encoded, so that one unreadable item blocks no other."""
+
+    first: Count
+    items: Annotated[list[Raw], Meta(min_length=1, max_length=MAX_BATCH)]
+
+
+class Deliveries(Batch, frozen=True):
+    pass
+
+
+class Reports(Batch, frozen=True):
+    pass
+
+
+class Ack(Tagged, frozen=True):
+    cursor: Count
+
+
+class Ping(Tagged, frozen=True):
+    pass
+
+
+class Pong(Tagged, frozen=True):
+    interval_s: float  # When to ping next.
+
+
+class Goodbye(Tagged, frozen=True):
+    pass
+
+
+class Refused(Tagged, frozen=True):
+    reason: str
+    detail: str
+
+
+class Standby(Tagged, frozen=True):
+    pid: Pid
+
+
+class Inspect(Tagged, frozen=True):
+    pass
+
+
+class Inspection(Tagged, frozen=True):
+    standbys: list[int]
+    problems: list[str]
+
+
+class Move(Tagged, frozen=True):
+    id: Id
+    source: Line
+    target: Line
+
+
+class Unpark(Tagged, frozen=True):
+    ids: tuple[Count, ...]
+    retry: bool  # Else they are dropped.
+
+
+class Done(Tagged, frozen=True):
+    text: str
+
+
+class Tap(Tagged, frozen=True):
+    workspaces: tuple[str, ...] = ()
+    kinds: tuple[str, ...] = ()
+    payloads: bool = False
+
+
+class Sighting(Struct, frozen=True, omit_defaults=True):
+    """One envelope, as a tap shows it."""
+
+    time: float
+    direction: str  # "in" to the leader, or "out"
+    peer: str
+    kind: str
+    epoch: int | None
+    generation: int | None
+    counter: int | None
+    size: int
+    items: tuple[str, ...] = ()
+    refused: str | None = None
+    payload: Any = None
+
+
+class Seen(Tagged, frozen=True):
+    sighting: Sighting
+
+
+class Dropped(Tagged, frozen=True):
+    count: int
+
+
+Message = (
+    (Register | Registered | Deliveries | Reports | Ack | Ping | Pong | Goodbye | Refused)
+    | (Standby | Inspect | Inspection | Move | Unpark | Done)
+    | (Tap | Seen | Dropped)
+)
