@@ -1,0 +1,154 @@
+"""Settings: `config.toml`, overridden by variables, then flags. Every value is checked here."""
+
+import difflib
+import math
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from topicbus_shared.errors import ConfigError
+from topicbus_shared.paths import Home
+from topicbus_shared.text import redact
+
+TOKEN_VARIABLES = ("TELEGRAM_BOT_TOKEN", "TOPICBUS_TOKEN")  # The later one wins.
+
+
+class Settings(Struct, frozen=True):
+    token: str = ""
+    api_url: str = "https://api.telegram.org"
+    owner: int | None = None
+    allowed_users: frozenset[int] = frozenset()
+    chat: int | None = None
+    send_rate: float | None = None
+    max_slots: int = 702
+    frozen_after: float = 5.0
+    poll_timeout: int = 25
+    request_timeout: float = 20.0
+    log_level: str = "info"
+
+    def __repr__(self) -> str:
+        return "Settings(...)"  # Never the token.
+
+    @property
+    def bot_id(self) -> int:
+        return int(self.token.partition(":")[0])
+
+    @property
+    def chat_id(self) -> int | None:
+        """Where topics are made. With no owner there is no such place."""
+        return self.owner and (self.chat or self.owner)
+
+    def allows(self, user_id: int) -> bool:
+        return self.owner is not None and (user_id == self.owner or user_id in self.allowed_users)
+
+
+def _matching(pattern: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if not isinstance(value, str) or not re.fullmatch(pattern, value.strip()):
+            raise ValueError
+        return value.strip()
+
+    return parse
+
+
+def _url(value: object) -> str:
+    url = _matching(r"https?://[^\s?#]+")(value)
+    parts = urlsplit(url)
+    if not parts.hostname or parts.port == 0:
+        raise ValueError
+    return url.rstrip("/")
+
+
+def _integer(low: int, high: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        number = int(str(value))
+        if not low <= number <= high or number == 0:
+            raise ValueError
+        return number
+
+    return parse
+
+
+def _number(low: float) -> Callable[[object], float]:
+    def parse(value: object) -> float:
+        number = float(str(value))
+        if not math.isfinite(number) or number < low:
+            raise ValueError
+        return number
+
+    return parse
+
+
+_user_id = _integer(1, 2**53)
+
+
+def _user_ids(value: object) -> frozenset[int]:
+    listed = value if isinstance(value, list) else re.findall(r"[^\s,\[\]]+", str(value))
+    return frozenset(map(_user_id, listed))
+
+
+_KEYS: dict[str, tuple[Callable[[object], object], str]] = {
+    "token": (_matching(r"[1-9][0-9]{0,15}:[A-Za-z0-9_-]+"), "a token from @BotFather, like 123456:ABC-def"),
+    "api_url": (_url, "an http:// or https:// address"),
+    "owner": (_user_id, "a numeric Telegram user id"),
+    "allowed_users": (_user_ids, "a list of numeric Telegram user ids"),
+    "chat": (_integer(-(2**53), 2**53), "a numeric chat id, like -1001234567890"),
+    "send_rate": (_number(0), "messages a second, or 0 for no pacing"),
+    "max_slots": (_integer(1, 702), "a whole number from 1 to 702"),
+    "frozen_after": (_number(0), "seconds, or 0 for never"),
+    "poll_timeout": (_integer(1, 50), "whole seconds from 1 to 50"),
+    "request_timeout": (_number(0.1), "seconds, at least 0.1"),
+    "log_level": (_matching(r"(?i)debug|info|warning|error"), "debug, info, warning or error"),
+}
+
+
+def load_settings(home: Home, env: Mapping[str, str], flags: Mapping[str, object] | None = None) -> Settings:
+    given = {key: (value, f"{key} in {home.config_file}") for key, value in _read(home.config_file).items()}
+    variables = [("token", TOKEN_VARIABLES[0]), *((key, f"TOPICBUS_{key.upper()}") for key in _KEYS)]
+    given |= {key: (env[name], name) for key, name in variables if env.get(name, "").strip()}
+    for key, flag in (flags or {}).items():
+        if flag is not None:
+            given[key] = (flag, f"--{key.replace('_', '-')}")
+    parsed = {key: _parse(key, value, source) for key, (value, source) in given.items()}
+    return Settings(**parsed)  # type: ignore[arg-type]
+
+
+def require_token(settings: Settings, home: Home) -> None:
+    if not settings.token:
+        raise ConfigError(
+            "No bot token is set. Get one from @BotFather, then set TELEGRAM_BOT_TOKEN "
+            f"or put `token` in {home.config_file}. To try topicbus without one, run `topicbus demo`."
+        )
+
+
+def _parse(key: str, value: object, source: str) -> object:
+    parse, expected = _KEYS[key]
+    try:
+        return parse(value)
+    except ValueError:
+        shown = "" if key == "token" else f", not {redact(repr(value))[:80]}"
+        raise ConfigError(f"{source} must be {expected}{shown}.") from None
+
+
+def _read(path: Path) -> dict[str, object]:
+    try:
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        table = tomllib.loads(text)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f'{path} is not valid TOML: {error}. Lines look like: key = "text"') from None
+    for key in table.keys() - _KEYS.keys():
+        near = difflib.get_close_matches(key.lower(), _KEYS, n=1, cutoff=0.5)
+        hint = f"Did you mean {near[0]!r}?" if near else f"The settings are: {', '.join(_KEYS)}."
+        raise ConfigError(f"Unknown setting {redact(key)!r} in {path}. {hint}")
+    return table

@@ -1,0 +1,138 @@
+"""A client's connection to one leader. It is never repaired: after any fault, open a new one."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
+
+import zmq
+
+from topicbus_protocol import codec, handshake
+from topicbus_protocol.envelope import Channel
+from topicbus_protocol.errors import ProtocolError, Reason
+from topicbus_protocol.messages import Message, Ping, Pong, Refused, Registered
+from topicbus_shared.buskey import read_key
+from topicbus_shared.errors import Incompatible, Rejected, TopicbusError, Unreachable
+from topicbus_shared.paths import Home
+from topicbus_shared.sockets import Sent, Socket
+from topicbus_shared.waiting import wait_for_event
+
+T = TypeVar("T")
+
+_PONG_WAIT_S = 0.25
+
+
+class Answered(Unreachable):
+    """The leader ended the connection, or would not start one yet. So it is not frozen."""
+
+
+class Connection:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._socket = Socket(zmq.DEALER, self._on_frames, self._on_disconnect)
+        self._inbox: asyncio.Queue[Message | TopicbusError] = asyncio.Queue()
+        self._heard = asyncio.Event()
+        self._key = b""
+        self._hello: list[bytes] = []
+        self._channel: Channel | None = None
+        self._ping_interval_s = 0.25
+
+    async def open(self, timeout_s: float) -> None:
+        if not self._home.socket.exists() or (key := read_key(self._home)) is None:
+            raise Unreachable("No leader is running. Start one with `topicbus leader`.")
+        self._key, self._hello = key, handshake.hello(key)
+        self._socket.connect(self._home.socket)
+        self._socket.send(self._hello)
+        if not await wait_for_event(self._heard, timeout_s):
+            raise Unreachable("The leader does not answer. See `topicbus status`.")
+        if self._channel is None:
+            await self.receive()  # Raises the reason.
+
+    def send(self, message: Message) -> None:
+        assert self._channel is not None
+        if self._socket.send(self._channel.seal(codec.encode(message))) is not Sent.QUEUED:
+            self._end(Unreachable("The leader takes no more messages. See `topicbus status`."))
+
+    async def receive(self) -> Message:
+        received = await self._inbox.get()
+        if isinstance(received, TopicbusError):
+            self._inbox.put_nowait(received)
+            raise received
+        return received
+
+    async def request(self, message: Message, reply: type[T]) -> T:
+        self.send(message)
+        received = await self.receive()
+        if not isinstance(received, reply):
+            raise _as_error(ProtocolError(Reason.INCOMPATIBLE, f"it answered with {codec.kind_of(received)}"))
+        return received
+
+    async def keep_alive(self, on_silence: Callable[[float], Awaitable[object]]) -> None:
+        """Pings for ever. An unanswered ping calls `on_silence` with the loop time when it was sent."""
+        while True:
+            self._heard.clear()
+            sent_at = asyncio.get_running_loop().time()
+            self.send(Ping())
+            if not await wait_for_event(self._heard, _PONG_WAIT_S):
+                await on_silence(sent_at)
+            # Spread out, many followers notice a frozen leader as soon as one eager follower would.
+            await asyncio.sleep(self._ping_interval_s * random.uniform(0.75, 1.25))
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _on_frames(self, frames: list[bytes]) -> None:
+        self._heard.set()
+        try:
+            if self._channel is None:
+                self._channel = handshake.finish(self._key, self._hello, frames)
+                return
+            handshake.raise_if_refusal(frames)
+            header, body = self._channel.open(frames)
+            message = codec.MESSAGES.decode(body)
+            if isinstance(message, Registered):
+                self._channel.generation = message.generation
+            if isinstance(message, Refused):
+                raise ProtocolError(message.reason, message.detail)
+            self._channel.require_current(header)
+        except ProtocolError as error:
+            self._end(_as_error(error))
+            return
+        if isinstance(message, Pong):
+            self._ping_interval_s = message.interval_s
+        else:
+            self._inbox.put_nowait(message)
+
+    def _on_disconnect(self) -> None:
+        if self._channel is None:
+            self._end(Unreachable("No leader is running. Start one with `topicbus leader`."))
+        else:
+            self._end(Unreachable("The connection to the leader closed."))
+
+    def _end(self, error: TopicbusError) -> None:
+        self._inbox.put_nowait(error)
+        self._heard.set()
+        self.close()
+
+
+@contextlib.asynccontextmanager
+async def connect(home: Home, timeout_s: float = 5.0) -> AsyncIterator[Connection]:
+    with contextlib.closing(Connection(home)) as connection:
+        await connection.open(timeout_s)
+        yield connection
+
+
+def _as_error(error: ProtocolError) -> TopicbusError:
+    match error.reason:
+        case Reason.INCOMPATIBLE | Reason.UNKNOWN_KIND:
+            return Incompatible(
+                f"The leader is incompatible: {error.detail}. Upgrade topicbus on both sides and restart it."
+            )
+        case Reason.WRONG_KEY:
+            return Rejected("The leader has another bus key. Restart it, so that it reads the key's file.")
+        case Reason.REJECTED:
+            return Rejected(error.detail)
+        case Reason.MALFORMED | Reason.OVERSIZED | Reason.UNEXPECTED:
+            return Rejected(f"A message on the bus was refused ({error}).")
+    return Answered(f"The leader is not serving this connection ({error}). Try again in a moment.")

@@ -1,0 +1,185 @@
+"""A store in use: one thread commits writes in groups, so the event loop never waits for the disk."""
+
+import asyncio
+import contextlib
+import logging
+import queue
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from topicbus_shared import schema
+from topicbus_shared.crash import crash_point
+from topicbus_shared.errors import StoreError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Reader = sqlite3.Connection
+
+_DISK_TROUBLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY)
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_READONLY)
+_RETRY_S = 0.25
+_MAX_GROUP = 128
+
+
+class Tx:
+    """One write in progress."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db = db
+        self.now = time.time()
+        self.wakes: set[Hashable] = set()
+
+    def wake(self, signal: Hashable) -> None:
+        """Sets `Database.signal(signal)` once this write is on disk."""
+        self.wakes.add(signal)
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """A part of the write that is undone alone if it raises."""
+        self.db.execute("SAVEPOINT attempt")
+        try:
+            yield
+        except Exception as error:
+            if not is_store_fault(error):  # Those undo the whole group, and may have done so already.
+                self.db.execute("ROLLBACK TO attempt")
+                self.db.execute("RELEASE attempt")
+            raise
+        self.db.execute("RELEASE attempt")
+
+
+def is_store_fault(error: BaseException) -> bool:
+    """Whether the disk or the file is at fault, and not what was being written."""
+    return schema.primary_code(error) in _DISK_TROUBLE + _DAMAGE
+
+
+class _Job(NamedTuple):
+    step: str
+    work: Callable[[Tx], Any]
+    future: asyncio.Future[Any]
+
+
+class Database:
+    def __init__(self, path: Path, writer: sqlite3.Connection) -> None:
+        self.path = path
+        self.read: Reader = schema.connect(path, readonly=True)  # Sees only what is committed.
+        self.id = schema.store_id(self.read)
+        self.trouble: str | None = None  # Why writes wait, while they do.
+        self.guard: Callable[[Reader], None] = lambda db: None  # Runs first in every commit.
+        self._writer = writer
+        self._loop = asyncio.get_running_loop()
+        self._signals: dict[Hashable, asyncio.Event] = {}
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="store", daemon=True)
+        self._thread.start()
+
+    @classmethod
+    async def open(cls, path: Path, layout: schema.Schema, *, check: bool = True) -> "Database":
+        # In a thread, so that a leader answers probes throughout a long migration.
+        return cls(path, await asyncio.to_thread(schema.open_for_writing, path, layout, check=check))
+
+    def write(self, step: str, work: Callable[[Tx], T]) -> asyncio.Future[T]:
+        """Runs `work` in a transaction, after all earlier writes. The result comes once it is on disk.
+
+        While the disk is full the write waits and `work` is run again, so it must touch only the store.
+        Cancelling the wait does not cancel the write. `step` names its two crash points.
+        """
+        future: asyncio.Future[T] = self._loop.create_future()
+        if self._closing.is_set():
+            raise StoreError(f"{self.path} is closed.")
+        self._jobs.put(_Job(step, work, future))
+        return future
+
+    def submit(self, step: str, work: Callable[[Tx], object]) -> None:
+        """A write that nobody waits for, because a crash that loses it does no harm."""
+
+        def log_failure(done: asyncio.Future[object]) -> None:
+            if error := done.exception():
+                log.error("Could not commit %s: %s", step, error)
+
+        self.write(step, work).add_done_callback(log_failure)
+
+    def signal(self, name: Hashable) -> asyncio.Event:
+        """An event that `Tx.wake` sets. Each has one waiter, which clears it before it reads."""
+        return self._signals.setdefault(name, asyncio.Event())
+
+    async def close(self) -> None:
+        self._closing.set()
+        self._jobs.put(None)
+        await asyncio.to_thread(self._thread.join)
+        self.read.close()
+        self._writer.close()
+
+    def _serve(self) -> None:
+        while True:
+            taken = [self._jobs.get()]
+            while len(taken) < _MAX_GROUP and not self._jobs.empty():
+                taken.append(self._jobs.get())
+            if jobs := [job for job in taken if job]:
+                wakes: set[Hashable] = set()
+                results = self._commit_patiently(jobs, wakes)
+                self._loop.call_soon_threadsafe(self._deliver, jobs, results, wakes)
+            if taken[-1] is None:
+                return
+
+    def _commit_patiently(self, jobs: list[_Job], wakes: set[Hashable]) -> list[Any]:
+        while True:
+            try:
+                changes = self._writer.total_changes
+                results = self._commit(jobs, wakes)
+            except Exception as error:
+                with contextlib.suppress(sqlite3.Error):
+                    self._writer.rollback()
+                if schema.primary_code(error) not in _DISK_TROUBLE or self._closing.is_set():
+                    return [schema.explain(self.path, error)] * len(jobs)
+                if self.trouble is None:
+                    self.trouble = (
+                        f"Cannot write {self.path}: {error}. Free some disk space; "
+                        "nothing is lost, and work resumes by itself."
+                    )
+                    log.error("%s", self.trouble)
+                self._closing.wait(_RETRY_S)
+                with contextlib.suppress(sqlite3.Error):
+                    self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)")  # Lets the log be reused.
+            else:
+                if self.trouble is not None and self._writer.total_changes != changes:
+                    self.trouble = None
+                    log.info("%s can be written again", self.path)
+                return results
+
+    def _commit(self, jobs: list[_Job], wakes: set[Hashable]) -> list[Any]:
+        self._writer.execute("BEGIN IMMEDIATE")
+        self.guard(self._writer)
+        results: list[Any] = []
+        for job in jobs:
+            tx = Tx(self._writer)
+            try:
+                with tx.attempt():
+                    results.append(job.work(tx))
+                wakes |= tx.wakes
+            except Exception as error:
+                if is_store_fault(error):
+                    raise
+                results.append(error)
+        for job in jobs:
+            crash_point(job.step, "before")
+        self._writer.execute("COMMIT")
+        for job in jobs:
+            crash_point(job.step, "after")
+        return results
+
+    def _deliver(self, jobs: list[_Job], results: list[Any], wakes: set[Hashable]) -> None:
+        for name in wakes:
+            self.signal(name).set()
+        for job, result in zip(jobs, results, strict=True):
+            if job.future.cancelled():
+                continue
+            if isinstance(result, Exception):
+                job.future.set_exception(result)
+            else:
+                job.future.set_result(result)

@@ -1,0 +1,188 @@
+"""A workspace's journal: its queue of prompts, its unsent reports and its place in both streams.
+
+The follower writes it. So does the leader, briefly, when it recovers a dead follower's work.
+"""
+
+import secrets
+from collections.abc import Iterable
+
+import msgspec
+
+from topicbus_protocol import codec
+from topicbus_protocol.errors import ProtocolError
+from topicbus_protocol.items import (
+    Choice,
+    Declined,
+    Ended,
+    Outcome,
+    Prompt,
+    Release,
+    Released,
+    Report,
+    Started,
+)
+from topicbus_protocol.messages import Batch, Birth, Position
+from topicbus_shared import schema
+from topicbus_shared.database import Reader, Tx
+from topicbus_shared.streams import BATCH_BYTES, unseen
+
+PROMPTS = "prompts"  # Signals for Database.signal().
+REPORTS = "reports"
+
+SCHEMA = schema.Schema(
+    application_id=0x54424A31,  # "TBJ1"
+    migrations=(
+        """
+        CREATE TABLE journal (
+            owner BLOB,
+            marker TEXT NOT NULL DEFAULT '',
+            session_agent TEXT NOT NULL DEFAULT '',
+            session TEXT NOT NULL DEFAULT '',
+            leader_store_id TEXT NOT NULL DEFAULT '',
+            delivery_cursor INTEGER NOT NULL DEFAULT 0,
+            report_head INTEGER NOT NULL DEFAULT 0,
+            report_acked INTEGER NOT NULL DEFAULT 0
+        );
+        INSERT INTO journal DEFAULT VALUES;
+        CREATE TABLE queue (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, body BLOB NOT NULL,
+                            running INTEGER NOT NULL DEFAULT 0);
+        CREATE INDEX queue_running ON queue (seq) WHERE running;
+        CREATE TABLE ended (id TEXT PRIMARY KEY, outcome TEXT NOT NULL, at REAL NOT NULL) WITHOUT ROWID;
+        CREATE TABLE reports (seq INTEGER PRIMARY KEY, body BLOB NOT NULL)
+        """,
+    ),
+)
+
+
+def owner(db: Reader) -> Birth | None:
+    stored = db.execute("SELECT owner FROM journal").fetchone()[0]
+    return msgspec.json.decode(stored, type=Birth) if stored else None
+
+
+def marker(db: Reader) -> str:
+    return str(db.execute("SELECT marker FROM journal").fetchone()[0])
+
+
+def claim(tx: Tx, birth: Birth) -> None:
+    tx.db.execute("UPDATE journal SET owner = ?", (msgspec.json.encode(birth),))
+
+
+def renew_marker(tx: Tx) -> str:
+    """Call it only when nothing carries the old marker any more."""
+    new = secrets.token_hex(16)
+    tx.db.execute("UPDATE journal SET marker = ?", (new,))
+    return new
+
+
+def session(db: Reader, agent: str) -> str:
+    """The stored session, if it is this agent's."""
+    row = db.execute("SELECT session FROM journal WHERE session_agent = ?", (agent,)).fetchone()
+    return row[0] if row else ""
+
+
+def save_session(tx: Tx, agent: str, session_id: str) -> None:
+    tx.db.execute("UPDATE journal SET session_agent = ?, session = ?", (agent, session_id))
+
+
+def position(db: Reader) -> Position:
+    row = db.execute("SELECT leader_store_id, delivery_cursor, report_acked, report_head FROM journal")
+    return Position(schema.store_id(db), *row.fetchone())
+
+
+def rejoin(tx: Tx, store_id: str, report_cursor: int, void_through: int) -> None:
+    """Takes the leader's word on where the streams stand, and on which prompts are in doubt."""
+    tx.db.execute("UPDATE journal SET leader_store_id = ?", (store_id,))
+    drop_reports(tx, report_cursor)
+    if doubtful := tx.db.execute("SELECT body FROM queue WHERE seq <= ?", (void_through,)).fetchall():
+        _give_up(tx, None, [body for (body,) in doubtful])
+
+
+def admit(tx: Tx, batch: Batch) -> tuple[int, list[Choice]]:
+    """Takes deliveries. Returns the new cursor, and the choices that the running turn should hear."""
+    cursor: int = tx.db.execute("SELECT delivery_cursor FROM journal").fetchone()[0]
+    choices = []
+    for seq, body in unseen(batch, cursor):
+        cursor = seq
+        try:
+            delivery = codec.DELIVERIES.decode(body)
+        except ProtocolError as error:
+            report(tx, Declined(seq, str(error)))
+            continue
+        match delivery:
+            case Prompt():
+                _enqueue(tx, seq, delivery.id, bytes(body))
+            case Choice():
+                choices.append(delivery)
+            case Release():
+                waiting = tx.db.execute("SELECT body FROM queue WHERE NOT running ORDER BY seq").fetchall()
+                _give_up(tx, delivery.move_id, [body for (body,) in waiting])
+    tx.db.execute("UPDATE journal SET delivery_cursor = ?", (cursor,))
+    return cursor, choices
+
+
+def has_waiting(db: Reader) -> bool:
+    return db.execute("SELECT 1 FROM queue WHERE NOT running LIMIT 1").fetchone() is not None
+
+
+def start_next(tx: Tx) -> Prompt | None:
+    row = tx.db.execute("SELECT seq, body FROM queue WHERE NOT running ORDER BY seq LIMIT 1").fetchone()
+    if row is None:
+        return None
+    prompt = msgspec.msgpack.decode(row["body"], type=Prompt)
+    tx.db.execute("UPDATE queue SET running = 1 WHERE seq = ?", (row["seq"],))
+    report(tx, Started(prompt.id))
+    return prompt
+
+
+def end(tx: Tx, ended: Ended) -> None:
+    _retire(tx, ended.prompt_id, ended.outcome)
+    report(tx, ended)
+
+
+def interrupt(tx: Tx, cause: str) -> None:
+    """Ends the turn that was running. It is never run again unasked, since agents have side effects."""
+    for (prompt_id,) in tx.db.execute("SELECT id FROM queue WHERE running").fetchall():
+        end(tx, Ended(prompt_id, Outcome.INTERRUPTED, detail=cause))
+
+
+def report(tx: Tx, item: Report) -> None:
+    tx.db.execute("UPDATE journal SET report_head = report_head + 1")
+    tx.db.execute("INSERT INTO reports SELECT report_head, ? FROM journal", (codec.encode(item),))
+    tx.wake(REPORTS)
+
+
+def reports(db: Reader, after: int, limit: int) -> Iterable[tuple[int, bytes]]:
+    return db.execute("SELECT seq, body FROM reports WHERE seq > ? ORDER BY seq LIMIT ?", (after, limit))
+
+
+def drop_reports(tx: Tx, through: int) -> None:
+    tx.db.execute("DELETE FROM reports WHERE seq <= ?", (through,))
+    tx.db.execute("UPDATE journal SET report_acked = max(report_acked, ?)", (through,))
+
+
+def _enqueue(tx: Tx, seq: int, prompt_id: str, body: bytes) -> None:
+    # A leader whose store was restored offers again what it does not know has ended.
+    if known := tx.db.execute("SELECT outcome FROM ended WHERE id = ?", (prompt_id,)).fetchone():
+        report(tx, Ended(prompt_id, Outcome(known[0])))
+    else:
+        tx.db.execute("INSERT OR IGNORE INTO queue (seq, id, body) VALUES (?, ?, ?)", (seq, prompt_id, body))
+        tx.wake(PROMPTS)
+
+
+def _give_up(tx: Tx, move_id: str | None, bodies: list[bytes]) -> None:
+    chunk: list[Prompt] = []
+    size = 0
+    for body in bodies:
+        # Small chunks, so that the leader's transactions stay short too.
+        if chunk and (size + len(body) > BATCH_BYTES or len(chunk) == 500):
+            report(tx, Released(move_id, tuple(chunk), last=False))
+            chunk, size = [], 0
+        chunk.append(msgspec.msgpack.decode(body, type=Prompt))
+        size += len(body)
+        _retire(tx, chunk[-1].id, Outcome.PARKED)
+    report(tx, Released(move_id, tuple(chunk)))
+
+
+def _retire(tx: Tx, prompt_id: str, outcome: Outcome) -> None:
+    tx.db.execute("DELETE FROM queue WHERE id = ?", (prompt_id,))
+    tx.db.execute("INSERT OR REPLACE INTO ended VALUES (?, ?, ?)", (prompt_id, outcome, tx.now))

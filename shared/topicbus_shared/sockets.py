@@ -1,0 +1,102 @@
+"""A ZeroMQ socket on the asyncio loop, whose sends never wait."""
+
+import asyncio
+from collections.abc import Callable
+from enum import Enum, auto
+from pathlib import Path
+
+import zmq
+
+# Past this ZeroMQ drops the connection unread. Below it, an oversized message gets a proper refusal.
+_MAX_FRAME_BYTES = 64 * 1024 * 1024
+_FRAMES_PER_TURN = 64  # Then other tasks get a turn.
+
+
+class Sent(Enum):
+    QUEUED = auto()
+    FULL = auto()
+    GONE = auto()
+
+
+class Socket:
+    def __init__(
+        self, kind: int, on_frames: Callable[[list[bytes]], None], on_disconnect: Callable[[], None]
+    ) -> None:
+        self._on_frames = on_frames
+        self._on_disconnect = on_disconnect
+        self._loop = asyncio.get_running_loop()
+        self._read_is_due = False
+        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(kind)
+        self._socket.setsockopt(zmq.LINGER, 0)
+        self._socket.setsockopt(zmq.MAXMSGSIZE, _MAX_FRAME_BYTES)
+        if kind == zmq.ROUTER:
+            self._socket.setsockopt(zmq.ROUTER_MANDATORY, 1)
+            self._socket.setsockopt(zmq.BACKLOG, 1024)
+        else:
+            # A DEALER that reconnected by itself would hand its queued frames to the next leader.
+            self._socket.setsockopt(zmq.RECONNECT_IVL, -1)
+        ended = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
+        self._monitor: zmq.Socket[bytes] = self._socket.get_monitor_socket(
+            ended, f"inproc://monitor-{id(self)}-{self._loop.time()}"
+        )
+        self._loop.add_reader(self._socket.FD, self._read)
+        self._loop.add_reader(self._monitor.FD, self._read_monitor)
+        self._loop.call_soon(self._read_monitor)
+
+    def bind(self, path: Path) -> None:
+        self._socket.bind(f"ipc://{path}")
+        self._read_soon()
+
+    def connect(self, path: Path) -> None:
+        self._socket.connect(f"ipc://{path}")
+        self._read_soon()
+
+    def send(self, frames: list[bytes]) -> Sent:
+        if self._socket.closed:
+            return Sent.GONE
+        self._read_soon()
+        try:
+            self._socket.send_multipart(frames, zmq.NOBLOCK)
+        except zmq.Again:
+            return Sent.FULL
+        except zmq.ZMQError as error:
+            if error.errno != zmq.EHOSTUNREACH:
+                raise
+            return Sent.GONE
+        return Sent.QUEUED
+
+    def close(self) -> None:
+        if not self._socket.closed:
+            self._loop.remove_reader(self._socket.FD)
+            self._loop.remove_reader(self._monitor.FD)
+            self._socket.disable_monitor()
+            self._monitor.close(linger=0)
+            self._socket.close()
+
+    def _read_soon(self) -> None:
+        # The descriptor signals edges only, and any call on the socket may swallow one.
+        if not self._read_is_due:
+            self._read_is_due = True
+            self._loop.call_soon(self._read)
+
+    def _read(self) -> None:
+        self._read_is_due = False
+        for _ in range(_FRAMES_PER_TURN):
+            if self._socket.closed or not _is_readable(self._socket):
+                return
+            try:
+                self._on_frames(self._socket.recv_multipart(zmq.NOBLOCK))
+            except Exception:
+                self._read_soon()
+                raise
+        self._read_soon()
+
+    def _read_monitor(self) -> None:
+        while not self._socket.closed and _is_readable(self._monitor):
+            self._monitor.recv_multipart()
+            self._read()  # The peer's last words come before the news that it left.
+            self._on_disconnect()
+
+
+def _is_readable(socket: zmq.Socket[bytes]) -> bool:
+    return bool(int(socket.getsockopt(zmq.EVENTS)) & int(zmq.POLLIN))

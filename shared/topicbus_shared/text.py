@@ -1,0 +1,34 @@
+"""Making other people's text safe to show and to store."""
+
+import re
+
+_TOKEN = re.compile(r"[0-9]{5,16}(?::|%3[Aa])[A-Za-z0-9_-]{20,}")
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+
+
+def redact(text: str, token: str = "") -> str:
+    """Hides `token`, and anything else shaped like a bot token."""
+    return _TOKEN.sub("<token>", text.replace(token, "<token>") if token else text)
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Spells out control characters, so that text cannot drive a terminal or forge a log line."""
+    return _CONTROLS.sub(lambda m: m[0] if m[0] in keep else m[0].encode("unicode_escape").decode(), text)
+
+
+def without_colours(text: str) -> str:
+    return _ANSI.sub("", text)
+
+
+def encodable(text: str) -> str:
+    """Replaces lone surrogates, which neither SQLite nor MessagePack takes."""
+    return text.encode(errors="replace").decode()
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
