@@ -1,0 +1,157 @@
+"""What is stored about each workspace's follower: who it is, whether it is online, and both streams."""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec import Struct
+
+from topicbus_protocol import codec
+from topicbus_protocol.items import Delivery, Prompt
+from topicbus_protocol.messages import Birth, Position
+from topicbus_shared.database import Reader, Tx
+
+
+class Follower(Struct, frozen=True):
+    birth: Birth
+    build: str
+    capabilities: frozenset[str]
+    session: str
+    agent: str
+    caution: str
+
+
+class Link(Struct, frozen=True):
+    workspace_id: str
+    generation: int
+    follower: Follower | None
+    offline_since: float | None
+    recovered: bool  # Its journal holds no cut turn and no report that the leader lacks.
+    told_offline: bool
+    journal_id: str | None
+    delivery_head: int
+    delivery_acked: int
+    exposed: int  # While offline: deliveries above this have never left the store.
+    report_cursor: int
+    void_through: int
+
+    @property
+    def online(self) -> bool:
+        return self.offline_since is None
+
+
+def signal(workspace_id: str) -> tuple[str, str]:
+    """Set when the workspace has a new delivery."""
+    return ("deliveries", workspace_id)
+
+
+def create(tx: Tx, workspace_id: str) -> None:
+    tx.db.execute("INSERT INTO links (workspace_id, offline_since) VALUES (?, ?)", (workspace_id, tx.now))
+
+
+def get(db: Reader, workspace_id: str) -> Link:
+    return _select(db, "workspace_id = ?", workspace_id)[0]
+
+
+def offline(db: Reader) -> list[Link]:
+    return _select(db, "offline_since IS NOT NULL")
+
+
+def introduce(tx: Tx, workspace_id: str, follower: Follower) -> None:
+    _set(tx, workspace_id, "follower = ?", msgspec.json.encode(follower).decode())
+
+
+def go_online(tx: Tx, workspace_id: str) -> None:
+    _set(
+        tx, workspace_id, "generation = generation + 1, offline_since = NULL, recovered = 0, told_offline = 0"
+    )
+
+
+def go_offline(tx: Tx, workspace_id: str | None = None) -> None:
+    """Takes one workspace offline, or all. Whatever was queued until now may have been sent."""
+    tx.db.execute(
+        "UPDATE links SET offline_since = ?, exposed = delivery_head "
+        "WHERE offline_since IS NULL AND workspace_id = coalesce(?, workspace_id)",
+        (tx.now, workspace_id),
+    )
+
+
+def expose(tx: Tx, workspace_id: str) -> None:
+    _set(tx, workspace_id, "exposed = delivery_head")
+
+
+def mark_recovered(tx: Tx, workspace_id: str, delivery_cursor: int) -> None:
+    acknowledge(tx, workspace_id, delivery_cursor)
+    _set(tx, workspace_id, "recovered = offline_since IS NOT NULL")
+
+
+def mark_told_offline(tx: Tx, workspace_id: str) -> bool:
+    """Returns whether the workspace is offline and its topic has not been told yet."""
+    link = get(tx.db, workspace_id)
+    _set(tx, workspace_id, "told_offline = offline_since IS NOT NULL")
+    return not link.online and not link.told_offline
+
+
+def resume(tx: Tx, workspace_id: str, journal: Position) -> None:
+    _set(tx, workspace_id, "journal_id = ?", journal.journal_id)
+    acknowledge(tx, workspace_id, journal.delivery_cursor)
+
+
+def restart(tx: Tx, workspace_id: str, journal: Position, *, void: bool) -> None:
+    """Drops pending deliveries and takes the journal's numbers, so that only this store has to change."""
+    link = get(tx.db, workspace_id)
+    known = link.report_cursor if link.journal_id == journal.journal_id else 0
+    cursor = journal.delivery_cursor
+    tx.db.execute("DELETE FROM deliveries WHERE workspace_id = ?", (workspace_id,))
+    _set(tx, workspace_id, "delivery_head = ?, delivery_acked = ?, exposed = ?", cursor, cursor, cursor)
+    _set(tx, workspace_id, "journal_id = ?, void_through = ?", journal.journal_id, cursor if void else 0)
+    set_report_cursor(tx, workspace_id, min(max(known, journal.report_acked), journal.report_head))
+
+
+def set_report_cursor(tx: Tx, workspace_id: str, cursor: int) -> None:
+    _set(tx, workspace_id, "report_cursor = ?", cursor)
+
+
+def deliver(tx: Tx, workspace_id: str, delivery: Delivery) -> None:
+    _set(tx, workspace_id, "delivery_head = delivery_head + 1")
+    tx.db.execute(
+        "INSERT INTO deliveries SELECT workspace_id, delivery_head, ? FROM links WHERE workspace_id = ?",
+        (codec.encode(delivery), workspace_id),
+    )
+    tx.wake(signal(workspace_id))
+
+
+def deliveries(db: Reader, workspace_id: str, after: int, limit: int) -> Iterable[tuple[int, bytes]]:
+    query = "SELECT seq, body FROM deliveries WHERE workspace_id = ? AND seq > ? ORDER BY seq LIMIT ?"
+    return db.execute(query, (workspace_id, after, limit))
+
+
+def acknowledge(tx: Tx, workspace_id: str, cursor: int) -> None:
+    tx.db.execute("DELETE FROM deliveries WHERE workspace_id = ? AND seq <= ?", (workspace_id, cursor))
+    _set(tx, workspace_id, "delivery_acked = max(delivery_acked, ?)", cursor)
+
+
+def withdraw_unexposed(tx: Tx, workspace_id: str) -> list[Prompt]:
+    """Takes back the prompts that no journal can have seen."""
+    link = get(tx.db, workspace_id)
+    if link.online:
+        return []
+    tail = [codec.DELIVERIES.decode(body) for _, body in deliveries(tx.db, workspace_id, link.exposed, -1)]
+    tx.db.execute("DELETE FROM deliveries WHERE workspace_id = ? AND seq > ?", (workspace_id, link.exposed))
+    _set(tx, workspace_id, "delivery_head = exposed")
+    for other in tail:
+        if not isinstance(other, Prompt):
+            deliver(tx, workspace_id, other)
+    return [each for each in tail if isinstance(each, Prompt)]
+
+
+def _select(db: Reader, where: str, *values: object) -> list[Link]:
+    found = []
+    for row in db.execute(f"SELECT * FROM links WHERE {where}", values):
+        fields = dict(row)
+        fields["follower"] = row["follower"] and msgspec.json.decode(row["follower"], type=Follower)
+        found.append(Link(**fields))
+    return found
+
+
+def _set(tx: Tx, workspace_id: str, assignments: str, *values: object) -> None:
+    tx.db.execute(f"UPDATE links SET {assignments} WHERE workspace_id = ?", (*values, workspace_id))

@@ -1,0 +1,191 @@
+"""The ROUTER socket: handshakes, verified envelopes, heartbeats, and one task for each peer."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Awaitable, Callable
+
+import zmq
+
+from topicbus_leader.bus.tap import Taps
+from topicbus_protocol import codec, handshake
+from topicbus_protocol.envelope import Channel, Header
+from topicbus_protocol.errors import ProtocolError, Reason
+from topicbus_protocol.messages import Message, Ping, Pong, Refused
+from topicbus_shared.errors import Rejected, StoreError
+from topicbus_shared.files import inode
+from topicbus_shared.paths import Home, make_private
+from topicbus_shared.sockets import Sent, Socket
+from topicbus_shared.waiting import wait_for_event
+
+log = logging.getLogger(__name__)
+
+MAX_PEERS = 2048
+MAX_UNREAD = 256  # Messages from one peer that wait for its task.
+SILENT_SWEEPS = 10  # About a second each. Sweeps, not seconds, so that the leader's own stall is not counted.
+
+
+class Peer:
+    """A connection whose hello was good."""
+
+    def __init__(self, server: "Server", route: bytes, channel: Channel, label: str) -> None:
+        self._server = server
+        self.route = route
+        self.channel = channel
+        self.label = label
+        self.aliases: frozenset[str] = frozenset()  # What a tap's filter may call it.
+        self.inbox: asyncio.Queue[Message] = asyncio.Queue(MAX_UNREAD)
+        self.task: asyncio.Task[None] | None = None
+        self.silent_sweeps = 0
+        self.is_tap = False
+
+    def send(self, message: Message) -> None:
+        self._server.send(self, message)
+
+    def refuse(self, error: ProtocolError) -> None:
+        log.warning("Refused %s: %s", self.label, error)
+        self.send(Refused(error.reason, error.detail))
+
+    def close(self) -> None:
+        self._server.drop(self)
+
+
+class Server:
+    def __init__(self, home: Home, key: bytes, taps: Taps) -> None:
+        self._home = home
+        self._key = key
+        self._taps = taps
+        self._socket = Socket(zmq.ROUTER, self._on_frames, self._on_disconnect)
+        self._bound: int | None = None
+        self._peers: dict[bytes, Peer] = {}
+        self._numbers = itertools.count(1)
+        self._someone_left = asyncio.Event()
+        self._epoch = 0  # While it is 0, every hello is told to come back.
+        self._start: Callable[[Peer], asyncio.Task[None]] | None = None
+
+    def listen(self) -> None:
+        """Binds the socket, and binds it again if its file was removed."""
+        if self._bound is None or inode(self._home.socket) != self._bound:
+            if self._bound is not None:
+                log.warning("%s was removed; making it again", self._home.socket)
+            make_private(self._home.socket.parent)
+            self._socket.bind(self._home.socket)
+            self._bound = inode(self._home.socket)
+
+    async def serve(self, epoch: int, attend: Callable[[Peer], Awaitable[None]]) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                self._start = lambda peer: group.create_task(self._attend(peer, attend))
+                self._epoch = epoch
+                try:
+                    await self._sweep()
+                finally:
+                    self._epoch = 0
+        finally:
+            self._peers.clear()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def send(self, peer: Peer, message: Message) -> None:
+        body = codec.encode(message)
+        sent = self._socket.send([peer.route, *peer.channel.seal(body)])
+        if not peer.is_tap:
+            header = Header(peer.channel.epoch, peer.channel.generation, peer.channel.sent)
+            self._taps.see("out", peer.label, peer.aliases, header, len(body), message)
+        # A peer that reads nothing is let go: its streams are resent when it is back.
+        if sent is Sent.GONE or (sent is Sent.FULL and not peer.is_tap):
+            self.drop(peer)
+
+    def drop(self, peer: Peer) -> None:
+        if self._peers.get(peer.route) is peer:
+            del self._peers[peer.route]
+            if peer.task is not None and peer.task is not asyncio.current_task():
+                peer.task.cancel()
+
+    async def _attend(self, peer: Peer, attend: Callable[[Peer], Awaitable[None]]) -> None:
+        try:
+            await attend(peer)
+        except ProtocolError as error:
+            peer.refuse(error)
+        except Rejected as error:
+            peer.refuse(ProtocolError(Reason.REJECTED, str(error)))
+        except StoreError:
+            raise
+        except Exception:
+            log.exception("Dropped %s after an unexpected error", peer.label)
+        finally:
+            self.drop(peer)
+
+    async def _sweep(self) -> None:
+        loop = asyncio.get_running_loop()
+        due = loop.time() + 1
+        while True:
+            if await wait_for_event(self._someone_left, due - loop.time()):
+                # ZeroMQ does not say who left, but it will not send to them once it has tidied up.
+                await asyncio.sleep(0.02)
+                self._someone_left.clear()
+                for peer in list(self._peers.values()):
+                    self.send(peer, self._pong())
+            if loop.time() >= due:
+                due = loop.time() + 1
+                for peer in list(self._peers.values()):
+                    peer.silent_sweeps += 1
+                    if peer.silent_sweeps > SILENT_SWEEPS and not peer.is_tap:
+                        self.drop(peer)
+
+    def _pong(self) -> Pong:
+        # About ten pings a second in all: enough for someone to notice a freeze, and cheap when idle.
+        return Pong(interval_s=min(2.0, max(0.25, len(self._peers) / 10)))
+
+    def _on_disconnect(self) -> None:
+        self._someone_left.set()
+
+    def _on_frames(self, routed: list[bytes]) -> None:
+        route, frames = routed[0], routed[1:]
+        if not self._epoch:
+            starting = ProtocolError(Reason.STARTING, "the leader is starting or stopping")
+            self._socket.send([route, *handshake.refusal(starting)])
+        elif peer := self._peers.get(route):
+            self._on_envelope(peer, frames)
+        else:
+            try:
+                self._on_hello(route, frames)
+            except ProtocolError as error:
+                log.warning("Refused an unknown peer: %s", error)
+                self._taps.see("in", "unknown", frozenset(), None, sum(map(len, frames)), None, error)
+                self._socket.send([route, *handshake.refusal(error)])
+
+    def _on_hello(self, route: bytes, frames: list[bytes]) -> None:
+        if frames[:1] != [handshake.HELLO]:
+            raise ProtocolError(Reason.NO_SESSION, "this connection has no handshake")
+        challenge, channel = handshake.accept(self._key, frames, self._epoch)
+        if len(self._peers) >= MAX_PEERS:
+            raise ProtocolError(Reason.BUSY, f"{MAX_PEERS} peers are connected")
+        self._peers[route] = Peer(self, route, channel, f"peer-{next(self._numbers)}")
+        self._socket.send([route, *challenge])
+
+    def _on_envelope(self, peer: Peer, frames: list[bytes]) -> None:
+        header = message = None
+        size = sum(map(len, frames))
+        try:
+            header, body = peer.channel.open(frames)
+            size = len(body)
+            message = codec.MESSAGES.decode(body)
+            if not isinstance(message, Ping):  # A ping may cross the reply that gives the generation.
+                peer.channel.require_current(header)
+                if peer.inbox.full():
+                    raise ProtocolError(Reason.BUSY, f"{MAX_UNREAD} of its messages are still unread")
+        except ProtocolError as error:
+            self._taps.see("in", peer.label, peer.aliases, header, size, message, error)
+            peer.refuse(error)
+            return
+        peer.silent_sweeps = 0
+        if not peer.is_tap:
+            self._taps.see("in", peer.label, peer.aliases, header, size, message)
+        if isinstance(message, Ping):
+            peer.send(self._pong())
+            return
+        peer.inbox.put_nowait(message)
+        if peer.task is None and self._start is not None:
+            peer.task = self._start(peer)

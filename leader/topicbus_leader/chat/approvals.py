@@ -1,0 +1,77 @@
+"""An agent's requests for permission: shown as buttons, and answered at most once."""
+
+import msgspec
+
+from topicbus_leader.bus import links
+from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram.outbox import Button, Settle
+from topicbus_leader.telegram.places import Origin
+from topicbus_leader.telegram.text import Text, styled
+from topicbus_protocol.items import Asked, Choice, Option
+from topicbus_shared.database import Reader, Tx
+from topicbus_shared.paths import digest
+from topicbus_shared.text import clip
+
+BUTTON = "choose"
+
+_STYLES = {"allow_once": "success", "reject_once": "danger"}
+_EXPIRED = "⌛ No longer needed: the turn has ended."
+_MAX_LABEL = 60
+
+
+def ask(tx: Tx, workspace_id: str, asked: Asked, origin: Origin | None) -> None:
+    # The follower chose the id, so it is scoped: no workspace can touch another's request.
+    key = digest(workspace_id, asked.request_id)
+    values = (
+        key,
+        workspace_id,
+        asked.prompt_id,
+        msgspec.json.encode((asked.request_id, asked.options)).decode(),
+    )
+    if not tx.db.execute("INSERT OR IGNORE INTO requests VALUES (?, ?, ?, ?, NULL)", values).rowcount:
+        return
+    text = Text("🔐 ") + styled("bold", clip(asked.title.strip() or "The agent asks", 300))
+    if asked.detail.strip():
+        text = text + "\n" + styled("pre", clip(asked.detail.rstrip().expandtabs(4), 3000))
+    buttons = tuple(
+        Button(_label(option), f"{BUTTON}:{key}:{index}", _STYLES.get(option.effect))
+        for index, option in enumerate(asked.options)
+    )
+    outbox.post(tx, workspace_id, text, reply_to=origin, buttons=buttons, ref=key)
+
+
+def choose(tx: Tx, key: str, index: int) -> str | None:
+    """Takes a tap. Returns what to tell the user, or None if there is no such button."""
+    row = tx.db.execute("SELECT * FROM requests WHERE id = ?", (key,)).fetchone()
+    if row is None:
+        return None
+    if row["verdict"] is not None:
+        return _EXPIRED if row["verdict"] == _EXPIRED else f"Already answered: {row['verdict']}"
+    request_id, options = msgspec.json.decode(row["options"], type=tuple[str, tuple[Option, ...]])
+    if index >= len(options):
+        return None
+    option = options[index]
+    verdict = f"{'🚫' if option.effect.startswith('reject') else '✅'} {_label(option)}"
+    links.deliver(tx, row["workspace_id"], Choice(request_id, option.id))
+    _close(tx, row["workspace_id"], key, verdict)
+    return verdict
+
+
+def expire(tx: Tx, workspace_id: str) -> None:
+    """Closes the workspace's open requests, since the turn that made them is over."""
+    for key in open_requests(tx.db, workspace_id):
+        _close(tx, workspace_id, key, _EXPIRED)
+
+
+def open_requests(db: Reader, workspace_id: str) -> list[str]:
+    query = "SELECT id FROM requests WHERE workspace_id = ? AND verdict IS NULL"
+    return [key for (key,) in db.execute(query, (workspace_id,))]
+
+
+def _close(tx: Tx, workspace_id: str, key: str, verdict: str) -> None:
+    tx.db.execute("UPDATE requests SET verdict = ? WHERE id = ?", (verdict, key))
+    outbox.append(tx, workspace_id, Settle(key, verdict))
+
+
+def _label(option: Option) -> str:
+    return clip(" ".join(option.name.split()) or "(unnamed)", _MAX_LABEL)

@@ -1,0 +1,47 @@
+"""The notice for a turn that a crash cut short, and its Retry and Continue buttons."""
+
+from topicbus_leader.orchestration import records
+from topicbus_leader.orchestration.commands import RequestTurn
+from topicbus_leader.orchestration.state import Turn, TurnState
+from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram.outbox import Button, Settle
+from topicbus_leader.telegram.text import Text, styled
+from topicbus_leader.workspaces import bindings, queueing
+from topicbus_shared.database import Tx
+from topicbus_shared.paths import digest
+from topicbus_shared.text import clip
+
+RETRY = "retry"
+CONTINUE = "continue"
+
+_CARRY_ON = (
+    "Your last turn was cut short. Check what is already done, do not repeat it, and finish this request:\n\n"
+)
+
+
+def announce(tx: Tx, workspace_id: str, turn: Turn | None, cause: str) -> None:
+    text = Text(
+        " ".join(filter(None, ["⚡ This turn was interrupted.", cause, "Part of its work may be done."]))
+    )
+    if turn is None:
+        outbox.post(tx, workspace_id, text)
+        return
+    buttons = (Button("Retry", f"{RETRY}:{turn.id}"), Button("Continue", f"{CONTINUE}:{turn.id}", "primary"))
+    if turn.origin is None or bindings.owner_of(tx.db, turn.origin.place) != workspace_id:
+        text += Text("\n") + styled("blockquote", clip(turn.text, 300))  # No reply can show which it was.
+    outbox.post(tx, workspace_id, text, reply_to=turn.origin, buttons=buttons, ref=turn.id)
+
+
+def run_again(tx: Tx, action: str, turn_id: str) -> str | None:
+    """Takes a tap. Returns what to tell the user, or None if there is no such button."""
+    turn = records.turn(tx.db, turn_id)
+    if turn is None or turn.state is not TurnState.INTERRUPTED:
+        return None
+    text = turn.text if action == RETRY else _CARRY_ON + turn.text.removeprefix(_CARRY_ON)
+    # Both buttons make the same id, so only the first tap on either counts.
+    request = RequestTurn(turn.workspace_id, digest(turn.id, "again"), text, turn.origin, inherited=True)
+    if not queueing.enqueue(tx, request).applied:
+        return "Already queued again."
+    verdict = "🔁 Queued to run again." if action == RETRY else "▶️ Queued to continue."
+    outbox.append(tx, turn.workspace_id, Settle(turn.id, verdict))
+    return verdict

@@ -1,0 +1,49 @@
+"""Carries commands out inside a transaction: their events, the new state and a receipt commit together."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from topicbus_leader.orchestration import records
+from topicbus_leader.orchestration.commands import Command, Refusal
+from topicbus_leader.orchestration.decider import decide_all
+from topicbus_leader.orchestration.events import Event
+from topicbus_shared.database import Reader, Tx
+
+
+class Receipt(msgspec.Struct, frozen=True):
+    refusal: Refusal | None = None
+    repeated: bool = False  # The id was seen before: this is its first result, and nothing changed.
+
+    @property
+    def applied(self) -> bool:
+        return self.refusal is None and not self.repeated
+
+
+def execute(tx: Tx, *commands: Command, command_id: str | None = None) -> Receipt:
+    """Applies all the commands or none. Give an id wherever the same request can come twice."""
+    if command_id is not None and (first := _receipt(tx.db, command_id)):
+        return first
+    decided = decide_all(records.load(tx.db, commands), commands)
+    refusal = decided if isinstance(decided, Refusal) else None
+    if not isinstance(decided, Refusal):
+        events, state = decided
+        rows = [(tx.now, command_id, records.as_json(event)) for event in events]
+        tx.db.executemany("INSERT INTO events (at, command_id, body) VALUES (?, ?, ?)", rows)
+        records.save(tx, state)
+    if command_id is not None:
+        stored = records.as_json(refusal) if refusal else None
+        tx.db.execute("INSERT INTO receipts VALUES (?, ?, ?)", (command_id, tx.now, stored))
+    return Receipt(refusal)
+
+
+def history(db: Reader) -> Iterator[Event]:
+    for (body,) in db.execute("SELECT body FROM events ORDER BY seq"):
+        yield msgspec.json.decode(body, type=Event)
+
+
+def _receipt(db: Reader, command_id: str) -> Receipt | None:
+    row = db.execute("SELECT refusal FROM receipts WHERE command_id = ?", (command_id,)).fetchone()
+    if row is None:
+        return None
+    return Receipt(msgspec.json.decode(row[0], type=Refusal) if row[0] else None, repeated=True)

@@ -1,0 +1,58 @@
+"""The stored state: one row for each project, workspace and turn."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from topicbus_leader.orchestration.commands import Command, OpenWorkspace
+from topicbus_leader.orchestration.state import Project, State, Turn, Workspace
+from topicbus_shared.database import Reader, Tx
+
+
+def workspace(db: Reader, workspace_id: str) -> Workspace:
+    row = db.execute("SELECT body FROM workspaces WHERE id = ?", (workspace_id,)).fetchone()
+    return msgspec.json.decode(row[0], type=Workspace)
+
+
+def turn(db: Reader, turn_id: str) -> Turn | None:
+    row = db.execute("SELECT body FROM turns WHERE id = ?", (turn_id,)).fetchone()
+    return msgspec.json.decode(row[0], type=Turn) if row else None
+
+
+def open_turns(db: Reader, workspace_id: str) -> list[Turn]:
+    """Those that wait or run, in the order sent."""
+    rows = db.execute(
+        "SELECT body FROM turns WHERE workspace_id = ? AND open ORDER BY number", (workspace_id,)
+    )
+    return [msgspec.json.decode(body, type=Turn) for (body,) in rows]
+
+
+def load(db: Reader, commands: Iterable[Command]) -> State:
+    """The part of the state that these commands name."""
+    state = State()
+    for command in commands:
+        for (body,) in db.execute("SELECT body FROM workspaces WHERE id = ?", (command.workspace_id,)):
+            state.workspaces[command.workspace_id] = msgspec.json.decode(body, type=Workspace)
+        if isinstance(command, OpenWorkspace):
+            for (body,) in db.execute("SELECT body FROM projects WHERE id = ?", (command.project_id,)):
+                state.projects[command.project_id] = msgspec.json.decode(body, type=Project)
+        elif found := turn(db, command.turn_id):
+            state.turns[found.id] = found
+    return state
+
+
+def save(tx: Tx, state: State) -> None:
+    for project in state.projects.values():
+        tx.db.execute("INSERT OR REPLACE INTO projects VALUES (?, ?)", (project.id, as_json(project)))
+    for space in state.workspaces.values():
+        tx.db.execute("INSERT OR REPLACE INTO workspaces VALUES (?, ?)", (space.id, as_json(space)))
+    for each in state.turns.values():
+        tx.db.execute(
+            "INSERT INTO turns (id, workspace_id, open, body) VALUES (?, ?, ?, ?) "
+            "ON CONFLICT (id) DO UPDATE SET open = excluded.open, body = excluded.body",
+            (each.id, each.workspace_id, each.is_open, as_json(each)),
+        )
+
+
+def as_json(value: msgspec.Struct) -> str:
+    return msgspec.json.encode(value).decode()

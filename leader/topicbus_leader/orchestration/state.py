@@ -1,0 +1,54 @@
+"""What the events add up to."""
+
+from enum import StrEnum
+
+from msgspec import Struct, field
+
+from topicbus_leader.telegram.places import Origin
+
+
+class TurnState(StrEnum):
+    WAITING = "waiting"
+    RUNNING = "running"
+    ANSWERED = "answered"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    SKIPPED = "skipped"
+    INTERRUPTED = "interrupted"
+    PARKED = "parked"
+    MOVED = "moved"  # It goes on as a new turn of another workspace.
+
+
+class Project(Struct, frozen=True):
+    id: str
+    root: str
+    title: str
+
+
+class Workspace(Struct, frozen=True):
+    id: str
+    project_id: str
+    path: str
+    name: str
+    waiting: int = 0
+    running: int = 0
+
+
+class Turn(Struct, frozen=True):
+    id: str
+    workspace_id: str
+    text: str
+    origin: Origin | None
+    state: TurnState = TurnState.WAITING
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in (TurnState.WAITING, TurnState.RUNNING)
+
+
+class State(Struct, frozen=True):
+    """All of it, or just the part that a command names: a long queue must not slow a decision."""
+
+    projects: dict[str, Project] = field(default_factory=dict)
+    workspaces: dict[str, Workspace] = field(default_factory=dict)
+    turns: dict[str, Turn] = field(default_factory=dict)

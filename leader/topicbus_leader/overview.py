@@ -1,0 +1,162 @@
+"""A read-only look at a home, for `status` and `parked`. It needs no leader."""
+
+import asyncio
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from topicbus_leader import parked, store
+from topicbus_leader.bus import links
+from topicbus_leader.chat import approvals
+from topicbus_leader.orchestration import records
+from topicbus_leader.telegram import outbox
+from topicbus_leader.workspaces import bindings
+from topicbus_protocol import codec
+from topicbus_protocol.messages import Inspect, Inspection
+from topicbus_shared import journal, schema
+from topicbus_shared.adoption import journal_file
+from topicbus_shared.birth import Liveness, liveness
+from topicbus_shared.connection import connect
+from topicbus_shared.database import Reader
+from topicbus_shared.errors import StoreError, TopicbusError
+from topicbus_shared.leadership import current_leader
+from topicbus_shared.paths import Home
+
+_ANSWER_S = 2.0
+
+
+class LeaderStatus(Struct, frozen=True):
+    pid: int
+    epoch: int
+    promoted: bool
+    log: str | None
+
+
+class WorkspaceStatus(Struct, frozen=True):
+    name: str
+    slot: str
+    path: str
+    chat_id: int | None
+    thread_id: int | None
+    online: bool
+    pid: int | None
+    generation: int
+    state: str
+    waiting: int
+    unsent: int
+
+
+class ParkedStatus(Struct, frozen=True):
+    id: int
+    kind: str
+    workspace: str | None
+    reason: str
+    at: float
+
+
+class Status(Struct, frozen=True):
+    leader: LeaderStatus | None
+    standbys: list[int]
+    fences: list[object]  # No topic is ever deleted, so none is fenced.
+    workspaces: list[WorkspaceStatus]
+    parked: list[ParkedStatus]
+    problems: list[str]
+
+
+async def status(home: Home) -> Status:
+    leader, inspection = await _inspect(home)
+    workspaces: list[WorkspaceStatus] = []
+    with _reading(home) as db:
+        if db is not None:
+            workspaces = [_workspace(db, home, each, led=leader is not None) for each in bindings.every(db)]
+    listed = [summary for summary, _ in parked_work(home)]
+    return Status(leader, inspection.standbys, [], workspaces, listed, inspection.problems)
+
+
+def parked_work(home: Home) -> list[tuple[ParkedStatus, str]]:
+    """Each parked item, with its text."""
+    with _reading(home) as db:
+        if db is None:
+            return []
+        names = {each.workspace_id: each.title for each in bindings.every(db)}
+        return [
+            (
+                ParkedStatus(item.id, item.kind, names.get(item.workspace_id or ""), item.reason, item.at),
+                item.text,
+            )
+            for item in parked.listed(db)
+        ]
+
+
+async def _inspect(home: Home) -> tuple[LeaderStatus | None, Inspection]:
+    record = current_leader(home)
+    if record is None:
+        return None, Inspection([], [])
+    if record.epoch is None:
+        return None, Inspection([], [f"A leader (pid {record.birth.pid}) is starting or stopping."])
+    log = str(home.leader_log) if record.promoted else None
+    leader = LeaderStatus(record.birth.pid, record.epoch, record.promoted, log)
+    try:
+        async with asyncio.timeout(_ANSWER_S), connect(home) as connection:
+            return leader, await connection.request(Inspect(), Inspection)
+    except (TopicbusError, TimeoutError) as error:
+        if liveness(record.birth) is not Liveness.ALIVE:
+            return None, Inspection([], [])
+        cause = str(error) or "It may be frozen; a standby or a follower would replace it."
+        return leader, Inspection([], [f"The leader (pid {leader.pid}) does not answer. {cause}"])
+
+
+@contextlib.contextmanager
+def _reading(home: Home) -> Iterator[Reader | None]:
+    if not home.store.exists():
+        yield None
+        return
+    with contextlib.closing(schema.open_existing(home.store, store.SCHEMA, readonly=True)) as db:
+        if schema.version_of(db) < len(store.SCHEMA.migrations):
+            raise StoreError(f"{home.store} is in an older format. Restart `topicbus leader` to upgrade it.")
+        try:
+            db.execute("BEGIN")  # One snapshot.
+            yield db
+        except sqlite3.Error as error:
+            raise schema.explain(home.store, error) from None
+
+
+def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, led: bool) -> WorkspaceStatus:
+    workspace = records.workspace(db, binding.workspace_id)
+    link = links.get(db, workspace.id)
+    birth = link.follower.birth if link.follower else None
+    online = led and link.online and birth is not None and liveness(birth) is not Liveness.DEAD
+    if not online:
+        state = "offline"
+    elif approvals.open_requests(db, workspace.id):
+        state = "needs you"
+    else:
+        state = "working" if workspace.running or workspace.waiting else "idle"
+    return WorkspaceStatus(
+        name=workspace.name,
+        slot=binding.letter,
+        path=workspace.path,
+        chat_id=binding.chat_id,
+        thread_id=binding.thread_id,
+        online=online,
+        pid=birth.pid if birth and online else None,
+        generation=link.generation,
+        state=state,
+        waiting=workspace.waiting if online else max(0, workspace.waiting - _unreported_starts(home, link)),
+        unsent=outbox.count(db, workspace.id),
+    )
+
+
+def _unreported_starts(home: Home, link: links.Link) -> int:
+    """A follower goes on working with no leader, and only its journal knows how far it got."""
+    path = journal_file(home.workspace(link.workspace_id))
+    if link.recovered:
+        return 0
+    try:
+        with contextlib.closing(schema.open_existing(path, journal.SCHEMA, readonly=True)) as db:
+            unread = journal.reports(db, link.report_cursor, -1)
+            return sum(codec.peek_kind(body) == "started" for _, body in unread)
+    except (StoreError, sqlite3.Error):
+        return 0

@@ -1,0 +1,172 @@
+"""The leader process from start to stop: it takes the seat, wires the parts together and runs them."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import os
+import sqlite3
+from collections.abc import Callable
+
+import zmq
+
+from topicbus_leader import store
+from topicbus_leader.bus import links
+from topicbus_leader.bus.desk import Desk
+from topicbus_leader.bus.registry import Registry
+from topicbus_leader.bus.server import Server
+from topicbus_leader.bus.tap import Taps
+from topicbus_leader.chat.routing import Router
+from topicbus_leader.election import Seat
+from topicbus_leader.problems import Problems
+from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram.client import BotClient
+from topicbus_leader.telegram.pacing import Pacer
+from topicbus_leader.telegram.poller import Poller
+from topicbus_leader.telegram.sender import Sender
+from topicbus_leader.telegram.toasts import Toasts
+from topicbus_leader.workspaces import admission
+from topicbus_leader.workspaces.recovery import Recovery
+from topicbus_leader.workspaces.topics import Topics
+from topicbus_shared import schema
+from topicbus_shared.buskey import ensure_key
+from topicbus_shared.config import Settings
+from topicbus_shared.database import Database, Tx
+from topicbus_shared.errors import TopicbusError
+from topicbus_shared.files import inode
+from topicbus_shared.paths import Home, make_private
+from topicbus_shared.waiting import alongside, race, stop_on_signals
+
+log = logging.getLogger(__name__)
+
+_LOOK_S = 0.25
+_WIND_DOWN_S = 3.0
+_LINGER_S = 3.0  # How long a promoted leader outlives its last follower,
+_LINGER_UNSENT_S = 60.0  # and how long if messages are still waiting to be sent.
+
+
+async def run_leader(home: Home, settings: Settings, *, promoted: bool = False) -> None:
+    stop = stop_on_signals()
+    make_private(home.state)
+    if home.store.exists():
+        # Before the lock, so that a standby has done it long before it is needed.
+        schema.open_existing(home.store, store.SCHEMA, readonly=True, check=True).close()
+    seat = Seat(home, promoted=promoted)
+    try:
+        await race(seat.wait(settings.frozen_after), stop.wait())
+        if seat.taken and not stop.is_set():
+            await _lead(home, settings, seat, stop, promoted=promoted)
+    except sqlite3.Error as error:
+        raise schema.explain(home.store, error) from None
+    except (OSError, zmq.ZMQError) as error:
+        raise TopicbusError(f"Cannot use {home.state}: {error}. Check its disk and permissions.") from None
+    finally:
+        seat.leave()
+
+
+async def _lead(home: Home, settings: Settings, seat: Seat, stop: asyncio.Event, *, promoted: bool) -> None:
+    async with contextlib.AsyncExitStack() as stack:
+        key, taps = ensure_key(home), Taps(settings.token)
+        server = stack.enter_context(contextlib.closing(Server(home, key, taps)))
+        server.listen()  # First, so that observers can tell a slow start from a frozen leader.
+        db = await Database.open(home.store, store.SCHEMA, check=False)
+        stack.push_async_callback(db.close)
+        client = BotClient(settings)
+        stack.push_async_callback(client.close)
+
+        beginning = db.write("epoch.begin", _begin)
+        await race(asyncio.wait([beginning]), stop.wait())  # A full disk can hold it up for ever.
+        if stop.is_set():
+            beginning.cancel()
+            return
+        epoch = beginning.result()
+        db.guard = functools.partial(store.require_epoch, epoch=epoch)
+        leader = Leader(home, settings, db, client, taps)
+
+        def keep_house() -> None:
+            seat.require_intact()
+            if inode(home.store) != store_inode:
+                raise TopicbusError(
+                    f"{home.store} was removed or replaced, so this leader stops. Start it again."
+                )
+            server.listen()
+            if not home.bus_key.exists():
+                ensure_key(home, key)
+
+        store_inode = inode(home.store)
+        serving = server.serve(epoch, leader.desk.attend)
+        async with alongside(serving, leader.talk(), leader.recovery.run(), leader.warn_of_full_disk()):
+            seat.announce(epoch)
+            log.info("Leading: pid %d, epoch %d%s", os.getpid(), epoch, ", promoted" * promoted)
+            await race(stop.wait(), _repeat(keep_house), *([leader.outlive_use()] if promoted else []))
+            log.info("Stopping")
+            await leader.sender.wind_down(_WIND_DOWN_S)
+            seat.announce(None)
+
+
+def _begin(tx: Tx) -> int:
+    links.go_offline(tx)
+    return store.begin_epoch(tx)
+
+
+async def _repeat(chore: Callable[[], None]) -> None:
+    while True:
+        await asyncio.sleep(_LOOK_S)
+        chore()
+
+
+class Leader:
+    """The parts that run for one epoch."""
+
+    def __init__(self, home: Home, settings: Settings, db: Database, client: BotClient, taps: Taps) -> None:
+        self._settings = settings
+        self._db = db
+        self._client = client
+        self._problems = problems = Problems()
+        self._router = Router(settings, home)
+        self._poller = Poller(db, client, settings, problems)
+        self._registry = Registry(db, settings)
+        self._pacer = Pacer(db, settings.send_rate)
+        self.sender = Sender(db, client, self._pacer, Topics(db, client, self._pacer, self._poller), problems)
+        self.recovery = Recovery(db, home, problems)
+        self.desk = Desk(db, home, self._registry, taps, self._router, problems)
+
+    async def talk(self) -> None:
+        """Everything that needs Telegram. The bus serves without it."""
+        if self._settings.owner is None:
+            self._problems.report(
+                "owner",
+                "No `owner` is set, so the bot serves nobody. Write to the bot and its log shows your "
+                "user id; set `owner` to it, and restart the leader.",
+            )
+        username = await self._poller.identify()
+        await self._db.write("bot.identify", lambda tx: admission.settle_chat(tx, self._settings, username))
+        log.info("Polling as @%s", username)
+        toasts = Toasts(self._client)
+        sending = [self.sender.run()] if self._settings.owner else []
+        await race(self._poller.run(self._router.route, toasts.show), toasts.run(), *sending)
+
+    async def warn_of_full_disk(self) -> None:
+        """Straight to Telegram, once for each time, since the outbox is on that disk."""
+        while True:
+            while not self._db.trouble:
+                await asyncio.sleep(1)
+            if chat_id := self._settings.chat_id:
+                await self._pacer.take_turn(chat_id)
+                text = (
+                    "⚠️ The leader's disk is full or failing. Messages wait at Telegram, for up to 24 hours."
+                )
+                await self._client.call("sendMessage", chat_id=chat_id, text=text)
+            while self._db.trouble:
+                await asyncio.sleep(1)
+
+    async def outlive_use(self) -> None:
+        """Returns when a promoted leader is no longer wanted."""
+        idle_s = 0.0
+        while not self.desk.standbys:
+            await asyncio.sleep(_LOOK_S)
+            idle_s = 0.0 if len(self._registry) else idle_s + _LOOK_S
+            if idle_s > _LINGER_S and (idle_s > _LINGER_UNSENT_S or not outbox.lanes(self._db.read)):
+                log.info("No follower is left")
+                return
+        log.info("Yielding to the leader started by hand (pid %d)", self.desk.standbys[0])

@@ -1,0 +1,90 @@
+"""The layout of the leader's store, and its epoch. Every other table's SQL is in the module named here."""
+
+from topicbus_shared.database import Reader, Tx
+from topicbus_shared.errors import StoreError
+from topicbus_shared.schema import Schema
+
+SCHEMA = Schema(
+    application_id=0x54424C31,  # "TBL1"
+    migrations=(
+        """
+        CREATE TABLE leader (epoch INTEGER NOT NULL);
+        INSERT INTO leader VALUES (0);
+
+        -- telegram/bots.py
+        CREATE TABLE bots (id INTEGER PRIMARY KEY, username TEXT NOT NULL, current INTEGER NOT NULL,
+                           next_update_id INTEGER);
+        CREATE TABLE flood_waits (chat_id INTEGER PRIMARY KEY, since REAL NOT NULL, seconds REAL NOT NULL);
+
+        -- telegram/outbox.py
+        CREATE TABLE outbox (id INTEGER PRIMARY KEY, lane TEXT NOT NULL, body BLOB NOT NULL,
+                             state TEXT NOT NULL DEFAULT 'pending');
+        CREATE INDEX outbox_lane ON outbox (lane, id);
+        CREATE TABLE messages (chat_id INTEGER NOT NULL, message_id INTEGER NOT NULL,
+                               workspace_id TEXT NOT NULL, at REAL NOT NULL, ref TEXT, body BLOB,
+                               PRIMARY KEY (chat_id, message_id)) WITHOUT ROWID;
+        CREATE INDEX messages_ref ON messages (ref) WHERE ref IS NOT NULL;
+
+        -- orchestration/engine.py and records.py
+        CREATE TABLE events (seq INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, command_id TEXT,
+                             body TEXT NOT NULL);
+        CREATE TABLE receipts (command_id TEXT PRIMARY KEY, at REAL NOT NULL, refusal TEXT) WITHOUT ROWID;
+        CREATE TABLE projects (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+        CREATE TABLE workspaces (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+        CREATE TABLE turns (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, workspace_id TEXT NOT NULL,
+                            open INTEGER NOT NULL, body TEXT NOT NULL);
+        CREATE INDEX turns_open ON turns (workspace_id, number) WHERE open;
+
+        -- bus/links.py
+        CREATE TABLE links (
+            workspace_id TEXT PRIMARY KEY,
+            generation INTEGER NOT NULL DEFAULT 0,
+            follower TEXT,
+            offline_since REAL,
+            recovered INTEGER NOT NULL DEFAULT 1,
+            told_offline INTEGER NOT NULL DEFAULT 0,
+            journal_id TEXT,
+            delivery_head INTEGER NOT NULL DEFAULT 0,
+            delivery_acked INTEGER NOT NULL DEFAULT 0,
+            exposed INTEGER NOT NULL DEFAULT 0,
+            report_cursor INTEGER NOT NULL DEFAULT 0,
+            void_through INTEGER NOT NULL DEFAULT 0
+        );
+        CREATE TABLE deliveries (workspace_id TEXT NOT NULL, seq INTEGER NOT NULL, body BLOB NOT NULL,
+                                 PRIMARY KEY (workspace_id, seq)) WITHOUT ROWID;
+
+        -- workspaces/bindings.py
+        CREATE TABLE bindings (workspace_id TEXT PRIMARY KEY, slot INTEGER NOT NULL UNIQUE,
+                               title TEXT NOT NULL, chat_id INTEGER, thread_id INTEGER,
+                               creating INTEGER NOT NULL DEFAULT 0, UNIQUE (chat_id, thread_id));
+
+        -- workspaces/moves.py
+        CREATE TABLE moves (id TEXT PRIMARY KEY, source_id TEXT NOT NULL, target_id TEXT NOT NULL,
+                            moved INTEGER NOT NULL DEFAULT 0, kept INTEGER NOT NULL DEFAULT 0, result TEXT);
+
+        -- chat/approvals.py
+        CREATE TABLE requests (id TEXT PRIMARY KEY, workspace_id TEXT NOT NULL, turn_id TEXT NOT NULL,
+                               options TEXT NOT NULL, verdict TEXT);
+        CREATE INDEX requests_open ON requests (workspace_id) WHERE verdict IS NULL;
+
+        -- parked.py
+        CREATE TABLE parked (id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, kind TEXT NOT NULL,
+                             workspace_id TEXT, reason TEXT NOT NULL, text TEXT NOT NULL, body BLOB NOT NULL)
+        """,
+    ),
+)
+
+
+def begin_epoch(tx: Tx) -> int:
+    tx.db.execute("UPDATE leader SET epoch = epoch + 1")
+    return _epoch(tx.db)
+
+
+def require_epoch(db: Reader, epoch: int) -> None:
+    """Stops a leader from writing once another has begun, which a deleted lock file would allow."""
+    if _epoch(db) != epoch:
+        raise StoreError("Another leader has taken over this store, so this one stops.")
+
+
+def _epoch(db: Reader) -> int:
+    return int(db.execute("SELECT epoch FROM leader").fetchone()[0])

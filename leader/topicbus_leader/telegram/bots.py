@@ -1,0 +1,45 @@
+"""What is stored about the bot: who it is, its place in the updates, and Telegram's flood waits."""
+
+import time
+
+from topicbus_shared.database import Reader, Tx
+
+POLLING = 0  # In place of a chat id, for a wait that getUpdates was given.
+
+
+def switch_to(tx: Tx, bot_id: int, username: str) -> bool:
+    """Makes this the current bot. Returns whether another one was."""
+    changed = tx.db.execute("UPDATE bots SET current = 0 WHERE current AND id != ?", (bot_id,)).rowcount > 0
+    tx.db.execute(
+        "INSERT INTO bots VALUES (?, ?, 1, NULL) "
+        "ON CONFLICT (id) DO UPDATE SET username = excluded.username, current = 1",
+        (bot_id, username),
+    )
+    if changed:
+        tx.db.execute("DELETE FROM flood_waits")
+    return changed
+
+
+def username(db: Reader) -> str:
+    row = db.execute("SELECT username FROM bots WHERE current").fetchone()
+    return row[0] if row else ""
+
+
+def offset(db: Reader) -> int | None:
+    stored: int | None = db.execute("SELECT next_update_id FROM bots WHERE current").fetchone()[0]
+    return stored
+
+
+def set_offset(tx: Tx, next_update_id: int | None) -> None:
+    tx.db.execute("UPDATE bots SET next_update_id = ? WHERE current", (next_update_id,))
+
+
+def save_flood_wait(tx: Tx, chat_id: int, seconds: float) -> None:
+    if seconds > flood_wait_s(tx.db, chat_id):
+        tx.db.execute("INSERT OR REPLACE INTO flood_waits VALUES (?, ?, ?)", (chat_id, tx.now, seconds))
+
+
+def flood_wait_s(db: Reader, chat_id: int) -> float:
+    """What is left of a stored wait. A clock that was set back cannot make it longer than it was."""
+    row = db.execute("SELECT since, seconds FROM flood_waits WHERE chat_id = ?", (chat_id,)).fetchone()
+    return max(0.0, row["seconds"] - max(0.0, time.time() - row["since"])) if row else 0.0

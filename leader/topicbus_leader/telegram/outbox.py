@@ -1,0 +1,142 @@
+"""Messages that must reach Telegram, and a record of those that did.
+
+Rows wait in lanes, and each lane is sent in order. A workspace's lane follows it to whatever topic it
+has when the row's turn comes; any other lane is a fixed place.
+"""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+import msgspec
+from msgspec import Struct
+
+from topicbus_leader.telegram.places import Origin
+from topicbus_leader.telegram.splitting import split
+from topicbus_leader.telegram.text import Text
+from topicbus_shared.database import Reader, Tx
+
+SIGNAL = "outbox"
+USER_SPOKE = "user spoke"  # A signal too: whatever made Telegram refuse may have been put right.
+_MAX_REPLIES = 100  # Waiting in one fixed place. Past it, hints are dropped; no answer ever is.
+
+
+class Button(Struct, frozen=True):
+    label: str
+    data: str
+    style: str | None = None
+
+
+class Send(Struct, frozen=True, tag="send"):
+    text: Text
+    reply_to: Origin | None = None
+    buttons: tuple[Button, ...] = ()
+    ref: str | None = None  # Names the message for a later `Settle`.
+    fixed: bool = False  # It goes where `reply_to` is, and to no workspace's topic.
+
+
+class Settle(Struct, frozen=True, tag="settle"):
+    """Replaces the buttons of the message named `ref` with a line that says what became of them."""
+
+    ref: str
+    verdict: str
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    SENDING = "sending"  # It may have arrived: any further try is a possible repeat.
+
+
+class Row(Struct, frozen=True):
+    id: int
+    lane: str
+    state: State
+    call: Send | Settle
+
+
+class Posted(Struct, frozen=True):
+    chat_id: int
+    message_id: int
+    text: Text
+
+
+def post(
+    tx: Tx,
+    workspace_id: str,
+    text: Text | str | Sequence[Text],
+    *,
+    reply_to: Origin | None = None,
+    buttons: tuple[Button, ...] = (),
+    ref: str | None = None,
+) -> None:
+    """Queues text, or parts already split, for a workspace's topic. Buttons go under the last part."""
+    parts = split(Text() + text) if isinstance(text, Text | str) else text
+    for index, part in enumerate(parts):
+        is_last = index == len(parts) - 1
+        origin = None if index else reply_to
+        append(tx, workspace_id, Send(part, origin, buttons, ref) if is_last else Send(part, origin))
+
+
+def reply(tx: Tx, origin: Origin, text: Text | str) -> None:
+    """Queues an answer to a message, wherever it was written."""
+    lane = f"{origin.place.chat_id}:{origin.place.thread_id}"
+    if tx.db.execute("SELECT count(*) FROM outbox WHERE lane = ?", (lane,)).fetchone()[0] < _MAX_REPLIES:
+        for part in split(Text() + text):
+            append(tx, lane, Send(part, origin, fixed=True))
+
+
+def append(tx: Tx, lane: str, call: Send | Settle) -> None:
+    tx.db.execute("INSERT INTO outbox (lane, body) VALUES (?, ?)", (lane, encode(call)))
+    tx.wake(SIGNAL)
+
+
+def encode(call: Send | Settle) -> bytes:
+    return msgspec.msgpack.encode(call)
+
+
+def decode(body: bytes) -> Send | Settle:
+    call: Send | Settle = msgspec.msgpack.decode(body, type=Send | Settle)
+    return call
+
+
+def lanes(db: Reader) -> list[str]:
+    """Those with rows. It hops from lane to lane in the index, so a long backlog costs nothing."""
+    found: list[str] = []
+    while lane := db.execute("SELECT min(lane) FROM outbox WHERE lane > ?", (found[-1:] or [""])).fetchone()[
+        0
+    ]:
+        found.append(lane)
+    return found
+
+
+def head(db: Reader, lane: str) -> Row | None:
+    row = db.execute("SELECT * FROM outbox WHERE lane = ? ORDER BY id LIMIT 1", (lane,)).fetchone()
+    return Row(row["id"], lane, State(row["state"]), decode(row["body"])) if row else None
+
+
+def count(db: Reader, lane: str) -> int:
+    return int(db.execute("SELECT count(*) FROM outbox WHERE lane = ?", (lane,)).fetchone()[0])
+
+
+def update(tx: Tx, row: Row) -> None:
+    tx.db.execute("UPDATE outbox SET state = ?, body = ? WHERE id = ?", (row.state, encode(row.call), row.id))
+
+
+def remove(tx: Tx, row: Row) -> None:
+    tx.db.execute("DELETE FROM outbox WHERE id = ?", (row.id,))
+
+
+def record(tx: Tx, chat_id: int, message_id: int, workspace_id: str, send: Send | None = None) -> None:
+    """Notes whose message this is, since reactions and old buttons name no topic."""
+    ref, body = (send.ref, msgspec.msgpack.encode(send.text)) if send and send.ref else (None, None)
+    values = (chat_id, message_id, workspace_id, tx.now, ref, body)
+    tx.db.execute("INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?)", values)
+
+
+def posted(db: Reader, ref: str) -> Posted | None:
+    row = db.execute("SELECT chat_id, message_id, body FROM messages WHERE ref = ?", (ref,)).fetchone()
+    return Posted(row[0], row[1], msgspec.msgpack.decode(row[2], type=Text)) if row else None
+
+
+def forget_messages(tx: Tx) -> None:
+    """A new bot cannot edit the old one's messages, and may reuse their ids."""
+    tx.db.execute("DELETE FROM messages")

@@ -1,0 +1,68 @@
+"""Staying inside Telegram's flood limits: one budget per chat, which its topics take in turn."""
+
+import asyncio
+import time
+from collections import deque
+
+from topicbus_leader.telegram import bots
+from topicbus_shared.database import Database
+
+_BURST = 3
+_GROUP_PER_MINUTE = 20
+_OVERALL_PER_S = 30
+
+
+class Budget:
+    """A steady rate with room for a burst, and perhaps a cap per minute. The caller brings the clock."""
+
+    def __init__(self, per_s: float, burst: int = 1, per_minute: int = 0) -> None:
+        self._gap_s = 1 / per_s if per_s else 0.0
+        self._slack_s = (burst - 1) * self._gap_s
+        self._due = self._held_until = float("-inf")
+        self._recent: deque[float] = deque(maxlen=per_minute)
+
+    def wait_s(self, now: float) -> float:
+        is_full = self._recent and len(self._recent) == self._recent.maxlen
+        minute_ends = self._recent[0] + 60 if is_full else now
+        return max(now, self._due - self._slack_s, self._held_until, minute_ends) - now
+
+    def spend(self, now: float) -> None:
+        self._due = max(self._due, now) + self._gap_s
+        self._recent.append(now)
+
+    def hold(self, until: float) -> None:
+        self._held_until = max(self._held_until, until)
+
+
+def chat_budget(chat_id: int, send_rate: float | None) -> Budget:
+    if send_rate is not None:
+        return Budget(send_rate)
+    return Budget(1, _BURST, _GROUP_PER_MINUTE if chat_id < 0 else 0)
+
+
+class Pacer:
+    def __init__(self, db: Database, send_rate: float | None) -> None:
+        self._db = db
+        self._send_rate = send_rate
+        self._overall = Budget(_OVERALL_PER_S if send_rate is None else 0, _BURST)
+        self._chats: dict[int, tuple[Budget, asyncio.Lock]] = {}
+
+    async def take_turn(self, chat_id: int) -> None:
+        budget, queue = self._chat(chat_id)
+        async with queue:  # First come, first served, and a lane asks for one send at a time.
+            while wait_s := max(budget.wait_s(now := time.monotonic()), self._overall.wait_s(now)):
+                await asyncio.sleep(wait_s)
+            budget.spend(now)
+            self._overall.spend(now)
+
+    async def obey(self, chat_id: int, seconds: float) -> None:
+        """Takes a 429's wait, which also binds the next leader."""
+        self._chat(chat_id)[0].hold(time.monotonic() + seconds)
+        await self._db.write("flood.wait", lambda tx: bots.save_flood_wait(tx, chat_id, seconds))
+
+    def _chat(self, chat_id: int) -> tuple[Budget, asyncio.Lock]:
+        if chat_id not in self._chats:
+            budget = chat_budget(chat_id, self._send_rate)
+            budget.hold(time.monotonic() + bots.flood_wait_s(self._db.read, chat_id))
+            self._chats[chat_id] = (budget, asyncio.Lock())
+        return self._chats[chat_id]

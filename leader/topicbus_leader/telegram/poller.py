@@ -1,0 +1,138 @@
+"""Long polling. A batch is on disk before the next poll tells Telegram that it arrived."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from topicbus_leader.problems import Problems
+from topicbus_leader.telegram import bots, updates
+from topicbus_leader.telegram.client import BotClient
+from topicbus_leader.telegram.outcomes import Done, Failure, Outcome, Refused, Unknown, Why, explain
+from topicbus_leader.telegram.updates import Toast
+from topicbus_shared.config import Settings
+from topicbus_shared.database import Database, Tx
+from topicbus_shared.errors import ConfigError
+from topicbus_shared.waiting import Backoff, race
+
+log = logging.getLogger(__name__)
+
+_PROBLEM = "polling"
+_BATCH = 100
+
+Route = Callable[[Tx, dict[str, Any]], Toast | None]
+
+
+class _Numbered(msgspec.Struct):
+    update_id: int
+
+
+class Poller:
+    def __init__(self, db: Database, client: BotClient, settings: Settings, problems: Problems) -> None:
+        self._db = db
+        self._client = client
+        self._settings = settings
+        self._problems = problems
+        self._outage = Backoff(0.25, 5)
+        self._standoff = Backoff(1, 30)
+        self._hurry = False  # Whether the next poll should return at once, even with nothing.
+        self._drain_wanted = asyncio.Event()
+        self._drained: list[asyncio.Event] = []
+
+    async def identify(self) -> str:
+        """The bot's username, once Telegram has accepted the token."""
+        while True:
+            match await self._client.call("getMe"):
+                case Done({"username": str(username)}):
+                    self._problems.clear(_PROBLEM)
+                    return username
+                case Done():
+                    await self._back_off(Unknown("getMe named no bot"))
+                case Refused(Why.BAD_TOKEN) as refused:
+                    raise ConfigError(explain(refused))
+                case failure:
+                    await self._back_off(failure)
+
+    async def drain(self) -> None:
+        """Returns once every update that Telegram held at this moment is stored."""
+        self._drained.append(done := asyncio.Event())
+        self._drain_wanted.set()
+        await done.wait()
+
+    async def run(self, route: Route, show: Callable[[Toast], None]) -> None:
+        await asyncio.sleep(bots.flood_wait_s(self._db.read, bots.POLLING))
+        offset = bots.offset(self._db.read)
+        while True:
+            waiters = list(self._drained)
+            outcome = await self._poll(offset)
+            if outcome is None:
+                continue
+            if not isinstance(outcome, Done):
+                await self._back_off(outcome)
+                continue
+            self._recover()
+            batch = outcome.result
+            if batch or offset is not None:
+                # The last id, never the highest: ids restart lower after an idle week. And once an
+                # offset has done its work it is dropped, or it could swallow such lower ids.
+                offset = batch[-1]["update_id"] + 1 if batch else None
+                store = functools.partial(_store, batch=batch, offset=offset, route=route)
+                for toast in await self._db.write("updates.store", store):
+                    show(toast)
+            # A repeated offset makes Telegram send just one update, so one alone proves nothing.
+            if len(batch) not in (1, _BATCH):
+                for waiter in waiters:
+                    self._drained.remove(waiter)
+                    waiter.set()
+
+    async def _poll(self, offset: int | None) -> Outcome | None:
+        """One getUpdates, or None if a wish to drain cut it short."""
+        self._drain_wanted.clear()
+        timeout_s = 0 if self._hurry or self._drained else self._settings.poll_timeout
+        outcome: Outcome | None = None
+
+        async def call() -> None:
+            nonlocal outcome
+            outcome = await self._client.call(
+                "getUpdates",
+                long_poll_s=max(timeout_s, 3),  # Telegram may raise a shorter timeout to 3 s.
+                offset=offset,
+                limit=_BATCH,
+                timeout=timeout_s,
+                allowed_updates=updates.WANTED,
+            )
+
+        await (race(call(), self._drain_wanted.wait()) if timeout_s else call())
+        if isinstance(outcome, Done):
+            try:
+                msgspec.convert(outcome.result, list[_Numbered])
+            except msgspec.ValidationError as error:
+                return Unknown(f"not a list of updates: {error}")
+        return outcome
+
+    def _recover(self) -> None:
+        self._hurry = False
+        self._outage.reset()
+        self._standoff.reset()
+        self._problems.clear(_PROBLEM)
+
+    async def _back_off(self, failure: Failure) -> None:
+        self._problems.report(_PROBLEM, f"Cannot fetch updates. {explain(failure)}")
+        # A short poll shows at once that the fault is over. But a rival poller would let it pass too.
+        self._hurry = not (isinstance(failure, Refused) and failure.why is Why.FOREIGN_POLLER)
+        if not isinstance(failure, Refused):
+            await asyncio.sleep(self._outage.next())
+        elif failure.why is Why.FLOOD:
+            wait_s = failure.retry_after_s
+            await self._db.write("flood.wait", lambda tx: bots.save_flood_wait(tx, bots.POLLING, wait_s))
+            await asyncio.sleep(wait_s)
+        else:
+            await asyncio.sleep(self._standoff.next())
+
+
+def _store(tx: Tx, batch: list[dict[str, Any]], offset: int | None, route: Route) -> list[Toast]:
+    bots.set_offset(tx, offset)
+    return [toast for update in batch if (toast := route(tx, update))]

@@ -1,0 +1,51 @@
+"""Text with formatting, counted in code points until the moment it is sent."""
+
+from itertools import accumulate
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+
+class Mark(Struct, frozen=True, array_like=True):
+    kind: str  # A Bot API entity type.
+    start: int
+    end: int
+    extra: str = ""  # A link's address, or a code block's language.
+
+
+class Text(Struct, frozen=True):
+    text: str = ""
+    marks: tuple[Mark, ...] = ()
+
+    def __add__(self, other: "Text | str") -> "Text":
+        if isinstance(other, str):
+            return Text(self.text + other, self.marks)
+        shift = len(self.text)
+        moved = (replace(mark, start=mark.start + shift, end=mark.end + shift) for mark in other.marks)
+        return Text(self.text + other.text, (*self.marks, *moved))
+
+    def entities(self) -> list[dict[str, object]]:
+        """The marks as the Bot API wants them, in UTF-16 units."""
+        if not self.marks:
+            return []
+        at = [0, *accumulate(2 if character > "\uffff" else 1 for character in self.text)]
+        return [
+            {"type": mark.kind, "offset": at[mark.start], "length": at[mark.end] - at[mark.start]}
+            | ({"url" if mark.kind == "text_link" else "language": mark.extra} if mark.extra else {})
+            for mark in self.marks
+        ]
+
+    def unformatted(self) -> "Text":
+        """The same words with no marks. Links keep their addresses."""
+        text = self.text
+        for link in sorted((m for m in self.marks if m.kind == "text_link"), key=lambda m: -m.end):
+            text = f"{text[: link.end]} ({link.extra}){text[link.end :]}"
+        return Text(text)
+
+
+def styled(kind: str, text: str) -> Text:
+    return Text(text, (Mark(kind, 0, len(text)),) if text.strip() else ())
+
+
+def utf16_length(text: str) -> int:
+    return len(text.encode("utf-16-le")) // 2

@@ -1,0 +1,72 @@
+"""The parts of Telegram's updates that topicbus reads."""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from topicbus_leader.telegram.places import Origin, Place
+
+WANTED = ("message", "callback_query")
+
+# Telegram filters when it queues an update, so these can be left from another program's settings.
+IGNORED = frozenset({"edited_message", "message_reaction", "my_chat_member", "chat_member", "channel_post"})
+
+
+class User(Struct, frozen=True):
+    id: int
+
+
+class Chat(Struct, frozen=True):
+    id: int
+    type: str = ""
+
+
+class TopicCreated(Struct, frozen=True):
+    name: str
+
+
+class Message(Struct, frozen=True):
+    message_id: int
+    chat: Chat
+    date: int
+    sender: User | None = field(name="from", default=None)
+    message_thread_id: int | None = None
+    is_topic_message: bool = False
+    text: str | None = None
+    forum_topic_created: TopicCreated | None = None
+
+    @property
+    def origin(self) -> Origin:
+        # A reply chain has a thread id too, but only a topic's counts.
+        thread_id = self.message_thread_id if self.is_topic_message else None
+        return Origin(Place(self.chat.id, thread_id), self.message_id)
+
+
+class CallbackQuery(Struct, frozen=True):
+    id: str
+    sender: User = field(name="from")
+    data: str = ""
+
+
+class Update(Struct, frozen=True):
+    update_id: int
+    message: Message | None = None
+    callback_query: CallbackQuery | None = None
+
+
+class Toast(Struct, frozen=True):
+    """The short answer to a tap. It is worthless after some seconds, so it is not stored."""
+
+    query_id: str
+    text: str
+
+
+_CONTENT = frozenset(
+    {"photo", "document", "voice", "audio", "video", "video_note", "animation", "sticker", "rich_message"}
+    | {"location", "venue", "contact", "poll", "dice", "story", "checklist"}
+)
+
+
+def has_other_content(raw_message: dict[str, Any]) -> bool:
+    """Whether a message with no text is something that a user sent, and not a service message."""
+    return not _CONTENT.isdisjoint(raw_message)

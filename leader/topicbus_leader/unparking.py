@@ -1,0 +1,50 @@
+"""The operator's word on parked work: try it again, or drop it."""
+
+import json
+
+from topicbus_leader import parked
+from topicbus_leader.chat import reports
+from topicbus_leader.chat.routing import Router
+from topicbus_leader.orchestration import records
+from topicbus_leader.orchestration.commands import RequestTurn
+from topicbus_leader.parked import Kind, Parked
+from topicbus_leader.telegram import outbox
+from topicbus_leader.workspaces import queueing
+from topicbus_protocol.messages import Unpark
+from topicbus_shared.database import Tx
+from topicbus_shared.errors import Rejected
+from topicbus_shared.paths import digest
+from topicbus_shared.text import plural
+
+
+def unpark(tx: Tx, request: Unpark, router: Router) -> str:
+    """Does all of them, oldest first, or none."""
+    ids = sorted(set(request.ids))
+    for parked_id in ids:
+        item = parked.take(tx, parked_id)
+        if item is None:
+            raise Rejected(f"Nothing is parked as {parked_id}. `topicbus parked` lists what is.")
+        if request.retry:
+            _retry(tx, item, router)
+    return f"{'Retried' if request.retry else 'Dropped'} {plural(len(ids), 'item')}."
+
+
+def _retry(tx: Tx, item: Parked, router: Router) -> None:
+    workspace_id = item.workspace_id or ""
+    match Kind(item.kind):
+        case Kind.PROMPT:
+            turn = records.turn(tx.db, item.body.decode())
+            again = digest(item.body.decode(), "again")
+            queueing.enqueue(
+                tx, RequestTurn(workspace_id, again, item.text, turn.origin if turn else None, inherited=True)
+            )
+        case Kind.MESSAGE:
+            outbox.append(tx, workspace_id, outbox.decode(item.body))
+        case Kind.UPDATE | Kind.REPORT:
+            newest = parked.newest_id(tx.db)
+            if item.kind == Kind.UPDATE:
+                router.route(tx, json.loads(item.body))
+            else:
+                reports.take_again(tx, workspace_id, item.body)
+            if parked.newest_id(tx.db) != newest:
+                raise Rejected(f"Item {item.id} still cannot be understood, so nothing was retried. Drop it.")

@@ -1,0 +1,131 @@
+"""Queue handoff. A prompt has one owner at every instant: it moves only once its donor has given it up."""
+
+from msgspec import Struct
+
+from topicbus_leader.bus import links
+from topicbus_leader.orchestration import records
+from topicbus_leader.orchestration.commands import EndTurn, RequestTurn
+from topicbus_leader.orchestration.state import TurnState
+from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram.text import Text, styled
+from topicbus_leader.workspaces import bindings, queueing
+from topicbus_protocol import capabilities
+from topicbus_protocol.items import Prompt, Release, Released
+from topicbus_shared.adoption import journal_file
+from topicbus_shared.birth import Liveness, liveness
+from topicbus_shared.database import Reader, Tx
+from topicbus_shared.errors import Rejected
+from topicbus_shared.paths import Home, digest
+from topicbus_shared.text import clip, plural
+
+_SHOWN = 10  # Moved prompts quoted in the recipient's topic, for each report.
+
+
+class Move(Struct, frozen=True):
+    id: str
+    source_id: str
+    target_id: str
+    moved: int
+    kept: int
+    result: str | None  # None until the donor has answered.
+
+
+def get(db: Reader, move_id: str) -> Move | None:
+    row = db.execute("SELECT * FROM moves WHERE id = ?", (move_id,)).fetchone()
+    return Move(**row) if row else None
+
+
+def awaited_donors(db: Reader) -> set[str]:
+    return {row[0] for row in db.execute("SELECT source_id FROM moves WHERE result IS NULL")}
+
+
+def begin(tx: Tx, home: Home, move_id: str, source: str, target: str) -> None:
+    """Starts a move, once per id. Raises `Rejected` if it makes no sense."""
+    if get(tx.db, move_id):
+        return
+    donor, recipient = bindings.resolve(tx.db, source), bindings.resolve(tx.db, target)
+    if donor == recipient:
+        raise Rejected(f"Both are {donor.title}. Name another workspace to move its prompts to.")
+    move = Move(move_id, donor.workspace_id, recipient.workspace_id, 0, 0, None)
+    tx.db.execute("INSERT INTO moves VALUES (?, ?, ?, 0, 0, NULL)", (move.id, move.source_id, move.target_id))
+    if obstacle := _obstacle(links.get(tx.db, move.source_id), home):
+        _hand_over(tx, move, links.withdraw_unexposed(tx, move.source_id))
+        _finish(tx, move, records.workspace(tx.db, move.source_id).waiting, obstacle)
+    else:
+        # Behind every prompt before it. If the donor is dead, recovery answers in its place.
+        links.deliver(tx, move.source_id, Release(move_id))
+
+
+def take_released(tx: Tx, workspace_id: str, released: Released) -> None:
+    """Re-routes exactly the prompts that the donor gave up. With no move to follow, they are parked."""
+    move = get(tx.db, released.move_id or "")
+    if move is None or move.source_id != workspace_id or move.result is not None:
+        for prompt in released.prompts:
+            queueing.park_released(tx, workspace_id, prompt)
+        return
+    _hand_over(tx, move, list(released.prompts))
+    if released.last:
+        _finish(tx, move, 0, "")
+
+
+def abandon(tx: Tx, workspace_id: str) -> None:
+    """Ends the moves whose release was lost when the streams restarted."""
+    query = "SELECT * FROM moves WHERE source_id = ? AND result IS NULL"
+    for row in tx.db.execute(query, (workspace_id,)).fetchall():
+        kept = records.workspace(tx.db, workspace_id).waiting
+        _finish(tx, Move(**row), kept, "a store was wiped or restored midway. Try the move again")
+
+
+def _obstacle(link: links.Link, home: Home) -> str | None:
+    """Why nobody can give up the prompts in this workspace's journal now."""
+    assert link.follower is not None
+    pid = link.follower.birth.pid
+    later = "Move them when it is back"
+    state = liveness(link.follower.birth)
+    if state is Liveness.DEAD:
+        if journal_file(home.workspace(link.workspace_id)).exists():
+            return None
+        return f"its journal is not here, so nobody can tell which have run. {later}"
+    if link.online:
+        return None if capabilities.HANDOFF in link.follower.capabilities else "its follower cannot hand over"
+    if state is Liveness.ALIVE:
+        return f"its follower (pid {pid}) is silent but alive, and may still run them. {later}, or end it"
+    return (
+        f"its follower (pid {pid}) is unverifiable: it is on another host, in another container or another "
+        f"user's, so it cannot be proved dead and may still run them. {later}"
+    )
+
+
+def _hand_over(tx: Tx, move: Move, prompts: list[Prompt]) -> None:
+    moved = []
+    for prompt in prompts:
+        turn = records.turn(tx.db, prompt.id)
+        # A new id, because the donor's journal remembers the old one as ended, and it may come back.
+        request = RequestTurn(
+            move.target_id,
+            digest(prompt.id, "moved"),
+            prompt.text,
+            turn.origin if turn else None,
+            inherited=True,
+        )
+        ending = EndTurn(move.source_id, prompt.id, TurnState.MOVED) if turn else None
+        if queueing.enqueue(tx, request, ending=ending).applied:
+            moved.append(prompt)
+    if moved:
+        tx.db.execute("UPDATE moves SET moved = moved + ? WHERE id = ?", (len(moved), move.id))
+        lines = [f"• {clip(' '.join(prompt.text.split()), 120)}" for prompt in moved[:_SHOWN]]
+        lines += ["…"] * (len(moved) > _SHOWN)
+        heading = (
+            f"📥 {plural(len(moved), 'prompt')} came here from {bindings.label(tx.db, move.source_id)}:\n"
+        )
+        outbox.post(tx, move.target_id, Text(heading) + styled("blockquote", "\n".join(lines)))
+
+
+def _finish(tx: Tx, move: Move, kept: int, why: str) -> None:
+    moved = tx.db.execute("SELECT moved FROM moves WHERE id = ?", (move.id,)).fetchone()[0]
+    source, target = bindings.label(tx.db, move.source_id), bindings.label(tx.db, move.target_id)
+    result = f"Moved {plural(moved, 'waiting prompt')} from {source} to {target}."
+    if kept:
+        result += f" {source} keeps {plural(kept, 'prompt')}: {why}."
+    tx.db.execute("UPDATE moves SET kept = ?, result = ? WHERE id = ?", (kept, result, move.id))
+    outbox.post(tx, move.source_id, result)

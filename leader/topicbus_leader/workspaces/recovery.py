@@ -1,0 +1,135 @@
+"""Looking after offline workspaces: recovering a dead follower's journal, and telling the topic."""
+
+import asyncio
+import functools
+import logging
+import time
+
+from topicbus_leader.bus import links
+from topicbus_leader.chat.reports import take_reports
+from topicbus_leader.orchestration import records
+from topicbus_leader.problems import Problems
+from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram.text import Text, styled
+from topicbus_leader.workspaces import bindings, moves
+from topicbus_leader.workspaces.resync import resync
+from topicbus_protocol.messages import Deliveries, Position, Reports
+from topicbus_shared import journal
+from topicbus_shared.adoption import adopt, journal_file, journal_lock, recorded_owner
+from topicbus_shared.birth import Liveness, liveness
+from topicbus_shared.database import Database, Tx
+from topicbus_shared.errors import TopicbusError
+from topicbus_shared.paths import Home
+from topicbus_shared.streams import next_batch
+from topicbus_shared.text import plural
+
+log = logging.getLogger(__name__)
+
+_LOOK_S = 0.5
+_RETRY_S = 10.0
+_QUIET_S = 3.0  # A follower that is back within this was never worth a message.
+
+
+class Recovery:
+    def __init__(self, db: Database, home: Home, problems: Problems) -> None:
+        self._db = db
+        self._home = home
+        self._problems = problems
+        self._busy: set[str] = set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            while True:
+                donors = moves.awaited_donors(self._db.read)
+                for link in links.offline(self._db.read):
+                    workspace_id = link.workspace_id
+                    if (not link.recovered or workspace_id in donors) and self._is_adoptable(link):
+                        self._busy.add(workspace_id)
+                        group.create_task(self._attempt(workspace_id))
+                    elif workspace_id not in self._busy and self._is_news(link):
+                        tell = functools.partial(_tell_offline, workspace_id=workspace_id)
+                        await self._db.write("offline.tell", tell)
+                await asyncio.sleep(_LOOK_S)
+
+    def _is_adoptable(self, link: links.Link) -> bool:
+        return (
+            link.workspace_id not in self._busy
+            and link.follower is not None
+            and liveness(link.follower.birth) is Liveness.DEAD
+            and journal_file(self._home.workspace(link.workspace_id)).exists()
+        )
+
+    def _is_news(self, link: links.Link) -> bool:
+        return (
+            not link.told_offline
+            and abs(time.time() - (link.offline_since or 0)) > _QUIET_S
+            and records.workspace(self._db.read, link.workspace_id).waiting > 0
+        )
+
+    async def _attempt(self, workspace_id: str) -> None:
+        problem = f"recovering {bindings.label(self._db.read, workspace_id)}"
+        try:
+            await self._recover(workspace_id)
+        except TopicbusError as error:
+            self._problems.report(problem, f"Failed {problem}: {error}")
+            tell = functools.partial(_tell_offline, workspace_id=workspace_id)
+            if self._is_news(links.get(self._db.read, workspace_id)):
+                await self._db.write("offline.tell", tell)
+            await asyncio.sleep(_RETRY_S)
+        finally:
+            self._problems.clear(problem)
+            self._busy.remove(workspace_id)
+
+    async def _recover(self, workspace_id: str) -> None:
+        directory = self._home.workspace(workspace_id)
+        lock = journal_lock(directory)
+        if not lock.try_acquire():
+            return  # A new follower has it, and does the same.
+        try:
+            owner = recorded_owner(directory)  # It may be a later one, which never registered.
+            if owner is None or liveness(owner) is not Liveness.DEAD:
+                return
+            async with adopt(directory, lock) as adopted:
+                await self._stand_in(workspace_id, adopted)
+        finally:
+            lock.release()
+        log.info("Recovered %s from dead pid %d", bindings.label(self._db.read, workspace_id), owner.pid)
+
+    async def _stand_in(self, workspace_id: str, adopted: Database) -> None:
+        """Does what the follower would do on its return, short of running turns."""
+        position = journal.position(adopted.read)
+        link = await self._db.write("recovery.begin", lambda tx: _begin(tx, workspace_id, position))
+
+        def rejoin(tx: Tx) -> None:
+            journal.rejoin(tx, self._db.id, link.report_cursor, link.void_through)
+            journal.interrupt(tx, "Its follower died.")
+
+        await adopted.write("recovery.rejoin", rejoin)
+
+        deliveries = functools.partial(links.deliveries, self._db.read, workspace_id)
+        cursor = position.delivery_cursor
+        while items := next_batch(deliveries, cursor)[: link.exposed - cursor]:
+            admit = functools.partial(journal.admit, batch=Deliveries(cursor + 1, items))
+            cursor, _ = await adopted.write("recovery.admit", admit)
+
+        taken = link.report_cursor
+        while items := next_batch(functools.partial(journal.reports, adopted.read), taken):
+            taken = await take_reports(self._db, workspace_id, link.generation, Reports(taken + 1, items))
+        await adopted.write("recovery.prune", lambda tx: journal.drop_reports(tx, taken))
+        await self._db.write("recovery.end", lambda tx: links.mark_recovered(tx, workspace_id, cursor))
+
+
+def _begin(tx: Tx, workspace_id: str, position: Position) -> links.Link:
+    links.go_offline(tx, workspace_id)
+    resync(tx, workspace_id, position)
+    links.expose(tx, workspace_id)
+    return links.get(tx.db, workspace_id)
+
+
+def _tell_offline(tx: Tx, workspace_id: str) -> None:
+    workspace = records.workspace(tx.db, workspace_id)
+    if workspace.waiting and links.mark_told_offline(tx, workspace_id):
+        kept = plural(workspace.waiting, "prompt")
+        text = Text(f"💤 {workspace.name} is offline. Keeping {kept}, and any more that you send, until ")
+        text += styled("code", "topicbus follow") + " runs again in " + styled("code", workspace.path)
+        outbox.post(tx, workspace_id, text + ". /move hands them to another workspace.")

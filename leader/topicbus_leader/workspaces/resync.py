@@ -1,0 +1,76 @@
+"""Bringing a journal and the leader's store into step, also when one of them was wiped or restored."""
+
+import logging
+from enum import Enum, auto
+
+from topicbus_leader.bus import links
+from topicbus_leader.bus.links import Link
+from topicbus_leader.chat import approvals
+from topicbus_leader.orchestration import records
+from topicbus_leader.telegram import outbox
+from topicbus_leader.workspaces import bindings, moves, queueing
+from topicbus_protocol.items import Prompt
+from topicbus_protocol.messages import Position
+from topicbus_shared import schema
+from topicbus_shared.database import Tx
+from topicbus_shared.text import plural
+
+log = logging.getLogger(__name__)
+
+
+class Verdict(Enum):
+    IN_STEP = auto()
+    JOURNAL_LOST = auto()
+    STORE_LOST = auto()
+
+
+def compare(link: Link, store_id: str, journal: Position) -> Verdict:
+    """Which side, if either, has forgotten something that it once confirmed."""
+    if link.journal_id is not None and (
+        journal.journal_id != link.journal_id
+        or journal.delivery_cursor < link.delivery_acked
+        or journal.report_head < link.report_cursor
+    ):
+        return Verdict.JOURNAL_LOST
+    if (
+        journal.store_id not in ("", store_id)
+        # Not the head: a restored store may have numbered new deliveries since.
+        or journal.delivery_cursor > link.exposed
+        or journal.report_acked > link.report_cursor
+    ):
+        return Verdict.STORE_LOST
+    return Verdict.IN_STEP
+
+
+def resync(tx: Tx, workspace_id: str, journal: Position) -> None:
+    """After this the streams go on from the journal's cursors. The workspace must be offline."""
+    link = links.get(tx.db, workspace_id)
+    verdict = compare(link, schema.store_id(tx.db), journal)
+    if verdict is Verdict.IN_STEP:
+        links.resume(tx, workspace_id, journal)
+        return
+
+    turns = records.open_turns(tx.db, workspace_id)
+    if verdict is Verdict.JOURNAL_LOST:
+        # Only a prompt that never left this store is sure not to have run.
+        unsent = {prompt.id for prompt in links.withdraw_unexposed(tx, workspace_id)}
+        doubtful = [turn for turn in turns if turn.id not in unsent]
+        turns = [turn for turn in turns if turn.id in unsent]
+        for turn in doubtful:
+            queueing.park(
+                tx, turn, "its workspace's journal was wiped or restored, so it may have run already"
+            )
+        approvals.expire(tx, workspace_id)
+        news = "This workspace's journal was wiped or restored."
+        if doubtful:
+            news += f" Parked {plural(len(doubtful), 'prompt')} that may have run: see `topicbus parked`."
+    else:
+        # The journal knows which prompts have run, so it is offered them all and runs only the others.
+        news = "The leader's store was wiped or restored. No prompt will run twice."
+
+    links.restart(tx, workspace_id, journal, void=verdict is Verdict.JOURNAL_LOST)
+    for turn in turns:
+        links.deliver(tx, workspace_id, Prompt(turn.id, turn.text))
+    moves.abandon(tx, workspace_id)
+    log.warning("%s: %s", bindings.label(tx.db, workspace_id), news)
+    outbox.post(tx, workspace_id, f"⚠️ {news}")
