@@ -1,0 +1,115 @@
+"""The follower's side of the bus: registering with each leader in turn, and running both streams."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+from collections.abc import Callable
+
+from topicbus_follower.promotion import Promoter
+from topicbus_follower.turns import TurnQueue
+from topicbus_protocol.items import Choice
+from topicbus_protocol.messages import Ack, Deliveries, Goodbye, Position, Register, Registered, Reports
+from topicbus_shared import journal
+from topicbus_shared.connection import Answered, Connection, connect
+from topicbus_shared.database import Database
+from topicbus_shared.errors import Unreachable
+from topicbus_shared.leadership import PROBE_S
+from topicbus_shared.paths import Home
+from topicbus_shared.streams import StreamSender
+from topicbus_shared.waiting import race
+
+log = logging.getLogger(__name__)
+
+_FAREWELL_S = 2.0
+
+
+class Link:
+    def __init__(
+        self,
+        home: Home,
+        db: Database,
+        turns: TurnQueue,
+        promoter: Promoter,
+        introduce: Callable[[Position], Register],
+    ) -> None:
+        self._home = home
+        self._db = db
+        self._turns = turns
+        self._promoter = promoter
+        self._introduce = introduce
+        self._connection: Connection | None = None  # While registered.
+        self._parted = asyncio.Event()
+        self._leaving = False
+        self._told_waiting = False
+
+    async def run(self) -> None:
+        """Stays registered with whoever leads. Raises if a leader rejects it or is incompatible."""
+        while not self._leaving:
+            try:
+                async with connect(self._home, 2 * PROBE_S) as connection:
+                    await race(self._session(connection), connection.keep_alive(self._promoter.check_silence))
+            except Answered:
+                await asyncio.sleep(0.01)
+            except Unreachable as error:
+                if not self._told_waiting:
+                    log.info("Waiting for a leader. %s", error)
+                    self._told_waiting = True
+                if not self._leaving:
+                    await self._promoter.provide()
+            finally:
+                self._connection = None
+        self._parted.set()
+
+    async def say_goodbye(self) -> None:
+        """Gives the last reports a moment to be taken. Those that are not stay in the journal."""
+        self._leaving = True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_FAREWELL_S):
+                while self._connection and any(journal.reports(self._db.read, 0, 1)):
+                    await asyncio.sleep(0.005)
+                if self._connection:
+                    self._connection.send(Goodbye())
+                    await self._parted.wait()
+
+    async def _session(self, connection: Connection) -> None:
+        # Through the writer, so that it comes after whatever the last connection left to commit.
+        position = await self._db.write("journal.position", lambda tx: journal.position(tx.db))
+        terms = await connection.request(self._introduce(position), Registered)
+        await self._db.write(
+            "journal.rejoin",
+            lambda tx: journal.rejoin(tx, terms.store_id, terms.report_cursor, terms.void_through),
+        )
+        self._connection, self._told_waiting = connection, False
+        self._turns.begin()
+        topic = f"topic {terms.thread_id}" if terms.thread_id else "no topic yet (`topicbus status` says why)"
+        log.info(
+            "Online in slot %s, %s; epoch %d, generation %d", terms.slot, topic, terms.epoch, terms.generation
+        )
+
+        rows = functools.partial(journal.reports, self._db.read)
+        stream = StreamSender(rows, terms.report_cursor, self._db.signal(journal.REPORTS))
+        sending = stream.run(lambda first, items: connection.send(Reports(first, items)))
+        await race(sending, self._listen(connection, stream))
+
+    async def _listen(self, connection: Connection, stream: StreamSender) -> None:
+        while True:
+            match await connection.receive():
+                case Deliveries() as batch:
+                    admitted = self._db.write(
+                        "deliveries.admit", functools.partial(journal.admit, batch=batch)
+                    )
+                    # A choice that is committed is never resent, so it must outlive this connection.
+                    admitted.add_done_callback(self._pass_on_choices)
+                    cursor, _ = await asyncio.shield(admitted)
+                    connection.send(Ack(cursor))
+                case Ack(cursor):
+                    stream.acknowledge(cursor)
+                    self._db.submit("reports.prune", functools.partial(journal.drop_reports, through=cursor))
+                case Goodbye():
+                    return
+
+    def _pass_on_choices(self, admitted: asyncio.Future[tuple[int, list[Choice]]]) -> None:
+        if admitted.exception() is None:
+            for choice in admitted.result()[1]:
+                self._turns.choose(choice)

@@ -1,0 +1,114 @@
+"""What an ACP agent says to its client: the pieces of its answer, its tool calls and its requests."""
+
+import asyncio
+import difflib
+import json
+from typing import Any
+
+from acp import schema
+
+from topicbus_follower.runners.base import Host
+from topicbus_protocol.items import Option
+
+_ToolCall = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
+_MAX_DIFF_CHARS = 200_000  # difflib is quadratic at worst.
+
+
+class Transcript:
+    """One turn, as the agent tells it."""
+
+    def __init__(self) -> None:
+        self.tools: dict[str, dict[str, Any]] = {}
+        self._pieces: list[str] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces).strip("\n")
+
+    def say(self, content: object) -> None:
+        match content:
+            case schema.TextContentBlock():
+                self._pieces.append(content.text)
+            case schema.ResourceContentBlock():
+                self._pieces.append(f"{content.name} ({content.uri})")
+            case _:
+                self._pieces.append(f"[{getattr(content, 'type', 'content')} not shown]")
+
+    def use_tool(self, call: _ToolCall) -> dict[str, Any]:
+        """Everything known of the call so far, since each update carries only what changed."""
+        if call.tool_call_id not in self.tools and self._pieces and self._pieces[-1] != "\n\n":
+            self._pieces.append("\n\n")  # What it says before and after a tool are two paragraphs.
+        known = self.tools.setdefault(call.tool_call_id, {})
+        known.update(
+            {name: value for name in ("title", "raw_input", "content") if (value := getattr(call, name))}
+        )
+        return known
+
+
+class Client:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._updates = 0
+        self.transcript: Transcript | None = None  # None between turns, and while history is replayed.
+
+    async def session_update(self, session_id: str, update: object, **_: Any) -> None:
+        # No awaiting here: each update runs as its own task, and they would finish out of order.
+        self._updates += 1
+        if self.transcript is None:
+            return
+        if isinstance(update, schema.AgentMessageChunk):
+            self.transcript.say(update.content)
+        elif isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
+            self.transcript.use_tool(update)
+
+    async def request_permission(
+        self,
+        session_id: str,
+        tool_call: schema.ToolCallUpdate,
+        options: list[schema.PermissionOption],
+        **_: Any,
+    ) -> schema.RequestPermissionResponse:
+        call = (self.transcript or Transcript()).use_tool(tool_call)
+        title = call.get("title", "The agent asks for permission")
+        offered = [Option(option.option_id, option.name, option.kind) for option in options]
+        chosen = await self._host.ask(title, _describe(call), offered)
+        if chosen is None:
+            return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+        # A rejection is a selected option too.
+        return schema.RequestPermissionResponse(
+            outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen)
+        )
+
+    async def auth_status_update(self, *_: Any, **__: Any) -> None:
+        """Codex sends these, and the SDK logs a traceback for each if nobody takes it."""
+
+    async def wait_for_quiet(self) -> None:
+        """Replayed history can trail the reply to a load, and must not pass for the next answer."""
+        for _ in range(50):
+            seen = self._updates
+            await asyncio.sleep(0.3)
+            if self._updates == seen:
+                return
+
+
+def _describe(call: dict[str, Any]) -> str:
+    """What the user is about to allow: the diff, the command, or else the tool's input."""
+    diffs = [
+        _diff(each) for each in call.get("content", ()) if isinstance(each, schema.FileEditToolCallContent)
+    ]
+    if diffs:
+        return "\n".join(diffs)
+    given = call.get("raw_input")
+    if isinstance(given, dict):
+        for key in ("command", "diff"):
+            if isinstance(given.get(key), str):
+                return str(given[key])
+    return json.dumps(given, indent=2, ensure_ascii=False) if given else ""
+
+
+def _diff(edit: schema.FileEditToolCallContent) -> str:
+    old, new = edit.old_text or "", edit.new_text
+    if len(old) + len(new) > _MAX_DIFF_CHARS:
+        return f"{edit.path}\n(too large to compare: {len(old):,} characters become {len(new):,})"
+    lines = difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="", n=2)
+    return "\n".join([edit.path, *list(lines)[2:]])

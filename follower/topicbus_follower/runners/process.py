@@ -1,0 +1,121 @@
+"""An agent's process: started with no shell, its stderr drained, and its exit explained."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import signal
+from asyncio.subprocess import SubprocessStreamProtocol
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from topicbus_shared.crash import crash_point
+from topicbus_shared.errors import ConfigError
+from topicbus_shared.text import without_colours
+from topicbus_shared.waiting import wait_for_event
+
+_STDERR_BYTES = 1200
+_READ_LIMIT = 16 * 1024 * 1024
+
+
+class StartError(Exception):
+    pass
+
+
+class AgentProcess(SubprocessStreamProtocol):
+    """Not an asyncio Process, whose wait() lasts as long as any tool keeps one of the pipes open."""
+
+    def __init__(self) -> None:
+        super().__init__(limit=_READ_LIMIT, loop=asyncio.get_running_loop())
+        self.exited = asyncio.Event()
+        self._stderr_ended = asyncio.Event()
+        self._stderr_tail = b""
+        self._process: asyncio.SubprocessTransport
+
+    @classmethod
+    async def start(cls, command: Sequence[str], cwd: Path, extra_env: Mapping[str, str]) -> "AgentProcess":
+        crash_point("agent.spawn", "before")
+        try:
+            # Its own session, so that Ctrl-C reaches the follower alone, which then ends it in order.
+            transport, process = await asyncio.get_running_loop().subprocess_exec(
+                cls,
+                *command,
+                cwd=cwd,
+                env={**extra_env, **os.environ, "PWD": str(cwd)},
+                start_new_session=True,
+            )
+        except OSError as error:
+            if not cwd.is_dir():
+                raise StartError(f"The directory {cwd} is gone. Put it back.") from None
+            if isinstance(error, FileNotFoundError):
+                raise StartError(
+                    f"The program {command[0]} was not found. Install it, or fix PATH."
+                ) from None
+            raise StartError(f"The program {command[0]} cannot be run: {error.strerror}.") from None
+        process._process = transport
+        crash_point("agent.spawn", "after")
+        return process
+
+    @property
+    def pipes(self) -> tuple[asyncio.StreamWriter, asyncio.StreamReader]:
+        assert self.stdin is not None and self.stdout is not None
+        return self.stdin, self.stdout
+
+    @property
+    def status(self) -> int | None:
+        return self._process.get_returncode()
+
+    async def last_words(self) -> str:
+        await wait_for_event(self._stderr_ended, 0.5 if self.exited.is_set() else 0)
+        said = without_colours(self._stderr_tail.decode(errors="replace")).strip()
+        return f"\n\nIts last words on stderr:\n{said}" if said else ""
+
+    async def obituary(self) -> str:
+        """How it ended, as the rest of a sentence."""
+        await wait_for_event(self.exited, 1)
+        if self.status is None:
+            how = "closed its output"
+        elif self.status < 0:
+            how = f"was killed by signal {-self.status} ({signal.strsignal(-self.status)})"
+        else:
+            how = f"exited with status {self.status}"
+        return f"{how}.{await self.last_words()}"
+
+    async def stop(self) -> None:
+        """Ends its process group, gently at first."""
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            if not self.exited.is_set():
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._process.get_pid(), number)
+                await wait_for_event(self.exited, 2)
+        self._process.close()
+
+    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
+        if fd == 2 and isinstance(data, bytes):  # An unread stderr would fill up and hang the agent.
+            self._stderr_tail = (self._stderr_tail + data)[-_STDERR_BYTES:]
+        else:
+            super().pipe_data_received(fd, data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 2:
+            self._stderr_ended.set()
+        super().pipe_connection_lost(fd, exc)
+
+    def process_exited(self) -> None:
+        super().process_exited()
+        self.exited.set()
+
+
+def parse_command(line: str, flag: str) -> list[str]:
+    try:
+        command = shlex.split(line)
+    except ValueError as error:
+        raise ConfigError(f"Cannot read the command after {flag}: {error}. Check its quotes.") from None
+    if not command:
+        raise ConfigError(f"{flag} needs a command.")
+    program = os.path.expanduser(command[0])
+    # A relative path means what it does in the user's shell, if it is there; else it is found in DIR.
+    return [
+        os.path.abspath(program) if os.sep in program and os.path.exists(program) else program,
+        *command[1:],
+    ]

@@ -1,0 +1,106 @@
+"""The follower process from start to stop."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import sqlite3
+
+from topicbus_follower.link import Link
+from topicbus_follower.ownership import take_lock
+from topicbus_follower.promotion import LeaderLaunch, Promoter
+from topicbus_follower.runners.base import Runner
+from topicbus_follower.turns import TurnQueue
+from topicbus_follower.workspace import Workspace
+from topicbus_protocol import capabilities
+from topicbus_protocol.messages import Position, Register
+from topicbus_shared import BUILD, journal, schema
+from topicbus_shared.adoption import adopt, journal_file, journal_lock
+from topicbus_shared.birth import own_birth
+from topicbus_shared.config import Settings
+from topicbus_shared.database import Database, Tx
+from topicbus_shared.errors import StoreError
+from topicbus_shared.files import inode
+from topicbus_shared.markers import MARKER_VARIABLE
+from topicbus_shared.paths import Home, make_private
+from topicbus_shared.text import clip, encodable
+from topicbus_shared.waiting import alongside, race, stop_on_signals
+
+log = logging.getLogger(__name__)
+
+
+async def run_follower(
+    home: Home, settings: Settings, workspace: Workspace, runner: Runner, launch: LeaderLaunch | None
+) -> None:
+    stop = stop_on_signals()
+    directory = home.workspace(workspace.id)
+    for folder in (home.state, directory):
+        make_private(folder)
+    promoter = Promoter(home, launch, settings.frozen_after)
+    lock = journal_lock(directory)
+    await race(take_lock(lock, directory, workspace.name), _mind_leader(promoter), stop.wait())
+    if stop.is_set():
+        return
+    try:
+        async with adopt(directory, lock) as db:
+            await _follow(home, settings, workspace, runner, db, promoter, stop)
+    except sqlite3.Error as error:
+        raise schema.explain(journal_file(directory), error) from None
+
+
+async def _follow(
+    home: Home,
+    settings: Settings,
+    workspace: Workspace,
+    runner: Runner,
+    db: Database,
+    promoter: Promoter,
+    stop: asyncio.Event,
+) -> None:
+    birth = own_birth()
+    turns = TurnQueue(db, runner, settings.token)
+
+    def claim(tx: Tx) -> str:
+        journal.claim(tx, birth)
+        return journal.renew_marker(tx)
+
+    def introduce(position: Position) -> Register:
+        return Register(
+            build=BUILD,
+            capabilities=capabilities.SUPPORTED,
+            requires=frozenset({capabilities.TURNS, capabilities.APPROVALS}),
+            path=str(workspace.path),
+            name=workspace.name,
+            project_root=str(workspace.project_root),
+            birth=birth,
+            position=position,
+            session=clip(turns.session(), 200),
+            agent=clip(encodable(runner.label), 200),
+            caution=runner.caution,
+        )
+
+    # On disk before anything is spawned. In this process's environment, so that every child has it.
+    os.environ[MARKER_VARIABLE] = await db.write("journal.claim", claim)
+    log.info("Following %s as %s (pid %d)", workspace.path, workspace.name, birth.pid)
+    link = Link(home, db, turns, promoter, introduce)
+    async with contextlib.AsyncExitStack() as stack:
+        await stack.enter_async_context(alongside(link.run()))
+        stack.push_async_callback(link.say_goodbye)
+        stack.push_async_callback(turns.close)
+        await race(turns.run(), _mind_journal(db), stop.wait())
+        log.info("Stopping")
+
+
+async def _mind_leader(promoter: Promoter) -> None:
+    """A leader that froze while it was recovering this journal would hold its lock for ever."""
+    while True:
+        await asyncio.sleep(1)
+        await promoter.check_silence()
+
+
+async def _mind_journal(db: Database) -> None:
+    """What is written to a deleted file is lost, and its lock keeps nobody out."""
+    expected = inode(db.path)
+    while inode(db.path) == expected:
+        await asyncio.sleep(2)
+    raise StoreError(f"{db.path} was removed or replaced, so this follower stops. Start it again.")

@@ -1,0 +1,152 @@
+"""The queue at work: one turn at a time, in order, each on disk as started before its agent hears of it."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+from topicbus_follower.runners.base import Result, Runner, Turn
+from topicbus_protocol.items import (
+    MAX_ANSWER_BYTES,
+    MAX_OPTIONS,
+    Asked,
+    Choice,
+    Ended,
+    Notice,
+    Option,
+    Outcome,
+    Report,
+)
+from topicbus_shared import journal
+from topicbus_shared.adoption import end_agent
+from topicbus_shared.crash import crash_point
+from topicbus_shared.database import Database
+from topicbus_shared.errors import StoreError
+from topicbus_shared.files import write_atomically
+from topicbus_shared.text import encodable, redact
+
+log = logging.getLogger(__name__)
+
+_MAX_DETAIL = 2900
+_CLOSE_S = 3.0
+
+
+class TurnQueue:
+    """It is also its runner's `Host`."""
+
+    def __init__(self, db: Database, runner: Runner, token: str) -> None:
+        self._db = db
+        self._runner = runner
+        self._token = token
+        self._begun = asyncio.Event()
+        self._current: Turn | None = None
+        self._choices: dict[str, asyncio.Future[str | None]] = {}
+
+    def begin(self) -> None:
+        """Lets turns run. Until a leader has seen the journal's cursors, it might be a restored one."""
+        self._begun.set()
+
+    async def run(self) -> None:
+        await self._begun.wait()
+        await self._interrupt("Its follower died.")
+        more = self._db.signal(journal.PROMPTS)
+        while True:
+            more.clear()
+            if not journal.has_waiting(self._db.read):
+                await more.wait()
+            elif prompt := await self._db.write("turn.start", journal.start_next):
+                self._current = Turn(prompt.id, prompt.text)
+                ended = await self._work_on(self._current)
+                self._current = None
+                await self._db.write("turn.end", functools.partial(journal.end, ended=ended))
+
+    async def close(self) -> None:
+        """Call once `run` is cancelled."""
+        await self._runner.close()
+        await self.end_agent()
+        if self._begun.is_set():
+            with contextlib.suppress(TimeoutError):  # On a full disk, the next adopter does it.
+                async with asyncio.timeout(_CLOSE_S):
+                    await self._interrupt("Its follower was stopped.")
+
+    def choose(self, choice: Choice) -> None:
+        waiting = self._choices.get(choice.request_id)
+        if waiting is None or waiting.done():
+            notice = Notice("That answer came too late: the agent no longer waits for it.")
+            self._db.submit("turn.report", lambda tx: journal.report(tx, notice))
+        else:
+            waiting.set_result(choice.option_id)
+
+    async def ask(self, title: str, detail: str, options: Sequence[Option]) -> str | None:
+        if self._current is None or not options:
+            return None
+        request_id = secrets.token_hex(8)
+        offered = tuple(Option(each.id, self._tidy(each.name), each.effect) for each in options[:MAX_OPTIONS])
+        self._choices[request_id] = asyncio.get_running_loop().create_future()
+        try:
+            await self._report(
+                Asked(request_id, self._current.id, self._tidy(title), offered, self._tidy(detail))
+            )
+            return await self._choices[request_id]
+        finally:
+            del self._choices[request_id]
+
+    async def notify(self, text: str) -> None:
+        await self._report(Notice(self._tidy(text)))
+
+    def session(self) -> str:
+        return journal.session(self._db.read, self._runner.description)
+
+    async def save_session(self, session_id: str) -> None:
+        await self._db.write(
+            "session.save", lambda tx: journal.save_session(tx, self._runner.description, session_id)
+        )
+
+    async def end_agent(self) -> None:
+        await end_agent(self._db)
+
+    async def _interrupt(self, cause: str) -> None:
+        await self._db.write("turn.interrupt", lambda tx: journal.interrupt(tx, cause))
+
+    async def _report(self, report: Report) -> None:
+        await self._db.write("turn.report", lambda tx: journal.report(tx, report))
+
+    async def _work_on(self, turn: Turn) -> Ended:
+        log.info("Turn %s started", turn.id)
+        crash_point("agent.prompt", "before")
+        try:
+            result = await self._runner.run(turn, self)
+        except StoreError:
+            raise
+        except Exception as error:
+            log.exception("Turn %s met an unexpected error", turn.id)
+            await self._runner.close()
+            result = Result(Outcome.FAILED, detail=f"Unexpected {type(error).__name__}: {error}")
+        crash_point("agent.prompt", "after")
+        for waiting in self._choices.values():
+            if not waiting.done():
+                waiting.set_result(None)
+        text, detail = encodable(result.text), self._tidy(result.detail)
+        if len(text.encode()) > MAX_ANSWER_BYTES:
+            detail = f"{detail}\n{_set_aside(self._db.path.with_name(f'answer-{turn.id}.md'), text)}".strip()
+            text = text.encode()[:MAX_ANSWER_BYTES].decode(errors="ignore")
+        cause = f": {detail}" if result.outcome is Outcome.FAILED else ""
+        log.info("Turn %s %s%s", turn.id, result.outcome, cause)
+        return Ended(turn.id, result.outcome, text, detail)
+
+    def _tidy(self, text: str) -> str:
+        if len(text) > _MAX_DETAIL:
+            text = f"{text[: _MAX_DETAIL - 100]}\n… and {len(text) - _MAX_DETAIL + 100:,} more characters"
+        return redact(encodable(text), self._token)
+
+
+def _set_aside(path: Path, text: str) -> str:
+    cut = f"The answer is cut at {MAX_ANSWER_BYTES // 1024 // 1024} MiB."
+    try:
+        write_atomically(path, text.encode())
+    except OSError as error:
+        return f"{cut} The rest could not be saved: {error.strerror}."
+    return f"{cut} All of it is in {path}"

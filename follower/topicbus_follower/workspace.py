@@ -1,0 +1,56 @@
+"""Which workspace a follower serves, and which project that belongs to."""
+
+import subprocess
+from pathlib import Path
+
+import msgspec
+
+from topicbus_protocol.messages import MAX_NAME_CHARS, Name
+from topicbus_shared.errors import ConfigError
+from topicbus_shared.paths import workspace_id
+from topicbus_shared.text import encodable
+
+
+class Workspace(msgspec.Struct, frozen=True):
+    path: Path
+    name: str
+    project_root: Path
+
+    @property
+    def id(self) -> str:
+        return workspace_id(str(self.path), self.name)
+
+
+def locate(directory: Path, name: str | None) -> Workspace:
+    try:
+        path = directory.expanduser().resolve(strict=True)
+    except (OSError, RuntimeError):
+        raise ConfigError(
+            f"There is no directory {directory}. Name the one that the agent works in."
+        ) from None
+    if not path.is_dir():
+        raise ConfigError(f"{directory} is a file. Name the directory that the agent works in.")
+    if encodable(str(path)) != str(path):
+        raise ConfigError(f"The path {path} is not UTF-8. Rename the directory.")
+    name = (path.name or "root") if name is None else encodable(name).strip()
+    try:
+        msgspec.convert(name, Name)
+    except msgspec.ValidationError:
+        raise ConfigError(
+            f"A workspace's name is 1 to {MAX_NAME_CHARS} characters on one line. Pass another with --name."
+        ) from None
+    return Workspace(path, name, _main_checkout(path) or path)
+
+
+def _main_checkout(path: Path) -> Path | None:
+    if not any((folder / ".git").exists() for folder in (path, *path.parents)):
+        return None
+    command = ["git", "rev-parse", "--git-common-dir", "--show-toplevel"]
+    try:
+        lines = subprocess.run(
+            command, cwd=path, capture_output=True, text=True, timeout=5, check=True
+        ).stdout
+        common, top = ((path / line).resolve() for line in lines.splitlines())
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+    return common.parent if common.name == ".git" else top
