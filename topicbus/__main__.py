@@ -1,0 +1,3 @@
+from topicbus.cli import main
+
+main()

@@ -1,0 +1,90 @@
+"""The commands that act on waiting and parked work."""
+
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from topicbus.cli.inspecting import AsJson
+from topicbus_shared.errors import ConfigError, Rejected
+
+if TYPE_CHECKING:
+    from topicbus_leader.overview import ParkedStatus
+
+parked = typer.Typer(rich_markup_mode=None)
+
+Ids = Annotated[list[int] | None, Argument(metavar="ID...", min=1, max=2**63 - 1, show_default=False)]
+Everything = Annotated[bool, Option("--all", help="Everything that is parked.")]
+
+
+def move(
+    source: Annotated[str, Argument(metavar="FROM", help="A slot or a name.")],
+    target: Annotated[str, Argument(metavar="TO", help="A slot or a name.")],
+) -> None:
+    """Hand one workspace's waiting prompts to another."""
+    from topicbus import client
+    from topicbus.cli import output
+    from topicbus_shared.paths import find_home
+
+    output.print_line(client.move(find_home(os.environ), source, target))
+
+
+@parked.callback(invoke_without_command=True)
+def _parked(context: typer.Context, as_json: AsJson = False) -> None:
+    """List, show, retry or drop work that was set aside."""
+    if context.invoked_subcommand is None:
+        list_parked(as_json)
+
+
+@parked.command("list")
+def list_parked(as_json: AsJson = False) -> None:
+    """List what is parked, and why."""
+    from topicbus.cli import output
+
+    items = [summary for summary, _ in _work()]
+    if as_json:
+        output.print_json(items)
+    else:
+        output.print_parked(items)
+
+
+@parked.command()
+def show(parked_id: Annotated[int, Argument(metavar="ID")], as_json: AsJson = False) -> None:
+    """Print one item whole."""
+    from topicbus.cli import output
+
+    for summary, text in _work():
+        if summary.id == parked_id:
+            output.print_parked_item(summary, text, as_json=as_json)
+            return
+    raise Rejected(f"Nothing is parked as {parked_id}. `topicbus parked` lists what is.")
+
+
+@parked.command()
+def retry(ids: Ids = None, everything: Everything = False) -> None:
+    """Try items again. A prompt goes to the end of its queue."""
+    _unpark(ids, everything, retry=True)
+
+
+@parked.command()
+def drop(ids: Ids = None, everything: Everything = False) -> None:
+    """Forget items."""
+    _unpark(ids, everything, retry=False)
+
+
+def _work() -> "list[tuple[ParkedStatus, str]]":
+    from topicbus_leader import overview
+    from topicbus_shared.paths import find_home
+
+    return overview.parked_work(find_home(os.environ))
+
+
+def _unpark(ids: list[int] | None, everything: bool, *, retry: bool) -> None:
+    from topicbus import client
+    from topicbus_shared.paths import find_home
+
+    if bool(ids) == everything:
+        raise ConfigError("Give the ids that `topicbus parked` lists, or --all.")
+    chosen = ids or [summary.id for summary, _ in _work()]
+    print(client.unpark(find_home(os.environ), chosen, retry=retry))

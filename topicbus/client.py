@@ -1,0 +1,85 @@
+"""Asking the leader for things over the bus, for the command line."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Sequence
+
+from topicbus_protocol import codec
+from topicbus_protocol.messages import Ack, Done, Dropped, Move, Seen, Sighting, Tap, Unpark
+from topicbus_shared.connection import Answered, Connection, connect
+from topicbus_shared.errors import ConfigError, TopicbusError, Unreachable
+from topicbus_shared.paths import Home
+from topicbus_shared.text import clip, encodable
+from topicbus_shared.waiting import alongside
+
+_REQUEST_S = 20.0
+_TAP_ACK_EVERY = 32
+
+
+def move(home: Home, source: str, target: str) -> str:
+    request = Move(secrets.token_hex(8), clip(encodable(source), 200), clip(encodable(target), 200))
+    late = f"The move is not done yet: {source} or the leader does not answer. It may still finish by itself."
+    return asyncio.run(_request(home, request, late))
+
+
+def unpark(home: Home, ids: Sequence[int], *, retry: bool) -> str:
+    return asyncio.run(_request(home, Unpark(tuple(ids), retry), "The leader did not confirm it."))
+
+
+async def _request(home: Home, request: Move | Unpark, late: str) -> str:
+    """A move has an id, so it can be asked again of the next leader."""
+    was_sent = False
+    try:
+        async with asyncio.timeout(_REQUEST_S):
+            while True:
+                try:
+                    async with connect(home) as connection, alongside(connection.keep_alive(_ignore)):
+                        was_sent = True
+                        return (await connection.request(request, Done)).text
+                except Unreachable as error:
+                    if not (isinstance(request, Move) if was_sent else isinstance(error, Answered)):
+                        raise
+                    await asyncio.sleep(0.05)
+    except TimeoutError:
+        raise TopicbusError(f"{late} See `topicbus status`.") from None
+
+
+async def _ignore(_: float) -> None:
+    """The request's own deadline covers a silent leader."""
+
+
+async def watch_bus(
+    home: Home, wish: Tap, show: Callable[[Sighting | Dropped], None], note: Callable[[str], None]
+) -> None:
+    """Shows envelopes for ever, going on with each new leader."""
+    known = codec.MESSAGES.kinds | codec.DELIVERIES.kinds | codec.REPORTS.kinds
+    for kind in set(wish.kinds) - known:
+        raise ConfigError(f"There is no kind {kind!r}. The kinds are: {', '.join(sorted(known))}.")
+    has_listened = is_listening = False
+    while True:
+        try:
+            async with connect(home) as connection:
+                await connection.request(wish, Done)
+                has_listened = is_listening = True
+                note("Listening to the bus. Ctrl-C stops.")
+                await _relay(connection, show)
+        except Unreachable as error:
+            if not has_listened and not isinstance(error, Answered):
+                raise
+            if is_listening:
+                note("The leader is gone; waiting for the next one.")
+            is_listening = False
+            await asyncio.sleep(0.05)
+
+
+async def _relay(connection: Connection, show: Callable[[Sighting | Dropped], None]) -> None:
+    lines = 0
+    while True:
+        match await connection.receive():
+            case Seen(sighting):
+                show(sighting)
+                lines += 1
+                if lines % _TAP_ACK_EVERY == 0:
+                    connection.send(Ack(lines))
+            case Dropped() as dropped:
+                show(dropped)

@@ -1,0 +1,37 @@
+"""The three scratch workspaces."""
+
+from pathlib import Path
+
+_FILES = {
+    "api": {
+        "README.md": "# api\n\nPrices for the shop. `python3 -m unittest` runs the tests.\n",
+        "prices.py": (
+            "def total(prices: list[int], discount: float = 0) -> int:\n"
+            '    """In cents, rounded once at the end."""\n'
+            "    return round(sum(prices) * (1 - discount))\n"
+        ),
+        "test_prices.py": (
+            "import unittest\n\nfrom prices import total\n\n\n"
+            "class Total(unittest.TestCase):\n"
+            "    def test_sum(self):\n        self.assertEqual(total([250, 100]), 350)\n\n"
+            "    def test_discount(self):\n        self.assertEqual(total([1000], 0.25), 750)\n"
+        ),
+    },
+    "web": {
+        "README.md": "# web\n\nThe shop's front page.\n",
+        "index.html": '<!doctype html>\n<h1>Shop</h1>\n<script src="cart.js"></script>\n',
+        "cart.js": "export const count = (cart) => cart.reduce((sum, item) => sum + item.quantity, 0);\n",
+    },
+    "docs": {
+        "README.md": "# docs\n\nThe shop's manual.\n",
+        "returns.md": "# Returns\n\nAnything can be sent back within 30 days.\n",
+    },
+}
+
+
+def make_samples(root: Path) -> list[Path]:
+    for name, files in _FILES.items():
+        (root / name).mkdir()
+        for file, text in files.items():
+            (root / name / file).write_text(text)
+    return [root / name for name in _FILES]
