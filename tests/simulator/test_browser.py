@@ -1,33 +1,10 @@
 """The chat page in headless Chromium."""
 
-import shutil
-
 import pytest
 
 from tests.simulator.client import keyboard, wait_for
 
 pytestmark = pytest.mark.external
-
-# Without these, Chromium calls its maker's servers as it starts.
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    assert path, "these tests need Chromium on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
-
-
-@pytest.fixture
-def expect():
-    from playwright.sync_api import expect
-
-    expect.set_options(timeout=30_000)
-    return expect
 
 
 @pytest.fixture

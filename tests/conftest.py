@@ -1,0 +1,56 @@
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from tests.support.cluster import Cluster
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+# Without these, Chromium calls its maker's servers as it starts.
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """Every test that uses it also checks that no log holds the token or an unexpected traceback."""
+    cluster = Cluster(tmp_path)
+    token = cluster.sim.token
+    yield cluster
+    logs = cluster.logs()
+    cluster.close()
+    for name, log in logs.items():
+        print(f"--- {name}\n{log[-3000:]}")
+    for log in logs.values():
+        assert token not in log
+        assert log.count("Traceback") == log.count("The handler failed")
+
+
+@pytest.fixture
+def leader(cluster):
+    return cluster.lead()
+
+
+@pytest.fixture
+def api(cluster, leader):
+    """A workspace served by tests/support/handlers.py, under a leader."""
+    return cluster.follow("api")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    assert path, "these tests need Chromium on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture
+def expect():
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=30_000)
+    return expect

@@ -1,0 +1,35 @@
+"""The handler behind most tests. It notes each prompt, then does what the prompt says."""
+
+import asyncio
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+
+async def obey(turn):
+    with open("started.jsonl", "a") as log:
+        log.write(json.dumps(turn.text) + "\n")
+    verb, _, rest = turn.text.partition(" ")
+    match verb:
+        case "hold":
+            while not Path("released").exists():
+                await asyncio.sleep(0.01)
+        case "file":
+            return Path(rest).read_text()
+        case "value":
+            return json.loads(rest)
+        case "raise":
+            raise {"exit": SystemExit, "cancel": asyncio.CancelledError}.get(rest, ValueError)(rest)
+        case "stall":
+            time.sleep(float(rest))
+        case "nap":
+            await asyncio.sleep(float(rest.split()[0]))
+        case "long":
+            return "\n\n".join(
+                [f"echo: {turn.text} {'.' * 3000}", *(f"more: {rest} {n} {'.' * 3000}" for n in (1, 2))]
+            )
+        case "env":
+            return f"```\n{subprocess.check_output('env', text=True)}{dict(os.environ)}\n```"
+    return f"echo: {turn.text}"

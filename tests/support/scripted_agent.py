@@ -1,0 +1,136 @@
+"""An ACP agent that does what each prompt says. It speaks raw JSON-RPC, so it shares no code with the SDK.
+
+Files in its directory set how it behaves: `logged-out`, `resumable`, `no-modes`, `die-on-load`.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+session = None
+mode = "auto"
+
+
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def update(kind, **fields):
+    send(method="session/update", params={"sessionId": session, "update": {"sessionUpdate": kind, **fields}})
+
+
+def say(text):
+    update("agent_message_chunk", content={"type": "text", "text": text})
+
+
+def history():
+    return Path(f"{session}.session")
+
+
+def opened():
+    modes = {
+        "currentModeId": mode,
+        "availableModes": [{"id": m, "name": m} for m in ("auto", "default", "read-only")],
+    }
+    return {"sessionId": session} | ({} if Path("no-modes").exists() else {"modes": modes})
+
+
+def ask():
+    update("tool_call", toolCallId="t1", title="Delete the build", rawInput={"command": "rm -r build"})
+    options = [
+        {"optionId": "y", "name": "Allow once", "kind": "allow_once"},
+        {"optionId": "a", "name": "Always <allow>", "kind": "allow_always"},
+        {"optionId": "n", "name": "Reject", "kind": "reject_once"},
+    ]
+    params = {"sessionId": session, "toolCall": {"toolCallId": "t1"}, "options": options}
+    send(id="ask", method="session/request_permission", params=params)
+    say(f"chose {json.loads(sys.stdin.readline())['result']['outcome'].get('optionId')}")
+
+
+def spawn_tools():
+    """One leaves the process group, one ignores SIGTERM, and one has no environment."""
+    tools = [
+        subprocess.Popen(["sleep", "600"], start_new_session=True),
+        subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 600"], start_new_session=True),
+        subprocess.Popen(["/bin/sleep", "600"], env={}, start_new_session=True),
+    ]
+    Path("pids.new").write_text(json.dumps([os.getpid(), *(tool.pid for tool in tools)]))
+    Path("pids.new").rename("pids.json")
+
+
+def prompt(text):
+    with open("started.jsonl", "a") as log:
+        log.write(json.dumps(text) + "\n")
+    earlier = history().read_text()
+    history().write_text(f"{earlier}{text};")
+    match text:
+        case "ask":
+            ask()
+        case "hold":
+            while not Path("released").exists():
+                time.sleep(0.01)
+            say("echo: hold")
+        case "tools":
+            spawn_tools()
+            time.sleep(600)
+        case "exit" | "exit leaving a tool":
+            if text != "exit":
+                subprocess.Popen(["sleep", "600"])
+            say("half an answer")
+            print("\x1b[31mout of memory\x1b[0m", file=sys.stderr, flush=True)
+            os._exit(3)
+        case "silent":
+            pass
+        case "tool only":
+            update("tool_call", toolCallId="t2", title="Read a file")
+        case "chatter":
+            sys.stderr.write("x" * 2_000_000)
+            for number in range(500):
+                say(f"{number} ")
+        case "odd stop":
+            return {"stopReason": "bored"}
+        case "remember":
+            say(f"earlier: {earlier}")
+        case "about":
+            about = {"mode": mode, "pid": os.getpid(), "env": dict(os.environ), "argv": sys.argv[1:]}
+            say(f"```\n{json.dumps(about)}\n```")
+        case _:
+            say(f"echo: {text}")
+    return {"stopReason": "end_turn"}
+
+
+for line in sys.stdin:
+    request = json.loads(line)
+    method, params, reply = request.get("method"), request.get("params"), {"id": request.get("id")}
+    if method == "initialize":
+        able = {
+            "loadSession": True,
+            "sessionCapabilities": {"resume": {}} if Path("resumable").exists() else {},
+        }
+        send(**reply, result={"protocolVersion": 1, "agentCapabilities": able})
+    elif Path("logged-out").exists():
+        send(**reply, error={"code": -32000, "message": "Authentication required"})
+    elif method == "session/new":
+        session = os.urandom(4).hex()
+        history().touch()
+        send(**reply, result=opened())
+    elif method in ("session/load", "session/resume"):
+        session = params["sessionId"]
+        if Path("die-on-load").exists():
+            os._exit(1)
+        elif not history().exists():
+            send(**reply, error={"code": -32002, "message": "Resource not found"})
+        elif method == "session/load":
+            say("REPLAYED before the reply")
+            send(**reply, result=opened())
+            say("REPLAYED after the reply")
+        else:
+            send(**reply, result=opened())
+    elif method == "session/set_mode":
+        mode = params["modeId"]
+        send(**reply, result={})
+    elif method == "session/prompt":
+        send(**reply, result=prompt(params["prompt"][0]["text"]))

@@ -1,0 +1,170 @@
+"""Answers arrive whole, in order and within Telegram's limits, whatever Telegram does."""
+
+import pytest
+
+from tests.support.cluster import query, wait_for
+
+REPEAT = "\n\n(possible repeat)"
+
+
+def is_answer(params):
+    return params["text"].startswith("echo: ")
+
+
+def answer_with(workspace, markdown):
+    """The messages that this answer became."""
+    (workspace.path / "answer.md").write_text(markdown)
+    before = len(workspace.messages)
+    workspace.say("file answer.md")
+    workspace.ask("end")
+    return workspace.messages[before:-1]
+
+
+def test_a_long_code_block_arrives_whole_with_each_part_still_code(api):
+    code = "\n".join(f"def f{n}():\n    return {n} < 'x' * 9" for n in range(360))
+    parts = answer_with(api, f"Here:\n\n```python\n{code}\n```")
+
+    assert len(code) > 12_000 and len(parts) == 4
+    assert "\n".join(part.text for part in parts) == f"Here:\n\n{code}"
+    assert all([(e["type"], e["language"]) for e in part.entities] == [("pre", "python")] for part in parts)
+
+
+def test_a_cut_never_falls_inside_a_joined_emoji(api):
+    family = "👨‍👩‍👧‍👦"
+    parts = answer_with(api, "x" + family * 900)
+
+    assert len(parts) > 1
+    assert "".join(part.text for part in parts) == "x" + family * 900
+    assert all(part.text.replace(family, "") in ("", "x") for part in parts)
+
+
+def test_file_names_and_local_links_make_no_link_or_preview(cluster, api):
+    [message] = answer_with(api, "See README.md and [the app](src/app.py), or <b>Vec<String></b>.")
+
+    assert message.text == "See README.md and the app (src/app.py), or <b>Vec<String></b>."
+    assert [entity["type"] for entity in message.entities] == ["code", "code"]
+    assert all(
+        call.params["link_preview_options"]["is_disabled"] for call in cluster.sim.calls("sendMessage")
+    )
+    assert not any(call.error for call in cluster.sim.calls("sendMessage"))
+
+
+def test_an_answer_past_the_limit_is_cut_and_kept_whole_on_disk(api):
+    text = "word " * 250_000
+    parts = answer_with(api, text)
+
+    assert sum(part.text.count("word") for part in parts) == 1024 * 1024 // 5
+    [kept] = api.journal.parent.glob("answer-*.md")
+    assert kept.read_text() == text and str(kept) in parts[-1].text
+
+
+def test_a_429_is_waited_out_in_full_also_by_the_next_leader(cluster, leader, api):
+    fault = cluster.sim.fail("429", "sendMessage", retry_after=4, when=is_answer)
+    prompt = api.say("patience")
+    wait_for(lambda: fault.hits and query(cluster.home.store, "SELECT state FROM outbox") == "pending")
+    leader.kill()
+    cluster.lead()
+
+    assert api.reply_to(prompt).text == "echo: patience"
+    refused, sent = cluster.sim.calls("sendMessage")[-2:]
+    assert sent.at - refused.at >= 4
+
+
+@pytest.mark.parametrize("fault", ["502", "500", "html"])
+def test_answers_outlast_an_outage_and_keep_their_order(cluster, api, fault):
+    cluster.sim.fail(fault, "sendMessage", seconds=5 if fault == "502" else 0.5)
+    api.say("one"), api.say("two")
+
+    api.hears("echo: two")
+    assert api.answers == ["echo: one" + REPEAT, "echo: two"]
+    assert len(cluster.sim.calls("sendMessage")) < 12
+
+
+@pytest.mark.parametrize("fault", ["lost_reply", "hang_after"])
+def test_after_an_unknown_outcome_the_answer_goes_again_marked(cluster, fault):
+    cluster.configure(request_timeout=3)
+    cluster.lead()
+    api = cluster.follow("api")
+    cluster.sim.fail(fault, "sendMessage", when=is_answer)
+    api.say("once")
+
+    api.hears("possible repeat")
+    assert api.answers == ["echo: once", "echo: once" + REPEAT]
+
+
+def test_a_send_that_never_left_is_not_marked(cluster, leader, api):
+    prompt = api.hold()
+    cluster.sim.stop()
+    leader.wait_for_log("Cannot fetch updates")
+    api.release()
+    cluster.has_problem("Messages are kept")
+    cluster.sim.start()
+
+    assert api.reply_to(prompt).text == "echo: hold"
+    wait_for(lambda: cluster.status()["problems"] == [])
+
+
+def test_a_stuck_topic_delays_no_other(cluster, api):
+    web = cluster.follow("web")
+    stuck = api.topic.thread_id
+    fault = cluster.sim.fail(
+        "hang", "sendMessage", times=None, when=lambda p: p["message_thread_id"] == stuck
+    )
+    api.say("into the void")
+    wait_for(lambda: fault.hits)
+
+    assert web.ask("hi").text == "echo: hi"
+    assert api.answers == []
+
+
+@pytest.mark.parametrize("stray", [False, True], ids=["refused", "lands outside"])
+def test_an_answer_for_a_deleted_topic_arrives_in_a_new_one(cluster, api, stray):
+    api.hold()
+    old = api.topic
+    cluster.user.delete_topic(old)
+    if stray:
+        cluster.sim.fail("stray", "sendMessage")
+    api.release()
+
+    api.hears("echo: hold")
+    assert api.status["thread_id"] == api.topic.thread_id != old.thread_id
+    assert len(cluster.outside_topics()) == stray
+    assert api.ask("and now").text == "echo: and now"
+
+
+def test_a_blocked_bot_holds_its_answers_and_says_so(cluster, api):
+    prompt = api.hold()
+    cluster.user.block_bot()
+    api.release()
+    cluster.has_problem("blocked by the user")
+    assert api.status["unsent"] == 1
+
+    cluster.user.unblock_bot()
+    cluster.user.say("/start")
+    assert api.reply_to(prompt).text == "echo: hold"
+
+
+def test_a_lost_reply_to_creating_a_topic_makes_no_second_one(cluster, leader):
+    cluster.sim.fail("lost_reply", "createForumTopic")
+    cluster.sim.fail("502", "createForumTopic")
+    api = cluster.follow("api")
+
+    api.hears("slot A")
+    assert len(cluster.sim.topics(cluster.chat_id)) == 1
+    assert api.ask("hi").text == "echo: hi"
+
+
+def test_default_pacing_keeps_to_a_message_a_second_and_topics_take_turns(cluster):
+    cluster.configure(send_rate="")
+    cluster.lead()
+    api, web = cluster.follow("api"), cluster.follow("web")
+    for number in range(7):
+        api.say(f"api {number}")
+    wait_for(lambda: len(api.started) == 7)
+    web.say("web")
+
+    api.hears("api 6")
+    sends = cluster.sim.calls("sendMessage")
+    assert "echo: web" in [call.params["text"] for call in sends[:-1]]
+    # Ten sends and two topics, less a burst of three; one more second is slack for a slow first call.
+    assert sends[-1].at - cluster.sim.calls("createForumTopic")[0].at >= 8

@@ -1,0 +1,165 @@
+"""From a message to the right agent, and from nobody else."""
+
+import subprocess
+
+import pytest
+
+from tests.support.cluster import query, wait_for
+
+
+@pytest.mark.parametrize("in_group", [False, True], ids=["private chat", "forum"])
+def test_each_topic_reaches_its_own_workspace(cluster, in_group):
+    if in_group:
+        cluster.use_group()
+    cluster.lead()
+    api, web = cluster.follow("api"), cluster.follow("web")
+
+    assert web.ask("two").text == "echo: two"
+    assert api.ask("one").text == "echo: one"
+    assert (api.started, web.started) == (["one"], ["two"])
+    assert [topic.name for topic in cluster.sim.topics(cluster.chat_id)] == ["api", "web"]
+
+
+def test_three_quick_prompts_are_three_turns_in_order(api):
+    for text in ("nap 0.3", "two", "three"):
+        api.say(text)
+
+    api.hears("echo: three")
+    assert api.answers == ["echo: nap 0.3", "echo: two", "echo: three"]
+
+
+def test_five_workspaces_in_a_group_work_at_once(cluster):
+    cluster.use_group()
+    cluster.lead()
+    workspaces = [cluster.follow(name) for name in "vwxyz"]
+    held = [workspace.hold() for workspace in workspaces]  # Each starts while the others still run.
+
+    for workspace, prompt in zip(workspaces, held, strict=True):
+        workspace.release()
+        assert workspace.reply_to(prompt).text == "echo: hold"
+
+
+def test_only_allowed_users_drive_agents(cluster):
+    friend, stranger = cluster.sim.add_user("Friend"), cluster.sim.add_user("Stranger")
+    cluster.use_group()
+    cluster.configure(allowed_users=friend.id)
+    cluster.lead()
+    api = cluster.follow("api")
+
+    api.say("from the stranger", stranger)
+    stranger.say("/start")
+    api.reply_to(api.say("from the friend", friend))
+    assert api.started == ["from the friend"]
+    assert cluster.outside_topics(stranger.id) == []
+
+
+def test_with_no_owner_the_bot_serves_nobody_until_one_is_set(cluster):
+    cluster.configure(owner="", allowed_users=cluster.user.id)
+    leader = cluster.lead()
+    api = cluster.follow("api")
+    cluster.user.say("/start")
+
+    leader.wait_for_log(f"Ignored a message from user {cluster.user.id}")
+    cluster.has_problem("serves nobody")
+    assert {call.method for call in cluster.sim.calls()} == {"getMe", "getUpdates"}
+
+    leader.stop()
+    cluster.configure(owner=cluster.user.id)
+    cluster.lead()
+    api.hears("slot A")
+
+
+def test_a_message_outside_the_topics_gets_a_hint_without_a_thread_id(cluster):
+    cluster.use_group()
+    cluster.lead()
+    api = cluster.follow("api")
+    other_group = cluster.sim.add_group("Other")
+    cluster.user.say("not here", chat_id=other_group)
+    first = cluster.user.say("hello?", chat_id=cluster.chat_id)
+    cluster.user.say("anyone?", chat_id=cluster.chat_id, reply_to=first)
+
+    wait_for(lambda: len(cluster.outside_topics()) == 2)
+    assert all("No agent got this" in m.text and "A · api" in m.text for m in cluster.outside_topics())
+    assert "message_thread_id" not in cluster.sim.calls("sendMessage")[-1].params
+    assert api.started == cluster.outside_topics(other_group) == []
+
+
+def test_commands_are_the_bot_s_and_other_slashes_are_prompts(cluster, api):
+    assert "Each workspace has its own topic" in api.ask(f"/HELP@{cluster.sim.bot_username}").text
+    api.say("/help@some_other_bot")
+    assert api.ask("/usr/bin/env is missing").text == "echo: /usr/bin/env is missing"
+    assert api.started == ["/usr/bin/env is missing"]
+
+
+def test_what_is_not_text_gets_a_short_answer(cluster, api):
+    voice = cluster.user.send_voice(b"OggS", thread_id=api.topic.thread_id)
+    assert "Only text" in api.reply_to(voice).text
+
+
+def test_slots_and_topics_are_kept_across_restarts(cluster, leader, api):
+    web = cluster.follow("web")
+    before = [(w["name"], w["slot"], w["thread_id"]) for w in cluster.status()["workspaces"]]
+    assert [each.stop() for each in (api.process, web.process, leader)] == [0, 0, 0]
+
+    cluster.lead()
+    web.start(), api.start()
+    status = cluster.status()
+    assert [(w["name"], w["slot"], w["thread_id"]) for w in status["workspaces"]] == before
+    assert (status["leader"]["epoch"], status["workspaces"][0]["generation"]) == (2, 2)
+    assert api.ask("again").text == "echo: again"
+    assert len(cluster.sim.calls("createForumTopic")) == 2
+    assert len(api.saying("slot A")) == 1
+
+
+def test_a_second_follower_is_refused_even_through_a_symlink(cluster, api):
+    (cluster.root / "link").symlink_to(api.path)
+    second = cluster.run("follow", "link", "--exec", "cat")
+
+    assert second.returncode == 1
+    assert f"pid {api.process.pid}" in second.stderr and "--name" in second.stderr
+    assert cluster.follow("review", "--exec", "cat", directory="api").ask("meow").text == "meow"
+    assert api.ask("mine").text == "echo: mine"
+
+
+def test_two_directories_of_one_name_get_topics_that_can_be_told_apart(cluster, api):
+    cluster.follow("api", directory="other/api")
+
+    wait_for(lambda: [topic.name for topic in cluster.sim.topics(cluster.chat_id)] == ["api", "api (B)"])
+    assert "Use a slot" in cluster.run("move", "api", "B").stderr
+
+
+def test_a_follower_past_the_last_slot_is_refused(cluster):
+    cluster.configure(max_slots=1)
+    cluster.lead()
+    cluster.follow("api")
+    late = cluster.workspace("web").start(wait=False).process
+
+    assert late.exit_status() == 1
+    assert "max_slots" in late.log
+    assert len(cluster.status()["workspaces"]) == 1
+
+
+def test_a_worktree_belongs_to_its_main_checkout_s_project(cluster, leader):
+    for words in ("init -q shop", "-C shop commit -q --allow-empty -m x", "-C shop worktree add -q ../fix"):
+        git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words.split()]
+        subprocess.run(git, cwd=cluster.root, env=cluster.env, check=True)
+    cluster.follow("fix")
+    cluster.follow("shop").ask("hi")
+
+    events = query(cluster.home.store, "SELECT group_concat(json_extract(body, '$.type'), ' ') FROM events")
+    assert events.split() == [
+        *("project.created", "workspace.created", "workspace.created"),
+        *("turn.requested", "turn.started", "turn.ended"),
+    ]
+    assert query(cluster.home.store, "SELECT json_extract(body, '$.title') FROM projects") == "shop"
+
+
+def test_with_topics_switched_off_status_says_how_to_switch_them_on(cluster, leader):
+    cluster.sim.set_private_topics(False)
+    api = cluster.workspace("api").start(wait=False)
+    cluster.has_problem("Threaded Mode")
+
+    cluster.sim.set_private_topics(True)
+    cluster.user.say("/start")
+    api.hears("slot A")
+    assert api.ask("hi").text == "echo: hi"
