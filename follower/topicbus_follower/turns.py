@@ -65,7 +65,6 @@ class TurnQueue:
 
     async def close(self) -> None:
         """Call once `run` is cancelled."""
-        await self._runner.close()
         await self.end_agent()
         if self._begun.is_set():
             with contextlib.suppress(TimeoutError):  # On a full disk, the next adopter does it.
@@ -106,7 +105,9 @@ class TurnQueue:
         )
 
     async def end_agent(self) -> None:
+        # The tree first: once the agent is gone, a tool with a cleared environment cannot be traced to it.
         await end_agent(self._db)
+        await self._runner.close()
 
     async def _interrupt(self, cause: str) -> None:
         await self._db.write("turn.interrupt", lambda tx: journal.interrupt(tx, cause))
@@ -123,7 +124,7 @@ class TurnQueue:
             raise
         except Exception as error:
             log.exception("Turn %s met an unexpected error", turn.id)
-            await self._runner.close()
+            await self.end_agent()
             result = Result(Outcome.FAILED, detail=f"Unexpected {type(error).__name__}: {error}")
         crash_point("agent.prompt", "after")
         for waiting in self._choices.values():

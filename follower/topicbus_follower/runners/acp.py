@@ -62,7 +62,7 @@ class AcpRunner:
 
     async def run(self, turn: Turn, host: Host) -> Result:
         if self._agent is not None and self._agent.process.exited.is_set():
-            await self._replace(host)
+            await host.end_agent()
         if self._agent is None:
             try:
                 process = await AgentProcess.start(self._spec.command, self._cwd, self._spec.env)
@@ -72,7 +72,7 @@ class AcpRunner:
             self._agent = _Agent(process, host)
         result = await self._converse(self._agent, turn, host)
         if result.outcome is Outcome.FAILED:
-            await self._replace(host)  # A new process sees a new login, and none of this one's trouble.
+            await host.end_agent()  # A new process sees a new login, and none of this one's trouble.
         return result
 
     async def close(self) -> None:
@@ -81,10 +81,6 @@ class AcpRunner:
             await agent.process.stop()
             with contextlib.suppress(ConnectionError):
                 await agent.connection.close()
-
-    async def _replace(self, host: Host) -> None:
-        await self.close()
-        await host.end_agent()
 
     async def _converse(self, agent: _Agent, turn: Turn, host: Host) -> Result:
         transcript = Transcript()

@@ -34,7 +34,7 @@ class Host(Protocol):
     async def save_session(self, session_id: str) -> None: ...
 
     async def end_agent(self) -> None:
-        """Ends every process that the runner started, and their tools."""
+        """Ends every process that the runner started and their tools, then closes the runner."""
 
 
 class Runner(Protocol):

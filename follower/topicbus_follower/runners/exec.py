@@ -23,16 +23,16 @@ class ExecRunner:
         self.description = shlex.join(command)
         self._command = command
         self._cwd = cwd
+        self._process: AgentProcess | None = None
 
     async def run(self, turn: Turn, host: Host) -> Result:
         try:
             process = await AgentProcess.start(self._command, self._cwd, {})
         except StartError as error:
             return Result(Outcome.FAILED, detail=str(error))
-        try:
-            output = await _converse(process, turn.text)
-        finally:
-            await process.stop()
+        self._process = process
+        output = await _converse(process, turn.text)
+        await self.close()
         text = without_colours(output.decode(errors="replace"))
         if len(output) > MAX_OUTPUT_BYTES:
             limit = MAX_OUTPUT_BYTES // 1024 // 1024
@@ -44,7 +44,9 @@ class ExecRunner:
         return Result(Outcome.ANSWERED, text)
 
     async def close(self) -> None:
-        pass  # Nothing is kept between turns.
+        process, self._process = self._process, None
+        if process is not None:
+            await process.stop()
 
 
 async def _converse(process: AgentProcess, prompt: str) -> bytearray:
