@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -52,10 +52,7 @@ class Promoter:
         await self._wait_after_failure()
         try:
             # One at a time, or every follower would start its own. The leader lock settles any race.
-            for _ in range(int(_TURN_S / _POLL_S)):
-                if self._is_led() or self._turn.try_acquire():
-                    break
-                await asyncio.sleep(_POLL_S)
+            await self._until_led(_TURN_S, self._turn.try_acquire)
             if not self._is_led():
                 await self._start(self._launch)
         finally:
@@ -65,19 +62,28 @@ class Promoter:
         record = current_leader(self._home)
         return record is not None and liveness(record.birth) is Liveness.ALIVE
 
+    async def _until_led(self, limit_s: float, or_else: Callable[[], bool]) -> None:
+        for _ in range(int(limit_s / _POLL_S)):
+            if self._is_led() or or_else():
+                return
+            await asyncio.sleep(_POLL_S)
+
+    def _child_has_exited(self) -> bool:
+        return self._child is None or self._child.poll() is not None
+
     async def _wait_after_failure(self) -> None:
         """A leader that exits with an error, over a revoked token say, would only do so again."""
-        if self._child is None or (status := self._child.poll()) is None:
+        if self._child is None:
+            return
+        await self._until_led(_TURN_S, self._child_has_exited)  # It may be just about to exit.
+        if (status := self._child.poll()) is None:
             return
         self._child = None
         if status <= 0:
             self._backoff.reset()
             return
         log.error("The leader that was started here failed: %s", self._last_log_line())
-        for _ in range(int(self._backoff.next() / 0.1)):
-            if self._is_led():
-                return
-            await asyncio.sleep(0.1)
+        await self._until_led(self._backoff.next(), lambda: False)
 
     async def _start(self, launch: LeaderLaunch) -> None:
         log.info("No leader is running; starting one, which logs to %s", self._home.leader_log)
@@ -85,7 +91,7 @@ class Promoter:
         try:
             with self._home.leader_log.open("ab") as output:
                 # In its own session, so that it outlives this follower and its terminal.
-                self._child = child = subprocess.Popen(
+                self._child = subprocess.Popen(
                     launch.command,
                     env=launch.env,
                     cwd=self._home.state,
@@ -99,10 +105,7 @@ class Promoter:
             await asyncio.sleep(self._backoff.next())
             return
         crash_point("leader.spawn", "after")
-        for _ in range(int(_START_S / _POLL_S)):
-            if self._is_led() or child.poll() is not None:
-                return
-            await asyncio.sleep(_POLL_S)
+        await self._until_led(_START_S, self._child_has_exited)
 
     def _last_log_line(self) -> str:
         try:
