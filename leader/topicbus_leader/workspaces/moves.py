@@ -19,6 +19,7 @@ from topicbus_shared.paths import Home, digest
 from topicbus_shared.text import clip, plural
 
 _SHOWN = 10  # Moved prompts quoted in the recipient's topic, for each report.
+_SILENT = "The follower (pid {pid}) is silent but alive. Its prompts move once it answers or is ended."
 
 
 class Move(Struct, frozen=True):
@@ -48,12 +49,15 @@ def begin(tx: Tx, home: Home, move_id: str, source: str, target: str) -> None:
         raise Rejected(f"Both are {donor.title}. Name another workspace to move its prompts to.")
     move = Move(move_id, donor.workspace_id, recipient.workspace_id, 0, 0, None)
     tx.db.execute("INSERT INTO moves VALUES (?, ?, ?, 0, 0, NULL)", (move.id, move.source_id, move.target_id))
-    if obstacle := _obstacle(links.get(tx.db, move.source_id), home):
+    link = links.get(tx.db, move.source_id)
+    if obstacle := _obstacle(link, home):
         _hand_over(tx, move, links.withdraw_unexposed(tx, move.source_id))
         _finish(tx, move, records.workspace(tx.db, move.source_id).waiting, obstacle)
     else:
         # Behind every prompt before it. If the donor is dead, recovery answers in its place.
         links.deliver(tx, move.source_id, Release(move_id))
+        if link.told_offline and link.follower and liveness(link.follower.birth) is Liveness.ALIVE:
+            outbox.post(tx, move.source_id, _SILENT.format(pid=link.follower.birth.pid))
 
 
 def take_released(tx: Tx, workspace_id: str, released: Released) -> None:
@@ -86,10 +90,8 @@ def _obstacle(link: links.Link, home: Home) -> str | None:
         if journal_file(home.workspace(link.workspace_id)).exists():
             return None
         return f"its journal is not here, so nobody can tell which have run. {later}"
-    if link.online:
+    if link.online or state is Liveness.ALIVE:
         return None if capabilities.HANDOFF in link.follower.capabilities else "its follower cannot hand over"
-    if state is Liveness.ALIVE:
-        return f"its follower (pid {pid}) is silent but alive, and may still run them. {later}, or end it"
     return (
         f"its follower (pid {pid}) is unverifiable: it is on another host, in another container or another "
         f"user's, so it cannot be proved dead and may still run them. {later}"
