@@ -60,7 +60,11 @@ def open_for_writing(path: Path, schema: Schema, *, check: bool) -> sqlite3.Conn
         if not path.exists():
             _create(path, schema)
         connection = open_existing(path, schema, readonly=False, check=check)
-        _migrate(connection, schema)
+        try:
+            _migrate(connection, schema)
+        except sqlite3.Error:
+            connection.close()  # Which rolls the migration back.
+            raise
     except (sqlite3.Error, OSError) as error:
         raise explain(path, error) from None
     return connection
