@@ -13,9 +13,9 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 
 
 @pytest.fixture
-def cluster(tmp_path):
+def cluster(tmp_path_factory):
     """Every test that uses it also checks that no log holds the token or an unexpected traceback."""
-    cluster = Cluster(tmp_path)
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
     token = cluster.sim.token
     yield cluster
     logs = cluster.logs()

@@ -1,0 +1,109 @@
+"""Verifies the promises from the outside: it knows only what the simulator and the agents saw."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+REPEAT = "\n\n(possible repeat)"
+
+
+@dataclass(frozen=True)
+class Post:
+    """A message from the bot."""
+
+    text: str
+    reply_to: str | None = None  # The text of the prompt that it replies to.
+
+
+@dataclass
+class History:
+    sent: dict[str, list[str]]  # Each topic's prompts in the order sent. No text comes twice.
+    started: dict[str, list[str]]  # What each workspace's agent was given, in order.
+    posts: dict[str, list[Post]]  # What the bot wrote in each topic, in order.
+    kills: Counter = field(default_factory=Counter)  # How often each workspace's follower was killed.
+    moves: set[tuple[str, str]] = field(default_factory=set)
+    conflicts: int = 0  # Polls that Telegram ended because another was waiting.
+
+
+def expected_answer(prompt):
+    verb, _, rest = prompt.partition(" ")
+    if verb == "long":
+        return "\n\n".join(
+            [f"echo: {prompt} {'.' * 3000}", *(f"more: {rest} {n} {'.' * 3000}" for n in (1, 2))]
+        )
+    return f"echo: {prompt}"
+
+
+def endings(posts):
+    """(prompt, answer) for each turn that ended in a topic, in order. An interrupted one has no answer."""
+    ended, previous = [], None
+    for post in posts:
+        bare = Post(post.text.replace(REPEAT, ""), post.reply_to)
+        if bare == previous and bare != post:
+            continue  # A repeat is allowed if it is marked and follows its original.
+        previous = bare
+        if bare.text.startswith("echo: "):
+            ended.append((bare.text.removeprefix("echo: ").rstrip(". "), bare.text))
+        elif bare.text.startswith("more: "):
+            prompt, answer = ended.pop() if ended else ("?", "")
+            ended.append((prompt, f"{answer}\n\n{bare.text}"))
+        elif "interrupted" in bare.text:
+            ended.append((bare.reply_to or bare.text.rpartition("\n")[2], None))
+    return ended
+
+
+def violations(history):
+    home = {prompt: topic for topic, prompts in history.sent.items() for prompt in prompts}
+    number = {prompt: index for prompts in history.sent.values() for index, prompt in enumerate(prompts)}
+    ended = {topic: endings(posts) for topic, posts in history.posts.items()}
+    starts = Counter(prompt for prompts in history.started.values() for prompt in prompts)
+    ends = Counter(prompt for turns in ended.values() for prompt, _ in turns)
+
+    found = [f"lost: {prompt}" for prompt in home if not ends[prompt]]
+    found += [f"started twice: {prompt}" for prompt, count in starts.items() if count > 1]
+    found += [f"ended twice: {prompt}" for prompt, count in ends.items() if count > 1]
+    found += [f"never sent: {prompt}" for prompt in (starts | ends) if prompt not in home]
+    for topic, started in history.started.items():
+        found += _misplaced(topic, [p for p in started if p in home], home, number, history.moves)
+        found += _misanswered(topic, started, ended[topic], history.kills[topic])
+    return found + [f"two pollers at once, {history.conflicts} times"] * bool(history.conflicts)
+
+
+def _misplaced(topic, started, home, number, moves):
+    latest = {}
+    for prompt in started:
+        source = home[prompt]
+        if source != topic and (source, topic) not in moves:
+            yield f"ran in {topic}: {prompt}"
+        if number[prompt] < latest.get(source, -1):
+            yield f"started out of order: {prompt}"
+        latest[source] = number[prompt]
+
+
+def _misanswered(topic, started, ended, kills):
+    place = {prompt: index for index, prompt in enumerate(started)}
+    latest = -1
+    for prompt, answer in ended:
+        if answer is not None and prompt not in place:
+            yield f"answered in {topic} without running there: {prompt}"
+        if answer not in (None, expected_answer(prompt)):
+            yield f"answer not whole: {prompt}"
+        if place.get(prompt, latest) < latest:
+            yield f"ended out of order: {prompt}"
+        latest = place.get(prompt, latest)
+    if sum(answer is None for _, answer in ended) > kills:
+        yield f"more interruptions than kills in {topic}"
+
+
+def observe(cluster, workspaces, sent, kills, moves=()):
+    """`sent` maps each workspace's name to the user's messages in its topic."""
+    texts = {message.message_id: message.text for messages in sent.values() for message in messages}
+    return History(
+        sent={name: [message.text for message in messages] for name, messages in sent.items()},
+        started={each.name: each.started for each in workspaces},
+        posts={
+            each.name: [Post(m.text, texts.get(m.reply_to)) for m in each.messages] for each in workspaces
+        },
+        kills=Counter(kills),
+        moves=set(moves),
+        conflicts=sum(call.status == 409 for call in cluster.sim.calls("getUpdates")),
+    )

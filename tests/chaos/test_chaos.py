@@ -1,0 +1,70 @@
+"""A short run of the fault harness, and proof that its checker can fail."""
+
+from collections import Counter
+
+import pytest
+
+from tests.chaos.checker import REPEAT, History, Post, expected_answer, violations
+from tests.chaos.harness import Chaos, schedule
+
+
+@pytest.mark.timeout(300)
+def test_the_promises_hold_under_a_short_schedule_of_faults(cluster):
+    chaos = Chaos(cluster)
+    history = chaos.run(schedule(seed=7, prompts=400, kills=24))
+
+    assert chaos.faults(history) == []
+    assert (sum(map(len, history.sent.values())), chaos.kills.total()) == (401, 24)
+
+
+def test_a_seed_fixes_the_schedule():
+    assert schedule(1, 50, 10) == schedule(1, 50, 10) != schedule(2, 50, 10)
+
+
+def history(started="a b c", posts=None, **more):
+    """The prompts a, b and c, by default each answered in the order started."""
+    posts = posts if posts is not None else [f"echo: {prompt}" for prompt in started.split()]
+    posts = [Post(post) if isinstance(post, str) else post for post in posts]
+    return History({"api": ["a", "b", "c"]}, {"api": started.split()}, {"api": posts}, **more)
+
+
+CUT = Post("This turn was interrupted.", reply_to="b")
+
+
+@pytest.mark.parametrize(
+    "sound",
+    [
+        history(),
+        history(posts=["echo: a", "echo: a" + REPEAT, "echo: b" + REPEAT, "echo: c"]),
+        history(posts=["echo: a", CUT, "echo: c"], kills=Counter(api=1)),
+        history("a c", posts=["echo: a", CUT, "echo: c"], kills=Counter(api=1)),
+    ],
+)
+def test_the_checker_accepts_what_the_promises_allow(sound):
+    assert violations(sound) == []
+
+
+@pytest.mark.parametrize(
+    ("broken", "finding"),
+    [
+        (history("a c"), "lost: b"),
+        (history(posts=["echo: a", "echo: c"]), "lost: b"),
+        (history("a b b c", posts=["echo: a", "echo: b", "echo: c"]), "started twice: b"),
+        (history("a c b"), "started out of order: b"),
+        (history(posts=["echo: a", "echo: c", "echo: b"]), "ended out of order: b"),
+        (history(posts=["echo: a", "echo: a", "echo: b", "echo: c"]), "ended twice: a"),
+        (history("a b c d"), "never sent: d"),
+        (history("a b", posts=["echo: a", "echo: b", "echo: c"]), "answered in api without running there: c"),
+        (history(posts=["echo: a", CUT, "echo: c"]), "more interruptions than kills in api"),
+        (history(conflicts=1), "two pollers at once, 1 times"),
+    ],
+)
+def test_the_checker_finds_each_broken_promise(broken, finding):
+    assert violations(broken) == [finding]
+
+
+def test_the_checker_finds_a_missing_part_of_a_long_answer():
+    first, _, last = map(Post, expected_answer("long 1").split("\n\n"))
+    broken = History({"api": ["long 1"]}, {"api": ["long 1"]}, {"api": [first, last]})
+
+    assert violations(broken) == ["answer not whole: long 1"]

@@ -1,0 +1,42 @@
+"""The demo as a newcomer meets it, in headless Chromium. TOPICBUS_SCREENSHOT=FILE also saves a picture."""
+
+import os
+import re
+
+import pytest
+
+pytestmark = pytest.mark.external
+
+
+def test_a_prompt_an_approval_and_an_answer(cluster, browser, expect):
+    demo = cluster.spawn("demo")
+    demo.wait_for_log("Ctrl-C")
+    page = browser.new_page(viewport={"width": 1100, "height": 760})
+    page.goto(re.search(r"Open (\S+)", demo.log)[1])
+    last = page.locator(".message.incoming .text").last
+
+    def say(topic, text):
+        page.get_by_role("button", name=topic, exact=True).click()
+        page.get_by_label("Message").fill(text)
+        page.get_by_label("Message").press("Enter")
+
+    say("docs", "hello")
+    expect(last).to_contain_text("no model")
+    say("web", "read ../api/prices.py")
+    expect(last).to_contain_text("There is no file")
+    say("web", "run rm cart.js")
+    page.get_by_role("button", name="Reject").click()
+    expect(last).to_contain_text("will not run it")
+    say("web", "list")
+    expect(last).to_contain_text("cart.js")
+    say("api", "read prices.py")
+    expect(last.locator("pre")).to_contain_text("def total")
+    say("api", "run python3 -m unittest")
+    expect(page.get_by_role("button", name="Allow")).to_be_visible()
+    if picture := os.environ.get("TOPICBUS_SCREENSHOT"):
+        page.screenshot(path=picture)
+    page.get_by_role("button", name="Allow").click()
+    expect(last).to_contain_text("Ran 2 tests")
+
+    page.close()
+    assert demo.stop() == 0

@@ -1,0 +1,55 @@
+"""Grouped commits and migrations, on real files."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from topicbus_shared import schema
+from topicbus_shared.database import Database
+from topicbus_shared.errors import StoreError
+
+V1 = schema.Schema(7, ("CREATE TABLE t (n INTEGER)",))
+
+
+def test_a_failed_write_is_undone_alone_and_a_cancelled_one_still_lands(tmp_path):
+    def insert(n):
+        def work(tx):
+            tx.db.execute("INSERT INTO t VALUES (?)", (n,))
+            tx.wake(n)
+            return 6 // n
+
+        return work
+
+    async def scenario():
+        db = await Database.open(tmp_path / "s.db", V1)
+        cancelled, *others = (db.write("test", insert(n)) for n in (1, 0, 2))
+        cancelled.cancel()
+        failed, done = await asyncio.gather(*others, return_exceptions=True)
+
+        assert (type(failed), done) == (ZeroDivisionError, 3)
+        assert [n for (n,) in db.read.execute("SELECT n FROM t")] == [1, 2]
+        assert [db.signal(n).is_set() for n in (0, 1, 2)] == [False, True, True]
+        pragmas = ("journal_mode", "synchronous")
+        modes = await db.write(
+            "test", lambda tx: [tx.db.execute(f"PRAGMA {p}").fetchone()[0] for p in pragmas]
+        )
+        assert modes == ["wal", 2]
+        await db.close()
+
+    asyncio.run(scenario())
+
+
+def test_a_migration_keeps_the_data_and_a_failed_one_changes_nothing(tmp_path):
+    def opened(*more):
+        layout = schema.Schema(7, (*V1.migrations, *more))
+        return contextlib.closing(schema.open_for_writing(tmp_path / "s.db", layout, check=True))
+
+    with opened() as db:
+        db.execute("INSERT INTO t VALUES (1)")
+        identity = schema.store_id(db)
+    with pytest.raises(StoreError), opened("DELETE FROM t; NONSENSE"):
+        pass
+    with opened("ALTER TABLE t ADD m DEFAULT 2") as db:
+        assert tuple(db.execute("SELECT * FROM t").fetchone()) == (1, 2)
+        assert (schema.store_id(db), schema.version_of(db)) == (identity, 2)

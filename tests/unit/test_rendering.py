@@ -1,0 +1,97 @@
+"""Markdown to marks, and marks to messages."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from topicbus_leader.telegram.markdown import render
+from topicbus_leader.telegram.sender import REPEAT_MARK
+from topicbus_leader.telegram.splitting import split
+from topicbus_leader.telegram.text import Text, utf16_length
+
+PIECES = [
+    *(
+        "**",
+        "*",
+        "`",
+        "```",
+        "```py\n",
+        "~~",
+        "# ",
+        "> ",
+        "- ",
+        "1. ",
+        "    ",
+        "\t",
+        "\n",
+        "\n\n",
+        " ",
+        "|",
+        "\\",
+    ),
+    *("|a|b|\n|-|-|\n", "[x](https://example.com/a)", "[y](src/a.py)", "![z](/z.png 't')", "<b>", "&amp;"),
+    *("word", "слово", "😀", "👩‍🚀", "README.md", "[1]: note", "long " * 300, "y" * 2500),
+]
+markdown = st.builds(
+    lambda pieces, times: "".join(pieces) * times,
+    st.lists(st.sampled_from(PIECES)),
+    st.sampled_from([1, 1, 30]),
+)
+
+
+def shown(source):
+    text = render(source)
+    return text.text, [(mark.kind, text.text[mark.start : mark.end]) for mark in text.marks]
+
+
+@pytest.mark.parametrize(
+    ("source", "text", "marks"),
+    [
+        ("# Title\nsome **bold**", "Title\n\nsome bold", [("bold", "Title"), ("bold", "bold")]),
+        ("- a\n  - b\n- c", "• a\n    • b\n• c", []),
+        ("3. a\n4. b", "3. a\n4. b", []),
+        ("> a\n>> b", "a\n\nb", [("blockquote", "a\n\nb")]),
+        ("```go\n\tx()\n```", "    x()", [("pre", "    x()")]),
+        ("Vec<String> &amp; <br>", "Vec<String> &amp; <br>", []),
+        ("edit __init__ now", "edit __init__ now", []),
+        ("[docs](https://example.com/a.md)", "docs", [("text_link", "docs")]),
+        ("[here](http://localhost:8000)", "here (http://localhost:8000)", []),
+        ("https://example.com/a.md and b.md.", "https://example.com/a.md and b.md.", [("code", "b.md")]),
+        ("|a|bb|\n|-|-|\n|ccc|d|", "a    bb\n───  ──\nccc  d", [("pre", "a    bb\n───  ──\nccc  d")]),
+        ("|a|\n|-|\n|b|extra|", "|a|\n|-|\n|b|extra|", []),
+        ("> " * 40 + "deep", "> " * 40 + "deep", []),
+    ],
+)
+def test_rendering(source, text, marks):
+    assert shown(source) == (text, marks)
+
+
+def test_entities_count_in_utf_16():
+    assert render("😀 **é😀**").entities() == [{"type": "bold", "offset": 3, "length": 3}]
+
+
+@given(markdown)
+def test_parts_fit_telegram_s_limits_and_lose_only_whitespace(source):
+    whole = render(source)
+    parts = split(whole)
+
+    assert "".join("".join(part.text for part in parts).split()) == "".join(whole.text.split())
+    assert sum(part.text.count("word") for part in parts) >= source.count("word") - len(parts)
+    for part in parts:
+        assert part.text.strip() and len(part.marks) < 100
+        assert utf16_length(f"{part.unformatted().text}\n\n{REPEAT_MARK}") <= 4096
+        assert all(0 <= mark.start < mark.end <= len(part.text) for mark in part.marks)
+
+
+def test_no_formatting_is_lost_to_the_limit_on_entities():
+    parts = split(render("**a** " * 500))
+    assert sum(len(part.marks) for part in parts) == 500
+
+
+def test_a_late_code_block_starts_the_next_part():
+    parts = split(render("x" * 3000 + "\n\n```\n" + "line\n\n" * 300 + "```"))
+    assert [len(part.marks) for part in parts] == [0, 1]
+
+
+def test_one_endless_character_is_still_split():
+    assert [len(part.text) for part in split(Text("e" + "\u0301" * 5000))] == [4040, 961]
