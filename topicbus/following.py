@@ -14,7 +14,7 @@ from topicbus_follower.runners.base import Runner
 from topicbus_follower.runners.exec import ExecRunner
 from topicbus_follower.runners.handler import load_handler
 from topicbus_follower.runners.presets import PRESETS, AgentSpec, preset
-from topicbus_follower.runners.process import parse_command
+from topicbus_follower.runners.process import label_of, parse_command
 from topicbus_follower.service import run_follower
 from topicbus_follower.workspace import locate
 from topicbus_shared.config import TOKEN_VARIABLES, load_settings
@@ -77,7 +77,7 @@ def _runner(choice: RunnerChoice, cwd: Path) -> Runner:
         return ExecRunner(command, cwd)
     if choice.acp is not None:
         command = parse_command(choice.acp, "--acp")
-        spec = AgentSpec(Path(command[0]).name, tuple(command))
+        spec = AgentSpec(label_of(command), tuple(command))
     else:
         spec = preset(choice.agent or "")
     _warn_if_missing(spec.command, cwd, spec.install)

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.external
 def test_a_prompt_an_approval_and_an_answer(cluster, browser, expect):
     demo = cluster.spawn("demo")
     demo.wait_for_log("Ctrl-C")
-    page = browser.new_page(viewport={"width": 1100, "height": 760})
+    page = browser.new_page(viewport={"width": 1100, "height": 790})
     page.goto(re.search(r"Open (\S+)", demo.log)[1])
     last = page.locator(".message.incoming .text").last
 
@@ -22,11 +22,6 @@ def test_a_prompt_an_approval_and_an_answer(cluster, browser, expect):
 
     say("docs", "hello")
     expect(last).to_contain_text("no model")
-    say("web", "read ../api/prices.py")
-    expect(last).to_contain_text("There is no file")
-    say("web", "run rm cart.js")
-    page.get_by_role("button", name="Reject").click()
-    expect(last).to_contain_text("will not run it")
     say("web", "list")
     expect(last).to_contain_text("cart.js")
     say("api", "read prices.py")
@@ -37,6 +32,13 @@ def test_a_prompt_an_approval_and_an_answer(cluster, browser, expect):
         page.screenshot(path=picture)
     page.get_by_role("button", name="Allow").click()
     expect(last).to_contain_text("Ran 2 tests")
+    say("web", "read ../api/prices.py")
+    expect(last).to_contain_text("There is no file")
+    say("web", "run rm cart.js")
+    page.get_by_role("button", name="Reject").click()
+    expect(last).to_contain_text("will not run it")
+    say("web", "list")
+    expect(last).to_contain_text("cart.js")
 
     page.close()
     assert demo.stop() == 0

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from topicbus_follower.runners.base import Host, Result, Turn
-from topicbus_follower.runners.process import AgentProcess, StartError
+from topicbus_follower.runners.process import AgentProcess, StartError, label_of
 from topicbus_protocol.items import Outcome
 from topicbus_shared.text import without_colours
 from topicbus_shared.waiting import race
@@ -19,7 +19,7 @@ class ExecRunner:
     caution = ""
 
     def __init__(self, command: Sequence[str], cwd: Path) -> None:
-        self.label = Path(command[0]).name
+        self.label = label_of(command)
         self.description = shlex.join(command)
         self._command = command
         self._cwd = cwd

@@ -106,6 +106,15 @@ class AgentProcess(SubprocessStreamProtocol):
         self.exited.set()
 
 
+def label_of(command: Sequence[str]) -> str:
+    """A short name for a command. Its other arguments stay private, since one may be a secret."""
+    return (
+        command[command.index("-m") + 1]
+        if "-m" in command[1:-1] and "python" in command[0]
+        else Path(command[0]).name
+    )
+
+
 def parse_command(line: str, flag: str) -> list[str]:
     try:
         command = shlex.split(line)
