@@ -144,10 +144,10 @@ class Chaos:
     def _settle(self, but):
         """Waits for as long as the bot keeps writing. What is still missing then, the checker reports."""
         while True:
+            sends = len(self.cluster.sim.calls("sendMessage"))  # First, or the last send could slip past.
             history = self.history()
             if not [found for found in checker.violations(history) if found.partition(": ")[2] not in but]:
                 return
-            sends = len(self.cluster.sim.calls("sendMessage"))
             try:
                 wait_for(lambda sends=sends: len(self.cluster.sim.calls("sendMessage")) > sends, 30, 0.5)
             except AssertionError:
