@@ -81,6 +81,7 @@ class Link:
             lambda tx: journal.rejoin(tx, terms.store_id, terms.report_cursor, terms.void_through),
         )
         self._connection, self._told_waiting = connection, False
+        self._promoter.inherit(terms.overrides)
         self._turns.begin()
         topic = f"topic {terms.thread_id}" if terms.thread_id else "no topic yet (`topicbus status` says why)"
         log.info(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec import Struct
 
 from topicbus_shared.birth import Liveness, liveness
+from topicbus_shared.config import variable
 from topicbus_shared.crash import crash_point
 from topicbus_shared.files import Lock
 from topicbus_shared.leadership import current_leader, end_if_frozen
@@ -38,6 +39,11 @@ class Promoter:
         self._turn = Lock(home.promotion_lock)
         self._child: subprocess.Popen[bytes] | None = None
         self._backoff = Backoff(1, 30)
+        self._inherited: dict[str, str] = {}
+
+    def inherit(self, overrides: Mapping[str, str]) -> None:
+        """A successor must serve the same users in the same chat as the leader that it replaces."""
+        self._inherited = {variable(key): value for key, value in overrides.items()}
 
     async def check_silence(self, since: float | None = None) -> None:
         await end_if_frozen(self._home, self._frozen_after_s, since)
@@ -93,7 +99,7 @@ class Promoter:
                 # In its own session, so that it outlives this follower and its terminal.
                 self._child = subprocess.Popen(
                     launch.command,
-                    env=launch.env,
+                    env={**launch.env, **self._inherited},
                     cwd=self._home.state,
                     stdin=subprocess.DEVNULL,
                     stdout=output,

@@ -19,20 +19,20 @@ from topicbus_leader.bus.tap import Taps
 from topicbus_leader.chat.routing import Router
 from topicbus_leader.election import Seat
 from topicbus_leader.problems import Problems
-from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.pacing import Pacer
 from topicbus_leader.telegram.poller import Poller
 from topicbus_leader.telegram.sender import Sender
 from topicbus_leader.telegram.toasts import Toasts
-from topicbus_leader.workspaces import admission
+from topicbus_leader.workspaces import admission, bindings
 from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_leader.workspaces.topics import Topics
 from topicbus_shared import schema
 from topicbus_shared.buskey import ensure_key
 from topicbus_shared.config import Settings
-from topicbus_shared.database import Database, Tx
-from topicbus_shared.errors import TopicbusError
+from topicbus_shared.database import Database, Reader, Tx
+from topicbus_shared.errors import ConfigError, TopicbusError
 from topicbus_shared.files import inode
 from topicbus_shared.paths import Home, make_private
 from topicbus_shared.waiting import alongside, race, stop_on_signals
@@ -71,6 +71,8 @@ async def _lead(home: Home, settings: Settings, seat: Seat, stop: asyncio.Event,
         server.listen()  # First, so that observers can tell a slow start from a frozen leader.
         db = await Database.open(home.store, store.SCHEMA, check=False)
         stack.push_async_callback(db.close)
+        if promoted:
+            _require_same_chat(db.read, settings)
         client = BotClient(settings)
         stack.push_async_callback(client.close)
 
@@ -102,6 +104,16 @@ async def _lead(home: Home, settings: Settings, seat: Seat, stop: asyncio.Event,
             log.info("Stopping")
             await leader.sender.wind_down(_WIND_DOWN_S)
             seat.announce(None)
+
+
+def _require_same_chat(db: Reader, settings: Settings) -> None:
+    """A follower's environment may lack a setting. Leading with it would ignore prompts and move topics."""
+    chats = {binding.chat_id for binding in bindings.every(db)} - {None}
+    if chats - {settings.chat_id} or bots.current_id(db) not in (None, settings.bot_id):
+        raise ConfigError(
+            "This follower's `owner`, `chat` or token is not what the workspaces were set up with. "
+            "Put them in config.toml; or, to change them, run `topicbus leader` by hand once."
+        )
 
 
 def _begin(tx: Tx) -> int:

@@ -63,6 +63,7 @@ class Registered(Tagged, frozen=True):
     slot: str
     chat_id: int | None
     thread_id: int | None
+    overrides: dict[str, str] = {}  # The leader's flags and variables, for a successor to be started with.
 
 
 class Batch(Tagged, frozen=True):

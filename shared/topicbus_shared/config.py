@@ -29,6 +29,7 @@ class Settings(Struct, frozen=True):
     poll_timeout: int = 25
     request_timeout: float = 20.0
     log_level: str = "info"
+    overrides: tuple[tuple[str, str], ...] = ()  # What came from variables and flags, less the token.
 
     def __repr__(self) -> str:
         return "Settings(...)"  # Never the token.
@@ -108,13 +109,19 @@ _KEYS: dict[str, tuple[Callable[[object], object], str]] = {
 
 def load_settings(home: Home, env: Mapping[str, str], flags: Mapping[str, object] | None = None) -> Settings:
     given = {key: (value, f"{key} in {home.config_file}") for key, value in _read(home.config_file).items()}
-    variables = [("token", TOKEN_VARIABLES[0]), *((key, f"TOPICBUS_{key.upper()}") for key in _KEYS)]
-    given |= {key: (env[name], name) for key, name in variables if env.get(name, "").strip()}
+    variables = [("token", TOKEN_VARIABLES[0]), *((key, variable(key)) for key in _KEYS)]
+    above: dict[str, tuple[object, str]]
+    above = {key: (env[name], name) for key, name in variables if env.get(name, "").strip()}
     for key, flag in (flags or {}).items():
         if flag is not None:
-            given[key] = (flag, f"--{key.replace('_', '-')}")
-    parsed = {key: _parse(key, value, source) for key, (value, source) in given.items()}
+            above[key] = (flag, f"--{key.replace('_', '-')}")
+    parsed = {key: _parse(key, value, source) for key, (value, source) in (given | above).items()}
+    parsed["overrides"] = tuple((key, str(value)) for key, (value, _) in above.items() if key != "token")
     return Settings(**parsed)  # type: ignore[arg-type]
+
+
+def variable(key: str) -> str:
+    return f"TOPICBUS_{key.upper()}"
 
 
 def require_token(settings: Settings, home: Home) -> None:

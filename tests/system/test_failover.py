@@ -168,3 +168,21 @@ def test_a_silent_follower_is_offline_but_nobody_takes_its_work(cluster, api):
     api.release()
     assert api.reply_to(held).text == "echo: hold"
     assert not api.saying("interrupted")
+
+
+def test_a_promoted_leader_keeps_the_flags_of_the_one_it_replaces(cluster):
+    cluster.use_group()
+    cluster.configure(owner="", chat="")
+    leader = cluster.spawn("leader", "--owner", str(cluster.user.id), f"--chat={cluster.chat_id}")
+    leader.wait_for_log("Polling as")
+    api = cluster.follow("api", promote=True)
+    api.hears("slot A")
+    leader.kill()
+    assert api.ask("one").text == "echo: one"
+
+    api.process.kill()
+    os.kill(leader_of(cluster)["pid"], signal.SIGKILL)
+    prompt = api.say("two")
+    api.start(wait=False).process.wait_for_log("is not what the workspaces were set up with")
+    cluster.spawn("leader", "--owner", str(cluster.user.id), f"--chat={cluster.chat_id}")
+    assert api.reply_to(prompt).text == "echo: two"

@@ -101,6 +101,7 @@ class Registry:
                 slot=binding.letter,
                 chat_id=binding.chat_id,
                 thread_id=binding.thread_id,
+                overrides=dict(self._settings.overrides),
             )
         )
 

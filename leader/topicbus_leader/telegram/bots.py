@@ -20,6 +20,11 @@ def switch_to(tx: Tx, bot_id: int, username: str) -> bool:
     return changed
 
 
+def current_id(db: Reader) -> int | None:
+    row = db.execute("SELECT id FROM bots WHERE current").fetchone()
+    return row[0] if row else None
+
+
 def username(db: Reader) -> str:
     row = db.execute("SELECT username FROM bots WHERE current").fetchone()
     return row[0] if row else ""
