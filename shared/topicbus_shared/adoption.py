@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sqlite3
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -27,7 +28,10 @@ def recorded_owner(directory: Path) -> Birth | None:
     if not path.exists():
         return None
     with contextlib.closing(schema.open_existing(path, journal.SCHEMA, readonly=True)) as db:
-        return journal.owner(db)
+        try:
+            return journal.owner(db)
+        except sqlite3.Error as error:
+            raise schema.explain(path, error) from None
 
 
 @contextlib.asynccontextmanager

@@ -38,7 +38,7 @@ def liveness(birth: Birth) -> Liveness:
         return Liveness.UNVERIFIABLE
     if birth.boot != boot:
         return Liveness.DEAD if birth.host == host else Liveness.UNVERIFIABLE
-    if birth.host != host or birth.namespace != namespace:
+    if birth.namespace != namespace:  # The same boot is the same host, whatever it is called now.
         return Liveness.UNVERIFIABLE
     try:
         if abs(_started_s(birth.pid) - birth.started_s) > _TICK_S:

@@ -112,11 +112,14 @@ def test_a_store_from_a_newer_version_is_refused_untouched(cluster, leader, api)
         assert store.read_bytes() == before
 
 
-def test_a_dead_follower_s_damaged_journal_troubles_no_other_workspace(cluster, leader, api):
+@pytest.mark.parametrize("page", [0, 2], ids=["header", "owner"])
+def test_a_dead_follower_s_damaged_journal_troubles_no_other_workspace(cluster, leader, api, page):
     web = cluster.follow("web")
     leader.stop(), api.process.kill()
-    wipe(api.journal)
-    api.journal.write_text("garbage" * 100)
+    query(api.journal, "PRAGMA wal_checkpoint(TRUNCATE)")
+    with api.journal.open("r+b") as file:
+        file.seek(page * 4096)
+        file.write(b"\xff" * 4096)
     cluster.lead()
 
     assert "is damaged" in cluster.has_problem("recovering api")

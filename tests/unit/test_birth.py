@@ -46,6 +46,7 @@ def test_an_earlier_boot_is_dead_but_another_host_s_is_unverifiable():
     assert liveness(replace(own_birth(), boot="earlier")) is Liveness.DEAD
     assert liveness(replace(own_birth(), boot="earlier", host="elsewhere")) is Liveness.UNVERIFIABLE
     assert liveness(replace(own_birth(), boot="")) is Liveness.UNVERIFIABLE
+    assert liveness(replace(own_birth(), host="its earlier name")) is Liveness.ALIVE
 
 
 @linux_only

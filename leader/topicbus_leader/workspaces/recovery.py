@@ -18,7 +18,6 @@ from topicbus_shared import journal
 from topicbus_shared.adoption import adopt, journal_file, journal_lock, recorded_owner
 from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.database import Database, Tx
-from topicbus_shared.errors import TopicbusError
 from topicbus_shared.paths import Home
 from topicbus_shared.streams import next_batch
 from topicbus_shared.text import plural
@@ -70,7 +69,7 @@ class Recovery:
         problem = f"recovering {bindings.label(self._db.read, workspace_id)}"
         try:
             await self._recover(workspace_id)
-        except TopicbusError as error:
+        except Exception as error:  # Whatever is wrong with one journal, the leader goes on.
             self._problems.report(problem, f"Failed {problem}: {error}")
             tell = functools.partial(_tell_offline, workspace_id=workspace_id)
             if self._is_news(links.get(self._db.read, workspace_id)):
