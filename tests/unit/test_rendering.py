@@ -54,6 +54,7 @@ def shown(source):
         ("```go\n\tx()\n```", "    x()", [("pre", "    x()")]),
         ("Vec<String> &amp; <br>", "Vec<String> &amp; <br>", []),
         ("edit __init__ now", "edit __init__ now", []),
+        ("src/*/x/*.o, 2*3*4, *so*", "src/*/x/*.o, 2*3*4, so", [("italic", "so")]),
         ("[docs](https://example.com/a.md)", "docs", [("text_link", "docs")]),
         ("[here](http://localhost:8000)", "here (http://localhost:8000)", []),
         ("https://example.com/a.md and b.md.", "https://example.com/a.md and b.md.", [("code", "b.md")]),
@@ -95,3 +96,8 @@ def test_a_late_code_block_starts_the_next_part():
 
 def test_one_endless_character_is_still_split():
     assert [len(part.text) for part in split(Text("e" + "\u0301" * 5000))] == [4040, 961]
+
+
+def test_a_table_that_would_be_padded_to_a_huge_size_is_left_as_written():
+    ragged = "|a" * 300 + "\n" + "|-" * 300 + "\n" + "x\n" * 200
+    assert render(ragged) == Text(ragged)

@@ -25,7 +25,7 @@ from topicbus_shared.streams import unseen
 
 log = logging.getLogger(__name__)
 
-_INLINE_BYTES = 4096  # A larger batch is rendered in a thread, so that it holds up no other workspace.
+_INLINE_BYTES = 400  # A larger batch is rendered in a thread, so that it holds up no other workspace.
 _HEADINGS = {
     Outcome.FAILED: "❌ This turn failed.",
     Outcome.STOPPED: "⏹ Stopped.",

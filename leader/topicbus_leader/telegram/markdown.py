@@ -17,6 +17,8 @@ _FILE_NAME = re.compile(
     r"(?<![\w/.:@=?&#%~-])[\w./-]{1,200}\.(md|py|rs|sh|pl|ps|so|cc|mk|tf|ml|zip)(?![\w/]|\.\w)"
 )
 _MAX_TABLE_PADDING = 40
+_MAX_CHARS = 200_000  # Past either, an answer is sent as it was written.
+_MAX_CELLS = 50_000
 
 
 class _Parser(MarkdownIt):
@@ -38,6 +40,11 @@ _PARSER.disable(["entity", "reference"])
 
 
 def render(markdown: str) -> Text:
+    lines = markdown.splitlines() or [""]
+    # The parser pads every row to its table's width, so a short text can ask for very many cells.
+    cells = max(line.count("|") for line in lines) * len(lines)
+    if len(markdown) > _MAX_CHARS or cells > _MAX_CELLS:
+        return Text(markdown)
     writer = _Writer()
     try:
         writer.blocks(Node(_PARSER.parse(markdown)), "\n\n")
@@ -111,15 +118,20 @@ class _Writer:
                         self._write(node.content)
                 case "link" | "image":
                     self._link(node)
-                case "strong" if node.markup == "__":  # Far more often __init__.py than emphasis.
-                    self._write("__")
+                case "strong" | "em" if self._is_literal(node.markup):
+                    self._write(node.markup)
                     self._inlines(node)
-                    self._write("__")
+                    self._write(node.markup)
                 case kind if kind in _STYLES:
                     with self._marked(_STYLES[kind]):
                         self._inlines(node)
                 case _:
                     self._inlines(node)
+
+    def _is_literal(self, markup: str) -> bool:
+        """In __init__.py, src/*/x/*.o and 2*3*4 these are not emphasis."""
+        before = self._pieces[-1][-1:] if self._pieces else ""
+        return markup == "__" or (markup == "*" and bool(re.match(r"[A-Za-z0-9/.]", before)))
 
     def _link(self, node: Node) -> None:
         address = str(node.attrs.get("href") or node.attrs.get("src") or "")
