@@ -31,6 +31,7 @@ from topicbus_shared.text import encodable, redact
 log = logging.getLogger(__name__)
 
 _MAX_DETAIL = 2900
+_MAX_NOTICE = 100_000
 _CLOSE_S = 3.0
 
 
@@ -43,11 +44,16 @@ class TurnQueue:
         self._token = token
         self._begun = asyncio.Event()
         self._current: Turn | None = None
-        self._choices: dict[str, asyncio.Future[str | None]] = {}
+        self._requests: dict[str, tuple[Asked, asyncio.Future[str | None]]] = {}
 
     def begin(self) -> None:
         """Lets turns run. Until a leader has seen the journal's cursors, it might be a restored one."""
         self._begun.set()
+        for (
+            asked,
+            _,
+        ) in self._requests.values():  # A restored store may not know them; any other ignores this.
+            self._report_soon(asked)
 
     async def run(self) -> None:
         await self._begun.wait()
@@ -72,10 +78,9 @@ class TurnQueue:
                     await self._interrupt("Its follower was stopped.")
 
     def choose(self, choice: Choice) -> None:
-        waiting = self._choices.get(choice.request_id)
+        _, waiting = self._requests.get(choice.request_id, (None, None))
         if waiting is None or waiting.done():
-            notice = Notice("That answer came too late: the agent no longer waits for it.")
-            self._db.submit("turn.report", lambda tx: journal.report(tx, notice))
+            self.notify("That answer came too late: the agent no longer waits for it.")
         else:
             waiting.set_result(choice.option_id)
 
@@ -84,17 +89,17 @@ class TurnQueue:
             return None
         request_id = secrets.token_hex(8)
         offered = tuple(Option(each.id, self._tidy(each.name), each.effect) for each in options[:MAX_OPTIONS])
-        self._choices[request_id] = asyncio.get_running_loop().create_future()
+        asked = Asked(request_id, self._current.id, self._tidy(title), offered, self._tidy(detail))
+        answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        self._requests[request_id] = (asked, answer)
+        self._report_soon(asked)
         try:
-            await self._report(
-                Asked(request_id, self._current.id, self._tidy(title), offered, self._tidy(detail))
-            )
-            return await self._choices[request_id]
+            return await answer
         finally:
-            del self._choices[request_id]
+            del self._requests[request_id]
 
-    async def notify(self, text: str) -> None:
-        await self._report(Notice(self._tidy(text)))
+    def notify(self, text: str) -> None:
+        self._report_soon(Notice(self._tidy(text, _MAX_NOTICE)))
 
     def session(self) -> str:
         return journal.session(self._db.read, self._runner.description)
@@ -112,8 +117,9 @@ class TurnQueue:
     async def _interrupt(self, cause: str) -> None:
         await self._db.write("turn.interrupt", lambda tx: journal.interrupt(tx, cause))
 
-    async def _report(self, report: Report) -> None:
-        await self._db.write("turn.report", lambda tx: journal.report(tx, report))
+    def _report_soon(self, report: Report) -> None:
+        """Writes keep their order, so it is on disk before the turn's end is."""
+        self._db.submit("turn.report", lambda tx: journal.report(tx, report))
 
     async def _work_on(self, turn: Turn) -> Ended:
         log.info("Turn %s started", turn.id)
@@ -127,7 +133,7 @@ class TurnQueue:
             await self.end_agent()
             result = Result(Outcome.FAILED, detail=f"Unexpected {type(error).__name__}: {error}")
         crash_point("agent.prompt", "after")
-        for waiting in self._choices.values():
+        for _, waiting in self._requests.values():
             if not waiting.done():
                 waiting.set_result(None)
         text, detail = encodable(result.text), self._tidy(result.detail)
@@ -138,9 +144,9 @@ class TurnQueue:
         log.info("Turn %s %s%s", turn.id, result.outcome, cause)
         return Ended(turn.id, result.outcome, text, detail)
 
-    def _tidy(self, text: str) -> str:
-        if len(text) > _MAX_DETAIL:
-            text = f"{text[: _MAX_DETAIL - 100]}\n… and {len(text) - _MAX_DETAIL + 100:,} more characters"
+    def _tidy(self, text: str, limit: int = _MAX_DETAIL) -> str:
+        if len(text) > limit:
+            text = f"{text[: limit - 100]}\n… and {len(text) - limit + 100:,} more characters"
         return redact(encodable(text), self._token)
 
 

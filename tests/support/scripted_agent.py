@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -90,6 +91,11 @@ def prompt(text):
             sys.stderr.write("x" * 2_000_000)
             for number in range(500):
                 say(f"{number} ")
+        case "halves":
+            say("\ud83d"), say("\ude00")
+        case "afterword":
+            say("started")
+            threading.Timer(0.5, say, ["the background job is done"]).start()
         case "odd stop":
             return {"stopReason": "bored"}
         case "remember":

@@ -212,3 +212,21 @@ def test_an_agent_that_lacks_its_preset_s_mode_is_pointed_out(cluster, leader, b
 
     api.ask("hi")
     assert api.saying("offers no ask-first mode")
+
+
+def test_nothing_that_an_agent_says_is_dropped(agent):
+    assert agent.ask("halves").text == "😀"
+    agent.say("afterword")
+    agent.hears("the background job is done")
+
+
+def test_an_open_request_is_shown_again_to_a_leader_that_has_forgotten_it(cluster, leader, agent):
+    agent.ask("ask")
+    old = agent.topic
+    leader.stop()
+    cluster.home.store.unlink()
+    cluster.lead()
+    wait_for(lambda: agent.topic != old)
+
+    cluster.user.tap(agent.hears("Delete the build"), "Allow once")
+    assert agent.hears("chose").text == "chose y"

@@ -78,6 +78,7 @@ class AcpRunner:
     async def close(self) -> None:
         agent, self._agent = self._agent, None
         if agent is not None:
+            agent.client.hush()
             await agent.process.stop()
             with contextlib.suppress(ConnectionError):
                 await agent.connection.close()
@@ -89,7 +90,7 @@ class AcpRunner:
                 if not agent.session_id:
                     async with asyncio.timeout(_START_S):
                         await self._open_session(agent, host)
-                agent.client.transcript = transcript
+                agent.client.begin_turn(transcript)
                 prompt = schema.TextContentBlock(type="text", text=turn.text)
                 response = await agent.connection.prompt(session_id=agent.session_id, prompt=[prompt])
             return await self._conclude(agent, transcript, response.stop_reason)
@@ -106,7 +107,7 @@ class AcpRunner:
                 f"The agent's reply is not valid ACP: {'.'.join(map(str, problem['loc']))}: {problem['msg']}"
             )
         finally:
-            agent.client.transcript = None
+            agent.client.end_turn()
         return Result(Outcome.FAILED, transcript.text, cause)
 
     async def _open_session(self, agent: _Agent, host: Host) -> None:
@@ -145,7 +146,7 @@ class AcpRunner:
             why = str(error)
         self._died_resuming = False
         if opened is None:
-            await host.notify(f"The agent starts a new session, without the earlier conversation ({why}).")
+            host.notify(f"The agent starts a new session, without the earlier conversation ({why}).")
         return opened
 
     async def _ask_first(self, agent: _Agent, session_id: str, opened: _Opened, host: Host) -> None:
@@ -155,7 +156,7 @@ class AcpRunner:
         if opened.modes and any(offered.id == mode for offered in opened.modes.available_modes):
             await agent.connection.set_session_mode(session_id=session_id, mode_id=mode)
         else:
-            await host.notify(f"⚠️ This {self.label} offers no ask-first mode, so it may act without asking.")
+            host.notify(f"⚠️ This {self.label} offers no ask-first mode, so it may act without asking.")
 
     async def _conclude(self, agent: _Agent, transcript: Transcript, stop_reason: str) -> Result:
         text, remark = transcript.text, _CUT_SHORT.get(stop_reason, "")

@@ -11,6 +11,7 @@ from topicbus_follower.runners.base import Host
 from topicbus_protocol.items import Option
 
 _ToolCall = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
+_ASIDE_S = 2.0
 _MAX_DIFF_CHARS = 200_000  # difflib is quadratic at worst.
 
 
@@ -23,7 +24,9 @@ class Transcript:
 
     @property
     def text(self) -> str:
-        return "".join(self._pieces).strip("\n")
+        # A JavaScript agent may cut an emoji in two between chunks; UTF-16 joins the halves again.
+        joined = "".join(self._pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return joined.strip("\n")
 
     def say(self, content: object) -> None:
         match content:
@@ -49,17 +52,39 @@ class Client:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._updates = 0
-        self.transcript: Transcript | None = None  # None between turns, and while history is replayed.
+        self._transcript: Transcript | None = None  # None until the first turn, so history is not repeated.
+        self._in_turn = False
+        self._aside: asyncio.TimerHandle | None = None
+
+    def begin_turn(self, transcript: Transcript) -> None:
+        self._say_aside()
+        self._transcript, self._in_turn = transcript, True
+
+    def end_turn(self) -> None:
+        self._transcript, self._in_turn = Transcript(), False
+
+    def hush(self) -> None:
+        self._say_aside()
+        self._transcript = None
 
     async def session_update(self, session_id: str, update: object, **_: Any) -> None:
         # No awaiting here: each update runs as its own task, and they would finish out of order.
         self._updates += 1
-        if self.transcript is None:
+        if self._transcript is None:
             return
         if isinstance(update, schema.AgentMessageChunk):
-            self.transcript.say(update.content)
+            self._transcript.say(update.content)
+            if not self._in_turn and self._aside is None:
+                self._aside = asyncio.get_running_loop().call_later(_ASIDE_S, self._say_aside)
         elif isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
-            self.transcript.use_tool(update)
+            self._transcript.use_tool(update)
+
+    def _say_aside(self) -> None:
+        """Passes on what the agent said between turns, such as that a background job has ended."""
+        if self._aside is not None and self._transcript is not None:
+            self._aside.cancel()
+            self._host.notify(self._transcript.text)
+            self._aside, self._transcript = None, Transcript()
 
     async def request_permission(
         self,
@@ -68,7 +93,7 @@ class Client:
         options: list[schema.PermissionOption],
         **_: Any,
     ) -> schema.RequestPermissionResponse:
-        call = (self.transcript or Transcript()).use_tool(tool_call)
+        call = (self._transcript or Transcript()).use_tool(tool_call)
         title = call.get("title", "The agent asks for permission")
         offered = [Option(option.option_id, option.name, option.kind) for option in options]
         chosen = await self._host.ask(title, _describe(call), offered)
@@ -92,7 +117,7 @@ class Client:
 
 
 def _describe(call: dict[str, Any]) -> str:
-    """What the user is about to allow: the diff, the command, or else the tool's input."""
+    """What the user is about to allow: the diff, the command, the agent's words or the tool's input."""
     diffs = [
         _diff(each) for each in call.get("content", ()) if isinstance(each, schema.FileEditToolCallContent)
     ]
@@ -103,7 +128,11 @@ def _describe(call: dict[str, Any]) -> str:
         for key in ("command", "diff"):
             if isinstance(given.get(key), str):
                 return str(given[key])
-    return json.dumps(given, indent=2, ensure_ascii=False) if given else ""
+    blocks = [
+        each.content for each in call.get("content", ()) if isinstance(each, schema.ContentToolCallContent)
+    ]
+    words = "\n".join(block.text for block in blocks if isinstance(block, schema.TextContentBlock))
+    return words or (json.dumps(given, indent=2, ensure_ascii=False) if given else "")
 
 
 def _diff(edit: schema.FileEditToolCallContent) -> str:

@@ -63,6 +63,11 @@ def expire(tx: Tx, workspace_id: str) -> None:
         _close(tx, workspace_id, key, _EXPIRED)
 
 
+def forget(tx: Tx, workspace_id: str) -> None:
+    """For a restored store, whose verdicts may never have been delivered. The follower asks again."""
+    tx.db.execute("DELETE FROM requests WHERE workspace_id = ?", (workspace_id,))
+
+
 def open_requests(db: Reader, workspace_id: str) -> list[str]:
     query = "SELECT id FROM requests WHERE workspace_id = ? AND verdict IS NULL"
     return [key for (key,) in db.execute(query, (workspace_id,))]

@@ -133,7 +133,9 @@ def record(tx: Tx, chat_id: int, message_id: int, workspace_id: str, send: Send 
 
 
 def posted(db: Reader, ref: str) -> Posted | None:
-    row = db.execute("SELECT chat_id, message_id, body FROM messages WHERE ref = ?", (ref,)).fetchone()
+    row = db.execute(
+        "SELECT chat_id, message_id, body FROM messages WHERE ref = ? ORDER BY at DESC", (ref,)
+    ).fetchone()
     return Posted(row[0], row[1], msgspec.msgpack.decode(row[2], type=Text)) if row else None
 
 

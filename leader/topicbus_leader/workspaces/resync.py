@@ -66,6 +66,7 @@ def resync(tx: Tx, workspace_id: str, journal: Position) -> None:
             news += f" Parked {plural(len(doubtful), 'prompt')} that may have run: see `topicbus parked`."
     else:
         # The journal knows which prompts have run, so it is offered them all and runs only the others.
+        approvals.forget(tx, workspace_id)
         news = "The leader's store was wiped or restored. No prompt will run twice."
 
     links.restart(tx, workspace_id, journal, void=verdict is Verdict.JOURNAL_LOST)
