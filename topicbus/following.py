@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import sys
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 # -P keeps the working directory, which may be anyone's repository, off the import path.
 TOPICBUS = (sys.executable, "-P", "-m", "topicbus")
+_THREADS_S = 0.5
 
 
 class RunnerChoice(NamedTuple):
@@ -58,7 +60,16 @@ def follow(directory: Path, name: str | None, choice: RunnerChoice, *, promote: 
     elif promote:
         log.info("No bot token is set here, so this follower cannot start a leader")
     _hide_token(settings.token)
-    asyncio.run(run_follower(home, settings, workspace, _runner(choice, workspace.path), launch))
+    runner = _runner(choice, workspace.path)
+
+    async def serve() -> None:
+        await run_follower(home, settings, workspace, runner, launch)
+        # A handler's thread cannot be cancelled, and must not work on after its turn was called interrupted.
+        deadline = threading.Timer(_THREADS_S, os._exit, [0])
+        deadline.daemon = True
+        deadline.start()
+
+    asyncio.run(serve())
 
 
 def _hide_token(token: str) -> None:

@@ -17,7 +17,7 @@ from topicbus_shared.errors import Unreachable
 from topicbus_shared.leadership import PROBE_S
 from topicbus_shared.paths import Home
 from topicbus_shared.streams import StreamSender
-from topicbus_shared.waiting import race
+from topicbus_shared.waiting import Backoff, race
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,7 @@ class Link:
         self._parted = asyncio.Event()
         self._leaving = False
         self._told_waiting = False
+        self._backoff = Backoff(0.01, 0.5)
 
     async def run(self) -> None:
         """Stays registered with whoever leads. Raises if a leader rejects it or is incompatible."""
@@ -50,7 +51,7 @@ class Link:
                 async with connect(self._home, 2 * PROBE_S) as connection:
                     await race(self._session(connection), connection.keep_alive(self._promoter.check_silence))
             except Answered:
-                await asyncio.sleep(0.01)
+                await asyncio.sleep(self._backoff.next())
             except Unreachable as error:
                 if not self._told_waiting:
                     log.info("Waiting for a leader. %s", error)
@@ -82,6 +83,7 @@ class Link:
         )
         self._connection, self._told_waiting = connection, False
         self._promoter.inherit(terms.overrides)
+        self._backoff.reset()
         self._turns.begin()
         topic = f"topic {terms.thread_id}" if terms.thread_id else "no topic yet (`topicbus status` says why)"
         log.info(

@@ -94,18 +94,17 @@ async def _inspect(home: Home) -> tuple[LeaderStatus | None, Inspection]:
     record = current_leader(home)
     if record is None:
         return None, Inspection([], [])
-    if record.epoch is None:
-        return None, Inspection([], [f"A leader (pid {record.birth.pid}) is starting or stopping."])
     log = str(home.leader_log) if record.promoted else None
-    leader = LeaderStatus(record.birth.pid, record.epoch, record.promoted, log)
+    leader = LeaderStatus(record.birth.pid, record.epoch, record.promoted, log) if record.epoch else None
     try:
         async with asyncio.timeout(_ANSWER_S), connect(home) as connection:
             return leader, await connection.request(Inspect(), Inspection)
     except (TopicbusError, TimeoutError) as error:
         if liveness(record.birth) is not Liveness.ALIVE:
             return None, Inspection([], [])
+        how = "does not answer" if leader else "is starting or stopping"
         cause = str(error) or "It may be frozen; a standby or a follower would replace it."
-        return leader, Inspection([], [f"The leader (pid {leader.pid}) does not answer. {cause}"])
+        return leader, Inspection([], [f"The leader (pid {record.birth.pid}) {how}. {cause}"])
 
 
 @contextlib.contextmanager

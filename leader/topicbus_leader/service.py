@@ -77,7 +77,9 @@ async def _lead(home: Home, settings: Settings, seat: Seat, stop: asyncio.Event,
         stack.push_async_callback(client.close)
 
         beginning = db.write("epoch.begin", _begin)
-        await race(asyncio.wait([beginning]), stop.wait())  # A full disk can hold it up for ever.
+        server.excuse = lambda: db.trouble
+        # A full disk can hold it up for ever.
+        await race(asyncio.wait([beginning]), _warn_of_full_disk(db, client, settings), stop.wait())
         if stop.is_set():
             beginning.cancel()
             return
@@ -97,7 +99,9 @@ async def _lead(home: Home, settings: Settings, seat: Seat, stop: asyncio.Event,
 
         store_inode = inode(home.store)
         serving = server.serve(epoch, leader.desk.attend)
-        async with alongside(serving, leader.talk(), leader.recovery.run(), leader.warn_of_full_disk()):
+        async with alongside(
+            serving, leader.talk(), leader.recovery.run(), _warn_of_full_disk(db, client, settings)
+        ):
             seat.announce(epoch)
             log.info("Leading: pid %d, epoch %d%s", os.getpid(), epoch, ", promoted" * promoted)
             await race(stop.wait(), _repeat(keep_house), *([leader.outlive_use()] if promoted else []))
@@ -119,6 +123,18 @@ def _require_same_chat(db: Reader, settings: Settings) -> None:
 def _begin(tx: Tx) -> int:
     links.go_offline(tx)
     return store.begin_epoch(tx)
+
+
+async def _warn_of_full_disk(db: Database, client: BotClient, settings: Settings) -> None:
+    """Straight to Telegram, once for each time, since the outbox is on that disk."""
+    text = "⚠️ The leader's disk is full or failing. Messages wait at Telegram, for up to 24 hours."
+    while True:
+        while not db.trouble:
+            await asyncio.sleep(1)
+        if settings.chat_id and not bots.flood_wait_s(db.read, settings.chat_id):
+            await client.call("sendMessage", chat_id=settings.chat_id, text=text)
+        while db.trouble:
+            await asyncio.sleep(1)
 
 
 async def _repeat(chore: Callable[[], None]) -> None:
@@ -157,20 +173,6 @@ class Leader:
         toasts = Toasts(self._client)
         sending = [self.sender.run()] if self._settings.owner else []
         await race(self._poller.run(self._router.route, toasts.show), toasts.run(), *sending)
-
-    async def warn_of_full_disk(self) -> None:
-        """Straight to Telegram, once for each time, since the outbox is on that disk."""
-        while True:
-            while not self._db.trouble:
-                await asyncio.sleep(1)
-            if chat_id := self._settings.chat_id:
-                await self._pacer.take_turn(chat_id)
-                text = (
-                    "⚠️ The leader's disk is full or failing. Messages wait at Telegram, for up to 24 hours."
-                )
-                await self._client.call("sendMessage", chat_id=chat_id, text=text)
-            while self._db.trouble:
-                await asyncio.sleep(1)
 
     async def outlive_use(self) -> None:
         """Returns when a promoted leader is no longer wanted."""

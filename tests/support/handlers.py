@@ -24,6 +24,8 @@ async def obey(turn):
             raise {"exit": SystemExit, "cancel": asyncio.CancelledError}.get(rest, ValueError)(rest)
         case "stall":
             time.sleep(float(rest))
+        case "thread":
+            await asyncio.to_thread(time.sleep, 600)
         case "nap":
             await asyncio.sleep(float(rest.split()[0]))
         case "long":

@@ -218,3 +218,13 @@ def test_processes_whose_store_is_removed_under_them_stop_and_say_so(cluster, le
     for store, process in ((api.journal, api.process), (cluster.home.store, leader)):
         wipe(store)
         assert process.exit_status() == 1 and "was removed" in process.log
+
+
+def test_a_leader_that_starts_on_a_full_disk_says_so(cluster, filler):
+    cluster.lead().stop()
+    with pytest.raises(OSError, match="No space"):
+        filler.write_bytes(bytes(20_000_000))
+    leader = cluster.spawn("leader")
+
+    wait_for(lambda: "disk" in leader.log)
+    assert cluster.sim.calls("getMe")[1:] == []

@@ -197,3 +197,11 @@ def test_a_move_that_makes_no_sense_is_refused(cluster, leader, api):
 
     leader.stop()
     assert "No leader is running" in cluster.run("move", "A", "B").stderr
+
+
+def test_a_handler_s_thread_does_not_outlast_its_follower(api):
+    api.say("thread")
+    wait_for(lambda: api.started)
+
+    assert api.process.stop() == 0
+    api.hears("interrupted")

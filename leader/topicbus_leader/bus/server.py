@@ -61,6 +61,7 @@ class Server:
         self._numbers = itertools.count(1)
         self._someone_left = asyncio.Event()
         self._epoch = 0  # While it is 0, every hello is told to come back.
+        self.excuse: Callable[[], str | None] = lambda: None  # Why that is so, if it is more than a moment.
         self._start: Callable[[Peer], asyncio.Task[None]] | None = None
 
     def listen(self) -> None:
@@ -144,7 +145,7 @@ class Server:
     def _on_frames(self, routed: list[bytes]) -> None:
         route, frames = routed[0], routed[1:]
         if not self._epoch:
-            starting = ProtocolError(Reason.STARTING, "the leader is starting or stopping")
+            starting = ProtocolError(Reason.STARTING, self.excuse() or "it is starting or stopping")
             self._socket.send([route, *handshake.refusal(starting)])
         elif peer := self._peers.get(route):
             self._on_envelope(peer, frames)
