@@ -3,41 +3,87 @@
 import asyncio
 import secrets
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from topicbus_protocol import codec
-from topicbus_protocol.messages import Ack, Done, Dropped, Move, Seen, Sighting, Tap, Unpark
+from topicbus_protocol.messages import (
+    Ack,
+    Cleaned,
+    Confirm,
+    Done,
+    Dropped,
+    Message,
+    Move,
+    Review,
+    Reviewed,
+    Seen,
+    Settle,
+    Sighting,
+    Tap,
+    Unpark,
+)
 from topicbus_shared.connection import Answered, Connection, connect
 from topicbus_shared.errors import ConfigError, TopicbusError, Unreachable
 from topicbus_shared.paths import Home
 from topicbus_shared.text import clip, encodable
 from topicbus_shared.waiting import alongside
 
+T = TypeVar("T")
+
 _REQUEST_S = 20.0
+_SUCCESSOR_S = 10.0
+_CLEANUP_S = 3600.0  # A group deletes 20 topics a minute.
 _TAP_ACK_EVERY = 32
 
 
 def move(home: Home, source: str, target: str) -> str:
-    request = Move(secrets.token_hex(8), clip(encodable(source), 200), clip(encodable(target), 200))
+    request = Move(secrets.token_hex(8), _tidy(source), _tidy(target))
     late = f"The move is not done yet: {source} or the leader does not answer. It may still finish by itself."
-    return asyncio.run(_request(home, request, late))
+    return asyncio.run(_request(home, request, Done, late)).text
 
 
 def unpark(home: Home, ids: Sequence[int], *, retry: bool) -> str:
-    return asyncio.run(_request(home, Unpark(tuple(ids), retry), "The leader did not confirm it."))
+    return asyncio.run(_request(home, Unpark(tuple(ids), retry), Done)).text
 
 
-async def _request(home: Home, request: Move | Unpark, late: str) -> str:
-    """A move has an id, so it can be asked again of the next leader."""
-    was_sent = False
+def review(home: Home) -> Reviewed:
+    return asyncio.run(_request(home, Review(), Reviewed))
+
+
+def confirm(home: Home, review_id: str) -> Cleaned:
+    return asyncio.run(_request(home, Confirm(_tidy(review_id)), Cleaned, timeout_s=_CLEANUP_S))
+
+
+def settle(home: Home, workspace: str, *, gone: bool) -> str:
+    return asyncio.run(_request(home, Settle(_tidy(workspace), gone), Done, timeout_s=2 * _REQUEST_S)).text
+
+
+def _tidy(argument: str) -> str:
+    return clip(encodable(argument), 200)
+
+
+async def _request(
+    home: Home,
+    request: Message,
+    reply: type[T],
+    late: str = "The leader did not answer.",
+    timeout_s: float = _REQUEST_S,
+) -> T:
+    """A request that is safe to repeat is asked again of the next leader, if one comes soon."""
+    loop = asyncio.get_running_loop()
+    retry_until = 0.0
     try:
-        async with asyncio.timeout(_REQUEST_S):
+        async with asyncio.timeout(timeout_s):
             while True:
+                was_sent = False
                 try:
                     async with connect(home) as connection, alongside(connection.keep_alive(_ignore)):
                         was_sent = True
-                        return (await connection.request(request, Done)).text
+                        return await connection.request(request, reply)
                 except Unreachable as error:
-                    if not (isinstance(request, Move) if was_sent else isinstance(error, Answered)):
+                    if was_sent and isinstance(request, Move | Review | Confirm):
+                        retry_until = loop.time() + _SUCCESSOR_S
+                    if loop.time() > retry_until and (was_sent or not isinstance(error, Answered)):
                         raise
                     await asyncio.sleep(0.05)
     except TimeoutError:

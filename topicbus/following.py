@@ -16,7 +16,7 @@ from topicbus_follower.runners.exec import ExecRunner
 from topicbus_follower.runners.handler import load_handler
 from topicbus_follower.runners.presets import PRESETS, AgentSpec, preset
 from topicbus_follower.runners.process import label_of, parse_command
-from topicbus_follower.service import run_follower
+from topicbus_follower.service import Plan, run_follower
 from topicbus_follower.workspace import locate
 from topicbus_shared.config import TOKEN_VARIABLES, load_settings
 from topicbus_shared.crash import CRASH_VARIABLE
@@ -39,12 +39,14 @@ class RunnerChoice(NamedTuple):
     handler: str | None
 
 
-def follow(directory: Path, name: str | None, choice: RunnerChoice, *, promote: bool) -> None:
+def follow(directory: Path, name: str | None, choice: RunnerChoice, *, promote: bool, on_exit: str) -> None:
     if sum(given is not None for given in choice) != 1:
         raise ConfigError(
             f'Give exactly one of --agent {"|".join(PRESETS)}, --acp "CMD", --exec "CMD" '
             "or --handler module:function."
         )
+    if on_exit not in ("keep", "close", "delete"):
+        raise ConfigError("--on-exit takes keep, close or delete.")
     home = find_home(os.environ)
     settings = load_settings(home, os.environ)
     workspace = locate(directory, name)
@@ -60,10 +62,10 @@ def follow(directory: Path, name: str | None, choice: RunnerChoice, *, promote: 
     elif promote:
         log.info("No bot token is set here, so this follower cannot start a leader")
     _hide_token(settings.token)
-    runner = _runner(choice, workspace.path)
+    plan = Plan(workspace, _runner(choice, workspace.path), launch, on_exit)
 
     async def serve() -> None:
-        await run_follower(home, settings, workspace, runner, launch)
+        await run_follower(home, settings, plan)
         # A handler's thread cannot be cancelled, and must not work on after its turn was called interrupted.
         deadline = threading.Timer(_THREADS_S, os._exit, [0])
         deadline.daemon = True

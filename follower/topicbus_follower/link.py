@@ -8,9 +8,10 @@ from collections.abc import Callable
 
 from topicbus_follower.promotion import Promoter
 from topicbus_follower.turns import TurnQueue
-from topicbus_protocol.items import Choice
+from topicbus_protocol.items import Choice, Dismiss, Rehome
 from topicbus_protocol.messages import Ack, Deliveries, Goodbye, Position, Register, Registered, Reports
 from topicbus_shared import journal
+from topicbus_shared.birth import own_birth
 from topicbus_shared.connection import Answered, Connection, connect
 from topicbus_shared.database import Database
 from topicbus_shared.errors import Unreachable
@@ -39,8 +40,10 @@ class Link:
         self._promoter = promoter
         self._introduce = introduce
         self._connection: Connection | None = None  # While registered.
+        self.dismissed = asyncio.Event()
         self._parted = asyncio.Event()
-        self._leaving = False
+        self.chat_id: int | None = None
+        self._leaving = self._was_heard = False
         self._told_waiting = False
         self._backoff = Backoff(0.01, 0.5)
 
@@ -62,16 +65,20 @@ class Link:
                 self._connection = None
         self._parted.set()
 
-    async def say_goodbye(self) -> None:
+    async def say_goodbye(self, on_exit: str) -> None:
         """Gives the last reports a moment to be taken. Those that are not stay in the journal."""
         self._leaving = True
+        if on_exit == "close" and self.chat_id is not None and self.chat_id > 0:
+            log.warning("A private chat cannot close topics, so this one stays open")
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FAREWELL_S):
                 while self._connection and any(journal.reports(self._db.read, 0, 1)):
                     await asyncio.sleep(0.005)
                 if self._connection:
-                    self._connection.send(Goodbye())
+                    self._connection.send(Goodbye(on_exit))
                     await self._parted.wait()
+        if on_exit != "keep" and not self._was_heard:
+            log.warning("No leader confirmed that this follower left, so its topic may stay as it is")
 
     async def _session(self, connection: Connection) -> None:
         # Through the writer, so that it comes after whatever the last connection left to commit.
@@ -82,6 +89,7 @@ class Link:
             lambda tx: journal.rejoin(tx, terms.store_id, terms.report_cursor, terms.void_through),
         )
         self._connection, self._told_waiting = connection, False
+        self.chat_id = terms.chat_id
         self._promoter.inherit(terms.overrides)
         self._backoff.reset()
         self._turns.begin()
@@ -103,16 +111,23 @@ class Link:
                         "deliveries.admit", functools.partial(journal.admit, batch=batch)
                     )
                     # A choice that is committed is never resent, so it must outlive this connection.
-                    admitted.add_done_callback(self._pass_on_choices)
+                    admitted.add_done_callback(self._pass_on)
                     cursor, _ = await asyncio.shield(admitted)
                     connection.send(Ack(cursor))
                 case Ack(cursor):
                     stream.acknowledge(cursor)
                     self._db.submit("reports.prune", functools.partial(journal.drop_reports, through=cursor))
                 case Goodbye():
+                    self._was_heard = True
                     return
 
-    def _pass_on_choices(self, admitted: asyncio.Future[tuple[int, list[Choice]]]) -> None:
-        if admitted.exception() is None:
-            for choice in admitted.result()[1]:
-                self._turns.choose(choice)
+    def _pass_on(self, admitted: asyncio.Future[tuple[int, list[journal.Heard]]]) -> None:
+        for delivery in admitted.result()[1] if admitted.exception() is None else ():
+            match delivery:
+                case Choice():
+                    self._turns.choose(delivery)
+                case Rehome():
+                    log.info("This workspace's home is now topic %d", delivery.thread_id)
+                case Dismiss() if delivery.birth == own_birth():
+                    log.info("Disconnected from the chat")
+                    self.dismissed.set()

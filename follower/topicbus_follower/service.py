@@ -6,6 +6,8 @@ import logging
 import os
 import sqlite3
 
+from msgspec import Struct
+
 from topicbus_follower.link import Link
 from topicbus_follower.ownership import take_lock
 from topicbus_follower.promotion import LeaderLaunch, Promoter
@@ -29,34 +31,37 @@ from topicbus_shared.waiting import alongside, race, stop_on_signals
 log = logging.getLogger(__name__)
 
 
-async def run_follower(
-    home: Home, settings: Settings, workspace: Workspace, runner: Runner, launch: LeaderLaunch | None
-) -> None:
+class Plan(Struct, frozen=True):
+    """What a follower is asked to do."""
+
+    workspace: Workspace
+    runner: Runner
+    launch: LeaderLaunch | None  # None if it may not start a leader.
+    on_exit: str
+
+
+async def run_follower(home: Home, settings: Settings, plan: Plan) -> None:
+    workspace = plan.workspace
     stop = stop_on_signals()
     directory = home.workspace(workspace.id)
     for folder in (home.state, directory):
         make_private(folder)
-    promoter = Promoter(home, launch, settings.frozen_after)
+    promoter = Promoter(home, plan.launch, settings.frozen_after)
     lock = journal_lock(directory)
     await race(take_lock(lock, directory, workspace.name), _mind_leader(promoter), stop.wait())
     if stop.is_set():
         return
     try:
         async with adopt(directory, lock) as db:
-            await _follow(home, settings, workspace, runner, db, promoter, stop)
+            await _follow(home, settings, plan, db, promoter, stop)
     except sqlite3.Error as error:
         raise schema.explain(journal_file(directory), error) from None
 
 
 async def _follow(
-    home: Home,
-    settings: Settings,
-    workspace: Workspace,
-    runner: Runner,
-    db: Database,
-    promoter: Promoter,
-    stop: asyncio.Event,
+    home: Home, settings: Settings, plan: Plan, db: Database, promoter: Promoter, stop: asyncio.Event
 ) -> None:
+    workspace, runner = plan.workspace, plan.runner
     birth = own_birth()
     turns = TurnQueue(db, runner, settings.token)
 
@@ -85,9 +90,9 @@ async def _follow(
     link = Link(home, db, turns, promoter, introduce)
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(alongside(link.run()))
-        stack.push_async_callback(link.say_goodbye)
+        stack.push_async_callback(link.say_goodbye, plan.on_exit)
         stack.push_async_callback(turns.close)
-        await race(turns.run(), _mind_journal(db), stop.wait())
+        await race(turns.run(), _mind_journal(db), stop.wait(), link.dismissed.wait())
         log.info("Stopping")
 
 

@@ -27,6 +27,7 @@ from topicbus_shared.database import Database
 from topicbus_shared.errors import StoreError
 from topicbus_shared.files import write_atomically
 from topicbus_shared.text import encodable, redact
+from topicbus_shared.waiting import race
 
 log = logging.getLogger(__name__)
 
@@ -61,13 +62,30 @@ class TurnQueue:
         more = self._db.signal(journal.PROMPTS)
         while True:
             more.clear()
-            if not journal.has_waiting(self._db.read):
+            if journal.renewal(self._db.read):
+                await self.end_agent()
+                await self._db.write("session.renew", journal.renew)
+            elif not journal.has_waiting(self._db.read):
                 await more.wait()
             elif prompt := await self._db.write("turn.start", journal.start_next):
-                self._current = Turn(prompt.id, prompt.text)
-                ended = await self._work_on(self._current)
-                self._current = None
-                await self._db.write("turn.end", functools.partial(journal.end, ended=ended))
+                await race(self._take_turn(Turn(prompt.id, prompt.text)), self._until_renewal())
+
+    async def _take_turn(self, turn: Turn) -> None:
+        self._current = turn
+        try:
+            ended = await self._work_on(turn)
+        finally:
+            self._current = None
+            for _, waiting in self._requests.values():
+                if not waiting.done():
+                    waiting.set_result(None)
+        await self._db.write("turn.end", functools.partial(journal.end, ended=ended))
+
+    async def _until_renewal(self) -> None:
+        wanted = self._db.signal(journal.RENEWAL)
+        while not journal.renewal(self._db.read):
+            wanted.clear()
+            await wanted.wait()
 
     async def close(self) -> None:
         """Call once `run` is cancelled."""
@@ -133,9 +151,6 @@ class TurnQueue:
             await self.end_agent()
             result = Result(Outcome.FAILED, detail=f"Unexpected {type(error).__name__}: {error}")
         crash_point("agent.prompt", "after")
-        for _, waiting in self._requests.values():
-            if not waiting.done():
-                waiting.set_result(None)
         text, detail = encodable(result.text), self._tidy(result.detail)
         if len(text.encode()) > MAX_ANSWER_BYTES:
             detail = f"{detail}\n{_set_aside(self._db.path.with_name(f'answer-{turn.id}.md'), text)}".strip()

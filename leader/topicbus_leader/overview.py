@@ -1,4 +1,4 @@
-"""A read-only look at a home, for `status` and `parked`. It needs no leader."""
+"""A read-only look at a home, for `status`, `parked` and `history`. It needs no leader."""
 
 import asyncio
 import contextlib
@@ -7,12 +7,14 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from topicbus_leader import parked, store
+from topicbus_leader import parked, store, transcript
 from topicbus_leader.bus import links
-from topicbus_leader.chat import approvals
+from topicbus_leader.chat import approvals, held
 from topicbus_leader.orchestration import records
-from topicbus_leader.telegram import outbox
-from topicbus_leader.workspaces import bindings
+from topicbus_leader.orchestration.state import Workspace
+from topicbus_leader.telegram import bots, outbox
+from topicbus_leader.transcript import Exchange
+from topicbus_leader.workspaces import bindings, fences
 from topicbus_protocol import codec
 from topicbus_protocol.messages import Inspect, Inspection
 from topicbus_shared import journal, schema
@@ -20,7 +22,7 @@ from topicbus_shared.adoption import journal_file
 from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.connection import connect
 from topicbus_shared.database import Reader
-from topicbus_shared.errors import StoreError, TopicbusError
+from topicbus_shared.errors import Rejected, StoreError, TopicbusError
 from topicbus_shared.leadership import current_leader
 from topicbus_shared.paths import Home
 
@@ -46,6 +48,15 @@ class WorkspaceStatus(Struct, frozen=True):
     state: str
     waiting: int
     unsent: int
+    title: str
+    closed: bool
+
+
+class FenceStatus(Struct, frozen=True):
+    slot: str | None
+    phase: str
+    title: str
+    unknown: bool
 
 
 class ParkedStatus(Struct, frozen=True):
@@ -59,20 +70,32 @@ class ParkedStatus(Struct, frozen=True):
 class Status(Struct, frozen=True):
     leader: LeaderStatus | None
     standbys: list[int]
-    fences: list[object]  # No topic is ever deleted, so none is fenced.
+    fences: list[FenceStatus]
     workspaces: list[WorkspaceStatus]
     parked: list[ParkedStatus]
     problems: list[str]
+    phase: str = "stable"
+    topics: bool = True
+    held: int = 0
 
 
 async def status(home: Home) -> Status:
     leader, inspection = await _inspect(home)
-    workspaces: list[WorkspaceStatus] = []
-    with _reading(home) as db:
-        if db is not None:
-            workspaces = [_workspace(db, home, each, led=leader is not None) for each in bindings.every(db)]
     listed = [summary for summary, _ in parked_work(home)]
-    return Status(leader, inspection.standbys, [], workspaces, listed, inspection.problems)
+    with _reading(home) as db:
+        if db is None:
+            return Status(leader, inspection.standbys, [], [], [], inspection.problems)
+        return Status(
+            leader,
+            inspection.standbys,
+            [FenceStatus(each.slot, each.phase, each.title, each.is_unknown) for each in fences.active(db)],
+            [_workspace(db, home, each, led=leader is not None) for each in bindings.every(db)],
+            listed,
+            inspection.problems,
+            phase=store.phase(db),
+            topics=bots.has_topics(db),
+            held=held.count(db),
+        )
 
 
 def parked_work(home: Home) -> list[tuple[ParkedStatus, str]]:
@@ -80,7 +103,7 @@ def parked_work(home: Home) -> list[tuple[ParkedStatus, str]]:
     with _reading(home) as db:
         if db is None:
             return []
-        names = {each.workspace_id: each.title for each in bindings.every(db)}
+        names = {each.id: each.name for each in records.workspaces(db)}
         return [
             (
                 ParkedStatus(item.id, item.kind, names.get(item.workspace_id or ""), item.reason, item.at),
@@ -88,6 +111,14 @@ def parked_work(home: Home) -> list[tuple[ParkedStatus, str]]:
             )
             for item in parked.listed(db)
         ]
+
+
+def history(home: Home, said: str) -> tuple[Workspace, list[Exchange]]:
+    with _reading(home) as db:
+        if db is None:
+            raise Rejected("No workspace has been followed in this home yet.")
+        workspace = transcript.find(db, said)
+        return workspace, list(transcript.exchanges(db, workspace.id))
 
 
 async def _inspect(home: Home) -> tuple[LeaderStatus | None, Inspection]:
@@ -138,13 +169,15 @@ def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, led: bool) 
         slot=binding.letter,
         path=workspace.path,
         chat_id=binding.chat_id,
-        thread_id=binding.thread_id,
+        thread_id=binding.thread_id if bots.has_topics(db) else None,
         online=online,
         pid=birth.pid if birth and online else None,
         generation=link.generation,
         state=state,
         waiting=workspace.waiting if online else max(0, workspace.waiting - _unreported_starts(home, link)),
         unsent=outbox.count(db, workspace.id),
+        title=binding.title,
+        closed=bool(binding.closed),
     )
 
 

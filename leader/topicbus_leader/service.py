@@ -1,4 +1,4 @@
-"""The leader process from start to stop: it takes the seat, wires the parts together and runs them."""
+"""The leader process from start to stop: it takes the seat, opens the store and the bus, and leads."""
 
 import asyncio
 import contextlib
@@ -12,22 +12,14 @@ import zmq
 
 from topicbus_leader import store
 from topicbus_leader.bus import links
-from topicbus_leader.bus.desk import Desk
-from topicbus_leader.bus.registry import Registry
 from topicbus_leader.bus.server import Server
 from topicbus_leader.bus.tap import Taps
-from topicbus_leader.chat.routing import Router
 from topicbus_leader.election import Seat
-from topicbus_leader.problems import Problems
-from topicbus_leader.telegram import bots, outbox
+from topicbus_leader.leader import Leader
+from topicbus_leader.site import Site
+from topicbus_leader.telegram import bots
 from topicbus_leader.telegram.client import BotClient
-from topicbus_leader.telegram.pacing import Pacer
-from topicbus_leader.telegram.poller import Poller
-from topicbus_leader.telegram.sender import Sender
-from topicbus_leader.telegram.toasts import Toasts
-from topicbus_leader.workspaces import admission, bindings
-from topicbus_leader.workspaces.recovery import Recovery
-from topicbus_leader.workspaces.topics import Topics
+from topicbus_leader.workspaces import bindings
 from topicbus_shared import schema
 from topicbus_shared.buskey import ensure_key
 from topicbus_shared.config import Settings
@@ -41,8 +33,6 @@ log = logging.getLogger(__name__)
 
 _LOOK_S = 0.25
 _WIND_DOWN_S = 3.0
-_LINGER_S = 3.0  # How long a promoted leader outlives its last follower,
-_LINGER_UNSENT_S = 60.0  # and how long if messages are still waiting to be sent.
 
 
 async def run_leader(home: Home, settings: Settings, *, promoted: bool = False) -> None:
@@ -84,8 +74,8 @@ async def _lead(home: Home, settings: Settings, seat: Seat, stop: asyncio.Event,
             beginning.cancel()
             return
         epoch = beginning.result()
-        db.guard = functools.partial(store.require_epoch, epoch=epoch)
-        leader = Leader(home, settings, db, client, taps)
+        db.guard = functools.partial(store.require_epoch, own=epoch)
+        leader = Leader(Site(home, settings), db, client, taps)
 
         def keep_house() -> None:
             seat.require_intact()
@@ -99,9 +89,7 @@ async def _lead(home: Home, settings: Settings, seat: Seat, stop: asyncio.Event,
 
         store_inode = inode(home.store)
         serving = server.serve(epoch, leader.desk.attend)
-        async with alongside(
-            serving, leader.talk(), leader.recovery.run(), _warn_of_full_disk(db, client, settings)
-        ):
+        async with alongside(serving, leader.run(), _warn_of_full_disk(db, client, settings)):
             seat.announce(epoch)
             log.info("Leading: pid %d, epoch %d%s", os.getpid(), epoch, ", promoted" * promoted)
             await race(stop.wait(), _repeat(keep_house), *([leader.outlive_use()] if promoted else []))
@@ -132,7 +120,7 @@ async def _warn_of_full_disk(db: Database, client: BotClient, settings: Settings
         while not db.trouble:
             await asyncio.sleep(1)
         if settings.chat_id and not bots.flood_wait_s(db.read, settings.chat_id):
-            await client.call("sendMessage", chat_id=settings.chat_id, text=text)
+            await client.call("sendMessage", {"chat_id": settings.chat_id, "text": text})
         while db.trouble:
             await asyncio.sleep(1)
 
@@ -141,46 +129,3 @@ async def _repeat(chore: Callable[[], None]) -> None:
     while True:
         await asyncio.sleep(_LOOK_S)
         chore()
-
-
-class Leader:
-    """The parts that run for one epoch."""
-
-    def __init__(self, home: Home, settings: Settings, db: Database, client: BotClient, taps: Taps) -> None:
-        self._settings = settings
-        self._db = db
-        self._client = client
-        self._problems = problems = Problems()
-        self._router = Router(settings, home)
-        self._poller = Poller(db, client, settings, problems)
-        self._registry = Registry(db, settings)
-        self._pacer = Pacer(db, settings.send_rate)
-        self.sender = Sender(db, client, self._pacer, Topics(db, client, self._pacer, self._poller), problems)
-        self.recovery = Recovery(db, home, problems)
-        self.desk = Desk(db, home, self._registry, taps, self._router, problems)
-
-    async def talk(self) -> None:
-        """Everything that needs Telegram. The bus serves without it."""
-        if self._settings.owner is None:
-            self._problems.report(
-                "owner",
-                "No `owner` is set, so the bot serves nobody. Write to the bot and its log shows your "
-                "user id; set `owner` to it, and restart the leader.",
-            )
-        username = await self._poller.identify()
-        await self._db.write("bot.identify", lambda tx: admission.settle_chat(tx, self._settings, username))
-        log.info("Polling as @%s", username)
-        toasts = Toasts(self._client)
-        sending = [self.sender.run()] if self._settings.owner else []
-        await race(self._poller.run(self._router.route, toasts.show), toasts.run(), *sending)
-
-    async def outlive_use(self) -> None:
-        """Returns when a promoted leader is no longer wanted."""
-        idle_s = 0.0
-        while not self.desk.standbys:
-            await asyncio.sleep(_LOOK_S)
-            idle_s = 0.0 if len(self._registry) else idle_s + _LOOK_S
-            if idle_s > _LINGER_S and (idle_s > _LINGER_UNSENT_S or not outbox.lanes(self._db.read)):
-                log.info("No follower is left")
-                return
-        log.info("Yielding to the leader started by hand (pid %d)", self.desk.standbys[0])

@@ -8,32 +8,35 @@ SCHEMA = Schema(
     application_id=0x54424C31,  # "TBL1"
     migrations=(
         """
-        CREATE TABLE leader (epoch INTEGER NOT NULL);
-        INSERT INTO leader VALUES (0);
+        CREATE TABLE leader (epoch INTEGER NOT NULL, revision INTEGER NOT NULL, phase TEXT NOT NULL);
+        INSERT INTO leader VALUES (0, 0, 'stable');
 
         -- telegram/bots.py
         CREATE TABLE bots (id INTEGER PRIMARY KEY, username TEXT NOT NULL, current INTEGER NOT NULL,
                            next_update_id INTEGER);
+        CREATE TABLE chat (has_topics INTEGER NOT NULL, default_workspace TEXT);
+        INSERT INTO chat VALUES (1, NULL);
         CREATE TABLE flood_waits (chat_id INTEGER PRIMARY KEY, since REAL NOT NULL, seconds REAL NOT NULL);
 
         -- telegram/outbox.py
-        CREATE TABLE outbox (id INTEGER PRIMARY KEY, lane TEXT NOT NULL, body BLOB NOT NULL,
+        CREATE TABLE outbox (id INTEGER PRIMARY KEY AUTOINCREMENT, lane TEXT NOT NULL, body BLOB NOT NULL,
                              state TEXT NOT NULL DEFAULT 'pending');
         CREATE INDEX outbox_lane ON outbox (lane, id);
         CREATE TABLE messages (chat_id INTEGER NOT NULL, message_id INTEGER NOT NULL,
-                               workspace_id TEXT NOT NULL, at REAL NOT NULL, ref TEXT, body BLOB,
+                               workspace_id TEXT, at REAL NOT NULL, ref TEXT, body BLOB,
                                PRIMARY KEY (chat_id, message_id)) WITHOUT ROWID;
         CREATE INDEX messages_ref ON messages (ref) WHERE ref IS NOT NULL;
 
         -- orchestration/engine.py and records.py
         CREATE TABLE events (seq INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, command_id TEXT,
-                             body TEXT NOT NULL);
+                             turn_id TEXT, body TEXT NOT NULL);
+        CREATE INDEX events_turn ON events (turn_id);
         CREATE TABLE receipts (command_id TEXT PRIMARY KEY, at REAL NOT NULL, refusal TEXT) WITHOUT ROWID;
         CREATE TABLE projects (id TEXT PRIMARY KEY, body TEXT NOT NULL);
         CREATE TABLE workspaces (id TEXT PRIMARY KEY, body TEXT NOT NULL);
         CREATE TABLE turns (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, workspace_id TEXT NOT NULL,
-                            open INTEGER NOT NULL, body TEXT NOT NULL);
-        CREATE INDEX turns_open ON turns (workspace_id, number) WHERE open;
+                            ended_at REAL, body TEXT NOT NULL);
+        CREATE INDEX turns_open ON turns (workspace_id, number) WHERE ended_at IS NULL;
 
         -- bus/links.py
         CREATE TABLE links (
@@ -42,7 +45,9 @@ SCHEMA = Schema(
             follower TEXT,
             offline_since REAL,
             recovered INTEGER NOT NULL DEFAULT 1,
+            left_cleanly INTEGER NOT NULL DEFAULT 0,
             told_offline INTEGER NOT NULL DEFAULT 0,
+            renewal TEXT,
             journal_id TEXT,
             delivery_head INTEGER NOT NULL DEFAULT 0,
             delivery_acked INTEGER NOT NULL DEFAULT 0,
@@ -54,18 +59,58 @@ SCHEMA = Schema(
                                  PRIMARY KEY (workspace_id, seq)) WITHOUT ROWID;
 
         -- workspaces/bindings.py
-        CREATE TABLE bindings (workspace_id TEXT PRIMARY KEY, slot INTEGER NOT NULL UNIQUE,
-                               title TEXT NOT NULL, chat_id INTEGER, thread_id INTEGER,
-                               creating INTEGER NOT NULL DEFAULT 0, UNIQUE (chat_id, thread_id));
+        CREATE TABLE bindings (
+            workspace_id TEXT PRIMARY KEY,
+            slot INTEGER NOT NULL UNIQUE,
+            revision INTEGER NOT NULL,
+            since REAL NOT NULL,
+            title TEXT NOT NULL,
+            chosen_title TEXT,
+            chat_id INTEGER,
+            thread_id INTEGER,
+            topic_since REAL,
+            made_by_user INTEGER NOT NULL DEFAULT 0,
+            closed INTEGER NOT NULL DEFAULT 0,
+            creating INTEGER NOT NULL DEFAULT 0,
+            retried INTEGER NOT NULL DEFAULT 0,
+            wish TEXT,
+            on_exit TEXT,
+            exit_due REAL,
+            UNIQUE (chat_id, thread_id)
+        );
+
+        -- workspaces/strays.py
+        CREATE TABLE strays (chat_id INTEGER NOT NULL, thread_id INTEGER NOT NULL, workspace_id TEXT NOT NULL,
+                             title TEXT NOT NULL, since REAL NOT NULL, made_by_user INTEGER NOT NULL,
+                             is_twin INTEGER NOT NULL, awaited_delivery INTEGER, to_close INTEGER NOT NULL,
+                             PRIMARY KEY (chat_id, thread_id));
+
+        -- workspaces/fences.py and cleanup.py
+        CREATE TABLE fences (id INTEGER PRIMARY KEY AUTOINCREMENT, operation TEXT NOT NULL, workspace_id TEXT,
+                             slot TEXT, title TEXT NOT NULL, chat_id INTEGER, thread_id INTEGER,
+                             deletes INTEGER NOT NULL, parks INTEGER NOT NULL, phase TEXT NOT NULL,
+                             at REAL NOT NULL, detail TEXT NOT NULL DEFAULT '', alive_at REAL);
+        CREATE UNIQUE INDEX fences_active ON fences (workspace_id)
+            WHERE phase IN ('fenced', 'deletion-issued', 'commit-ready');
+        CREATE TABLE reviews (id TEXT PRIMARY KEY, at REAL NOT NULL, candidates TEXT NOT NULL,
+                              report_to TEXT);
 
         -- workspaces/moves.py
         CREATE TABLE moves (id TEXT PRIMARY KEY, source_id TEXT NOT NULL, target_id TEXT NOT NULL,
-                            moved INTEGER NOT NULL DEFAULT 0, kept INTEGER NOT NULL DEFAULT 0, result TEXT);
+                            moved INTEGER NOT NULL DEFAULT 0, kept INTEGER NOT NULL DEFAULT 0, result TEXT,
+                            at REAL NOT NULL);
 
         -- chat/approvals.py
         CREATE TABLE requests (id TEXT PRIMARY KEY, workspace_id TEXT NOT NULL, turn_id TEXT NOT NULL,
-                               options TEXT NOT NULL, verdict TEXT);
+                               options TEXT NOT NULL, verdict TEXT, at REAL NOT NULL,
+                               message BLOB NOT NULL);
         CREATE INDEX requests_open ON requests (workspace_id) WHERE verdict IS NULL;
+
+        -- chat/questions.py and held.py
+        CREATE TABLE questions (id TEXT PRIMARY KEY, at REAL NOT NULL, lane TEXT NOT NULL, body TEXT NOT NULL,
+                                verdict TEXT);
+        CREATE TABLE held (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, chat_id INTEGER NOT NULL,
+                           thread_id INTEGER, body TEXT NOT NULL);
 
         -- parked.py
         CREATE TABLE parked (id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, kind TEXT NOT NULL,
@@ -77,14 +122,29 @@ SCHEMA = Schema(
 
 def begin_epoch(tx: Tx) -> int:
     tx.db.execute("UPDATE leader SET epoch = epoch + 1")
-    return _epoch(tx.db)
+    return epoch(tx.db)
 
 
-def require_epoch(db: Reader, epoch: int) -> None:
+def require_epoch(db: Reader, own: int) -> None:
     """Stops a leader from writing once another has begun, which a deleted lock file would allow."""
-    if _epoch(db) != epoch:
+    if epoch(db) != own:
         raise StoreError("Another leader has taken over this store, so this one stops.")
 
 
-def _epoch(db: Reader) -> int:
+def epoch(db: Reader) -> int:
     return int(db.execute("SELECT epoch FROM leader").fetchone()[0])
+
+
+def next_revision(tx: Tx) -> int:
+    """Never the same twice, also for a workspace that is retired and bound again."""
+    tx.db.execute("UPDATE leader SET revision = revision + 1")
+    return int(tx.db.execute("SELECT revision FROM leader").fetchone()[0])
+
+
+def phase(db: Reader) -> str:
+    """The reconciler's, as it last saw things."""
+    return str(db.execute("SELECT phase FROM leader").fetchone()[0])
+
+
+def set_phase(tx: Tx, phase: str) -> None:
+    tx.db.execute("UPDATE leader SET phase = ?", (phase,))

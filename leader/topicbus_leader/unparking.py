@@ -9,7 +9,7 @@ from topicbus_leader.orchestration import records
 from topicbus_leader.orchestration.commands import RequestTurn
 from topicbus_leader.parked import Kind, Parked
 from topicbus_leader.telegram import outbox
-from topicbus_leader.workspaces import queueing
+from topicbus_leader.workspaces import bindings, queueing
 from topicbus_protocol.messages import Unpark
 from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
@@ -39,6 +39,7 @@ def _retry(tx: Tx, item: Parked, router: Router) -> None:
                 tx, RequestTurn(workspace_id, again, item.text, turn.origin if turn else None, inherited=True)
             )
         case Kind.MESSAGE:
+            bindings.require(tx.db, workspace_id)
             outbox.append(tx, workspace_id, outbox.decode(item.body))
         case Kind.UPDATE | Kind.REPORT:
             newest = parked.newest_id(tx.db)

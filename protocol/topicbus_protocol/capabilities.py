@@ -5,8 +5,9 @@ from topicbus_protocol.errors import ProtocolError, Reason
 TURNS = "turns"  # prompt; started, ended, notice, declined
 APPROVALS = "approvals"  # choice; asked
 HANDOFF = "handoff"  # release; released
+LIFECYCLE = "lifecycle"  # renew, rehome, dismiss; renewed
 
-SUPPORTED = frozenset({TURNS, APPROVALS, HANDOFF})
+SUPPORTED = frozenset({TURNS, APPROVALS, HANDOFF, LIFECYCLE})
 REQUIRED = frozenset({TURNS})
 
 

@@ -8,9 +8,21 @@ from msgspec import Meta, Struct
 # Short and plain, because ids travel in buttons' 64 bytes of data and appear in logs.
 Id = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,40}\Z")]
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Line = Annotated[str, Meta(max_length=4096)]
+Pid = Annotated[int, Meta(ge=1, lt=2**31)]
 
 MAX_ANSWER_BYTES = 1024 * 1024
 MAX_OPTIONS = 50
+
+
+class Birth(Struct, frozen=True):
+    """Tells one process from every other, past or future."""
+
+    host: Line
+    boot: Line
+    namespace: Line
+    pid: Pid
+    started_s: float  # Since boot, so that setting the clock does not change it.
 
 
 class Item(Struct, frozen=True, tag_field="kind", tag=str.lower):
@@ -35,7 +47,26 @@ class Release(Item, frozen=True):
     move_id: Id
 
 
-Delivery = Prompt | Choice | Release
+class Renew(Item, frozen=True):
+    """Stop the running turn, forget the session, and then report `Renewed`."""
+
+    id: Id
+
+
+class Rehome(Item, frozen=True):
+    """The workspace has another topic. Acknowledging this is all that is asked."""
+
+    chat_id: int
+    thread_id: int
+
+
+class Dismiss(Item, frozen=True):
+    """Exit cleanly. It names the process, so that it cannot stop a later follower."""
+
+    birth: Birth
+
+
+Delivery = Prompt | Choice | Release | Renew | Rehome | Dismiss
 
 
 class Outcome(StrEnum):
@@ -91,4 +122,8 @@ class Declined(Item, frozen=True):
     reason: str
 
 
-Report = Started | Asked | Notice | Ended | Released | Declined
+class Renewed(Item, frozen=True):
+    id: Id
+
+
+Report = Started | Asked | Notice | Ended | Released | Declined | Renewed

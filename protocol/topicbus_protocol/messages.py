@@ -4,24 +4,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
 
-from topicbus_protocol.items import Count, Id
+from topicbus_protocol.items import Birth, Count, Id, Line, Pid
 
 MAX_BATCH = 256
 MAX_NAME_CHARS = 100
 
 Name = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z", max_length=MAX_NAME_CHARS)]
-Line = Annotated[str, Meta(max_length=4096)]
-Pid = Annotated[int, Meta(ge=1, lt=2**31)]
-
-
-class Birth(Struct, frozen=True):
-    """Tells one process from every other, past or future."""
-
-    host: Line
-    boot: Line
-    namespace: Line
-    pid: Pid
-    started_s: float  # Since boot, so that setting the clock does not change it.
 
 
 class Position(Struct, frozen=True):
@@ -94,7 +82,7 @@ class Pong(Tagged, frozen=True):
 
 
 class Goodbye(Tagged, frozen=True):
-    pass
+    on_exit: str = "keep"  # Or "close" or "delete": what should become of the topic.
 
 
 class Refused(Tagged, frozen=True):
@@ -124,6 +112,40 @@ class Move(Tagged, frozen=True):
 class Unpark(Tagged, frozen=True):
     ids: tuple[Count, ...]
     retry: bool  # Else they are dropped.
+
+
+class Review(Tagged, frozen=True):
+    pass
+
+
+class Listed(Struct, frozen=True, omit_defaults=True):
+    name: str
+    slot: str
+    reason: str = ""
+
+
+class Reviewed(Tagged, frozen=True):
+    id: str
+    candidates: list[Listed]
+    kept: list[Listed]
+
+
+class Confirm(Tagged, frozen=True):
+    id: Line
+
+
+class Cleaned(Tagged, frozen=True):
+    deleted: list[Listed]
+    blocked: list[Listed]
+    unknown: list[Listed]
+    failed: bool = False  # Telegram refused one, or its outcome is unknown.
+
+
+class Settle(Tagged, frozen=True):
+    """The operator's word on a deletion whose outcome is unknown."""
+
+    workspace: Line
+    gone: bool
 
 
 class Done(Tagged, frozen=True):
@@ -163,5 +185,6 @@ class Dropped(Tagged, frozen=True):
 Message = (
     (Register | Registered | Deliveries | Reports | Ack | Ping | Pong | Goodbye | Refused)
     | (Standby | Inspect | Inspection | Move | Unpark | Done)
+    | (Review | Reviewed | Confirm | Cleaned | Settle)
     | (Tap | Seen | Dropped)
 )

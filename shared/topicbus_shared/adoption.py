@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from topicbus_protocol.messages import Birth
+from topicbus_protocol.items import Birth
 from topicbus_shared import journal, schema
 from topicbus_shared.crash import crash_point
 from topicbus_shared.database import Database

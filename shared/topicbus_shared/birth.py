@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from topicbus_protocol.messages import Birth
+from topicbus_protocol.items import Birth
 
 _TICK_S = 0.005  # Half of the kernel's clock tick: below it, two start times are the same one.
 _BOOT_TIME_AT_IMPORT = psutil.boot_time()

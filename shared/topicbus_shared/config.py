@@ -26,6 +26,10 @@ class Settings(Struct, frozen=True):
     send_rate: float | None = None
     max_slots: int = 702
     frozen_after: float = 5.0
+    title_style: str = "name"
+    exit_grace: float = 10.0
+    topic_check: float = 60.0
+    transcript_days: float = 365.0
     poll_timeout: int = 25
     request_timeout: float = 20.0
     log_level: str = "info"
@@ -87,6 +91,15 @@ def _number(low: float) -> Callable[[object], float]:
 _user_id = _integer(1, 2**53)
 
 
+def _title_style(value: object) -> str:
+    found = re.fullmatch(
+        r"(?:directory[-_ ])?(name|letter|snake|title)(?:[-_ ]case)?", str(value).strip().lower()
+    )
+    if found is None:
+        raise ValueError
+    return found[1]
+
+
 def _user_ids(value: object) -> frozenset[int]:
     listed = value if isinstance(value, list) else re.findall(r"[^\s,\[\]]+", str(value))
     return frozenset(map(_user_id, listed))
@@ -101,6 +114,10 @@ _KEYS: dict[str, tuple[Callable[[object], object], str]] = {
     "send_rate": (_number(0), "messages a second, or 0 for no pacing"),
     "max_slots": (_integer(1, 702), "a whole number from 1 to 702"),
     "frozen_after": (_number(0), "seconds, or 0 for never"),
+    "title_style": (_title_style, "name, letter, snake or title"),
+    "exit_grace": (_number(0), "seconds"),
+    "topic_check": (_number(0), "seconds, or 0 for never"),
+    "transcript_days": (_number(0), "days, or 0 for ever"),
     "poll_timeout": (_integer(1, 50), "whole seconds from 1 to 50"),
     "request_timeout": (_number(0.1), "seconds, at least 0.1"),
     "log_level": (_matching(r"(?i)debug|info|warning|error"), "debug, info, warning or error"),

@@ -11,23 +11,33 @@ import msgspec
 from topicbus_protocol import codec
 from topicbus_protocol.errors import ProtocolError
 from topicbus_protocol.items import (
+    Birth,
     Choice,
     Declined,
+    Dismiss,
     Ended,
     Outcome,
     Prompt,
+    Rehome,
     Release,
     Released,
+    Renew,
+    Renewed,
     Report,
     Started,
 )
-from topicbus_protocol.messages import Batch, Birth, Position
+from topicbus_protocol.messages import Batch, Position
 from topicbus_shared import schema
 from topicbus_shared.database import Reader, Tx
 from topicbus_shared.streams import BATCH_BYTES, unseen
 
 PROMPTS = "prompts"  # Signals for Database.signal().
 REPORTS = "reports"
+RENEWAL = "renewal"
+
+_REMEMBERED = 100_000  # Ended prompts, in case a restored leader offers them again.
+
+Heard = Choice | Rehome | Dismiss
 
 SCHEMA = schema.Schema(
     application_id=0x54424A31,  # "TBJ1"
@@ -38,7 +48,9 @@ SCHEMA = schema.Schema(
             marker TEXT NOT NULL DEFAULT '',
             session_agent TEXT NOT NULL DEFAULT '',
             session TEXT NOT NULL DEFAULT '',
+            renewal TEXT,
             leader_store_id TEXT NOT NULL DEFAULT '',
+            void_through INTEGER NOT NULL DEFAULT 0,
             delivery_cursor INTEGER NOT NULL DEFAULT 0,
             report_head INTEGER NOT NULL DEFAULT 0,
             report_acked INTEGER NOT NULL DEFAULT 0
@@ -47,7 +59,7 @@ SCHEMA = schema.Schema(
         CREATE TABLE queue (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, body BLOB NOT NULL,
                             running INTEGER NOT NULL DEFAULT 0);
         CREATE INDEX queue_running ON queue (seq) WHERE running;
-        CREATE TABLE ended (id TEXT PRIMARY KEY, outcome TEXT NOT NULL, at REAL NOT NULL) WITHOUT ROWID;
+        CREATE TABLE ended (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, outcome TEXT NOT NULL);
         CREATE TABLE reports (seq INTEGER PRIMARY KEY, body BLOB NOT NULL)
         """,
     ),
@@ -91,16 +103,16 @@ def position(db: Reader) -> Position:
 
 def rejoin(tx: Tx, store_id: str, report_cursor: int, void_through: int) -> None:
     """Takes the leader's word on where the streams stand, and on which prompts are in doubt."""
-    tx.db.execute("UPDATE journal SET leader_store_id = ?", (store_id,))
+    tx.db.execute("UPDATE journal SET leader_store_id = ?, void_through = ?", (store_id, void_through))
     drop_reports(tx, report_cursor)
     if doubtful := tx.db.execute("SELECT body FROM queue WHERE seq <= ?", (void_through,)).fetchall():
         _give_up(tx, None, [body for (body,) in doubtful])
 
 
-def admit(tx: Tx, batch: Batch) -> tuple[int, list[Choice]]:
-    """Takes deliveries. Returns the new cursor, and the choices that the running turn should hear."""
-    cursor: int = tx.db.execute("SELECT delivery_cursor FROM journal").fetchone()[0]
-    choices = []
+def admit(tx: Tx, batch: Batch) -> tuple[int, list[Heard]]:
+    """Takes deliveries. Returns the new cursor, and those that only a running follower can act on."""
+    cursor, void_through = tx.db.execute("SELECT delivery_cursor, void_through FROM journal").fetchone()
+    heard: list[Heard] = []
     for seq, body in unseen(batch, cursor):
         cursor = seq
         try:
@@ -109,15 +121,23 @@ def admit(tx: Tx, batch: Batch) -> tuple[int, list[Choice]]:
             report(tx, Declined(seq, str(error)))
             continue
         match delivery:
+            case Prompt() if seq <= void_through:
+                _give_up(tx, None, [bytes(body)])
             case Prompt():
                 _enqueue(tx, seq, delivery.id, bytes(body))
-            case Choice():
-                choices.append(delivery)
             case Release():
                 waiting = tx.db.execute("SELECT body FROM queue WHERE NOT running ORDER BY seq").fetchall()
                 _give_up(tx, delivery.move_id, [body for (body,) in waiting])
+            case Renew() if _outcome(tx.db, delivery.id):
+                report(tx, Renewed(delivery.id))
+            case Renew():
+                tx.db.execute("UPDATE journal SET renewal = ?", (delivery.id,))
+                tx.wake(RENEWAL)
+                tx.wake(PROMPTS)
+            case _:
+                heard.append(delivery)
     tx.db.execute("UPDATE journal SET delivery_cursor = ?", (cursor,))
-    return cursor, choices
+    return cursor, heard
 
 
 def has_waiting(db: Reader) -> bool:
@@ -126,7 +146,7 @@ def has_waiting(db: Reader) -> bool:
 
 def start_next(tx: Tx) -> Prompt | None:
     row = tx.db.execute("SELECT seq, body FROM queue WHERE NOT running ORDER BY seq LIMIT 1").fetchone()
-    if row is None:
+    if row is None or renewal(tx.db):
         return None
     prompt = msgspec.msgpack.decode(row["body"], type=Prompt)
     tx.db.execute("UPDATE queue SET running = 1 WHERE seq = ?", (row["seq"],))
@@ -143,6 +163,23 @@ def interrupt(tx: Tx, cause: str) -> None:
     """Ends the turn that was running. It is never run again unasked, since agents have side effects."""
     for (prompt_id,) in tx.db.execute("SELECT id FROM queue WHERE running").fetchall():
         end(tx, Ended(prompt_id, Outcome.INTERRUPTED, detail=cause))
+
+
+def renewal(db: Reader) -> str | None:
+    """The id of a wish for a new session that has not been met yet."""
+    pending: str | None = db.execute("SELECT renewal FROM journal").fetchone()[0]
+    return pending
+
+
+def renew(tx: Tx) -> None:
+    """Meets that wish, if there is one. Call it only when nothing of the agent is left."""
+    if (renewal_id := renewal(tx.db)) is None:
+        return
+    for (prompt_id,) in tx.db.execute("SELECT id FROM queue WHERE running").fetchall():
+        end(tx, Ended(prompt_id, Outcome.STOPPED, detail="Its session was replaced."))
+    tx.db.execute("UPDATE journal SET renewal = NULL, session = ''")
+    _retire(tx, renewal_id, Outcome.ANSWERED)
+    report(tx, Renewed(renewal_id))
 
 
 def report(tx: Tx, item: Report) -> None:
@@ -162,11 +199,16 @@ def drop_reports(tx: Tx, through: int) -> None:
 
 def _enqueue(tx: Tx, seq: int, prompt_id: str, body: bytes) -> None:
     # A leader whose store was restored offers again what it does not know has ended.
-    if known := tx.db.execute("SELECT outcome FROM ended WHERE id = ?", (prompt_id,)).fetchone():
-        report(tx, Ended(prompt_id, Outcome(known[0])))
+    if outcome := _outcome(tx.db, prompt_id):
+        report(tx, Ended(prompt_id, outcome))
     else:
         tx.db.execute("INSERT OR IGNORE INTO queue (seq, id, body) VALUES (?, ?, ?)", (seq, prompt_id, body))
         tx.wake(PROMPTS)
+
+
+def _outcome(db: Reader, prompt_id: str) -> Outcome | None:
+    row = db.execute("SELECT outcome FROM ended WHERE id = ?", (prompt_id,)).fetchone()
+    return Outcome(row[0]) if row else None
 
 
 def _give_up(tx: Tx, move_id: str | None, bodies: list[bytes]) -> None:
@@ -185,4 +227,5 @@ def _give_up(tx: Tx, move_id: str | None, bodies: list[bytes]) -> None:
 
 def _retire(tx: Tx, prompt_id: str, outcome: Outcome) -> None:
     tx.db.execute("DELETE FROM queue WHERE id = ?", (prompt_id,))
-    tx.db.execute("INSERT OR REPLACE INTO ended VALUES (?, ?, ?)", (prompt_id, outcome, tx.now))
+    row = tx.db.execute("INSERT OR REPLACE INTO ended (id, outcome) VALUES (?, ?)", (prompt_id, outcome))
+    tx.db.execute("DELETE FROM ended WHERE number <= ?", ((row.lastrowid or 0) - _REMEMBERED,))

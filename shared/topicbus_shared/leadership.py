@@ -9,7 +9,7 @@ import time
 
 import msgspec
 
-from topicbus_protocol.messages import Birth
+from topicbus_protocol.items import Birth
 from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.connection import Answered, connect
 from topicbus_shared.crash import crash_point

@@ -96,12 +96,13 @@ class Workspace:
     def __init__(self, cluster, name, path, arguments):
         self.cluster, self.name, self.path, self.arguments = cluster, name, path, arguments
         self.process = None
+        self._remembered = {}
 
-    def start(self, wait=True, wrapper=(), **env):
+    def start(self, wait=True, topic=True, wrapper=(), **env):
         self.process = self.cluster.spawn("follow", str(self.path), *self.arguments, wrapper=wrapper, **env)
         if wait:
             self.process.wait_for_log("Online in slot")
-            if self.cluster.env.get("TOPICBUS_OWNER"):
+            if self.cluster.env.get("TOPICBUS_OWNER") and topic:
                 wait_for(lambda: self.topic)
         return self
 
@@ -134,6 +135,11 @@ class Workspace:
         topic = self.topic
         thread = self.cluster.sim.messages(topic.chat_id, topic.thread_id) if topic else []
         return [message for message in thread if message.from_bot]
+
+    def remember(self):
+        """All that the bot has written to it so far. Call it before a topic goes, to keep that one's too."""
+        self._remembered |= {message.message_id: message for message in self.messages}
+        return sorted(self._remembered.values(), key=lambda message: message.message_id)
 
     def saying(self, words):
         return [message for message in self.messages if words in message.text]
@@ -249,6 +255,35 @@ class Cluster:
         done = self.run("status", "--json")
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
+
+    def review(self):
+        done = self.run("cleanup", "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def confirm(self, review):
+        """The names in each of the report's lists that has any."""
+        report = json.loads(self.run("cleanup", "--confirm", review["id"], "--json").stdout)
+        return {
+            key: [each["name"] for each in report[key]]
+            for key in ("deleted", "blocked", "unknown")
+            if report[key]
+        }
+
+    def topic_names(self):
+        return [topic.name for topic in self.sim.topics(self.chat_id)]
+
+    def age_topics(self):
+        """As if they were all made long ago."""
+        query(self.home.store, "UPDATE bindings SET topic_since = topic_since - 999, since = since - 999")
+        query(self.home.store, "UPDATE strays SET since = since - 999")
+
+    def reply_to(self, message):
+        """The bot's first reply to a message, in the place where that was written."""
+        place = (message.chat_id, message.thread_id)
+        return wait_for(
+            lambda: [m for m in self.sim.messages(*place) if m.from_bot and m.reply_to == message.message_id]
+        )[0]
 
     def has_problem(self, words):
         return wait_for(lambda: [text for text in self.status()["problems"] if words in text])[0]

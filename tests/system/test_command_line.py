@@ -54,6 +54,8 @@ def test_status_shows_the_work_with_and_without_a_leader(cluster, leader, api):
         "state": "working",
         "waiting": 2,
         "unsent": 0,
+        "title": "api",
+        "closed": False,
     }
     assert re.search(rf"A +api +working +2 +0 +{api.process.pid}", cluster.run("status").stdout)
 

@@ -16,7 +16,7 @@ def leader_of(cluster, other_than=None):
 def test_a_standby_does_nothing_until_the_leader_dies(cluster, leader, api):
     standby = cluster.stand_by()
     topic = api.topic
-    assert len(cluster.sim.calls("getMe")) == 1
+    assert "Leading" not in standby.log and "Polling" not in standby.log
     leader.kill()
 
     assert api.ask("hi").text == "echo: hi"
@@ -96,7 +96,7 @@ def test_a_standby_replaces_a_frozen_leader_but_not_early(cluster, leader, api):
     assert api.ask("hi").text == "echo: hi"
     assert leader.exit_status() == -signal.SIGKILL
     assert leader_of(cluster)["pid"] == standby.pid
-    assert cluster.sim.calls("getMe")[1].at - paused_at >= 2.9
+    assert min(call.at for call in cluster.sim.calls("getMe") if call.at > paused_at + 0.5) - paused_at >= 2.9
 
 
 def test_a_follower_replaces_a_frozen_leader_even_one_it_has_never_met(cluster, leader):

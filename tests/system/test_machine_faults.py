@@ -5,6 +5,7 @@ import json
 import shutil
 import sqlite3
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -220,11 +221,18 @@ def test_processes_whose_store_is_removed_under_them_stop_and_say_so(cluster, le
         assert process.exit_status() == 1 and "was removed" in process.log
 
 
-def test_a_leader_that_starts_on_a_full_disk_says_so(cluster, filler):
-    cluster.lead().stop()
+def test_a_leader_that_starts_on_a_full_disk_says_so_and_waits(cluster, filler):
+    first = cluster.lead()
+    # With an empty write-ahead log, even the smallest commit needs space.
+    code = (
+        f"import sqlite3; sqlite3.connect('{cluster.home.store}').execute('PRAGMA wal_checkpoint(TRUNCATE)')"
+    )
+    subprocess.run([*cluster.wrapper, sys.executable, "-c", code], check=True)
+    first.kill()
     with pytest.raises(OSError, match="No space"):
         filler.write_bytes(bytes(20_000_000))
     leader = cluster.spawn("leader")
 
-    wait_for(lambda: "disk" in leader.log)
-    assert cluster.sim.calls("getMe")[1:] == []
+    wait_for(lambda: "disk is full" in "".join(message.text for message in cluster.outside_topics()))
+    filler.unlink()
+    leader.wait_for_log("Polling as")

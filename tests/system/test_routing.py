@@ -69,7 +69,7 @@ def test_with_no_owner_the_bot_serves_nobody_until_one_is_set(cluster):
     api.hears("slot A")
 
 
-def test_a_message_outside_the_topics_gets_a_hint_without_a_thread_id(cluster):
+def test_a_message_outside_the_topics_is_answered_without_a_thread_id(cluster):
     cluster.use_group()
     cluster.lead()
     api = cluster.follow("api")
@@ -79,7 +79,7 @@ def test_a_message_outside_the_topics_gets_a_hint_without_a_thread_id(cluster):
     cluster.user.say("anyone?", chat_id=cluster.chat_id, reply_to=first)
 
     wait_for(lambda: len(cluster.outside_topics()) == 2)
-    assert all("No agent got this" in m.text and "A · api" in m.text for m in cluster.outside_topics())
+    assert all(m.buttons == ["Send to A api", "Cancel"] for m in cluster.outside_topics())
     assert "message_thread_id" not in cluster.sim.calls("sendMessage")[-1].params
     assert api.started == cluster.outside_topics(other_group) == []
 
@@ -152,14 +152,3 @@ def test_a_worktree_belongs_to_its_main_checkout_s_project(cluster, leader):
         *("turn.requested", "turn.started", "turn.ended"),
     ]
     assert query(cluster.home.store, "SELECT json_extract(body, '$.title') FROM projects") == "shop"
-
-
-def test_with_topics_switched_off_status_says_how_to_switch_them_on(cluster, leader):
-    cluster.sim.set_private_topics(False)
-    api = cluster.workspace("api").start(wait=False)
-    cluster.has_problem("Threaded Mode")
-
-    cluster.sim.set_private_topics(True)
-    cluster.user.say("/start")
-    api.hears("slot A")
-    assert api.ask("hi").text == "echo: hi"

@@ -106,7 +106,7 @@ def test_workspaces_follow_a_changed_chat(cluster, leader, api):
     cluster.use_group()
     cluster.lead()
 
-    api.hears("goes on here")
+    api.hears("goes on in this topic")
     assert api.ask("hi").text == "echo: hi"
 
 

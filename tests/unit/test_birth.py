@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.cluster import CONTAINER, need_namespaces, wait_for
-from topicbus_protocol.messages import Birth
+from topicbus_protocol.items import Birth
 from topicbus_shared.birth import Liveness, birth_of, liveness, own_birth
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")

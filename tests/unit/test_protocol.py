@@ -29,7 +29,7 @@ reports = st.one_of(
     st.builds(items.Declined, counts, st.text()),
 )
 raws = st.lists((deliveries | reports).map(codec.encode).map(msgspec.Raw), min_size=1, max_size=4)
-births = st.builds(messages.Birth, st.text(), st.text(), st.text(), st.integers(1, 2**22), st.floats(0, 1e9))
+births = st.builds(items.Birth, st.text(), st.text(), st.text(), st.integers(1, 2**22), st.floats(0, 1e9))
 positions = st.builds(messages.Position, ids, st.text(), counts, counts, counts)
 any_message = st.one_of(
     st.builds(

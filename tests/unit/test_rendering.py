@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from topicbus_leader.telegram.markdown import render
-from topicbus_leader.telegram.sender import REPEAT_MARK
+from topicbus_leader.telegram.sends import REPEAT_MARK
 from topicbus_leader.telegram.splitting import split
 from topicbus_leader.telegram.text import Text, utf16_length
 
@@ -95,7 +95,7 @@ def test_a_late_code_block_starts_the_next_part():
 
 
 def test_one_endless_character_is_still_split():
-    assert [len(part.text) for part in split(Text("e" + "\u0301" * 5000))] == [4040, 961]
+    assert [len(part.text) for part in split(Text("e" + "\u0301" * 5000))] == [3960, 1041]
 
 
 def test_a_table_that_would_be_padded_to_a_huge_size_is_left_as_written():

@@ -1,10 +1,10 @@
-"""The commands that only look: status and tap."""
+"""The commands that only look: status, tap and history."""
 
 import contextlib
 import os
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -47,3 +47,14 @@ def tap(
     show = output.print_tap_json if as_json else output.print_tap_line
     with contextlib.suppress(KeyboardInterrupt):
         asyncio.run(watch_bus(find_home(os.environ), wish, show, output.print_note))
+
+
+def history(
+    name: Annotated[str, Argument(metavar="NAME", help="A slot, a name or a path.")], as_json: AsJson = False
+) -> None:
+    """Print a workspace's transcript as Markdown, also after its topic is gone."""
+    from topicbus.cli import output
+    from topicbus_leader import overview
+    from topicbus_shared.paths import find_home
+
+    output.print_history(*overview.history(find_home(os.environ), name), as_json=as_json)

@@ -8,8 +8,11 @@ from datetime import datetime
 
 import msgspec
 
+from topicbus_leader.orchestration.state import Workspace
 from topicbus_leader.overview import ParkedStatus, Status
-from topicbus_protocol.messages import Dropped, Sighting
+from topicbus_leader.transcript import Exchange
+from topicbus_leader.workspaces import cleanup
+from topicbus_protocol.messages import Cleaned, Dropped, Reviewed, Sighting
 from topicbus_shared.text import plural, printable, redact
 
 _COLOURS = {"needs you": "bold yellow", "working": "cyan", "idle": "green", "offline": "red"}
@@ -36,6 +39,8 @@ def print_status(status: Status) -> None:
         print("Leader: none. Start one with `topicbus leader`.")
     if status.standbys:
         print(f"Standbys: {', '.join(f'pid {pid}' for pid in status.standbys)}")
+    plain = "" if status.topics else "; they are switched off, so all workspaces share the chat"
+    print(f"Topics: {status.phase}{plain}")
     print()
     if status.workspaces:
         rows = [
@@ -45,6 +50,11 @@ def print_status(status: Status) -> None:
         _print_table(("Slot", "Name", "State", "Waiting", "Unsent", "Pid", "Topic", "Path"), rows)
     else:
         print("No workspace yet. Run `topicbus follow --agent NAME` in a directory.")
+    for fence in status.fences:
+        hint = "; its outcome is unknown, see `topicbus cleanup --help`" if fence.unknown else ""
+        print_line(f"Fenced: {fence.slot or '-'} {fence.title}, {fence.phase}{hint}")
+    if status.held:
+        print(f"Held: {plural(status.held, 'message')} in the chat, for which no workspace is chosen yet.")
     if status.parked:
         print(f"\nParked: {plural(len(status.parked), 'item')}. See `topicbus parked`.")
         print_parked(status.parked[:_PARKED_SHOWN])
@@ -68,6 +78,38 @@ def print_parked_item(item: ParkedStatus, text: str, *, as_json: bool) -> None:
     where = f" of {item.workspace}" if item.workspace else ""
     print_line(f"{item.kind.capitalize()}{where}, parked {_when(item.at)}: {item.reason}")
     print("\n" + redact(printable(text, keep="\n\t")))
+
+
+def print_review(review: Reviewed, *, as_json: bool) -> None:
+    if as_json:
+        print_json(msgspec.structs.asdict(review))
+        return
+    for word, listed in (("Would delete", review.candidates), ("Stays", review.kept)):
+        for each in listed:
+            print_line(f"{word}: {cleanup.line(each)}")
+    if review.candidates:
+        print(f"\nTranscripts stay on disk. To go ahead: topicbus cleanup --confirm {review.id}")
+    else:
+        print("Nothing can be deleted now.")
+
+
+def print_cleaned(review_id: str, cleaned: Cleaned, *, as_json: bool) -> None:
+    if as_json:
+        print_json({"id": review_id} | msgspec.structs.asdict(cleaned))
+    else:
+        for line in cleanup.describe(cleaned):
+            print_line(line)
+
+
+def print_history(workspace: Workspace, exchanges: Sequence[Exchange], *, as_json: bool) -> None:
+    if as_json:
+        print_json({"name": workspace.name, "path": workspace.path, "turns": exchanges})
+        return
+    blocks = [f"# {workspace.name}", f"`{workspace.path}`"]
+    for each in exchanges:
+        quoted = "\n".join(f"> {line}" for line in each.prompt.splitlines())
+        blocks += [f"## {_when(each.sent_at)} · {each.state}", quoted, each.answer.strip("\n"), each.detail]
+    print(redact(printable("\n\n".join(filter(None, blocks)), keep="\n\t")))
 
 
 def print_tap_json(line: Sighting | Dropped) -> None:

@@ -46,12 +46,15 @@ def follow(
         str | None, Option(metavar="MODULE:FUNCTION", help="async def f(turn) -> str | None, found in DIR.")
     ] = None,
     name: Annotated[str | None, Option(metavar="TEXT", help="By default, the directory's name.")] = None,
+    on_exit: Annotated[
+        str, Option(metavar="keep|close|delete", help="What a clean exit does to the topic.")
+    ] = "keep",
     no_promote: Annotated[bool, Option("--no-promote", help="Never start or replace a leader.")] = False,
 ) -> None:
     """Serve a directory as a workspace with its own topic."""
     from topicbus.following import RunnerChoice, follow
 
-    follow(directory, name, RunnerChoice(agent, acp, exec_, handler), promote=not no_promote)
+    follow(directory, name, RunnerChoice(agent, acp, exec_, handler), promote=not no_promote, on_exit=on_exit)
 
 
 def demo(

@@ -2,38 +2,55 @@
 
 import asyncio
 import functools
+from collections.abc import Callable
 
 from topicbus_leader.bus.registry import Registry
 from topicbus_leader.bus.server import Peer
 from topicbus_leader.bus.tap import Taps
 from topicbus_leader.chat.routing import Router
 from topicbus_leader.problems import Problems
+from topicbus_leader.site import Site
 from topicbus_leader.unparking import unpark
-from topicbus_leader.workspaces import moves
+from topicbus_leader.workspaces import cleanup, fences, moves
+from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_protocol import codec
 from topicbus_protocol.errors import ProtocolError, Reason
-from topicbus_protocol.messages import Ack, Done, Inspect, Inspection, Move, Register, Standby, Tap, Unpark
+from topicbus_protocol.messages import (
+    Ack,
+    Cleaned,
+    Confirm,
+    Done,
+    Inspect,
+    Inspection,
+    Move,
+    Register,
+    Review,
+    Settle,
+    Standby,
+    Tap,
+    Unpark,
+)
 from topicbus_shared.database import Database
 from topicbus_shared.errors import Rejected
-from topicbus_shared.paths import Home
+
+_STALLED_S = 30.0
 
 
 class Desk:
-    def __init__(
-        self, db: Database, home: Home, registry: Registry, taps: Taps, router: Router, problems: Problems
-    ) -> None:
+    def __init__(self, db: Database, site: Site, taps: Taps, recovery: Recovery, problems: Problems) -> None:
         self._db = db
-        self._home = home
-        self._registry = registry
+        self._home = site.home
+        self._recovery = recovery
+        self.registry = Registry(db, site, recovery)
         self._taps = taps
-        self._router = router
+        self._router = Router(site)
         self._problems = problems
         self.standbys: list[int] = []
 
     async def attend(self, peer: Peer) -> None:
         match await peer.inbox.get():
             case Register() as request:
-                await self._registry.attend(peer, request)
+                await self.registry.attend(peer, request)
             case Tap() as wish:
                 await self._tap(peer, wish)
             case Standby(pid):
@@ -46,6 +63,13 @@ class Desk:
             case Unpark() as request:
                 work = functools.partial(unpark, request=request, router=self._router)
                 peer.send(Done(await self._db.write("parked.resolve", work)))
+            case Review():
+                await self._recovery.catch_up()
+                peer.send(await self._db.write("cleanup.review", lambda tx: cleanup.review(tx, self._home)))
+            case Confirm(review_id):
+                peer.send(await self._confirm(review_id))
+            case Settle(workspace, gone):
+                peer.send(Done(await self._settle(workspace, gone)))
             case other:
                 raise ProtocolError(
                     Reason.UNEXPECTED, f"a connection cannot begin with {codec.kind_of(other)}"
@@ -76,3 +100,21 @@ class Desk:
         if move.kept:
             raise Rejected(move.result)
         return move.result
+
+    async def _confirm(self, review_id: str) -> Cleaned:
+        await self._db.write("cleanup.confirm", lambda tx: cleanup.confirm(tx, self._home, review_id))
+        await _while_it_moves(lambda: cleanup.unfinished(self._db.read, review_id))
+        return cleanup.result(self._db.read, review_id)
+
+    async def _settle(self, workspace: str, gone: bool) -> str:
+        fence = await self._db.write("fence.settle", lambda tx: cleanup.settle(tx, workspace, gone=gone))
+        await _while_it_moves(lambda: fences.get(self._db.read, fence.id).is_active)
+        return f"{fence.title} is taken as {'deleted' if gone else 'kept'}."
+
+
+async def _while_it_moves(left: Callable[[], int]) -> None:
+    """Waits until nothing is left, or that has not changed for long: Telegram may be out of reach."""
+    before, idle_s = None, 0.0
+    while (now := left()) and idle_s < _STALLED_S:
+        before, idle_s = now, idle_s + 0.05 if now == before else 0.0
+        await asyncio.sleep(0.05)

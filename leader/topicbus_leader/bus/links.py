@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Struct
 
 from topicbus_protocol import codec
-from topicbus_protocol.items import Delivery, Prompt
-from topicbus_protocol.messages import Birth, Position
+from topicbus_protocol.items import Birth, Delivery, Prompt
+from topicbus_protocol.messages import Position
 from topicbus_shared.database import Reader, Tx
 
 
@@ -26,7 +26,9 @@ class Link(Struct, frozen=True):
     follower: Follower | None
     offline_since: float | None
     recovered: bool  # Its journal holds no cut turn and no report that the leader lacks.
+    left_cleanly: bool
     told_offline: bool
+    renewal: str | None  # The id of a wish for a new session, until the follower has met it.
     journal_id: str | None
     delivery_head: int
     delivery_acked: int
@@ -45,7 +47,9 @@ def signal(workspace_id: str) -> tuple[str, str]:
 
 
 def create(tx: Tx, workspace_id: str) -> None:
-    tx.db.execute("INSERT INTO links (workspace_id, offline_since) VALUES (?, ?)", (workspace_id, tx.now))
+    tx.db.execute(
+        "INSERT OR IGNORE INTO links (workspace_id, offline_since) VALUES (?, ?)", (workspace_id, tx.now)
+    )
 
 
 def get(db: Reader, workspace_id: str) -> Link:
@@ -57,7 +61,7 @@ def offline(db: Reader) -> list[Link]:
 
 
 def introduce(tx: Tx, workspace_id: str, follower: Follower) -> None:
-    _set(tx, workspace_id, "follower = ?", msgspec.json.encode(follower).decode())
+    _set(tx, workspace_id, "follower = ?, left_cleanly = 0", msgspec.json.encode(follower).decode())
 
 
 def go_online(tx: Tx, workspace_id: str) -> None:
@@ -82,6 +86,20 @@ def expose(tx: Tx, workspace_id: str) -> None:
 def mark_recovered(tx: Tx, workspace_id: str, delivery_cursor: int) -> None:
     acknowledge(tx, workspace_id, delivery_cursor)
     _set(tx, workspace_id, "recovered = offline_since IS NOT NULL")
+
+
+def mark_left_cleanly(tx: Tx, workspace_id: str) -> None:
+    _set(tx, workspace_id, "left_cleanly = 1, recovered = 1")
+
+
+def set_renewal(tx: Tx, workspace_id: str, intent_id: str | None) -> None:
+    _set(tx, workspace_id, "renewal = ?", intent_id)
+
+
+def void_all(tx: Tx, workspace_id: str) -> None:
+    """No prompt delivered so far may run, whatever its journal holds."""
+    withdraw_unexposed(tx, workspace_id)
+    _set(tx, workspace_id, "void_through = delivery_head")
 
 
 def mark_told_offline(tx: Tx, workspace_id: str) -> bool:

@@ -7,8 +7,10 @@ import logging
 from topicbus_leader.bus import links
 from topicbus_leader.bus.server import Peer
 from topicbus_leader.chat.reports import take_reports
-from topicbus_leader.telegram import outbox
-from topicbus_leader.workspaces import admission, bindings
+from topicbus_leader.site import Site
+from topicbus_leader.telegram import bots, outbox
+from topicbus_leader.workspaces import admission, bindings, fences, leaving, restore, rotation
+from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_leader.workspaces.resync import resync
 from topicbus_protocol import capabilities, codec
 from topicbus_protocol.errors import ProtocolError, Reason
@@ -16,7 +18,6 @@ from topicbus_protocol.messages import Ack, Deliveries, Goodbye, Refused, Regist
 from topicbus_shared import BUILD, paths
 from topicbus_shared.adoption import already_followed
 from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.config import Settings
 from topicbus_shared.database import Database, Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.streams import StreamSender
@@ -25,12 +26,16 @@ from topicbus_shared.waiting import race
 log = logging.getLogger(__name__)
 
 _TOPIC_WAIT_S = 3.0  # Then a new follower goes on without its topic, which comes when Telegram allows.
+_ROTATION_S = 60.0
+_LOOK_S = 0.01
 
 
 class Registry:
-    def __init__(self, db: Database, settings: Settings) -> None:
+    def __init__(self, db: Database, site: Site, recovery: Recovery) -> None:
         self._db = db
-        self._settings = settings
+        self._site = site
+        self._settings = site.settings
+        self._recovery = recovery
         self._sessions: dict[str, tuple[Peer, Register]] = {}
 
     def __len__(self) -> int:
@@ -41,24 +46,42 @@ class Registry:
         workspace_id = paths.workspace_id(request.path, request.name)
         self._displace(workspace_id, request)
         self._sessions[workspace_id] = (peer, request)
-        admitted = left_cleanly = False
+        admitted = False
         try:
-            admit = functools.partial(
-                admission.admit, settings=self._settings, workspace_id=workspace_id, request=request
-            )
-            await self._db.write("workspace.admit", admit)
+            await self._admit(workspace_id, request)
             admitted = True
             await self._wait_for_topic(workspace_id)
             link = await self._db.write("workspace.register", lambda tx: _register(tx, workspace_id, request))
             self._welcome(peer, link, agreed, request)
             await self._exchange(peer, link)
-            left_cleanly = True
         finally:
             if self._sessions.get(workspace_id, (None,))[0] is peer:
                 del self._sessions[workspace_id]
                 if admitted:
                     log.info("%s is offline", request.name)
-                    self._db.submit("workspace.leave", lambda tx: _leave(tx, workspace_id, left_cleanly))
+                    self._db.submit("workspace.leave", lambda tx: links.go_offline(tx, workspace_id))
+
+    async def _admit(self, workspace_id: str, request: Register) -> None:
+        """With every slot taken: one retirement, and one more try."""
+        home, max_slots = self._site.home, self._settings.max_slots
+        admit = functools.partial(
+            admission.admit, settings=self._settings, workspace_id=workspace_id, request=request
+        )
+        if await self._db.write("workspace.admit", admit):
+            return
+        await self._recovery.catch_up()
+        fence = await self._db.write(
+            "rotation.begin", lambda tx: rotation.begin(tx, home, workspace_id, max_slots)
+        )
+        for _ in range(int(_ROTATION_S / _LOOK_S)):
+            if fence is None or (fence := fences.get(self._db.read, fence.id)).is_at_rest:
+                break
+            await asyncio.sleep(_LOOK_S)
+        if not await self._db.write("workspace.admit", admit):
+            reasons = await self._db.write(
+                "rotation.end", lambda tx: rotation.give_up(tx, home, max_slots, fence)
+            )
+            raise Rejected(reasons)
 
     def _displace(self, workspace_id: str, request: Register) -> None:
         """Ends the workspace's earlier session, unless it is another follower that may still be working."""
@@ -75,13 +98,19 @@ class Registry:
         peer.close()
 
     async def _wait_for_topic(self, workspace_id: str) -> None:
-        """Gives a first topic a moment to appear, so that the reply can name it."""
-        if links.get(self._db.read, workspace_id).generation or self._settings.chat_id is None:
-            return
-        for _ in range(int(_TOPIC_WAIT_S / 0.01)):
-            if not outbox.count(self._db.read, workspace_id):
+        """Gives a topic that is being made or deleted a moment to settle, so that the reply can name it."""
+        db = self._db.read
+        for _ in range(int(_TOPIC_WAIT_S / _LOOK_S)):
+            binding = bindings.require(db, workspace_id)
+            is_coming = (
+                binding.chat_id
+                and not binding.place
+                and bots.has_topics(db)
+                and outbox.count(db, workspace_id)
+            )
+            if not is_coming and not fences.holds_up(db, workspace_id):
                 return
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(_LOOK_S)
 
     def _welcome(self, peer: Peer, link: links.Link, agreed: frozenset[str], request: Register) -> None:
         binding = bindings.require(self._db.read, link.workspace_id)
@@ -106,7 +135,7 @@ class Registry:
         )
 
     async def _exchange(self, peer: Peer, link: links.Link) -> None:
-        """Runs both streams. Returns only after a goodbye."""
+        """Runs both streams, until a goodbye or a new session."""
         rows = functools.partial(links.deliveries, self._db.read, link.workspace_id)
         stream = StreamSender(rows, link.delivery_acked, self._db.signal(links.signal(link.workspace_id)))
         sending = stream.run(lambda first, items: peer.send(Deliveries(first, items)))
@@ -118,12 +147,21 @@ class Registry:
             try:
                 match await peer.inbox.get():
                     case Reports() as batch:
+                        renewal = links.get(self._db.read, workspace_id).renewal
                         peer.send(Ack(await take_reports(self._db, workspace_id, link.generation, batch)))
+                        if renewal not in (None, links.get(self._db.read, workspace_id).renewal):
+                            peer.send(Refused(Reason.STALE_GENERATION, "a new session has a new generation"))
+                            return
                     case Ack(cursor):
                         stream.acknowledge(cursor)
-                        prune = functools.partial(links.acknowledge, workspace_id=workspace_id, cursor=cursor)
-                        self._db.submit("deliveries.prune", prune)
-                    case Goodbye():
+                        self._db.submit(
+                            "deliveries.prune", functools.partial(_acknowledge, link=link, cursor=cursor)
+                        )
+                    case Goodbye(on_exit):
+                        leave = functools.partial(
+                            _say_goodbye, link=link, on_exit=on_exit, grace_s=self._settings.exit_grace
+                        )
+                        await self._db.write("workspace.goodbye", leave)
                         peer.send(Goodbye())
                         return
                     case other:
@@ -141,10 +179,15 @@ def _register(tx: Tx, workspace_id: str, request: Register) -> links.Link:
     links.go_offline(tx, workspace_id)
     resync(tx, workspace_id, request.position)
     links.go_online(tx, workspace_id)
+    restore.acknowledged(tx, workspace_id)
     return links.get(tx.db, workspace_id)
 
 
-def _leave(tx: Tx, workspace_id: str, cleanly: bool) -> None:
-    links.go_offline(tx, workspace_id)
-    if cleanly:
-        links.mark_recovered(tx, workspace_id, 0)
+def _acknowledge(tx: Tx, link: links.Link, cursor: int) -> None:
+    links.acknowledge(tx, link.workspace_id, cursor)
+    restore.acknowledged(tx, link.workspace_id, cursor)
+
+
+def _say_goodbye(tx: Tx, link: links.Link, on_exit: str, grace_s: float) -> None:
+    links.go_offline(tx, link.workspace_id)
+    leaving.note_goodbye(tx, link.workspace_id, on_exit, grace_s)

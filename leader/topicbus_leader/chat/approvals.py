@@ -4,7 +4,7 @@ import msgspec
 
 from topicbus_leader.bus import links
 from topicbus_leader.telegram import outbox
-from topicbus_leader.telegram.outbox import Button, Settle
+from topicbus_leader.telegram.outbox import Button, Send, Settle
 from topicbus_leader.telegram.places import Origin
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_protocol.items import Asked, Choice, Option
@@ -22,13 +22,7 @@ _MAX_LABEL = 60
 def ask(tx: Tx, workspace_id: str, asked: Asked, origin: Origin | None) -> None:
     # The follower chose the id, so it is scoped: no workspace can touch another's request.
     key = digest(workspace_id, asked.request_id)
-    values = (
-        key,
-        workspace_id,
-        asked.prompt_id,
-        msgspec.json.encode((asked.request_id, asked.options)).decode(),
-    )
-    if not tx.db.execute("INSERT OR IGNORE INTO requests VALUES (?, ?, ?, ?, NULL)", values).rowcount:
+    if tx.db.execute("SELECT 1 FROM requests WHERE id = ?", (key,)).fetchone():
         return
     text = Text("🔐 ") + styled("bold", clip(asked.title.strip() or "The agent asks", 300))
     if asked.detail.strip():
@@ -37,7 +31,19 @@ def ask(tx: Tx, workspace_id: str, asked: Asked, origin: Origin | None) -> None:
         Button(_label(option), f"{BUTTON}:{key}:{index}", _STYLES.get(option.effect))
         for index, option in enumerate(asked.options)
     )
-    outbox.post(tx, workspace_id, text, reply_to=origin, buttons=buttons, ref=key)
+    message = Send(text, origin, buttons, key)
+    options = msgspec.json.encode((asked.request_id, asked.options)).decode()
+    values = (key, workspace_id, asked.prompt_id, options, tx.now, outbox.encode(message))
+    tx.db.execute("INSERT INTO requests VALUES (?, ?, ?, ?, NULL, ?, ?)", values)
+    outbox.append(tx, workspace_id, message)
+
+
+def show_again(tx: Tx, workspace_id: str) -> None:
+    """For a new topic: the agent still waits for buttons that may have gone with the old one."""
+    query = "SELECT id, message FROM requests WHERE workspace_id = ? AND verdict IS NULL"
+    for key, message in tx.db.execute(query, (workspace_id,)).fetchall():
+        if not outbox.is_unsent(tx.db, workspace_id, key):
+            outbox.append(tx, workspace_id, outbox.decode(message))
 
 
 def choose(tx: Tx, key: str, index: int) -> str | None:
@@ -71,6 +77,10 @@ def forget(tx: Tx, workspace_id: str) -> None:
 def open_requests(db: Reader, workspace_id: str) -> list[str]:
     query = "SELECT id FROM requests WHERE workspace_id = ? AND verdict IS NULL"
     return [key for (key,) in db.execute(query, (workspace_id,))]
+
+
+def prune(tx: Tx, before: float) -> None:
+    tx.db.execute("DELETE FROM requests WHERE verdict IS NOT NULL AND at < ?", (before,))
 
 
 def _close(tx: Tx, workspace_id: str, key: str, verdict: str) -> None:

@@ -2,21 +2,30 @@
 
 import re
 import shlex
+from collections.abc import Callable
 
 from msgspec import Struct
 
-from topicbus_leader.telegram import outbox
+from topicbus_leader.chat import addressing, held, questions
+from topicbus_leader.site import Site
+from topicbus_leader.telegram import bots, outbox
+from topicbus_leader.telegram.outbox import Button
 from topicbus_leader.telegram.places import Origin
-from topicbus_leader.telegram.text import Text, styled
-from topicbus_leader.workspaces import bindings, moves
+from topicbus_leader.workspaces import admission, bindings, cleanup, moves, sessions, titles
+from topicbus_leader.workspaces.bindings import Binding
 from topicbus_shared.database import Reader, Tx
 from topicbus_shared.errors import Rejected
-from topicbus_shared.paths import Home
-
-NAMES = ("start", "help", "move")
+from topicbus_shared.text import plural
 
 _COMMAND = re.compile(r"/([A-Za-z0-9_]+)(?:@([A-Za-z0-9_]+))?(?:\s+(.*))?", re.DOTALL)
-_MOVE_USAGE = "/move TO hands this topic's waiting prompts to the workspace TO. /move FROM TO works anywhere."
+_MOVE_USAGE = "/move TO hands this workspace's waiting prompts to TO. /move FROM TO works anywhere."
+_HELP = """/new starts a new agent session
+/name TEXT sets this topic's title, and /name resets it
+/move TO hands the waiting prompts to another workspace
+/use NAME picks the workspace for messages outside the topics
+/disconnect stops this workspace's follower
+/cleanup offers to delete the topics that nothing needs"""
+_CANCEL = Button("Cancel", questions.CANCEL)
 
 
 class Command(Struct, frozen=True):
@@ -25,41 +34,120 @@ class Command(Struct, frozen=True):
     rest: str
 
 
+class Call(Struct, frozen=True):
+    """One use of a command."""
+
+    site: Site
+    id: str
+    origin: Origin
+    workspace_id: str | None  # The one that a prompt written here would go to.
+    rest: str
+
+    def binding(self, db: Reader) -> Binding:
+        if self.workspace_id is None:
+            where = "in a workspace's topic" if bots.has_topics(db) else "in reply to a workspace's message"
+            raise Rejected(f"Send this {where}.")
+        return bindings.require(db, self.workspace_id)
+
+
 def parse(text: str) -> Command | None:
     found = _COMMAND.fullmatch(text)
-    return Command(found[1].lower(), (found[2] or "").lower(), found[3] or "") if found else None
+    return Command(found[1].lower(), (found[2] or "").lower(), (found[3] or "").strip()) if found else None
 
 
-def run(tx: Tx, home: Home, command: Command, command_id: str, origin: Origin) -> None:
+def _directory(db: Reader) -> str:
+    lines = [f"{each.letter} · {bindings.label(db, each.workspace_id)}" for each in bindings.every(db)]
+    return "\n".join(lines) or "There is no workspace yet. Run `topicbus follow` in a directory."
+
+
+def _help(tx: Tx, call: Call) -> None:
+    how = "Each workspace has its own topic. Write there to prompt its agent."
+    if not bots.has_topics(tx.db):
+        how = "Reply to a workspace's message to prompt its agent, or pick one with /use."
+    outbox.reply(tx, call.origin, f"{how}\n\n{_directory(tx.db)}\n\n{_HELP}")
+
+
+def _move(tx: Tx, call: Call) -> None:
     try:
-        with tx.attempt():
-            if command.name == "move":
-                _move(tx, home, command, command_id, origin)
-            else:
-                text = Text("Each workspace has its own topic. Write there to prompt its agent.\n\n")
-                outbox.reply(tx, origin, text + directory(tx.db) + f"\n\n{_MOVE_USAGE}")
-    except Rejected as refusal:
-        outbox.reply(tx, origin, str(refusal))
-
-
-def directory(db: Reader) -> Text:
-    if every := bindings.every(db):
-        return Text("\n".join(f"{binding.letter} · {binding.title}" for binding in every))
-    return Text("There is no workspace yet. Run ") + styled("code", "topicbus follow") + " in a directory."
-
-
-def _move(tx: Tx, home: Home, command: Command, move_id: str, origin: Origin) -> None:
-    try:
-        names = shlex.split(re.sub("[“”„]", '"', command.rest))  # Phones curl their quotes.
+        names = shlex.split(re.sub("[“”„]", '"', call.rest))  # Phones curl their quotes.
     except ValueError:
         names = []
-    here = bindings.owner_of(tx.db, origin.place)
-    if len(names) == 1 and here:
-        names.insert(0, bindings.require(tx.db, here).letter)
+    if len(names) == 1:
+        names.insert(0, call.binding(tx.db).letter)
     if len(names) != 2:
-        outbox.reply(tx, origin, Text(f"{_MOVE_USAGE}\n\n") + directory(tx.db))
-        return
-    moves.begin(tx, home, move_id, *names)
+        raise Rejected(f"{_MOVE_USAGE}\n\n{_directory(tx.db)}")
+    moves.begin(tx, call.site.home, call.id, *names)
     donor = bindings.resolve(tx.db, names[0])
-    if donor.workspace_id != here:
-        outbox.reply(tx, origin, f"Asked. The result will be in the topic {donor.title}.")
+    if donor.workspace_id != call.workspace_id and bots.has_topics(tx.db):
+        outbox.reply(tx, call.origin, f"Asked. The result will be in the topic {donor.title}.")
+
+
+def _new(tx: Tx, call: Call) -> None:
+    if call.rest:
+        raise Rejected("/new takes no text, so nothing was done. Send it alone, and then your prompt.")
+    sessions.request(tx, call.binding(tx.db).workspace_id, call.id)
+
+
+def _name(tx: Tx, call: Call) -> None:
+    workspace_id = call.binding(tx.db).workspace_id
+    if not bots.has_topics(tx.db):
+        raise Rejected("This chat has no topics, so there is no title to set.")
+    bindings.revise(tx, workspace_id, chosen_title=titles.tidy(call.rest) or None)
+    wanted = admission.wanted_titles(tx.db, bindings.every(tx.db), call.site.settings.title_style)
+    outbox.reply(tx, call.origin, f"This topic is now called “{wanted[workspace_id]}”.")
+
+
+def _use(tx: Tx, call: Call) -> None:
+    if not call.rest:
+        raise Rejected(f"/use NAME picks a workspace, by name or slot.\n\n{_directory(tx.db)}")
+    workspace_id = bindings.resolve(tx.db, call.rest).workspace_id
+    place, told = call.origin.place, []
+    if held.count(tx.db, place):
+        told.append(addressing.release(tx, place, workspace_id))
+        questions.close(tx, questions.WhereTo(place), told[0])
+    if not bots.has_topics(tx.db):
+        bots.set_default_workspace(tx, workspace_id)
+        told.append(f"Messages that reply to nothing now go to {bindings.label(tx.db, workspace_id)}.")
+    outbox.reply(tx, call.origin, " ".join(told) or "Nothing is held here. Write in that workspace's topic.")
+
+
+def _disconnect(tx: Tx, call: Call) -> None:
+    binding = call.binding(tx.db)
+    name = bindings.label(tx.db, binding.workspace_id)
+    text = (
+        f"Stop the follower of {name}? A running turn is cut short, and only a terminal can start it again."
+    )
+    goes = "delete the topic" if bots.has_topics(tx.db) else "free the slot"
+    choices = (
+        Button("Disconnect", questions.KEEP),
+        Button(f"Disconnect and {goes}", questions.DELETE, "danger"),
+    )
+    question = questions.Disconnect(binding.workspace_id, binding.revision)
+    questions.ask(tx, call.origin, question, text, (*choices, _CANCEL))
+
+
+def _cleanup(tx: Tx, call: Call) -> None:
+    review = cleanup.review(tx, call.site.home)
+    if not review.candidates:
+        raise Rejected("\n".join(["Nothing can be deleted now.", *map(cleanup.line, review.kept)]))
+    count = plural(len(review.candidates), "topic" if bots.has_topics(tx.db) else "workspace")
+    lines = [
+        f"Nothing needs {count}:",
+        *map(cleanup.line, review.candidates),
+        "",
+        "Transcripts stay on disk.",
+    ]
+    choices = (Button(f"Delete {count}", questions.DELETE, "danger"), _CANCEL)
+    questions.ask(tx, call.origin, questions.Cleanup(review.id, call.origin.place), "\n".join(lines), choices)
+
+
+HANDLERS: dict[str, Callable[[Tx, Call], None]] = {
+    "start": _help,
+    "help": _help,
+    "move": _move,
+    "new": _new,
+    "name": _name,
+    "use": _use,
+    "disconnect": _disconnect,
+    "cleanup": _cleanup,
+}

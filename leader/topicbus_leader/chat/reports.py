@@ -15,10 +15,20 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.markdown import render
 from topicbus_leader.telegram.splitting import split
 from topicbus_leader.telegram.text import Text, styled
-from topicbus_leader.workspaces import bindings, moves, queueing
+from topicbus_leader.workspaces import bindings, moves, queueing, sessions
 from topicbus_protocol import codec
 from topicbus_protocol.errors import ProtocolError, Reason
-from topicbus_protocol.items import Asked, Declined, Ended, Notice, Outcome, Released, Report, Started
+from topicbus_protocol.items import (
+    Asked,
+    Declined,
+    Ended,
+    Notice,
+    Outcome,
+    Released,
+    Renewed,
+    Report,
+    Started,
+)
 from topicbus_protocol.messages import Reports
 from topicbus_shared.database import Database, Tx, is_store_fault
 from topicbus_shared.streams import unseen
@@ -96,6 +106,8 @@ def _apply(tx: Tx, workspace_id: str, report: Report, answer: list[Text]) -> Non
             _end(tx, workspace_id, report, answer)
         case Released():
             moves.take_released(tx, workspace_id, report)
+        case Renewed():
+            sessions.renewed(tx, workspace_id, report.id)
         case Declined():
             log.error(
                 "%s declined delivery %d: %s", bindings.label(tx.db, workspace_id), report.seq, report.reason

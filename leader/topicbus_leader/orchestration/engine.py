@@ -28,8 +28,10 @@ def execute(tx: Tx, *commands: Command, command_id: str | None = None) -> Receip
     refusal = decided if isinstance(decided, Refusal) else None
     if not isinstance(decided, Refusal):
         events, state = decided
-        rows = [(tx.now, command_id, records.as_json(event)) for event in events]
-        tx.db.executemany("INSERT INTO events (at, command_id, body) VALUES (?, ?, ?)", rows)
+        rows = [
+            (tx.now, command_id, getattr(event, "turn_id", None), records.as_json(event)) for event in events
+        ]
+        tx.db.executemany("INSERT INTO events (at, command_id, turn_id, body) VALUES (?, ?, ?, ?)", rows)
         records.save(tx, state)
     if command_id is not None:
         stored = records.as_json(refusal) if refusal else None
@@ -40,6 +42,23 @@ def execute(tx: Tx, *commands: Command, command_id: str | None = None) -> Receip
 def history(db: Reader) -> Iterator[Event]:
     for (body,) in db.execute("SELECT body FROM events ORDER BY seq"):
         yield msgspec.json.decode(body, type=Event)
+
+
+def events_of(db: Reader, turn_id: str) -> list[tuple[float, Event]]:
+    rows = db.execute("SELECT at, body FROM events WHERE turn_id = ? ORDER BY seq", (turn_id,))
+    return [(at, msgspec.json.decode(body, type=Event)) for at, body in rows]
+
+
+def forget_turns(tx: Tx, ended_before: float) -> bool:
+    """Forgets some old turns whole, so that the events still add up to the state. Returns whether any."""
+    forgotten = records.take_ended(tx, ended_before, limit=500)
+    tx.db.executemany("DELETE FROM events WHERE turn_id = ?", forgotten)
+    tx.db.executemany("DELETE FROM receipts WHERE command_id = ?", forgotten)
+    return bool(forgotten)
+
+
+def prune(tx: Tx, before: float) -> None:
+    tx.db.execute("DELETE FROM receipts WHERE at < ?", (before,))
 
 
 def _receipt(db: Reader, command_id: str) -> Receipt | None:

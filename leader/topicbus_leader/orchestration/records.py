@@ -1,6 +1,6 @@
 """The stored state: one row for each project, workspace and turn."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -22,9 +22,33 @@ def turn(db: Reader, turn_id: str) -> Turn | None:
 def open_turns(db: Reader, workspace_id: str) -> list[Turn]:
     """Those that wait or run, in the order sent."""
     rows = db.execute(
-        "SELECT body FROM turns WHERE workspace_id = ? AND open ORDER BY number", (workspace_id,)
+        "SELECT body FROM turns WHERE workspace_id = ? AND ended_at IS NULL ORDER BY number", (workspace_id,)
     )
     return [msgspec.json.decode(body, type=Turn) for (body,) in rows]
+
+
+def workspaces(db: Reader) -> list[Workspace]:
+    return [
+        msgspec.json.decode(body, type=Workspace) for (body,) in db.execute("SELECT body FROM workspaces")
+    ]
+
+
+def turns(db: Reader, workspace_id: str) -> Iterator[Turn]:
+    for (body,) in db.execute(
+        "SELECT body FROM turns WHERE workspace_id = ? ORDER BY number", (workspace_id,)
+    ):
+        yield msgspec.json.decode(body, type=Turn)
+
+
+def has_turns(db: Reader, workspace_id: str) -> bool:
+    return next(turns(db, workspace_id), None) is not None
+
+
+def take_ended(tx: Tx, before: float, limit: int) -> list[tuple[str]]:
+    """Removes turns that ended before then, and returns their ids."""
+    found = tx.db.execute("SELECT id FROM turns WHERE ended_at < ? LIMIT ?", (before, limit)).fetchall()
+    tx.db.executemany("DELETE FROM turns WHERE id = ?", found)
+    return found
 
 
 def load(db: Reader, commands: Iterable[Command]) -> State:
@@ -48,9 +72,10 @@ def save(tx: Tx, state: State) -> None:
         tx.db.execute("INSERT OR REPLACE INTO workspaces VALUES (?, ?)", (space.id, as_json(space)))
     for each in state.turns.values():
         tx.db.execute(
-            "INSERT INTO turns (id, workspace_id, open, body) VALUES (?, ?, ?, ?) "
-            "ON CONFLICT (id) DO UPDATE SET open = excluded.open, body = excluded.body",
-            (each.id, each.workspace_id, each.is_open, as_json(each)),
+            "INSERT INTO turns (id, workspace_id, ended_at, body) VALUES (?, ?, ?, ?) "
+            "ON CONFLICT (id) "
+            "DO UPDATE SET ended_at = coalesce(ended_at, excluded.ended_at), body = excluded.body",
+            (each.id, each.workspace_id, None if each.is_open else tx.now, as_json(each)),
         )
 
 

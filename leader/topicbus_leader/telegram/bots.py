@@ -1,4 +1,4 @@
-"""What is stored about the bot: who it is, its place in the updates, and Telegram's flood waits."""
+"""What is stored about the bot and its chat: its name and offset, flood waits, and whether topics are on."""
 
 import time
 
@@ -48,3 +48,22 @@ def flood_wait_s(db: Reader, chat_id: int) -> float:
     """What is left of a stored wait. A clock that was set back cannot make it longer than it was."""
     row = db.execute("SELECT since, seconds FROM flood_waits WHERE chat_id = ?", (chat_id,)).fetchone()
     return max(0.0, row["seconds"] - max(0.0, time.time() - row["since"])) if row else 0.0
+
+
+def has_topics(db: Reader) -> bool:
+    return bool(db.execute("SELECT has_topics FROM chat").fetchone()[0])
+
+
+def set_has_topics(tx: Tx, on: bool) -> bool:
+    """Returns whether that is a change."""
+    return tx.db.execute("UPDATE chat SET has_topics = ? WHERE has_topics != ?", (on, on)).rowcount > 0
+
+
+def default_workspace(db: Reader) -> str | None:
+    """Where a chat without topics sends a message that replies to nothing."""
+    chosen: str | None = db.execute("SELECT default_workspace FROM chat").fetchone()[0]
+    return chosen
+
+
+def set_default_workspace(tx: Tx, workspace_id: str) -> None:
+    tx.db.execute("UPDATE chat SET default_workspace = ?", (workspace_id,))

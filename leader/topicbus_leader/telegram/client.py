@@ -1,6 +1,7 @@
 """A thin Bot API client. It never raises and never retries: every call ends as an `Outcome`."""
 
 import asyncio
+from collections.abc import Mapping
 
 import aiohttp
 import msgspec
@@ -22,9 +23,11 @@ class BotClient:
             timeout=aiohttp.ClientTimeout(total=None, connect=settings.request_timeout / 2),
         )
 
-    async def call(self, method: str, *, long_poll_s: float = 0, **params: object) -> Outcome:
+    async def call(
+        self, method: str, params: Mapping[str, object] | None = None, long_poll_s: float = 0
+    ) -> Outcome:
         # Telegram reads a JSON null as the string "null".
-        body = msgspec.json.encode({key: value for key, value in params.items() if value is not None})
+        body = msgspec.json.encode({key: value for key, value in (params or {}).items() if value is not None})
         crash_point(method, "before")
         outcome = await self._post(method, body, self._settings.request_timeout + long_poll_s)
         crash_point(method, "after")

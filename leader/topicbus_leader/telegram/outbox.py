@@ -10,20 +10,21 @@ from enum import StrEnum
 import msgspec
 from msgspec import Struct
 
-from topicbus_leader.telegram.places import Origin
+from topicbus_leader.telegram.places import Origin, Place
 from topicbus_leader.telegram.splitting import split
 from topicbus_leader.telegram.text import Text
 from topicbus_shared.database import Reader, Tx
 
 SIGNAL = "outbox"
 USER_SPOKE = "user spoke"  # A signal too: whatever made Telegram refuse may have been put right.
-_MAX_REPLIES = 100  # Waiting in one fixed place. Past it, hints are dropped; no answer ever is.
+_MAX_REPLIES = 500  # Waiting in one fixed place. Past it, hints are dropped; no answer ever is.
 
 
 class Button(Struct, frozen=True):
     label: str
     data: str
     style: str | None = None
+    beside: bool = False  # In the row of the one before it.
 
 
 class Send(Struct, frozen=True, tag="send"):
@@ -31,7 +32,7 @@ class Send(Struct, frozen=True, tag="send"):
     reply_to: Origin | None = None
     buttons: tuple[Button, ...] = ()
     ref: str | None = None  # Names the message for a later `Settle`.
-    fixed: bool = False  # It goes where `reply_to` is, and to no workspace's topic.
+    place: Place | None = None  # If set it goes there, and to no workspace's topic.
 
 
 class Settle(Struct, frozen=True, tag="settle"):
@@ -61,27 +62,49 @@ class Posted(Struct, frozen=True):
 
 def post(
     tx: Tx,
-    workspace_id: str,
+    lane: str,
     text: Text | str | Sequence[Text],
     *,
     reply_to: Origin | None = None,
     buttons: tuple[Button, ...] = (),
     ref: str | None = None,
 ) -> None:
-    """Queues text, or parts already split, for a workspace's topic. Buttons go under the last part."""
+    """Queues text, or parts already split, in a workspace's lane. Buttons go under the last part."""
+    place = _place_of(lane)
     parts = split(Text() + text) if isinstance(text, Text | str) else text
     for index, part in enumerate(parts):
         is_last = index == len(parts) - 1
         origin = None if index else reply_to
-        append(tx, workspace_id, Send(part, origin, buttons, ref) if is_last else Send(part, origin))
+        append(
+            tx, lane, Send(part, origin, buttons, ref, place) if is_last else Send(part, origin, place=place)
+        )
+
+
+def tell(
+    tx: Tx,
+    place: Place,
+    text: Text | str,
+    *,
+    reply_to: Origin | None = None,
+    buttons: tuple[Button, ...] = (),
+    ref: str | None = None,
+) -> None:
+    """Queues text for a fixed place."""
+    if count(tx.db, lane_of(place)) < _MAX_REPLIES:
+        post(tx, lane_of(place), text, reply_to=reply_to, buttons=buttons, ref=ref)
 
 
 def reply(tx: Tx, origin: Origin, text: Text | str) -> None:
-    """Queues an answer to a message, wherever it was written."""
-    lane = f"{origin.place.chat_id}:{origin.place.thread_id}"
-    if tx.db.execute("SELECT count(*) FROM outbox WHERE lane = ?", (lane,)).fetchone()[0] < _MAX_REPLIES:
-        for part in split(Text() + text):
-            append(tx, lane, Send(part, origin, fixed=True))
+    tell(tx, origin.place, text, reply_to=origin)
+
+
+def lane_of(place: Place) -> str:
+    return f"{place.chat_id}:{place.thread_id or ''}"
+
+
+def _place_of(lane: str) -> Place | None:
+    chat_id, is_fixed, thread_id = lane.partition(":")
+    return Place(int(chat_id), int(thread_id) if thread_id else None) if is_fixed else None
 
 
 def append(tx: Tx, lane: str, call: Send | Settle) -> None:
@@ -125,7 +148,7 @@ def remove(tx: Tx, row: Row) -> None:
     tx.db.execute("DELETE FROM outbox WHERE id = ?", (row.id,))
 
 
-def record(tx: Tx, chat_id: int, message_id: int, workspace_id: str, send: Send | None = None) -> None:
+def record(tx: Tx, chat_id: int, message_id: int, workspace_id: str | None, send: Send | None = None) -> None:
     """Notes whose message this is, since reactions and old buttons name no topic."""
     ref, body = (send.ref, msgspec.msgpack.encode(send.text)) if send and send.ref else (None, None)
     values = (chat_id, message_id, workspace_id, tx.now, ref, body)
@@ -137,6 +160,25 @@ def posted(db: Reader, ref: str) -> Posted | None:
         "SELECT chat_id, message_id, body FROM messages WHERE ref = ? ORDER BY at DESC", (ref,)
     ).fetchone()
     return Posted(row[0], row[1], msgspec.msgpack.decode(row[2], type=Text)) if row else None
+
+
+def owner_of(db: Reader, chat_id: int, message_id: int) -> str | None:
+    query = "SELECT workspace_id FROM messages WHERE chat_id = ? AND message_id = ?"
+    row = db.execute(query, (chat_id, message_id)).fetchone()
+    return row[0] if row else None
+
+
+def is_unsent(db: Reader, lane: str, ref: str) -> bool:
+    calls = (decode(body) for (body,) in db.execute("SELECT body FROM outbox WHERE lane = ?", (lane,)))
+    return any(isinstance(call, Send) and call.ref == ref for call in calls)
+
+
+def discard(tx: Tx, lane: str) -> None:
+    tx.db.execute("DELETE FROM outbox WHERE lane = ?", (lane,))
+
+
+def prune(tx: Tx, before: float) -> None:
+    tx.db.execute("DELETE FROM messages WHERE at < ?", (before,))
 
 
 def forget_messages(tx: Tx) -> None:

@@ -5,6 +5,7 @@ import time
 from collections import deque
 
 from topicbus_leader.telegram import bots
+from topicbus_leader.telegram.outcomes import Outcome, Refused, Why
 from topicbus_shared.database import Database
 
 _BURST = 3
@@ -55,8 +56,11 @@ class Pacer:
             budget.spend(now)
             self._overall.spend(now)
 
-    async def obey(self, chat_id: int, seconds: float) -> None:
+    async def obey(self, chat_id: int, outcome: Outcome) -> None:
         """Takes a 429's wait, which also binds the next leader."""
+        if not isinstance(outcome, Refused) or outcome.why is not Why.FLOOD:
+            return
+        seconds = outcome.retry_after_s
         self._chat(chat_id)[0].hold(time.monotonic() + seconds)
         await self._db.write("flood.wait", lambda tx: bots.save_flood_wait(tx, chat_id, seconds))
 

@@ -39,16 +39,17 @@ class Poller:
         self._outage = Backoff(0.25, 5)
         self._standoff = Backoff(1, 30)
         self._hurry = False  # Whether the next poll should return at once, even with nothing.
+        self._last_offset: int | None = None
         self._drain_wanted = asyncio.Event()
         self._drained: list[asyncio.Event] = []
 
-    async def identify(self) -> str:
-        """The bot's username, once Telegram has accepted the token."""
+    async def identify(self) -> tuple[str, bool]:
+        """The bot's username and whether its private chats have topics, once the token is accepted."""
         while True:
             match await self._client.call("getMe"):
-                case Done({"username": str(username)}):
+                case Done({"username": str(username)} as bot):
                     self._problems.clear(_PROBLEM)
-                    return username
+                    return username, bool(bot.get("has_topics_enabled"))
                 case Done():
                     await self._back_off(Unknown("getMe named no bot"))
                 case Refused(Why.BAD_TOKEN) as refused:
@@ -93,17 +94,20 @@ class Poller:
         self._drain_wanted.clear()
         timeout_s = 0 if self._hurry or self._drained else self._settings.poll_timeout
         outcome: Outcome | None = None
+        if self._drained and offset is None and self._last_offset is None:
+            offset = 1  # It confirms nothing, but Telegram holds a poll that repeats an offset for 3 s.
+        self._last_offset = offset
 
         async def call() -> None:
             nonlocal outcome
-            outcome = await self._client.call(
-                "getUpdates",
-                long_poll_s=max(timeout_s, 3),  # Telegram may raise a shorter timeout to 3 s.
-                offset=offset,
-                limit=_BATCH,
-                timeout=timeout_s,
-                allowed_updates=updates.WANTED,
-            )
+            params = {
+                "offset": offset,
+                "limit": _BATCH,
+                "timeout": timeout_s,
+                "allowed_updates": updates.WANTED,
+            }
+            # Telegram may raise a shorter timeout to 3 s.
+            outcome = await self._client.call("getUpdates", params, long_poll_s=max(timeout_s, 3))
 
         await (race(call(), self._drain_wanted.wait()) if timeout_s else call())
         if isinstance(outcome, Done):

@@ -5,7 +5,7 @@ from collections import deque
 
 from topicbus_leader.telegram.text import Mark, Text, utf16_length
 
-MAX_UNITS = 4040  # Telegram's 4096, less room for the mark on a possible repeat.
+MAX_UNITS = 3960  # Telegram's 4096, less room for a workspace's name and the mark on a possible repeat.
 MAX_MARKS = 95  # Telegram silently drops entities past 100.
 
 # Best first. Telegram trims each message, so a cut before an indented line would lose its indent.

@@ -29,4 +29,6 @@ class Toasts:
         while True:
             toast = await self._waiting.get()
             text = clip(toast.text, 200)
-            await self._client.call("answerCallbackQuery", callback_query_id=toast.query_id, text=text)
+            await self._client.call(
+                "answerCallbackQuery", {"callback_query_id": toast.query_id, "text": text}
+            )

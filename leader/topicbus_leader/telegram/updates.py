@@ -21,8 +21,13 @@ class Chat(Struct, frozen=True):
     type: str = ""
 
 
-class TopicCreated(Struct, frozen=True):
-    name: str
+class TopicNews(Struct, frozen=True):
+    name: str | None = None
+
+
+class Replied(Struct, frozen=True):
+    message_id: int
+    sender: User | None = field(name="from", default=None)
 
 
 class Message(Struct, frozen=True):
@@ -33,7 +38,11 @@ class Message(Struct, frozen=True):
     message_thread_id: int | None = None
     is_topic_message: bool = False
     text: str | None = None
-    forum_topic_created: TopicCreated | None = None
+    reply_to_message: Replied | None = None
+    forum_topic_created: TopicNews | None = None
+    forum_topic_edited: TopicNews | None = None
+    forum_topic_closed: TopicNews | None = None
+    forum_topic_reopened: TopicNews | None = None
 
     @property
     def origin(self) -> Origin:

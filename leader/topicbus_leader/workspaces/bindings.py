@@ -1,25 +1,44 @@
 """Which slot and topic each workspace has."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
+from topicbus_leader import store
 from topicbus_leader.orchestration import records
 from topicbus_leader.telegram.places import Place
-from topicbus_leader.workspaces.slots import lowest_free, slot_label
+from topicbus_leader.workspaces.slots import slot_label
 from topicbus_shared.database import Reader, Tx
 from topicbus_shared.errors import Rejected
+
+SIGNAL = "bindings"  # Something that the reconciler looks at has changed.
 
 
 class Binding(Struct, frozen=True):
     workspace_id: str
     slot: int
-    title: str  # Unique, so that a topic's name says whose it is.
+    revision: int  # New whenever its topic or its follower is, so an old review or question cannot act on it.
+    since: float
+    title: str  # As Telegram shows it.
+    chosen_title: str | None  # By /name or a rename in Telegram. It beats `title_style`.
     chat_id: int | None  # None while no owner is set.
     thread_id: int | None  # None until its topic is made.
+    topic_since: float | None  # None if it has never had one.
+    made_by_user: bool
+    closed: bool
     creating: bool  # A createForumTopic may have gone out, and its outcome is not known.
+    retried: bool  # One went out after such an outcome, so a twin of its topic may turn up.
+    wish: str | None  # "close" or "reopen", until Telegram has done it.
+    on_exit: str | None  # "close", "delete", or "disconnect" (delete, and the user has said so).
+    exit_due: float | None
 
     @property
     def letter(self) -> str:
         return slot_label(self.slot)
+
+    @property
+    def place(self) -> Place | None:
+        return Place(self.chat_id, self.thread_id) if self.chat_id and self.thread_id else None
 
 
 def get(db: Reader, workspace_id: str) -> Binding | None:
@@ -28,9 +47,10 @@ def get(db: Reader, workspace_id: str) -> Binding | None:
 
 
 def require(db: Reader, workspace_id: str) -> Binding:
-    binding = get(db, workspace_id)
-    assert binding is not None, "every workspace is bound when it is admitted"
-    return binding
+    if binding := get(db, workspace_id):
+        return binding
+    workspace = records.workspace(db, workspace_id)
+    raise Rejected(f"{workspace.name} has no slot any more. Run `topicbus follow` in {workspace.path} first.")
 
 
 def every(db: Reader) -> list[Binding]:
@@ -38,8 +58,9 @@ def every(db: Reader) -> list[Binding]:
 
 
 def label(db: Reader, lane: str) -> str:
-    binding = get(db, lane)
-    return binding.title if binding else f"chat {lane.partition(':')[0]}"
+    """What to call a workspace, or any other lane of the outbox."""
+    chat_id, is_fixed, _ = lane.partition(":")
+    return f"chat {chat_id}" if is_fixed else records.workspace(db, lane).name
 
 
 def owner_of(db: Reader, place: Place) -> str | None:
@@ -50,60 +71,59 @@ def owner_of(db: Reader, place: Place) -> str | None:
 
 def resolve(db: Reader, said: str) -> Binding:
     """The workspace that a user means by a slot or a name. An exact match beats one in another case."""
-    named = [(binding, records.workspace(db, binding.workspace_id).name) for binding in every(db)]
+    named = [(binding, label(db, binding.workspace_id)) for binding in every(db)]
+    loosely = said.casefold()
     for found in (
         [binding for binding, _ in named if binding.letter == said],
         [binding for binding, name in named if name == said],
-        [
-            binding
-            for binding, name in named
-            if said.casefold() in (name.casefold(), binding.title.casefold())
-        ],
+        [binding for binding, name in named if loosely in (name.casefold(), binding.title.casefold())],
         [binding for binding, _ in named if binding.letter == said.upper()],
     ):
         if len(found) > 1:
-            raise Rejected(f"Several workspaces are named {said}. Use a slot: {_listed(found)}.")
+            raise Rejected(f"Several workspaces are named {said}. Use a slot: {_listed(db, found)}.")
         if found:
             return found[0]
-    raise Rejected(f"No workspace is named {said}. There are: {_listed(every(db)) or 'none yet'}.")
+    raise Rejected(f"No workspace is named {said}. There are: {_listed(db, every(db)) or 'none yet'}.")
 
 
-def bind(tx: Tx, workspace_id: str, name: str, chat_id: int | None, max_slots: int) -> Binding:
-    others = every(tx.db)
-    slot = lowest_free({other.slot for other in others}, max_slots)
-    if slot is None:
-        raise Rejected(f"All {max_slots} slots are taken. Raise `max_slots` and restart the leader.")
-    title = " ".join(name.split()) or slot_label(slot)  # As Telegram will write it.
-    while title in {other.title for other in others}:
-        title += f" ({slot_label(slot)})"
-    tx.db.execute("INSERT INTO bindings VALUES (?, ?, ?, ?, NULL, 0)", (workspace_id, slot, title, chat_id))
-    return require(tx.db, workspace_id)
+def bind(tx: Tx, workspace_id: str, slot: int, title: str, chat_id: int | None) -> None:
+    tx.db.execute(
+        "INSERT INTO bindings (workspace_id, slot, revision, since, title, chat_id) "
+        "VALUES (?, ?, ?, ?, ?, ?)",
+        (workspace_id, slot, store.next_revision(tx), tx.now, title, chat_id),
+    )
+    tx.wake(SIGNAL)
 
 
-def set_creating(tx: Tx, workspace_id: str, creating: bool) -> None:
-    tx.db.execute("UPDATE bindings SET creating = ? WHERE workspace_id = ?", (creating, workspace_id))
+def unbind(tx: Tx, workspace_id: str) -> None:
+    tx.db.execute("DELETE FROM bindings WHERE workspace_id = ?", (workspace_id,))
+    tx.wake(SIGNAL)
 
 
-def set_topic(tx: Tx, workspace_id: str, thread_id: int | None) -> None:
-    query = "UPDATE bindings SET thread_id = ?, creating = 0 WHERE workspace_id = ?"
-    tx.db.execute(query, (thread_id, workspace_id))
+def update(tx: Tx, workspace_id: str, **fields: object) -> None:
+    assignments = ", ".join(f"{name} = ?" for name in fields)
+    tx.db.execute(
+        f"UPDATE bindings SET {assignments} WHERE workspace_id = ?", (*fields.values(), workspace_id)
+    )
+    tx.wake(SIGNAL)
 
 
-def lose_topic(tx: Tx, workspace_id: str) -> None:
-    set_topic(tx, workspace_id, None)
+def revise(tx: Tx, workspace_id: str, **fields: object) -> None:
+    """An update after which the binding is no longer the one that was reviewed."""
+    update(tx, workspace_id, revision=store.next_revision(tx), **fields)
 
 
-def claim_topic(tx: Tx, place: Place, title: str) -> None:
-    """The bot was seen to create this topic. It settles a creation whose reply was lost."""
-    if owner_of(tx.db, place) is None:
-        query = "UPDATE bindings SET thread_id = ?, creating = 0 WHERE creating AND chat_id = ? AND title = ?"
-        tx.db.execute(query, (place.thread_id, place.chat_id, title))
+def set_topic(tx: Tx, workspace_id: str, thread_id: int | None, *, made_by_user: bool = False) -> None:
+    since = {"topic_since": tx.now} if thread_id else {}
+    fresh = {"creating": False, "closed": False, "wish": None, "made_by_user": made_by_user}
+    revise(tx, workspace_id, thread_id=thread_id, **fresh, **since)
 
 
-def move_to_chat(tx: Tx, workspace_id: str, chat_id: int) -> None:
-    lose_topic(tx, workspace_id)
-    tx.db.execute("UPDATE bindings SET chat_id = ? WHERE workspace_id = ?", (chat_id, workspace_id))
+def lose_topic(tx: Tx, place: Place) -> None:
+    """The topic is gone. Its workspace, if it still has one, gets another when it needs one."""
+    if workspace_id := owner_of(tx.db, place):
+        set_topic(tx, workspace_id, None)
 
 
-def _listed(bindings: list[Binding]) -> str:
-    return ", ".join(f"{binding.letter} {binding.title}" for binding in bindings[:30])
+def _listed(db: Reader, bindings: Iterable[Binding]) -> str:
+    return ", ".join([f"{binding.letter} {label(db, binding.workspace_id)}" for binding in bindings][:30])

@@ -1,6 +1,7 @@
 """Queue handoff. A prompt has one owner at every instant: it moves only once its donor has given it up."""
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from topicbus_leader.bus import links
 from topicbus_leader.orchestration import records
@@ -29,6 +30,7 @@ class Move(Struct, frozen=True):
     moved: int
     kept: int
     result: str | None  # None until the donor has answered.
+    at: float
 
 
 def get(db: Reader, move_id: str) -> Move | None:
@@ -40,6 +42,15 @@ def awaited_donors(db: Reader) -> set[str]:
     return {row[0] for row in db.execute("SELECT source_id FROM moves WHERE result IS NULL")}
 
 
+def involve(db: Reader, workspace_id: str) -> bool:
+    query = "SELECT 1 FROM moves WHERE result IS NULL AND ? IN (source_id, target_id)"
+    return db.execute(query, (workspace_id,)).fetchone() is not None
+
+
+def prune(tx: Tx, before: float) -> None:
+    tx.db.execute("DELETE FROM moves WHERE result IS NOT NULL AND at < ?", (before,))
+
+
 def begin(tx: Tx, home: Home, move_id: str, source: str, target: str) -> None:
     """Starts a move, once per id. Raises `Rejected` if it makes no sense."""
     if get(tx.db, move_id):
@@ -47,8 +58,8 @@ def begin(tx: Tx, home: Home, move_id: str, source: str, target: str) -> None:
     donor, recipient = bindings.resolve(tx.db, source), bindings.resolve(tx.db, target)
     if donor == recipient:
         raise Rejected(f"Both are {donor.title}. Name another workspace to move its prompts to.")
-    move = Move(move_id, donor.workspace_id, recipient.workspace_id, 0, 0, None)
-    tx.db.execute("INSERT INTO moves VALUES (?, ?, ?, 0, 0, NULL)", (move.id, move.source_id, move.target_id))
+    move = Move(move_id, donor.workspace_id, recipient.workspace_id, 0, 0, None, tx.now)
+    tx.db.execute("INSERT INTO moves VALUES (?, ?, ?, ?, ?, ?, ?)", astuple(move))
     link = links.get(tx.db, move.source_id)
     if obstacle := _obstacle(link, home):
         _hand_over(tx, move, links.withdraw_unexposed(tx, move.source_id))

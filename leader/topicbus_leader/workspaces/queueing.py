@@ -6,12 +6,15 @@ from topicbus_leader.orchestration import engine, records
 from topicbus_leader.orchestration.commands import EndTurn, RequestTurn
 from topicbus_leader.orchestration.engine import Receipt
 from topicbus_leader.orchestration.state import Turn, TurnState
+from topicbus_leader.workspaces import bindings, fences
 from topicbus_protocol.items import Prompt
 from topicbus_shared.database import Tx
 
 
 def enqueue(tx: Tx, request: RequestTurn, *, ending: EndTurn | None = None) -> Receipt:
     """Records the turn and its delivery, once per turn id. `ending` is the turn that it replaces."""
+    bindings.require(tx.db, request.workspace_id)
+    fences.withdraw(tx, fences.over_workspace(tx.db, request.workspace_id), "a prompt arrived")
     steps = (ending, request) if ending else (request,)
     receipt = engine.execute(tx, *steps, command_id=request.turn_id)
     if receipt.applied:

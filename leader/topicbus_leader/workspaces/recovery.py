@@ -21,11 +21,13 @@ from topicbus_shared.database import Database, Tx
 from topicbus_shared.paths import Home
 from topicbus_shared.streams import next_batch
 from topicbus_shared.text import plural
+from topicbus_shared.waiting import wait_for_event
 
 log = logging.getLogger(__name__)
 
 _LOOK_S = 0.5
 _RETRY_S = 10.0
+_CATCH_UP_S = 3.0
 _QUIET_S = 3.0  # A follower that is back within this was never worth a message.
 
 
@@ -35,6 +37,8 @@ class Recovery:
         self._home = home
         self._problems = problems
         self._busy: set[str] = set()
+        self._look_now = asyncio.Event()
+        self._looks = 0
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -48,11 +52,24 @@ class Recovery:
                     elif workspace_id not in self._busy and self._is_news(link):
                         tell = functools.partial(_tell_offline, workspace_id=workspace_id)
                         await self._db.write("offline.tell", tell)
-                await asyncio.sleep(_LOOK_S)
+                self._looks += 1
+                await wait_for_event(self._look_now, _LOOK_S)
+                self._look_now.clear()
+
+    async def catch_up(self) -> None:
+        """Gives recovery a moment to finish, so that a follower that has just died is not left in doubt."""
+        await asyncio.sleep(0.05)  # For the bus to notice who has left.
+        looks = self._looks + 2  # One may be half done already.
+        for _ in range(int(_CATCH_UP_S / 0.01)):
+            if self._looks >= looks and not self._busy:
+                return
+            self._look_now.set()
+            await asyncio.sleep(0.01)
 
     def _is_adoptable(self, link: links.Link) -> bool:
         return (
             link.workspace_id not in self._busy
+            and bindings.get(self._db.read, link.workspace_id) is not None
             and link.follower is not None
             and liveness(link.follower.birth) is Liveness.DEAD
             and journal_file(self._home.workspace(link.workspace_id)).exists()
@@ -102,6 +119,7 @@ class Recovery:
         def rejoin(tx: Tx) -> None:
             journal.rejoin(tx, self._db.id, link.report_cursor, link.void_through)
             journal.interrupt(tx, "Its follower died.")
+            journal.renew(tx)
 
         await adopted.write("recovery.rejoin", rejoin)
 

@@ -1,20 +1,28 @@
-"""Making a workspace's topic, once, whoever dies midway."""
+"""Calls about topics: making a workspace's topic once, whoever dies midway, and whether the chat has any."""
 
 import asyncio
 import logging
 
+from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.telegram.client import BotClient
-from topicbus_leader.telegram.outcomes import Done, Failure, Refused, Unknown, Why
+from topicbus_leader.telegram.outcomes import Done, Failure, Outcome, Refused, Unknown, Why
 from topicbus_leader.telegram.pacing import Pacer
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.telegram.poller import Poller
-from topicbus_leader.workspaces import bindings
-from topicbus_shared.database import Database
+from topicbus_leader.workspaces import bindings, fences, sightings
+from topicbus_leader.workspaces.bindings import Binding
+from topicbus_shared.database import Database, Tx
 
 log = logging.getLogger(__name__)
 
 _COLOURS = (7322096, 16766590, 13338331, 9367192, 16749490, 16478047)
 _SETTLE_S = 1.0  # For a call that Telegram is still working on.
+_MODE_S = 10.0
+
+_SWITCHED_ON = "Topics are on, so each workspace now answers in its own topic."
+_SWITCHED_OFF = (
+    "Topics are off, so all workspaces answer here. Reply to one's message, or pick one with /use."
+)
 
 
 class Topics:
@@ -24,34 +32,92 @@ class Topics:
         self._pacer = pacer
         self._poller = poller
 
-    async def ensure(self, workspace_id: str) -> Place | Failure:
-        """The workspace's topic, made now if it has none. Only its outbox lane calls this."""
-        binding = bindings.require(self._db.read, workspace_id)
+    async def take_turn(self, chat_id: int) -> None:
+        await self._pacer.take_turn(chat_id)
+
+    async def call(self, method: str, place: Place, *, paced: bool = True, **params: object) -> Outcome:
+        if paced:
+            await self._pacer.take_turn(place.chat_id)
+        where = {"chat_id": place.chat_id, "message_thread_id": place.thread_id}
+        outcome = await self._client.call(method, where | params)
+        await self._pacer.obey(place.chat_id, outcome)
+        return outcome
+
+    async def ensure(self, workspace_id: str) -> Place | Failure | None:
+        """Where the workspace's messages go, making its topic if need be. None means: look again.
+
+        Only its outbox lane calls this, so two creations never overlap.
+        """
+        binding = bindings.get(self._db.read, workspace_id)
+        if binding is None or binding.chat_id is None or fences.holds_up(self._db.read, workspace_id):
+            await asyncio.sleep(0.1)
+            return None
+        if not bots.has_topics(self._db.read):
+            return Place(binding.chat_id, None)
+        return binding.place or await self._create(binding, binding.chat_id)
+
+    async def watch_mode(self, chat_id: int) -> None:
+        while True:
+            await asyncio.sleep(_MODE_S)
+            await self.check_mode(chat_id)
+
+    async def check_mode(self, chat_id: int) -> bool | None:
+        """Whether the chat has topics now, or None if Telegram does not say."""
+        if chat_id > 0:
+            outcome, field = await self._client.call("getMe"), "has_topics_enabled"
+        else:
+            outcome, field = await self._client.call("getChat", {"chat_id": chat_id}), "is_forum"
+        if not isinstance(outcome, Done) or not isinstance(outcome.result, dict):
+            return None
+        has_topics = bool(outcome.result.get(field))
+        if has_topics != bots.has_topics(self._db.read):
+            await self._db.write("topics.switch", lambda tx: _switch(tx, chat_id, has_topics))
+        return has_topics
+
+    async def _create(self, binding: Binding, chat_id: int) -> Failure | None:
+        workspace_id = binding.workspace_id
         if binding.creating:
             # If the last try worked, Telegram has told the bot so, and routing that update claims the topic.
             await asyncio.sleep(_SETTLE_S)
             await self._poller.drain()
-            binding = bindings.require(self._db.read, workspace_id)
-        assert binding.chat_id is not None, "nothing is sent while no owner is set"
-        if binding.thread_id is not None:
-            return Place(binding.chat_id, binding.thread_id)
-
-        await self._pacer.take_turn(binding.chat_id)
-        await self._db.write("topic.begin", lambda tx: bindings.set_creating(tx, workspace_id, True))
+        await self._pacer.take_turn(chat_id)
+        title = await self._db.write("topic.begin", lambda tx: _begin(tx, workspace_id))
+        if title is None:
+            return None
         colour = _COLOURS[binding.slot % len(_COLOURS)]
-        outcome = await self._client.call(
-            "createForumTopic", chat_id=binding.chat_id, name=binding.title, icon_color=colour
-        )
+        chat = Place(chat_id, None)
+        outcome = await self.call("createForumTopic", chat, paced=False, name=title, icon_color=colour)
         match outcome:
             case Done({"message_thread_id": int(thread_id)}):
-                await self._db.write("topic.end", lambda tx: bindings.set_topic(tx, workspace_id, thread_id))
-                log.info("Made topic %d for %s", thread_id, binding.title)
-                return Place(binding.chat_id, thread_id)
+                made = Place(chat_id, thread_id)
+                await self._db.write("topic.end", lambda tx: sightings.made_for(tx, workspace_id, made))
+                log.info("Made topic %d for %s", thread_id, title)
+                return None
             case Done():
                 return Unknown("the reply named no topic")
             case Unknown():
                 return outcome
-            case Refused(Why.FLOOD):
-                await self._pacer.obey(binding.chat_id, outcome.retry_after_s)
-        await self._db.write("topic.end", lambda tx: bindings.set_creating(tx, workspace_id, False))
+        await self._db.write("topic.end", lambda tx: bindings.update(tx, workspace_id, creating=False))
+        if (
+            isinstance(outcome, Refused)
+            and outcome.why is Why.NO_TOPICS
+            and await self.check_mode(chat_id) is False
+        ):
+            return None
         return outcome
+
+
+def _begin(tx: Tx, workspace_id: str) -> str | None:
+    """Records the intent and returns the title, unless the workspace has found a topic in the meantime."""
+    binding = bindings.get(tx.db, workspace_id)
+    if binding is None or binding.thread_id is not None:
+        return None
+    bindings.update(tx, workspace_id, creating=True, retried=binding.creating or binding.retried)
+    return binding.title
+
+
+def _switch(tx: Tx, chat_id: int, has_topics: bool) -> None:
+    if bots.set_has_topics(tx, has_topics):
+        log.info("Topics are %s", "on" if has_topics else "off")
+        tx.wake(bindings.SIGNAL)
+        outbox.tell(tx, Place(chat_id, None), _SWITCHED_ON if has_topics else _SWITCHED_OFF)

@@ -1,0 +1,79 @@
+"""Which workspace a message is for, and what happens to one that is for none."""
+
+from topicbus_leader.bus import links
+from topicbus_leader.chat import held, questions
+from topicbus_leader.chat.held import Held
+from topicbus_leader.orchestration.commands import RequestTurn
+from topicbus_leader.telegram import bots, outbox
+from topicbus_leader.telegram.outbox import Button
+from topicbus_leader.telegram.places import Place
+from topicbus_leader.telegram.updates import Message
+from topicbus_leader.workspaces import bindings, queueing, restore
+from topicbus_shared.database import Reader, Tx
+from topicbus_shared.errors import Rejected
+from topicbus_shared.text import clip, plural
+
+SEND = "send"
+HOME = "home"
+
+_MAX_OFFERED = 20
+
+
+def workspace_for(db: Reader, message: Message, bot_id: int) -> str | None:
+    if bots.has_topics(db) or message.is_topic_message:
+        return bindings.owner_of(db, message.origin.place)
+    replied = message.reply_to_message
+    writer = outbox.owner_of(db, message.chat.id, replied.message_id) if replied else None
+    if replied and (writer or (replied.sender and replied.sender.id == bot_id)):
+        # Never the default instead: the user meant whoever wrote that.
+        return writer if writer and bindings.get(db, writer) else None
+    every = [binding.workspace_id for binding in bindings.every(db)]
+    chosen = bots.default_workspace(db)
+    if chosen is not None:
+        return chosen if chosen in every else None
+    return every[0] if len(every) == 1 else None
+
+
+def submit(tx: Tx, workspace_id: str, message: Held) -> None:
+    origin = message.origin
+    receipt = queueing.enqueue(tx, RequestTurn(workspace_id, message.id, message.text, origin))
+    outbox.record(tx, origin.place.chat_id, origin.message_id, workspace_id)
+    if receipt.refusal and not receipt.repeated:
+        outbox.reply(tx, origin, receipt.refusal.text)
+
+
+def hold(tx: Tx, message: Held) -> None:
+    place = message.origin.place
+    if held.count(tx.db, place) >= held.MAX_HELD:
+        raise Rejected(
+            f"{held.MAX_HELD} messages are held here already, so this one is not. Answer for those first."
+        )
+    held.add(tx, message)
+
+    count = held.count(tx.db, place)
+    text = f"No workspace is here, so {'this message is' if count == 1 else f'{count} messages are'} held."
+    every = bindings.every(tx.db)
+    every.sort(key=lambda binding: not links.get(tx.db, binding.workspace_id).online)
+    if not every:
+        text += " Run `topicbus follow` in a directory, then send /use NAME here."
+    elif len(every) > _MAX_OFFERED:
+        text += " For a workspace that is not listed, send /use NAME."
+    choices = []
+    for binding in every[:_MAX_OFFERED]:
+        name = clip(f"{binding.letter} {bindings.label(tx.db, binding.workspace_id)}", 24)
+        choices.append(Button(f"Send to {name}", f"{SEND}:{binding.workspace_id}"))
+        if place.thread_id is not None and place.chat_id == binding.chat_id:
+            choices.append(Button(f"Move {name} here", f"{HOME}:{binding.workspace_id}", beside=True))
+    choices.append(Button("Cancel", questions.CANCEL))
+    questions.ask(tx, message.origin, questions.WhereTo(place), text, choices)
+
+
+def release(tx: Tx, place: Place, workspace_id: str, *, make_home: bool = False) -> str:
+    """Sends everything held in this place to a workspace, in order. Returns what to tell the user."""
+    name = bindings.label(tx.db, bindings.require(tx.db, workspace_id).workspace_id)
+    if make_home:
+        restore.rehome(tx, workspace_id, place)
+    messages = held.take(tx, place)
+    for message in messages:
+        submit(tx, workspace_id, message)
+    return f"➡️ Sent {plural(len(messages), 'message')} to {name}."

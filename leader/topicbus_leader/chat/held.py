@@ -1,0 +1,34 @@
+"""Messages that were written where no workspace is, kept in order until the user says where they go."""
+
+import msgspec
+
+from topicbus_leader.telegram.places import Origin, Place
+from topicbus_shared.database import Reader, Tx
+
+MAX_HELD = 100  # In one place.
+
+_AT = "chat_id = ? AND thread_id IS ?"
+
+
+class Held(msgspec.Struct, frozen=True):
+    id: str
+    text: str
+    origin: Origin
+
+
+def add(tx: Tx, message: Held) -> None:
+    place = message.origin.place
+    values = (message.id, place.chat_id, place.thread_id, msgspec.json.encode(message).decode())
+    tx.db.execute("INSERT OR IGNORE INTO held (id, chat_id, thread_id, body) VALUES (?, ?, ?, ?)", values)
+
+
+def count(db: Reader, place: Place | None = None) -> int:
+    where, values = (_AT, (place.chat_id, place.thread_id)) if place else ("1", ())
+    return int(db.execute(f"SELECT count(*) FROM held WHERE {where}", values).fetchone()[0])
+
+
+def take(tx: Tx, place: Place) -> list[Held]:
+    values = (place.chat_id, place.thread_id)
+    rows = tx.db.execute(f"SELECT body FROM held WHERE {_AT} ORDER BY number", values).fetchall()
+    tx.db.execute(f"DELETE FROM held WHERE {_AT}", values)
+    return [msgspec.json.decode(body, type=Held) for (body,) in rows]

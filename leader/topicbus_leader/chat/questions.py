@@ -1,0 +1,83 @@
+"""The bot's own questions: asked with buttons, stored, and answered at most once."""
+
+import secrets
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+
+from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram.outbox import Button, Settle
+from topicbus_leader.telegram.places import Origin, Place
+from topicbus_leader.telegram.text import Text
+from topicbus_shared.database import Reader, Tx
+
+BUTTON = "answer"
+CANCEL = "cancel"
+DELETE = "delete"
+KEEP = "keep"
+
+DELETE_OR_KEEP = (Button("Delete it", DELETE, "danger"), Button("Keep it", KEEP))
+
+
+class WhereTo(Struct, frozen=True, tag="where-to"):
+    """Where should the messages held in this place go?"""
+
+    place: Place
+
+
+class OldTopic(Struct, frozen=True, tag="old-topic"):
+    place: Place
+
+
+class Cleanup(Struct, frozen=True, tag="cleanup"):
+    review_id: str
+    place: Place
+
+
+class Disconnect(Struct, frozen=True, tag="disconnect"):
+    workspace_id: str
+    revision: int
+
+
+Question = WhereTo | OldTopic | Cleanup | Disconnect
+
+
+def ask(tx: Tx, origin: Origin, question: Question, text: Text | str, choices: Sequence[Button]) -> None:
+    """Asks in reply to a message. Each choice's `data` is what `answers` is given."""
+    key, buttons = _store(tx, outbox.lane_of(origin.place), question, choices)
+    outbox.tell(tx, origin.place, text, reply_to=origin, buttons=buttons, ref=key)
+
+
+def ask_in_topic(tx: Tx, workspace_id: str, question: Question, text: str, choices: Sequence[Button]) -> None:
+    key, buttons = _store(tx, workspace_id, question, choices)
+    outbox.post(tx, workspace_id, text, buttons=buttons, ref=key)
+
+
+def get(db: Reader, key: str) -> tuple[Question, str | None] | None:
+    """The question, and its verdict if it has one."""
+    row = db.execute("SELECT body, verdict FROM questions WHERE id = ?", (key,)).fetchone()
+    return (msgspec.json.decode(row["body"], type=Question), row["verdict"]) if row else None
+
+
+def close(tx: Tx, question: Question, verdict: str) -> None:
+    """Settles every open asking of this question."""
+    body = msgspec.json.encode(question).decode()
+    for key, lane in tx.db.execute(
+        "SELECT id, lane FROM questions WHERE body = ? AND verdict IS NULL", (body,)
+    ).fetchall():
+        tx.db.execute("UPDATE questions SET verdict = ? WHERE id = ?", (verdict, key))
+        outbox.append(tx, lane, Settle(key, verdict))
+
+
+def prune(tx: Tx, before: float) -> None:
+    tx.db.execute("DELETE FROM questions WHERE at < ?", (before,))
+
+
+def _store(
+    tx: Tx, lane: str, question: Question, choices: Sequence[Button]
+) -> tuple[str, tuple[Button, ...]]:
+    key = secrets.token_hex(8)
+    values = (key, tx.now, lane, msgspec.json.encode(question).decode())
+    tx.db.execute("INSERT INTO questions VALUES (?, ?, ?, ?, NULL)", values)
+    return key, tuple(msgspec.structs.replace(each, data=f"{BUTTON}:{key}:{each.data}") for each in choices)

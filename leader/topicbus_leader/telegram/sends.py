@@ -1,0 +1,101 @@
+"""The two transactions around a send: what goes out, and what its outcome means for the row."""
+
+import logging
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from topicbus_leader import parked
+from topicbus_leader.telegram import bots, outbox
+from topicbus_leader.telegram.outbox import Row, Send, State
+from topicbus_leader.telegram.outcomes import Done, Failure, NotSent, Outcome, Refused, Unknown, Why, explain
+from topicbus_leader.telegram.places import Place
+from topicbus_leader.telegram.text import Text, styled
+from topicbus_leader.workspaces import bindings
+from topicbus_shared.database import Tx
+from topicbus_shared.text import clip
+
+log = logging.getLogger(__name__)
+
+REPEAT_MARK = "(possible repeat)"
+
+_GAP = Text("⚠️ Telegram refused the message that belongs here. `topicbus parked` has it.")
+
+
+class Attempt(NamedTuple):
+    row: Row  # As it was before the try.
+    send: Send
+    shown: Send  # As it went out.
+    place: Place
+    outcome: Outcome
+
+
+def begin(tx: Tx, row: Row, send: Send, place: Place) -> Send | None:
+    """Marks the row as sending and returns what to send, unless its place has changed while it waited."""
+    text = send.text
+    if send.place is None:
+        binding = bindings.get(tx.db, row.lane)
+        if binding is None or place.thread_id != (binding.thread_id if bots.has_topics(tx.db) else None):
+            return None
+        if place.thread_id is None:  # With no topic to say whose it is, the message must.
+            name = clip(bindings.label(tx.db, row.lane), 40)
+            text = styled("bold", f"{binding.letter} · {name}") + "\n" + text
+    if row.state is State.SENDING:
+        text = text + "\n\n" + styled("italic", REPEAT_MARK)
+    outbox.update(tx, replace(row, state=State.SENDING))
+    return replace(send, text=text)
+
+
+def conclude(tx: Tx, attempt: Attempt) -> Failure | None:
+    """Returns the failure if the row should be tried again after a wait."""
+    match outcome := attempt.outcome:
+        case Done():
+            return _arrived(tx, attempt, outcome.result if isinstance(outcome.result, dict) else {})
+        case Unknown():
+            return outcome
+        case NotSent() | Refused(Why.FLOOD | Why.BAD_TOKEN):
+            outbox.update(tx, attempt.row)
+            return outcome
+        case _:
+            return _refused(tx, attempt, outcome)
+
+
+def _arrived(tx: Tx, attempt: Attempt, sent: dict[str, object]) -> Failure | None:
+    row, send, shown, place, _ = attempt
+    if not isinstance(message_id := sent.get("message_id"), int):
+        return Unknown("the reply named no message")
+    if send.place is None and place.thread_id not in (None, sent.get("message_thread_id")):
+        # Telegram has been seen to put a message outside a topic that was deleted.
+        bindings.lose_topic(tx, place)
+        return Refused(Why.TOPIC_GONE, "the message landed outside its topic")
+    outbox.record(tx, place.chat_id, message_id, None if send.place else row.lane, shown)
+    outbox.remove(tx, row)
+    return None
+
+
+def _refused(tx: Tx, attempt: Attempt, refusal: Refused) -> Failure | None:
+    row, send, _, place, _ = attempt
+    again: Send | None = send
+    failure = None
+    if refusal.why is Why.TOPIC_GONE and send.place is None:
+        bindings.lose_topic(tx, place)
+        failure = refusal
+    elif refusal.why is Why.TOPIC_GONE and place.thread_id is not None:
+        again = replace(
+            send, place=Place(place.chat_id, None)
+        )  # It belongs to no workspace, so any place will do.
+    elif refusal.why is Why.OTHER and send.text.marks:
+        again = replace(send, text=send.text.unformatted())
+    elif send.place is not None or (refusal.why is Why.OTHER and send.text == _GAP):
+        log.warning("Dropped a notice for chat %d. %s", place.chat_id, explain(refusal))
+        again = None
+    elif refusal.why is Why.OTHER:
+        parked.park(tx, parked.Kind.MESSAGE, row.lane, explain(refusal), send.text.text, outbox.encode(send))
+        again = Send(_GAP, send.reply_to)
+    else:
+        failure = refusal
+    if again is None:
+        outbox.remove(tx, row)
+    else:
+        outbox.update(tx, replace(row, call=again))
+    return failure

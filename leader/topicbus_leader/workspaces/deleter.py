@@ -1,0 +1,105 @@
+"""Carries each fence through the ledger, making the calls that it allows. It adopts an earlier leader's."""
+
+import asyncio
+import functools
+import logging
+
+from topicbus_leader.telegram.outcomes import Done, Outcome, Refused, Unknown, Why, explain
+from topicbus_leader.telegram.poller import Poller
+from topicbus_leader.workspaces import fences, ledger
+from topicbus_leader.workspaces.fences import Fence, Phase
+from topicbus_leader.workspaces.topics import Topics
+from topicbus_shared.database import Database, Tx
+from topicbus_shared.paths import Home
+
+log = logging.getLogger(__name__)
+
+_FIRST_PROBE_S = 1.0
+_PROBE_S = 21.0  # So that the fourth probe is just over a minute after the first.
+_LOOK_S = 0.1
+
+
+class Deleter:
+    def __init__(self, db: Database, home: Home, topics: Topics, poller: Poller) -> None:
+        self._db = db
+        self._home = home
+        self._topics = topics
+        self._poller = poller
+        self._carried: set[int] = set()
+        self._one_call = asyncio.Lock()
+
+    async def run(self) -> None:
+        more = self._db.signal(fences.SIGNAL)
+        async with asyncio.TaskGroup() as group:
+            while True:
+                more.clear()
+                for fence in fences.active(self._db.read):
+                    if fence.id not in self._carried:
+                        self._carried.add(fence.id)
+                        group.create_task(self._carry(fence))
+                await more.wait()
+
+    async def _carry(self, fence: Fence) -> None:
+        if fence.phase == Phase.FENCED:
+            await self._delete(fence)
+        await self._probe_while_unknown(fence)
+        if self._phase(fence) == Phase.COMMIT_READY:
+            await (
+                self._poller.drain()
+            )  # A prompt sent just before the deletion must still find its workspace.
+            await self._db.write("fence.commit", lambda tx: ledger.commit(tx, self._home, fence.id))
+        ended = fences.get(self._db.read, fence.id)
+        log.info("The fence over %s ended as %s. %s", fence.title, ended.phase, ended.detail)
+        self._carried.remove(fence.id)
+
+    async def _delete(self, fence: Fence) -> None:
+        if fence.deletes and fence.chat_id is not None:
+            # One at a time, or a large cleanup would stand ahead of every answer in the chat's budget.
+            async with self._one_call:
+                await self._topics.take_turn(fence.chat_id)
+        await self._poller.drain()
+        permit = await self._db.write("fence.issue", lambda tx: ledger.issue(tx, self._home, fence.id))
+        if permit is not None:
+            outcome = await self._topics.call("deleteForumTopic", permit, paced=False)
+            await self._db.write(
+                "fence.record", functools.partial(_record, fence_id=fence.id, outcome=outcome)
+            )
+
+    async def _probe_while_unknown(self, fence: Fence) -> None:
+        """The permit is spent, so the topic can only be asked about. The operator may settle it meanwhile."""
+        loop = asyncio.get_running_loop()
+        due = loop.time() + _FIRST_PROBE_S
+        while self._phase(fence) == Phase.ISSUED and fence.place is not None:
+            if loop.time() >= due:
+                outcome = await self._topics.call("editForumTopic", fence.place, name=fence.title)
+                await self._db.write(
+                    "fence.probe", functools.partial(_probed, fence_id=fence.id, outcome=outcome)
+                )
+                due = loop.time() + _PROBE_S
+            else:
+                await asyncio.sleep(_LOOK_S)
+
+    def _phase(self, fence: Fence) -> str:
+        return fences.get(self._db.read, fence.id).phase
+
+
+def _record(tx: Tx, fence_id: int, outcome: Outcome) -> None:
+    match outcome:
+        case Done() | Refused(Why.TOPIC_GONE):
+            ledger.saw_gone(tx, fence_id)
+        case Unknown():
+            pass  # A probe comes next.
+        case Refused():
+            ledger.reject(tx, fence_id, f'Telegram says "{outcome.cause}"')
+        case _:
+            ledger.reject(tx, fence_id, f"Telegram could not be reached ({outcome.cause})")
+
+
+def _probed(tx: Tx, fence_id: int, outcome: Outcome) -> None:
+    match outcome:
+        case Refused(Why.TOPIC_GONE):
+            ledger.saw_gone(tx, fence_id)
+        case Done() | Refused(Why.UNCHANGED):
+            ledger.saw_alive(tx, fence_id)
+        case _:
+            ledger.saw_nothing(tx, fence_id, explain(outcome))

@@ -1,0 +1,103 @@
+"""Whether anything needs a topic. Only three clear parts allow a deletion: unknown protects."""
+
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from topicbus_leader.bus import links
+from topicbus_leader.chat import held
+from topicbus_leader.orchestration import records
+from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram.places import Place
+from topicbus_leader.workspaces import bindings, moves
+from topicbus_leader.workspaces.bindings import Binding
+from topicbus_shared.adoption import journal_file
+from topicbus_shared.birth import Liveness, liveness
+from topicbus_shared.database import Reader
+from topicbus_shared.paths import Home
+from topicbus_shared.text import plural
+
+
+class Verdict(Enum):
+    CLEAR = auto()
+    PROTECTED = auto()
+    UNKNOWN = auto()
+
+
+class Part(Struct, frozen=True):
+    verdict: Verdict
+    why: str = ""
+
+
+CLEAR = Part(Verdict.CLEAR)
+
+
+class Evidence(Struct, frozen=True):
+    owner: Part = CLEAR
+    work: Part = CLEAR
+    sends: Part = CLEAR
+    inactive_since: float | None = None  # From its follower's clean exit or proven death.
+    is_abandoned: bool = False  # Its only work is waiting prompts, and their owner is proved dead.
+
+    @property
+    def all_clear(self) -> bool:
+        return self.owner == self.work == self.sends == CLEAR
+
+    @property
+    def clear_once_parked(self) -> bool:
+        return self.owner == self.sends == CLEAR and (self.work == CLEAR or self.is_abandoned)
+
+    @property
+    def why(self) -> str:
+        return "; ".join(part.why for part in (self.owner, self.work, self.sends) if part != CLEAR)
+
+
+def for_binding(db: Reader, home: Home, binding: Binding) -> Evidence:
+    link = links.get(db, binding.workspace_id)
+    assert link.follower is not None
+    state = liveness(link.follower.birth)
+    owner = _owner(link, state, link.follower.birth.pid)
+    work = _other_work(db, home, link)
+    waiting = records.workspace(db, binding.workspace_id).waiting
+    is_abandoned = work == CLEAR and waiting > 0 and state is Liveness.DEAD
+    if work == CLEAR and waiting:
+        work = Part(Verdict.PROTECTED, f"{plural(waiting, 'prompt')} waiting")
+    inactive_since = link.offline_since if owner == CLEAR else None
+    return Evidence(owner, work, _sends(db, binding), inactive_since, is_abandoned)
+
+
+def for_stray(db: Reader, place: Place) -> Evidence:
+    if bindings.owner_of(db, place):
+        return Evidence(owner=Part(Verdict.PROTECTED, "it is a workspace's home again"))
+    if held.count(db, place):
+        return Evidence(work=Part(Verdict.PROTECTED, "messages are held there"))
+    return Evidence()
+
+
+def _owner(link: links.Link, state: Liveness, pid: int) -> Part:
+    if link.online:
+        return Part(Verdict.PROTECTED, f"its follower (pid {pid}) is online")
+    if link.left_cleanly or state is Liveness.DEAD:
+        return CLEAR
+    if state is Liveness.ALIVE:
+        return Part(Verdict.PROTECTED, f"its follower (pid {pid}) is alive")
+    return Part(Verdict.UNKNOWN, f"its follower (pid {pid}) cannot be proved dead")
+
+
+def _other_work(db: Reader, home: Home, link: links.Link) -> Part:
+    workspace_id = link.workspace_id
+    if records.workspace(db, workspace_id).running:
+        return Part(Verdict.PROTECTED, "a turn is running")
+    if moves.involve(db, workspace_id):
+        return Part(Verdict.PROTECTED, "a move is under way")
+    if not link.online and not link.recovered and journal_file(home.workspace(workspace_id)).exists():
+        return Part(Verdict.UNKNOWN, "its journal has not been read")
+    return CLEAR
+
+
+def _sends(db: Reader, binding: Binding) -> Part:
+    if binding.creating:
+        return Part(Verdict.UNKNOWN, "its topic may have been made")
+    if unsent := outbox.count(db, binding.workspace_id):
+        return Part(Verdict.PROTECTED, f"{plural(unsent, 'message')} unsent")
+    return CLEAR

@@ -1,0 +1,44 @@
+"""What becomes of a topic when its follower leaves, by --on-exit or /disconnect."""
+
+from topicbus_leader.bus import links
+from topicbus_leader.telegram import outbox
+from topicbus_leader.workspaces import bindings, evidence, ledger
+from topicbus_leader.workspaces.bindings import Binding
+from topicbus_protocol import capabilities
+from topicbus_protocol.items import Dismiss
+from topicbus_shared.database import Tx
+from topicbus_shared.errors import Rejected
+from topicbus_shared.paths import Home
+
+DISCONNECT = "disconnect"  # Delete it, and the user has said so of this very topic.
+KEEP = "keep"
+
+
+def note_goodbye(tx: Tx, workspace_id: str, on_exit: str, grace_s: float) -> None:
+    links.mark_left_cleanly(tx, workspace_id)
+    # What the user chose in /disconnect beats the follower's flag.
+    if on_exit in ("close", "delete") and bindings.require(tx.db, workspace_id).on_exit is None:
+        bindings.update(tx, workspace_id, on_exit=on_exit, exit_due=tx.now + grace_s)
+
+
+def disconnect(tx: Tx, workspace_id: str, *, delete: bool) -> None:
+    link = links.get(tx.db, workspace_id)
+    if link.follower is not None and not link.left_cleanly:
+        if capabilities.LIFECYCLE not in link.follower.capabilities:
+            raise Rejected("This follower cannot be stopped from here. Stop it where it runs.")
+        links.deliver(tx, workspace_id, Dismiss(link.follower.birth))
+    bindings.update(tx, workspace_id, on_exit=DISCONNECT if delete else KEEP, exit_due=tx.now)
+
+
+def carry_out(tx: Tx, home: Home, binding: Binding) -> None:
+    """Call once the grace period is over and no follower has returned."""
+    workspace_id = binding.workspace_id
+    bindings.update(tx, workspace_id, on_exit=None, exit_due=None)
+    if binding.on_exit == "close":
+        if binding.place is not None and binding.place.chat_id < 0:  # A private chat cannot close topics.
+            bindings.update(tx, workspace_id, wish="close")
+    elif binding.on_exit != KEEP:
+        if why := evidence.for_binding(tx.db, home, binding).why:
+            outbox.post(tx, workspace_id, f"The follower has left, but this topic stays: {why}.")
+        else:
+            ledger.fence_binding(tx, binding, "exit", asked=binding.on_exit == DISCONNECT)

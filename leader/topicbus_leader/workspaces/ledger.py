@@ -1,0 +1,132 @@
+"""Every deletion of a topic, whatever its reason, takes these steps. Each is one transaction.
+
+fenced → released, or deletion-issued → deletion-rejected, or commit-ready → committed.
+Each step does nothing unless the fence is in the phase before it, so none can happen twice.
+"""
+
+from topicbus_leader.bus import links
+from topicbus_leader.orchestration import records
+from topicbus_leader.telegram import bots, outbox
+from topicbus_leader.telegram.places import Place
+from topicbus_leader.workspaces import bindings, evidence, fences, queueing, strays
+from topicbus_leader.workspaces.bindings import Binding
+from topicbus_leader.workspaces.evidence import Evidence
+from topicbus_leader.workspaces.fences import Fence, Phase
+from topicbus_shared.database import Tx
+from topicbus_shared.paths import Home
+from topicbus_shared.text import plural
+
+ALIVE_APART_S = 60  # Telegram caches topics for this long, so two sightings closer together are one.
+
+
+def fence_binding(
+    tx: Tx, binding: Binding, operation: str, *, asked: bool, parks: bool = False
+) -> Fence | None:
+    """Unless the user has `asked` for this very topic to go, one that they made is only unbound."""
+    if fences.over_workspace(tx.db, binding.workspace_id):
+        return None
+    deletes = binding.place is not None and bots.has_topics(tx.db) and (asked or not binding.made_by_user)
+    return fences.add(
+        tx,
+        operation=operation,
+        workspace_id=binding.workspace_id,
+        slot=binding.letter,
+        title=binding.title,
+        chat_id=binding.chat_id,
+        thread_id=binding.thread_id,
+        deletes=deletes,
+        parks=parks,
+    )
+
+
+def fence_stray(tx: Tx, stray: strays.Stray) -> Fence | None:
+    if fences.over_place(tx.db, stray.place):
+        return None
+    place = {"chat_id": stray.chat_id, "thread_id": stray.thread_id}
+    return fences.add(tx, operation="stray", title=stray.title, deletes=True, parks=False, **place)
+
+
+def issue(tx: Tx, home: Home, fence_id: int) -> Place | None:
+    """Looks at the evidence again. What it returns is the only permit to delete that topic."""
+    fence = fences.get(tx.db, fence_id)
+    if fence.phase != Phase.FENCED:
+        return None
+    found = _evidence(tx, home, fence)
+    if not (found.clear_once_parked if fence.parks else found.all_clear):
+        fences.move(tx, fence, Phase.RELEASED, found.why)
+        return None
+    if fence.workspace_id is not None:
+        if bindings.require(tx.db, fence.workspace_id).place != fence.place:
+            fences.move(tx, fence, Phase.RELEASED, "its topic has changed")
+            return None
+        if found.is_abandoned:
+            _park_waiting(tx, bindings.require(tx.db, fence.workspace_id))
+    fences.move(tx, fence, Phase.ISSUED if fence.deletes else Phase.COMMIT_READY)
+    return fence.place if fence.deletes else None
+
+
+def saw_gone(tx: Tx, fence_id: int) -> None:
+    if (fence := fences.get(tx.db, fence_id)).phase == Phase.ISSUED:
+        fences.move(tx, fence, Phase.COMMIT_READY)
+
+
+def saw_alive(tx: Tx, fence_id: int) -> None:
+    """A probe found the topic. The deletion may still be on its way, so once is not enough."""
+    fence = fences.get(tx.db, fence_id)
+    if fence.alive_at is not None and tx.now - fence.alive_at > ALIVE_APART_S:
+        reject(tx, fence_id, "the deletion never took effect")
+    elif fence.phase == Phase.ISSUED:
+        fences.move(tx, fence, Phase.ISSUED, "the topic still seems to be there", fence.alive_at or tx.now)
+
+
+def saw_nothing(tx: Tx, fence_id: int, why: str) -> None:
+    if (fence := fences.get(tx.db, fence_id)).phase == Phase.ISSUED:
+        fences.move(tx, fence, Phase.ISSUED, why, fence.alive_at)
+
+
+def reject(tx: Tx, fence_id: int, why: str) -> None:
+    """The binding stays. Any later attempt is a new operation."""
+    fence = fences.get(tx.db, fence_id)
+    if fence.phase != Phase.ISSUED:
+        return
+    fences.move(tx, fence, Phase.REJECTED, why)
+    if fence.workspace_id is not None:
+        bindings.revise(tx, fence.workspace_id)
+
+
+def commit(tx: Tx, home: Home, fence_id: int) -> None:
+    fence = fences.get(tx.db, fence_id)
+    if fence.phase != Phase.COMMIT_READY:
+        return
+    if fence.workspace_id is None:
+        assert fence.place is not None
+        strays.forget(tx, fence.place)
+    elif (found := _evidence(tx, home, fence)).all_clear:
+        bindings.unbind(tx, fence.workspace_id)
+    elif not fence.deletes:
+        fences.move(tx, fence, Phase.RELEASED, found.why)
+        return
+    elif fence.place is not None:
+        # A prompt or a follower came after the permit. The workspace keeps its slot, and gets a new topic.
+        bindings.lose_topic(tx, fence.place)
+    fences.move(tx, fence, Phase.COMMITTED)
+
+
+def _evidence(tx: Tx, home: Home, fence: Fence) -> Evidence:
+    if fence.workspace_id is not None:
+        return evidence.for_binding(tx.db, home, bindings.require(tx.db, fence.workspace_id))
+    assert fence.place is not None
+    return evidence.for_stray(tx.db, fence.place)
+
+
+def _park_waiting(tx: Tx, binding: Binding) -> None:
+    workspace_id = binding.workspace_id
+    turns = records.open_turns(tx.db, workspace_id)
+    for turn in turns:
+        queueing.park(tx, turn, "it had not run when its dead follower's slot was needed")
+    links.void_all(tx, workspace_id)
+    if binding.chat_id is not None:
+        name = bindings.label(tx.db, workspace_id)
+        text = f"Slot {binding.letter} is needed, so {name} is being retired. Parked its "
+        text += f"{plural(len(turns), 'waiting prompt')}: see `topicbus parked`."
+        outbox.tell(tx, Place(binding.chat_id, None), text)

@@ -1,0 +1,47 @@
+"""Making another topic a workspace's home. It keeps its slot and its session."""
+
+from topicbus_leader.bus import links
+from topicbus_leader.chat import approvals, questions
+from topicbus_leader.telegram import bots, outbox
+from topicbus_leader.telegram.places import Place
+from topicbus_leader.telegram.text import styled
+from topicbus_leader.workspaces import bindings, fences, strays
+from topicbus_protocol import capabilities
+from topicbus_protocol.items import Rehome
+from topicbus_shared.database import Tx
+from topicbus_shared.errors import Rejected
+
+
+def rehome(tx: Tx, workspace_id: str, place: Place) -> None:
+    old = bindings.require(tx.db, workspace_id)
+    if place.thread_id is None or place.chat_id != old.chat_id or not bots.has_topics(tx.db):
+        raise Rejected("Only a topic of the workspaces' own chat can be a home.")
+    if bindings.owner_of(tx.db, place) is not None:
+        raise Rejected("This topic is a workspace's home already.")
+    for fence in (fences.over_workspace(tx.db, workspace_id), fences.over_place(tx.db, place)):
+        if fence is not None and fence.phase != fences.Phase.FENCED:
+            raise Rejected(f"The topic {fence.title} is being deleted. Try again in a moment.")
+        fences.withdraw(tx, fence, "it was restored")
+
+    known = strays.get(tx.db, place)
+    strays.forget(tx, place)
+    bindings.set_topic(tx, workspace_id, place.thread_id, made_by_user=known is None or known.made_by_user)
+    # The reconciler gives it the workspace's title. An earlier wish to delete was about the old topic.
+    wish = "reopen" if known and place.chat_id < 0 else None
+    bindings.update(tx, workspace_id, title="", wish=wish, on_exit=None, exit_due=None)
+    follower = links.get(tx.db, workspace_id).follower
+    if follower is not None and capabilities.LIFECYCLE in follower.capabilities:
+        links.deliver(tx, workspace_id, Rehome(place.chat_id, place.thread_id))
+    if old.place is not None:
+        strays.add_replaced(tx, old, links.get(tx.db, workspace_id).delivery_head)
+    name = styled("bold", bindings.label(tx.db, workspace_id))
+    outbox.post(tx, workspace_id, name + f" · slot {old.letter} now lives here, with its session.")
+    approvals.show_again(tx, workspace_id)
+
+
+def acknowledged(tx: Tx, workspace_id: str, cursor: int | None = None) -> None:
+    """The follower's current generation knows its topic: by this cursor, or by having just registered."""
+    for stray in strays.take_acknowledged(tx, workspace_id, cursor):
+        question = questions.OldTopic(stray.place)
+        text = f"Delete the old topic “{stray.title}”, with its messages? The transcript stays on disk."
+        questions.ask_in_topic(tx, workspace_id, question, text, questions.DELETE_OR_KEEP)

@@ -1,0 +1,33 @@
+"""Replacing a workspace's agent session: a stored intent, which the follower's report ends."""
+
+from topicbus_leader.bus import links
+from topicbus_leader.orchestration import records
+from topicbus_leader.telegram import outbox
+from topicbus_protocol import capabilities
+from topicbus_protocol.items import Renew
+from topicbus_shared.database import Tx
+from topicbus_shared.errors import Rejected
+from topicbus_shared.text import plural
+
+
+def request(tx: Tx, workspace_id: str, intent_id: str) -> None:
+    link = links.get(tx.db, workspace_id)
+    if link.follower is None or capabilities.LIFECYCLE not in link.follower.capabilities:
+        raise Rejected("This follower cannot replace its session.")
+    if link.renewal is not None:
+        raise Rejected("That is under way already.")
+    links.set_renewal(tx, workspace_id, intent_id)
+    links.deliver(tx, workspace_id, Renew(intent_id))
+    if link.left_cleanly or link.told_offline:
+        outbox.post(tx, workspace_id, "The session will be replaced when this workspace is back online.")
+
+
+def renewed(tx: Tx, workspace_id: str, intent_id: str) -> None:
+    """The old session's last report came before this one, so nothing of it can follow the notice."""
+    if links.get(tx.db, workspace_id).renewal != intent_id:
+        return
+    links.set_renewal(tx, workspace_id, None)
+    text = "🆕 New session. The agent no longer knows the conversation above."
+    if waiting := records.workspace(tx.db, workspace_id).waiting:
+        text += f" It goes on with {plural(waiting, 'waiting prompt')}."
+    outbox.post(tx, workspace_id, text)
