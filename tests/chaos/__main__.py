@@ -21,7 +21,7 @@ cluster = Cluster(Path(tempfile.mkdtemp(prefix="topicbus-chaos-")))
 print(f"Seed {options.seed}; logs in {cluster.root}", flush=True)
 began = time.monotonic()
 try:
-    chaos = Chaos(cluster)
+    chaos = Chaos(cluster, options.seed)
     history = chaos.run(schedule(options.seed, options.prompts, options.kills))
     faults = chaos.faults(history)
     logs = "".join(cluster.logs().values())
@@ -40,6 +40,7 @@ figures = {
     "frozen leaders ended": logs.count("is frozen"),
     "recoveries by a leader": logs.count("Recovered "),
     "prompts moved": len(moved),
+    "calls to delete a topic": len(cluster.sim.calls("deleteForumTopic")),
     "answered": sum(answer is not None for answer in answers),
     "interrupted": answers.count(None),
     "marked as possible repeats": sum(

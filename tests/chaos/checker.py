@@ -1,6 +1,6 @@
 """Verifies the promises from the outside: it knows only what the simulator and the agents saw."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 REPEAT = "\n\n(possible repeat)"
@@ -14,6 +14,15 @@ class Post:
     reply_to: str | None = None  # The text of the prompt that it replies to.
 
 
+@dataclass(frozen=True)
+class Moment:
+    """A topic's follower came "online", the user gave their "say", or the bot called "delete" on it."""
+
+    at: float
+    what: str
+    unfinished: tuple[str, ...] = ()  # With a say: the prompts that had been sent and had not ended.
+
+
 @dataclass
 class History:
     sent: dict[str, list[str]]  # Each topic's prompts in the order sent. No text comes twice.
@@ -21,6 +30,7 @@ class History:
     posts: dict[str, list[Post]]  # What the bot wrote in each topic, in order.
     kills: Counter = field(default_factory=Counter)  # How often each workspace's follower was killed.
     moves: set[tuple[str, str]] = field(default_factory=set)
+    lives: dict[str, list[Moment]] = field(default_factory=dict)
     conflicts: int = 0  # Polls that Telegram ended because another was waiting.
 
 
@@ -65,7 +75,30 @@ def violations(history):
     for topic, started in history.started.items():
         found += _misplaced(topic, [p for p in started if p in home], home, number, history.moves)
         found += _misanswered(topic, started, ended[topic], history.kills[topic])
+    for topic, moments in history.lives.items():
+        found += _misdeleted(topic, moments)
     return found + [f"two pollers at once, {history.conflicts} times"] * bool(history.conflicts)
+
+
+def _misdeleted(topic, moments):
+    """One say allows one call, and only if nothing needed the topic then or has come back to it since."""
+    say = None
+    for moment in sorted(moments, key=lambda each: each.at):
+        if moment.what == "delete" and say is None:
+            yield f"deleted without a permit: {topic}"
+        elif moment.what == "delete" and say.unfinished:
+            yield f"deleted with work unfinished: {topic}"
+        say = moment if moment.what == "say" else None
+
+
+def unfinished(workspace, sent):
+    texts = {message.message_id: message.text for message in sent}
+    ended = {prompt for prompt, _ in endings(_posts(workspace, texts))}
+    return tuple(text for text in texts.values() if text not in ended)
+
+
+def _posts(workspace, texts):
+    return [Post(message.text, texts.get(message.reply_to)) for message in workspace.remember()]
 
 
 def _misplaced(topic, started, home, number, moves):
@@ -94,15 +127,18 @@ def _misanswered(topic, started, ended, kills):
         yield f"more interruptions than kills in {topic}"
 
 
-def observe(cluster, workspaces, sent, kills, moves=()):
+def observe(cluster, workspaces, sent, kills, moves=(), lives=None):
     """`sent` maps each workspace's name to the user's messages in its topic."""
     texts = {message.message_id: message.text for messages in sent.values() for message in messages}
+    lives = defaultdict(list, {name: list(moments) for name, moments in (lives or {}).items()})
+    owners = {message.thread_id: each.name for each in workspaces for message in each.remember()}
+    for call in cluster.sim.calls("deleteForumTopic"):
+        lives[owners.get(call.params["message_thread_id"], "unknown")].append(Moment(call.at, "delete"))
     return History(
         sent={name: [message.text for message in messages] for name, messages in sent.items()},
         started={each.name: each.started for each in workspaces},
-        posts={
-            each.name: [Post(m.text, texts.get(m.reply_to)) for m in each.messages] for each in workspaces
-        },
+        posts={each.name: _posts(each, texts) for each in workspaces},
+        lives=lives,
         kills=Counter(kills),
         moves=set(moves),
         conflicts=sum(call.status == 409 for call in cluster.sim.calls("getUpdates")),

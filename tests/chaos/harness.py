@@ -11,11 +11,13 @@ from collections import Counter, defaultdict
 import psutil
 
 from tests.chaos import checker
+from tests.chaos.churn import Churn
 from tests.support.cluster import SCRIPTED, wait_for
 from topicbus_shared.leadership import current_leader
 
 KILL_EVERY_S = 0.9
 FAULTS = ("429", "500", "502", "html", "lost_reply", "hang", "hang_after")
+METHODS = ("sendMessage",) * 6 + ("getUpdates",) * 3
 NAMES = ("donor", "plain", "acp", "recipient")
 
 
@@ -39,15 +41,13 @@ def schedule(seed, prompts, kills):
     add(prompts, "prompt", prompt)
     add(kills, "kill", lambda: (victim(), rng.choice([0, 0, 0.3, 1, 4])))
     add(kills // 4, "pause", lambda: (victim(), rng.choice([0.1, 0.5, 1, 3.5])))
-    add(
-        kills, "fault", lambda: (rng.choice(FAULTS), rng.choice(["sendMessage", "sendMessage", "getUpdates"]))
-    )
+    add(kills, "fault", lambda: (rng.choice(FAULTS), rng.choice(METHODS)))
     add(max(1, kills // 10), "move", tuple)
     return sorted(events)
 
 
 class Chaos:
-    def __init__(self, cluster):
+    def __init__(self, cluster, seed):
         cluster.configure(frozen_after=2, request_timeout=1.5, poll_timeout=1)
         self.cluster = cluster
         self.leaders = [cluster.lead(), cluster.spawn("leader")]
@@ -56,6 +56,7 @@ class Chaos:
         self.stuck = cluster.follow("stuck")
         self.sent = defaultdict(list)
         self.kills = Counter()
+        self.churn = Churn(cluster, seed, self.sent, self.kills)
         self.done = Counter()
         self._due = []  # A heap of (time, tiebreak, function, arguments).
         self._numbers = itertools.count()
@@ -67,20 +68,28 @@ class Chaos:
         self.sent["stuck"].append(self.stuck.say("say stuck"))
         for at_s, action, arguments in events:
             self._later(at_s, getattr(self, action), *arguments)
-        while self._due:
-            time.sleep(max(0, self._due[0][0] - time.monotonic()))
-            _, _, function, arguments = heapq.heappop(self._due)
-            function(*arguments)
-            self._revive_leaders(after_s=1)
-        self.cluster.sim.clear_faults()
+        with self.churn.running():
+            while self._due:
+                time.sleep(max(0, self._due[0][0] - time.monotonic()))
+                _, _, function, arguments = heapq.heappop(self._due)
+                function(*arguments)
+                self._revive_leaders(after_s=1)
+            self.cluster.sim.clear_faults()
         self._settle(but={"say stuck"})
         self.stuck.process.resume()
         self._settle(but=set())
         return self.history()
 
     def history(self):
-        workspaces = [*self.workspaces.values(), self.stuck]
-        return checker.observe(self.cluster, workspaces, self.sent, self.kills, [("donor", "recipient")])
+        workspaces = [*self.workspaces.values(), self.stuck, self.churn.workspace]
+        return checker.observe(
+            self.cluster,
+            workspaces,
+            self.sent,
+            self.kills,
+            [("donor", "recipient")],
+            {"churn": self.churn.life},
+        )
 
     def prompt(self, name, verb):
         self.sent[name].append(self.workspaces[name].say(f"{verb} {next(self._numbers)}"))
@@ -158,7 +167,7 @@ class Chaos:
         """The checker's findings, and any process that ended with an error of its own."""
         found = checker.violations(history) + ["work stalled"] * bool(self.done["stalls"])
         for process in self.cluster.processes:
-            if process.popen.poll() not in (None, -signal.SIGKILL):
+            if process.popen.poll() not in (None, 0, -signal.SIGKILL):
                 found.append(f"{process.log_file.name} exited with {process.popen.returncode}")
         for name, log in self.cluster.logs().items():
             found += [

@@ -4,17 +4,17 @@ from collections import Counter
 
 import pytest
 
-from tests.chaos.checker import REPEAT, History, Post, expected_answer, violations
+from tests.chaos.checker import REPEAT, History, Moment, Post, expected_answer, violations
 from tests.chaos.harness import Chaos, schedule
 
 
 @pytest.mark.timeout(300)
 def test_the_promises_hold_under_a_short_schedule_of_faults(cluster):
-    chaos = Chaos(cluster)
+    chaos = Chaos(cluster, seed=7)
     history = chaos.run(schedule(seed=7, prompts=400, kills=24))
 
     assert chaos.faults(history) == []
-    assert (sum(map(len, history.sent.values())), chaos.kills.total()) == (401, 24)
+    assert sum(map(len, history.sent.values())) > 400 and chaos.kills.total() >= 24
 
 
 def test_a_seed_fixes_the_schedule():
@@ -28,6 +28,10 @@ def history(started="a b c", posts=None, **more):
     return History({"api": ["a", "b", "c"]}, {"api": started.split()}, {"api": posts}, **more)
 
 
+def life(*moments):
+    return history(lives={"api": [Moment(at, what) for at, what in enumerate(moments)]})
+
+
 CUT = Post("This turn was interrupted.", reply_to="b")
 
 
@@ -35,6 +39,7 @@ CUT = Post("This turn was interrupted.", reply_to="b")
     "sound",
     [
         history(),
+        life("online", "say", "delete", "online", "say", "delete"),
         history(posts=["echo: a", "echo: a" + REPEAT, "echo: b" + REPEAT, "echo: c"]),
         history(posts=["echo: a", CUT, "echo: c"], kills=Counter(api=1)),
         history("a c", posts=["echo: a", CUT, "echo: c"], kills=Counter(api=1)),
@@ -56,6 +61,13 @@ def test_the_checker_accepts_what_the_promises_allow(sound):
         (history("a b c d"), "never sent: d"),
         (history("a b", posts=["echo: a", "echo: b", "echo: c"]), "answered in api without running there: c"),
         (history(posts=["echo: a", CUT, "echo: c"]), "more interruptions than kills in api"),
+        (life("online", "delete"), "deleted without a permit: api"),
+        (life("say", "delete", "delete"), "deleted without a permit: api"),
+        (life("say", "online", "delete"), "deleted without a permit: api"),
+        (
+            history(lives={"api": [Moment(0, "say", ("c",)), Moment(1, "delete")]}),
+            "deleted with work unfinished: api",
+        ),
         (history(conflicts=1), "two pollers at once, 1 times"),
     ],
 )

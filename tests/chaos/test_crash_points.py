@@ -1,8 +1,11 @@
 """A process dies on each side of every commit and outside call, and the promises still hold."""
 
 import ast
+import json
+import re
 import shutil
 import signal
+import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -12,7 +15,8 @@ import topicbus_follower
 import topicbus_leader
 import topicbus_shared
 from tests.chaos import checker
-from tests.support.cluster import SCRIPTED, query, wait_for
+from tests.chaos.checker import Moment
+from tests.support.cluster import HANDLER, SCRIPTED, query, wait_for
 
 
 class Rig:
@@ -26,6 +30,7 @@ class Rig:
         self.workspaces = {}
         self.sent = defaultdict(list)
         self.kills = Counter()
+        self.lives = defaultdict(list)
 
     def _env(self, role):
         return {"TOPICBUS_CRASH_AT": self.point} if role == self.role and not self.armed else {}
@@ -66,19 +71,56 @@ class Rig:
             self.say(workspace, text)
             self.until(lambda count=count: query(workspace.journal, "SELECT count(*) FROM queue") > count)
 
+    def retire(self, name, *flags):
+        """A workspace that has answered and left, and whose topic the user is willing to lose."""
+        workspace = self.follow(name, *HANDLER, *flags)
+        self.say(workspace, f"one for {name}")
+        self.until(lambda: workspace.answers)
+        self.lives[name].append(
+            Moment(time.monotonic(), "say", checker.unfinished(workspace, self.sent[name]))
+        )
+        workspace.process.stop()
+        return workspace
+
+    def run(self, *arguments):
+        """Runs a command, again if the crash got in its way."""
+
+        def attempt():
+            process = self.cluster.spawn(*arguments)
+            self.until(lambda: not process.running)
+            return process.popen.returncode == 0 and process.log
+
+        return self.until(attempt)
+
+    def deleted(self, workspace):
+        """Waits for the deletion. A permit that died with its leader is settled by hand."""
+
+        def is_over():
+            status = self.cluster.status()
+            if [fence for fence in status["fences"] if fence["unknown"]]:
+                assert not self.cluster.sim.calls("deleteForumTopic")
+                self.cluster.user.delete_topic(workspace.topic)
+                self.cluster.run("cleanup", "--gone", workspace.name)
+            return workspace.name not in [each["name"] for each in status["workspaces"]]
+
+        self.until(is_over)
+        assert workspace.topic is None
+        assert f"echo: one for {workspace.name}" in self.cluster.run("history", workspace.name).stdout
+
     def violations(self):
         seen = checker.observe(
-            self.cluster, self.workspaces.values(), self.sent, self.kills, [("api", "web")]
+            self.cluster, self.workspaces.values(), self.sent, self.kills, [("api", "web")], self.lives
         )
         return checker.violations(seen)
 
     def finish(self):
         self.until(lambda: self.crashed)
-        for workspace in self.workspaces.values():
+        bound = [each for each in self.workspaces.values() if each.process.running]
+        for workspace in bound:
             self.say(workspace, f"last in {workspace.name}")
             self.until(lambda workspace=workspace: workspace.saying("echo: last"))
         assert self.violations() == []
-        assert len(self.cluster.sim.topics(self.cluster.chat_id)) == len(self.workspaces)
+        assert len(self.cluster.sim.topics(self.cluster.chat_id)) == len(bound)
 
 
 def prompts(rig, *runner):
@@ -181,6 +223,131 @@ def frozen(rig):
     rig.say(api, "one")
 
 
+def reviewed(rig):
+    rig.lead()
+    rig.follow("api")
+    old = rig.retire("old")
+    review = json.loads(rig.run("cleanup", "--json"))
+    confirming = rig.cluster.spawn("cleanup", "--confirm", review["id"])
+    rig.until(lambda: not confirming.running and rig.crashed)
+    again = rig.cluster.spawn("cleanup", "--confirm", review["id"])
+    rig.deleted(old)
+    rig.until(lambda: not again.running)
+
+
+def lost_reply(rig):
+    rig.cluster.sim.fail("lost_reply", "deleteForumTopic")
+    reviewed(rig)
+
+
+def settled(rig):
+    rig.lead()
+    old = rig.retire("old")
+    rig.cluster.sim.fail("502", "deleteForumTopic")
+    assert rig.cluster.confirm(rig.cluster.review()) == {"unknown": ["old"]}
+    rig.cluster.user.delete_topic(old.topic)
+    rig.cluster.run("cleanup", "--gone", "A")
+    rig.until(lambda: rig.cluster.status()["workspaces"] == [])
+
+
+def from_chat(rig):
+    rig.lead()
+    api, old = rig.follow("api"), rig.retire("old")
+    rig.cluster.user.tap(api.ask("/cleanup"), "Delete 1 topic")
+    rig.deleted(old)
+    rig.until(lambda: api.saying("Deleted: B old"))
+    assert len([m for m in api.saying("Deleted") if checker.REPEAT not in m.text]) <= 1
+
+
+def rotation(rig):
+    rig.cluster.configure(max_slots=2)
+    rig.lead()
+    old, spare = rig.retire("old"), rig.retire("spare")
+    rig.follow("api")
+    rig.deleted(old)
+    assert spare.topic, "one retirement for one registration"
+    rig.start("spare")
+
+
+def no_room(rig):
+    rig.cluster.configure(max_slots=1)
+    rig.lead()
+    rig.follow("api")
+    late = rig.cluster.workspace("late").start(wait=False).process
+    rig.until(lambda: not late.running)
+    assert "A api: its follower" in late.log
+
+
+def on_exit(rig):
+    rig.cluster.configure(exit_grace=0)
+    rig.lead()
+    old = rig.retire("old", "--on-exit", "delete")
+    if rig.point == "workspace.goodbye:before":  # No leader ever heard the wish, so the topic stays.
+        rig.until(lambda: rig.crashed)
+        assert "may stay" in old.process.log
+        rig.start("old")
+    else:
+        rig.deleted(old)
+
+
+def closing(rig):
+    rig.cluster.use_group()
+    rig.cluster.configure(exit_grace=0)
+    rig.lead()
+    api = rig.retire("api", "--on-exit", "close")
+    rig.until(lambda: api.topic.closed)
+    rig.start("api")
+    rig.until(lambda: not api.topic.closed)
+
+
+def renaming(rig):
+    rig.lead()
+    api = rig.follow("api")
+    topic = api.topic
+    for words, title in (("/name new", "new"), ("/name", "api")):
+        rig.cluster.user.say(words, thread_id=topic.thread_id)
+        rig.until(lambda title=title: rig.cluster.topic_names() == [title])
+
+
+def restore(rig):
+    rig.lead()
+    api, new = rig.follow("api"), rig.cluster.user.create_topic("Mine")
+    rig.sent["api"].append(rig.cluster.user.say("held", thread_id=new.thread_id))
+    [question] = rig.until(
+        lambda: [m for m in rig.cluster.sim.messages(new.chat_id, new.thread_id) if m.buttons]
+    )
+    api.remember()
+    rig.cluster.user.tap(question, "Move A api here")
+    offer = rig.until(lambda: api.saying("Delete the old topic"))[0]
+    rig.lives["api"].append(Moment(time.monotonic(), "say"))
+    rig.cluster.user.tap(offer, "Delete it")
+    rig.until(lambda: len(rig.cluster.topic_names()) == 1)
+    assert len(api.saying("Delete the old topic")) == 1
+
+
+def new_session(rig):
+    rig.lead()
+    api = rig.follow("api", "--acp", SCRIPTED)
+    rig.say(api, "one")
+
+    rig.until(lambda: api.answers)
+    api.say("/new")
+    rig.until(lambda: api.saying("New session") and rig.crashed)
+    rig.say(api, "two")
+    rig.until(lambda: api.saying("echo: two"))
+    assert len(api.saying("New session")) == 1
+    assert sorted(file.read_text() for file in api.path.glob("*.session")) == ["one;", "two;"]
+
+
+def no_topics(rig):
+    rig.cluster.use_group(forum=False)
+    rig.lead()
+    api = rig.cluster.workspace("api").start(wait=False)
+    rig.until(lambda: rig.crashed and [m for m in rig.cluster.outside_topics() if "slot A" in m.text])
+    rig.cluster.user.say("hi", chat_id=rig.cluster.chat_id)
+    rig.until(lambda: api.started == ["hi"])
+
+
 # A step with :N dies on its Nth pass, where the first would be the greeting's or a lesser report's.
 PLAN = [
     (prompts, "leader", "epoch.begin getMe bot.identify getUpdates updates.store updates.store:2"),
@@ -205,6 +372,23 @@ PLAN = [
     (parked, "leader", "parked.resolve"),
     (promotion, "api", "leader.spawn"),
     (frozen, "api", "leader.kill"),
+    (prompts, "leader", "reconcile.phase store.prune"),
+    (
+        reviewed,
+        "leader",
+        "cleanup.review cleanup.confirm fence.issue deleteForumTopic fence.record fence.commit",
+    ),
+    (lost_reply, "leader", "fence.probe"),
+    (settled, "leader", "fence.settle"),
+    (from_chat, "leader", "cleanup.report"),
+    (rotation, "leader", "rotation.begin fence.commit"),
+    (no_room, "leader", "rotation.end"),
+    (on_exit, "leader", "workspace.goodbye reconcile.apply"),
+    (closing, "leader", "closeForumTopic reopenForumTopic reconcile.record"),
+    (renaming, "leader", "editForumTopic"),
+    (restore, "leader", "deliveries.prune"),
+    (new_session, "api", "session.renew deliveries.admit:2"),
+    (no_topics, "leader", "getChat topics.switch"),
 ]
 CASES = [
     pytest.param(scenario, role, point, id=f"{scenario.__name__}-{role}-{point}")
@@ -231,6 +415,8 @@ def test_every_crash_point_in_the_source_is_planned():
                     case ast.Call(
                         ast.Attribute(attr="write" | "submit" | "call"), [ast.Constant(str(step)), *_]
                     ):
+                        named.add(step)
+                    case ast.Constant(str(step)) if re.fullmatch(r"[a-z]+ForumTopic", step):
                         named.add(step)
                     case ast.Call(ast.Name("crash_point"), [ast.Constant(str(step)), *_]):
                         named.add(step)

@@ -1,0 +1,74 @@
+"""One more workspace, which keeps leaving, having its topic cleaned up, and coming back."""
+
+import contextlib
+import itertools
+import json
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.chaos.checker import Moment, unfinished
+from tests.support.cluster import wait_for
+
+
+class Churn:
+    def __init__(self, cluster, seed, sent, kills):
+        self.cluster = cluster
+        self.workspace = cluster.follow("churn")
+        self.life = []
+        self._rng = random.Random(seed)
+        self._sent = sent["churn"]
+        self._kills = kills
+        self._numbers = itertools.count()
+
+    @contextlib.contextmanager
+    def running(self):
+        """In a thread, since its steps wait for the system. It ends with its follower online."""
+        stop = threading.Event()
+
+        def repeat():
+            while not stop.is_set():
+                self._leave_and_return()
+
+        with ThreadPoolExecutor(1) as pool:
+            work = pool.submit(repeat)
+            try:
+                yield
+            finally:
+                stop.set()
+            work.result()
+
+    def _leave_and_return(self):
+        rng, workspace = self._rng, self.workspace
+        for _ in range(3):
+            self._prompt()
+        time.sleep(rng.uniform(0, 2))
+        self._kills["churn"] += 1
+        rng.choice([workspace.process.kill, workspace.process.stop])()
+        if rng.random() < 0.3:
+            self.cluster.sim.fail(rng.choice(["502", "429", "lost_reply", "hang_after"]), "deleteForumTopic")
+
+        reviewed = self.cluster.run("cleanup", "--json")
+        review = json.loads(reviewed.stdout) if reviewed.returncode == 0 else {"candidates": []}
+        # Another workspace may be down for a moment, and the other steps need its topic.
+        if [each["name"] for each in review["candidates"]] == ["churn"]:
+            if rng.random() < 0.2:
+                self._prompt()
+            self.life.append(Moment(time.monotonic(), "say", unfinished(workspace, self._sent)))
+            for _ in range(rng.choice([1, 2])):
+                self.cluster.run("cleanup", "--confirm", review["id"])
+        wait_for(self._is_unfenced, 120)
+
+        workspace.start(wait=False)
+        wait_for(lambda: "Online in slot" in workspace.process.log and workspace.topic, 120)
+        self.life.append(Moment(time.monotonic(), "online"))
+
+    def _prompt(self):
+        self._sent.append(self.workspace.say(f"say churn-{next(self._numbers)}"))
+
+    def _is_unfenced(self):
+        fences = self.cluster.status()["fences"]
+        if any(fence["unknown"] for fence in fences):
+            self.cluster.run("cleanup", "--kept" if self.workspace.topic else "--gone", "churn")
+        return not fences
