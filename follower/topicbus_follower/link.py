@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from topicbus_follower.promotion import Promoter
 from topicbus_follower.turns import TurnQueue
-from topicbus_protocol.items import Choice, Dismiss, Rehome
+from topicbus_protocol.items import Choice, Dismiss, Rehome, Stop
 from topicbus_protocol.messages import Ack, Deliveries, Goodbye, Position, Register, Registered, Reports
 from topicbus_shared import journal
 from topicbus_shared.birth import own_birth
@@ -92,7 +92,9 @@ class Link:
         self.chat_id = terms.chat_id
         self._promoter.inherit(terms.overrides)
         self._backoff.reset()
-        self._turns.begin()
+        self._turns.ask_again()
+        if position.delivery_cursor >= terms.delivery_head:
+            self._turns.begin()
         topic = f"topic {terms.thread_id}" if terms.thread_id else "no topic yet (`topicbus status` says why)"
         log.info(
             "Online in slot %s, %s; epoch %d, generation %d", terms.slot, topic, terms.epoch, terms.generation
@@ -101,9 +103,9 @@ class Link:
         rows = functools.partial(journal.reports, self._db.read)
         stream = StreamSender(rows, terms.report_cursor, self._db.signal(journal.REPORTS))
         sending = stream.run(lambda first, items: connection.send(Reports(first, items)))
-        await race(sending, self._listen(connection, stream))
+        await race(sending, self._listen(connection, stream, terms.delivery_head))
 
-    async def _listen(self, connection: Connection, stream: StreamSender) -> None:
+    async def _listen(self, connection: Connection, stream: StreamSender, backlog_end: int) -> None:
         while True:
             match await connection.receive():
                 case Deliveries() as batch:
@@ -114,6 +116,8 @@ class Link:
                     admitted.add_done_callback(self._pass_on)
                     cursor, _ = await asyncio.shield(admitted)
                     connection.send(Ack(cursor))
+                    if cursor >= backlog_end:  # Else a prompt could start just ahead of the wish to skip it.
+                        self._turns.begin()
                 case Ack(cursor):
                     stream.acknowledge(cursor)
                     self._db.submit("reports.prune", functools.partial(journal.drop_reports, through=cursor))
@@ -126,6 +130,8 @@ class Link:
             match delivery:
                 case Choice():
                     self._turns.choose(delivery)
+                case Stop():
+                    self._turns.stop(delivery.prompt_id)
                 case Rehome():
                     log.info("This workspace's home is now topic %d", delivery.thread_id)
                 case Dismiss() if delivery.birth == own_birth():

@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 _MAX_DETAIL = 2900
 _MAX_NOTICE = 100_000
 _CLOSE_S = 3.0
+_STOP_S = 3.0  # How long an agent gets to obey a stop.
 
 
 class TurnQueue:
@@ -45,11 +46,20 @@ class TurnQueue:
         self._token = token
         self._begun = asyncio.Event()
         self._current: Turn | None = None
+        self._stopped = ""
+        self._stop_wanted = asyncio.Event()
         self._requests: dict[str, tuple[Asked, asyncio.Future[str | None]]] = {}
 
     def begin(self) -> None:
         """Lets turns run. Until a leader has seen the journal's cursors, it might be a restored one."""
         self._begun.set()
+
+    def stop(self, prompt_id: str) -> None:
+        """The journal has it as running, though its turn may be about to begin or just over."""
+        self._stopped = prompt_id
+        self._stop_wanted.set()
+
+    def ask_again(self) -> None:
         for (
             asked,
             _,
@@ -76,9 +86,7 @@ class TurnQueue:
             ended = await self._work_on(turn)
         finally:
             self._current = None
-            for _, waiting in self._requests.values():
-                if not waiting.done():
-                    waiting.set_result(None)
+            self._drop_requests()
         await self._db.write("turn.end", functools.partial(journal.end, ended=ended))
 
     async def _until_renewal(self) -> None:
@@ -103,7 +111,7 @@ class TurnQueue:
             waiting.set_result(choice.option_id)
 
     async def ask(self, title: str, detail: str, options: Sequence[Option]) -> str | None:
-        if self._current is None or not options:
+        if self._current is None or self._current.id == self._stopped or not options:
             return None
         request_id = secrets.token_hex(8)
         offered = tuple(Option(each.id, self._tidy(each.name), each.effect) for each in options[:MAX_OPTIONS])
@@ -139,11 +147,39 @@ class TurnQueue:
         """Writes keep their order, so it is on disk before the turn's end is."""
         self._db.submit("turn.report", lambda tx: journal.report(tx, report))
 
+    def _drop_requests(self) -> None:
+        for _, waiting in self._requests.values():
+            if not waiting.done():
+                waiting.set_result(None)
+
+    async def _run_until_stopped(self, turn: Turn) -> Result:
+        result = None
+
+        async def run() -> None:
+            nonlocal result
+            result = await self._runner.run(turn, self)
+
+        async def stop() -> None:
+            while self._stopped != turn.id:
+                self._stop_wanted.clear()
+                await self._stop_wanted.wait()
+            self._drop_requests()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_STOP_S):
+                    if await self._runner.cancel():
+                        await asyncio.Event().wait()  # Until it obeys, which ends the race.
+
+        await race(run(), stop())
+        if self._stopped != turn.id and result is not None:
+            return result
+        await self.end_agent()  # Also after it has obeyed, since its tools may not have.
+        return Result(Outcome.STOPPED, result.text if result else "")
+
     async def _work_on(self, turn: Turn) -> Ended:
         log.info("Turn %s started", turn.id)
         crash_point("agent.prompt", "before")
         try:
-            result = await self._runner.run(turn, self)
+            result = await self._run_until_stopped(turn)
         except StoreError:
             raise
         except Exception as error:

@@ -6,6 +6,7 @@ import logging
 from topicbus_leader import store
 from topicbus_leader.bus.desk import Desk
 from topicbus_leader.bus.tap import Taps
+from topicbus_leader.chat.commands import MENU
 from topicbus_leader.chat.routing import Router
 from topicbus_leader.problems import Problems
 from topicbus_leader.retention import keep_pruning
@@ -23,7 +24,7 @@ from topicbus_leader.workspaces.reconciler import Reconciler
 from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_leader.workspaces.topics import Topics
 from topicbus_shared.database import Database
-from topicbus_shared.waiting import race
+from topicbus_shared.waiting import alongside, race
 
 log = logging.getLogger(__name__)
 
@@ -85,4 +86,11 @@ class Leader:
                 self._topics.watch_mode(settings.chat_id),
                 Reconciler(self._db, self._site, self._topics, self._problems).run(),
             ]
-        await race(*parts)
+        async with alongside(self._register_menu()):
+            await race(*parts)
+
+    async def _register_menu(self) -> None:
+        """One try for each epoch: the commands work without it."""
+        if self._site.settings.owner is not None:
+            menu = [{"command": name, "description": what} for name, what in MENU.items()]
+            await self._client.call("setMyCommands", {"commands": menu})

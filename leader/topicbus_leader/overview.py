@@ -9,12 +9,13 @@ from msgspec import Struct
 
 from topicbus_leader import parked, store, transcript
 from topicbus_leader.bus import links
-from topicbus_leader.chat import approvals, held
+from topicbus_leader.chat import held
 from topicbus_leader.orchestration import records
 from topicbus_leader.orchestration.state import Workspace
 from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.transcript import Exchange
 from topicbus_leader.workspaces import bindings, fences
+from topicbus_leader.workspaces.activity import activity
 from topicbus_protocol import codec
 from topicbus_protocol.messages import Inspect, Inspection
 from topicbus_shared import journal, schema
@@ -158,12 +159,6 @@ def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, led: bool) 
     link = links.get(db, workspace.id)
     birth = link.follower.birth if link.follower else None
     online = led and link.online and birth is not None and liveness(birth) is not Liveness.DEAD
-    if not online:
-        state = "offline"
-    elif approvals.open_requests(db, workspace.id):
-        state = "needs you"
-    else:
-        state = "working" if workspace.running or workspace.waiting else "idle"
     return WorkspaceStatus(
         name=workspace.name,
         slot=binding.letter,
@@ -173,7 +168,7 @@ def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, led: bool) 
         online=online,
         pid=birth.pid if birth and online else None,
         generation=link.generation,
-        state=state,
+        state=activity(db, workspace, online=online),
         waiting=workspace.waiting if online else max(0, workspace.waiting - _unreported_starts(home, link)),
         unsent=outbox.count(db, workspace.id),
         title=binding.title,

@@ -23,7 +23,7 @@ SCHEMA = Schema(
                              state TEXT NOT NULL DEFAULT 'pending');
         CREATE INDEX outbox_lane ON outbox (lane, id);
         CREATE TABLE messages (chat_id INTEGER NOT NULL, message_id INTEGER NOT NULL,
-                               workspace_id TEXT, at REAL NOT NULL, ref TEXT, body BLOB,
+                               workspace_id TEXT, at REAL NOT NULL, ref TEXT, body BLOB, turn_id TEXT,
                                PRIMARY KEY (chat_id, message_id)) WITHOUT ROWID;
         CREATE INDEX messages_ref ON messages (ref) WHERE ref IS NOT NULL;
 
@@ -35,8 +35,8 @@ SCHEMA = Schema(
         CREATE TABLE projects (id TEXT PRIMARY KEY, body TEXT NOT NULL);
         CREATE TABLE workspaces (id TEXT PRIMARY KEY, body TEXT NOT NULL);
         CREATE TABLE turns (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, workspace_id TEXT NOT NULL,
-                            ended_at REAL, body TEXT NOT NULL);
-        CREATE INDEX turns_open ON turns (workspace_id, number) WHERE ended_at IS NULL;
+                            rank REAL NOT NULL, ended_at REAL, body TEXT NOT NULL);
+        CREATE INDEX turns_open ON turns (workspace_id, rank, number) WHERE ended_at IS NULL;
 
         -- bus/links.py
         CREATE TABLE links (
@@ -136,7 +136,7 @@ def epoch(db: Reader) -> int:
 
 
 def next_revision(tx: Tx) -> int:
-    """Never the same twice, also for a workspace that is retired and bound again."""
+    """Higher each time, also for a workspace that is retired and bound again."""
     tx.db.execute("UPDATE leader SET revision = revision + 1")
     return int(tx.db.execute("SELECT revision FROM leader").fetchone()[0])
 

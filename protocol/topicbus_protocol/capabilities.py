@@ -6,8 +6,9 @@ TURNS = "turns"  # prompt; started, ended, notice, declined
 APPROVALS = "approvals"  # choice; asked
 HANDOFF = "handoff"  # release; released
 LIFECYCLE = "lifecycle"  # renew, rehome, dismiss; renewed
+STEERING = "steering"  # stop, skip, hasten, amend, clear; hastened, amended, missed, cleared
 
-SUPPORTED = frozenset({TURNS, APPROVALS, HANDOFF, LIFECYCLE})
+SUPPORTED = frozenset({TURNS, APPROVALS, HANDOFF, LIFECYCLE, STEERING})
 REQUIRED = frozenset({TURNS})
 
 

@@ -66,7 +66,32 @@ class Dismiss(Item, frozen=True):
     birth: Birth
 
 
-Delivery = Prompt | Choice | Release | Renew | Rehome | Dismiss
+class Stop(Item, frozen=True):
+    """It names its prompt, so that a late one cannot hit the next."""
+
+    prompt_id: Id
+
+
+class Skip(Item, frozen=True):
+    prompt_id: Id
+
+
+class Hasten(Item, frozen=True):
+    """Run it before every prompt that has not been hastened."""
+
+    prompt_id: Id
+
+
+class Amend(Item, frozen=True):
+    prompt_id: Id
+    text: str
+
+
+class Clear(Item, frozen=True):
+    """Drop every prompt that waits."""
+
+
+Delivery = Prompt | Choice | Release | Renew | Rehome | Dismiss | Stop | Skip | Hasten | Amend | Clear
 
 
 class Outcome(StrEnum):
@@ -126,4 +151,26 @@ class Renewed(Item, frozen=True):
     id: Id
 
 
-Report = Started | Asked | Notice | Ended | Released | Declined | Renewed
+class Hastened(Item, frozen=True):
+    prompt_id: Id
+
+
+class Amended(Item, frozen=True):
+    prompt_id: Id
+    text: str
+
+
+class Missed(Item, frozen=True):
+    """A wish about this prompt came too late."""
+
+    prompt_id: Id
+
+
+class Cleared(Item, frozen=True):
+    prompt_ids: tuple[Id, ...]
+    total: Count | None = None  # In the last report of one `Clear`.
+
+
+Report = (Started | Asked | Notice | Ended | Released | Declined | Renewed) | (
+    Hastened | Amended | Missed | Cleared
+)

@@ -48,6 +48,7 @@ class Registered(Tagged, frozen=True):
     store_id: str
     report_cursor: int
     void_through: int  # Prompts admitted at or below this delivery must not run.
+    delivery_head: int  # What was asked while it was away must be admitted before a turn starts.
     slot: str
     chat_id: int | None
     thread_id: int | None

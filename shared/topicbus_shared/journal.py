@@ -11,11 +11,18 @@ import msgspec
 from topicbus_protocol import codec
 from topicbus_protocol.errors import ProtocolError
 from topicbus_protocol.items import (
+    Amend,
+    Amended,
     Birth,
     Choice,
+    Clear,
+    Cleared,
     Declined,
     Dismiss,
     Ended,
+    Hasten,
+    Hastened,
+    Missed,
     Outcome,
     Prompt,
     Rehome,
@@ -24,7 +31,9 @@ from topicbus_protocol.items import (
     Renew,
     Renewed,
     Report,
+    Skip,
     Started,
+    Stop,
 )
 from topicbus_protocol.messages import Batch, Position
 from topicbus_shared import schema
@@ -35,9 +44,11 @@ PROMPTS = "prompts"  # Signals for Database.signal().
 REPORTS = "reports"
 RENEWAL = "renewal"
 
+_HASTENED = -(2**62)  # Added to a rank. Hastened prompts go first, in the order hastened.
+_CHUNK = 500  # Prompts in one report, so that the leader's transactions stay short too.
 _REMEMBERED = 100_000  # Ended prompts, in case a restored leader offers them again.
 
-Heard = Choice | Rehome | Dismiss
+Heard = Choice | Rehome | Dismiss | Stop
 
 SCHEMA = schema.Schema(
     application_id=0x54424A31,  # "TBJ1"
@@ -57,7 +68,8 @@ SCHEMA = schema.Schema(
         );
         INSERT INTO journal DEFAULT VALUES;
         CREATE TABLE queue (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, body BLOB NOT NULL,
-                            running INTEGER NOT NULL DEFAULT 0);
+                            running INTEGER NOT NULL DEFAULT 0, rank INTEGER NOT NULL);
+        CREATE INDEX queue_order ON queue (rank);
         CREATE INDEX queue_running ON queue (seq) WHERE running;
         CREATE TABLE ended (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, outcome TEXT NOT NULL);
         CREATE TABLE reports (seq INTEGER PRIMARY KEY, body BLOB NOT NULL)
@@ -126,7 +138,7 @@ def admit(tx: Tx, batch: Batch) -> tuple[int, list[Heard]]:
             case Prompt():
                 _enqueue(tx, seq, delivery.id, bytes(body))
             case Release():
-                waiting = tx.db.execute("SELECT body FROM queue WHERE NOT running ORDER BY seq").fetchall()
+                waiting = tx.db.execute("SELECT body FROM queue WHERE NOT running ORDER BY rank").fetchall()
                 _give_up(tx, delivery.move_id, [body for (body,) in waiting])
             case Renew() if _outcome(tx.db, delivery.id):
                 report(tx, Renewed(delivery.id))
@@ -134,6 +146,14 @@ def admit(tx: Tx, batch: Batch) -> tuple[int, list[Heard]]:
                 tx.db.execute("UPDATE journal SET renewal = ?", (delivery.id,))
                 tx.wake(RENEWAL)
                 tx.wake(PROMPTS)
+            case Clear():
+                _clear(tx)
+            case Stop() | Skip() | Hasten() | Amend() if _is_queued(tx.db, delivery.prompt_id, running=False):
+                _steer(tx, seq, delivery)
+            case Stop() if _is_queued(tx.db, delivery.prompt_id, running=True):
+                heard.append(delivery)
+            case Stop() | Skip() | Hasten() | Amend():
+                report(tx, Missed(delivery.prompt_id))
             case _:
                 heard.append(delivery)
     tx.db.execute("UPDATE journal SET delivery_cursor = ?", (cursor,))
@@ -145,7 +165,7 @@ def has_waiting(db: Reader) -> bool:
 
 
 def start_next(tx: Tx) -> Prompt | None:
-    row = tx.db.execute("SELECT seq, body FROM queue WHERE NOT running ORDER BY seq LIMIT 1").fetchone()
+    row = tx.db.execute("SELECT seq, body FROM queue WHERE NOT running ORDER BY rank LIMIT 1").fetchone()
     if row is None or renewal(tx.db):
         return None
     prompt = msgspec.msgpack.decode(row["body"], type=Prompt)
@@ -202,8 +222,38 @@ def _enqueue(tx: Tx, seq: int, prompt_id: str, body: bytes) -> None:
     if outcome := _outcome(tx.db, prompt_id):
         report(tx, Ended(prompt_id, outcome))
     else:
-        tx.db.execute("INSERT OR IGNORE INTO queue (seq, id, body) VALUES (?, ?, ?)", (seq, prompt_id, body))
+        tx.db.execute("INSERT OR IGNORE INTO queue VALUES (?, ?, ?, 0, ?)", (seq, prompt_id, body, seq))
         tx.wake(PROMPTS)
+
+
+def _is_queued(db: Reader, prompt_id: str, *, running: bool) -> bool:
+    return (
+        db.execute("SELECT 1 FROM queue WHERE id = ? AND running = ?", (prompt_id, running)).fetchone()
+        is not None
+    )
+
+
+def _steer(tx: Tx, seq: int, wish: Stop | Skip | Hasten | Amend) -> None:
+    prompt_id = wish.prompt_id
+    match wish:
+        case Hasten():
+            tx.db.execute("UPDATE queue SET rank = ? WHERE id = ?", (_HASTENED + seq, prompt_id))
+            report(tx, Hastened(prompt_id))
+        case Amend():
+            body = codec.encode(Prompt(prompt_id, wish.text))
+            tx.db.execute("UPDATE queue SET body = ? WHERE id = ?", (body, prompt_id))
+            report(tx, Amended(prompt_id, wish.text))
+        case _:
+            end(tx, Ended(prompt_id, Outcome.SKIPPED))
+
+
+def _clear(tx: Tx) -> None:
+    ids = [prompt_id for (prompt_id,) in tx.db.execute("SELECT id FROM queue WHERE NOT running")]
+    for prompt_id in ids:
+        _retire(tx, prompt_id, Outcome.SKIPPED)
+    for start in range(0, len(ids), _CHUNK):
+        report(tx, Cleared(tuple(ids[start : start + _CHUNK])))
+    report(tx, Cleared((), len(ids)))
 
 
 def _outcome(db: Reader, prompt_id: str) -> Outcome | None:
@@ -215,8 +265,7 @@ def _give_up(tx: Tx, move_id: str | None, bodies: list[bytes]) -> None:
     chunk: list[Prompt] = []
     size = 0
     for body in bodies:
-        # Small chunks, so that the leader's transactions stay short too.
-        if chunk and (size + len(body) > BATCH_BYTES or len(chunk) == 500):
+        if chunk and (size + len(body) > BATCH_BYTES or len(chunk) == _CHUNK):
             report(tx, Released(move_id, tuple(chunk), last=False))
             chunk, size = [], 0
         chunk.append(msgspec.msgpack.decode(body, type=Prompt))

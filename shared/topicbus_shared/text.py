@@ -32,3 +32,8 @@ def clip(text: str, limit: int) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def excerpt(text: str) -> str:
+    """Enough of a prompt, on one line, to tell which it is."""
+    return clip(" ".join(text[:1000].split()), 120)

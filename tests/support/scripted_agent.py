@@ -96,6 +96,11 @@ def prompt(text):
         case "afterword":
             say("started")
             threading.Timer(0.5, say, ["the background job is done"]).start()
+        case "listen":
+            say("so far")
+            Path("listening").touch()
+            assert json.loads(sys.stdin.readline())["method"] == "session/cancel"
+            return {"stopReason": "cancelled"}
         case "odd stop":
             return {"stopReason": "bored"}
         case "remember":

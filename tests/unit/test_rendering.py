@@ -1,13 +1,17 @@
 """Markdown to marks, and marks to messages."""
 
+from collections import Counter
+
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.simulator.client import Api
 from topicbus_leader.telegram.markdown import render
 from topicbus_leader.telegram.sends import REPEAT_MARK
 from topicbus_leader.telegram.splitting import split
 from topicbus_leader.telegram.text import Text, utf16_length
+from topicbus_simulator import Simulator
 
 PIECES = [
     *(
@@ -101,3 +105,21 @@ def test_one_endless_character_is_still_split():
 def test_a_table_that_would_be_padded_to_a_huge_size_is_left_as_written():
     ragged = "|a" * 300 + "\n" + "|-" * 300 + "\n" + "x\n" * 200
     assert render(ragged) == Text(ragged)
+
+
+@pytest.fixture(scope="module")
+def sim():
+    with Simulator() as simulator:
+        yield simulator
+
+
+@settings(max_examples=60)
+@given(markdown)
+def test_the_simulator_accepts_any_markdown_and_shows_every_letter_of_it(sim, source):
+    shown = ""
+    for part in split(render(source)):
+        sent = Api(sim)("sendMessage", chat_id=sim.owner.id, text=part.text, entities=part.entities())
+        extras = (entity.get("url", "") + entity.get("language", "") for entity in sent.get("entities", []))
+        shown += sent["text"] + "".join(extras)
+
+    assert not [character for character in Counter(source) - Counter(shown) if character.isalnum()]

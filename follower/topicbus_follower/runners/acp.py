@@ -75,6 +75,14 @@ class AcpRunner:
             await host.end_agent()  # A new process sees a new login, and none of this one's trouble.
         return result
 
+    async def cancel(self) -> bool:
+        if self._agent is None or not self._agent.session_id:
+            self._died_resuming = False  # If it is loading its session, that is not what ends it.
+            return False
+        with contextlib.suppress(ConnectionError):
+            await self._agent.connection.cancel(session_id=self._agent.session_id)
+        return True
+
     async def close(self) -> None:
         agent, self._agent = self._agent, None
         if agent is not None:

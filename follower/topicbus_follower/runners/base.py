@@ -44,5 +44,8 @@ class Runner(Protocol):
 
     async def run(self, turn: Turn, host: Host) -> Result: ...
 
+    async def cancel(self) -> bool:
+        """Asks the agent to end the running turn. Returns whether there is a way to ask."""
+
     async def close(self) -> None:
         """Lets go of the agent. The next `run` starts it again."""

@@ -43,6 +43,9 @@ class ExecRunner:
             return Result(Outcome.FAILED, detail=f"{self.label} printed nothing.{await process.last_words()}")
         return Result(Outcome.ANSWERED, text)
 
+    async def cancel(self) -> bool:
+        return False
+
     async def close(self) -> None:
         process, self._process = self._process, None
         if process is not None:

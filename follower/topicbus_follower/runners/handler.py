@@ -44,6 +44,9 @@ class HandlerRunner:
             )
         return Result(Outcome.ANSWERED, answer)
 
+    async def cancel(self) -> bool:
+        return False
+
     async def close(self) -> None:
         pass  # The handler's module stays loaded.
 

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from topicbus_protocol import codec
-from topicbus_protocol.items import Birth, Delivery, Prompt
+from topicbus_protocol.items import Birth, Delivery
 from topicbus_protocol.messages import Position
 from topicbus_shared.database import Reader, Tx
 
@@ -85,7 +85,11 @@ def expose(tx: Tx, workspace_id: str) -> None:
 
 def mark_recovered(tx: Tx, workspace_id: str, delivery_cursor: int) -> None:
     acknowledge(tx, workspace_id, delivery_cursor)
-    _set(tx, workspace_id, "recovered = offline_since IS NOT NULL")
+    _set(tx, workspace_id, "recovered = offline_since IS NOT NULL AND delivery_head <= ?", delivery_cursor)
+
+
+def mark_unrecovered(tx: Tx, workspace_id: str) -> None:
+    _set(tx, workspace_id, "recovered = 0")
 
 
 def mark_left_cleanly(tx: Tx, workspace_id: str) -> None:
@@ -98,7 +102,6 @@ def set_renewal(tx: Tx, workspace_id: str, intent_id: str | None) -> None:
 
 def void_all(tx: Tx, workspace_id: str) -> None:
     """No prompt delivered so far may run, whatever its journal holds."""
-    withdraw_unexposed(tx, workspace_id)
     _set(tx, workspace_id, "void_through = delivery_head")
 
 
@@ -148,18 +151,15 @@ def acknowledge(tx: Tx, workspace_id: str, cursor: int) -> None:
     _set(tx, workspace_id, "delivery_acked = max(delivery_acked, ?)", cursor)
 
 
-def withdraw_unexposed(tx: Tx, workspace_id: str) -> list[Prompt]:
-    """Takes back the prompts that no journal can have seen."""
+def withdraw_unexposed(tx: Tx, workspace_id: str) -> list[Delivery]:
+    """Takes back the deliveries that no journal can have seen."""
     link = get(tx.db, workspace_id)
     if link.online:
         return []
     tail = [codec.DELIVERIES.decode(body) for _, body in deliveries(tx.db, workspace_id, link.exposed, -1)]
     tx.db.execute("DELETE FROM deliveries WHERE workspace_id = ? AND seq > ?", (workspace_id, link.exposed))
     _set(tx, workspace_id, "delivery_head = exposed")
-    for other in tail:
-        if not isinstance(other, Prompt):
-            deliver(tx, workspace_id, other)
-    return [each for each in tail if isinstance(each, Prompt)]
+    return tail
 
 
 def _select(db: Reader, where: str, *values: object) -> list[Link]:

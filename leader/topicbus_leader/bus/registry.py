@@ -127,6 +127,7 @@ class Registry:
                 store_id=self._db.id,
                 report_cursor=link.report_cursor,
                 void_through=link.void_through,
+                delivery_head=link.delivery_head,
                 slot=binding.letter,
                 chat_id=binding.chat_id,
                 thread_id=binding.thread_id,

@@ -37,7 +37,7 @@ def workspace_for(db: Reader, message: Message, bot_id: int) -> str | None:
 def submit(tx: Tx, workspace_id: str, message: Held) -> None:
     origin = message.origin
     receipt = queueing.enqueue(tx, RequestTurn(workspace_id, message.id, message.text, origin))
-    outbox.record(tx, origin.place.chat_id, origin.message_id, workspace_id)
+    outbox.record(tx, origin.place.chat_id, origin.message_id, workspace_id, turn_id=message.id)
     if receipt.refusal and not receipt.repeated:
         outbox.reply(tx, origin, receipt.refusal.text)
 

@@ -1,6 +1,6 @@
 """What each tap does."""
 
-from topicbus_leader.chat import addressing, approvals, held, interruptions, questions
+from topicbus_leader.chat import addressing, approvals, held, interruptions, questions, steering
 from topicbus_leader.chat.questions import (
     CANCEL,
     DELETE,
@@ -27,6 +27,8 @@ def press(tx: Tx, home: Home, data: str) -> str:
                     told = approvals.choose(tx, key, int(index))
                 case [interruptions.RETRY | interruptions.CONTINUE as action, turn_id]:
                     told = interruptions.run_again(tx, action, turn_id)
+                case [action, turn_id] if action in steering.WISHES:
+                    told = steering.press(tx, action, turn_id)
                 case [questions.BUTTON, key, *choice] if asked := questions.get(tx.db, key):
                     question, verdict = asked
                     if verdict is not None:

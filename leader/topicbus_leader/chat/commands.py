@@ -6,12 +6,15 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from topicbus_leader.chat import addressing, held, questions
+from topicbus_leader.bus import links
+from topicbus_leader.chat import addressing, held, questions, steering
+from topicbus_leader.orchestration import records
 from topicbus_leader.site import Site
 from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.telegram.outbox import Button
 from topicbus_leader.telegram.places import Origin
 from topicbus_leader.workspaces import admission, bindings, cleanup, moves, sessions, titles
+from topicbus_leader.workspaces.activity import activity
 from topicbus_leader.workspaces.bindings import Binding
 from topicbus_shared.database import Reader, Tx
 from topicbus_shared.errors import Rejected
@@ -19,12 +22,22 @@ from topicbus_shared.text import plural
 
 _COMMAND = re.compile(r"/([A-Za-z0-9_]+)(?:@([A-Za-z0-9_]+))?(?:\s+(.*))?", re.DOTALL)
 _MOVE_USAGE = "/move TO hands this workspace's waiting prompts to TO. /move FROM TO works anywhere."
-_HELP = """/new starts a new agent session
-/name TEXT sets this topic's title, and /name resets it
-/move TO hands the waiting prompts to another workspace
-/use NAME picks the workspace for messages outside the topics
-/disconnect stops this workspace's follower
-/cleanup offers to delete the topics that nothing needs"""
+MENU = {
+    "stop": "End the running turn",
+    "queue": "Show what runs and waits",
+    "clear": "Drop the waiting prompts",
+    "status": "Show every workspace",
+    "new": "Start a new agent session",
+    "name": "Set this topic's title, or reset it",
+    "move": "Hand the waiting prompts to another workspace",
+    "use": "Pick the workspace for messages outside the topics",
+    "disconnect": "Stop this workspace's follower",
+    "cleanup": "Delete the topics that nothing needs",
+    "help": "Show how this works",
+}
+_HELP = "\n".join(f"/{name} · {what}" for name, what in MENU.items()) + (
+    "\n\nEdit a waiting prompt to change it. React with 👍 to move it ahead, or 👎 to skip it."
+)
 _CANCEL = Button("Cancel", questions.CANCEL)
 
 
@@ -65,6 +78,29 @@ def _help(tx: Tx, call: Call) -> None:
     if not bots.has_topics(tx.db):
         how = "Reply to a workspace's message to prompt its agent, or pick one with /use."
     outbox.reply(tx, call.origin, f"{how}\n\n{_directory(tx.db)}\n\n{_HELP}")
+
+
+def _status(tx: Tx, call: Call) -> None:
+    lines = []
+    for binding in bindings.every(tx.db):
+        workspace = records.workspace(tx.db, binding.workspace_id)
+        state = activity(tx.db, workspace, online=links.get(tx.db, workspace.id).online)
+        waiting = f", {workspace.waiting:,} waiting" if workspace.waiting else ""
+        lines.append(f"{binding.letter} · {workspace.name}: {state}{waiting}")
+    outbox.reply(tx, call.origin, "\n".join(lines) or _directory(tx.db))
+
+
+def _queue(tx: Tx, call: Call) -> None:
+    text, buttons = steering.describe(tx.db, call.binding(tx.db).workspace_id)
+    outbox.tell(tx, call.origin.place, text, reply_to=call.origin, buttons=buttons)
+
+
+def _stop(tx: Tx, call: Call) -> None:
+    steering.stop(tx, call.binding(tx.db).workspace_id)
+
+
+def _clear(tx: Tx, call: Call) -> None:
+    steering.clear(tx, call.binding(tx.db).workspace_id)
 
 
 def _move(tx: Tx, call: Call) -> None:
@@ -144,6 +180,10 @@ def _cleanup(tx: Tx, call: Call) -> None:
 HANDLERS: dict[str, Callable[[Tx, Call], None]] = {
     "start": _help,
     "help": _help,
+    "status": _status,
+    "queue": _queue,
+    "stop": _stop,
+    "clear": _clear,
     "move": _move,
     "new": _new,
     "name": _name,

@@ -32,3 +32,9 @@ def take(tx: Tx, place: Place) -> list[Held]:
     rows = tx.db.execute(f"SELECT body FROM held WHERE {_AT} ORDER BY number", values).fetchall()
     tx.db.execute(f"DELETE FROM held WHERE {_AT}", values)
     return [msgspec.json.decode(body, type=Held) for (body,) in rows]
+
+
+def amend(tx: Tx, message: Held) -> None:
+    tx.db.execute(
+        "UPDATE held SET body = ? WHERE id = ?", (msgspec.json.encode(message).decode(), message.id)
+    )

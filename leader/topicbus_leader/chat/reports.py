@@ -7,7 +7,7 @@ from msgspec import Raw
 
 from topicbus_leader import parked
 from topicbus_leader.bus import links
-from topicbus_leader.chat import approvals, interruptions
+from topicbus_leader.chat import approvals, interruptions, steering
 from topicbus_leader.orchestration import engine, records
 from topicbus_leader.orchestration.commands import EndTurn, Rule, StartTurn
 from topicbus_leader.orchestration.state import Turn, TurnState
@@ -19,9 +19,13 @@ from topicbus_leader.workspaces import bindings, moves, queueing, sessions
 from topicbus_protocol import codec
 from topicbus_protocol.errors import ProtocolError, Reason
 from topicbus_protocol.items import (
+    Amended,
     Asked,
+    Cleared,
     Declined,
     Ended,
+    Hastened,
+    Missed,
     Notice,
     Outcome,
     Released,
@@ -108,6 +112,8 @@ def _apply(tx: Tx, workspace_id: str, report: Report, answer: list[Text]) -> Non
             moves.take_released(tx, workspace_id, report)
         case Renewed():
             sessions.renewed(tx, workspace_id, report.id)
+        case Amended() | Hastened() | Missed() | Cleared():
+            steering.take(tx, workspace_id, report)
         case Declined():
             log.error(
                 "%s declined delivery %d: %s", bindings.label(tx.db, workspace_id), report.seq, report.reason

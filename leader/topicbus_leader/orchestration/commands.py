@@ -31,6 +31,18 @@ class StartTurn(Struct, frozen=True):
     turn_id: str
 
 
+class AmendTurn(Struct, frozen=True):
+    workspace_id: str
+    turn_id: str
+    text: str
+
+
+class HastenTurn(Struct, frozen=True):
+    workspace_id: str
+    turn_id: str
+    rank: int  # Above every earlier one.
+
+
 class EndTurn(Struct, frozen=True):
     workspace_id: str
     turn_id: str
@@ -39,7 +51,7 @@ class EndTurn(Struct, frozen=True):
     detail: str = ""
 
 
-Command = OpenWorkspace | RequestTurn | StartTurn | EndTurn
+Command = OpenWorkspace | RequestTurn | StartTurn | AmendTurn | HastenTurn | EndTurn
 
 
 class Rule(StrEnum):

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from topicbus_leader.orchestration.commands import (
+    AmendTurn,
     Command,
     EndTurn,
+    HastenTurn,
     OpenWorkspace,
     Refusal,
     RequestTurn,
@@ -15,7 +17,9 @@ from topicbus_leader.orchestration.commands import (
 from topicbus_leader.orchestration.events import (
     Event,
     ProjectCreated,
+    TurnAmended,
     TurnEnded,
+    TurnHastened,
     TurnRequested,
     TurnStarted,
     WorkspaceCreated,
@@ -34,8 +38,12 @@ def decide(state: State, command: Command) -> Decision:
             return _open_workspace(state, command)
         case RequestTurn():
             return _request_turn(state, command)
-        case StartTurn():
-            return _start_turn(state, command)
+        case StartTurn(workspace_id, turn_id):
+            return _require_waiting_turn(state, command) or [TurnStarted(workspace_id, turn_id)]
+        case AmendTurn(workspace_id, turn_id, text):
+            return _require_waiting_turn(state, command) or [TurnAmended(workspace_id, turn_id, text)]
+        case HastenTurn(workspace_id, turn_id, rank):
+            return _require_waiting_turn(state, command) or [TurnHastened(workspace_id, turn_id, rank)]
         case EndTurn(workspace_id, turn_id, ended_as, answer, detail):
             ended = TurnEnded(workspace_id, turn_id, ended_as, answer, detail)
             return _require_open_turn(state, command) or [ended]
@@ -76,15 +84,15 @@ def _request_turn(state: State, command: RequestTurn) -> Decision:
     return [TurnRequested(command.workspace_id, command.turn_id, command.text, command.origin)]
 
 
-def _start_turn(state: State, command: StartTurn) -> Decision:
+def _require_waiting_turn(state: State, command: StartTurn | AmendTurn | HastenTurn) -> Refusal | None:
     if refusal := _require_open_turn(state, command):
         return refusal
     if state.turns[command.turn_id].state is TurnState.RUNNING:
         return Refusal(Rule.TURN_STARTED, "This turn has already started.")
-    return [TurnStarted(command.workspace_id, command.turn_id)]
+    return None
 
 
-def _require_open_turn(state: State, command: StartTurn | EndTurn) -> Refusal | None:
+def _require_open_turn(state: State, command: StartTurn | AmendTurn | HastenTurn | EndTurn) -> Refusal | None:
     turn = state.turns.get(command.turn_id)
     if turn is None:
         return Refusal(Rule.UNKNOWN_TURN, "There is no such turn.")

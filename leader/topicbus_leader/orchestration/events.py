@@ -31,6 +31,18 @@ class TurnStarted(Struct, frozen=True, tag="turn.started"):
     turn_id: str
 
 
+class TurnAmended(Struct, frozen=True, tag="turn.amended"):
+    workspace_id: str
+    turn_id: str
+    text: str
+
+
+class TurnHastened(Struct, frozen=True, tag="turn.hastened"):
+    workspace_id: str
+    turn_id: str
+    rank: int
+
+
 class TurnEnded(Struct, frozen=True, tag="turn.ended"):
     workspace_id: str
     turn_id: str
@@ -39,4 +51,6 @@ class TurnEnded(Struct, frozen=True, tag="turn.ended"):
     detail: str
 
 
-Event = ProjectCreated | WorkspaceCreated | TurnRequested | TurnStarted | TurnEnded
+Event = (
+    ProjectCreated | WorkspaceCreated | TurnRequested | TurnStarted | TurnAmended | TurnHastened | TurnEnded
+)

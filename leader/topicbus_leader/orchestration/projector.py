@@ -5,7 +5,9 @@ from msgspec.structs import replace
 from topicbus_leader.orchestration.events import (
     Event,
     ProjectCreated,
+    TurnAmended,
     TurnEnded,
+    TurnHastened,
     TurnRequested,
     TurnStarted,
     WorkspaceCreated,
@@ -24,6 +26,10 @@ def project(state: State, event: Event) -> State:
             return _with_turn(state, Turn(turn_id, workspace_id, text, origin))
         case TurnStarted():
             return _with_turn(state, replace(state.turns[event.turn_id], state=TurnState.RUNNING))
+        case TurnAmended():
+            return _with_turn(state, replace(state.turns[event.turn_id], text=event.text))
+        case TurnHastened():
+            return _with_turn(state, replace(state.turns[event.turn_id], rank=event.rank))
         case TurnEnded():
             return _with_turn(state, replace(state.turns[event.turn_id], state=event.state))
 

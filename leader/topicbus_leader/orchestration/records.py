@@ -1,11 +1,12 @@
 """The stored state: one row for each project, workspace and turn."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 import msgspec
 
 from topicbus_leader.orchestration.commands import Command, OpenWorkspace
-from topicbus_leader.orchestration.state import Project, State, Turn, Workspace
+from topicbus_leader.orchestration.state import Project, State, Turn, TurnState, Workspace
 from topicbus_shared.database import Reader, Tx
 
 
@@ -19,12 +20,10 @@ def turn(db: Reader, turn_id: str) -> Turn | None:
     return msgspec.json.decode(row[0], type=Turn) if row else None
 
 
-def open_turns(db: Reader, workspace_id: str) -> list[Turn]:
-    """Those that wait or run, in the order sent."""
-    rows = db.execute(
-        "SELECT body FROM turns WHERE workspace_id = ? AND ended_at IS NULL ORDER BY number", (workspace_id,)
-    )
-    return [msgspec.json.decode(body, type=Turn) for (body,) in rows]
+def open_turns(db: Reader, workspace_id: str, limit: int = -1) -> list[Turn]:
+    """The one that runs, then those that wait, in the order that they will run."""
+    query = "SELECT body FROM turns WHERE workspace_id = ? AND ended_at IS NULL ORDER BY rank, number LIMIT ?"
+    return [msgspec.json.decode(body, type=Turn) for (body,) in db.execute(query, (workspace_id, limit))]
 
 
 def workspaces(db: Reader) -> list[Workspace]:
@@ -71,11 +70,12 @@ def save(tx: Tx, state: State) -> None:
     for space in state.workspaces.values():
         tx.db.execute("INSERT OR REPLACE INTO workspaces VALUES (?, ?)", (space.id, as_json(space)))
     for each in state.turns.values():
+        rank = 0 if each.state is TurnState.RUNNING else each.rank or math.inf
         tx.db.execute(
-            "INSERT INTO turns (id, workspace_id, ended_at, body) VALUES (?, ?, ?, ?) "
-            "ON CONFLICT (id) "
-            "DO UPDATE SET ended_at = coalesce(ended_at, excluded.ended_at), body = excluded.body",
-            (each.id, each.workspace_id, None if each.is_open else tx.now, as_json(each)),
+            "INSERT INTO turns (id, workspace_id, rank, ended_at, body) VALUES (?, ?, ?, ?, ?) "
+            "ON CONFLICT (id) DO UPDATE "
+            "SET rank = excluded.rank, ended_at = excluded.ended_at, body = excluded.body",
+            (each.id, each.workspace_id, rank, None if each.is_open else tx.now, as_json(each)),
         )
 
 

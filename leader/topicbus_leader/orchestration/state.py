@@ -40,6 +40,7 @@ class Turn(Struct, frozen=True):
     text: str
     origin: Origin | None
     state: TurnState = TurnState.WAITING
+    rank: int | None = None  # Set once it is hastened: the lowest runs first.
 
     @property
     def is_open(self) -> bool:

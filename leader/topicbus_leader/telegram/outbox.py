@@ -148,11 +148,18 @@ def remove(tx: Tx, row: Row) -> None:
     tx.db.execute("DELETE FROM outbox WHERE id = ?", (row.id,))
 
 
-def record(tx: Tx, chat_id: int, message_id: int, workspace_id: str | None, send: Send | None = None) -> None:
+def record(
+    tx: Tx,
+    chat_id: int,
+    message_id: int,
+    workspace_id: str | None,
+    send: Send | None = None,
+    turn_id: str | None = None,
+) -> None:
     """Notes whose message this is, since reactions and old buttons name no topic."""
     ref, body = (send.ref, msgspec.msgpack.encode(send.text)) if send and send.ref else (None, None)
-    values = (chat_id, message_id, workspace_id, tx.now, ref, body)
-    tx.db.execute("INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?)", values)
+    values = (chat_id, message_id, workspace_id, tx.now, ref, body, turn_id)
+    tx.db.execute("INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?, ?)", values)
 
 
 def posted(db: Reader, ref: str) -> Posted | None:
@@ -164,6 +171,13 @@ def posted(db: Reader, ref: str) -> Posted | None:
 
 def owner_of(db: Reader, chat_id: int, message_id: int) -> str | None:
     query = "SELECT workspace_id FROM messages WHERE chat_id = ? AND message_id = ?"
+    row = db.execute(query, (chat_id, message_id)).fetchone()
+    return row[0] if row else None
+
+
+def turn_of(db: Reader, chat_id: int, message_id: int) -> str | None:
+    """The id of the prompt that a user's message became."""
+    query = "SELECT turn_id FROM messages WHERE chat_id = ? AND message_id = ?"
     row = db.execute(query, (chat_id, message_id)).fetchone()
     return row[0] if row else None
 

@@ -6,10 +6,10 @@ from msgspec import Struct, field
 
 from topicbus_leader.telegram.places import Origin, Place
 
-WANTED = ("message", "callback_query")
+WANTED = ("message", "edited_message", "message_reaction", "callback_query")
 
 # Telegram filters when it queues an update, so these can be left from another program's settings.
-IGNORED = frozenset({"edited_message", "message_reaction", "my_chat_member", "chat_member", "channel_post"})
+IGNORED = frozenset({"my_chat_member", "chat_member", "channel_post"})
 
 
 class User(Struct, frozen=True):
@@ -57,9 +57,27 @@ class CallbackQuery(Struct, frozen=True):
     data: str = ""
 
 
+class Emoji(Struct, frozen=True):
+    emoji: str = ""
+
+
+class Reaction(Struct, frozen=True):
+    chat: Chat
+    message_id: int
+    old_reaction: list[Emoji]
+    new_reaction: list[Emoji]
+    user: User | None = None
+
+    @property
+    def added(self) -> set[str]:
+        return {each.emoji for each in self.new_reaction} - {each.emoji for each in self.old_reaction}
+
+
 class Update(Struct, frozen=True):
     update_id: int
     message: Message | None = None
+    edited_message: Message | None = None
+    message_reaction: Reaction | None = None
     callback_query: CallbackQuery | None = None
 
 

@@ -17,7 +17,7 @@ from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.database import Reader, Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import Home, digest
-from topicbus_shared.text import clip, plural
+from topicbus_shared.text import excerpt, plural
 
 _SHOWN = 10  # Moved prompts quoted in the recipient's topic, for each report.
 _SILENT = "The follower (pid {pid}) is silent but alive. Its prompts move once it answers or is ended."
@@ -36,6 +36,11 @@ class Move(Struct, frozen=True):
 def get(db: Reader, move_id: str) -> Move | None:
     row = db.execute("SELECT * FROM moves WHERE id = ?", (move_id,)).fetchone()
     return Move(**row) if row else None
+
+
+def successor_id(turn_id: str) -> str:
+    """A moved prompt gets a new id, since its donor remembers the old one as ended and it may come back."""
+    return digest(turn_id, "moved")
 
 
 def awaited_donors(db: Reader) -> set[str]:
@@ -62,7 +67,7 @@ def begin(tx: Tx, home: Home, move_id: str, source: str, target: str) -> None:
     tx.db.execute("INSERT INTO moves VALUES (?, ?, ?, ?, ?, ?, ?)", astuple(move))
     link = links.get(tx.db, move.source_id)
     if obstacle := _obstacle(link, home):
-        _hand_over(tx, move, links.withdraw_unexposed(tx, move.source_id))
+        _hand_over(tx, move, queueing.withdraw(tx, move.source_id))
         _finish(tx, move, records.workspace(tx.db, move.source_id).waiting, obstacle)
     else:
         # Behind every prompt before it. If the donor is dead, recovery answers in its place.
@@ -113,10 +118,9 @@ def _hand_over(tx: Tx, move: Move, prompts: list[Prompt]) -> None:
     moved = []
     for prompt in prompts:
         turn = records.turn(tx.db, prompt.id)
-        # A new id, because the donor's journal remembers the old one as ended, and it may come back.
         request = RequestTurn(
             move.target_id,
-            digest(prompt.id, "moved"),
+            successor_id(prompt.id),
             prompt.text,
             turn.origin if turn else None,
             inherited=True,
@@ -126,7 +130,7 @@ def _hand_over(tx: Tx, move: Move, prompts: list[Prompt]) -> None:
             moved.append(prompt)
     if moved:
         tx.db.execute("UPDATE moves SET moved = moved + ? WHERE id = ?", (len(moved), move.id))
-        lines = [f"• {clip(' '.join(prompt.text.split()), 120)}" for prompt in moved[:_SHOWN]]
+        lines = [f"• {excerpt(prompt.text)}" for prompt in moved[:_SHOWN]]
         lines += ["…"] * (len(moved) > _SHOWN)
         heading = (
             f"📥 {plural(len(moved), 'prompt')} came here from {bindings.label(tx.db, move.source_id)}:\n"

@@ -3,12 +3,14 @@
 from topicbus_leader import parked
 from topicbus_leader.bus import links
 from topicbus_leader.orchestration import engine, records
-from topicbus_leader.orchestration.commands import EndTurn, RequestTurn
+from topicbus_leader.orchestration.commands import AmendTurn, EndTurn, RequestTurn
 from topicbus_leader.orchestration.engine import Receipt
 from topicbus_leader.orchestration.state import Turn, TurnState
+from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import bindings, fences
-from topicbus_protocol.items import Prompt
+from topicbus_protocol.items import Amend, Clear, Hasten, Prompt, Skip, Stop
 from topicbus_shared.database import Tx
+from topicbus_shared.text import plural
 
 
 def enqueue(tx: Tx, request: RequestTurn, *, ending: EndTurn | None = None) -> Receipt:
@@ -34,3 +36,29 @@ def park_released(tx: Tx, workspace_id: str, prompt: Prompt) -> None:
     turn = records.turn(tx.db, prompt.id)
     if turn is not None and turn.workspace_id == workspace_id:
         park(tx, turn, "a store was wiped or restored, so it may have run already")
+
+
+def withdraw(tx: Tx, workspace_id: str) -> list[Prompt]:
+    """Takes back the prompts that no journal can have seen, with what the user has asked of them since."""
+    prompts: dict[str, Prompt] = {}
+    dropped: list[str] = []
+    for delivery in links.withdraw_unexposed(tx, workspace_id):
+        match delivery:
+            case Prompt():
+                prompts[delivery.id] = delivery
+            case Amend(prompt_id, text) if prompt_id in prompts:
+                engine.execute(tx, AmendTurn(workspace_id, prompt_id, text))
+                prompts[prompt_id] = Prompt(prompt_id, text)
+            case Hasten(prompt_id) if prompt_id in prompts:
+                prompts = {prompt_id: prompts[prompt_id]} | prompts
+            case Skip(prompt_id) | Stop(prompt_id) if prompt_id in prompts:
+                dropped.append(prompts.pop(prompt_id).id)
+            case _:
+                if isinstance(delivery, Clear):
+                    dropped, prompts = [*dropped, *prompts], {}
+                links.deliver(tx, workspace_id, delivery)
+    for prompt_id in dropped:
+        engine.execute(tx, EndTurn(workspace_id, prompt_id, TurnState.SKIPPED))
+    if dropped:
+        outbox.post(tx, workspace_id, f"🧹 Dropped {plural(len(dropped), 'waiting prompt')}, as you asked.")
+    return list(prompts.values())

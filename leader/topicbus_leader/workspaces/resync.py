@@ -50,10 +50,10 @@ def resync(tx: Tx, workspace_id: str, journal: Position) -> None:
         links.resume(tx, workspace_id, journal)
         return
 
+    unsent = {prompt.id for prompt in queueing.withdraw(tx, workspace_id)}
     turns = records.open_turns(tx.db, workspace_id)
     if verdict is Verdict.JOURNAL_LOST:
         # Only a prompt that never left this store is sure not to have run.
-        unsent = {prompt.id for prompt in links.withdraw_unexposed(tx, workspace_id)}
         doubtful = [turn for turn in turns if turn.id not in unsent]
         turns = [turn for turn in turns if turn.id in unsent]
         for turn in doubtful:

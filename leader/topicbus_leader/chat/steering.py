@@ -1,0 +1,109 @@
+"""Changing a queue from the chat. Its follower owns it, so a wish is a delivery and its result a report."""
+
+from topicbus_leader import store
+from topicbus_leader.bus import links
+from topicbus_leader.orchestration import engine, records
+from topicbus_leader.orchestration.commands import AmendTurn, EndTurn, HastenTurn
+from topicbus_leader.orchestration.state import Turn, TurnState
+from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram.outbox import Button
+from topicbus_leader.workspaces import bindings, moves
+from topicbus_protocol import capabilities
+from topicbus_protocol.items import Amend, Amended, Clear, Cleared, Hasten, Hastened, Missed, Skip, Stop
+from topicbus_shared.database import Reader, Tx
+from topicbus_shared.errors import Rejected
+from topicbus_shared.text import excerpt, plural
+
+WISHES: dict[str, type[Stop | Skip | Hasten]] = {"stop": Stop, "skip": Skip, "hasten": Hasten}
+
+_LISTED = 10
+_TOO_LATE = "Too late: this prompt has already {}."
+
+
+def wish(tx: Tx, turn: Turn, delivery: Stop | Skip | Hasten | Amend) -> None:
+    """Raises `Rejected` if it is already known to be too late."""
+    if not turn.is_open or (turn.state is TurnState.RUNNING and not isinstance(delivery, Stop)):
+        raise Rejected(_too_late(turn))
+    _send(tx, turn.workspace_id, delivery)
+
+
+def current(db: Reader, turn_id: str) -> Turn | None:
+    """The turn that a prompt has become, after any moves."""
+    turn = records.turn(db, turn_id)
+    while turn is not None and turn.state is TurnState.MOVED:
+        turn = records.turn(db, moves.successor_id(turn.id))
+    return turn
+
+
+def press(tx: Tx, action: str, turn_id: str) -> str | None:
+    if (turn := current(tx.db, turn_id)) is None:
+        return None
+    wish(tx, turn, WISHES[action](turn.id))
+    return "Asked."
+
+
+def stop(tx: Tx, workspace_id: str) -> None:
+    turns = records.open_turns(tx.db, workspace_id, limit=1)
+    # With its follower online, the first prompt may have started without the leader knowing yet.
+    if not turns or not (turns[0].state is TurnState.RUNNING or links.get(tx.db, workspace_id).online):
+        raise Rejected("Nothing is running.")
+    wish(tx, turns[0], Stop(turns[0].id))
+
+
+def clear(tx: Tx, workspace_id: str) -> None:
+    if not records.workspace(tx.db, workspace_id).waiting:
+        raise Rejected("Nothing is waiting.")
+    _send(tx, workspace_id, Clear())
+
+
+def describe(db: Reader, workspace_id: str) -> tuple[str, tuple[Button, ...]]:
+    """The queue, with buttons that name their prompts, so that a late tap can hit no other."""
+    lines, buttons, place = [], [], 0
+    for turn in records.open_turns(db, workspace_id, limit=_LISTED):
+        if turn.state is TurnState.RUNNING:
+            lines.append(f"▶️ {excerpt(turn.text)}")
+            buttons.append(Button("Stop", f"stop:{turn.id}", "danger"))
+        else:
+            place += 1
+            lines.append(f"{place}. {excerpt(turn.text)}")
+            buttons.append(Button(f"Skip {place}", f"skip:{turn.id}"))
+            if place > 1:
+                buttons.append(Button(f"Move {place} ahead", f"hasten:{turn.id}", beside=True))
+    if more := records.workspace(db, workspace_id).waiting - place:
+        lines.append(f"… and {more:,} more")
+    return "\n".join(lines) or "Nothing is running or waiting.", tuple(buttons)
+
+
+def take(tx: Tx, workspace_id: str, report: Amended | Hastened | Missed | Cleared) -> None:
+    if isinstance(report, Cleared):
+        for prompt_id in report.prompt_ids:
+            engine.execute(tx, EndTurn(workspace_id, prompt_id, TurnState.SKIPPED))
+        if report.total is not None:
+            outbox.post(tx, workspace_id, f"🧹 Dropped {plural(report.total, 'waiting prompt')}.")
+        return
+    turn = records.turn(tx.db, report.prompt_id)
+    if turn is None or turn.workspace_id != workspace_id:
+        return
+    match report:
+        case Amended():
+            engine.execute(tx, AmendTurn(workspace_id, turn.id, report.text))
+            told = "✏️ The agent will get the new text."
+        case Hastened():
+            engine.execute(tx, HastenTurn(workspace_id, turn.id, store.next_revision(tx)))
+            told = "⏫ Moved ahead."
+        case Missed():
+            told = _too_late(turn)
+    outbox.post(tx, workspace_id, told, reply_to=turn.origin)
+
+
+def _send(tx: Tx, workspace_id: str, delivery: Stop | Skip | Hasten | Amend | Clear) -> None:
+    bindings.require(tx.db, workspace_id)
+    follower = links.get(tx.db, workspace_id).follower
+    if follower is None or capabilities.STEERING not in follower.capabilities:
+        raise Rejected("This follower's queue cannot be changed from here.")
+    links.deliver(tx, workspace_id, delivery)
+    links.mark_unrecovered(tx, workspace_id)  # If its follower is dead, recovery answers in its place.
+
+
+def _too_late(turn: Turn) -> str:
+    return _TOO_LATE.format({TurnState.RUNNING: "started", TurnState.MOVED: "moved"}.get(turn.state, "ended"))

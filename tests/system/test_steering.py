@@ -1,0 +1,155 @@
+"""Stopping a turn and changing the queue from the chat."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.support.cluster import SCRIPTED, is_running, wait_for
+
+
+def states(cluster):
+    turns = json.loads(cluster.run("history", "api", "--json").stdout)["turns"]
+    return {turn["prompt"]: turn["state"] for turn in turns}
+
+
+@pytest.mark.parametrize("in_group", [False, True], ids=["private chat", "forum"])
+def test_edits_and_reactions_change_what_waits_and_too_late_gets_a_notice(cluster, in_group):
+    if in_group:
+        cluster.use_group()
+    cluster.lead()
+    api = cluster.follow("api")
+    running = api.hold()
+    one, two, three, four = api.queue("one", "two", "three", "four")
+    cluster.user.edit(one, "one, corrected")
+    cluster.user.react(two, "👎")
+    cluster.user.react(four, "👍"), cluster.user.react(three, "👍")
+    cluster.user.edit(running, "too late")
+    assert "already started" in api.reply_to(running).text
+    assert "Moved ahead" in api.reply_to(three).text and "Skipped" in api.reply_to(two).text
+    assert api.ask("/queue").text == "▶️ hold\n1. four\n2. three\n3. one, corrected"
+
+    api.release()
+    api.hears("echo: one, corrected")
+    assert api.started == ["hold", "four", "three", "one, corrected"]
+    assert states(cluster)["two"] == "skipped"
+
+
+def test_a_stranger_s_reaction_changes_nothing(cluster):
+    cluster.use_group()
+    cluster.lead()
+    api = cluster.follow("api")
+    api.hold()
+    cluster.sim.add_user("Stranger").react(*api.queue("one"), "👎")
+
+    assert api.ask("/queue").text.endswith("1. one")
+    api.release()
+    api.hears("echo: one")
+
+
+def test_the_queue_s_buttons_name_their_prompts_so_a_late_stop_hits_nothing_else(cluster, api):
+    api.hold()
+    api.queue("one", "nap 600", "three")
+    listing = api.ask("/QUEUE")
+    (
+        cluster.user.tap(listing, "Skip 1"),
+        cluster.user.tap(listing, "Move 3 ahead"),
+        cluster.user.tap(listing, "Stop"),
+    )
+    wait_for(lambda: api.started == ["hold", "three", "nap 600"])
+
+    late = cluster.user.tap(listing, "Stop")
+    assert "Too late" in wait_for(lambda: late.answer)
+    assert len(api.saying("Stopped")) == 1
+    assert api.ask("/status").text == "A · api: working"
+
+
+def test_stop_ends_an_agent_that_ignores_it_and_all_its_tools_and_the_session_goes_on(cluster, leader):
+    agent = cluster.follow("api", "--acp", SCRIPTED)
+    assert agent.ask("/stop").text == "Nothing is running."
+    stuck = agent.say("tools")
+    wait_for((agent.path / "pids.json").exists)
+    after = agent.say("remember")
+    agent.say("/stop")
+
+    assert "Stopped" in agent.reply_to(stuck).text
+    assert not any(map(is_running, json.loads((agent.path / "pids.json").read_text())))
+    assert agent.reply_to(after).text == "earlier: tools;"
+
+
+def test_an_agent_that_obeys_keeps_what_it_had_said_and_its_request_is_closed(cluster, leader):
+    agent = cluster.follow("api", "--acp", SCRIPTED)
+    agent.say("listen")
+    wait_for((agent.path / "listening").exists)
+    agent.say("/stop")
+    agent.hears("Stopped")
+    assert agent.saying("so far")
+
+    agent.ask("ask")
+    agent.say("/stop")
+    assert agent.hears("No longer needed").buttons == []
+    assert states(cluster) == {"listen": "stopped", "ask": "stopped"}
+
+
+def test_stop_ends_a_command(cluster, leader):
+    api = cluster.follow("api", "--exec", "sh")
+    api.say("echo $$ > pid.new; mv pid.new pid; exec sleep 600")
+    wait_for((api.path / "pid").exists)
+    api.say("/stop")
+
+    api.hears("Stopped")
+    assert not is_running(int((api.path / "pid").read_text()))
+    assert api.ask("echo next").text == "next"
+
+
+def test_clear_drops_what_waits_with_one_notice_and_spares_the_running_turn(cluster, api):
+    running = api.hold()
+    api.queue(*map(str, range(600)))
+    assert api.ask("/queue").text.endswith("9. 8\n… and 591 more")
+    api.say("/clear")
+    api.hears("Dropped 600 waiting prompts")
+
+    api.release()
+    api.reply_to(running), api.ask("after")
+    assert (api.started, api.ask("/clear").text) == (["hold", "after"], "Nothing is waiting.")
+
+
+@pytest.mark.parametrize("journal", ["kept", "wiped"])
+def test_what_was_asked_of_an_offline_queue_holds_when_its_follower_returns(cluster, leader, api, journal):
+    api.hold()
+    api.queue("admitted")
+    api.process.stop()
+    leader.stop()
+    if journal == "wiped":
+        shutil.rmtree(api.journal.parent)
+    api.say("cleared"), api.say("/clear")
+    skipped, edited = api.say("skipped"), api.say("edited")
+    cluster.user.react(skipped, "👎"), cluster.user.edit(edited, "edited, corrected")
+    cluster.lead()
+    wait_for(lambda: cluster.sim.pending_updates() == 0)
+
+    api.start().hears("echo: edited, corrected")
+    assert api.started == ["hold", "edited, corrected"]
+
+
+def test_an_edit_follows_a_prompt_that_is_held_or_has_moved(cluster, api):
+    web = cluster.follow("web")
+    api.hold(), web.hold()
+    [moved] = api.queue("moved")
+    api.say("/move web")
+    web.hears("came here")
+    held = cluster.user.say("held")
+    cluster.user.edit(moved, "moved, corrected"), cluster.user.edit(held, "held, corrected")
+    cluster.user.say("/use web")
+    web.hears("new text")
+
+    web.release()
+    web.hears("echo: held, corrected")
+    assert web.started == ["hold", "moved, corrected", "held, corrected"]
+
+
+def test_the_menu_is_registered(cluster, leader):
+    call = wait_for(lambda: [call for call in cluster.sim.calls("setMyCommands") if call.status])[0]
+    assert call.status == 200 and {"stop", "queue", "new"} <= {
+        each["command"] for each in call.params["commands"]
+    }
