@@ -65,7 +65,7 @@ class Link:
                 self._connection = None
         self._parted.set()
 
-    async def say_goodbye(self, on_exit: str) -> None:
+    async def leave(self, on_exit: str | None) -> None:
         """Gives the last reports a moment to be taken. Those that are not stay in the journal."""
         self._leaving = True
         if on_exit == "close" and self.chat_id is not None and self.chat_id > 0:
@@ -74,10 +74,10 @@ class Link:
             async with asyncio.timeout(_FAREWELL_S):
                 while self._connection and any(journal.reports(self._db.read, 0, 1)):
                     await asyncio.sleep(0.005)
-                if self._connection:
+                if self._connection and on_exit is not None:
                     self._connection.send(Goodbye(on_exit))
                     await self._parted.wait()
-        if on_exit != "keep" and not self._was_heard:
+        if on_exit not in (None, "keep") and not self._was_heard:
             log.warning("No leader confirmed that this follower left, so its topic may stay as it is")
 
     async def _session(self, connection: Connection) -> None:

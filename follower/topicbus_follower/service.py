@@ -90,9 +90,11 @@ async def _follow(
     link = Link(home, db, turns, promoter, introduce)
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(alongside(link.run()))
-        stack.push_async_callback(link.say_goodbye, plan.on_exit)
+        on_exit: str | None = None  # Only a clean exit says goodbye.
+        stack.push_async_callback(lambda: link.leave(on_exit))
         stack.push_async_callback(turns.close)
         await race(turns.run(), _mind_journal(db), stop.wait(), link.dismissed.wait())
+        on_exit = plan.on_exit
         log.info("Stopping")
 
 

@@ -73,7 +73,7 @@ def test_a_new_owner_or_a_prompt_withdraws_a_pending_deletion(cluster, leader, n
     assert [(f["slot"], f["phase"]) for f in wait_for(lambda: cluster.status()["fences"])] == [
         ("A", "fenced")
     ]
-    assert cluster.status()["phase"] == "cleanup required"
+    wait_for(lambda: cluster.status()["phase"] == "cleanup required")
 
     api.start() if newcomer == "follower" else api.say("not so fast")
     outage.clear()
@@ -255,3 +255,22 @@ def test_disconnect_asks_first_and_then_stops_the_follower(cluster, api, button)
     wait_for(lambda: cluster.status()["phase"] == "stable")
     assert cluster.topic_names() == (["api"] if button == "Disconnect" else [])
     assert api.start().ask("back").text == "echo: back"
+
+
+def test_an_exit_with_an_error_is_no_clean_exit(cluster, leader):
+    api = cluster.follow("api", "--exec", "cat", "--on-exit", "delete")
+    api.journal.unlink()
+
+    assert api.process.exit_status() == 1
+    assert query(cluster.home.store, "SELECT on_exit IS NULL FROM bindings")
+
+
+def test_a_follower_that_is_back_but_has_not_reached_the_leader_protects_its_topic(cluster, leader):
+    api = gone(cluster, "api")
+    leader.stop()
+    api.start(wait=False).process.wait_for_log("Waiting for a leader")
+    api.process.pause()
+    cluster.lead()
+
+    review = cluster.review()
+    assert review["candidates"] == [] and "is starting" in review["kept"][0]["reason"]

@@ -168,7 +168,7 @@ def test_an_old_topic_that_is_a_home_again_is_not_deleted_by_a_late_tap(cluster,
     wait_for(lambda: "echo: two" in texts_in(cluster, old))
 
     tap = cluster.user.tap(offer, "Delete it")
-    assert "in use" in wait_for(lambda: tap.answer)
+    assert "in use again" in wait_for(lambda: tap.answer)
     assert cluster.sim.calls("deleteForumTopic") == []
 
 
@@ -232,3 +232,35 @@ def test_a_group_that_is_no_forum_works_without_topics(cluster):
         ]
     )
     assert query(cluster.home.store, "SELECT count(*) FROM held") == 0
+
+
+def test_messages_held_in_a_topic_that_was_deleted_can_still_be_sent(cluster, api):
+    topic = cluster.user.create_topic("Oops")
+    cluster.reply_to(say_in(cluster, topic, "rescue me"))
+    cluster.user.delete_topic(topic)
+
+    cluster.user.tap(api.ask("/use"), "Send to A api")
+    api.hears("echo: rescue me")
+
+
+def test_a_refused_deletion_of_an_old_topic_is_reported_and_offered_again(cluster, api):
+    new = cluster.user.create_topic("Mine")
+    cluster.user.tap(cluster.reply_to(say_in(cluster, new, "one")), "Move A api here")
+    cluster.sim.fail("429", "deleteForumTopic")
+    cluster.user.tap(api.hears("Delete the old topic"), "Delete it")
+
+    cluster.user.tap(api.hears("did not work"), "Delete it")
+    wait_for(lambda: len(cluster.topic_names()) == 1)
+
+
+def test_freeing_a_slot_with_topics_off_is_no_consent_to_delete_one_once_they_are_on(cluster, leader, api):
+    leader.stop()
+    cluster.sim.set_private_topics(False)
+    leader = cluster.lead()
+    question = cluster.reply_to(cluster.user.say("/disconnect"))
+    leader.stop()
+    cluster.sim.set_private_topics(True)
+    cluster.lead()
+
+    tap = cluster.user.tap(question, "Disconnect and free the slot")
+    assert "Nothing was done" in wait_for(lambda: tap.answer)

@@ -54,7 +54,7 @@ def print_status(status: Status) -> None:
         hint = "; its outcome is unknown, see `topicbus cleanup --help`" if fence.unknown else ""
         print_line(f"Fenced: {fence.slot or '-'} {fence.title}, {fence.phase}{hint}")
     if status.held:
-        print(f"Held: {plural(status.held, 'message')} in the chat, for which no workspace is chosen yet.")
+        print(f"Held: {plural(status.held, 'message')} with no workspace. /use in the chat shows them.")
     if status.parked:
         print(f"\nParked: {plural(len(status.parked), 'item')}. See `topicbus parked`.")
         print_parked(status.parked[:_PARKED_SHOWN])

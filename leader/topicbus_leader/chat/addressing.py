@@ -6,17 +6,18 @@ from topicbus_leader.chat.held import Held
 from topicbus_leader.orchestration.commands import RequestTurn
 from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.telegram.outbox import Button
-from topicbus_leader.telegram.places import Place
+from topicbus_leader.telegram.places import Origin, Place
 from topicbus_leader.telegram.updates import Message
 from topicbus_leader.workspaces import bindings, queueing, restore
 from topicbus_shared.database import Reader, Tx
 from topicbus_shared.errors import Rejected
-from topicbus_shared.text import clip, plural
+from topicbus_shared.text import clip, excerpt, plural
 
 SEND = "send"
 HOME = "home"
 
 _MAX_OFFERED = 20
+_MAX_PLACES = 5
 
 
 def workspace_for(db: Reader, message: Message, bot_id: int) -> str | None:
@@ -52,6 +53,24 @@ def hold(tx: Tx, message: Held) -> None:
 
     count = held.count(tx.db, place)
     text = f"No workspace is here, so {'this message is' if count == 1 else f'{count} messages are'} held."
+    _ask(tx, message.origin, place, text)
+
+
+def offer_held(tx: Tx, origin: Origin) -> bool:
+    """Asks here about what is held elsewhere, since its buttons may have gone with a deleted topic."""
+    firsts = held.firsts(tx.db)[:_MAX_PLACES]
+    for first in firsts:
+        place = first.origin.place
+        _ask(
+            tx,
+            origin,
+            place,
+            f"Held elsewhere: {plural(held.count(tx.db, place), 'message')}, from “{excerpt(first.text)}”.",
+        )
+    return bool(firsts)
+
+
+def _ask(tx: Tx, origin: Origin, place: Place, text: str) -> None:
     every = bindings.every(tx.db)
     every.sort(key=lambda binding: not links.get(tx.db, binding.workspace_id).online)
     if not every:
@@ -62,10 +81,10 @@ def hold(tx: Tx, message: Held) -> None:
     for binding in every[:_MAX_OFFERED]:
         name = clip(f"{binding.letter} {bindings.label(tx.db, binding.workspace_id)}", 24)
         choices.append(Button(f"Send to {name}", f"{SEND}:{binding.workspace_id}"))
-        if place.thread_id is not None and place.chat_id == binding.chat_id:
+        if place == origin.place and place.thread_id is not None and place.chat_id == binding.chat_id:
             choices.append(Button(f"Move {name} here", f"{HOME}:{binding.workspace_id}", beside=True))
     choices.append(Button("Cancel", questions.CANCEL))
-    questions.ask(tx, message.origin, questions.WhereTo(place), text, choices)
+    questions.ask(tx, origin, questions.WhereTo(place), text, choices)
 
 
 def release(tx: Tx, place: Place, workspace_id: str, *, make_home: bool = False) -> str:

@@ -135,6 +135,8 @@ def _name(tx: Tx, call: Call) -> None:
 
 def _use(tx: Tx, call: Call) -> None:
     if not call.rest:
+        if addressing.offer_held(tx, call.origin):
+            return
         raise Rejected(f"/use NAME picks a workspace, by name or slot.\n\n{_directory(tx.db)}")
     workspace_id = bindings.resolve(tx.db, call.rest).workspace_id
     place, told = call.origin.place, []
@@ -144,7 +146,7 @@ def _use(tx: Tx, call: Call) -> None:
     if not bots.has_topics(tx.db):
         bots.set_default_workspace(tx, workspace_id)
         told.append(f"Messages that reply to nothing now go to {bindings.label(tx.db, workspace_id)}.")
-    outbox.reply(tx, call.origin, " ".join(told) or "Nothing is held here. Write in that workspace's topic.")
+    outbox.reply(tx, call.origin, " ".join(told) or "Nothing is held here. /use alone shows what is held.")
 
 
 def _disconnect(tx: Tx, call: Call) -> None:

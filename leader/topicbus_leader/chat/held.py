@@ -38,3 +38,9 @@ def amend(tx: Tx, message: Held) -> None:
     tx.db.execute(
         "UPDATE held SET body = ? WHERE id = ?", (msgspec.json.encode(message).decode(), message.id)
     )
+
+
+def firsts(db: Reader) -> list[Held]:
+    """The oldest message of each place."""
+    rows = db.execute("SELECT body, min(number) FROM held GROUP BY chat_id, thread_id ORDER BY 2")
+    return [msgspec.json.decode(row[0], type=Held) for row in rows]

@@ -100,6 +100,8 @@ class Sender:
             # Telegram says the same of every topic once they are switched off, and those come back.
             has_topics = await self._topics.check_mode(place.chat_id)
             outcome = outcome if has_topics else NotSent("topics may have been switched off")
+        elif send.place is None and isinstance(outcome, Done) and sends.went_astray(place, outcome.result):
+            await self._topics.check_mode(place.chat_id)  # A group that is no longer a forum ignores threads.
         attempt = sends.Attempt(row, send, shown, place, outcome)
         return await self._db.write("send.end", lambda tx: sends.conclude(tx, attempt))
 

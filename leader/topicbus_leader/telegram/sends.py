@@ -60,11 +60,15 @@ def conclude(tx: Tx, attempt: Attempt) -> Failure | None:
             return _refused(tx, attempt, outcome)
 
 
+def went_astray(place: Place, sent: object) -> bool:
+    return isinstance(sent, dict) and place.thread_id not in (None, sent.get("message_thread_id"))
+
+
 def _arrived(tx: Tx, attempt: Attempt, sent: dict[str, object]) -> Failure | None:
     row, send, shown, place, _ = attempt
     if not isinstance(message_id := sent.get("message_id"), int):
         return Unknown("the reply named no message")
-    if send.place is None and place.thread_id not in (None, sent.get("message_thread_id")):
+    if send.place is None and went_astray(place, sent) and bots.has_topics(tx.db):
         # Telegram has been seen to put a message outside a topic that was deleted.
         bindings.lose_topic(tx, place)
         return Refused(Why.TOPIC_GONE, "the message landed outside its topic")

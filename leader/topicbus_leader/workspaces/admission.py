@@ -60,7 +60,7 @@ def settle_chat(tx: Tx, settings: Settings, username: str, private_topics: bool)
 
     lost = [binding for binding in bindings.every(tx.db) if is_lost(binding.chat_id)]
     if chat_id > 0 or lost:  # A new group is taken for a forum until it says otherwise.
-        bots.set_has_topics(tx, private_topics or chat_id < 0)
+        switch_topics(tx, private_topics or chat_id < 0)
     # The same thread id means another topic now, so nothing recorded about the old ones may act.
     for fence in fences.active(tx.db):
         if is_lost(fence.chat_id):
@@ -71,6 +71,17 @@ def settle_chat(tx: Tx, settings: Settings, username: str, private_topics: bool)
     for binding in lost:
         bindings.set_topic(tx, binding.workspace_id, None)
         bindings.update(tx, binding.workspace_id, chat_id=chat_id)
+
+
+def switch_topics(tx: Tx, on: bool) -> bool:
+    """Returns whether that is a change. What the user agreed to under the other mode no longer holds."""
+    if not bots.set_has_topics(tx, on):
+        return False
+    for binding in bindings.every(tx.db):
+        bindings.revise(tx, binding.workspace_id, on_exit=None, exit_due=None)
+    for fence in fences.active(tx.db):
+        fences.withdraw(tx, fence, "topics were switched on or off")
+    return True
 
 
 def _bind(tx: Tx, settings: Settings, workspace_id: str, request: Register) -> bool:

@@ -67,7 +67,8 @@ def result(db: Reader, review_id: str) -> Cleaned:
         if each.blocked or fence is None:
             cleaned.blocked.append(Listed(each.name, each.slot, each.blocked))
         elif fence.phase == Phase.COMMITTED:
-            cleaned.deleted.append(Listed(each.name, each.slot))
+            stays = "only its slot was freed; its topic stays" if fence.place and not fence.deletes else ""
+            cleaned.deleted.append(Listed(each.name, each.slot, stays))
         elif fence.is_active:
             cleaned.unknown.append(Listed(each.name, each.slot, fence.detail or "it is not finished yet"))
         else:

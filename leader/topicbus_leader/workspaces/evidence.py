@@ -7,13 +7,14 @@ from msgspec import Struct
 from topicbus_leader.bus import links
 from topicbus_leader.chat import held
 from topicbus_leader.orchestration import records
-from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces import bindings, moves
 from topicbus_leader.workspaces.bindings import Binding
-from topicbus_shared.adoption import journal_file
+from topicbus_shared.adoption import journal_file, recorded_owner
 from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.database import Reader
+from topicbus_shared.errors import StoreError
 from topicbus_shared.paths import Home
 from topicbus_shared.text import plural
 
@@ -57,6 +58,8 @@ def for_binding(db: Reader, home: Home, binding: Binding) -> Evidence:
     assert link.follower is not None
     state = liveness(link.follower.birth)
     owner = _owner(link, state, link.follower.birth.pid)
+    if owner == CLEAR:
+        owner = _successor(home, link)
     work = _other_work(db, home, link)
     waiting = records.workspace(db, binding.workspace_id).waiting
     is_abandoned = work == CLEAR and waiting > 0 and state is Liveness.DEAD
@@ -84,6 +87,17 @@ def _owner(link: links.Link, state: Liveness, pid: int) -> Part:
     return Part(Verdict.UNKNOWN, f"its follower (pid {pid}) cannot be proved dead")
 
 
+def _successor(home: Home, link: links.Link) -> Part:
+    """A follower that has taken the journal, and has not reached a leader yet."""
+    try:
+        birth = recorded_owner(home.workspace(link.workspace_id))
+    except StoreError:
+        return Part(Verdict.UNKNOWN, "its journal cannot be read")
+    if birth is None or (link.follower and birth == link.follower.birth) or liveness(birth) is Liveness.DEAD:
+        return CLEAR
+    return Part(Verdict.PROTECTED, f"a follower (pid {birth.pid}) is starting")
+
+
 def _other_work(db: Reader, home: Home, link: links.Link) -> Part:
     workspace_id = link.workspace_id
     if records.workspace(db, workspace_id).running:
@@ -96,7 +110,7 @@ def _other_work(db: Reader, home: Home, link: links.Link) -> Part:
 
 
 def _sends(db: Reader, binding: Binding) -> Part:
-    if binding.creating:
+    if binding.creating and bots.has_topics(db):
         return Part(Verdict.UNKNOWN, "its topic may have been made")
     if unsent := outbox.count(db, binding.workspace_id):
         return Part(Verdict.PROTECTED, f"{plural(unsent, 'message')} unsent")

@@ -88,6 +88,7 @@ def add(tx: Tx, **fields: object) -> Fence:
     columns, marks = ", ".join(fields), ", ".join("?" * len(fields))
     query = f"INSERT INTO fences (phase, at, {columns}) VALUES ('fenced', ?, {marks})"
     tx.wake(SIGNAL)
+    tx.wake(bindings.SIGNAL)
     return get(tx.db, tx.db.execute(query, (tx.now, *fields.values())).lastrowid or 0)
 
 

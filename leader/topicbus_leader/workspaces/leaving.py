@@ -6,6 +6,7 @@ from topicbus_leader.workspaces import bindings, evidence, ledger
 from topicbus_leader.workspaces.bindings import Binding
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Dismiss
+from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import Home
@@ -26,6 +27,10 @@ def disconnect(tx: Tx, workspace_id: str, *, delete: bool) -> None:
     if link.follower is not None and not link.left_cleanly:
         if capabilities.LIFECYCLE not in link.follower.capabilities:
             raise Rejected("This follower cannot be stopped from here. Stop it where it runs.")
+        if not link.online and liveness(link.follower.birth) is Liveness.UNVERIFIABLE:
+            raise Rejected(
+                "Its follower is offline and cannot be proved dead. Start it again, then disconnect it."
+            )
         links.deliver(tx, workspace_id, Dismiss(link.follower.birth))
     bindings.update(tx, workspace_id, on_exit=DISCONNECT if delete else KEEP, exit_due=tx.now)
 

@@ -43,7 +43,14 @@ def fence_stray(tx: Tx, stray: strays.Stray) -> Fence | None:
     if fences.over_place(tx.db, stray.place):
         return None
     place = {"chat_id": stray.chat_id, "thread_id": stray.thread_id}
-    return fences.add(tx, operation="stray", title=stray.title, deletes=True, parks=False, **place)
+    return fences.add(
+        tx,
+        operation="twin" if stray.is_twin else "old topic",
+        title=stray.title,
+        deletes=True,
+        parks=False,
+        **place,
+    )
 
 
 def issue(tx: Tx, home: Home, fence_id: int) -> Place | None:
@@ -92,6 +99,12 @@ def reject(tx: Tx, fence_id: int, why: str) -> None:
     fences.move(tx, fence, Phase.REJECTED, why)
     if fence.workspace_id is not None:
         bindings.revise(tx, fence.workspace_id)
+    # A review and a new follower have their own ways to hear of it.
+    if fence.workspace_id is not None and (fence.operation == "exit" or fence.parks):
+        parked = " Its prompts are parked: `topicbus parked retry` queues them again." * fence.parks
+        outbox.post(tx, fence.workspace_id, f"This topic could not be deleted, so it stays: {why}.{parked}")
+    elif fence.operation == "old topic" and fence.place and (stray := strays.get(tx.db, fence.place)):
+        strays.offer_to_delete(tx, stray, f"That did not work: {why}. ")
 
 
 def commit(tx: Tx, home: Home, fence_id: int) -> None:

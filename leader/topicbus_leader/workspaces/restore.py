@@ -25,6 +25,7 @@ def rehome(tx: Tx, workspace_id: str, place: Place) -> None:
 
     known = strays.get(tx.db, place)
     strays.forget(tx, place)
+    questions.close(tx, questions.OldTopic(place), "That topic is in use again.")
     bindings.set_topic(tx, workspace_id, place.thread_id, made_by_user=known is None or known.made_by_user)
     # The reconciler gives it the workspace's title. An earlier wish to delete was about the old topic.
     wish = "reopen" if known and place.chat_id < 0 else None
@@ -42,6 +43,4 @@ def rehome(tx: Tx, workspace_id: str, place: Place) -> None:
 def acknowledged(tx: Tx, workspace_id: str, cursor: int | None = None) -> None:
     """The follower's current generation knows its topic: by this cursor, or by having just registered."""
     for stray in strays.take_acknowledged(tx, workspace_id, cursor):
-        question = questions.OldTopic(stray.place)
-        text = f"Delete the old topic “{stray.title}”, with its messages? The transcript stays on disk."
-        questions.ask_in_topic(tx, workspace_id, question, text, questions.DELETE_OR_KEEP)
+        strays.offer_to_delete(tx, stray)

@@ -5,6 +5,7 @@ from topicbus_leader.orchestration import records
 from topicbus_leader.telegram import outbox
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Renew
+from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import plural
@@ -18,7 +19,9 @@ def request(tx: Tx, workspace_id: str, intent_id: str) -> None:
         raise Rejected("That is under way already.")
     links.set_renewal(tx, workspace_id, intent_id)
     links.deliver(tx, workspace_id, Renew(intent_id))
-    if link.left_cleanly or link.told_offline:
+    if not link.online and (
+        link.left_cleanly or link.told_offline or liveness(link.follower.birth) is not Liveness.ALIVE
+    ):
         outbox.post(tx, workspace_id, "The session will be replaced when this workspace is back online.")
 
 

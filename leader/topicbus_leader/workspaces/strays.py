@@ -3,6 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from topicbus_leader.chat import questions
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces import bindings
 from topicbus_leader.workspaces.bindings import Binding
@@ -67,6 +68,16 @@ def take_acknowledged(tx: Tx, workspace_id: str, cursor: int | None) -> list[Str
     for stray in found:
         update(tx, stray.place, awaited_delivery=None)
     return found
+
+
+def offer_to_delete(tx: Tx, stray: Stray, preface: str = "") -> None:
+    if bindings.get(tx.db, stray.workspace_id):
+        text = (
+            f"{preface}Delete the old topic “{stray.title}”, with its messages? The transcript stays on disk."
+        )
+        questions.ask_in_topic(
+            tx, stray.workspace_id, questions.OldTopic(stray.place), text, questions.DELETE_OR_KEEP
+        )
 
 
 def update(tx: Tx, place: Place, **fields: object) -> None:

@@ -9,7 +9,7 @@ from topicbus_leader.telegram.outcomes import Done, Failure, Outcome, Refused, U
 from topicbus_leader.telegram.pacing import Pacer
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.telegram.poller import Poller
-from topicbus_leader.workspaces import bindings, fences, sightings
+from topicbus_leader.workspaces import admission, bindings, fences, sightings
 from topicbus_leader.workspaces.bindings import Binding
 from topicbus_shared.database import Database, Tx
 
@@ -117,7 +117,7 @@ def _begin(tx: Tx, workspace_id: str) -> str | None:
 
 
 def _switch(tx: Tx, chat_id: int, has_topics: bool) -> None:
-    if bots.set_has_topics(tx, has_topics):
+    if admission.switch_topics(tx, has_topics):
         log.info("Topics are %s", "on" if has_topics else "off")
-        tx.wake(bindings.SIGNAL)
+
         outbox.tell(tx, Place(chat_id, None), _SWITCHED_ON if has_topics else _SWITCHED_OFF)
