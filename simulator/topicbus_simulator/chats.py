@@ -16,6 +16,9 @@ class Draft:
     text: str
     entities: list[Json]
     until: float
+    id: int
+    can_stop: bool
+    keep_on_stop: bool
 
 
 @dataclass(slots=True)
@@ -28,6 +31,9 @@ class Thread:
     action: str = ""
     action_until: float = 0
     draft: Draft | None = None
+
+    def live_draft(self, now: float) -> Draft | None:
+        return self.draft if self.draft and self.draft.until > now else None
 
 
 @dataclass(slots=True)

@@ -155,6 +155,8 @@ class Page:
                     owner.edit(self._message(form), text)
                 case "react":
                     owner.react(self._message(form), form.get("emoji") or None)
+                case "stop-draft":
+                    owner.stop_draft(chat.id, thread_id)
                 case "create-topic":
                     thread_id = owner.create_topic(form["name"], chat.id).thread_id
                 case "delete-topic":

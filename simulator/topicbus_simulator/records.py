@@ -65,6 +65,20 @@ class Message:
     editable: bool = field(default=True, repr=False)
     reply_root: int | None = field(default=None, repr=False)
     service: Json | None = field(default=None, repr=False, hash=False)
+    blocks: list[Json] | None = field(default=None, repr=False, hash=False)
+    """What the Bot API gives for a rich message, in place of `text`."""
+    forwarded_from: Account | None = field(default=None, repr=False)
+    sticker: str | None = field(default=None, repr=False)
+    """A sticker's emoji."""
+
+    @property
+    def rich(self) -> bool:
+        return self.blocks is not None
+
+    @property
+    def typed(self) -> bool:
+        """Whether a user's composer could have made it, and so can edit it."""
+        return not (self.rich or self.forwarded_from or self.sticker)
 
     @property
     def from_bot(self) -> bool:

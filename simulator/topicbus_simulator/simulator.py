@@ -111,8 +111,8 @@ class Simulator:
     def draft(self, chat_id: int, thread_id: int | None = None) -> str | None:
         with self._lock:
             thread = self._world.chat(chat_id).threads.get(thread_id)
-            draft = thread.draft if thread else None
-            return draft.text if draft and draft.until > self._world.clock() else None
+            draft = thread.live_draft(self._world.clock()) if thread else None
+            return draft.text if draft else None
 
     def file_data(self, message: Message) -> bytes:
         with self._lock:

@@ -1,10 +1,11 @@
 """What a person can do in a Telegram client. What no client would allow raises ValueError."""
 
 from dataclasses import replace
+from typing import Any
 
-from topicbus_simulator import wire
+from topicbus_simulator import rich, wire
 from topicbus_simulator.chats import Chat
-from topicbus_simulator.frozen import freeze
+from topicbus_simulator.frozen import Json, freeze
 from topicbus_simulator.records import Account, Attachment, Message, Topic
 from topicbus_simulator.text import command_entities
 from topicbus_simulator.world import Tap, World, clean_topic_name
@@ -83,11 +84,49 @@ class User:
                 caption, chat_id, thread_id, reply_to, self._world.files.add_voice(data, duration)
             )
 
+    def forward(
+        self, text: str, from_name: str = "Ada", chat_id: int | None = None, thread_id: int | None = None
+    ) -> Message:
+        """Pass on what someone else wrote. Each forward has a new author, whatever the name."""
+        if not text or not from_name:
+            raise ValueError("a forward needs text and an author")
+        with self._world.lock:
+            author = self._world.new_account(from_name)
+            return self._post(text, chat_id, thread_id, None, forwarded_from=author)
+
+    def send_rich(
+        self, blocks: list[Json], chat_id: int | None = None, thread_id: int | None = None
+    ) -> Message:
+        """The blocks go as given. The bot gets no `text`; the snapshot's holds their words."""
+        if not blocks:
+            raise ValueError("a rich message needs blocks")
+        return self._post(rich.plain_text(blocks), chat_id, thread_id, None, blocks=freeze(blocks))
+
+    def send_sticker(self, chat_id: int | None = None, thread_id: int | None = None) -> Message:
+        return self._post(None, chat_id, thread_id, None, sticker="👍")
+
+    def stop_draft(self, chat_id: int | None = None, thread_id: int | None = None) -> None:
+        """Press the stop button on the bot's draft."""
+        with self._world.lock:
+            chat = self._writable(chat_id)
+            thread = chat.threads.get(thread_id)
+            draft = thread.live_draft(self._world.clock()) if thread else None
+            if not (thread and draft and draft.can_stop):
+                raise ValueError("there is no draft to stop")
+            thread.draft = replace(draft, can_stop=False) if draft.keep_on_stop else None
+            stop: Json = {"chat": wire.chat(chat), "draft_id": draft.id}
+            if thread_id is not None:
+                stop["message_thread_id"] = thread_id
+            self._world.bot.updates.offer("stopped_message_generation", stop)
+            self._world.changed()
+
     def edit(self, message: Message, text: str) -> Message:
         with self._world.lock:
             chat, current = self._current(message)
             if current.sender is not self._account:
                 raise ValueError("a user can edit only their own messages")
+            if not current.typed:
+                raise ValueError("a forward, a sticker or a rich message cannot be edited")
             if text == current.text:
                 return current
             entities, now = freeze(command_entities(text)), int(self._world.clock())
@@ -189,7 +228,7 @@ class User:
         reply_to: Message | int | None,
         attachment: Attachment | None = None,
         media_group_id: str | None = None,
-        quote: str | None = None,
+        **content: Any,
     ) -> Message:
         if isinstance(reply_to, Message):
             chat_id = reply_to.chat_id if chat_id is None else chat_id
@@ -208,11 +247,11 @@ class User:
                 thread_id,
                 self._account,
                 text=text or "",
-                entities=freeze(command_entities(text or "")),
+                entities=freeze([] if "blocks" in content else command_entities(text or "")),
                 reply_to=reply_to,
-                quote=quote,
                 attachment=attachment,
                 media_group_id=media_group_id,
+                **content,
             )
 
     def _set_closed(self, topic: Topic, closed: bool) -> Topic:

@@ -28,7 +28,7 @@ def pick_thread(world: World, chat_id: int | None, thread_id: int | None) -> tup
 def state(world: World, chat: Chat, thread: Thread) -> Json:
     now = world.clock()
     newest = list(islice(reversed(thread.messages.values()), limits.PAGE_MESSAGES))
-    draft = thread.draft if thread.draft and thread.draft.until > now else None
+    draft = thread.live_draft(now)
     commands = {each["command"]: each for scope in world.bot.commands.values() for each in scope}
     pinned = next((message for message in newest if message.pinned), None)
     return {
@@ -42,6 +42,7 @@ def state(world: World, chat: Chat, thread: Thread) -> Json:
             "older": len(thread.messages) - len(newest),
             "pinned": pinned and {"id": pinned.message_id, "text": _preview(pinned)},
             "draft": draft and {"text": draft.text, "entities": draft.entities},
+            "stoppable": bool(draft and draft.can_stop),
         },
     }
 
@@ -94,7 +95,9 @@ def _message(world: World, chat: Chat, message: Message) -> Json:
         "sender": message.sender.name,
         "date": message.date,
         "edited": message.edited,
-        "text": message.text,
+        "editable": _is_mine(world, message) and message.typed,
+        "origin": message.forwarded_from and message.forwarded_from.name,
+        "text": message.sticker or message.text,
         "entities": message.entities,
         "keyboard": message.keyboard,
         "reply": reply if message.reply_to else None,
@@ -110,6 +113,8 @@ def _is_mine(world: World, message: Message) -> bool:
 def _preview(message: Message) -> str:
     if message.service:
         return _describe(message.service)
+    if message.sticker:
+        return "Sticker"
     if message.attachment and not message.text:
         return {"photo": "Photo", "voice": "Voice note"}.get(message.attachment.kind, message.attachment.name)
     return " ".join(message.text[:_PREVIEW_CHARS].split())

@@ -16,6 +16,15 @@ _PERMISSIONS = (
     *("send_voice_notes", "send_polls", "send_other_messages", "add_web_page_previews", "react_to_messages"),
     *("change_info", "invite_users", "pin_messages", "manage_topics", "edit_tag"),
 )
+_STICKER: Json = {
+    "file_id": "sticker",
+    "file_unique_id": "usticker",
+    "type": "regular",
+    "width": 512,
+    "height": 512,
+    "is_animated": False,
+    "is_video": False,
+}
 
 
 def user(account: Account) -> Json:
@@ -76,6 +85,13 @@ def message(home: Chat, source: Message, *, nested: bool = False) -> Json:
         body["media_group_id"] = source.media_group_id
     if source.service:
         return body | source.service
+    if source.forwarded_from:
+        sender = user(source.forwarded_from)
+        body["forward_origin"] = {"type": "user", "date": source.date, "sender_user": sender}
+    if source.rich:
+        return body | {"rich_message": {"blocks": source.blocks}}
+    if source.sticker:
+        return body | {"sticker": _STICKER | {"emoji": source.sticker}}
     if source.attachment:
         body[source.attachment.kind] = _attachment(source.attachment)
     if source.text:

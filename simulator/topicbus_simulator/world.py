@@ -69,8 +69,11 @@ class World:
         while self.watchers:
             self.watchers.pop()()
 
+    def new_account(self, name: str) -> Account:
+        return Account(5_000_000_000 + next(self._serials), name)
+
     def add_user(self, name: str, started: bool) -> Account:
-        account = Account(5_000_000_000 + next(self._serials), name)
+        account = self.new_account(name)
         self.chats[account.id] = Chat(account.id, name, account, started=started)
         return account
 

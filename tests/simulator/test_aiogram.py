@@ -121,6 +121,25 @@ def test_every_kind_of_update_parses(drive, sim):
     drive(scenario)
 
 
+def test_rich_messages_forwards_stickers_and_stops_parse(aiogram, drive, sim, chat):
+    async def scenario(bot):
+        sent = await bot.send_rich_message(chat, aiogram.types.InputRichMessage(markdown="# Hi"))
+        await bot.send_message_draft(chat, 7, text="so far", can_stop=True)
+        sim.owner.stop_draft()
+        sim.owner.forward("look")
+        sim.owner.send_rich([{"type": "paragraph", "text": "hi"}])
+        sim.owner.send_sticker()
+
+        stop, forward, rich, sticker = await bot.get_updates()
+
+        assert sent.content_type == rich.message.content_type == "rich_message"
+        assert stop.stopped_message_generation.draft_id == 7
+        assert forward.message.forward_origin.sender_user.first_name == "Ada"
+        assert sticker.message.content_type == "sticker"
+
+    drive(scenario)
+
+
 def test_errors_become_the_right_exceptions(aiogram, drive, sim, chat):
     errors = aiogram.exceptions
 

@@ -87,6 +87,30 @@ def test_entities_become_elements_and_text_never_does(page, expect, sim, api):
     expect(page.locator("#leak")).to_have_count(0)
 
 
+def test_a_draft_can_be_stopped(page, expect, sim, api, chat):
+    stop = page.get_by_role("button", name="Stop", exact=True)
+    api("sendMessageDraft", chat_id=chat, draft_id=7, text="Looking")
+    expect(page.locator(".draft")).to_have_text("Looking")
+    expect(stop).to_have_count(0)
+
+    api("sendMessageDraft", chat_id=chat, draft_id=7, text="Looking", can_stop=True)
+    stop.click()
+    expect(page.locator(".draft, .stop")).to_have_count(0)
+    assert api.drain()[0]["stopped_message_generation"]["draft_id"] == 7
+
+
+def test_rich_messages_forwards_and_stickers_are_shown_as_text(page, expect, sim, api, chat):
+    markup = "**a** <b id=leak>x</b>"
+    api("sendRichMessage", chat_id=chat, rich_message={"markdown": markup})
+    sim.owner.send_rich([{"type": "paragraph", "text": markup}])
+    sim.owner.forward("look", markup)
+    sim.owner.send_sticker()
+
+    expect(page.locator(".message .text")).to_have_text([markup, markup, "look", "👍"])
+    expect(page.locator(".message .sender")).to_have_text(f"Forwarded from {markup}")
+    expect(page.locator("#leak, .message [title=Edit]")).to_have_count(0)
+
+
 def test_replying_editing_and_attaching(page, expect, sim, api, chat):
     api.send("question")
     page.locator(".message").hover()

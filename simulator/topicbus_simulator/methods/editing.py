@@ -27,7 +27,7 @@ _REACTIONS = frozenset(
 
 def edit_message_text(world: World, params: Params) -> Json:
     if "rich_message" in params:
-        raise not_simulated("rich messages")
+        raise not_simulated("rich edits")
     if not params.text("text"):
         raise bad_request("message text is empty")
     chat, message = _require_editable(world, params)
@@ -38,7 +38,7 @@ def edit_message_text(world: World, params: Params) -> Json:
         raise bad_request("text must be non-empty")
     if len(text) > limits.TEXT_CHARS:
         raise bad_request("MESSAGE_TOO_LONG")
-    return _edit(world, params, chat, message, text=text, entities=entities)
+    return _edit(world, params, chat, message, text=text, entities=entities, blocks=None)
 
 
 def edit_message_reply_markup(world: World, params: Params) -> Json:

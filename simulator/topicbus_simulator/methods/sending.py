@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from topicbus_simulator import keyboards, limits, wire
+from topicbus_simulator import keyboards, limits, rich, wire
 from topicbus_simulator.chats import Chat, Draft
 from topicbus_simulator.errors import bad_request, not_simulated, too_large
 from topicbus_simulator.files import FILE_ID
-from topicbus_simulator.frozen import Json
+from topicbus_simulator.frozen import Json, freeze
 from topicbus_simulator.methods.guards import require_right, require_thread, require_writable_chat
 from topicbus_simulator.params import Params
 from topicbus_simulator.records import Attachment
@@ -55,6 +55,12 @@ def send_message(world: World, params: Params) -> Json:
     return send.post(world, text=text, entities=entities)
 
 
+def send_rich_message(world: World, params: Params) -> Json:
+    send = _prepare(world, params, "text messages")
+    source = rich.read_markdown(params)
+    return send.post(world, text=source, blocks=freeze([{"type": "paragraph", "text": source}]))
+
+
 def send_document(world: World, params: Params) -> Json:
     return _send_file(world, params, "document")
 
@@ -91,13 +97,14 @@ def send_message_draft(world: World, params: Params) -> bool:
     chat = require_writable_chat(world, params)
     if not chat.is_private:
         raise bad_request("TEXTDRAFT_PEER_INVALID")
-    if not params.integer("draft_id"):
+    if not (draft_id := params.integer("draft_id")):
         raise bad_request("RANDOM_ID_INVALID")
     text, entities = read_formatted(params, "text", "entities")
     if len(text) > limits.TEXT_CHARS:
         raise bad_request("MESSAGE_TOO_LONG")
     if thread := chat.threads.get(params.integer("message_thread_id") or None):
-        thread.draft = Draft(text, entities, world.clock() + _DRAFT_S)
+        can_stop, keep_on_stop = params.flag("can_stop"), params.flag("keep_on_stop")
+        thread.draft = Draft(text, entities, world.clock() + _DRAFT_S, draft_id, can_stop, keep_on_stop)
         world.changed()
     return True
 

@@ -38,6 +38,7 @@ const actions = {
   edit: (message) => setContext({ edit: message }),
   saveEdit: (message, text) => act("edit", { ...shown, message: message.id, text }),
   react: (message, emoji) => act("react", { ...shown, message: message.id, emoji }),
+  stopDraft: () => act("stop-draft", shown),
   async tap(message, data) {
     const result = await act("tap", { ...shown, message: message.id, data });
     if (result?.answer === null) toast("The bot did not answer");

@@ -36,6 +36,8 @@ export function renderMessages(open, isGroup, typing, actions) {
   }));
   if (open.older) items.unshift({ key: "older", data: `${open.older} older messages are not shown`, build: notice });
   if (open.draft || typing) items.push({ key: "draft", data: open.draft ?? {}, build: (data) => draft(data, actions) });
+  // An item of its own: the draft is rebuilt as it grows, which would swallow a click.
+  if (open.stoppable) items.push({ key: "stop", data: null, build: () => button("key stop", actions.stopDraft, "Stop") });
   if (!items.length) items.push({ key: "empty", data: "No messages yet", build: notice });
   sync(byId("log"), items);
 
@@ -74,6 +76,7 @@ function row(message, actions) {
     "div",
     { className: "bubble" },
     message.isGroup && message.first && !message.mine && el("div", { className: "sender" }, message.sender),
+    message.origin && el("div", { className: "sender" }, `Forwarded from ${message.origin}`),
     reply && el("div", { className: "reference reply", onclick: () => reveal(reply.id) }, ...reference(reply.sender, reply.text)),
     file && attachment(file),
     el("div", { className: "text" }, ...format(message.text, message.entities, actions.say)),
@@ -86,7 +89,7 @@ function row(message, actions) {
     "div",
     { className: "tools" },
     tool("reply", "Reply", () => actions.reply(message)),
-    message.mine && tool("edit", "Edit", () => actions.edit(message)),
+    message.editable && tool("edit", "Edit", () => actions.edit(message)),
     tool("like", "Thumbs up", () => actions.react(message, "👍")),
   );
   const node = el("article", { className: "message", id: `message-${message.id}`, tabIndex: -1 }, bubble, ...keyboard, tools);
