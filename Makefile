@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 OPENCODE := opencode-ai@1.19.5
+GEMINI := @google/gemini-cli@0.72.0
+# Named after the pins, so that changing one installs again.
+AGENTS := .agents/$(OPENCODE)+$(notdir $(GEMINI))
 # Real agents run with no network but loopback.
 OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
@@ -19,7 +22,7 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-external: .venv/dev-installed .agents/$(OPENCODE)
+test-external: .venv/dev-installed $(AGENTS)
 	$(OFFLINE) $(BIN)/pytest --quiet -m external $(ARGS)
 
 test-install: .venv/dev-installed
@@ -41,6 +44,6 @@ bench: .venv/dev-installed
 	$(PIP) --editable '.[dev]'
 	touch $@
 
-.agents/$(OPENCODE):
-	npm install --prefix .agents --ignore-scripts --no-audit --no-fund --no-package-lock $(OPENCODE)
+$(AGENTS):
+	npm install --prefix .agents --ignore-scripts --no-audit --no-fund --no-package-lock $(OPENCODE) $(GEMINI)
 	touch $@
