@@ -14,6 +14,8 @@ from topicbus_protocol.messages import (
     Dropped,
     Message,
     Move,
+    Post,
+    Relay,
     Review,
     Reviewed,
     Seen,
@@ -26,6 +28,7 @@ from topicbus_shared.connection import Answered, Connection, connect
 from topicbus_shared.errors import ConfigError, TopicbusError, Unreachable
 from topicbus_shared.paths import Home
 from topicbus_shared.text import clip, encodable
+from topicbus_shared.transfer import send_bytes
 from topicbus_shared.waiting import alongside
 
 T = TypeVar("T")
@@ -58,6 +61,10 @@ def settle(home: Home, workspace: str, *, gone: bool) -> str:
     return asyncio.run(_request(home, Settle(_tidy(workspace), gone), Done, timeout_s=2 * _REQUEST_S)).text
 
 
+def speak(home: Home, request: Post | Relay, file: bytes | None = None) -> str:
+    return asyncio.run(_request(home, request, Done, file=file)).text
+
+
 def _tidy(argument: str) -> str:
     return clip(encodable(argument), 200)
 
@@ -68,6 +75,7 @@ async def _request(
     reply: type[T],
     late: str = "The leader did not answer.",
     timeout_s: float = _REQUEST_S,
+    file: bytes | None = None,
 ) -> T:
     """A request that is safe to repeat is asked again of the next leader, if one comes soon."""
     loop = asyncio.get_running_loop()
@@ -77,21 +85,20 @@ async def _request(
             while True:
                 was_sent = False
                 try:
-                    async with connect(home) as connection, alongside(connection.keep_alive(_ignore)):
+                    async with connect(home) as connection, alongside(connection.keep_alive()):
                         was_sent = True
-                        return await connection.request(request, reply)
+                        connection.send(request)
+                        if file is not None:
+                            await send_bytes(connection, file)
+                        return await connection.expect(reply)
                 except Unreachable as error:
-                    if was_sent and isinstance(request, Move | Review | Confirm):
+                    if was_sent and isinstance(request, Move | Review | Confirm | Post | Relay):
                         retry_until = loop.time() + _SUCCESSOR_S
                     if loop.time() > retry_until and (was_sent or not isinstance(error, Answered)):
                         raise
                     await asyncio.sleep(0.05)
     except TimeoutError:
         raise TopicbusError(f"{late} See `topicbus status`.") from None
-
-
-async def _ignore(_: float) -> None:
-    """The request's own deadline covers a silent leader."""
 
 
 async def watch_bus(

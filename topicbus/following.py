@@ -99,7 +99,7 @@ def _runner(choice: RunnerChoice, cwd: Path) -> Runner:
 
     from topicbus_follower.runners.acp import AcpRunner  # The SDK takes a second to import.
 
-    return AcpRunner(spec, cwd)
+    return AcpRunner(spec, cwd, (*TOPICBUS, "agent", "mcp"))
 
 
 def _warn_if_missing(command: Sequence[str], cwd: Path, install: str = "") -> None:

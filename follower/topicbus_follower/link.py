@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from topicbus_follower.promotion import Promoter
 from topicbus_follower.turns import TurnQueue
-from topicbus_protocol.items import Choice, Dismiss, Rehome, Stop
+from topicbus_protocol.items import Choice, Dismiss, Rehome, Stop, Tune
 from topicbus_protocol.messages import Ack, Deliveries, Goodbye, Position, Register, Registered, Reports
 from topicbus_shared import journal
 from topicbus_shared.birth import own_birth
@@ -92,7 +92,7 @@ class Link:
         self.chat_id = terms.chat_id
         self._promoter.inherit(terms.overrides)
         self._backoff.reset()
-        self._turns.ask_again()
+        self._turns.host.ask_again()
         if position.delivery_cursor >= terms.delivery_head:
             self._turns.begin()
         topic = f"topic {terms.thread_id}" if terms.thread_id else "no topic yet (`topicbus status` says why)"
@@ -103,7 +103,11 @@ class Link:
         rows = functools.partial(journal.reports, self._db.read)
         stream = StreamSender(rows, terms.report_cursor, self._db.signal(journal.REPORTS))
         sending = stream.run(lambda first, items: connection.send(Reports(first, items)))
-        await race(sending, self._listen(connection, stream, terms.delivery_head))
+        await race(
+            sending,
+            self._turns.show_progress(connection.send),
+            self._listen(connection, stream, terms.delivery_head),
+        )
 
     async def _listen(self, connection: Connection, stream: StreamSender, backlog_end: int) -> None:
         while True:
@@ -129,7 +133,9 @@ class Link:
         for delivery in admitted.result()[1] if admitted.exception() is None else ():
             match delivery:
                 case Choice():
-                    self._turns.choose(delivery)
+                    self._turns.host.choose(delivery)
+                case Tune():
+                    self._turns.tune(delivery)
                 case Stop():
                     self._turns.stop(delivery.prompt_id)
                 case Rehome():

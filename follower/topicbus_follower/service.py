@@ -8,6 +8,8 @@ import sqlite3
 
 from msgspec import Struct
 
+from topicbus_follower.hosting import JournalHost
+from topicbus_follower.inbox import Inbox
 from topicbus_follower.link import Link
 from topicbus_follower.ownership import take_lock
 from topicbus_follower.promotion import LeaderLaunch, Promoter
@@ -24,7 +26,7 @@ from topicbus_shared.database import Database, Tx
 from topicbus_shared.errors import StoreError
 from topicbus_shared.files import inode
 from topicbus_shared.markers import MARKER_VARIABLE
-from topicbus_shared.paths import Home, make_private
+from topicbus_shared.paths import WORKSPACE_VARIABLE, Home, make_private
 from topicbus_shared.text import clip, encodable
 from topicbus_shared.waiting import alongside, race, stop_on_signals
 
@@ -63,7 +65,8 @@ async def _follow(
 ) -> None:
     workspace, runner = plan.workspace, plan.runner
     birth = own_birth()
-    turns = TurnQueue(db, runner, settings.token)
+    host = JournalHost(db, runner, settings.token)
+    turns = TurnQueue(db, runner, host, Inbox(home, db, workspace.path, settings.transcribe_command))
 
     def claim(tx: Tx) -> str:
         journal.claim(tx, birth)
@@ -79,13 +82,14 @@ async def _follow(
             project_root=str(workspace.project_root),
             birth=birth,
             position=position,
-            session=clip(turns.session(), 200),
+            session=clip(host.recall("session"), 200),
             agent=clip(encodable(runner.label), 200),
             caution=runner.caution,
         )
 
     # On disk before anything is spawned. In this process's environment, so that every child has it.
     os.environ[MARKER_VARIABLE] = await db.write("journal.claim", claim)
+    os.environ[WORKSPACE_VARIABLE] = workspace.id
     log.info("Following %s as %s (pid %d)", workspace.path, workspace.name, birth.pid)
     link = Link(home, db, turns, promoter, introduce)
     async with contextlib.AsyncExitStack() as stack:

@@ -5,8 +5,11 @@ import logging
 
 from topicbus_leader import store
 from topicbus_leader.bus.desk import Desk
+from topicbus_leader.bus.registry import Registry
 from topicbus_leader.bus.tap import Taps
 from topicbus_leader.chat.commands import MENU
+from topicbus_leader.chat.gathering import finish_when_due
+from topicbus_leader.chat.previews import Previews
 from topicbus_leader.chat.routing import Router
 from topicbus_leader.problems import Problems
 from topicbus_leader.retention import keep_pruning
@@ -42,9 +45,11 @@ class Leader:
         self._poller = Poller(db, client, site.settings, problems)
         pacer = Pacer(db, site.settings.send_rate)
         self._topics = Topics(db, client, pacer, self._poller)
-        self._recovery = Recovery(db, site.home, problems)
+        self._recovery = Recovery(db, site, problems)
+        self._previews = Previews(db, client, pacer, site.settings.activity)
         self.sender = Sender(db, client, pacer, self._topics, problems)
-        self.desk = Desk(db, site, taps, self._recovery, problems)
+        registry = Registry(db, site, self._recovery, self._previews)
+        self.desk = Desk(db, site, client, registry, taps, self._recovery, problems)
 
     async def run(self) -> None:
         await race(
@@ -83,6 +88,8 @@ class Leader:
         if settings.chat_id is not None:
             parts += [
                 self.sender.run(),
+                self._previews.run(),
+                finish_when_due(self._db, self._poller),
                 self._topics.watch_mode(settings.chat_id),
                 Reconciler(self._db, self._site, self._topics, self._problems).run(),
             ]

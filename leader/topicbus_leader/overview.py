@@ -122,6 +122,14 @@ def history(home: Home, said: str) -> tuple[Workspace, list[Exchange]]:
         return workspace, list(transcript.exchanges(db, workspace.id))
 
 
+def directory_of(home: Home, said: str) -> str:
+    """A workspace's path, by its id, slot or name."""
+    with _reading(home) as db:
+        if db is None:
+            raise Rejected("No workspace has been followed in this home yet.")
+        return records.workspace(db, (bindings.get(db, said) or bindings.resolve(db, said)).workspace_id).path
+
+
 async def _inspect(home: Home) -> tuple[LeaderStatus | None, Inspection]:
     record = current_leader(home)
     if record is None:

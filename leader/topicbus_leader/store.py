@@ -22,9 +22,11 @@ SCHEMA = Schema(
         CREATE TABLE outbox (id INTEGER PRIMARY KEY AUTOINCREMENT, lane TEXT NOT NULL, body BLOB NOT NULL,
                              state TEXT NOT NULL DEFAULT 'pending');
         CREATE INDEX outbox_lane ON outbox (lane, id);
+        CREATE TABLE blobs (id INTEGER PRIMARY KEY AUTOINCREMENT, data BLOB NOT NULL);
         CREATE TABLE messages (chat_id INTEGER NOT NULL, message_id INTEGER NOT NULL,
                                workspace_id TEXT, at REAL NOT NULL, ref TEXT, body BLOB, turn_id TEXT,
                                PRIMARY KEY (chat_id, message_id)) WITHOUT ROWID;
+        CREATE INDEX messages_turn ON messages (turn_id) WHERE turn_id IS NOT NULL;
         CREATE INDEX messages_ref ON messages (ref) WHERE ref IS NOT NULL;
 
         -- orchestration/engine.py and records.py
@@ -48,6 +50,7 @@ SCHEMA = Schema(
             left_cleanly INTEGER NOT NULL DEFAULT 0,
             told_offline INTEGER NOT NULL DEFAULT 0,
             renewal TEXT,
+            renewal_session TEXT NOT NULL DEFAULT '',
             journal_id TEXT,
             delivery_head INTEGER NOT NULL DEFAULT 0,
             delivery_acked INTEGER NOT NULL DEFAULT 0,
@@ -103,7 +106,7 @@ SCHEMA = Schema(
         -- chat/approvals.py
         CREATE TABLE requests (id TEXT PRIMARY KEY, workspace_id TEXT NOT NULL, turn_id TEXT NOT NULL,
                                options TEXT NOT NULL, verdict TEXT, at REAL NOT NULL,
-                               message BLOB NOT NULL);
+                               message BLOB NOT NULL, takes_text INTEGER NOT NULL);
         CREATE INDEX requests_open ON requests (workspace_id) WHERE verdict IS NULL;
 
         -- chat/questions.py and held.py
@@ -111,6 +114,12 @@ SCHEMA = Schema(
                                 verdict TEXT);
         CREATE TABLE held (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, chat_id INTEGER NOT NULL,
                            thread_id INTEGER, body TEXT NOT NULL);
+
+        -- chat/pieces.py and signs.py
+        CREATE TABLE pieces (place TEXT NOT NULL, sender_id INTEGER NOT NULL, body TEXT NOT NULL,
+                             PRIMARY KEY (place, sender_id));
+        CREATE TABLE signs (turn_id TEXT PRIMARY KEY, workspace_id TEXT NOT NULL, chat_id INTEGER NOT NULL,
+                            message_id INTEGER);
 
         -- parked.py
         CREATE TABLE parked (id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, kind TEXT NOT NULL,

@@ -6,14 +6,13 @@ from topicbus_leader import parked
 from topicbus_leader.chat import reports
 from topicbus_leader.chat.routing import Router
 from topicbus_leader.orchestration import records
-from topicbus_leader.orchestration.commands import RequestTurn
+from topicbus_leader.orchestration.state import Turn
 from topicbus_leader.parked import Kind, Parked
 from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import bindings, queueing
 from topicbus_protocol.messages import Unpark
 from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
-from topicbus_shared.paths import digest
 from topicbus_shared.text import plural
 
 
@@ -26,6 +25,8 @@ def unpark(tx: Tx, request: Unpark, router: Router) -> str:
             raise Rejected(f"Nothing is parked as {parked_id}. `topicbus parked` lists what is.")
         if request.retry:
             _retry(tx, item, router)
+        elif item.kind == Kind.MESSAGE:
+            outbox.drop_bytes(tx, outbox.decode(item.body))
     return f"{'Retried' if request.retry else 'Dropped'} {plural(len(ids), 'item')}."
 
 
@@ -33,11 +34,9 @@ def _retry(tx: Tx, item: Parked, router: Router) -> None:
     workspace_id = item.workspace_id or ""
     match Kind(item.kind):
         case Kind.PROMPT:
-            turn = records.turn(tx.db, item.body.decode())
-            again = digest(item.body.decode(), "again")
-            queueing.enqueue(
-                tx, RequestTurn(workspace_id, again, item.text, turn.origin if turn else None, inherited=True)
-            )
+            turn_id = item.body.decode()
+            turn = records.turn(tx.db, turn_id) or Turn(turn_id, workspace_id, item.text, None)
+            queueing.enqueue(tx, queueing.again(turn, turn.text))
         case Kind.MESSAGE:
             bindings.require(tx.db, workspace_id)
             outbox.append(tx, workspace_id, outbox.decode(item.body))
@@ -46,6 +45,6 @@ def _retry(tx: Tx, item: Parked, router: Router) -> None:
             if item.kind == Kind.UPDATE:
                 router.route(tx, json.loads(item.body))
             else:
-                reports.take_again(tx, workspace_id, item.body)
+                reports.take_again(tx, router.settings, workspace_id, item.body)
             if parked.newest_id(tx.db) != newest:
                 raise Rejected(f"Item {item.id} still cannot be understood, so nothing was retried. Drop it.")

@@ -6,9 +6,11 @@ TURNS = "turns"  # prompt; started, ended, notice, declined
 APPROVALS = "approvals"  # choice; asked
 HANDOFF = "handoff"  # release; released
 LIFECYCLE = "lifecycle"  # renew, rehome, dismiss; renewed
+FILES = "files"  # a prompt's files; fetch
+TUNING = "tuning"  # tune; offered
 STEERING = "steering"  # stop, skip, hasten, amend, clear; hastened, amended, missed, cleared
 
-SUPPORTED = frozenset({TURNS, APPROVALS, HANDOFF, LIFECYCLE, STEERING})
+SUPPORTED = frozenset({TURNS, APPROVALS, HANDOFF, LIFECYCLE, STEERING, FILES, TUNING})
 REQUIRED = frozenset({TURNS})
 
 

@@ -29,16 +29,25 @@ class Item(Struct, frozen=True, tag_field="kind", tag=str.lower):
     pass
 
 
+class File(Struct, frozen=True):
+    handle: str  # Means something only to the leader.
+    name: str  # As the user's device gave it, so never safe as a path.
+    role: str  # "photo", "voice" or "document"
+    mime: str
+
+
 class Prompt(Item, frozen=True):
     id: Id
     text: str
+    files: tuple[File, ...] = ()
 
 
 class Choice(Item, frozen=True):
     """The user's answer to an `Asked`."""
 
     request_id: Id
-    option_id: str
+    option_id: str  # Empty if the user wrote an answer.
+    text: str = ""
 
 
 class Release(Item, frozen=True):
@@ -51,6 +60,7 @@ class Renew(Item, frozen=True):
     """Stop the running turn, forget the session, and then report `Renewed`."""
 
     id: Id
+    session: str = ""  # One to resume instead.
 
 
 class Rehome(Item, frozen=True):
@@ -91,7 +101,14 @@ class Clear(Item, frozen=True):
     """Drop every prompt that waits."""
 
 
-Delivery = Prompt | Choice | Release | Renew | Rehome | Dismiss | Stop | Skip | Hasten | Amend | Clear
+class Tune(Item, frozen=True):
+    """Say which models, modes or sessions the agent has; or set the model or the mode."""
+
+    what: str
+    value: str | None = None
+
+
+Delivery = Tune | Prompt | Choice | Release | Renew | Rehome | Dismiss | Stop | Skip | Hasten | Amend | Clear
 
 
 class Outcome(StrEnum):
@@ -119,6 +136,8 @@ class Asked(Item, frozen=True):
     title: str
     options: Annotated[tuple[Option, ...], Meta(min_length=1, max_length=MAX_OPTIONS)]
     detail: str = ""
+    is_question: bool = False  # Else it asks for permission.
+    takes_text: bool = False
 
 
 class Notice(Item, frozen=True):
@@ -130,6 +149,9 @@ class Ended(Item, frozen=True):
     outcome: Outcome
     text: str = ""  # The agent's words, as Markdown.
     detail: str = ""  # The follower's words, as plain text: a failure's cause, say.
+    seconds: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
+    tokens: int = 0
+    cost: str = ""
 
 
 class Released(Item, frozen=True):
@@ -149,6 +171,13 @@ class Declined(Item, frozen=True):
 
 class Renewed(Item, frozen=True):
     id: Id
+
+
+class Offered(Item, frozen=True):
+    what: str
+    options: Annotated[tuple[Option, ...], Meta(max_length=MAX_OPTIONS)]
+    current: str = ""
+    was_set: bool = False
 
 
 class Hastened(Item, frozen=True):
@@ -172,5 +201,5 @@ class Cleared(Item, frozen=True):
 
 
 Report = (Started | Asked | Notice | Ended | Released | Declined | Renewed) | (
-    Hastened | Amended | Missed | Cleared
+    Hastened | Amended | Missed | Cleared | Offered
 )

@@ -8,6 +8,9 @@ from topicbus_protocol.items import Birth, Count, Id, Line, Pid
 
 MAX_BATCH = 256
 MAX_NAME_CHARS = 100
+MAX_FILE_BYTES = 50_000_000
+MAX_POST_CHARS = 16_000
+PROGRESS_CHARS = 2000
 
 Name = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z", max_length=MAX_NAME_CHARS)]
 
@@ -89,6 +92,49 @@ class Goodbye(Tagged, frozen=True):
 class Refused(Tagged, frozen=True):
     reason: str
     detail: str
+
+
+class Step(Struct, frozen=True):
+    title: str
+    status: str = ""  # pending, in_progress, completed or failed
+    detail: str = ""
+
+
+class Progress(Tagged, frozen=True):
+    """The running turn so far. Each replaces the one before."""
+
+    prompt_id: Id
+    text: str = ""
+    tools: tuple[Step, ...] = ()
+    plan: tuple[Step, ...] = ()
+
+
+class Fetch(Tagged, frozen=True):
+    prompt_id: Id
+    index: Count
+
+
+class Chunk(Tagged, frozen=True):
+    data: bytes
+    last: bool
+
+
+class Post(Tagged, frozen=True):
+    """A notice for a workspace's topic; or, with chunks to follow, a file."""
+
+    id: Id
+    workspace: Line
+    text: Annotated[str, Meta(max_length=MAX_POST_CHARS)]
+    file_name: Line | None = None
+
+
+class Relay(Tagged, frozen=True):
+    """A message from one workspace's agent to another's."""
+
+    id: Id
+    workspace: Line
+    target: Line
+    text: Annotated[str, Meta(max_length=MAX_POST_CHARS)]
 
 
 class Standby(Tagged, frozen=True):
@@ -187,5 +233,6 @@ Message = (
     (Register | Registered | Deliveries | Reports | Ack | Ping | Pong | Goodbye | Refused)
     | (Standby | Inspect | Inspection | Move | Unpark | Done)
     | (Review | Reviewed | Confirm | Cleaned | Settle)
+    | (Progress | Fetch | Chunk | Post | Relay)
     | (Tap | Seen | Dropped)
 )

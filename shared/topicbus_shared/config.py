@@ -27,6 +27,9 @@ class Settings(Struct, frozen=True):
     max_slots: int = 702
     frozen_after: float = 5.0
     title_style: str = "name"
+    activity: str = "tools"
+    rich_messages: bool = False
+    transcribe_command: str = ""
     exit_grace: float = 10.0
     topic_check: float = 60.0
     transcript_days: float = 365.0
@@ -91,6 +94,11 @@ def _number(low: float) -> Callable[[object], float]:
 _user_id = _integer(1, 2**53)
 
 
+def _switch(value: object) -> bool:
+    word = _matching(r"true|yes|on|1|false|no|off|0")(str(value).lower())
+    return word in ("true", "yes", "on", "1")
+
+
 def _title_style(value: object) -> str:
     found = re.fullmatch(
         r"(?:directory[-_ ])?(name|letter|snake|title)(?:[-_ ]case)?", str(value).strip().lower()
@@ -115,6 +123,9 @@ _KEYS: dict[str, tuple[Callable[[object], object], str]] = {
     "max_slots": (_integer(1, 702), "a whole number from 1 to 702"),
     "frozen_after": (_number(0), "seconds, or 0 for never"),
     "title_style": (_title_style, "name, letter, snake or title"),
+    "activity": (_matching(r"off|quiet|tools|verbose"), "off, quiet, tools or verbose"),
+    "rich_messages": (_switch, "true or false"),
+    "transcribe_command": (_matching(r".*"), "a command, in which {} is the audio file"),
     "exit_grace": (_number(0), "seconds"),
     "topic_check": (_number(0), "seconds, or 0 for never"),
     "transcript_days": (_number(0), "days, or 0 for ever"),
@@ -133,7 +144,9 @@ def load_settings(home: Home, env: Mapping[str, str], flags: Mapping[str, object
         if flag is not None:
             above[key] = (flag, f"--{key.replace('_', '-')}")
     parsed = {key: _parse(key, value, source) for key, (value, source) in (given | above).items()}
-    parsed["overrides"] = tuple((key, str(value)) for key, (value, _) in above.items() if key != "token")
+    parsed["overrides"] = tuple(
+        (key, str(value)) for key, (value, _) in above.items() if key not in ("token", "transcribe_command")
+    )
     return Settings(**parsed)  # type: ignore[arg-type]
 
 

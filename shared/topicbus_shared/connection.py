@@ -63,18 +63,21 @@ class Connection:
 
     async def request(self, message: Message, reply: type[T]) -> T:
         self.send(message)
+        return await self.expect(reply)
+
+    async def expect(self, reply: type[T]) -> T:
         received = await self.receive()
         if not isinstance(received, reply):
             raise _as_error(ProtocolError(Reason.INCOMPATIBLE, f"it answered with {codec.kind_of(received)}"))
         return received
 
-    async def keep_alive(self, on_silence: Callable[[float], Awaitable[object]]) -> None:
+    async def keep_alive(self, on_silence: Callable[[float], Awaitable[object]] | None = None) -> None:
         """Pings for ever. An unanswered ping calls `on_silence` with the loop time when it was sent."""
         while True:
             self._heard.clear()
             sent_at = asyncio.get_running_loop().time()
             self.send(Ping())
-            if not await wait_for_event(self._heard, _PONG_WAIT_S):
+            if not await wait_for_event(self._heard, _PONG_WAIT_S) and on_silence:
                 await on_silence(sent_at)
             # Spread out, many followers notice a frozen leader as soon as one eager follower would.
             await asyncio.sleep(self._ping_interval_s * random.uniform(0.75, 1.25))

@@ -34,6 +34,7 @@ from topicbus_protocol.items import (
     Skip,
     Started,
     Stop,
+    Tune,
 )
 from topicbus_protocol.messages import Batch, Position
 from topicbus_shared import schema
@@ -43,12 +44,13 @@ from topicbus_shared.streams import BATCH_BYTES, unseen
 PROMPTS = "prompts"  # Signals for Database.signal().
 REPORTS = "reports"
 RENEWAL = "renewal"
+FILES = "files"
 
 _HASTENED = -(2**62)  # Added to a rank. Hastened prompts go first, in the order hastened.
 _CHUNK = 500  # Prompts in one report, so that the leader's transactions stay short too.
 _REMEMBERED = 100_000  # Ended prompts, in case a restored leader offers them again.
 
-Heard = Choice | Rehome | Dismiss | Stop
+Heard = Choice | Rehome | Dismiss | Stop | Tune
 
 SCHEMA = schema.Schema(
     application_id=0x54424A31,  # "TBJ1"
@@ -57,9 +59,8 @@ SCHEMA = schema.Schema(
         CREATE TABLE journal (
             owner BLOB,
             marker TEXT NOT NULL DEFAULT '',
-            session_agent TEXT NOT NULL DEFAULT '',
-            session TEXT NOT NULL DEFAULT '',
             renewal TEXT,
+            renewal_session TEXT NOT NULL DEFAULT '',
             leader_store_id TEXT NOT NULL DEFAULT '',
             void_through INTEGER NOT NULL DEFAULT 0,
             delivery_cursor INTEGER NOT NULL DEFAULT 0,
@@ -68,10 +69,13 @@ SCHEMA = schema.Schema(
         );
         INSERT INTO journal DEFAULT VALUES;
         CREATE TABLE queue (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, body BLOB NOT NULL,
-                            running INTEGER NOT NULL DEFAULT 0, rank INTEGER NOT NULL);
+                            running INTEGER NOT NULL DEFAULT 0, rank INTEGER NOT NULL,
+                            unfetched INTEGER NOT NULL, fetch_failure TEXT NOT NULL);
+        CREATE INDEX queue_unfetched ON queue (rank) WHERE unfetched;
         CREATE INDEX queue_order ON queue (rank);
         CREATE INDEX queue_running ON queue (seq) WHERE running;
         CREATE TABLE ended (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, outcome TEXT NOT NULL);
+        CREATE TABLE memory (key TEXT PRIMARY KEY, agent TEXT NOT NULL, value TEXT NOT NULL);
         CREATE TABLE reports (seq INTEGER PRIMARY KEY, body BLOB NOT NULL)
         """,
     ),
@@ -98,14 +102,14 @@ def renew_marker(tx: Tx) -> str:
     return new
 
 
-def session(db: Reader, agent: str) -> str:
-    """The stored session, if it is this agent's."""
-    row = db.execute("SELECT session FROM journal WHERE session_agent = ?", (agent,)).fetchone()
+def recall(db: Reader, agent: str, key: str) -> str:
+    """What was remembered under this key, if it was for this agent."""
+    row = db.execute("SELECT value FROM memory WHERE key = ? AND agent = ?", (key, agent)).fetchone()
     return row[0] if row else ""
 
 
-def save_session(tx: Tx, agent: str, session_id: str) -> None:
-    tx.db.execute("UPDATE journal SET session_agent = ?, session = ?", (agent, session_id))
+def remember(tx: Tx, agent: str, key: str, value: str) -> None:
+    tx.db.execute("INSERT OR REPLACE INTO memory VALUES (?, ?, ?)", (key, agent, value))
 
 
 def position(db: Reader) -> Position:
@@ -136,16 +140,17 @@ def admit(tx: Tx, batch: Batch) -> tuple[int, list[Heard]]:
             case Prompt() if seq <= void_through:
                 _give_up(tx, None, [bytes(body)])
             case Prompt():
-                _enqueue(tx, seq, delivery.id, bytes(body))
+                _enqueue(tx, seq, delivery, bytes(body))
             case Release():
                 waiting = tx.db.execute("SELECT body FROM queue WHERE NOT running ORDER BY rank").fetchall()
                 _give_up(tx, delivery.move_id, [body for (body,) in waiting])
             case Renew() if _outcome(tx.db, delivery.id):
                 report(tx, Renewed(delivery.id))
             case Renew():
-                tx.db.execute("UPDATE journal SET renewal = ?", (delivery.id,))
+                tx.db.execute(
+                    "UPDATE journal SET renewal = ?, renewal_session = ?", (delivery.id, delivery.session)
+                )
                 tx.wake(RENEWAL)
-                tx.wake(PROMPTS)
             case Clear():
                 _clear(tx)
             case Stop() | Skip() | Hasten() | Amend() if _is_queued(tx.db, delivery.prompt_id, running=False):
@@ -157,16 +162,33 @@ def admit(tx: Tx, batch: Batch) -> tuple[int, list[Heard]]:
             case _:
                 heard.append(delivery)
     tx.db.execute("UPDATE journal SET delivery_cursor = ?", (cursor,))
+    tx.wake(PROMPTS)  # Any of them may have changed what comes next.
     return cursor, heard
 
 
-def has_waiting(db: Reader) -> bool:
-    return db.execute("SELECT 1 FROM queue WHERE NOT running LIMIT 1").fetchone() is not None
+def next_unfetched(db: Reader) -> Prompt | None:
+    row = db.execute("SELECT body FROM queue WHERE unfetched ORDER BY rank LIMIT 1").fetchone()
+    return msgspec.msgpack.decode(row[0], type=Prompt) if row else None
+
+
+def mark_fetched(tx: Tx, prompt_id: str, failure: str) -> None:
+    tx.db.execute("UPDATE queue SET unfetched = 0, fetch_failure = ? WHERE id = ?", (failure, prompt_id))
+    tx.wake(PROMPTS)
+
+
+def fetch_failure(db: Reader, prompt_id: str) -> str:
+    return str(db.execute("SELECT fetch_failure FROM queue WHERE id = ?", (prompt_id,)).fetchone()[0])
+
+
+def can_start(db: Reader) -> bool:
+    """Whether a prompt waits, and the first one has its files."""
+    row = db.execute("SELECT unfetched FROM queue WHERE NOT running ORDER BY rank LIMIT 1").fetchone()
+    return row is not None and not row[0]
 
 
 def start_next(tx: Tx) -> Prompt | None:
     row = tx.db.execute("SELECT seq, body FROM queue WHERE NOT running ORDER BY rank LIMIT 1").fetchone()
-    if row is None or renewal(tx.db):
+    if not can_start(tx.db) or renewal(tx.db):
         return None
     prompt = msgspec.msgpack.decode(row["body"], type=Prompt)
     tx.db.execute("UPDATE queue SET running = 1 WHERE seq = ?", (row["seq"],))
@@ -197,7 +219,8 @@ def renew(tx: Tx) -> None:
         return
     for (prompt_id,) in tx.db.execute("SELECT id FROM queue WHERE running").fetchall():
         end(tx, Ended(prompt_id, Outcome.STOPPED, detail="Its session was replaced."))
-    tx.db.execute("UPDATE journal SET renewal = NULL, session = ''")
+    tx.db.execute("UPDATE memory SET value = (SELECT renewal_session FROM journal) WHERE key = 'session'")
+    tx.db.execute("UPDATE journal SET renewal = NULL")
     _retire(tx, renewal_id, Outcome.ANSWERED)
     report(tx, Renewed(renewal_id))
 
@@ -217,13 +240,17 @@ def drop_reports(tx: Tx, through: int) -> None:
     tx.db.execute("UPDATE journal SET report_acked = max(report_acked, ?)", (through,))
 
 
-def _enqueue(tx: Tx, seq: int, prompt_id: str, body: bytes) -> None:
+def _enqueue(tx: Tx, seq: int, prompt: Prompt, body: bytes) -> None:
+    prompt_id = prompt.id
     # A leader whose store was restored offers again what it does not know has ended.
     if outcome := _outcome(tx.db, prompt_id):
         report(tx, Ended(prompt_id, outcome))
     else:
-        tx.db.execute("INSERT OR IGNORE INTO queue VALUES (?, ?, ?, 0, ?)", (seq, prompt_id, body, seq))
-        tx.wake(PROMPTS)
+        tx.db.execute(
+            "INSERT OR IGNORE INTO queue VALUES (?, ?, ?, 0, ?, ?, '')",
+            (seq, prompt_id, body, seq, bool(prompt.files)),
+        )
+        tx.wake(FILES)
 
 
 def _is_queued(db: Reader, prompt_id: str, *, running: bool) -> bool:
@@ -240,7 +267,10 @@ def _steer(tx: Tx, seq: int, wish: Stop | Skip | Hasten | Amend) -> None:
             tx.db.execute("UPDATE queue SET rank = ? WHERE id = ?", (_HASTENED + seq, prompt_id))
             report(tx, Hastened(prompt_id))
         case Amend():
-            body = codec.encode(Prompt(prompt_id, wish.text))
+            stored = tx.db.execute("SELECT body FROM queue WHERE id = ?", (prompt_id,)).fetchone()[0]
+            body = codec.encode(
+                Prompt(prompt_id, wish.text, msgspec.msgpack.decode(stored, type=Prompt).files)
+            )
             tx.db.execute("UPDATE queue SET body = ? WHERE id = ?", (body, prompt_id))
             report(tx, Amended(prompt_id, wish.text))
         case _:

@@ -11,6 +11,8 @@ from msgspec import Struct
 
 from topicbus_shared.errors import ConfigError
 
+WORKSPACE_VARIABLE = "TOPICBUS_WORKSPACE"  # A follower gives its agent its workspace's id in this.
+
 _MAX_SOCKET_BYTES = 100  # sun_path holds 104 on macOS and 108 on Linux.
 
 

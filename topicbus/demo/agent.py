@@ -73,6 +73,10 @@ class DemoAgent:
         reply = await self._client.request_permission(session_id=session_id, tool_call=call, options=_OPTIONS)
         if not isinstance(reply.outcome, schema.AllowedOutcome) or reply.outcome.option_id != "allow":
             return "Then I will not run it."
+        running = schema.ToolCallStart(
+            session_update="tool_call", tool_call_id=call.tool_call_id, title=line, status="in_progress"
+        )
+        await self._client.session_update(session_id=session_id, update=running)
         return await _execute(command)
 
 

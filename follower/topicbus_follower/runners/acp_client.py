@@ -5,10 +5,14 @@ import difflib
 import json
 from typing import Any
 
+import acp
 from acp import schema
 
+from topicbus_follower.runners.acp_forms import Cancelled, Declined, fill_in
 from topicbus_follower.runners.base import Host
 from topicbus_protocol.items import Option
+from topicbus_protocol.messages import PROGRESS_CHARS, Progress, Step
+from topicbus_shared.text import encodable
 
 _ToolCall = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
 _ASIDE_S = 2.0
@@ -20,6 +24,8 @@ class Transcript:
 
     def __init__(self) -> None:
         self.tools: dict[str, dict[str, Any]] = {}
+        self.plan: list[schema.PlanEntry] = []
+        self.cost = ""
         self._pieces: list[str] = []
 
     @property
@@ -27,6 +33,14 @@ class Transcript:
         # A JavaScript agent may cut an emoji in two between chunks; UTF-16 joins the halves again.
         joined = "".join(self._pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         return joined.strip("\n")
+
+    def progress(self, prompt_id: str) -> Progress:
+        tools = [
+            _step(call.get("title", "A tool"), call.get("status", ""), _gist(call.get("raw_input")))
+            for call in list(self.tools.values())[-10:]
+        ]
+        plan = [_step(entry.content, entry.status) for entry in self.plan[:20]]
+        return Progress(prompt_id, self.text[-PROGRESS_CHARS:], tuple(tools), tuple(plan))
 
     def say(self, content: object) -> None:
         match content:
@@ -43,7 +57,11 @@ class Transcript:
             self._pieces.append("\n\n")  # What it says before and after a tool are two paragraphs.
         known = self.tools.setdefault(call.tool_call_id, {})
         known.update(
-            {name: value for name in ("title", "raw_input", "content") if (value := getattr(call, name))}
+            {
+                name: value
+                for name in ("title", "status", "raw_input", "content")
+                if (value := getattr(call, name))
+            }
         )
         return known
 
@@ -52,6 +70,9 @@ class Client:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._updates = 0
+
+        self.modes: schema.SessionModeState | None = None
+        self.config_options: list[object] = []
         self._transcript: Transcript | None = None  # None until the first turn, so history is not repeated.
         self._in_turn = False
         self._aside: asyncio.TimerHandle | None = None
@@ -70,6 +91,10 @@ class Client:
     async def session_update(self, session_id: str, update: object, **_: Any) -> None:
         # No awaiting here: each update runs as its own task, and they would finish out of order.
         self._updates += 1
+        if isinstance(update, schema.CurrentModeUpdate) and self.modes:
+            self.modes.current_mode_id = update.current_mode_id
+        elif isinstance(update, schema.ConfigOptionUpdate):
+            self.config_options = list(update.config_options)
         if self._transcript is None:
             return
         if isinstance(update, schema.AgentMessageChunk):
@@ -78,6 +103,10 @@ class Client:
                 self._aside = asyncio.get_running_loop().call_later(_ASIDE_S, self._say_aside)
         elif isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
             self._transcript.use_tool(update)
+        elif isinstance(update, schema.AgentPlanUpdate):
+            self._transcript.plan = update.entries
+        elif isinstance(update, schema.UsageUpdate) and update.cost and update.cost.amount:
+            self._transcript.cost = f"{update.cost.amount:.2f} {update.cost.currency} this session"
 
     def _say_aside(self) -> None:
         """Passes on what the agent said between turns, such as that a background job has ended."""
@@ -101,8 +130,20 @@ class Client:
             return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
         # A rejection is a selected option too.
         return schema.RequestPermissionResponse(
-            outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen)
+            outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen.option_id)
         )
+
+    async def create_elicitation(self, message: str, mode: object, **_: Any) -> acp.CreateElicitationResponse:
+        form = getattr(mode, "requested_schema", None)
+        try:
+            if form is None:  # Only forms were offered.
+                raise Declined
+            answers = await fill_in(self._host, message, form.model_dump(by_alias=True, exclude_none=True))
+        except Declined:
+            return schema.DeclineElicitationResponse(action="decline")
+        except Cancelled:
+            return schema.CancelElicitationResponse(action="cancel")
+        return schema.AcceptElicitationResponse(action="accept", content=answers)
 
     async def auth_status_update(self, *_: Any, **__: Any) -> None:
         """Codex sends these, and the SDK logs a traceback for each if nobody takes it."""
@@ -114,6 +155,19 @@ class Client:
             await asyncio.sleep(0.3)
             if self._updates == seen:
                 return
+
+
+def _step(title: str, status: str, detail: str = "") -> Step:
+    return Step(encodable(title[:200]), status, encodable(detail[:200]))
+
+
+def _gist(given: object) -> str:
+    """A tool's first argument in words: mostly a command, a path or a pattern."""
+    return (
+        next((each for each in given.values() if isinstance(each, str)), "")
+        if isinstance(given, dict)
+        else ""
+    )
 
 
 def _describe(call: dict[str, Any]) -> str:

@@ -5,9 +5,10 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from topicbus_follower.runners.base import Host, Result, Turn
+from topicbus_follower.runners.base import Host, Result, Runner, Turn
 from topicbus_follower.runners.process import AgentProcess, StartError, label_of
 from topicbus_protocol.items import Outcome
+from topicbus_protocol.messages import PROGRESS_CHARS, Progress
 from topicbus_shared.text import without_colours
 from topicbus_shared.waiting import race
 
@@ -15,46 +16,46 @@ MAX_OUTPUT_BYTES = 16 * 1024 * 1024
 _STRAGGLER_S = 1.0  # Something that it left in the background may keep stdout open for ever.
 
 
-class ExecRunner:
-    caution = ""
-
+class ExecRunner(Runner):
     def __init__(self, command: Sequence[str], cwd: Path) -> None:
         self.label = label_of(command)
         self.description = shlex.join(command)
         self._command = command
         self._cwd = cwd
-        self._process: AgentProcess | None = None
+        self._output = bytearray()
 
     async def run(self, turn: Turn, host: Host) -> Result:
         try:
-            process = await AgentProcess.start(self._command, self._cwd, {})
-        except StartError as error:
-            return Result(Outcome.FAILED, detail=str(error))
-        self._process = process
-        output = await _converse(process, turn.text)
-        await self.close()
-        text = without_colours(output.decode(errors="replace"))
-        if len(output) > MAX_OUTPUT_BYTES:
-            limit = MAX_OUTPUT_BYTES // 1024 // 1024
-            return Result(Outcome.FAILED, text[:4000], f"{self.label} was ended after {limit} MiB of output.")
-        if process.status != 0:
-            return Result(Outcome.FAILED, text, f"{self.label} {await process.obituary()}")
-        if not text.strip():
-            return Result(Outcome.FAILED, detail=f"{self.label} printed nothing.{await process.last_words()}")
-        return Result(Outcome.ANSWERED, text)
+            return await run_once(self._command, self._cwd, turn.text, self._output)
+        finally:
+            self._output.clear()
 
-    async def cancel(self) -> bool:
-        return False
-
-    async def close(self) -> None:
-        process, self._process = self._process, None
-        if process is not None:
-            await process.stop()
+    def progress(self, prompt_id: str) -> Progress:
+        return Progress(prompt_id, without_colours(self._output[-PROGRESS_CHARS:].decode(errors="replace")))
 
 
-async def _converse(process: AgentProcess, prompt: str) -> bytearray:
+async def run_once(command: Sequence[str], cwd: Path, text: str, output: bytearray | None = None) -> Result:
+    """If it is cancelled, the command is left for `Host.end_agent`, which needs it to trace its children."""
+    label, output = label_of(command), bytearray() if output is None else output
+    try:
+        process = await AgentProcess.start(command, cwd, {})
+    except StartError as error:
+        return Result(Outcome.FAILED, detail=str(error))
+    await _converse(process, text, output)
+    await process.stop()
+    said = without_colours(output.decode(errors="replace"))
+    if len(output) > MAX_OUTPUT_BYTES:
+        limit = MAX_OUTPUT_BYTES // 1024 // 1024
+        return Result(Outcome.FAILED, said[:4000], f"{label} was ended after {limit} MiB of output.")
+    if process.status != 0:
+        return Result(Outcome.FAILED, said, f"{label} {await process.obituary()}")
+    if not said.strip():
+        return Result(Outcome.FAILED, detail=f"{label} printed nothing.{await process.last_words()}")
+    return Result(Outcome.ANSWERED, said)
+
+
+async def _converse(process: AgentProcess, prompt: str, output: bytearray) -> None:
     stdin, stdout = process.pipes
-    output = bytearray()
 
     async def read() -> None:
         while chunk := await stdout.read(65536):
@@ -70,4 +71,3 @@ async def _converse(process: AgentProcess, prompt: str) -> bytearray:
     stdin.write(prompt.encode())
     stdin.close()
     await race(read(), give_up())
-    return output

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from topicbus_follower.runners.base import Host, Result, Turn
+from topicbus_follower.runners.base import Host, Result, Runner, Turn
 from topicbus_protocol.items import Outcome
 from topicbus_shared.errors import ConfigError
 
@@ -18,9 +18,7 @@ log = logging.getLogger(__name__)
 Handler = Callable[[Turn], Awaitable[object]]
 
 
-class HandlerRunner:
-    caution = ""
-
+class HandlerRunner(Runner):
     def __init__(self, handler: Handler, label: str) -> None:
         self.label = self.description = label
         self._handler = handler
@@ -43,12 +41,6 @@ class HandlerRunner:
                 Outcome.FAILED, detail="The handler returned no text. To send nothing, return None."
             )
         return Result(Outcome.ANSWERED, answer)
-
-    async def cancel(self) -> bool:
-        return False
-
-    async def close(self) -> None:
-        pass  # The handler's module stays loaded.
 
 
 def load_handler(reference: str, directory: Path) -> HandlerRunner:

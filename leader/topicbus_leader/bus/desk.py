@@ -7,9 +7,13 @@ from collections.abc import Callable
 from topicbus_leader.bus.registry import Registry
 from topicbus_leader.bus.server import Peer
 from topicbus_leader.bus.tap import Taps
+from topicbus_leader.chat import talkback
 from topicbus_leader.chat.routing import Router
+from topicbus_leader.orchestration import records
 from topicbus_leader.problems import Problems
 from topicbus_leader.site import Site
+from topicbus_leader.telegram.client import BotClient
+from topicbus_leader.telegram.downloads import download
 from topicbus_leader.unparking import unpark
 from topicbus_leader.workspaces import cleanup, fences, moves
 from topicbus_leader.workspaces.recovery import Recovery
@@ -20,10 +24,13 @@ from topicbus_protocol.messages import (
     Cleaned,
     Confirm,
     Done,
+    Fetch,
     Inspect,
     Inspection,
     Move,
+    Post,
     Register,
+    Relay,
     Review,
     Settle,
     Standby,
@@ -32,23 +39,34 @@ from topicbus_protocol.messages import (
 )
 from topicbus_shared.database import Database
 from topicbus_shared.errors import Rejected
+from topicbus_shared.transfer import receive_bytes, send_bytes
 
 _STALLED_S = 30.0
 
 
 class Desk:
-    def __init__(self, db: Database, site: Site, taps: Taps, recovery: Recovery, problems: Problems) -> None:
+    def __init__(
+        self,
+        db: Database,
+        site: Site,
+        client: BotClient,
+        registry: Registry,
+        taps: Taps,
+        recovery: Recovery,
+        problems: Problems,
+    ) -> None:
         self._db = db
         self._home = site.home
         self._recovery = recovery
-        self.registry = Registry(db, site, recovery)
+        self._client = client
+        self.registry = registry
         self._taps = taps
         self._router = Router(site)
         self._problems = problems
         self.standbys: list[int] = []
 
     async def attend(self, peer: Peer) -> None:
-        match await peer.inbox.get():
+        match await peer.receive():
             case Register() as request:
                 await self.registry.attend(peer, request)
             case Tap() as wish:
@@ -63,6 +81,13 @@ class Desk:
             case Unpark() as request:
                 work = functools.partial(unpark, request=request, router=self._router)
                 peer.send(Done(await self._db.write("parked.resolve", work)))
+            case Fetch(prompt_id, index):
+                await send_bytes(peer, await self._download(prompt_id, index))
+            case Post() as post:
+                data = await receive_bytes(peer) if post.file_name is not None else None
+                peer.send(Done(await self._db.write("agent.post", lambda tx: talkback.post(tx, post, data))))
+            case Relay() as relay:
+                peer.send(Done(await self._db.write("agent.relay", lambda tx: talkback.relay(tx, relay))))
             case Review():
                 await self._recovery.catch_up()
                 peer.send(await self._db.write("cleanup.review", lambda tx: cleanup.review(tx, self._home)))
@@ -79,7 +104,7 @@ class Desk:
         peer.is_tap = True
         peer.send(Done("listening"))
         with self._taps.listening(wish, peer.send) as listener:
-            while isinstance(ack := await peer.inbox.get(), Ack):
+            while isinstance(ack := await peer.receive(), Ack):
                 listener.acknowledge(ack.cursor)
         raise ProtocolError(Reason.UNEXPECTED, "a tap can send only acks")
 
@@ -87,7 +112,7 @@ class Desk:
         peer.label = f"standby-{pid}"
         self.standbys.append(pid)
         try:
-            await peer.inbox.get()
+            await peer.receive()
         finally:
             self.standbys.remove(pid)
 
@@ -100,6 +125,12 @@ class Desk:
         if move.kept:
             raise Rejected(move.result)
         return move.result
+
+    async def _download(self, prompt_id: str, index: int) -> bytes:
+        turn = records.turn(self._db.read, prompt_id)
+        if turn is None or index >= len(turn.files):
+            raise Rejected("The leader no longer knows that file. Send it again.")
+        return await download(self._client, turn.files[index].handle)
 
     async def _confirm(self, review_id: str) -> Cleaned:
         await self._db.write("cleanup.confirm", lambda tx: cleanup.confirm(tx, self._home, review_id))

@@ -8,6 +8,7 @@ from msgspec import Struct
 from topicbus_protocol import codec
 from topicbus_protocol.items import Birth, Delivery
 from topicbus_protocol.messages import Position
+from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.database import Reader, Tx
 
 
@@ -29,6 +30,7 @@ class Link(Struct, frozen=True):
     left_cleanly: bool
     told_offline: bool
     renewal: str | None  # The id of a wish for a new session, until the follower has met it.
+    renewal_session: str
     journal_id: str | None
     delivery_head: int
     delivery_acked: int
@@ -39,6 +41,12 @@ class Link(Struct, frozen=True):
     @property
     def online(self) -> bool:
         return self.offline_since is None
+
+    @property
+    def is_away(self) -> bool:
+        """Offline, and not just between two leaders."""
+        is_alive = self.follower is not None and liveness(self.follower.birth) is Liveness.ALIVE
+        return not self.online and bool(self.left_cleanly or self.told_offline or not is_alive)
 
 
 def signal(workspace_id: str) -> tuple[str, str]:
@@ -96,8 +104,8 @@ def mark_left_cleanly(tx: Tx, workspace_id: str) -> None:
     _set(tx, workspace_id, "left_cleanly = 1, recovered = 1")
 
 
-def set_renewal(tx: Tx, workspace_id: str, intent_id: str | None) -> None:
-    _set(tx, workspace_id, "renewal = ?", intent_id)
+def set_renewal(tx: Tx, workspace_id: str, intent_id: str | None, session: str = "") -> None:
+    _set(tx, workspace_id, "renewal = ?, renewal_session = ?", intent_id, session)
 
 
 def void_all(tx: Tx, workspace_id: str) -> None:

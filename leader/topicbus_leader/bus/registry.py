@@ -6,6 +6,7 @@ import logging
 
 from topicbus_leader.bus import links
 from topicbus_leader.bus.server import Peer
+from topicbus_leader.chat.previews import Previews
 from topicbus_leader.chat.reports import take_reports
 from topicbus_leader.site import Site
 from topicbus_leader.telegram import bots, outbox
@@ -14,7 +15,16 @@ from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_leader.workspaces.resync import resync
 from topicbus_protocol import capabilities, codec
 from topicbus_protocol.errors import ProtocolError, Reason
-from topicbus_protocol.messages import Ack, Deliveries, Goodbye, Refused, Register, Registered, Reports
+from topicbus_protocol.messages import (
+    Ack,
+    Deliveries,
+    Goodbye,
+    Progress,
+    Refused,
+    Register,
+    Registered,
+    Reports,
+)
 from topicbus_shared import BUILD, paths
 from topicbus_shared.adoption import already_followed
 from topicbus_shared.birth import Liveness, liveness
@@ -31,7 +41,8 @@ _LOOK_S = 0.01
 
 
 class Registry:
-    def __init__(self, db: Database, site: Site, recovery: Recovery) -> None:
+    def __init__(self, db: Database, site: Site, recovery: Recovery, previews: Previews) -> None:
+        self._previews = previews
         self._db = db
         self._site = site
         self._settings = site.settings
@@ -146,10 +157,16 @@ class Registry:
         workspace_id = link.workspace_id
         while True:
             try:
-                match await peer.inbox.get():
+                match await peer.receive():
                     case Reports() as batch:
                         renewal = links.get(self._db.read, workspace_id).renewal
-                        peer.send(Ack(await take_reports(self._db, workspace_id, link.generation, batch)))
+                        peer.send(
+                            Ack(
+                                await take_reports(
+                                    self._db, self._settings, workspace_id, link.generation, batch
+                                )
+                            )
+                        )
                         if renewal not in (None, links.get(self._db.read, workspace_id).renewal):
                             peer.send(Refused(Reason.STALE_GENERATION, "a new session has a new generation"))
                             return
@@ -158,6 +175,8 @@ class Registry:
                         self._db.submit(
                             "deliveries.prune", functools.partial(_acknowledge, link=link, cursor=cursor)
                         )
+                    case Progress() as progress:
+                        self._previews.hear(workspace_id, progress)
                     case Goodbye(on_exit):
                         leave = functools.partial(
                             _say_goodbye, link=link, on_exit=on_exit, grace_s=self._settings.exit_grace

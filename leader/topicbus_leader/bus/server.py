@@ -42,6 +42,9 @@ class Peer:
     def send(self, message: Message) -> None:
         self._server.send(self, message)
 
+    async def receive(self) -> Message:
+        return await self.inbox.get()
+
     def refuse(self, error: ProtocolError) -> None:
         log.warning("Refused %s: %s", self.label, error)
         self.send(Refused(error.reason, error.detail))

@@ -106,6 +106,8 @@ class Taps:
                 return {self._abridged(str(key)): self._abridged(each) for key, each in value.items()}
             case list():
                 return [*map(self._abridged, value[:_MAX_LIST]), *["…"] * (len(value) > _MAX_LIST)]
+            case bytes():
+                return f"{len(value)} bytes"
             case None | bool() | int() | float():
                 return value
         return clip(redact(str(value), self._token), _MAX_STRING)

@@ -9,6 +9,7 @@ from topicbus_leader.telegram.outbox import Button
 from topicbus_leader.telegram.places import Origin, Place
 from topicbus_leader.telegram.updates import Message
 from topicbus_leader.workspaces import bindings, queueing, restore
+from topicbus_protocol import capabilities
 from topicbus_shared.database import Reader, Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import clip, excerpt, plural
@@ -35,10 +36,23 @@ def workspace_for(db: Reader, message: Message, bot_id: int) -> str | None:
     return every[0] if len(every) == 1 else None
 
 
+def pass_on(tx: Tx, workspace_id: str | None, message: Held) -> None:
+    try:
+        if workspace_id is None:
+            hold(tx, message)
+        else:
+            submit(tx, workspace_id, message)
+    except Rejected as refusal:
+        outbox.reply(tx, message.origin, str(refusal))
+
+
 def submit(tx: Tx, workspace_id: str, message: Held) -> None:
-    origin = message.origin
-    receipt = queueing.enqueue(tx, RequestTurn(workspace_id, message.id, message.text, origin))
-    outbox.record(tx, origin.place.chat_id, origin.message_id, workspace_id, turn_id=message.id)
+    origin, follower = message.origin, links.get(tx.db, workspace_id).follower
+    if message.files and follower is not None and capabilities.FILES not in follower.capabilities:
+        raise Rejected("This workspace's follower takes no files, so this was not passed on.")
+    receipt = queueing.enqueue(tx, RequestTurn(workspace_id, message.id, message.text, origin, message.files))
+    for message_id in (origin.message_id, *message.also):
+        outbox.record(tx, origin.place.chat_id, message_id, workspace_id, turn_id=message.id)
     if receipt.refusal and not receipt.repeated:
         outbox.reply(tx, origin, receipt.refusal.text)
 

@@ -10,7 +10,7 @@ from topicbus_leader.telegram.text import Text, styled
 from topicbus_protocol.items import Asked, Choice, Option
 from topicbus_shared.database import Reader, Tx
 from topicbus_shared.paths import digest
-from topicbus_shared.text import clip
+from topicbus_shared.text import clip, excerpt
 
 BUTTON = "choose"
 
@@ -24,17 +24,21 @@ def ask(tx: Tx, workspace_id: str, asked: Asked, origin: Origin | None) -> None:
     key = digest(workspace_id, asked.request_id)
     if tx.db.execute("SELECT 1 FROM requests WHERE id = ?", (key,)).fetchone():
         return
-    text = Text("🔐 ") + styled("bold", clip(asked.title.strip() or "The agent asks", 300))
-    if asked.detail.strip():
-        text = text + "\n" + styled("pre", clip(asked.detail.rstrip().expandtabs(4), 3000))
+    text = Text("❓ " if asked.is_question else "🔐 ") + styled(
+        "bold", clip(asked.title.strip() or "The agent asks", 600)
+    )
+    if detail := clip(asked.detail.rstrip().expandtabs(4), 3000):
+        text = text + "\n" + (Text(detail) if asked.is_question else styled("pre", detail))
+    if asked.takes_text:
+        text = text + "\n\n" + styled("italic", "Reply to this message to answer in your own words.")
     buttons = tuple(
         Button(_label(option), f"{BUTTON}:{key}:{index}", _STYLES.get(option.effect))
         for index, option in enumerate(asked.options)
     )
     message = Send(text, origin, buttons, key)
     options = msgspec.json.encode((asked.request_id, asked.options)).decode()
-    values = (key, workspace_id, asked.prompt_id, options, tx.now, outbox.encode(message))
-    tx.db.execute("INSERT INTO requests VALUES (?, ?, ?, ?, NULL, ?, ?)", values)
+    values = (key, workspace_id, asked.prompt_id, options, tx.now, outbox.encode(message), asked.takes_text)
+    tx.db.execute("INSERT INTO requests VALUES (?, ?, ?, ?, NULL, ?, ?, ?)", values)
     outbox.append(tx, workspace_id, message)
 
 
@@ -61,6 +65,18 @@ def choose(tx: Tx, key: str, index: int) -> str | None:
     links.deliver(tx, row["workspace_id"], Choice(request_id, option.id))
     _close(tx, row["workspace_id"], key, verdict)
     return verdict
+
+
+def take_reply(tx: Tx, key: str | None, text: str) -> bool:
+    """Returns whether the message that was replied to is an open question, which this now answers."""
+    row = tx.db.execute(
+        "SELECT * FROM requests WHERE id = ? AND takes_text AND verdict IS NULL", (key,)
+    ).fetchone()
+    if row is None:
+        return False
+    links.deliver(tx, row["workspace_id"], Choice(msgspec.json.decode(row["options"])[0], "", text))
+    _close(tx, row["workspace_id"], row["id"], f"✅ {excerpt(text)}")
+    return True
 
 
 def expire(tx: Tx, workspace_id: str) -> None:

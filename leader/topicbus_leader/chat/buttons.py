@@ -1,6 +1,6 @@
 """What each tap does."""
 
-from topicbus_leader.chat import addressing, approvals, held, interruptions, questions, steering
+from topicbus_leader.chat import addressing, approvals, held, interruptions, questions, steering, tuning
 from topicbus_leader.chat.questions import (
     CANCEL,
     DELETE,
@@ -57,6 +57,8 @@ def _answer(tx: Tx, home: Home, question: Question, choice: list[str]) -> str | 
             return "🗑 Deleting the old topic."
         case OldTopic(), [questions.KEEP]:
             return "The old topic stays."
+        case questions.Pick(), [index] if index.isdecimal():
+            return tuning.pick(tx, question, int(index))
         case Cleanup(review_id, place), [questions.DELETE]:
             cleanup.confirm(tx, home, review_id, report_to=place)
             return "🗑 Confirmed."

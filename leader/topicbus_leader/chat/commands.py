@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from topicbus_leader.bus import links
-from topicbus_leader.chat import addressing, held, questions, steering
+from topicbus_leader.chat import addressing, held, questions, steering, tuning
 from topicbus_leader.orchestration import records
 from topicbus_leader.site import Site
 from topicbus_leader.telegram import bots, outbox
@@ -28,6 +28,9 @@ MENU = {
     "clear": "Drop the waiting prompts",
     "status": "Show every workspace",
     "new": "Start a new agent session",
+    "model": "Choose the agent's model",
+    "mode": "Choose how freely the agent acts",
+    "sessions": "Resume an earlier session",
     "name": "Set this topic's title, or reset it",
     "move": "Hand the waiting prompts to another workspace",
     "use": "Pick the workspace for messages outside the topics",
@@ -37,6 +40,7 @@ MENU = {
 }
 _HELP = "\n".join(f"/{name} · {what}" for name, what in MENU.items()) + (
     "\n\nEdit a waiting prompt to change it. React with 👍 to move it ahead, or 👎 to skip it."
+    "\nAny other /command goes to the agent."
 )
 _CANCEL = Button("Cancel", questions.CANCEL)
 
@@ -101,6 +105,14 @@ def _stop(tx: Tx, call: Call) -> None:
 
 def _clear(tx: Tx, call: Call) -> None:
     steering.clear(tx, call.binding(tx.db).workspace_id)
+
+
+def _tuner(what: str) -> Callable[[Tx, Call], None]:
+    def handle(tx: Tx, call: Call) -> None:
+        value = call.rest if call.rest and what != "session" else None
+        tuning.request(tx, call.binding(tx.db).workspace_id, what, value)
+
+    return handle
 
 
 def _move(tx: Tx, call: Call) -> None:
@@ -186,6 +198,9 @@ HANDLERS: dict[str, Callable[[Tx, Call], None]] = {
     "queue": _queue,
     "stop": _stop,
     "clear": _clear,
+    "model": _tuner("model"),
+    "mode": _tuner("mode"),
+    "sessions": _tuner("session"),
     "move": _move,
     "new": _new,
     "name": _name,

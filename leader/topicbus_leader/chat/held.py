@@ -3,6 +3,7 @@
 import msgspec
 
 from topicbus_leader.telegram.places import Origin, Place
+from topicbus_protocol.items import File
 from topicbus_shared.database import Reader, Tx
 
 MAX_HELD = 100  # In one place.
@@ -14,6 +15,8 @@ class Held(msgspec.Struct, frozen=True):
     id: str
     text: str
     origin: Origin
+    files: tuple[File, ...] = ()
+    also: tuple[int, ...] = ()  # The ids of the further messages that it was joined from.
 
 
 def add(tx: Tx, message: Held) -> None:
@@ -35,9 +38,10 @@ def take(tx: Tx, place: Place) -> list[Held]:
 
 
 def amend(tx: Tx, message: Held) -> None:
-    tx.db.execute(
-        "UPDATE held SET body = ? WHERE id = ?", (msgspec.json.encode(message).decode(), message.id)
-    )
+    """Changes the text of a held message, unless that is only one of its pieces."""
+    query = "UPDATE held SET body = json_set(body, '$.text', ?) WHERE id = ?"
+    query += " AND json_extract(body, '$.also') = '[]'"
+    tx.db.execute(query, (message.text, message.id))
 
 
 def firsts(db: Reader) -> list[Held]:

@@ -1,14 +1,12 @@
 """The notice for a turn that a crash cut short, and its Retry and Continue buttons."""
 
 from topicbus_leader.orchestration import records
-from topicbus_leader.orchestration.commands import RequestTurn
 from topicbus_leader.orchestration.state import Turn, TurnState
 from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.outbox import Button, Settle
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings, queueing
 from topicbus_shared.database import Tx
-from topicbus_shared.paths import digest
 from topicbus_shared.text import clip
 
 RETRY = "retry"
@@ -38,9 +36,7 @@ def run_again(tx: Tx, action: str, turn_id: str) -> str | None:
     if turn is None or turn.state is not TurnState.INTERRUPTED:
         return None
     text = turn.text if action == RETRY else _CARRY_ON + turn.text.removeprefix(_CARRY_ON)
-    # Both buttons make the same id, so only the first tap on either counts.
-    request = RequestTurn(turn.workspace_id, digest(turn.id, "again"), text, turn.origin, inherited=True)
-    if not queueing.enqueue(tx, request).applied:
+    if not queueing.enqueue(tx, queueing.again(turn, text)).applied:
         return "Already queued again."
     verdict = "🔁 Queued to run again." if action == RETRY else "▶️ Queued to continue."
     outbox.append(tx, turn.workspace_id, Settle(turn.id, verdict))

@@ -40,7 +40,13 @@ class Disconnect(Struct, frozen=True, tag="disconnect"):
     revision: int
 
 
-Question = WhereTo | OldTopic | Cleanup | Disconnect
+class Pick(Struct, frozen=True, tag="pick"):
+    workspace_id: str
+    what: str
+    options: tuple[tuple[str, str], ...]  # (value, name)
+
+
+Question = Pick | WhereTo | OldTopic | Cleanup | Disconnect
 
 
 def ask(tx: Tx, origin: Origin, question: Question, text: Text | str, choices: Sequence[Button]) -> None:

@@ -7,13 +7,14 @@ from msgspec import Raw
 
 from topicbus_leader import parked
 from topicbus_leader.bus import links
-from topicbus_leader.chat import approvals, interruptions, steering
+from topicbus_leader.chat import approvals, interruptions, steering, tuning
+from topicbus_leader.chat.answers import Layout, lay_out
 from topicbus_leader.orchestration import engine, records
 from topicbus_leader.orchestration.commands import EndTurn, Rule, StartTurn
 from topicbus_leader.orchestration.state import Turn, TurnState
 from topicbus_leader.telegram import outbox
-from topicbus_leader.telegram.markdown import render
-from topicbus_leader.telegram.splitting import split
+from topicbus_leader.telegram.outbox import Send, Upload
+from topicbus_leader.telegram.places import Origin
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings, moves, queueing, sessions
 from topicbus_protocol import codec
@@ -27,6 +28,7 @@ from topicbus_protocol.items import (
     Hastened,
     Missed,
     Notice,
+    Offered,
     Outcome,
     Released,
     Renewed,
@@ -34,6 +36,7 @@ from topicbus_protocol.items import (
     Started,
 )
 from topicbus_protocol.messages import Reports
+from topicbus_shared.config import Settings
 from topicbus_shared.database import Database, Tx, is_store_fault
 from topicbus_shared.streams import unseen
 
@@ -46,15 +49,16 @@ _HEADINGS = {
     Outcome.SKIPPED: "⏭ Skipped.",
 }
 
-_Read = (
-    tuple[Report, list[Text]] | ProtocolError
-)  # A report with its answer's parts, or why it is unreadable.
+# A report with the layout of its answer, or why it is unreadable.
+_Read = tuple[Report, Layout] | ProtocolError
 
 
-async def take_reports(db: Database, workspace_id: str, generation: int, batch: Reports) -> int:
+async def take_reports(
+    db: Database, settings: Settings, workspace_id: str, generation: int, batch: Reports
+) -> int:
     """Commits the batch's new reports with the messages that they cause. Returns the new cursor."""
     is_small = sum(map(len, batch.items)) <= _INLINE_BYTES
-    read = _read_all(batch) if is_small else await asyncio.to_thread(_read_all, batch)
+    read = _read_all(batch, settings) if is_small else await asyncio.to_thread(_read_all, batch, settings)
 
     def commit(tx: Tx) -> int:
         link = links.get(tx.db, workspace_id)
@@ -69,20 +73,20 @@ async def take_reports(db: Database, workspace_id: str, generation: int, batch: 
     return await db.write("reports.take", commit)
 
 
-def take_again(tx: Tx, workspace_id: str, body: bytes) -> None:
-    _take(tx, workspace_id, Raw(body), _read(Raw(body)))
+def take_again(tx: Tx, settings: Settings, workspace_id: str, body: bytes) -> None:
+    _take(tx, workspace_id, Raw(body), _read(Raw(body), settings))
 
 
-def _read_all(batch: Reports) -> list[_Read]:
-    return [_read(raw) for raw in batch.items]
+def _read_all(batch: Reports, settings: Settings) -> list[_Read]:
+    return [_read(raw, settings) for raw in batch.items]
 
 
-def _read(raw: Raw) -> _Read:
+def _read(raw: Raw, settings: Settings) -> _Read:
     try:
         report = codec.REPORTS.decode(raw)
     except ProtocolError as error:
         return error
-    return report, split(render(report.text)) if isinstance(report, Ended) else []
+    return report, lay_out(report, settings) if isinstance(report, Ended) else Layout()
 
 
 def _take(tx: Tx, workspace_id: str, raw: Raw, read: _Read) -> None:
@@ -97,7 +101,7 @@ def _take(tx: Tx, workspace_id: str, raw: Raw, read: _Read) -> None:
         parked.park(tx, parked.Kind.REPORT, workspace_id, str(error), repr(bytes(raw)[:2000]), bytes(raw))
 
 
-def _apply(tx: Tx, workspace_id: str, report: Report, answer: list[Text]) -> None:
+def _apply(tx: Tx, workspace_id: str, report: Report, answer: Layout) -> None:
     match report:
         case Started():
             engine.execute(tx, StartTurn(workspace_id, report.prompt_id))
@@ -114,6 +118,8 @@ def _apply(tx: Tx, workspace_id: str, report: Report, answer: list[Text]) -> Non
             sessions.renewed(tx, workspace_id, report.id)
         case Amended() | Hastened() | Missed() | Cleared():
             steering.take(tx, workspace_id, report)
+        case Offered():
+            tuning.offered(tx, workspace_id, report)
         case Declined():
             log.error(
                 "%s declined delivery %d: %s", bindings.label(tx.db, workspace_id), report.seq, report.reason
@@ -123,7 +129,7 @@ def _apply(tx: Tx, workspace_id: str, report: Report, answer: list[Text]) -> Non
             )
 
 
-def _end(tx: Tx, workspace_id: str, ended: Ended, answer: list[Text]) -> None:
+def _end(tx: Tx, workspace_id: str, ended: Ended, answer: Layout) -> None:
     turn = _own_turn(tx, workspace_id, ended.prompt_id)
     if ended.outcome is Outcome.PARKED:
         if turn:
@@ -138,13 +144,29 @@ def _end(tx: Tx, workspace_id: str, ended: Ended, answer: list[Text]) -> None:
         return
     origin = turn.origin if turn else None
     approvals.expire(tx, workspace_id)
-    outbox.post(tx, workspace_id, answer, reply_to=origin)
+    _post_answer(tx, workspace_id, ended, answer, origin)
     if ended.outcome is Outcome.INTERRUPTED:
         interruptions.announce(tx, workspace_id, turn, ended.detail)
     elif heading := _HEADINGS.get(ended.outcome):
         outbox.post(tx, workspace_id, styled("bold", heading) + f"\n{ended.detail}", reply_to=origin)
     else:
-        outbox.post(tx, workspace_id, styled("italic", ended.detail), reply_to=origin)
+        remark = "\n".join(
+            filter(None, [ended.detail, "" if answer.parts or not ended.detail else answer.footer])
+        )
+        outbox.post(tx, workspace_id, styled("italic", remark), reply_to=origin)
+
+
+def _post_answer(tx: Tx, workspace_id: str, ended: Ended, answer: Layout, origin: Origin | None) -> None:
+    if answer.rich is not None and answer.parts:
+        outbox.append(
+            tx, workspace_id, Send(answer.parts[0], origin, rich=answer.rich, more=tuple(answer.parts[1:]))
+        )
+        return
+    outbox.post(tx, workspace_id, answer.parts, reply_to=origin)
+    if answer.attached:
+        upload = Upload(outbox.keep_bytes(tx, ended.text.encode()), "answer.md")
+        caption = Text("That was the start. Here is the whole answer.\n") + styled("italic", answer.footer)
+        outbox.append(tx, workspace_id, Send(caption, upload=upload))
 
 
 def _own_turn(tx: Tx, workspace_id: str, turn_id: str) -> Turn | None:

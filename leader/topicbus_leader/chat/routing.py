@@ -2,19 +2,32 @@
 
 import json
 import logging
+import re
 from typing import Any
 
 import msgspec
 
 from topicbus_leader import parked
-from topicbus_leader.chat import addressing, buttons, commands, held, steering
+from topicbus_leader.chat import (
+    addressing,
+    approvals,
+    buttons,
+    commands,
+    composing,
+    gathering,
+    held,
+    signs,
+    steering,
+)
 from topicbus_leader.chat.held import Held
-from topicbus_leader.orchestration.state import Turn
+from topicbus_leader.orchestration import records
+from topicbus_leader.orchestration.state import Turn, TurnState
 from topicbus_leader.site import Site
 from topicbus_leader.telegram import bots, outbox, updates
-from topicbus_leader.telegram.updates import CallbackQuery, Message, Reaction, Toast, Update
-from topicbus_leader.workspaces import sightings
-from topicbus_protocol.items import Amend, Hasten, Skip
+from topicbus_leader.telegram.places import Place
+from topicbus_leader.telegram.updates import CallbackQuery, DraftStop, Message, Reaction, Toast, Update
+from topicbus_leader.workspaces import bindings, sightings
+from topicbus_protocol.items import Amend, Hasten, Skip, Stop
 from topicbus_shared.database import Tx, is_store_fault
 from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import digest
@@ -25,13 +38,13 @@ log = logging.getLogger(__name__)
 class Router:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._settings = site.settings
+        self.settings = site.settings
 
-    def route(self, tx: Tx, raw: dict[str, Any]) -> Toast | None:
+    def route(self, tx: Tx, raw: dict[str, Any], following: dict[str, Any] | None = None) -> Toast | None:
         """Never fails over what an update holds: one that cannot be understood is parked."""
         try:
             with tx.attempt():
-                return self._understand(tx, raw)
+                return self._understand(tx, raw, following)
         except Exception as error:
             if is_store_fault(error):
                 raise
@@ -39,69 +52,105 @@ class Router:
             parked.park(tx, parked.Kind.UPDATE, None, f"not understood: {error}", body, body.encode())
             return None
 
-    def _understand(self, tx: Tx, raw: dict[str, Any]) -> Toast | None:
+    def _understand(self, tx: Tx, raw: dict[str, Any], following: dict[str, Any] | None) -> Toast | None:
         update = msgspec.convert(raw, Update)
         if update.callback_query:
             return self._on_tap(tx, update.callback_query)
         if update.message:
-            self._on_message(tx, update.message, updates.has_other_content(raw["message"]))
+            self._on_message(tx, update.message, updates.has_other_content(raw["message"]), following)
         elif update.edited_message:
             self._on_edit(tx, update.edited_message)
         elif update.message_reaction:
             self._on_reaction(tx, update.message_reaction)
+        elif update.stopped_message_generation:
+            self._on_draft_stop(tx, update.stopped_message_generation)
         elif updates.IGNORED.isdisjoint(raw):
             raise ValueError(f"an update of an unknown kind ({', '.join(raw.keys() - {'update_id'})})")
         return None
 
-    def _on_message(self, tx: Tx, message: Message, has_other_content: bool) -> None:
+    def _on_message(
+        self, tx: Tx, message: Message, has_other_content: bool, following: dict[str, Any] | None
+    ) -> None:
         sender_id = message.sender.id if message.sender else 0
         if message.text is None and not has_other_content:
-            sightings.observe(tx, message, by_bot=sender_id == self._settings.bot_id)
+            sightings.observe(tx, message, by_bot=sender_id == self.settings.bot_id)
             return
         sightings.note_use(tx, message.origin.place)
-        if not self._settings.allows(sender_id):
+        if not self.settings.allows(sender_id):
             log.info("Ignored a message from user %d, who is not `owner` or in `allowed_users`", sender_id)
-        elif message.chat.id != self._settings.chat_id and message.chat.type != "private":
+        elif message.chat.id != self.settings.chat_id and message.chat.type != "private":
             log.info("Ignored a message in chat %d, which is not `chat`", message.chat.id)
         else:
             tx.wake(outbox.USER_SPOKE)
-            if message.text is None:
-                outbox.reply(tx, message.origin, "Only text reaches the agent, so this was not passed on.")
-            else:
-                self._on_text(tx, message, message.text)
+            try:
+                with tx.attempt():
+                    self._on_content(tx, message, _is_forward_after(message, following))
+            except Rejected as refusal:
+                outbox.reply(tx, message.origin, str(refusal))
 
-    def _on_text(self, tx: Tx, message: Message, text: str) -> None:
-        origin = message.origin
-        request_id = self._id_of(message)
-        command = commands.parse(text)
+    def _on_content(self, tx: Tx, message: Message, forward_follows: bool) -> None:
+        origin, request_id = message.origin, self._id_of(message)
+        workspace_id = addressing.workspace_for(tx.db, message, self.settings.bot_id)
+        # A forwarded command is somebody else's words.
+        command = commands.parse(message.text) if message.text and message.forward_origin is None else None
         if command and command.addressee not in ("", bots.username(tx.db).lower()):
             return
-        workspace_id = addressing.workspace_for(tx.db, message, self._settings.bot_id)
-        try:
-            if command and command.name in commands.HANDLERS:
-                with tx.attempt():
-                    call = commands.Call(self._site, request_id, origin, workspace_id, command.rest)
-                    commands.HANDLERS[command.name](tx, call)
-            elif workspace_id is not None:
-                addressing.submit(tx, workspace_id, Held(request_id, text, origin))
-            else:
-                addressing.hold(tx, Held(request_id, text, origin))
-        except Rejected as refusal:
-            outbox.reply(tx, origin, str(refusal))
+        if command and command.name in commands.HANDLERS:
+            gathering.finish(tx, origin.place, message.sender.id if message.sender else 0)
+            commands.HANDLERS[command.name](
+                tx, commands.Call(self._site, request_id, origin, workspace_id, command.rest)
+            )
+            return
+        files, words = composing.files(message), composing.words(message)
+        if not files and not words.strip():
+            raise Rejected(
+                "Only text, photos, files and voice notes reach the agent, so this was not passed on."
+            )
+        replied = message.reply_to_message
+        if (
+            replied
+            and not files
+            and approvals.take_reply(tx, outbox.ref_of(tx.db, message.chat.id, replied.message_id), words)
+        ):
+            return
+        # The agent's own command, as the agent knows it.
+        text = re.sub(r"^(/\w+)@\w+", r"\1", words) if command else self._compose(tx, message)
+        gathering.take(
+            tx, message, Held(request_id, text, origin, files), workspace_id, forward_follows=forward_follows
+        )
+
+    def _compose(self, tx: Tx, message: Message) -> str:
+        return composing.compose(message, replies_address=not bots.has_topics(tx.db))
 
     def _id_of(self, message: Message) -> str:
         """From the message and not the update, so that it is the same however often it is fetched."""
-        return digest(self._settings.bot_id, message.chat.id, message.message_id, message.date)
+        return digest(self.settings.bot_id, message.chat.id, message.message_id, message.date)
 
     def _on_edit(self, tx: Tx, message: Message) -> None:
-        if message.text is None or message.sender is None or not self._settings.allows(message.sender.id):
+        if message.sender is None or not self.settings.allows(message.sender.id):
             return
-        held.amend(tx, Held(self._id_of(message), message.text, message.origin))
-        if turn := steering.current(tx.db, self._id_of(message)):
-            _steer(tx, turn, Amend(turn.id, message.text))
+        gathering.finish(tx, message.origin.place, message.sender.id)
+        text = self._compose(tx, message)
+        held.amend(tx, Held(self._id_of(message), text, message.origin))
+        turn_id = outbox.turn_of(tx.db, message.chat.id, message.message_id) or ""
+        if (turn := steering.current(tx.db, turn_id)) is None:
+            return
+        if turn.state is TurnState.WAITING and outbox.pieces_of(tx.db, turn_id) > 1:
+            told = "An edit cannot change a prompt of several messages. React with 👎 and send it again."
+            outbox.reply(tx, message.origin, told)
+        else:
+            _steer(tx, turn, Amend(turn.id, text))
+
+    def _on_draft_stop(self, tx: Tx, stop: DraftStop) -> None:
+        """Drafts exist only in a private chat, whose id is its user's."""
+        workspace_id = bindings.owner_of(tx.db, Place(stop.chat.id, stop.message_thread_id))
+        if workspace_id is not None and self.settings.allows(stop.chat.id):
+            for turn in records.open_turns(tx.db, workspace_id, limit=1):
+                if signs.draft_id(turn.id) == stop.draft_id:
+                    _steer(tx, turn, Stop(turn.id))
 
     def _on_reaction(self, tx: Tx, reaction: Reaction) -> None:
-        if reaction.user is None or not self._settings.allows(reaction.user.id):
+        if reaction.user is None or not self.settings.allows(reaction.user.id):
             return
         turn = steering.current(tx.db, outbox.turn_of(tx.db, reaction.chat.id, reaction.message_id) or "")
         if turn is not None and "👎" in reaction.added:
@@ -110,13 +159,21 @@ class Router:
             _steer(tx, turn, Hasten(turn.id))
 
     def _on_tap(self, tx: Tx, query: CallbackQuery) -> Toast | None:
-        if not self._settings.allows(query.sender.id):
+        if not self.settings.allows(query.sender.id):
             log.info("Ignored a tap from user %d, who is not `owner` or in `allowed_users`", query.sender.id)
-            return Toast(query.id, "Only allowed users can answer this.") if self._settings.owner else None
+            return Toast(query.id, "Only allowed users can answer this.") if self.settings.owner else None
         return Toast(query.id, buttons.press(tx, self._site.home, query.data))
 
 
-def _steer(tx: Tx, turn: Turn, wish: Amend | Skip | Hasten) -> None:
+def _is_forward_after(message: Message, following: dict[str, Any] | None) -> bool:
+    """A forward's comment can come first. It is joined if both arrive together, and never waited for."""
+    match following:
+        case {"message": {"forward_origin": _, "date": int(date)} as other}:
+            return date - message.date <= 1 and other.get("message_thread_id") == message.message_thread_id
+    return False
+
+
+def _steer(tx: Tx, turn: Turn, wish: Stop | Amend | Skip | Hasten) -> None:
     try:
         steering.wish(tx, turn, wish)
     except Rejected as refusal:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from topicbus_leader.orchestration.state import TurnState
 from topicbus_leader.telegram.places import Origin
+from topicbus_protocol.items import File
 
 
 class OpenWorkspace(Struct, frozen=True):
@@ -23,6 +24,8 @@ class RequestTurn(Struct, frozen=True):
     turn_id: str
     text: str
     origin: Origin | None = None
+    files: tuple[File, ...] = ()
+    hops: int = 0
     inherited: bool = False  # Accepted once already, so a full queue does not turn it away.
 
 

@@ -81,7 +81,11 @@ def _request_turn(state: State, command: RequestTurn) -> Decision:
     if workspace.waiting >= MAX_WAITING and not command.inherited:
         text = f"{MAX_WAITING:,} prompts already wait here, so this one was not taken. Send it again later."
         return Refusal(Rule.QUEUE_FULL, text)
-    return [TurnRequested(command.workspace_id, command.turn_id, command.text, command.origin)]
+    return [
+        TurnRequested(
+            command.workspace_id, command.turn_id, command.text, command.origin, command.files, command.hops
+        )
+    ]
 
 
 def _require_waiting_turn(state: State, command: StartTurn | AmendTurn | HastenTurn) -> Refusal | None:

@@ -49,6 +49,15 @@ def events_of(db: Reader, turn_id: str) -> list[tuple[float, Event]]:
     return [(at, msgspec.json.decode(body, type=Event)) for at, body in rows]
 
 
+def changed_at(db: Reader, turn_id: str) -> float:
+    return float(db.execute("SELECT max(at) FROM events WHERE turn_id = ?", (turn_id,)).fetchone()[0])
+
+
+def is_first(tx: Tx, request_id: str) -> bool:
+    """For a request that makes no event, but may come twice."""
+    return execute(tx, command_id=request_id).applied
+
+
 def forget_turns(tx: Tx, ended_before: float) -> bool:
     """Forgets some old turns whole, so that the events still add up to the state. Returns whether any."""
     forgotten = records.take_ended(tx, ended_before, limit=500)

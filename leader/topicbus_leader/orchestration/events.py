@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from topicbus_leader.orchestration.state import TurnState
 from topicbus_leader.telegram.places import Origin
+from topicbus_protocol.items import File
 
 
 class ProjectCreated(Struct, frozen=True, tag="project.created"):
@@ -24,6 +25,8 @@ class TurnRequested(Struct, frozen=True, tag="turn.requested"):
     turn_id: str
     text: str
     origin: Origin | None
+    files: tuple[File, ...]
+    hops: int
 
 
 class TurnStarted(Struct, frozen=True, tag="turn.started"):

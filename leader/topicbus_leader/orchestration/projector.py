@@ -22,8 +22,8 @@ def project(state: State, event: Event) -> State:
         case WorkspaceCreated(workspace_id, project_id, path, name):
             workspace = Workspace(workspace_id, project_id, path, name)
             return replace(state, workspaces=state.workspaces | {workspace_id: workspace})
-        case TurnRequested(workspace_id, turn_id, text, origin):
-            return _with_turn(state, Turn(turn_id, workspace_id, text, origin))
+        case TurnRequested(workspace_id, turn_id, text, origin, files, hops):
+            return _with_turn(state, Turn(turn_id, workspace_id, text, origin, files, hops))
         case TurnStarted():
             return _with_turn(state, replace(state.turns[event.turn_id], state=TurnState.RUNNING))
         case TurnAmended():

@@ -9,6 +9,8 @@ from topicbus_leader.orchestration.commands import Command, OpenWorkspace
 from topicbus_leader.orchestration.state import Project, State, Turn, TurnState, Workspace
 from topicbus_shared.database import Reader, Tx
 
+SIGNAL = "turns"
+
 
 def workspace(db: Reader, workspace_id: str) -> Workspace:
     row = db.execute("SELECT body FROM workspaces WHERE id = ?", (workspace_id,)).fetchone()
@@ -30,6 +32,10 @@ def workspaces(db: Reader) -> list[Workspace]:
     return [
         msgspec.json.decode(body, type=Workspace) for (body,) in db.execute("SELECT body FROM workspaces")
     ]
+
+
+def busy_workspaces(db: Reader) -> set[str]:
+    return {each.id for each in workspaces(db) if each.waiting or each.running}
 
 
 def turns(db: Reader, workspace_id: str) -> Iterator[Turn]:
@@ -65,6 +71,7 @@ def load(db: Reader, commands: Iterable[Command]) -> State:
 
 
 def save(tx: Tx, state: State) -> None:
+    tx.wake(SIGNAL)
     for project in state.projects.values():
         tx.db.execute("INSERT OR REPLACE INTO projects VALUES (?, ?)", (project.id, as_json(project)))
     for space in state.workspaces.values():

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct, field
 
 from topicbus_leader.telegram.places import Origin
+from topicbus_protocol.items import File, Prompt
 
 
 class TurnState(StrEnum):
@@ -39,8 +40,14 @@ class Turn(Struct, frozen=True):
     workspace_id: str
     text: str
     origin: Origin | None
+    files: tuple[File, ...] = ()
+    hops: int = 0  # How many agents in a row have passed it on. 0 for the user's own.
     state: TurnState = TurnState.WAITING
     rank: int | None = None  # Set once it is hastened: the lowest runs first.
+
+    @property
+    def prompt(self) -> Prompt:
+        return Prompt(self.id, self.text, self.files)
 
     @property
     def is_open(self) -> bool:

@@ -1,17 +1,26 @@
 """A thin Bot API client. It never raises and never retries: every call ends as an `Outcome`."""
 
 import asyncio
+import io
+import re
 from collections.abc import Mapping
+from urllib.parse import quote
 
 import aiohttp
 import msgspec
 
-from topicbus_leader.telegram.outcomes import NotSent, Outcome, Unknown, classify
+from topicbus_leader.telegram.outcomes import Done, NotSent, Outcome, Refused, Unknown, Why, classify
 from topicbus_shared.config import Settings
 from topicbus_shared.crash import crash_point
 from topicbus_shared.text import redact
 
-_JSON = {"Content-Type": "application/json"}
+_JSON = "application/json"
+_TRANSFER_S = 300
+
+
+class FileBytes(msgspec.Struct, frozen=True):
+    name: str
+    data: bytes
 
 
 class BotClient:
@@ -27,23 +36,41 @@ class BotClient:
         self, method: str, params: Mapping[str, object] | None = None, long_poll_s: float = 0
     ) -> Outcome:
         # Telegram reads a JSON null as the string "null".
-        body = msgspec.json.encode({key: value for key, value in (params or {}).items() if value is not None})
+        given = {key: value for key, value in (params or {}).items() if value is not None}
+        url = f"{self._settings.api_url}/bot{self._settings.token}/{method}"
+        has_file = any(isinstance(value, FileBytes) for value in given.values())
+        body = (
+            _form(given) if has_file else aiohttp.BytesPayload(msgspec.json.encode(given), content_type=_JSON)
+        )
+        timeout_s = self._settings.request_timeout + (_TRANSFER_S if has_file else long_poll_s)
         crash_point(method, "before")
-        outcome = await self._post(method, body, self._settings.request_timeout + long_poll_s)
+        outcome = await self._request(url, body, timeout_s)
         crash_point(method, "after")
+        return outcome
+
+    async def get_file(self, path: str) -> Outcome:
+        """Its `Done` holds the bytes."""
+        url = f"{self._settings.api_url}/file/bot{self._settings.token}/{quote(path)}"
+        crash_point("download", "before")
+        outcome = await self._request(url, None, self._settings.request_timeout + _TRANSFER_S)
+        crash_point("download", "after")
         return outcome
 
     async def close(self) -> None:
         await self._session.close()
 
-    async def _post(self, method: str, body: bytes, timeout_s: float) -> Outcome:
-        url = f"{self._settings.api_url}/bot{self._settings.token}/{method}"
+    async def _request(self, url: str, body: object, timeout_s: float) -> Outcome:
         try:
             async with (
                 asyncio.timeout(timeout_s),
-                self._session.post(url, data=body, headers=_JSON, allow_redirects=False) as response,
+                self._session.request(
+                    "GET" if body is None else "POST", url, data=body, allow_redirects=False
+                ) as response,
             ):
-                return classify(response.status, await response.read())
+                data = await response.read()
+                if body is None and response.status in (200, 404):
+                    return Done(data) if response.status == 200 else Refused(Why.OTHER, "no such file")
+                return classify(response.status, data)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
             return NotSent(self._describe(error))
         except TimeoutError:
@@ -53,3 +80,15 @@ class BotClient:
 
     def _describe(self, error: Exception) -> str:
         return redact(str(error) or type(error).__name__, self._settings.token)
+
+
+def _form(params: Mapping[str, object]) -> aiohttp.FormData:
+    form = aiohttp.FormData(quote_fields=False)  # Else a name in another script arrives percent-encoded.
+    for key, value in params.items():
+        if isinstance(value, FileBytes):
+            form.add_field(
+                key, io.BytesIO(value.data), filename=re.sub(r'[\x00-\x1f\x7f"\\]', "_", value.name)
+            )
+        else:
+            form.add_field(key, value if isinstance(value, str) else msgspec.json.encode(value).decode())
+    return form

@@ -27,12 +27,21 @@ class Button(Struct, frozen=True):
     beside: bool = False  # In the row of the one before it.
 
 
+class Upload(Struct, frozen=True):
+    blob_id: int
+    name: str
+    as_photo: bool = False
+
+
 class Send(Struct, frozen=True, tag="send"):
     text: Text
     reply_to: Origin | None = None
     buttons: tuple[Button, ...] = ()
     ref: str | None = None  # Names the message for a later `Settle`.
     place: Place | None = None  # If set it goes there, and to no workspace's topic.
+    upload: Upload | None = None  # Then `text` is its caption.
+    rich: str | None = None  # Markdown to send in place of `text` and `more`, unless Telegram refuses it.
+    more: tuple[Text, ...] = ()
 
 
 class Settle(Struct, frozen=True, tag="settle"):
@@ -180,6 +189,30 @@ def turn_of(db: Reader, chat_id: int, message_id: int) -> str | None:
     query = "SELECT turn_id FROM messages WHERE chat_id = ? AND message_id = ?"
     row = db.execute(query, (chat_id, message_id)).fetchone()
     return row[0] if row else None
+
+
+def pieces_of(db: Reader, turn_id: str) -> int:
+    return int(db.execute("SELECT count(*) FROM messages WHERE turn_id = ?", (turn_id,)).fetchone()[0])
+
+
+def ref_of(db: Reader, chat_id: int, message_id: int) -> str | None:
+    row = db.execute(
+        "SELECT ref FROM messages WHERE chat_id = ? AND message_id = ?", (chat_id, message_id)
+    ).fetchone()
+    return row[0] if row else None
+
+
+def keep_bytes(tx: Tx, data: bytes) -> int:
+    return tx.db.execute("INSERT INTO blobs (data) VALUES (?)", (data,)).lastrowid or 0
+
+
+def kept_bytes(db: Reader, upload: Upload) -> bytes:
+    return bytes(db.execute("SELECT data FROM blobs WHERE id = ?", (upload.blob_id,)).fetchone()[0])
+
+
+def drop_bytes(tx: Tx, call: Send | Settle) -> None:
+    if isinstance(call, Send) and call.upload is not None:
+        tx.db.execute("DELETE FROM blobs WHERE id = ?", (call.upload.blob_id,))
 
 
 def is_unsent(db: Reader, lane: str, ref: str) -> bool:

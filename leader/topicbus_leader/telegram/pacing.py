@@ -27,6 +27,11 @@ class Budget:
         minute_ends = self._recent[0] + 60 if is_full else now
         return max(now, self._due - self._slack_s, self._held_until, minute_ends) - now
 
+    def is_ample(self, now: float) -> bool:
+        """Whether one can go now and still leave a burst, and half of the minute, for answers."""
+        lately = sum(now - at < 60 for at in self._recent)
+        return now >= max(self._due, self._held_until) and 2 * lately < (self._recent.maxlen or 1)
+
     def spend(self, now: float) -> None:
         self._due = max(self._due, now) + self._gap_s
         self._recent.append(now)
@@ -46,6 +51,7 @@ class Pacer:
         self._db = db
         self._send_rate = send_rate
         self._overall = Budget(_OVERALL_PER_S if send_rate is None else 0, _BURST)
+        self._resting: dict[int, float] = {}
         self._chats: dict[int, tuple[Budget, asyncio.Lock]] = {}
 
     async def take_turn(self, chat_id: int) -> None:
@@ -55,6 +61,24 @@ class Pacer:
                 await asyncio.sleep(wait_s)
             budget.spend(now)
             self._overall.spend(now)
+
+    def take_spare(self, chat_id: int) -> bool:
+        budget, queue = self._chat(chat_id)
+        now = time.monotonic()
+        if (
+            queue.locked()
+            or now < self._resting.get(chat_id, 0)
+            or not budget.is_ample(now)
+            or self._overall.wait_s(now)
+        ):
+            return False
+        budget.spend(now)
+        self._overall.spend(now)
+        return True
+
+    def rest(self, chat_id: int, seconds: float) -> None:
+        """Nothing is spare for this long."""
+        self._resting[chat_id] = time.monotonic() + seconds
 
     async def obey(self, chat_id: int, outcome: Outcome) -> None:
         """Takes a 429's wait, which also binds the next leader."""

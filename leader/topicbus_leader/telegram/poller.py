@@ -2,7 +2,9 @@
 
 import asyncio
 import functools
+import itertools
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -22,8 +24,11 @@ log = logging.getLogger(__name__)
 
 _PROBLEM = "polling"
 _BATCH = 100
+_TRIP_S = 0.3  # A long poll that has been open for longer has found nothing waiting.
 
-Route = Callable[[Tx, dict[str, Any]], Toast | None]
+Route = Callable[
+    [Tx, dict[str, Any], dict[str, Any] | None], Toast | None
+]  # An update, and the one after it.
 
 
 class _Numbered(msgspec.Struct):
@@ -40,6 +45,8 @@ class Poller:
         self._standoff = Backoff(1, 30)
         self._hurry = False  # Whether the next poll should return at once, even with nothing.
         self._last_offset: int | None = None
+        self._open_since: float | None = None
+        self._caught_up_at = 0.0
         self._drain_wanted = asyncio.Event()
         self._drained: list[asyncio.Event] = []
 
@@ -57,6 +64,12 @@ class Poller:
                 case failure:
                     await self._back_off(failure)
 
+    @property
+    def heard_until(self) -> float:
+        """Every update that Telegram had by this time is stored, or about to be."""
+        is_idle = self._open_since is not None and time.time() - self._open_since > _TRIP_S
+        return time.time() - _TRIP_S if is_idle else self._caught_up_at
+
     async def drain(self) -> None:
         """Returns once every update that Telegram held at this moment is stored."""
         self._drained.append(done := asyncio.Event())
@@ -67,7 +80,7 @@ class Poller:
         await asyncio.sleep(bots.flood_wait_s(self._db.read, bots.POLLING))
         offset = bots.offset(self._db.read)
         while True:
-            waiters = list(self._drained)
+            waiters, asked_at = list(self._drained), time.time()
             outcome = await self._poll(offset)
             if outcome is None:
                 continue
@@ -83,6 +96,8 @@ class Poller:
                 store = functools.partial(_store, batch=batch, offset=offset, route=route)
                 for toast in await self._db.write("updates.store", store):
                     show(toast)
+            if len(batch) < _BATCH:
+                self._caught_up_at = asked_at
             # A repeated offset makes Telegram send just one update, so one alone proves nothing.
             if len(batch) not in (1, _BATCH):
                 for waiter in waiters:
@@ -109,7 +124,9 @@ class Poller:
             # Telegram may raise a shorter timeout to 3 s.
             outcome = await self._client.call("getUpdates", params, long_poll_s=max(timeout_s, 3))
 
+        self._open_since = time.time() if timeout_s else None
         await (race(call(), self._drain_wanted.wait()) if timeout_s else call())
+        self._open_since = None
         if isinstance(outcome, Done):
             try:
                 msgspec.convert(outcome.result, list[_Numbered])
@@ -139,4 +156,8 @@ class Poller:
 
 def _store(tx: Tx, batch: list[dict[str, Any]], offset: int | None, route: Route) -> list[Toast]:
     bots.set_offset(tx, offset)
-    return [toast for update in batch if (toast := route(tx, update))]
+    return [
+        toast
+        for update, after in itertools.zip_longest(batch, batch[1:])
+        if (toast := route(tx, update, after))
+    ]

@@ -5,9 +5,9 @@ import contextlib
 
 from topicbus_leader.problems import Problems
 from topicbus_leader.telegram import outbox, sends
-from topicbus_leader.telegram.client import BotClient
+from topicbus_leader.telegram.client import BotClient, FileBytes
 from topicbus_leader.telegram.outbox import Button, Row, Send, Settle
-from topicbus_leader.telegram.outcomes import Done, Failure, NotSent, Refused, Why, explain
+from topicbus_leader.telegram.outcomes import Done, Failure, NotSent, Outcome, Refused, Why, explain
 from topicbus_leader.telegram.pacing import Pacer
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.telegram.text import Text
@@ -94,7 +94,7 @@ class Sender:
         shown = await self._db.write("send.begin", lambda tx: sends.begin(tx, row, send, place))
         if shown is None:
             return None
-        outcome = await self._client.call("sendMessage", _parameters(shown, place))
+        outcome = await self._call(shown, place)
         await self._pacer.obey(place.chat_id, outcome)
         if send.place is None and isinstance(outcome, Refused) and outcome.why is Why.TOPIC_GONE:
             # Telegram says the same of every topic once they are switched off, and those come back.
@@ -104,6 +104,21 @@ class Sender:
             await self._topics.check_mode(place.chat_id)  # A group that is no longer a forum ignores threads.
         attempt = sends.Attempt(row, send, shown, place, outcome)
         return await self._db.write("send.end", lambda tx: sends.conclude(tx, attempt))
+
+    async def _call(self, send: Send, place: Place) -> Outcome:
+        where = _where(send, place)
+        if send.rich is not None:
+            rich = {"markdown": send.rich, "skip_entity_detection": True}
+            return await self._client.call("sendRichMessage", where | {"rich_message": rich})
+        if send.upload is None:
+            return await self._client.call(
+                "sendMessage", where | _body(send.text) | {"reply_markup": _keyboard(send.buttons)}
+            )
+        caption = {"caption": send.text.text or None, "caption_entities": send.text.entities() or None}
+        file = FileBytes(send.upload.name, outbox.kept_bytes(self._db.read, send.upload))
+        if send.upload.as_photo:
+            return await self._client.call("sendPhoto", where | caption | {"photo": file})
+        return await self._client.call("sendDocument", where | caption | {"document": file})
 
     async def _settle(self, row: Row, settle: Settle) -> Failure | None:
         if posted := outbox.posted(self._db.read, settle.ref):
@@ -122,12 +137,11 @@ class Sender:
         return None
 
 
-def _parameters(send: Send, place: Place) -> dict[str, object]:
+def _where(send: Send, place: Place) -> dict[str, object]:
     reply = None
     if send.reply_to and send.reply_to.place == place:
         reply = {"message_id": send.reply_to.message_id, "allow_sending_without_reply": True}
-    where = {"chat_id": place.chat_id, "message_thread_id": place.thread_id, "reply_parameters": reply}
-    return where | _body(send.text) | {"reply_markup": _keyboard(send.buttons)}
+    return {"chat_id": place.chat_id, "message_thread_id": place.thread_id, "reply_parameters": reply}
 
 
 def _body(text: Text) -> dict[str, object]:

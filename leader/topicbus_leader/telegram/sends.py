@@ -43,7 +43,9 @@ def begin(tx: Tx, row: Row, send: Send, place: Place) -> Send | None:
     if row.state is State.SENDING:
         text = text + "\n\n" + styled("italic", REPEAT_MARK)
     outbox.update(tx, replace(row, state=State.SENDING))
-    return replace(send, text=text)
+    if send.rich is None or place.thread_id is None:
+        return replace(send, text=text, rich=None)
+    return replace(send, rich=f"{send.rich}\n\n{REPEAT_MARK}" if row.state is State.SENDING else send.rich)
 
 
 def conclude(tx: Tx, attempt: Attempt) -> Failure | None:
@@ -73,7 +75,11 @@ def _arrived(tx: Tx, attempt: Attempt, sent: dict[str, object]) -> Failure | Non
         bindings.lose_topic(tx, place)
         return Refused(Why.TOPIC_GONE, "the message landed outside its topic")
     outbox.record(tx, place.chat_id, message_id, None if send.place else row.lane, shown)
-    outbox.remove(tx, row)
+    if send.more and shown.rich is None:
+        outbox.update(tx, Row(row.id, row.lane, State.PENDING, Send(send.more[0], more=send.more[1:])))
+    else:
+        outbox.drop_bytes(tx, send)
+        outbox.remove(tx, row)
     return None
 
 
@@ -88,14 +94,25 @@ def _refused(tx: Tx, attempt: Attempt, refusal: Refused) -> Failure | None:
         again = replace(
             send, place=Place(place.chat_id, None)
         )  # It belongs to no workspace, so any place will do.
+    elif refusal.why is Why.OTHER and send.rich is not None:
+        again = replace(send, rich=None)
+    elif refusal.why is Why.OTHER and send.upload is not None and send.upload.as_photo:
+        again = replace(send, upload=replace(send.upload, as_photo=False))
     elif refusal.why is Why.OTHER and send.text.marks:
         again = replace(send, text=send.text.unformatted())
     elif send.place is not None or (refusal.why is Why.OTHER and send.text == _GAP):
         log.warning("Dropped a notice for chat %d. %s", place.chat_id, explain(refusal))
         again = None
     elif refusal.why is Why.OTHER:
-        parked.park(tx, parked.Kind.MESSAGE, row.lane, explain(refusal), send.text.text, outbox.encode(send))
-        again = Send(_GAP, send.reply_to)
+        parked.park(
+            tx,
+            parked.Kind.MESSAGE,
+            row.lane,
+            explain(refusal),
+            send.text.text,
+            outbox.encode(replace(send, more=())),
+        )
+        again = Send(_GAP, send.reply_to, more=send.more)
     else:
         failure = refusal
     if again is None:

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from topicbus_leader.telegram.places import Origin, Place
 
-WANTED = ("message", "edited_message", "message_reaction", "callback_query")
+WANTED = ("message", "edited_message", "message_reaction", "callback_query", "stopped_message_generation")
 
 # Telegram filters when it queues an update, so these can be left from another program's settings.
 IGNORED = frozenset({"my_chat_member", "chat_member", "channel_post"})
@@ -25,8 +25,25 @@ class TopicNews(Struct, frozen=True):
     name: str | None = None
 
 
+class Media(Struct, frozen=True):
+    file_id: str
+    file_size: int = 0
+    file_name: str = ""
+    mime_type: str = ""
+
+
+class Entity(Struct, frozen=True):
+    url: str = ""
+
+
+class Quote(Struct, frozen=True):
+    text: str
+
+
 class Replied(Struct, frozen=True):
     message_id: int
+    text: str | None = None
+    caption: str | None = None
     sender: User | None = field(name="from", default=None)
 
 
@@ -38,6 +55,18 @@ class Message(Struct, frozen=True):
     message_thread_id: int | None = None
     is_topic_message: bool = False
     text: str | None = None
+    caption: str | None = None
+    entities: tuple[Entity, ...] = ()
+    caption_entities: tuple[Entity, ...] = ()
+    rich_message: dict[str, Any] | None = None
+    photo: tuple[Media, ...] = ()
+    voice: Media | None = None
+    document: Media | None = None
+    audio: Media | None = None
+    video: Media | None = None
+    media_group_id: str | None = None
+    forward_origin: dict[str, Any] | None = None
+    quote: Quote | None = None
     reply_to_message: Replied | None = None
     forum_topic_created: TopicNews | None = None
     forum_topic_edited: TopicNews | None = None
@@ -73,12 +102,19 @@ class Reaction(Struct, frozen=True):
         return {each.emoji for each in self.new_reaction} - {each.emoji for each in self.old_reaction}
 
 
+class DraftStop(Struct, frozen=True):
+    chat: Chat
+    draft_id: int
+    message_thread_id: int | None = None
+
+
 class Update(Struct, frozen=True):
     update_id: int
     message: Message | None = None
     edited_message: Message | None = None
     message_reaction: Reaction | None = None
     callback_query: CallbackQuery | None = None
+    stopped_message_generation: DraftStop | None = None
 
 
 class Toast(Struct, frozen=True):

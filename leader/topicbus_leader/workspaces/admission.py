@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from topicbus_leader.bus import links
+from topicbus_leader.chat import signs
 from topicbus_leader.orchestration import engine, records
 from topicbus_leader.orchestration.commands import OpenWorkspace
 from topicbus_leader.telegram import bots, outbox
@@ -52,6 +53,7 @@ def settle_chat(tx: Tx, settings: Settings, username: str, private_topics: bool)
     new_bot = bots.switch_to(tx, settings.bot_id, username)
     if new_bot:
         outbox.forget_messages(tx)
+        signs.forget_all(tx)
     if (chat_id := settings.chat_id) is None:
         return
 

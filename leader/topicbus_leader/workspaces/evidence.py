@@ -5,7 +5,7 @@ from enum import Enum, auto
 from msgspec import Struct
 
 from topicbus_leader.bus import links
-from topicbus_leader.chat import held
+from topicbus_leader.chat import held, pieces
 from topicbus_leader.orchestration import records
 from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.telegram.places import Place
@@ -102,6 +102,8 @@ def _other_work(db: Reader, home: Home, link: links.Link) -> Part:
     workspace_id = link.workspace_id
     if records.workspace(db, workspace_id).running:
         return Part(Verdict.PROTECTED, "a turn is running")
+    if any(each.workspace_id == workspace_id for _, each in pieces.every(db)):
+        return Part(Verdict.PROTECTED, "a prompt is arriving")
     if moves.involve(db, workspace_id):
         return Part(Verdict.PROTECTED, "a move is under way")
     if not link.online and not link.recovered and journal_file(home.workspace(workspace_id)).exists():

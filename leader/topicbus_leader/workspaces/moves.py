@@ -123,6 +123,8 @@ def _hand_over(tx: Tx, move: Move, prompts: list[Prompt]) -> None:
             successor_id(prompt.id),
             prompt.text,
             turn.origin if turn else None,
+            prompt.files,
+            turn.hops if turn else 0,
             inherited=True,
         )
         ending = EndTurn(move.source_id, prompt.id, TurnState.MOVED) if turn else None

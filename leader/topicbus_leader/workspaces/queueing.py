@@ -10,6 +10,7 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import bindings, fences
 from topicbus_protocol.items import Amend, Clear, Hasten, Prompt, Skip, Stop
 from topicbus_shared.database import Tx
+from topicbus_shared.paths import digest
 from topicbus_shared.text import plural
 
 
@@ -20,8 +21,15 @@ def enqueue(tx: Tx, request: RequestTurn, *, ending: EndTurn | None = None) -> R
     steps = (ending, request) if ending else (request,)
     receipt = engine.execute(tx, *steps, command_id=request.turn_id)
     if receipt.applied:
-        links.deliver(tx, request.workspace_id, Prompt(request.turn_id, request.text))
+        links.deliver(tx, request.workspace_id, Prompt(request.turn_id, request.text, request.files))
     return receipt
+
+
+def again(turn: Turn, text: str) -> RequestTurn:
+    """The request to run an ended turn once more. It always has the same id, so only the first counts."""
+    return RequestTurn(
+        turn.workspace_id, digest(turn.id, "again"), text, turn.origin, turn.files, inherited=True
+    )
 
 
 def park(tx: Tx, turn: Turn, reason: str) -> None:
@@ -32,7 +40,7 @@ def park(tx: Tx, turn: Turn, reason: str) -> None:
 
 def park_released(tx: Tx, workspace_id: str, prompt: Prompt) -> None:
     """Parks a prompt that a journal gave up unasked, also one that this store has never heard of."""
-    engine.execute(tx, RequestTurn(workspace_id, prompt.id, prompt.text, inherited=True))
+    engine.execute(tx, RequestTurn(workspace_id, prompt.id, prompt.text, files=prompt.files, inherited=True))
     turn = records.turn(tx.db, prompt.id)
     if turn is not None and turn.workspace_id == workspace_id:
         park(tx, turn, "a store was wiped or restored, so it may have run already")
@@ -48,7 +56,7 @@ def withdraw(tx: Tx, workspace_id: str) -> list[Prompt]:
                 prompts[delivery.id] = delivery
             case Amend(prompt_id, text) if prompt_id in prompts:
                 engine.execute(tx, AmendTurn(workspace_id, prompt_id, text))
-                prompts[prompt_id] = Prompt(prompt_id, text)
+                prompts[prompt_id] = Prompt(prompt_id, text, prompts[prompt_id].files)
             case Hasten(prompt_id) if prompt_id in prompts:
                 prompts = {prompt_id: prompts[prompt_id]} | prompts
             case Skip(prompt_id) | Stop(prompt_id) if prompt_id in prompts:

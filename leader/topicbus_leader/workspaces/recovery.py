@@ -9,6 +9,7 @@ from topicbus_leader.bus import links
 from topicbus_leader.chat.reports import take_reports
 from topicbus_leader.orchestration import records
 from topicbus_leader.problems import Problems
+from topicbus_leader.site import Site
 from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings, moves
@@ -18,7 +19,6 @@ from topicbus_shared import journal
 from topicbus_shared.adoption import adopt, journal_file, journal_lock, recorded_owner
 from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.database import Database, Tx
-from topicbus_shared.paths import Home
 from topicbus_shared.streams import next_batch
 from topicbus_shared.text import plural
 from topicbus_shared.waiting import wait_for_event
@@ -32,9 +32,10 @@ _QUIET_S = 3.0  # A follower that is back within this was never worth a message.
 
 
 class Recovery:
-    def __init__(self, db: Database, home: Home, problems: Problems) -> None:
+    def __init__(self, db: Database, site: Site, problems: Problems) -> None:
         self._db = db
-        self._home = home
+        self._home = site.home
+        self._settings = site.settings
         self._problems = problems
         self._busy: set[str] = set()
         self._look_now = asyncio.Event()
@@ -131,7 +132,9 @@ class Recovery:
 
         taken = link.report_cursor
         while items := next_batch(functools.partial(journal.reports, adopted.read), taken):
-            taken = await take_reports(self._db, workspace_id, link.generation, Reports(taken + 1, items))
+            taken = await take_reports(
+                self._db, self._settings, workspace_id, link.generation, Reports(taken + 1, items)
+            )
         await adopted.write("recovery.prune", lambda tx: journal.drop_reports(tx, taken))
         await self._db.write("recovery.end", lambda tx: links.mark_recovered(tx, workspace_id, cursor))
 

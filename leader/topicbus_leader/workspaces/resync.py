@@ -9,7 +9,7 @@ from topicbus_leader.chat import approvals
 from topicbus_leader.orchestration import records
 from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import bindings, moves, queueing
-from topicbus_protocol.items import Prompt, Renew
+from topicbus_protocol.items import Renew
 from topicbus_protocol.messages import Position
 from topicbus_shared import schema
 from topicbus_shared.database import Tx
@@ -71,9 +71,9 @@ def resync(tx: Tx, workspace_id: str, journal: Position) -> None:
 
     links.restart(tx, workspace_id, journal, void=verdict is Verdict.JOURNAL_LOST)
     for turn in turns:
-        links.deliver(tx, workspace_id, Prompt(turn.id, turn.text))
+        links.deliver(tx, workspace_id, turn.prompt)
     if link.renewal is not None:
-        links.deliver(tx, workspace_id, Renew(link.renewal))
+        links.deliver(tx, workspace_id, Renew(link.renewal, link.renewal_session))
     moves.abandon(tx, workspace_id)
     log.warning("%s: %s", bindings.label(tx.db, workspace_id), news)
     outbox.post(tx, workspace_id, f"⚠️ {news}")

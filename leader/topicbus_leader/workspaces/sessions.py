@@ -5,32 +5,33 @@ from topicbus_leader.orchestration import records
 from topicbus_leader.telegram import outbox
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Renew
-from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import plural
 
 
-def request(tx: Tx, workspace_id: str, intent_id: str) -> None:
+def request(tx: Tx, workspace_id: str, intent_id: str, session: str = "") -> None:
+    """With a `session`, that earlier one is resumed."""
     link = links.get(tx.db, workspace_id)
     if link.follower is None or capabilities.LIFECYCLE not in link.follower.capabilities:
         raise Rejected("This follower cannot replace its session.")
     if link.renewal is not None:
         raise Rejected("That is under way already.")
-    links.set_renewal(tx, workspace_id, intent_id)
-    links.deliver(tx, workspace_id, Renew(intent_id))
-    if not link.online and (
-        link.left_cleanly or link.told_offline or liveness(link.follower.birth) is not Liveness.ALIVE
-    ):
+    links.set_renewal(tx, workspace_id, intent_id, session)
+    links.deliver(tx, workspace_id, Renew(intent_id, session))
+    if link.is_away:
         outbox.post(tx, workspace_id, "The session will be replaced when this workspace is back online.")
 
 
 def renewed(tx: Tx, workspace_id: str, intent_id: str) -> None:
     """The old session's last report came before this one, so nothing of it can follow the notice."""
-    if links.get(tx.db, workspace_id).renewal != intent_id:
+    link = links.get(tx.db, workspace_id)
+    if link.renewal != intent_id:
         return
     links.set_renewal(tx, workspace_id, None)
     text = "🆕 New session. The agent no longer knows the conversation above."
+    if link.renewal_session:
+        text = "🔄 The next prompt goes on with the session that you chose."
     if waiting := records.workspace(tx.db, workspace_id).waiting:
         text += f" It goes on with {plural(waiting, 'waiting prompt')}."
     outbox.post(tx, workspace_id, text)

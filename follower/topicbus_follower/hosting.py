@@ -1,0 +1,96 @@
+"""What a runner can ask of its follower: to ask the user, to tell them, and to remember things."""
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+
+from topicbus_follower.runners.base import Runner
+from topicbus_protocol.items import MAX_OPTIONS, Asked, Choice, Notice, Option, Report
+from topicbus_shared import journal
+from topicbus_shared.adoption import end_agent
+from topicbus_shared.database import Database
+from topicbus_shared.text import encodable, redact
+
+_MAX_DETAIL = 2900
+_MAX_NOTICE = 100_000
+
+
+class JournalHost:
+    def __init__(self, db: Database, runner: Runner, token: str) -> None:
+        self._db = db
+        self._runner = runner
+        self._token = token
+        self._prompt_id: str | None = None  # The turn that may ask.
+        self._requests: dict[str, tuple[Asked, asyncio.Future[Choice | None]]] = {}
+
+    def open_turn(self, prompt_id: str) -> None:
+        self._prompt_id = prompt_id
+
+    def close_turn(self) -> None:
+        self._prompt_id = None
+        for _, waiting in self._requests.values():
+            if not waiting.done():
+                waiting.set_result(None)
+
+    def ask_again(self) -> None:
+        """A restored store may not know the open requests. Any other ignores this."""
+        for asked, _ in self._requests.values():
+            self.report(asked)
+
+    def choose(self, choice: Choice) -> None:
+        _, waiting = self._requests.get(choice.request_id, (None, None))
+        if waiting is None or waiting.done():
+            self.notify("That answer came too late: the agent no longer waits for it.")
+        else:
+            waiting.set_result(choice)
+
+    async def ask(
+        self,
+        title: str,
+        detail: str,
+        options: Sequence[Option],
+        *,
+        is_question: bool = False,
+        takes_text: bool = False,
+    ) -> Choice | None:
+        if self._prompt_id is None or not options:
+            return None
+        request_id = secrets.token_hex(8)
+        words = (self.tidy(title), self.tidy_options(options), self.tidy(detail))
+        asked = Asked(request_id, self._prompt_id, *words, is_question, takes_text)
+        answer: asyncio.Future[Choice | None] = asyncio.get_running_loop().create_future()
+        self._requests[request_id] = (asked, answer)
+        self.report(asked)
+        try:
+            return await answer
+        finally:
+            del self._requests[request_id]
+
+    def notify(self, text: str) -> None:
+        self.report(Notice(self.tidy(text, _MAX_NOTICE)))
+
+    def report(self, report: Report) -> None:
+        """Writes keep their order, so it is on disk before the turn's end is."""
+        self._db.submit("turn.report", lambda tx: journal.report(tx, report))
+
+    def recall(self, key: str) -> str:
+        return journal.recall(self._db.read, self._runner.description, key)
+
+    async def remember(self, key: str, value: str) -> None:
+        agent = self._runner.description
+        await self._db.write("session.save", lambda tx: journal.remember(tx, agent, key, value))
+
+    async def end_agent(self) -> None:
+        # The tree first: once the agent is gone, a tool with a cleared environment cannot be traced to it.
+        await end_agent(self._db)
+        await self._runner.close()
+
+    def tidy(self, text: str, limit: int = _MAX_DETAIL) -> str:
+        if len(text) > limit:
+            text = f"{text[: limit - 100]}\n… and {len(text) - limit + 100:,} more characters"
+        return redact(encodable(text), self._token)
+
+    def tidy_options(self, options: Sequence[Option]) -> tuple[Option, ...]:
+        return tuple(
+            Option(encodable(each.id), self.tidy(each.name), each.effect) for each in options[:MAX_OPTIONS]
+        )

@@ -1,0 +1,85 @@
+"""Joins the messages that are one prompt: an album, a paste that the client split, a forward and its comment.
+
+Nothing marks the last piece, so the pieces wait on disk for a moment. An ordinary message never does.
+"""
+
+import asyncio
+import functools
+import time
+
+from msgspec.structs import replace
+
+from topicbus_leader.chat import addressing, pieces
+from topicbus_leader.chat.held import Held
+from topicbus_leader.chat.pieces import Gathering
+from topicbus_leader.telegram.places import Place
+from topicbus_leader.telegram.poller import Poller
+from topicbus_leader.telegram.updates import Message
+from topicbus_leader.workspaces import fences
+from topicbus_shared.database import Database, Reader, Tx
+
+WAIT_S = 1.0
+
+_LONG = 3600  # A piece this long may have more behind it.
+_FULL = 4096  # One this long was cut in the middle of a line.
+_APART_S = 2
+_MAX_PIECES = 100
+
+
+def take(tx: Tx, message: Message, piece: Held, workspace_id: str | None, *, forward_follows: bool) -> None:
+    sender_id = message.sender.id if message.sender else 0
+    length = len(message.text or "")
+    is_forward = message.forward_origin is not None
+    earlier = pieces.take(tx, piece.origin.place, sender_id)
+    if earlier is not None and _continues(earlier, message):
+        gap = "" if earlier.length >= _FULL else "\n" if earlier.length >= _LONG else "\n\n"
+        whole, workspace_id = earlier.whole, earlier.workspace_id
+        text = gap.join(filter(None, [whole.text, piece.text]))
+        piece = replace(
+            whole, text=text, files=whole.files + piece.files, also=(*whole.also, message.message_id)
+        )
+    elif earlier is not None:
+        addressing.pass_on(tx, earlier.workspace_id, earlier.whole)
+
+    if message.media_group_id or is_forward or forward_follows or length >= _LONG:
+        wants = message.media_group_id if not is_forward else None
+        pieces.put(tx, sender_id, Gathering(piece, workspace_id, wants, length, message.date, tx.now))
+        fences.withdraw(tx, fences.over_workspace(tx.db, workspace_id or ""), "a prompt arrived")
+    else:
+        addressing.pass_on(tx, workspace_id, piece)
+
+
+def finish(tx: Tx, place: Place, sender_id: int) -> None:
+    if gathered := pieces.take(tx, place, sender_id):
+        addressing.pass_on(tx, gathered.workspace_id, gathered.whole)
+
+
+async def finish_when_due(db: Database, poller: Poller) -> None:
+    more = db.signal(pieces.SIGNAL)
+    while True:
+        more.clear()
+        if not pieces.every(db.read):
+            await more.wait()
+        await asyncio.sleep(0.1)
+        # After a restart or an outage, the next piece may still be at Telegram.
+        before = poller.heard_until - WAIT_S
+        if _due(db.read, before):
+            await db.write("pieces.finish", functools.partial(_finish_due, before=before))
+
+
+def _due(db: Reader, before: float) -> list[tuple[int, Gathering]]:
+    """A piece from the future was stored before the clock was set back."""
+    return [(sender, each) for sender, each in pieces.every(db) if not before <= each.at <= time.time()]
+
+
+def _finish_due(tx: Tx, before: float) -> None:
+    for sender_id, each in _due(tx.db, before):
+        finish(tx, each.whole.origin.place, sender_id)
+
+
+def _continues(earlier: Gathering, message: Message) -> bool:
+    if len(earlier.whole.also) >= _MAX_PIECES:
+        return False
+    if earlier.album is not None:
+        return message.media_group_id == earlier.album
+    return abs(message.date - earlier.date) <= _APART_S

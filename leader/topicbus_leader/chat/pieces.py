@@ -1,0 +1,43 @@
+"""The stored pieces of prompts that may not be complete yet: at most one for each place and sender."""
+
+import msgspec
+
+from topicbus_leader.chat.held import Held
+from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram.places import Place
+from topicbus_shared.database import Reader, Tx
+
+SIGNAL = "pieces"
+
+
+class Gathering(msgspec.Struct, frozen=True):
+    whole: Held  # So far.
+    workspace_id: str | None
+    album: str | None  # If set, only that album's messages belong to it.
+    length: int  # Of the last piece's text.
+    date: int  # The last piece's, by Telegram's clock.
+    at: float
+
+
+def put(tx: Tx, sender_id: int, gathering: Gathering) -> None:
+    values = (
+        outbox.lane_of(gathering.whole.origin.place),
+        sender_id,
+        msgspec.json.encode(gathering).decode(),
+    )
+    tx.db.execute("INSERT INTO pieces VALUES (?, ?, ?)", values)
+    tx.wake(SIGNAL)
+
+
+def take(tx: Tx, place: Place, sender_id: int) -> Gathering | None:
+    key = (outbox.lane_of(place), sender_id)
+    row = tx.db.execute("SELECT body FROM pieces WHERE place = ? AND sender_id = ?", key).fetchone()
+    if row is None:
+        return None
+    tx.db.execute("DELETE FROM pieces WHERE place = ? AND sender_id = ?", key)
+    return msgspec.json.decode(row[0], type=Gathering)
+
+
+def every(db: Reader) -> list[tuple[int, Gathering]]:
+    rows = db.execute("SELECT sender_id, body FROM pieces")
+    return [(sender_id, msgspec.json.decode(body, type=Gathering)) for sender_id, body in rows]

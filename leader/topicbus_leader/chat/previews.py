@@ -1,0 +1,189 @@
+"""Signs of life: a reaction, a place in the queue, and what a running turn is doing.
+
+All of it is latest-wins, and uses only what the chat's budget has to spare.
+"""
+
+import asyncio
+import functools
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from topicbus_leader.bus import links
+from topicbus_leader.chat import approvals, signs
+from topicbus_leader.chat.answers import NOTICEABLE_S
+from topicbus_leader.orchestration import engine, records
+from topicbus_leader.orchestration.state import Turn, TurnState
+from topicbus_leader.telegram import bots, outbox
+from topicbus_leader.telegram.client import BotClient
+from topicbus_leader.telegram.outcomes import Done, Outcome, Refused, Why
+from topicbus_leader.telegram.pacing import Pacer
+from topicbus_leader.telegram.places import Place
+from topicbus_leader.workspaces import bindings, fences
+from topicbus_protocol.messages import Progress
+from topicbus_shared.database import Database
+
+_LOOK_S = 0.25
+_SHOWN = 6  # Prompts of one queue that get signs. Those further back get theirs as they move up.
+_GAP_S = {True: 1.0, False: 3.0}  # Between updates of a draft, and of a message.
+_REFRESH_S = 10.0  # A draft lasts 30 s, and the time that it shows should move.
+
+
+@dataclass
+class _Shown:
+    content: object = None
+    at: float = float("-inf")
+
+
+class Previews:
+    def __init__(self, db: Database, client: BotClient, pacer: Pacer, activity: str) -> None:
+        self._db = db
+        self._client = client
+        self._pacer = pacer
+        self._activity = activity
+        self._progress: dict[str, Progress] = {}
+        self._shown: dict[str, _Shown] = {}
+        self._reacted: deque[str] = deque(maxlen=1000)
+        self._no_drafts = False
+        self._busy: set[str] = set()
+
+    def hear(self, workspace_id: str, progress: Progress) -> None:
+        self._progress[workspace_id] = progress
+
+    async def run(self) -> None:
+        work = self._db.signal(records.SIGNAL)
+        async with asyncio.TaskGroup() as group:
+            while True:
+                work.clear()
+                wanted = signs.workspaces(self._db.read) | records.busy_workspaces(self._db.read)
+                for workspace_id in wanted - self._busy:
+                    self._busy.add(workspace_id)
+                    group.create_task(self._tend(workspace_id))
+                await work.wait()
+                await asyncio.sleep(_LOOK_S)
+
+    async def _tend(self, workspace_id: str) -> None:
+        """For as long as the workspace has a turn, or a message to take down."""
+        known: set[str] = set()
+        while True:
+            turns = [] if self._activity == "off" else records.open_turns(self._db.read, workspace_id, _SHOWN)
+            known |= {turn.id for turn in turns}
+            over = [
+                sign
+                for sign in signs.of(self._db.read, workspace_id)
+                if sign.turn_id not in {t.id for t in turns}
+            ]
+            if not turns and not over:
+                break
+            if over:
+                await self._take_down(over[0])
+            else:
+                await self._show_one(workspace_id, turns)
+            await asyncio.sleep(_LOOK_S if links.get(self._db.read, workspace_id).online else 1)
+        for turn_id in known:
+            self._shown.pop(turn_id, None)
+        self._progress.pop(workspace_id, None)
+        self._busy.remove(workspace_id)
+
+    async def _show_one(self, workspace_id: str, turns: list[Turn]) -> None:
+        db = self._db.read
+        binding = bindings.get(db, workspace_id)
+        if binding is None or binding.chat_id is None or outbox.count(db, workspace_id):
+            return  # Answers go first.
+        for turn in turns:
+            if turn.origin is not None and turn.id not in self._reacted:
+                seen = {"message_id": turn.origin.message_id, "reaction": [{"type": "emoji", "emoji": "👀"}]}
+                if await self._call("setMessageReaction", turn.origin.place.chat_id, seen):
+                    self._reacted.append(turn.id)
+                return
+        place = binding.place if bots.has_topics(db) else Place(binding.chat_id, None)
+        if place is None or fences.holds_up(db, workspace_id) or not links.get(db, workspace_id).online:
+            return
+        whose = "" if place.thread_id else f"{binding.letter} · {bindings.label(db, workspace_id)}\n"
+        for ahead, turn in enumerate(turns):
+            seconds = time.time() - engine.changed_at(db, turn.id)
+            if turn.state is TurnState.RUNNING:
+                progress = self._progress.get(workspace_id)
+                progress = progress if progress and progress.prompt_id == turn.id else Progress(turn.id)
+                is_asking = bool(approvals.open_requests(db, workspace_id))
+                content: object = (progress, is_asking)
+                text = signs.running(progress, self._activity, seconds, is_asking=is_asking)
+            else:
+                content, text = ahead, signs.waiting(ahead)
+            if seconds >= NOTICEABLE_S and await self._update(turn, place, content, whose + text):
+                return
+
+    async def _update(self, turn: Turn, place: Place, content: object, text: str) -> bool:
+        """Returns whether it was due."""
+        is_running = turn.state is TurnState.RUNNING
+        sign = signs.get(self._db.read, turn.id)
+        as_draft = is_running and place.chat_id > 0 and place.thread_id is not None and not self._no_drafts
+        shown = self._shown.setdefault(turn.id, _Shown())
+        age_s = time.monotonic() - shown.at
+        if not (
+            age_s >= _GAP_S[as_draft] if content != shown.content else is_running and age_s >= _REFRESH_S
+        ):
+            return False
+        if sign is not None and as_draft:
+            await self._take_down(sign)
+            return True
+        where: dict[str, object] = {"message_thread_id": place.thread_id}
+        label, action = ("Stop", "stop") if is_running else ("Skip", "skip")
+        body: dict[str, object] = {
+            "text": text,
+            "reply_markup": {"inline_keyboard": [[{"text": label, "callback_data": f"{action}:{turn.id}"}]]},
+            "link_preview_options": {"is_disabled": True},
+        }
+        if as_draft:
+            draft = {"draft_id": signs.draft_id(turn.id), "text": text, "can_stop": True}
+            outcome = await self._call("sendMessageDraft", place.chat_id, where | draft)
+            self._no_drafts = isinstance(outcome, Refused) and outcome.why is Why.OTHER
+        elif sign is None:
+            outcome = await self._put_up(turn, place, where | body)
+        elif sign.message_id is not None:
+            outcome = await self._call(
+                "editMessageText", sign.chat_id, {"message_id": sign.message_id} | body
+            )
+        else:
+            return False  # Its send may have worked. A second would stay behind for ever.
+        if outcome is not None:
+            shown.content, shown.at = content, time.monotonic()
+        return True
+
+    async def _put_up(self, turn: Turn, place: Place, params: dict[str, object]) -> Outcome | None:
+        if turn.origin is not None and turn.origin.place == place:
+            params["reply_parameters"] = {
+                "message_id": turn.origin.message_id,
+                "allow_sending_without_reply": True,
+            }
+        outcome = await self._call("sendMessage", place.chat_id, params | {"disable_notification": True})
+        match outcome:
+            case Done({"message_id": int(message_id)}):
+                sign = signs.Sign(turn.id, turn.workspace_id, place.chat_id, message_id)
+            case None | Refused():
+                return outcome
+            case _:
+                sign = signs.Sign(turn.id, turn.workspace_id, place.chat_id, None)
+        await self._db.write("sign.record", functools.partial(signs.add, sign=sign))
+        return outcome
+
+    async def _take_down(self, sign: signs.Sign) -> None:
+        if sign.message_id is not None:
+            outcome = await self._call("deleteMessage", sign.chat_id, {"message_id": sign.message_id})
+            if not isinstance(outcome, Done | Refused) or (
+                isinstance(outcome, Refused) and outcome.why is Why.FLOOD
+            ):
+                await asyncio.sleep(1)
+                return
+        await self._db.write("sign.forget", functools.partial(signs.remove, sign=sign))
+
+    async def _call(self, method: str, chat_id: int, params: Mapping[str, object]) -> Outcome | None:
+        """None if the budget has nothing to spare."""
+        if not self._pacer.take_spare(chat_id):
+            return None
+        outcome = await self._client.call(method, {"chat_id": chat_id, **params})
+        if isinstance(outcome, Refused) and outcome.why is Why.FLOOD:
+            # Drafts can be given minutes. If the limit binds answers too, their own call will say so.
+            self._pacer.rest(chat_id, outcome.retry_after_s)
+        return outcome

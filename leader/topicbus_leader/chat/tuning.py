@@ -1,0 +1,57 @@
+"""/model, /mode and /sessions. Only the agent knows what it offers, so its follower is asked."""
+
+from topicbus_leader.bus import links
+from topicbus_leader.chat import questions
+from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram.outbox import Button
+from topicbus_leader.workspaces import bindings, sessions
+from topicbus_protocol import capabilities
+from topicbus_protocol.items import Offered, Tune
+from topicbus_shared.database import Tx
+from topicbus_shared.errors import Rejected
+from topicbus_shared.paths import digest
+from topicbus_shared.text import clip
+
+
+def request(tx: Tx, workspace_id: str, what: str, value: str | None) -> None:
+    bindings.require(tx.db, workspace_id)
+    link = links.get(tx.db, workspace_id)
+    if link.follower is None or capabilities.TUNING not in link.follower.capabilities:
+        raise Rejected(f"This follower has no {what} to choose.")
+    if link.is_away:
+        raise Rejected("This workspace is offline. Try again when it is back.")
+    links.deliver(tx, workspace_id, Tune(what, value))
+
+
+def offered(tx: Tx, workspace_id: str, offer: Offered) -> None:
+    names = {option.id: clip(" ".join(option.name.split()) or option.id, 60) for option in offer.options}
+    if offer.was_set:
+        outbox.post(tx, workspace_id, f"The {offer.what} is now {names.get(offer.current, offer.current)}.")
+    elif not names:
+        outbox.post(tx, workspace_id, f"This agent offers no {offer.what} to choose.")
+    else:
+        choices = [
+            Button(f"{'✓ ' * (value == offer.current)}{name}", str(n))
+            for n, (value, name) in enumerate(names.items())
+        ]
+        question = questions.Pick(workspace_id, offer.what, tuple(names.items()))
+        text = (
+            "Resume which session? A running turn is stopped."
+            if offer.what == "session"
+            else f"Which {offer.what}?"
+        )
+        questions.ask_in_topic(
+            tx, workspace_id, question, text, [*choices, Button("Cancel", questions.CANCEL)]
+        )
+
+
+def pick(tx: Tx, question: questions.Pick, index: int) -> str | None:
+    if index >= len(question.options):
+        return None
+    value, name = question.options[index]
+    if question.what == "session":
+        bindings.require(tx.db, question.workspace_id)
+        sessions.request(tx, question.workspace_id, digest(value, tx.now), value)
+    else:
+        request(tx, question.workspace_id, question.what, value)
+    return f"✅ {name}"
