@@ -17,6 +17,8 @@ from tests.chaos.checker import Moment
 from tests.chaos.rig import Rig
 from tests.support.cluster import SCRIPTED
 
+UNCHECKED = "The scenario has made its own checks, since the checker knows only plain echoes."
+
 
 def prompts(rig, *runner):
     rig.lead()
@@ -47,7 +49,7 @@ def approval(rig):
         assert not any(message.buttons for message in api.saying("Delete the build"))
     assert api.started == ["ask"]
     rig.until(lambda: rig.crashed)
-    rig.finish = lambda: None  # The checker knows only echoes.
+    return UNCHECKED
 
 
 def live_move(rig):
@@ -243,6 +245,46 @@ def no_topics(rig):
     rig.until(lambda: api.started == ["hi"])
 
 
+def album(rig):
+    rig.lead()
+    api = rig.follow("api")
+    rig.leader.pause()  # So that both are there, however slowly this test runs.
+    for data in (b"one", b"two"):
+        rig.cluster.user.send_photo(data, media_group_id="g", thread_id=api.topic.thread_id)
+    rig.leader.resume()
+    rig.until(lambda: api.answers and rig.crashed)
+    [prompt] = api.started
+    assert [Path(path).read_bytes() for path in re.findall("file: (.*)", prompt)] == [b"one", b"two"]
+    return UNCHECKED
+
+
+def talkback(rig):
+    rig.cluster.configure(rich_messages="true")
+    rig.lead()
+    api, web = rig.follow("api"), rig.follow("web")
+    for name in ("a.txt", "a.png"):
+        (api.path / name).write_text("data")
+        rig.run("agent", "send-file", str(api.path / name), "--workspace", "api")
+    rig.run("agent", "message", "web", "hello", "--workspace", "api")
+    rig.until(lambda: rig.crashed and web.answers and len([m for m in api.messages if m.attachment]) >= 2)
+    assert len([m for m in api.messages if m.attachment and checker.REPEAT.strip() not in m.text]) <= 2
+    assert len(web.started) == 1
+    return UNCHECKED
+
+
+def previews(rig):
+    rig.cluster.configure(activity="tools")
+    rig.lead()
+    api = rig.follow("api")
+    rig.hold(api, "one")
+    rig.until(lambda: api.saying("Waiting behind") and rig.cluster.sim.calls("sendMessageDraft"))
+    api.release()
+    rig.until(lambda: rig.crashed and api.saying("echo: one"))
+    rig.until(lambda: len(api.saying("Waiting behind")) <= (rig.point == "sign.record:before"))
+    assert api.started == ["hold", "one"]
+    return UNCHECKED
+
+
 # A step with :N dies on its Nth pass, where the first would be the greeting's or a lesser report's.
 PLAN = [
     (prompts, "leader", "epoch.begin getMe bot.identify getUpdates updates.store updates.store:2"),
@@ -283,6 +325,10 @@ PLAN = [
     (renaming, "leader", "editForumTopic"),
     (restore, "leader", "deliveries.prune"),
     (new_session, "api", "session.renew deliveries.admit:2"),
+    (album, "leader", "pieces.finish getFile download"),
+    (album, "api", "files.fetched"),
+    (talkback, "leader", "agent.post agent.relay sendDocument sendPhoto sendRichMessage"),
+    (previews, "leader", "setMessageReaction sendMessageDraft sign.record deleteMessage sign.forget"),
     (no_topics, "leader", "getChat topics.switch"),
 ]
 CASES = [
@@ -296,8 +342,8 @@ CASES = [
 @pytest.mark.parametrize(("scenario", "role", "point"), CASES)
 def test_dying_at(cluster, scenario, role, point):
     rig = Rig(cluster, role, point)
-    scenario(rig)
-    rig.finish()
+    if scenario(rig) is not UNCHECKED:
+        rig.finish()
     assert rig.crashed
 
 
@@ -308,7 +354,8 @@ def test_every_crash_point_in_the_source_is_planned():
             for node in ast.walk(ast.parse(file.read_text())):
                 match node:
                     case ast.Call(
-                        ast.Attribute(attr="write" | "submit" | "call"), [ast.Constant(str(step)), *_]
+                        ast.Attribute(attr="write" | "submit" | "call" | "_call"),
+                        [ast.Constant(str(step)), *_],
                     ):
                         named.add(step)
                     case ast.Constant(str(step)) if re.fullmatch(r"[a-z]+ForumTopic", step):

@@ -198,6 +198,7 @@ class Cluster:
             "TOPICBUS_API_URL": self.sim.api_url,
             "TOPICBUS_OWNER": str(self.user.id),
             "TOPICBUS_SEND_RATE": "0",
+            "TOPICBUS_ACTIVITY": "off",  # So that every message is one that the test caused.
         }
         self.wrapper = ()  # A command that every process is started through.
         self.processes = []

@@ -13,6 +13,8 @@ from pathlib import Path
 
 session = None
 mode = "auto"
+model = "small"
+servers = []
 
 
 def send(**message):
@@ -31,12 +33,44 @@ def history():
     return Path(f"{session}.session")
 
 
+def options():
+    models = [{"value": "small", "name": "Small"}, {"value": "large", "name": "Large"}]
+    return [
+        {
+            "id": "m",
+            "name": "Model",
+            "category": "model",
+            "type": "select",
+            "currentValue": model,
+            "options": models,
+        }
+    ]
+
+
+def elicit():
+    fields = {
+        "colour": {
+            "type": "string",
+            "oneOf": [{"const": "r", "title": "Red"}, {"const": "b", "title": "Blue"}],
+        },
+        "colour_other": {"type": "string"},
+        "count": {"type": "integer", "title": "How many?", "minimum": 1},
+        "extras": {"type": "array", "title": "Extras", "items": {"type": "string", "enum": ["x", "y", "z"]}},
+    }
+    form = {"type": "object", "properties": fields, "required": ["count"]}
+    params = {"sessionId": session, "mode": "form", "message": "Your order", "requestedSchema": form}
+    send(id="form", method="elicitation/create", params=params)
+    say(f"```\n{json.dumps(json.loads(sys.stdin.readline())['result'])}\n```")
+
+
 def opened():
     modes = {
         "currentModeId": mode,
         "availableModes": [{"id": m, "name": m} for m in ("auto", "default", "read-only")],
     }
-    return {"sessionId": session} | ({} if Path("no-modes").exists() else {"modes": modes})
+    return {"sessionId": session, "configOptions": options()} | (
+        {} if Path("no-modes").exists() else {"modes": modes}
+    )
 
 
 def ask():
@@ -62,7 +96,7 @@ def spawn_tools():
     Path("pids.new").rename("pids.json")
 
 
-def prompt(text):
+def prompt(text, *blocks):
     with open("started.jsonl", "a") as log:
         log.write(json.dumps(text) + "\n")
     earlier = history().read_text()
@@ -101,12 +135,30 @@ def prompt(text):
             Path("listening").touch()
             assert json.loads(sys.stdin.readline())["method"] == "session/cancel"
             return {"stopReason": "cancelled"}
+        case "form":
+            elicit()
+        case "work":
+            update("plan", entries=[{"content": "Find the bug", "priority": "high", "status": "in_progress"}])
+            update(
+                "tool_call", toolCallId="t3", title="Search", status="completed", rawInput={"pattern": "TODO"}
+            )
+            say("Looking closely")
+            while not Path("released").exists():
+                time.sleep(0.01)
+            update("usage_update", used=1, size=2, cost={"amount": 0.126, "currency": "USD"})
+            return {
+                "stopReason": "end_turn",
+                "usage": {"totalTokens": 1234, "inputTokens": 1000, "outputTokens": 234},
+            }
+        case _ if blocks:
+            say(f"images: {[block['data'] for block in blocks]}")
         case "odd stop":
             return {"stopReason": "bored"}
         case "remember":
             say(f"earlier: {earlier}")
         case "about":
             about = {"mode": mode, "pid": os.getpid(), "env": dict(os.environ), "argv": sys.argv[1:]}
+            about |= {"model": model, "servers": servers}
             say(f"```\n{json.dumps(about)}\n```")
         case _:
             say(f"echo: {text}")
@@ -121,12 +173,15 @@ for line in sys.stdin:
             "loadSession": True,
             "sessionCapabilities": {"resume": {}} if Path("resumable").exists() else {},
         }
+        able["sessionCapabilities"]["list"] = {}
+        able["promptCapabilities"] = {"image": True}
         send(**reply, result={"protocolVersion": 1, "agentCapabilities": able})
     elif Path("logged-out").exists():
         send(**reply, error={"code": -32000, "message": "Authentication required"})
     elif method == "session/new":
         session = os.urandom(4).hex()
         history().touch()
+        servers = params["mcpServers"]
         send(**reply, result=opened())
     elif method in ("session/load", "session/resume"):
         session = params["sessionId"]
@@ -140,8 +195,17 @@ for line in sys.stdin:
             say("REPLAYED after the reply")
         else:
             send(**reply, result=opened())
+    elif method == "session/list":
+        found = [
+            {"sessionId": file.stem, "cwd": os.getcwd(), "title": file.read_text()}
+            for file in Path().glob("*.session")
+        ]
+        send(**reply, result={"sessions": found})
+    elif method == "session/set_config_option":
+        model = params["value"]
+        send(**reply, result={"configOptions": options()})
     elif method == "session/set_mode":
         mode = params["modeId"]
         send(**reply, result={})
     elif method == "session/prompt":
-        send(**reply, result=prompt(params["prompt"][0]["text"]))
+        send(**reply, result=prompt(params["prompt"][0]["text"], *params["prompt"][1:]))

@@ -49,13 +49,38 @@ def test_file_names_and_local_links_make_no_link_or_preview(cluster, api):
     assert not any(call.error for call in cluster.sim.calls("sendMessage"))
 
 
-def test_an_answer_past_the_limit_is_cut_and_kept_whole_on_disk(api):
-    text = "word " * 250_000
-    parts = answer_with(api, text)
+def test_past_five_messages_the_start_is_sent_and_the_whole_is_attached(cluster, api):
+    text = "\n\n".join(f"Paragraph {number}:\t" + "word " * 100 for number in range(60))
+    start, file = answer_with(api, text)
 
-    assert sum(part.text.count("word") for part in parts) == 1024 * 1024 // 5
+    assert start.text.startswith("Paragraph 0") and "whole answer" in file.text
+    assert cluster.sim.file_data(file).decode() == text
+    assert query(cluster.home.store, "SELECT count(*) FROM blobs") == 0
+
+
+def test_an_answer_past_the_limit_is_cut_and_kept_whole_on_disk(cluster, api):
+    text = "word " * 250_000
+    _, file, remark = answer_with(api, text)
+
+    assert len(cluster.sim.file_data(file)) == 1024 * 1024
     [kept] = api.journal.parent.glob("answer-*.md")
-    assert kept.read_text() == text and str(kept) in parts[-1].text
+    assert kept.read_text() == text and str(kept) in remark.text
+
+
+def test_rich_messages_are_opt_in_and_fall_back_where_they_would_lose_text(cluster):
+    cluster.configure(rich_messages="true")
+    cluster.lead()
+    api = cluster.follow("api")
+
+    assert [(m.rich, m.text) for m in answer_with(api, "# Title")] == [(True, "# Title")]
+    assert [(m.rich, m.text) for m in answer_with(api, "Vec<String>")] == [(False, "Vec<String>")]
+    refused = answer_with(api, "".join(f"- item {number}\n" for number in range(600)))
+    assert not any(part.rich for part in refused) and sum(part.text.count("item") for part in refused) == 600
+
+
+def test_a_message_that_telegram_will_not_take_is_parked_and_leaves_a_mark(cluster, api):
+    assert "refused the message" in api.ask('value "\\u0001"').text
+    assert [item["kind"] for item in cluster.status()["parked"]] == ["message"]
 
 
 def test_a_429_is_waited_out_in_full_also_by_the_next_leader(cluster, leader, api):

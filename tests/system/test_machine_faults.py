@@ -58,7 +58,7 @@ def test_on_a_full_disk_nothing_is_confirmed_and_work_resumes_by_itself(cluster,
         filler.write_bytes(bytes(20_000_000))
     api.release()
     # More than the write-ahead log can hold without growing.
-    prompts = [f"{number} {'x' * 4000}" for number in range(120)]
+    prompts = [f"{number} {'x' * 3500}" for number in range(120)]
     for text in prompts:
         api.say(text)
 

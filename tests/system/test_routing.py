@@ -92,8 +92,8 @@ def test_commands_are_the_bot_s_and_other_slashes_are_prompts(cluster, api):
 
 
 def test_what_is_not_text_gets_a_short_answer(cluster, api):
-    voice = cluster.user.send_voice(b"OggS", thread_id=api.topic.thread_id)
-    assert "Only text" in api.reply_to(voice).text
+    sticker = cluster.user.send_sticker(thread_id=api.topic.thread_id)
+    assert "Only text" in api.reply_to(sticker).text
 
 
 def test_slots_and_topics_are_kept_across_restarts(cluster, leader, api):

@@ -1,0 +1,79 @@
+"""What shows while a prompt waits and runs."""
+
+import re
+
+import pytest
+
+from tests.support.cluster import SCRIPTED, wait_for
+
+
+def drafts(cluster):
+    return [call.params["text"] for call in cluster.sim.calls("sendMessageDraft")]
+
+
+@pytest.mark.parametrize(
+    ("activity", "shown", "hidden"),
+    [
+        ("quiet", "⏳ Working", "Search"),
+        ("tools", "▸ Find the bug\n\n✓ Search\n\nLooking closely", "TODO"),
+        ("verbose", "✓ Search: TODO", "Waiting"),
+    ],
+)
+def test_a_private_chat_streams_a_draft_and_the_end_shows_what_it_took(cluster, activity, shown, hidden):
+    cluster.configure(activity=activity)
+    cluster.lead()
+    agent = cluster.follow("api", "--acp", SCRIPTED)
+    prompt = agent.say("work")
+    wait_for(lambda: any(shown in text for text in drafts(cluster)) and agent.started)
+    assert not any(hidden in text for text in drafts(cluster))
+    assert cluster.sim.calls("setMessageReaction")[0].params["message_id"] == prompt.message_id
+
+    agent.release()
+    footer = r"Looking closely\n\n\d+ s · 1,234 tokens · 0.13 USD this session"
+    assert re.fullmatch(footer, agent.reply_to(prompt).text)
+
+
+def test_a_draft_s_stop_button_works_under_the_next_leader_too(cluster):
+    cluster.configure(activity="tools")
+    leader = cluster.lead()
+    api = cluster.follow("api")
+    prompt = api.hold()
+    wait_for(lambda: cluster.sim.draft(cluster.chat_id, api.topic.thread_id))
+    leader.kill()
+    cluster.user.stop_draft(thread_id=api.topic.thread_id)
+
+    cluster.lead()
+    assert "Stopped" in api.reply_to(prompt).text
+
+
+def test_a_group_gets_one_message_per_prompt_which_any_leader_takes_down(cluster):
+    cluster.use_group()
+    cluster.configure(activity="tools")
+    leader = cluster.lead()
+    api = cluster.follow("api")
+    api.hold()
+    _, second = api.queue("nap 600", "last")
+    assert api.reply_to(second).text == "🕓 Waiting behind 2 prompts."
+    leader.stop()
+    cluster.lead()
+
+    cluster.user.tap(api.hears("Working"), "Stop")
+    wait_for(lambda: api.reply_to(second).text == "🕓 Waiting behind 1 prompt." and api.saying("Working"))
+    assert len(api.saying("Working")) == 1
+    cluster.user.tap(api.hears("Working"), "Stop")
+    api.hears("echo: last")
+    wait_for(lambda: not any(message.buttons for message in api.messages))
+    assert drafts(cluster) == []
+
+
+def test_a_long_429_on_a_preview_holds_up_no_answer(cluster):
+    cluster.configure(activity="tools")
+    cluster.lead()
+    api = cluster.follow("api")
+    flood = cluster.sim.fail("429", "sendMessageDraft", retry_after=300)
+    prompt = api.hold()
+    wait_for(lambda: flood.hits)
+
+    api.release()
+    assert api.reply_to(prompt).text.startswith("echo: hold")
+    assert len(drafts(cluster)) == 1
