@@ -20,6 +20,7 @@ TOKEN_VARIABLES = ("TELEGRAM_BOT_TOKEN", "TOPICBUS_TOKEN")  # The later one wins
 class Settings(Struct, frozen=True):
     token: str = ""
     api_url: str = "https://api.telegram.org"
+    proxy: str = ""
     owner: int | None = None
     allowed_users: frozenset[int] = frozenset()
     chat: int | None = None
@@ -71,6 +72,29 @@ def _url(value: object) -> str:
     return url.rstrip("/")
 
 
+def _proxy(value: object) -> str:
+    url = _matching(r"(https?|socks5h?)://\S+")(value)
+    parts = urlsplit(url)
+    if not parts.hostname or (parts.port is None and url.startswith("socks")):
+        raise ValueError
+    return url
+
+
+def proxy_for(settings: Settings, env: Mapping[str, str]) -> str:
+    """The setting, or else what the usual variables say. Those never apply to this machine itself."""
+    api = urlsplit(settings.api_url)
+    host = api.hostname or ""
+    given = {name.lower(): value.strip() for name, value in sorted(env.items()) if value.strip()}
+    spared = [each.lstrip(".") for each in re.split(r"[\s,]+", given.get("no_proxy", "")) if each]
+    is_local = host in ("localhost", "::1") or host.startswith("127.")
+    if settings.proxy or is_local or any(each in ("*", host) or host.endswith(f".{each}") for each in spared):
+        return settings.proxy
+    for name in (f"{api.scheme}_proxy", "all_proxy"):
+        if url := given.get(name):
+            return str(_parse("proxy", url if "://" in url else f"http://{url}", name.upper()))
+    return ""
+
+
 def _integer(low: int, high: int) -> Callable[[object], int]:
     def parse(value: object) -> int:
         number = int(str(value))
@@ -116,6 +140,7 @@ def _user_ids(value: object) -> frozenset[int]:
 _KEYS: dict[str, tuple[Callable[[object], object], str]] = {
     "token": (_matching(r"[1-9][0-9]{0,15}:[A-Za-z0-9_-]+"), "a token from @BotFather, like 123456:ABC-def"),
     "api_url": (_url, "an http:// or https:// address"),
+    "proxy": (_proxy, "an address like http://host:3128 or socks5://host:1080"),
     "owner": (_user_id, "a numeric Telegram user id"),
     "allowed_users": (_user_ids, "a list of numeric Telegram user ids"),
     "chat": (_integer(-(2**53), 2**53), "a numeric chat id, like -1001234567890"),
@@ -167,7 +192,7 @@ def _parse(key: str, value: object, source: str) -> object:
     try:
         return parse(value)
     except ValueError:
-        shown = "" if key == "token" else f", not {redact(repr(value))[:80]}"
+        shown = "" if key in ("token", "proxy") else f", not {redact(repr(value))[:80]}"
         raise ConfigError(f"{source} must be {expected}{shown}.") from None
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from topicbus_shared.config import Settings, load_settings
+from topicbus_shared.config import Settings, load_settings, proxy_for
 from topicbus_shared.errors import ConfigError
 from topicbus_shared.paths import find_home
 
@@ -65,3 +65,16 @@ def test_a_bad_setting_is_named_without_the_token(load, content, words):
 def test_profiles_share_nothing(tmp_path):
     homes = [find_home({"TOPICBUS_HOME": str(tmp_path), "TOPICBUS_PROFILE": name}) for name in ("", "a", "b")]
     assert len({path for home in homes for path in (home.config_file, home.store, home.socket)}) == 9
+
+
+@pytest.mark.parametrize(
+    ("api_url", "env", "proxy"),
+    [
+        ("https://api.example", {"https_proxy": "p:1", "ALL_PROXY": "socks5://s:2"}, "http://p:1"),
+        ("https://api.example", {"HTTP_PROXY": "http://p:1", "ALL_PROXY": "socks5://s:2"}, "socks5://s:2"),
+        ("https://api.example", {"HTTPS_PROXY": "http://p:1", "NO_PROXY": "a, .example"}, ""),
+        ("http://127.0.0.1:8081", {"ALL_PROXY": "http://p:1"}, ""),
+    ],
+)
+def test_the_usual_variables_choose_the_proxy(api_url, env, proxy):
+    assert proxy_for(Settings(api_url=api_url), env) == proxy

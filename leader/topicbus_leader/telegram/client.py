@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import os
 import re
 from collections.abc import Mapping
 from urllib.parse import quote
@@ -10,12 +11,18 @@ import aiohttp
 import msgspec
 
 from topicbus_leader.telegram.outcomes import Done, NotSent, Outcome, Refused, Unknown, Why, classify
-from topicbus_shared.config import Settings
+from topicbus_shared.config import Settings, proxy_for
 from topicbus_shared.crash import crash_point
 from topicbus_shared.text import redact
 
 _JSON = "application/json"
 _TRANSFER_S = 300
+_CONNECT_ERRORS = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ClientHttpProxyError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.InvalidURL,
+)
 
 
 class FileBytes(msgspec.Struct, frozen=True):
@@ -26,9 +33,20 @@ class FileBytes(msgspec.Struct, frozen=True):
 class BotClient:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._proxy = proxy_for(settings, os.environ)
+        self._connect_errors: tuple[type[Exception], ...] = _CONNECT_ERRORS
+        # No cap on connections: hung sends must not keep the poll from getting one.
+        if is_socks := self._proxy.startswith("socks"):
+            import aiohttp_socks as socks  # Only for those who need it, since it slows a cold start.
+
+            url = self._proxy.replace("socks5h:", "socks5:", 1)
+            connector: aiohttp.TCPConnector = socks.ProxyConnector.from_url(url, rdns=True, limit=0)
+            self._connect_errors += (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError)
+        else:
+            connector = aiohttp.TCPConnector(limit=0)
         self._session = aiohttp.ClientSession(
-            # No cap on connections: hung sends must not keep the poll from getting one.
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=connector,
+            proxy=None if is_socks else self._proxy or None,
             timeout=aiohttp.ClientTimeout(total=None, connect=settings.request_timeout / 2),
         )
 
@@ -71,15 +89,16 @@ class BotClient:
                 if body is None and response.status in (200, 404):
                     return Done(data) if response.status == 200 else Refused(Why.OTHER, "no such file")
                 return classify(response.status, data)
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
+        except self._connect_errors as error:
             return NotSent(self._describe(error))
         except TimeoutError:
             return Unknown(f"no reply within {timeout_s:g} s")
-        except (aiohttp.ClientError, OSError) as error:
+        except (aiohttp.ClientError, OSError, EOFError) as error:
             return Unknown(self._describe(error))
 
     def _describe(self, error: Exception) -> str:
-        return redact(str(error) or type(error).__name__, self._settings.token)
+        said = re.sub(r"(?<=//)[^/@\s]+@", "", str(error) or type(error).__name__)  # A proxy's password.
+        return redact(said, self._settings.token)
 
 
 def _form(params: Mapping[str, object]) -> aiohttp.FormData:
