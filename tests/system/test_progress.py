@@ -28,6 +28,8 @@ def test_a_private_chat_streams_a_draft_and_the_end_shows_what_it_took(cluster, 
     assert not any(hidden in text for text in drafts(cluster))
     assert cluster.sim.calls("setMessageReaction")[0].params["message_id"] == prompt.message_id
 
+    agent.ask("/status")
+    wait_for(lambda: cluster.sim.draft(cluster.chat_id, agent.topic.thread_id))
     agent.release()
     footer = r"Looking closely\n\n\d+ s · 1,234 tokens · 0.13 USD this session"
     assert re.fullmatch(footer, agent.reply_to(prompt).text)

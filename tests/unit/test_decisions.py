@@ -88,3 +88,14 @@ def test_a_leader_is_frozen_only_after_unbroken_silence():
     assert frozen_at(steady, frozen_after_s=0) is None
     assert frozen_at([now for now in steady if not 4 < now < 30]) == 35, "the observer stalled"
     assert frozen_at(steady, slept_at=4) == 9, "the laptop slept"
+
+
+@pytest.mark.parametrize("chat_id", [7, -1007])
+def test_previews_that_take_all_they_can_never_make_an_answer_wait(chat_id):
+    budget, previews = chat_budget(chat_id, None), 0
+    for now in range(600):
+        if budget.is_ample(now):
+            budget.spend(now)
+            previews += 1
+        assert budget.wait_s(now) == 0
+    assert previews >= 100

@@ -107,7 +107,12 @@ class Previews:
                 progress = self._progress.get(workspace_id)
                 progress = progress if progress and progress.prompt_id == turn.id else Progress(turn.id)
                 is_asking = bool(approvals.open_requests(db, workspace_id))
-                content: object = (progress, is_asking)
+                # Any message from the bot clears a draft, so that counts as a change.
+                content: object = (
+                    progress,
+                    is_asking,
+                    place.chat_id > 0 and outbox.newest(db, place.chat_id),
+                )
                 text = signs.running(progress, self._activity, seconds, is_asking=is_asking)
             else:
                 content, text = ahead, signs.waiting(ahead)

@@ -145,15 +145,14 @@ def _end(tx: Tx, workspace_id: str, ended: Ended, answer: Layout) -> None:
     origin = turn.origin if turn else None
     approvals.expire(tx, workspace_id)
     _post_answer(tx, workspace_id, ended, answer, origin)
+    footer = "" if answer.parts else answer.footer
     if ended.outcome is Outcome.INTERRUPTED:
         interruptions.announce(tx, workspace_id, turn, ended.detail)
     elif heading := _HEADINGS.get(ended.outcome):
-        outbox.post(tx, workspace_id, styled("bold", heading) + f"\n{ended.detail}", reply_to=origin)
-    else:
-        remark = "\n".join(
-            filter(None, [ended.detail, "" if answer.parts or not ended.detail else answer.footer])
-        )
-        outbox.post(tx, workspace_id, styled("italic", remark), reply_to=origin)
+        text = styled("bold", heading) + styled("italic", footer and f" {footer}") + f"\n{ended.detail}"
+        outbox.post(tx, workspace_id, text, reply_to=origin)
+    elif ended.detail:
+        outbox.post(tx, workspace_id, styled("italic", f"{ended.detail}\n{footer}"), reply_to=origin)
 
 
 def _post_answer(tx: Tx, workspace_id: str, ended: Ended, answer: Layout, origin: Origin | None) -> None:

@@ -191,6 +191,13 @@ def turn_of(db: Reader, chat_id: int, message_id: int) -> str | None:
     return row[0] if row else None
 
 
+def newest(db: Reader, chat_id: int) -> int | None:
+    found: int | None = db.execute(
+        "SELECT max(message_id) FROM messages WHERE chat_id = ?", (chat_id,)
+    ).fetchone()[0]
+    return found
+
+
 def pieces_of(db: Reader, turn_id: str) -> int:
     return int(db.execute("SELECT count(*) FROM messages WHERE turn_id = ?", (turn_id,)).fetchone()[0])
 
