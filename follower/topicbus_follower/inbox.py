@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import os
 import re
 from pathlib import Path
 
@@ -101,7 +102,7 @@ class Inbox:
         return [folder / name for name in names]
 
     def _save(self, path: Path, data: bytes) -> None:
-        if path.resolve() != path:  # A repository could have put a link there.
+        if os.path.realpath(path) != str(path):  # A repository could have put a link there.
             raise PermissionError(0, "it is a symbolic link")
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self._directory / FOLDER / ".gitignore", b"*\n")

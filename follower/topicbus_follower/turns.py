@@ -148,12 +148,15 @@ class TurnQueue:
         await race(run(), stop())
         if self._stopped != prompt.id and result is not None:
             return result
+        said = result.text if result else self._runner.take_said()
         await self.host.end_agent()  # Also after it has obeyed, since its tools may not have.
-        return Result(Outcome.STOPPED, result.text if result else "")
+        return Result(Outcome.STOPPED, said)
 
     async def _run(self, prompt: Prompt) -> Result:
         try:
             turn = await self._inbox.prepare(prompt)
+            if self._stopped == prompt.id:
+                return Result(Outcome.STOPPED)
             if any(file.role == "voice" for file in prompt.files):
                 self.host.notify(f"🎙 {turn.text}")
             return await self._runner.run(turn, self.host)

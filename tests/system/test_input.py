@@ -156,3 +156,38 @@ def test_a_rich_message_keeps_its_words(cluster, api):
     api.reply_to(cluster.user.send_rich(blocks, thread_id=api.topic.thread_id))
 
     assert api.started == ["Read the docs (https://example.com)\n\n1. first\n\na | b\n\n```sh\nls\n```"]
+
+
+def test_the_rest_of_a_paste_is_neither_a_command_nor_quoted_again(cluster, api, together):
+    answer = api.ask("quoted")
+    start, rest = "😀" * 600 + "a" * 2896, "/clear drops what waits"
+    first, _ = together(
+        *(lambda text=text: cluster.user.say(text, reply_to=answer) for text in (start, rest))
+    )
+
+    api.reply_to(first)
+    assert api.started[1:] == [f"> echo: quoted\n\n{start}{rest}"]
+
+
+def test_an_album_keeps_the_caption_of_a_file_that_is_too_large(cluster, api, together):
+    there = {"media_group_id": "g", "thread_id": api.topic.thread_id}
+    together(
+        lambda: cluster.user.send_document("big.bin", bytes(21_000_000), caption="Compare", **there),
+        lambda: cluster.user.send_document("small.txt", b"data", **there),
+    )
+
+    [prompt] = wait_for(lambda: api.started)
+    assert prompt.startswith("Compare\n\n[big.bin is over") and len(files_in(prompt)) == 1
+
+
+def test_a_voice_note_that_is_stopped_while_it_is_transcribed_never_reaches_the_agent(cluster, leader):
+    cluster.configure(
+        transcribe_command="sh -c 'touch listening; until test -e released; do sleep 0.05; done; cat $0' {}"
+    )
+    agent = cluster.follow("api", "--acp", SCRIPTED)
+    agent.ask("first")
+    note = cluster.user.send_voice(b"delete everything", thread_id=agent.topic.thread_id)
+    wait_for((agent.path / "listening").exists)
+    agent.say("/stop")
+
+    assert "Stopped" in agent.reply_to(note).text and agent.started == ["first"]

@@ -79,3 +79,23 @@ def test_a_long_429_on_a_preview_holds_up_no_answer(cluster):
     api.release()
     assert api.reply_to(prompt).text.startswith("echo: hold")
     assert len(drafts(cluster)) == 1
+
+
+def test_within_a_group_s_budget_every_running_turn_gets_its_stop_button(cluster):
+    cluster.use_group()
+    leader = cluster.lead()
+    workspaces = [cluster.follow(name) for name in "vwxyz"]
+    workspaces[-1].hears("slot E")
+    leader.stop()
+    cluster.lead(TOPICBUS_ACTIVITY="", TOPICBUS_SEND_RATE="")
+    held = [workspace.hold() for workspace in workspaces]
+
+    for workspace in workspaces:
+        assert workspace.hears("Working").buttons == ["Stop"]
+    for workspace in workspaces:
+        workspace.release()
+    wait_for(
+        lambda: all(
+            w.reply_to(prompt).text.startswith("echo") for w, prompt in zip(workspaces, held, strict=True)
+        )
+    )

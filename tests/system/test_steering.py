@@ -153,3 +153,13 @@ def test_the_menu_is_registered(cluster, leader):
     assert call.status == 200 and {"stop", "queue", "new"} <= {
         each["command"] for each in call.params["commands"]
     }
+
+
+def test_what_a_deaf_agent_had_said_is_kept(cluster, leader):
+    agent = cluster.follow("api", "--acp", SCRIPTED)
+    agent.say("work")
+    wait_for(lambda: agent.started)
+    agent.say("/stop")
+
+    agent.hears("Stopped")
+    assert agent.saying("Looking closely")

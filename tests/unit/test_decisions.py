@@ -94,7 +94,7 @@ def test_a_leader_is_frozen_only_after_unbroken_silence():
 def test_previews_that_take_all_they_can_never_make_an_answer_wait(chat_id):
     budget, previews = chat_budget(chat_id, None), 0
     for now in range(600):
-        if budget.is_ample(now):
+        if budget.is_ample(now, 0.6):
             budget.spend(now)
             previews += 1
         assert budget.wait_s(now) == 0

@@ -93,6 +93,9 @@ class AcpRunner(Runner):
     def progress(self, prompt_id: str) -> Progress:
         return self._transcript.progress(prompt_id)
 
+    def take_said(self) -> str:
+        return self._transcript.text
+
     async def tune(self, wish: Tune, host: Host) -> tuple[str, list[Option]]:
         try:
             async with self._talking(host) as session, asyncio.timeout(_TUNE_S):
@@ -115,7 +118,7 @@ class AcpRunner(Runner):
             raise Rejected(str(failure)) from None
 
     async def cancel(self) -> bool:
-        if self._session is None or not self._session.id:
+        if self._session is None or not self._session.client.in_turn:
             return False
         with contextlib.suppress(ConnectionError):
             await self._session.connection.cancel(session_id=self._session.id)

@@ -74,15 +74,15 @@ class Client:
         self.modes: schema.SessionModeState | None = None
         self.config_options: list[object] = []
         self._transcript: Transcript | None = None  # None until the first turn, so history is not repeated.
-        self._in_turn = False
+        self.in_turn = False
         self._aside: asyncio.TimerHandle | None = None
 
     def begin_turn(self, transcript: Transcript) -> None:
         self._say_aside()
-        self._transcript, self._in_turn = transcript, True
+        self._transcript, self.in_turn = transcript, True
 
     def end_turn(self) -> None:
-        self._transcript, self._in_turn = Transcript(), False
+        self._transcript, self.in_turn = Transcript(), False
 
     def hush(self) -> None:
         self._say_aside()
@@ -99,7 +99,7 @@ class Client:
             return
         if isinstance(update, schema.AgentMessageChunk):
             self._transcript.say(update.content)
-            if not self._in_turn and self._aside is None:
+            if not self.in_turn and self._aside is None:
                 self._aside = asyncio.get_running_loop().call_later(_ASIDE_S, self._say_aside)
         elif isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
             self._transcript.use_tool(update)

@@ -47,7 +47,7 @@ async def _field(
 ) -> dict[str, Value]:
     choices = _choices(field)
     is_list = field.get("type") == "array"
-    lines = [field.get("title", ""), field.get("description", "")]
+    lines = [field.get("title") or ("" if choices else name), field.get("description", "")]
     lines += [
         f"{n}. {label}{f': {note}' if note else ''}"
         for n, (_, label, note) in enumerate(choices, 1)

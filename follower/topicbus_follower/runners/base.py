@@ -74,6 +74,10 @@ class Runner(ABC):
     def progress(self, prompt_id: str) -> Progress | None:
         return None
 
+    def take_said(self) -> str:
+        """What the agent had said when its `run` was cancelled."""
+        return ""
+
     async def tune(self, wish: Tune, host: Host) -> tuple[str, list[Option]]:
         """Sets a model or a mode if the wish has a value. Returns the current one, and those on offer."""
         raise Rejected(f"Only an ACP agent has a {wish.what} to choose.")

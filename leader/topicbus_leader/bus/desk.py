@@ -130,7 +130,13 @@ class Desk:
         turn = records.turn(self._db.read, prompt_id)
         if turn is None or index >= len(turn.files):
             raise Rejected("The leader no longer knows that file. Send it again.")
-        return await download(self._client, turn.files[index].handle)
+        problem = f"fetching a file for {prompt_id}"
+        try:
+            return await download(
+                self._client, turn.files[index].handle, functools.partial(self._problems.report, problem)
+            )
+        finally:
+            self._problems.clear(problem)
 
     async def _confirm(self, review_id: str) -> Cleaned:
         await self._db.write("cleanup.confirm", lambda tx: cleanup.confirm(tx, self._home, review_id))

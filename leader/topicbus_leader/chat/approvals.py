@@ -9,6 +9,7 @@ from topicbus_leader.telegram.places import Origin
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_protocol.items import Asked, Choice, Option
 from topicbus_shared.database import Reader, Tx
+from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import digest
 from topicbus_shared.text import clip, excerpt
 
@@ -67,13 +68,15 @@ def choose(tx: Tx, key: str, index: int) -> str | None:
     return verdict
 
 
-def take_reply(tx: Tx, key: str | None, text: str) -> bool:
+def take_reply(tx: Tx, key: str | None, text: str | None) -> bool:
     """Returns whether the message that was replied to is an open question, which this now answers."""
     row = tx.db.execute(
         "SELECT * FROM requests WHERE id = ? AND takes_text AND verdict IS NULL", (key,)
     ).fetchone()
     if row is None:
         return False
+    if text is None:
+        raise Rejected("Answer this question in text or with a button. Nothing was passed on.")
     links.deliver(tx, row["workspace_id"], Choice(msgspec.json.decode(row["options"])[0], "", text))
     _close(tx, row["workspace_id"], row["id"], f"✅ {excerpt(text)}")
     return True

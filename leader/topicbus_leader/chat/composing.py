@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from topicbus_leader.telegram.updates import Message
+from topicbus_leader.telegram.updates import Message, Replied
 from topicbus_protocol.items import File
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import clip
@@ -13,7 +13,7 @@ _MAX_QUOTE = 1000
 _RICH_WORDS = ("summary", "text", "alternative_text", "expression", "caption", "credit")
 
 
-def words(message: Message) -> str:
+def words(message: Message | Replied) -> str:
     return message.text or message.caption or _rich((message.rich_message or {}).get("blocks"), "\n\n")
 
 
@@ -27,7 +27,8 @@ def compose(message: Message, *, replies_address: bool) -> str:
     replied = message.reply_to_message
     quote = message.quote.text if message.quote else ""
     if not quote and replied and not replies_address:
-        quote = clip(replied.text or replied.caption or "", _MAX_QUOTE)
+        file = f"[The file {replied.document.file_name}]\n" if replied.document else ""
+        quote = clip(file + words(replied), _MAX_QUOTE)
     return f"{_quoted(quote)}\n\n{text}" if quote else text
 
 

@@ -14,6 +14,7 @@ from topicbus_leader.chat.held import Held
 from topicbus_leader.chat.pieces import Gathering
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.telegram.poller import Poller
+from topicbus_leader.telegram.text import utf16_length
 from topicbus_leader.telegram.updates import Message
 from topicbus_leader.workspaces import fences
 from topicbus_shared.database import Database, Reader, Tx
@@ -21,20 +22,22 @@ from topicbus_shared.database import Database, Reader, Tx
 WAIT_S = 1.0
 
 _LONG = 3600  # A piece this long may have more behind it.
-_FULL = 4096  # One this long was cut in the middle of a line.
+_FULL = 4095  # One this long was cut in the middle of a line.
 _APART_S = 2
 _MAX_PIECES = 100
 
 
 def take(tx: Tx, message: Message, piece: Held, workspace_id: str | None, *, forward_follows: bool) -> None:
     sender_id = message.sender.id if message.sender else 0
-    length = len(message.text or "")
+    length = utf16_length(message.text or "")  # As the clients count, when they split.
     is_forward = message.forward_origin is not None
     earlier = pieces.take(tx, piece.origin.place, sender_id)
     if earlier is not None and _continues(earlier, message):
         gap = "" if earlier.length >= _FULL else "\n" if earlier.length >= _LONG else "\n\n"
         whole, workspace_id = earlier.whole, earlier.workspace_id
-        text = gap.join(filter(None, [whole.text, piece.text]))
+        # The rest of a paste repeats its reply and its origin, which do not belong in the middle of it.
+        more = message.text if earlier.length >= _LONG and message.text else piece.text
+        text = gap.join(filter(None, [whole.text, more]))
         piece = replace(
             whole, text=text, files=whole.files + piece.files, also=(*whole.also, message.message_id)
         )
@@ -47,6 +50,11 @@ def take(tx: Tx, message: Message, piece: Held, workspace_id: str | None, *, for
         fences.withdraw(tx, fences.over_workspace(tx.db, workspace_id or ""), "a prompt arrived")
     else:
         addressing.pass_on(tx, workspace_id, piece)
+
+
+def is_rest_of_paste(db: Reader, message: Message) -> bool:
+    earlier = pieces.get(db, message.origin.place, message.sender.id if message.sender else 0)
+    return earlier is not None and earlier.length >= _LONG and _continues(earlier, message)
 
 
 def finish(tx: Tx, place: Place, sender_id: int) -> None:

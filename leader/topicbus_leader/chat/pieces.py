@@ -29,13 +29,18 @@ def put(tx: Tx, sender_id: int, gathering: Gathering) -> None:
     tx.wake(SIGNAL)
 
 
+def get(db: Reader, place: Place, sender_id: int) -> Gathering | None:
+    query = "SELECT body FROM pieces WHERE place = ? AND sender_id = ?"
+    row = db.execute(query, (outbox.lane_of(place), sender_id)).fetchone()
+    return msgspec.json.decode(row[0], type=Gathering) if row else None
+
+
 def take(tx: Tx, place: Place, sender_id: int) -> Gathering | None:
-    key = (outbox.lane_of(place), sender_id)
-    row = tx.db.execute("SELECT body FROM pieces WHERE place = ? AND sender_id = ?", key).fetchone()
-    if row is None:
-        return None
-    tx.db.execute("DELETE FROM pieces WHERE place = ? AND sender_id = ?", key)
-    return msgspec.json.decode(row[0], type=Gathering)
+    if found := get(tx.db, place, sender_id):
+        tx.db.execute(
+            "DELETE FROM pieces WHERE place = ? AND sender_id = ?", (outbox.lane_of(place), sender_id)
+        )
+    return found
 
 
 def every(db: Reader) -> list[tuple[int, Gathering]]:

@@ -28,6 +28,8 @@ _LOOK_S = 0.25
 _SHOWN = 6  # Prompts of one queue that get signs. Those further back get theirs as they move up.
 _GAP_S = {True: 1.0, False: 3.0}  # Between updates of a draft, and of a message.
 _REFRESH_S = 10.0  # A draft lasts 30 s, and the time that it shows should move.
+# Of a group's minute. Every turn gets its Stop button before any preview is brought up to date.
+_SHARES = {"sendMessage": 0.6, "sendMessageDraft": 0.6, "editMessageText": 0.3}
 
 
 @dataclass
@@ -185,7 +187,7 @@ class Previews:
 
     async def _call(self, method: str, chat_id: int, params: Mapping[str, object]) -> Outcome | None:
         """None if the budget has nothing to spare."""
-        if not self._pacer.take_spare(chat_id):
+        if not self._pacer.take_spare(chat_id, _SHARES.get(method)):
             return None
         outcome = await self._client.call(method, {"chat_id": chat_id, **params})
         if isinstance(outcome, Refused) and outcome.why is Why.FLOOD:

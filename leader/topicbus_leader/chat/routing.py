@@ -93,6 +93,8 @@ class Router:
         workspace_id = addressing.workspace_for(tx.db, message, self.settings.bot_id)
         # A forwarded command is somebody else's words.
         command = commands.parse(message.text) if message.text and message.forward_origin is None else None
+        if command and command.rest and gathering.is_rest_of_paste(tx.db, message):
+            command = None
         if command and command.addressee not in ("", bots.username(tx.db).lower()):
             return
         if command and command.name in commands.HANDLERS:
@@ -101,23 +103,32 @@ class Router:
                 tx, commands.Call(self._site, request_id, origin, workspace_id, command.rest)
             )
             return
-        files, words = composing.files(message), composing.words(message)
-        if not files and not words.strip():
+        self._on_prompt(
+            tx, message, workspace_id, is_command=command is not None, forward_follows=forward_follows
+        )
+
+    def _on_prompt(
+        self, tx: Tx, message: Message, workspace_id: str | None, *, is_command: bool, forward_follows: bool
+    ) -> None:
+        words = composing.words(message)
+        # The agent's own command goes as the agent knows it.
+        text = re.sub(r"^(/\w+)@\w+", r"\1", words) if is_command else self._compose(tx, message)
+        try:
+            files = composing.files(message)
+        except Rejected as refusal:
+            if message.media_group_id is None:
+                raise
+            outbox.reply(tx, message.origin, str(refusal))  # The album goes on, and keeps this one's caption.
+            files, text = (), f"{text}\n\n[{refusal}]".strip()
+        if not files and not words.strip() and message.media_group_id is None:
             raise Rejected(
                 "Only text, photos, files and voice notes reach the agent, so this was not passed on."
             )
         replied = message.reply_to_message
-        if (
-            replied
-            and not files
-            and approvals.take_reply(tx, outbox.ref_of(tx.db, message.chat.id, replied.message_id), words)
-        ):
-            return
-        # The agent's own command, as the agent knows it.
-        text = re.sub(r"^(/\w+)@\w+", r"\1", words) if command else self._compose(tx, message)
-        gathering.take(
-            tx, message, Held(request_id, text, origin, files), workspace_id, forward_follows=forward_follows
-        )
+        ref = outbox.ref_of(tx.db, message.chat.id, replied.message_id) if replied else None
+        if not approvals.take_reply(tx, ref, None if files else words):
+            piece = Held(self._id_of(message), text, message.origin, files)
+            gathering.take(tx, message, piece, workspace_id, forward_follows=forward_follows)
 
     def _compose(self, tx: Tx, message: Message) -> str:
         return composing.compose(message, replies_address=not bots.has_topics(tx.db))

@@ -6,7 +6,7 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.outbox import Button
 from topicbus_leader.workspaces import bindings, sessions
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import Offered, Tune
+from topicbus_protocol.items import MAX_OPTIONS, Offered, Tune
 from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import digest
@@ -40,6 +40,8 @@ def offered(tx: Tx, workspace_id: str, offer: Offered) -> None:
             if offer.what == "session"
             else f"Which {offer.what}?"
         )
+        if len(names) >= MAX_OPTIONS:
+            text += f" These are the first {MAX_OPTIONS}; /{offer.what} NAME picks any."
         questions.ask_in_topic(
             tx, workspace_id, question, text, [*choices, Button("Cancel", questions.CANCEL)]
         )

@@ -1,14 +1,15 @@
 """Fetching a file that a user sent."""
 
 import asyncio
+from collections.abc import Callable
 
 from topicbus_leader.telegram.client import BotClient
-from topicbus_leader.telegram.outcomes import Done, Outcome, Refused, Why, explain
+from topicbus_leader.telegram.outcomes import Done, NotSent, Outcome, Refused, Unknown, Why, explain
 from topicbus_shared.errors import Rejected
 from topicbus_shared.waiting import Backoff
 
 
-async def download(client: BotClient, file_id: str) -> bytes:
+async def download(client: BotClient, file_id: str, on_trouble: Callable[[str], object]) -> bytes:
     """Outlasts an outage. Raises `Rejected` if Telegram will not give the file."""
     backoff = Backoff(0.25, 10)
     while True:
@@ -25,5 +26,6 @@ async def download(client: BotClient, file_id: str) -> bytes:
                 await asyncio.sleep(outcome.retry_after_s)
             case Refused(why) if why is not Why.BAD_TOKEN:
                 raise Rejected(explain(outcome))
-            case _:
+            case Refused() | NotSent() | Unknown():
+                on_trouble(f"A prompt waits for its file. {explain(outcome)}")
                 await asyncio.sleep(backoff.next())

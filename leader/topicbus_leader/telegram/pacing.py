@@ -27,10 +27,10 @@ class Budget:
         minute_ends = self._recent[0] + 60 if is_full else now
         return max(now, self._due - self._slack_s, self._held_until, minute_ends) - now
 
-    def is_ample(self, now: float) -> bool:
-        """Whether one can go now and still leave a burst, and half of the minute, for answers."""
+    def is_ample(self, now: float, share: float) -> bool:
+        """Whether one can go now and still leave a burst, and all but `share` of the minute, for answers."""
         lately = sum(now - at < 60 for at in self._recent)
-        return now >= max(self._due, self._held_until) and 2 * lately < (self._recent.maxlen or 1)
+        return now >= max(self._due, self._held_until) and lately < share * (self._recent.maxlen or 1)
 
     def spend(self, now: float) -> None:
         self._due = max(self._due, now) + self._gap_s
@@ -51,6 +51,7 @@ class Pacer:
         self._db = db
         self._send_rate = send_rate
         self._overall = Budget(_OVERALL_PER_S if send_rate is None else 0, _BURST)
+        self._light: dict[int, Budget] = {}
         self._resting: dict[int, float] = {}
         self._chats: dict[int, tuple[Budget, asyncio.Lock]] = {}
 
@@ -62,15 +63,15 @@ class Pacer:
             budget.spend(now)
             self._overall.spend(now)
 
-    def take_spare(self, chat_id: int) -> bool:
+    def take_spare(self, chat_id: int, share: float | None) -> bool:
+        """With no `share`, the call is not a message, and is paced apart from them."""
         budget, queue = self._chat(chat_id)
         now = time.monotonic()
-        if (
-            queue.locked()
-            or now < self._resting.get(chat_id, 0)
-            or not budget.is_ample(now)
-            or self._overall.wait_s(now)
-        ):
+        if share is None:
+            budget = self._light.setdefault(chat_id, chat_budget(abs(chat_id), self._send_rate))
+        if (share is not None and queue.locked()) or now < self._resting.get(chat_id, 0):
+            return False
+        if not budget.is_ample(now, share or 1) or self._overall.wait_s(now):
             return False
         budget.spend(now)
         self._overall.spend(now)

@@ -44,6 +44,8 @@ class Replied(Struct, frozen=True):
     message_id: int
     text: str | None = None
     caption: str | None = None
+    rich_message: dict[str, Any] | None = None
+    document: Media | None = None
     sender: User | None = field(name="from", default=None)
 
 
