@@ -1,5 +1,6 @@
 """Verifies the promises from the outside: it knows only what the simulator and the agents saw."""
 
+import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -141,5 +142,9 @@ def observe(cluster, workspaces, sent, kills, moves=(), lives=None):
         lives=lives,
         kills=Counter(kills),
         moves=set(moves),
-        conflicts=sum(call.status == 409 for call in cluster.sim.calls("getUpdates")),
+        # A leader may give up its own long poll for one that returns at once.
+        conflicts=sum(
+            poll.status == 409 and after.params["timeout"] > 0
+            for poll, after in itertools.pairwise(cluster.sim.calls("getUpdates"))
+        ),
     )

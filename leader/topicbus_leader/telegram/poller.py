@@ -124,8 +124,13 @@ class Poller:
             # Telegram may raise a shorter timeout to 3 s.
             outcome = await self._client.call("getUpdates", params, long_poll_s=max(timeout_s, 3))
 
+        async def cut_short() -> None:
+            # Not while it may be on its way: arriving after the next poll, it would end that with a 409.
+            await asyncio.sleep(_TRIP_S)
+            await self._drain_wanted.wait()
+
         self._open_since = time.time() if timeout_s else None
-        await (race(call(), self._drain_wanted.wait()) if timeout_s else call())
+        await (race(call(), cut_short()) if timeout_s else call())
         self._open_since = None
         if isinstance(outcome, Done):
             try:
