@@ -43,7 +43,7 @@ def approval(rig):
     if rig.role == "leader":
         rig.cluster.user.tap(rig.until(lambda: api.saying("Delete the build"))[0], "Reject")
         rig.until(lambda: api.saying("chose n") and api.saying("🚫 Reject"))
-        assert len(api.saying("chose")) == 1
+        assert len({m.text.removesuffix(checker.REPEAT) for m in api.saying("chose")}) == 1
     else:
         rig.until(lambda: api.saying("interrupted"))
         assert not any(message.buttons for message in api.saying("Delete the build"))

@@ -42,9 +42,13 @@ def test_a_long_message_on_its_own_still_runs(api):
 def test_an_album_is_one_turn_even_across_a_restart(cluster, leader):
     agent = cluster.follow("api", "--acp", SCRIPTED)
     there = {"media_group_id": "g", "thread_id": agent.topic.thread_id}
-    outage = cluster.sim.fail("502", "getUpdates", times=None)  # It spares the poll that is waiting.
+
+    def has_a_piece(_=None):
+        return query(cluster.home.store, "SELECT count(*) FROM pieces")
+
+    outage = cluster.sim.fail("502", "getUpdates", times=None, when=has_a_piece)
     first = cluster.user.send_photo(b"one", caption="Compare these", **there)
-    wait_for(lambda: query(cluster.home.store, "SELECT count(*) FROM pieces"))
+    wait_for(has_a_piece)
     leader.kill()
     cluster.user.send_photo(b"two", **there)
     outage.clear()

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.cluster import SCRIPTED, wait_for
+from tests.support.cluster import SCRIPTED, query, wait_for
 
 
 def drafts(cluster):
@@ -56,6 +56,7 @@ def test_a_group_gets_one_message_per_prompt_which_any_leader_takes_down(cluster
     api.hold()
     _, second = api.queue("nap 600", "last")
     assert api.reply_to(second).text == "🕓 Waiting behind 2 prompts."
+    wait_for(lambda: query(cluster.home.store, "SELECT count(*) FROM signs") == 3)
     leader.stop()
     cluster.lead()
 

@@ -149,7 +149,10 @@ def _check(demo: _Demo, workspaces: list[WorkspaceStatus], *, real: bool) -> Non
 
 def _reply_to(simulator: Simulator, prompt: Message) -> Message | None:
     thread = simulator.messages(prompt.chat_id, prompt.thread_id)
-    return next((message for message in thread if message.reply_to == prompt.message_id), None)
+    replies = (message for message in thread if message.reply_to == prompt.message_id)
+    return next(
+        (reply for reply in replies if reply.buttons not in (["Skip"], ["Stop"])), None
+    )  # Not a preview.
 
 
 def _on_signals(handler: Callable[..., object] | signal.Handlers) -> None:
