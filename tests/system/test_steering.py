@@ -58,6 +58,7 @@ def test_the_queue_s_buttons_name_their_prompts_so_a_late_stop_hits_nothing_else
     )
     wait_for(lambda: api.started == ["hold", "three", "nap 600"])
 
+    api.hears("Stopped")
     late = cluster.user.tap(listing, "Stop")
     assert "Too late" in wait_for(lambda: late.answer)
     assert len(api.saying("Stopped")) == 1
