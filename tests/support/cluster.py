@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.warm import Fork
 from topicbus_shared.paths import find_home, workspace_id
 from topicbus_simulator import Simulator
 
@@ -48,16 +49,20 @@ def is_running(pid):
 
 
 class Process:
-    def __init__(self, command, env, log_file):
+    def __init__(self, command, env, log_file, warm=False):
         self.log_file = log_file
         with log_file.open("ab") as output:
-            self.popen = subprocess.Popen(
-                command,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
+            self.popen = (
+                Fork(command[1:], env, output)
+                if warm
+                else subprocess.Popen(
+                    command,
+                    env=env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                )
             )
         self.pid = self.popen.pid
 
@@ -201,6 +206,7 @@ class Cluster:
             "TOPICBUS_ACTIVITY": "off",  # So that every message is one that the test caused.
         }
         self.wrapper = ()  # A command that every process is started through.
+        self.warm = False  # Whether processes are forked, and not started through the installed command.
         self.processes = []
         self._numbers = itertools.count()
 
@@ -218,7 +224,8 @@ class Cluster:
 
     def spawn(self, *arguments, wrapper=(), **env):
         log = self.root / f"{next(self._numbers)}-{arguments[0]}.log"
-        self.processes.append(Process([*self.wrapper, *wrapper, TOPICBUS, *arguments], self.env | env, log))
+        command = [*self.wrapper, *wrapper, TOPICBUS, *arguments]
+        self.processes.append(Process(command, self.env | env, log, self.warm and command[0] == TOPICBUS))
         return self.processes[-1]
 
     def lead(self, **env):
@@ -253,9 +260,11 @@ class Cluster:
         )
 
     def status(self):
-        done = self.run("status", "--json")
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
+        log = self.root / f"{next(self._numbers)}-status.json"
+        command = [*self.wrapper, TOPICBUS, "status", "--json"]
+        process = Process(command, self.env, log, warm=not self.wrapper)
+        assert process.exit_status() == 0, process.log
+        return json.loads(process.log)
 
     def review(self):
         done = self.run("cleanup", "--json")
