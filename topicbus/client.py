@@ -14,6 +14,7 @@ from topicbus_protocol.messages import (
     Dropped,
     Message,
     Move,
+    Order,
     Post,
     Relay,
     Review,
@@ -49,6 +50,13 @@ def unpark(home: Home, ids: Sequence[int], *, retry: bool) -> str:
     return asyncio.run(_request(home, Unpark(tuple(ids), retry), Done)).text
 
 
+def order(home: Home, subject: str, verb: str, target: str, **fields: str | None) -> str:
+    given = {key: _tidy(value) for key, value in fields.items() if value is not None}
+    return asyncio.run(
+        _request(home, Order(secrets.token_hex(8), subject, verb, _tidy(target), given), Done)
+    ).text
+
+
 def review(home: Home) -> Reviewed:
     return asyncio.run(_request(home, Review(), Reviewed))
 
@@ -66,7 +74,7 @@ def speak(home: Home, request: Post | Relay, file: bytes | None = None) -> str:
 
 
 def _tidy(argument: str) -> str:
-    return clip(encodable(argument), 200)
+    return clip(encodable(argument), 4096)
 
 
 async def _request(
@@ -92,7 +100,7 @@ async def _request(
                             await send_bytes(connection, file)
                         return await connection.expect(reply)
                 except Unreachable as error:
-                    if was_sent and isinstance(request, Move | Review | Confirm | Post | Relay):
+                    if was_sent and isinstance(request, Move | Order | Review | Confirm | Post | Relay):
                         retry_until = loop.time() + _SUCCESSOR_S
                     if loop.time() > retry_until and (was_sent or not isinstance(error, Answered)):
                         raise

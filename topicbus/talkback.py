@@ -32,7 +32,7 @@ class Voice:
         return client.speak(self._home, relay)
 
     def send_file(self, path: str, caption: str = "") -> str:
-        root = Path(overview.directory_of(self._home, self._workspace))
+        root = Path(overview.workspace(self._home, self._workspace).path)
         try:
             file = (root / path).resolve()
             # An agent may be talked into anything, so it can send only what it was given to work on.

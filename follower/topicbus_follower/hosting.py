@@ -76,6 +76,9 @@ class JournalHost:
     def recall(self, key: str) -> str:
         return journal.recall(self._db.read, self._runner.description, key)
 
+    def default_model(self) -> str:
+        return journal.default_model(self._db.read)
+
     async def remember(self, key: str, value: str) -> None:
         agent = self._runner.description
         await self._db.write("session.save", lambda tx: journal.remember(tx, agent, key, value))

@@ -3,10 +3,9 @@
 import asyncio
 import logging
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
-from msgspec import Struct
-
+from topicbus_follower.launching import Launch, last_words
 from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.config import variable
 from topicbus_shared.crash import crash_point
@@ -23,15 +22,8 @@ _START_S = 30.0
 _POLL_S = 0.01
 
 
-class LeaderLaunch(Struct, frozen=True):
-    """How to start a leader. The command line supplies it, since a follower knows no leader code."""
-
-    command: Sequence[str]
-    env: Mapping[str, str]
-
-
 class Promoter:
-    def __init__(self, home: Home, launch: LeaderLaunch | None, frozen_after_s: float) -> None:
+    def __init__(self, home: Home, launch: Launch | None, frozen_after_s: float) -> None:
         self._home = home
         self._launch = launch
         # With nobody to put in its place, a paused leader is better than none.
@@ -88,33 +80,17 @@ class Promoter:
         if status <= 0:
             self._backoff.reset()
             return
-        log.error("The leader that was started here failed: %s", self._last_log_line())
+        log.error("The leader that was started here failed: %s", last_words(self._home.leader_log))
         await self._until_led(self._backoff.next(), lambda: False)
 
-    async def _start(self, launch: LeaderLaunch) -> None:
+    async def _start(self, launch: Launch) -> None:
         log.info("No leader is running; starting one, which logs to %s", self._home.leader_log)
         crash_point("leader.spawn", "before")
         try:
-            with self._home.leader_log.open("ab") as output:
-                # In its own session, so that it outlives this follower and its terminal.
-                self._child = subprocess.Popen(
-                    launch.command,
-                    env={**launch.env, **self._inherited},
-                    cwd=self._home.state,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    start_new_session=True,
-                )
+            self._child = launch.start(self._home.leader_log, env=self._inherited)
         except OSError as error:
             log.error("Cannot start a leader: %s. Run `topicbus leader` by hand.", error)
             await asyncio.sleep(self._backoff.next())
             return
         crash_point("leader.spawn", "after")
         await self._until_led(_START_S, self._child_has_exited)
-
-    def _last_log_line(self) -> str:
-        try:
-            return self._home.leader_log.read_text(errors="replace").strip().rpartition("\n")[2]
-        except OSError:
-            return "it left no log"

@@ -6,16 +6,15 @@ import logging
 import os
 import sqlite3
 
-from msgspec import Struct
-
+from topicbus_follower.errands import Errands
+from topicbus_follower.git.checkpoints import Checkpoints
 from topicbus_follower.hosting import JournalHost
 from topicbus_follower.inbox import Inbox
 from topicbus_follower.link import Link
 from topicbus_follower.ownership import take_lock
-from topicbus_follower.promotion import LeaderLaunch, Promoter
-from topicbus_follower.runners.base import Runner
+from topicbus_follower.plan import Plan
+from topicbus_follower.promotion import Promoter
 from topicbus_follower.turns import TurnQueue
-from topicbus_follower.workspace import Workspace
 from topicbus_protocol import capabilities
 from topicbus_protocol.messages import Position, Register
 from topicbus_shared import BUILD, journal, schema
@@ -33,22 +32,13 @@ from topicbus_shared.waiting import alongside, race, stop_on_signals
 log = logging.getLogger(__name__)
 
 
-class Plan(Struct, frozen=True):
-    """What a follower is asked to do."""
-
-    workspace: Workspace
-    runner: Runner
-    launch: LeaderLaunch | None  # None if it may not start a leader.
-    on_exit: str
-
-
 async def run_follower(home: Home, settings: Settings, plan: Plan) -> None:
     workspace = plan.workspace
     stop = stop_on_signals()
     directory = home.workspace(workspace.id)
     for folder in (home.state, directory):
         make_private(folder)
-    promoter = Promoter(home, plan.launch, settings.frozen_after)
+    promoter = Promoter(home, plan.promotion, settings.frozen_after)
     lock = journal_lock(directory)
     await race(take_lock(lock, directory, workspace.name), _mind_leader(promoter), stop.wait())
     if stop.is_set():
@@ -66,7 +56,11 @@ async def _follow(
     workspace, runner = plan.workspace, plan.runner
     birth = own_birth()
     host = JournalHost(db, runner, settings.token)
-    turns = TurnQueue(db, runner, host, Inbox(home, db, workspace.path, settings.transcribe_command))
+    checkpoints = Checkpoints(db, workspace, enabled=settings.checkpoints)
+    turns = TurnQueue(
+        db, runner, host, Inbox(home, db, workspace.path, settings.transcribe_command), checkpoints
+    )
+    errands = Errands(home, db, plan, turns, checkpoints)
 
     def claim(tx: Tx) -> str:
         journal.claim(tx, birth)
@@ -97,7 +91,7 @@ async def _follow(
         on_exit: str | None = None  # Only a clean exit says goodbye.
         stack.push_async_callback(lambda: link.leave(on_exit))
         stack.push_async_callback(turns.close)
-        await race(turns.run(), _mind_journal(db), stop.wait(), link.dismissed.wait())
+        await race(errands.run(), turns.run(), _mind_journal(db), stop.wait(), link.dismissed.wait())
         on_exit = plan.on_exit
         log.info("Stopping")
 

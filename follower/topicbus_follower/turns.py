@@ -5,9 +5,13 @@ import contextlib
 import functools
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from topicbus_follower.git import history
+from topicbus_follower.git.checkpoints import Checkpoints
 from topicbus_follower.hosting import JournalHost
 from topicbus_follower.inbox import Inbox, Unusable
 from topicbus_follower.runners.base import Result, Runner
@@ -15,10 +19,10 @@ from topicbus_protocol.items import MAX_ANSWER_BYTES, Ended, Offered, Outcome, P
 from topicbus_protocol.messages import Progress
 from topicbus_shared import journal
 from topicbus_shared.crash import crash_point
-from topicbus_shared.database import Database
+from topicbus_shared.database import Database, Reader, Tx
 from topicbus_shared.errors import Rejected, StoreError
 from topicbus_shared.files import write_atomically
-from topicbus_shared.text import encodable
+from topicbus_shared.text import encodable, excerpt
 from topicbus_shared.waiting import race
 
 log = logging.getLogger(__name__)
@@ -29,12 +33,16 @@ _PROGRESS_S = 0.5
 
 
 class TurnQueue:
-    def __init__(self, db: Database, runner: Runner, host: JournalHost, inbox: Inbox) -> None:
+    def __init__(
+        self, db: Database, runner: Runner, host: JournalHost, inbox: Inbox, checkpoints: Checkpoints
+    ) -> None:
         self.host = host
         self._db = db
         self._runner = runner
         self._inbox = inbox
-        self._begun = asyncio.Event()
+        self._checkpoints = checkpoints
+        self._is_retired = False
+        self.begun = asyncio.Event()
         self._agent = asyncio.Lock()  # Held by whoever may start or end the agent.
         self._current = ""
         self._is_working = asyncio.Event()
@@ -44,7 +52,7 @@ class TurnQueue:
 
     def begin(self) -> None:
         """Lets turns run. Until a leader has seen the journal's cursors, it might be a restored one."""
-        self._begun.set()
+        self.begun.set()
 
     def stop(self, prompt_id: str) -> None:
         """The journal has it as running, though its turn may be about to begin or just over."""
@@ -54,15 +62,27 @@ class TurnQueue:
     def tune(self, wish: Tune) -> None:
         self._tunes.put_nowait(wish)
 
+    def retire(self) -> None:
+        """No further turn starts, since the directory is gone."""
+        self._is_retired = True
+
+    @contextlib.asynccontextmanager
+    async def pause(self) -> AsyncIterator[None]:
+        """Keeps turns from starting in the block. Raises `Rejected` if one is running."""
+        if self._agent.locked():
+            raise Rejected("The agent is at work, so nothing was done. Wait for it, or /stop it.")
+        async with self._agent:
+            yield
+
     async def run(self) -> None:
-        await self._begun.wait()
+        await self.begun.wait()
         await self._interrupt("Its follower died.")
-        await race(self._take_turns(), self._take_tunes(), self._inbox.run())
+        await race(self._take_turns(), self._take_tunes(), self._inbox.run(), self._checkpoints.tend_refs())
 
     async def close(self) -> None:
         """Call once `run` is cancelled."""
         await self.host.end_agent()
-        if self._begun.is_set():
+        if self.begun.is_set():
             with contextlib.suppress(TimeoutError):  # On a full disk, the next adopter does it.
                 async with asyncio.timeout(_CLOSE_S):
                     await self._interrupt("Its follower was stopped.")
@@ -84,9 +104,13 @@ class TurnQueue:
                     await self.host.end_agent()
                     await self._db.write("session.renew", journal.renew)
                     continue
-                if journal.can_start(self._db.read):
-                    if prompt := await self._db.write("turn.start", journal.start_next):
-                        await race(self._take_turn(prompt), self._until_renewal())
+                if journal.can_start(self._db.read) and not self._is_retired:
+                    # Ahead of the start, so that a crash in the middle of it costs nothing.
+                    before = await self._checkpoints.before() if self._checkpoints.apply else None
+                    if started := await self._db.write(
+                        "turn.start", functools.partial(_start, before=before)
+                    ):
+                        await race(self._take_turn(*started, before), self._until_renewal())
                     continue
             await more.wait()
 
@@ -106,7 +130,9 @@ class TurnQueue:
                         Offered(wish.what, self.host.tidy_options(options), current, wish.value is not None)
                     )
 
-    async def _take_turn(self, prompt: Prompt) -> None:
+    async def _take_turn(self, prompt: Prompt, checkpoint: int, before: str | None) -> None:
+        if before is not None:
+            self._checkpoints.keep()
         log.info("Turn %s started", prompt.id)
         self._current, began = prompt.id, time.monotonic()
         self._is_working.set()
@@ -120,7 +146,17 @@ class TurnQueue:
             self.host.close_turn()
         crash_point("agent.prompt", "after")
         ended = self._ending(prompt.id, result, time.monotonic() - began)
-        await self._db.write("turn.end", functools.partial(journal.end, ended=ended))
+        after = None
+        if before is not None:
+            await self._db.write("turn.keep", functools.partial(journal.keep_ending, ended=ended))
+            after, changes = await self._checkpoints.after(before)
+            ended = replace(ended, changes=changes)
+        await self._db.write(
+            "turn.end",
+            functools.partial(_end, ended=ended, checkpoint=checkpoint, after=after, prompt=prompt),
+        )
+        if after is not None:
+            self._checkpoints.keep()
 
     async def _until_renewal(self) -> None:
         wanted = self._db.signal(journal.RENEWAL)
@@ -159,6 +195,8 @@ class TurnQueue:
                 return Result(Outcome.STOPPED)
             if any(file.role == "voice" for file in prompt.files):
                 self.host.notify(f"🎙 {turn.text}")
+            if note := _note_for(self._db.read, prompt):
+                turn = replace(turn, text=f"{turn.text}\n\n{note}")
             return await self._runner.run(turn, self.host)
         except Unusable as error:
             return Result(Outcome.FAILED, detail=str(error))
@@ -182,6 +220,28 @@ class TurnQueue:
 
     async def _interrupt(self, cause: str) -> None:
         await self._db.write("turn.interrupt", lambda tx: journal.interrupt(tx, cause))
+
+
+def _start(tx: Tx, before: str | None) -> tuple[Prompt, int] | None:
+    """The prompt, and the number of its checkpoint."""
+    if (prompt := journal.start_next(tx)) is None:
+        return None
+    return prompt, history.begin(tx, excerpt(prompt.text), before) if before else 0
+
+
+def _end(tx: Tx, ended: Ended, prompt: Prompt, checkpoint: int, after: str | None) -> None:
+    journal.end(tx, ended)
+    if after is not None:
+        history.complete(tx, checkpoint, after, exact=True)
+    if ended.outcome is Outcome.ANSWERED and _note_for(
+        tx.db, prompt
+    ):  # Else the agent may not have heard it.
+        history.forget_note(tx)
+
+
+def _note_for(db: Reader, prompt: Prompt) -> str:
+    """What the agent must be told of an undo. With one of its own commands, it would pass for an argument."""
+    return "" if prompt.text.startswith("/") else history.note_for_agent(db)
 
 
 def _set_aside(path: Path, text: str) -> str:

@@ -8,6 +8,7 @@ from topicbus_leader.bus.desk import Desk
 from topicbus_leader.bus.registry import Registry
 from topicbus_leader.bus.tap import Taps
 from topicbus_leader.chat.commands import MENU
+from topicbus_leader.chat.dashboard import Dashboard
 from topicbus_leader.chat.gathering import finish_when_due
 from topicbus_leader.chat.previews import Previews
 from topicbus_leader.chat.routing import Router
@@ -43,7 +44,7 @@ class Leader:
         self._client = client
         self._problems = problems = Problems()
         self._poller = Poller(db, client, site.settings, problems)
-        pacer = Pacer(db, site.settings.send_rate)
+        self._pacer = pacer = Pacer(db, site.settings.send_rate)
         self._topics = Topics(db, client, pacer, self._poller)
         self._recovery = Recovery(db, site, problems)
         self._previews = Previews(db, client, pacer, site.settings.activity)
@@ -93,6 +94,10 @@ class Leader:
                 self._topics.watch_mode(settings.chat_id),
                 Reconciler(self._db, self._site, self._topics, self._problems).run(),
             ]
+            if settings.dashboard:
+                parts.append(
+                    Dashboard(self._db, self._client, self._pacer, settings.bot_id, settings.chat_id).run()
+                )
         async with alongside(self._register_menu()):
             await race(*parts)
 

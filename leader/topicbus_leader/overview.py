@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import sqlite3
+import time
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -10,12 +11,14 @@ from msgspec import Struct
 from topicbus_leader import parked, store, transcript
 from topicbus_leader.bus import links
 from topicbus_leader.chat import held
-from topicbus_leader.orchestration import records
-from topicbus_leader.orchestration.state import Workspace
+from topicbus_leader.orchestration import eventlog, records
+from topicbus_leader.orchestration.eventlog import Entry
+from topicbus_leader.orchestration.project_rules import rooted_at
+from topicbus_leader.orchestration.state import State, Workspace
 from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.transcript import Exchange
 from topicbus_leader.workspaces import bindings, fences
-from topicbus_leader.workspaces.activity import activity
+from topicbus_leader.workspaces.activity import standing
 from topicbus_protocol import codec
 from topicbus_protocol.messages import Inspect, Inspection
 from topicbus_shared import journal, schema
@@ -51,6 +54,23 @@ class WorkspaceStatus(Struct, frozen=True):
     unsent: int
     title: str
     closed: bool
+    project: str
+    machine: str | None
+    archived: bool
+    pinned: bool
+    settled_at: float | None
+    snoozed_until: float | None
+    remark: str
+
+
+class ProjectStatus(Struct, frozen=True):
+    id: str
+    title: str
+    root: str
+    machine: str | None
+    agent: str | None
+    model: str | None
+    workspaces: list[str]
 
 
 class FenceStatus(Struct, frozen=True):
@@ -90,7 +110,7 @@ async def status(home: Home) -> Status:
             leader,
             inspection.standbys,
             [FenceStatus(each.slot, each.phase, each.title, each.is_unknown) for each in fences.active(db)],
-            [_workspace(db, home, each, led=leader is not None) for each in bindings.every(db)],
+            [_workspace(db, home, each, led=leader is not None) for each in bindings.live(db)],
             listed,
             inspection.problems,
             phase=store.phase(db),
@@ -122,12 +142,47 @@ def history(home: Home, said: str) -> tuple[Workspace, list[Exchange]]:
         return workspace, list(transcript.exchanges(db, workspace.id))
 
 
-def directory_of(home: Home, said: str) -> str:
-    """A workspace's path, by its id, slot or name."""
+def projects(home: Home) -> list[ProjectStatus]:
+    with _reading(home) as db:
+        if db is None:
+            return []
+        spaces = [each for each in records.workspaces(db) if not each.deleted]
+        return [
+            ProjectStatus(
+                *(each.id, each.title, each.root),
+                *(each.machine or None, each.agent or None, each.model or None),
+                [space.name for space in spaces if space.project_id == each.id],
+            )
+            for each in records.projects(db)
+            if not each.deleted
+        ]
+
+
+def default_agent(home: Home, workspace_id: str, root: str) -> str:
+    """That of the workspace's project; or, for a new workspace, of the project with this root."""
+    with _reading(home) as db:
+        if db is None:
+            return ""
+        if (known := records.find_workspace(db, workspace_id)) and not known.deleted:
+            return records.project(db, known.project_id).agent
+        project = rooted_at(State({each.id: each for each in records.projects(db)}), "", root)
+        return project.agent if project else ""
+
+
+def events(home: Home, after: int, limit: int) -> tuple[list[Entry], dict[str, str]]:
+    """Some of the log, and what each project and workspace is called."""
+    with _reading(home) as db:
+        if db is None or not (entries := list(eventlog.after(db, after, limit))):
+            return [], {}
+        names = {each.id: each.name for each in records.workspaces(db)}
+        return entries, names | {each.id: each.title for each in records.projects(db)}
+
+
+def workspace(home: Home, said: str) -> Workspace:
     with _reading(home) as db:
         if db is None:
             raise Rejected("No workspace has been followed in this home yet.")
-        return records.workspace(db, (bindings.get(db, said) or bindings.resolve(db, said)).workspace_id).path
+        return records.find_workspace(db, said) or transcript.find(db, said)
 
 
 async def _inspect(home: Home) -> tuple[LeaderStatus | None, Inspection]:
@@ -167,6 +222,7 @@ def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, led: bool) 
     link = links.get(db, workspace.id)
     birth = link.follower.birth if link.follower else None
     online = led and link.online and birth is not None and liveness(birth) is not Liveness.DEAD
+    stands = standing(db, binding, now := time.time(), online=online)
     return WorkspaceStatus(
         name=workspace.name,
         slot=binding.letter,
@@ -176,11 +232,18 @@ def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, led: bool) 
         online=online,
         pid=birth.pid if birth and online else None,
         generation=link.generation,
-        state=activity(db, workspace, online=online),
+        state=stands.activity,
         waiting=workspace.waiting if online else max(0, workspace.waiting - _unreported_starts(home, link)),
         unsent=outbox.count(db, workspace.id),
         title=binding.title,
         closed=bool(binding.closed),
+        project=records.project(db, workspace.project_id).title,
+        machine=workspace.machine or None,
+        archived=workspace.archived,
+        pinned=workspace.pinned,
+        settled_at=workspace.settled_at,
+        snoozed_until=workspace.snoozed_until if workspace.is_snoozed(now) else None,
+        remark=stands.remark,
     )
 
 

@@ -29,15 +29,17 @@ SCHEMA = Schema(
         CREATE INDEX messages_turn ON messages (turn_id) WHERE turn_id IS NOT NULL;
         CREATE INDEX messages_ref ON messages (ref) WHERE ref IS NOT NULL;
 
-        -- orchestration/engine.py and records.py
+        -- orchestration/eventlog.py, engine.py and records.py
         CREATE TABLE events (seq INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, command_id TEXT,
                              turn_id TEXT, body TEXT NOT NULL);
         CREATE INDEX events_turn ON events (turn_id);
-        CREATE TABLE receipts (command_id TEXT PRIMARY KEY, at REAL NOT NULL, refusal TEXT) WITHOUT ROWID;
+        CREATE TABLE receipts (command_id TEXT PRIMARY KEY, at REAL NOT NULL, refusal TEXT,
+                               result TEXT NOT NULL) WITHOUT ROWID;
         CREATE TABLE projects (id TEXT PRIMARY KEY, body TEXT NOT NULL);
         CREATE TABLE workspaces (id TEXT PRIMARY KEY, body TEXT NOT NULL);
         CREATE TABLE turns (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, workspace_id TEXT NOT NULL,
                             rank REAL NOT NULL, ended_at REAL, body TEXT NOT NULL);
+        CREATE INDEX turns_workspace ON turns (workspace_id);
         CREATE INDEX turns_open ON turns (workspace_id, rank, number) WHERE ended_at IS NULL;
 
         -- bus/links.py
@@ -51,6 +53,8 @@ SCHEMA = Schema(
             told_offline INTEGER NOT NULL DEFAULT 0,
             renewal TEXT,
             renewal_session TEXT NOT NULL DEFAULT '',
+            paused INTEGER NOT NULL DEFAULT 0,
+            model TEXT NOT NULL DEFAULT '',
             journal_id TEXT,
             delivery_head INTEGER NOT NULL DEFAULT 0,
             delivery_acked INTEGER NOT NULL DEFAULT 0,
@@ -68,7 +72,6 @@ SCHEMA = Schema(
             revision INTEGER NOT NULL,
             since REAL NOT NULL,
             title TEXT NOT NULL,
-            chosen_title TEXT,
             chat_id INTEGER,
             thread_id INTEGER,
             topic_since REAL,
@@ -107,7 +110,6 @@ SCHEMA = Schema(
         CREATE TABLE requests (id TEXT PRIMARY KEY, workspace_id TEXT NOT NULL, turn_id TEXT NOT NULL,
                                options TEXT NOT NULL, verdict TEXT, at REAL NOT NULL,
                                message BLOB NOT NULL, takes_text INTEGER NOT NULL);
-        CREATE INDEX requests_open ON requests (workspace_id) WHERE verdict IS NULL;
 
         -- chat/questions.py and held.py
         CREATE TABLE questions (id TEXT PRIMARY KEY, at REAL NOT NULL, lane TEXT NOT NULL, body TEXT NOT NULL,
@@ -120,6 +122,10 @@ SCHEMA = Schema(
                              PRIMARY KEY (place, sender_id));
         CREATE TABLE signs (turn_id TEXT PRIMARY KEY, workspace_id TEXT NOT NULL, chat_id INTEGER NOT NULL,
                             message_id INTEGER);
+
+        -- chat/dashboard.py
+        CREATE TABLE dashboard (bot_id INTEGER NOT NULL, chat_id INTEGER NOT NULL,
+                                message_id INTEGER NOT NULL, pinned INTEGER NOT NULL);
 
         -- parked.py
         CREATE TABLE parked (id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, kind TEXT NOT NULL,

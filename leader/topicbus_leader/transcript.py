@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from topicbus_leader.orchestration import engine, records
+from topicbus_leader.orchestration import eventlog, records
 from topicbus_leader.orchestration.events import TurnEnded, TurnRequested
 from topicbus_leader.orchestration.state import Workspace
 from topicbus_leader.workspaces import bindings
@@ -43,7 +43,8 @@ def find(db: Reader, said: str) -> Workspace:
 def exchanges(db: Reader, workspace_id: str) -> Iterator[Exchange]:
     for turn in records.turns(db, workspace_id):
         exchange = Exchange(turn.id, turn.text, turn.state)
-        for at, event in engine.events_of(db, turn.id):
+        for entry in eventlog.of_turn(db, turn.id):
+            at, event = entry.at, entry.event
             if isinstance(event, TurnRequested):
                 exchange.sent_at = at
             elif isinstance(event, TurnEnded):

@@ -5,12 +5,13 @@ from topicbus_protocol.errors import ProtocolError, Reason
 TURNS = "turns"  # prompt; started, ended, notice, declined
 APPROVALS = "approvals"  # choice; asked
 HANDOFF = "handoff"  # release; released
-LIFECYCLE = "lifecycle"  # renew, rehome, dismiss; renewed
+LIFECYCLE = "lifecycle"  # renew, rehome, dismiss, configure; renewed
+ERRANDS = "errands"  # errand; patch, proposal
 FILES = "files"  # a prompt's files; fetch
 TUNING = "tuning"  # tune; offered
 STEERING = "steering"  # stop, skip, hasten, amend, clear; hastened, amended, missed, cleared
 
-SUPPORTED = frozenset({TURNS, APPROVALS, HANDOFF, LIFECYCLE, STEERING, FILES, TUNING})
+SUPPORTED = frozenset({TURNS, APPROVALS, HANDOFF, LIFECYCLE, STEERING, FILES, TUNING, ERRANDS})
 REQUIRED = frozenset({TURNS})
 
 

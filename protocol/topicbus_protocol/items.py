@@ -108,7 +108,24 @@ class Tune(Item, frozen=True):
     value: str | None = None
 
 
-Delivery = Tune | Prompt | Choice | Release | Renew | Rehome | Dismiss | Stop | Skip | Hasten | Amend | Clear
+class Configure(Item, frozen=True):
+    """What the leader has on record for the workspace. Each replaces the last."""
+
+    paused: bool = False  # Keep prompts, and start none.
+    model: str = ""  # For an agent whose model the user has not chosen.
+
+
+class Errand(Item, frozen=True):
+    """Something to do in the workspace's repository: "diff", "undo", "branch" or "unbranch"."""
+
+    what: str
+    argument: str = ""
+    confirmed: bool = False  # The user has agreed to its `Proposal`.
+
+
+Delivery = (Tune | Prompt | Choice | Release | Renew | Rehome | Dismiss | Configure | Errand) | (
+    Stop | Skip | Hasten | Amend | Clear
+)
 
 
 class Outcome(StrEnum):
@@ -152,6 +169,19 @@ class Ended(Item, frozen=True):
     seconds: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
     tokens: int = 0
     cost: str = ""
+    changes: str = ""  # The files and lines that the turn changed, in words.
+
+
+class Patch(Item, frozen=True):
+    title: str
+    text: str
+
+
+class Proposal(Item, frozen=True):
+    """An errand that needs the user's word. If they give it, it is delivered as confirmed."""
+
+    text: str
+    errand: Errand
 
 
 class Released(Item, frozen=True):
@@ -201,5 +231,5 @@ class Cleared(Item, frozen=True):
 
 
 Report = (Started | Asked | Notice | Ended | Released | Declined | Renewed) | (
-    Hastened | Amended | Missed | Cleared | Offered
+    Hastened | Amended | Missed | Cleared | Offered | Patch | Proposal
 )

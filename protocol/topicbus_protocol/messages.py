@@ -195,6 +195,16 @@ class Settle(Tagged, frozen=True):
     gone: bool
 
 
+class Order(Tagged, frozen=True):
+    """One command about a project or a workspace."""
+
+    id: Id
+    subject: Line  # "project" or "workspace"
+    verb: Line
+    target: Line  # What it is called; or, to create it, its directory.
+    fields: dict[Line, Line] = {}
+
+
 class Done(Tagged, frozen=True):
     text: str
 
@@ -231,7 +241,7 @@ class Dropped(Tagged, frozen=True):
 
 Message = (
     (Register | Registered | Deliveries | Reports | Ack | Ping | Pong | Goodbye | Refused)
-    | (Standby | Inspect | Inspection | Move | Unpark | Done)
+    | (Standby | Inspect | Inspection | Move | Unpark | Order | Done)
     | (Review | Reviewed | Confirm | Cleaned | Settle)
     | (Progress | Fetch | Chunk | Post | Relay)
     | (Tap | Seen | Dropped)

@@ -15,6 +15,7 @@ from topicbus_shared.paths import Home
 from topicbus_shared.text import redact
 
 TOKEN_VARIABLES = ("TELEGRAM_BOT_TOKEN", "TOPICBUS_TOKEN")  # The later one wins.
+AGENTS = ("claude", "codex", "gemini", "opencode", "pi")
 
 
 class Settings(Struct, frozen=True):
@@ -30,6 +31,8 @@ class Settings(Struct, frozen=True):
     title_style: str = "name"
     activity: str = "tools"
     rich_messages: bool = False
+    dashboard: bool = True
+    checkpoints: bool = True
     transcribe_command: str = ""
     exit_grace: float = 10.0
     topic_check: float = 60.0
@@ -150,6 +153,8 @@ _KEYS: dict[str, tuple[Callable[[object], object], str]] = {
     "title_style": (_title_style, "name, letter, snake or title"),
     "activity": (_matching(r"off|quiet|tools|verbose"), "off, quiet, tools or verbose"),
     "rich_messages": (_switch, "true or false"),
+    "dashboard": (_switch, "true or false"),
+    "checkpoints": (_switch, "true or false"),
     "transcribe_command": (_matching(r".*"), "a command, in which {} is the audio file"),
     "exit_grace": (_number(0), "seconds"),
     "topic_check": (_number(0), "seconds, or 0 for never"),

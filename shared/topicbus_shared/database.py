@@ -73,6 +73,7 @@ class Database:
         self._writer = writer
         self._loop = asyncio.get_running_loop()
         self._signals: dict[Hashable, asyncio.Event] = {}
+        self._watchers: dict[Hashable, set[asyncio.Event]] = {}
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="store", daemon=True)
@@ -107,6 +108,16 @@ class Database:
     def signal(self, name: Hashable) -> asyncio.Event:
         """An event that `Tx.wake` sets. Each has one waiter, which clears it before it reads."""
         return self._signals.setdefault(name, asyncio.Event())
+
+    @contextlib.contextmanager
+    def watching(self, name: Hashable) -> Iterator[asyncio.Event]:
+        """The same for a further waiter, which gets an event of its own."""
+        watchers = self._watchers.setdefault(name, set())
+        watchers.add(event := asyncio.Event())
+        try:
+            yield event
+        finally:
+            watchers.remove(event)
 
     async def close(self) -> None:
         self._closing.set()
@@ -175,7 +186,8 @@ class Database:
 
     def _deliver(self, jobs: list[_Job], results: list[Any], wakes: set[Hashable]) -> None:
         for name in wakes:
-            self.signal(name).set()
+            for event in (self.signal(name), *self._watchers.get(name, ())):
+                event.set()
         for job, result in zip(jobs, results, strict=True):
             if job.future.cancelled():
                 continue

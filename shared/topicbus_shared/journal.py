@@ -17,9 +17,11 @@ from topicbus_protocol.items import (
     Choice,
     Clear,
     Cleared,
+    Configure,
     Declined,
     Dismiss,
     Ended,
+    Errand,
     Hasten,
     Hastened,
     Missed,
@@ -45,7 +47,9 @@ PROMPTS = "prompts"  # Signals for Database.signal().
 REPORTS = "reports"
 RENEWAL = "renewal"
 FILES = "files"
+ERRANDS = "errands"
 
+OF_SESSION = ""  # In place of an agent: what is remembered under it goes when the session is replaced.
 _HASTENED = -(2**62)  # Added to a rank. Hastened prompts go first, in the order hastened.
 _CHUNK = 500  # Prompts in one report, so that the leader's transactions stay short too.
 _REMEMBERED = 100_000  # Ended prompts, in case a restored leader offers them again.
@@ -61,6 +65,8 @@ SCHEMA = schema.Schema(
             marker TEXT NOT NULL DEFAULT '',
             renewal TEXT,
             renewal_session TEXT NOT NULL DEFAULT '',
+            paused INTEGER NOT NULL DEFAULT 0,
+            default_model TEXT NOT NULL DEFAULT '',
             leader_store_id TEXT NOT NULL DEFAULT '',
             void_through INTEGER NOT NULL DEFAULT 0,
             delivery_cursor INTEGER NOT NULL DEFAULT 0,
@@ -70,13 +76,19 @@ SCHEMA = schema.Schema(
         INSERT INTO journal DEFAULT VALUES;
         CREATE TABLE queue (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, body BLOB NOT NULL,
                             running INTEGER NOT NULL DEFAULT 0, rank INTEGER NOT NULL,
-                            unfetched INTEGER NOT NULL, fetch_failure TEXT NOT NULL);
+                            unfetched INTEGER NOT NULL, fetch_failure TEXT NOT NULL, ending BLOB);
         CREATE INDEX queue_unfetched ON queue (rank) WHERE unfetched;
         CREATE INDEX queue_order ON queue (rank);
         CREATE INDEX queue_running ON queue (seq) WHERE running;
         CREATE TABLE ended (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, outcome TEXT NOT NULL);
         CREATE TABLE memory (key TEXT PRIMARY KEY, agent TEXT NOT NULL, value TEXT NOT NULL);
-        CREATE TABLE reports (seq INTEGER PRIMARY KEY, body BLOB NOT NULL)
+        CREATE TABLE reports (seq INTEGER PRIMARY KEY, body BLOB NOT NULL);
+        CREATE TABLE errands (seq INTEGER PRIMARY KEY, body BLOB NOT NULL);
+
+        -- The follower's git/history.py
+        CREATE TABLE checkpoints (number INTEGER PRIMARY KEY AUTOINCREMENT, label TEXT NOT NULL,
+                                  before TEXT NOT NULL, after TEXT, exact INTEGER NOT NULL,
+                                  is_undo INTEGER NOT NULL)
         """,
     ),
 )
@@ -121,7 +133,10 @@ def rejoin(tx: Tx, store_id: str, report_cursor: int, void_through: int) -> None
     """Takes the leader's word on where the streams stand, and on which prompts are in doubt."""
     tx.db.execute("UPDATE journal SET leader_store_id = ?, void_through = ?", (store_id, void_through))
     drop_reports(tx, report_cursor)
-    if doubtful := tx.db.execute("SELECT body FROM queue WHERE seq <= ?", (void_through,)).fetchall():
+    tx.db.execute("DELETE FROM errands WHERE seq <= ?", (void_through,))
+    if doubtful := tx.db.execute(
+        "SELECT body FROM queue WHERE seq <= ? AND NOT running", (void_through,)
+    ).fetchall():
         _give_up(tx, None, [body for (body,) in doubtful])
 
 
@@ -153,6 +168,11 @@ def admit(tx: Tx, batch: Batch) -> tuple[int, list[Heard]]:
                 tx.wake(RENEWAL)
             case Clear():
                 _clear(tx)
+            case Configure(paused, model):
+                tx.db.execute("UPDATE journal SET paused = ?, default_model = ?", (paused, model))
+            case Errand():
+                tx.db.execute("INSERT OR REPLACE INTO errands VALUES (?, ?)", (seq, bytes(body)))
+                tx.wake(ERRANDS)
             case Stop() | Skip() | Hasten() | Amend() if _is_queued(tx.db, delivery.prompt_id, running=False):
                 _steer(tx, seq, delivery)
             case Stop() if _is_queued(tx.db, delivery.prompt_id, running=True):
@@ -164,6 +184,20 @@ def admit(tx: Tx, batch: Batch) -> tuple[int, list[Heard]]:
     tx.db.execute("UPDATE journal SET delivery_cursor = ?", (cursor,))
     tx.wake(PROMPTS)  # Any of them may have changed what comes next.
     return cursor, heard
+
+
+def default_model(db: Reader) -> str:
+    return str(db.execute("SELECT default_model FROM journal").fetchone()[0])
+
+
+def next_errand(db: Reader) -> tuple[int, Errand] | None:
+    row = db.execute("SELECT seq, body FROM errands ORDER BY seq LIMIT 1").fetchone()
+    return (row[0], msgspec.msgpack.decode(row[1], type=Errand)) if row else None
+
+
+def end_errand(tx: Tx, seq: int, result: Report) -> None:
+    tx.db.execute("DELETE FROM errands WHERE seq = ?", (seq,))
+    report(tx, result)
 
 
 def next_unfetched(db: Reader) -> Prompt | None:
@@ -181,8 +215,11 @@ def fetch_failure(db: Reader, prompt_id: str) -> str:
 
 
 def can_start(db: Reader) -> bool:
-    """Whether a prompt waits, and the first one has its files."""
-    row = db.execute("SELECT unfetched FROM queue WHERE NOT running ORDER BY rank LIMIT 1").fetchone()
+    """Whether a prompt waits, the first one has its files, and the queue is not paused."""
+    query = (
+        "SELECT unfetched OR (SELECT paused FROM journal) FROM queue WHERE NOT running ORDER BY rank LIMIT 1"
+    )
+    row = db.execute(query).fetchone()
     return row is not None and not row[0]
 
 
@@ -201,10 +238,18 @@ def end(tx: Tx, ended: Ended) -> None:
     report(tx, ended)
 
 
-def interrupt(tx: Tx, cause: str) -> None:
+def keep_ending(tx: Tx, ended: Ended) -> None:
+    """For a turn that is over and not yet reported. After a crash it ends so, and not as interrupted."""
+    tx.db.execute("UPDATE queue SET ending = ? WHERE id = ?", (codec.encode(ended), ended.prompt_id))
+
+
+def interrupt(tx: Tx, cause: str, outcome: Outcome = Outcome.INTERRUPTED) -> None:
     """Ends the turn that was running. It is never run again unasked, since agents have side effects."""
-    for (prompt_id,) in tx.db.execute("SELECT id FROM queue WHERE running").fetchall():
-        end(tx, Ended(prompt_id, Outcome.INTERRUPTED, detail=cause))
+    for prompt_id, ending in tx.db.execute("SELECT id, ending FROM queue WHERE running").fetchall():
+        end(
+            tx,
+            msgspec.msgpack.decode(ending, type=Ended) if ending else Ended(prompt_id, outcome, detail=cause),
+        )
 
 
 def renewal(db: Reader) -> str | None:
@@ -217,8 +262,8 @@ def renew(tx: Tx) -> None:
     """Meets that wish, if there is one. Call it only when nothing of the agent is left."""
     if (renewal_id := renewal(tx.db)) is None:
         return
-    for (prompt_id,) in tx.db.execute("SELECT id FROM queue WHERE running").fetchall():
-        end(tx, Ended(prompt_id, Outcome.STOPPED, detail="Its session was replaced."))
+    interrupt(tx, "Its session was replaced.", Outcome.STOPPED)
+    tx.db.execute("DELETE FROM memory WHERE agent = ?", (OF_SESSION,))
     tx.db.execute("UPDATE memory SET value = (SELECT renewal_session FROM journal) WHERE key = 'session'")
     tx.db.execute("UPDATE journal SET renewal = NULL")
     _retire(tx, renewal_id, Outcome.ANSWERED)
@@ -247,7 +292,7 @@ def _enqueue(tx: Tx, seq: int, prompt: Prompt, body: bytes) -> None:
         report(tx, Ended(prompt_id, outcome))
     else:
         tx.db.execute(
-            "INSERT OR IGNORE INTO queue VALUES (?, ?, ?, 0, ?, ?, '')",
+            "INSERT OR IGNORE INTO queue VALUES (?, ?, ?, 0, ?, ?, '', NULL)",
             (seq, prompt_id, body, seq, bool(prompt.files)),
         )
         tx.wake(FILES)

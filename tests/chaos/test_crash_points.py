@@ -15,7 +15,7 @@ import topicbus_shared
 from tests.chaos import checker
 from tests.chaos.checker import Moment
 from tests.chaos.rig import Rig
-from tests.support.cluster import SCRIPTED
+from tests.support.cluster import HANDLER, SCRIPTED, make_repository
 
 UNCHECKED = "The scenario has made its own checks, since the checker knows only plain echoes."
 
@@ -285,6 +285,55 @@ def previews(rig):
     return UNCHECKED
 
 
+def orders(rig):
+    rig.cluster.configure(dashboard="true")
+    rig.lead()
+    rig.follow("api")
+    archiving = rig.cluster.spawn("workspace", "archive", "api")
+    rig.until(lambda: not archiving.running)
+    assert archiving.exit_status() == 0, "a repeat gets the first result, and not a refusal"
+    rig.until(lambda: [m for m in rig.cluster.outside_topics() if m.pinned and "Archived" in m.text])
+    rig.run("workspace", "unarchive", "api")
+    assert len([message for message in rig.cluster.outside_topics() if message.pinned]) == 1
+
+
+def undoing(rig):
+    make_repository(rig.cluster.root / "api")
+    rig.lead()
+    api = rig.follow("api", *HANDLER, "--allow-branch")
+    api.say("sh echo two > a; touch new")
+    rig.until(lambda: api.saying("done") or api.saying("interrupted"))
+    assert bool(api.saying("interrupted")) == (rig.point == "turn.keep:before")
+    api.say("/undo")
+    rig.cluster.user.tap(rig.until(lambda: api.saying("Take back"))[0], "Confirm")
+    rig.until(lambda: api.saying("Undone") and rig.crashed)
+    assert (api.path / "a").read_text() == "one\n" and not (api.path / "new").exists()
+    return UNCHECKED
+
+
+def undoing_a_stopped_turn(rig):
+    make_repository(rig.cluster.root / "api")
+    rig.lead()
+    api = rig.follow("api")
+    api.hold()
+    (api.path / "a").write_text("half done")
+    api.say("/new")  # This ends the turn with no second look at the tree.
+    rig.until(lambda: api.saying("New session"))
+    api.say("/undo")
+    rig.until(lambda: api.saying("Take back") and rig.crashed)
+    return UNCHECKED
+
+
+def branching(rig):
+    make_repository(rig.cluster.root / "api")
+    rig.lead()
+    api = rig.follow("api", *HANDLER, "--allow-branch")
+    api.say("/branch idea")
+    rig.until(lambda: rig.crashed and api.saying("api-idea") and "api-idea" in rig.cluster.topic_names())
+    assert rig.cluster.topic_names() == ["api", "api-idea"]
+    return UNCHECKED
+
+
 # A step with :N dies on its Nth pass, where the first would be the greeting's or a lesser report's.
 PLAN = [
     (prompts, "leader", "epoch.begin getMe bot.identify getUpdates updates.store updates.store:2"),
@@ -329,6 +378,10 @@ PLAN = [
     (album, "api", "files.fetched"),
     (talkback, "leader", "agent.post agent.relay sendDocument sendPhoto sendRichMessage"),
     (previews, "leader", "setMessageReaction sendMessageDraft sign.record deleteMessage sign.forget"),
+    (orders, "leader", "order.carry dashboard.record pinChatMessage"),
+    (undoing, "api", "turn.keep undo.write errand.end errand.end:2"),
+    (undoing_a_stopped_turn, "api", "checkpoint.complete"),
+    (branching, "api", "branch.spawn"),
     (no_topics, "leader", "getChat topics.switch"),
 ]
 CASES = [

@@ -180,6 +180,24 @@ class Workspace:
         return sent
 
 
+def git(directory, *arguments):
+    identity = ("-c", "user.name=t", "-c", "user.email=t@example.com")
+    return subprocess.check_output(
+        ["git", *identity, *arguments], cwd=directory, text=True, env={"PATH": os.environ["PATH"]}
+    )
+
+
+def make_repository(path, **files):
+    """With one commit of these files, and with the test agents' own files ignored."""
+    path.mkdir(exist_ok=True)
+    git(path, "init", "-q", "-b", "main")
+    (path / ".git/info/exclude").write_text("started.jsonl\nreleased\n*.session\n")
+    for name, text in ({"a": "one\n"} | files).items():
+        (path / name).write_text(text)
+    git(path, "add", "-A")
+    git(path, "commit", "-qm", "first")
+
+
 def query(path, sql):
     with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=30)) as db, db:
         row = db.execute(sql).fetchone()
@@ -203,7 +221,8 @@ class Cluster:
             "TOPICBUS_API_URL": self.sim.api_url,
             "TOPICBUS_OWNER": str(self.user.id),
             "TOPICBUS_SEND_RATE": "0",
-            "TOPICBUS_ACTIVITY": "off",  # So that every message is one that the test caused.
+            "TOPICBUS_ACTIVITY": "off",  # These two, so that every message is one that the test caused.
+            "TOPICBUS_DASHBOARD": "false",
         }
         self.wrapper = ()  # A command that every process is started through.
         self.warm = False  # Whether processes are forked, and not started through the installed command.
@@ -265,6 +284,17 @@ class Cluster:
         process = Process(command, self.env, log, warm=not self.wrapper)
         assert process.exit_status() == 0, process.log
         return json.loads(process.log)
+
+    def ok(self, *arguments):
+        """The output of a command that must succeed."""
+        done = self.run(*arguments)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def refused(self, *arguments, status=1):
+        done = self.run(*arguments)
+        assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
+        return done.stderr
 
     def review(self):
         done = self.run("cleanup", "--json")

@@ -16,6 +16,9 @@ async def obey(turn):
         case "hold":
             while not Path("released").exists():
                 await asyncio.sleep(0.01)
+        case "sh":
+            subprocess.run(rest.partition("\n\n")[0], shell=True, check=True)
+            return "done"
         case "file":
             return Path(rest).read_text()
         case "value":

@@ -67,7 +67,7 @@ class Ledger(RuleBasedStateMachine):
     def register(self, name, fate):
         birth = replace(BIRTHS.get(fate, BIRTHS["alive"]), host=own_birth().host)
         request = Register("", frozenset(), f"/{name}", name, "/", birth, Position("j", "", 0, 0, 0))
-        if not admission.admit(self.tx, SETTINGS, name, request):
+        if not admission.admit(self.tx, SETTINGS, name, request, machine=""):
             rotation.begin(self.tx, self.home, name, SETTINGS.max_slots)
             return
         self.owners[name] = fate

@@ -2,52 +2,187 @@
 
 import contextlib
 import functools
+from datetime import datetime
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from topicbus_leader import store
-from topicbus_leader.orchestration import engine, records
-from topicbus_leader.orchestration.commands import EndTurn, OpenWorkspace, RequestTurn, Rule, StartTurn
-from topicbus_leader.orchestration.decider import MAX_WAITING, decide, decide_all
+from topicbus_leader.orchestration import commands as c
+from topicbus_leader.orchestration import engine, eventlog, records
+from topicbus_leader.orchestration.commands import Refusal, Rule
+from topicbus_leader.orchestration.decider import decide, decide_all
 from topicbus_leader.orchestration.projector import project
 from topicbus_leader.orchestration.state import State, TurnState, Workspace
+from topicbus_leader.orchestration.turn_rules import MAX_WAITING
+from topicbus_protocol.items import Asked, Option
 from topicbus_shared import schema
 from topicbus_shared.database import Tx
+from topicbus_shared.errors import ConfigError
+from topicbus_shared.times import parse_when
 
-OPEN = [OpenWorkspace(name, f"/{name}", name, "p", "/") for name in "ab"]
-REQUEST = RequestTurn("a", "t", "hi")
+NOW = 1000.0
+ASKED = Asked("r", "t", "May I?", (Option("y", "Yes"),))
+OPEN = [c.CreateWorkspace(name, f"/p/{name}", name, "/p", "p") for name in "ab"]
+PROMPT, START = c.RequestTurn("a", "t", "hi"), c.StartTurn("a", "t")
+ASK, ANSWER = c.OpenRequest("a", "t", "r", ASKED), c.CloseRequest("a", "t", "r", "Yes")
+DONE, FAIL = (c.EndTurn("a", "t", state) for state in (TurnState.ANSWERED, TurnState.FAILED))
+SETTLE, SNOOZE, PIN, ARCHIVE = c.SettleWorkspace("a"), c.Snooze("a", NOW + 60), c.Pin("a"), c.Archive("a")
 
-spaces, turns = st.sampled_from("ab"), st.sampled_from("tuv")
-commands = st.one_of(
-    st.sampled_from(OPEN),
-    st.builds(RequestTurn, spaces, turns, st.text(max_size=3)),
-    st.builds(StartTurn, spaces, turns),
-    st.builds(EndTurn, spaces, turns, st.sampled_from([TurnState.ANSWERED, TurnState.INTERRUPTED])),
-)
+
+def after(*steps, state=None, now=NOW):
+    """The state after these steps in a project with the workspaces a and b, or their refusal."""
+    decided = decide_all(state or State(), steps if state else [*OPEN, *steps], now)
+    return decided if isinstance(decided, Refusal) else decided[1]
+
+
+def a(*steps, **options):
+    return after(*steps, **options).workspaces["a"]
 
 
 @pytest.mark.parametrize(
     ("steps", "rule"),
     [
-        ([REQUEST], Rule.UNKNOWN_WORKSPACE),
-        ([*OPEN, REQUEST, REQUEST], Rule.TURN_EXISTS),
-        ([*OPEN, StartTurn("a", "t")], Rule.UNKNOWN_TURN),
-        ([*OPEN, REQUEST, StartTurn("b", "t")], Rule.FOREIGN_TURN),
-        ([*OPEN, REQUEST, StartTurn("a", "t"), StartTurn("a", "t")], Rule.TURN_STARTED),
-        ([*OPEN, REQUEST, EndTurn("a", "t", TurnState.FAILED), StartTurn("a", "t")], Rule.TURN_ENDED),
+        ([c.RequestTurn("z", "t", "hi")], Rule.UNKNOWN_WORKSPACE),
+        ([c.DeleteWorkspace("a"), PROMPT], Rule.UNKNOWN_WORKSPACE),
+        ([c.DeleteWorkspace("a"), PIN], Rule.UNKNOWN_WORKSPACE),
+        (OPEN[:1], Rule.WORKSPACE_EXISTS),
+        ([PROMPT, PROMPT], Rule.TURN_EXISTS),
+        ([START], Rule.UNKNOWN_TURN),
+        ([PROMPT, c.StartTurn("b", "t")], Rule.FOREIGN_TURN),
+        ([PROMPT, START, START], Rule.TURN_STARTED),
+        ([PROMPT, FAIL, START], Rule.TURN_ENDED),
+        ([c.CreateProject("q", "/p")], Rule.ROOT_TAKEN),
+        ([c.CreateProject("q", "/q"), c.UpdateProject("q", root="/p")], Rule.ROOT_TAKEN),
+        ([c.DeleteProject("p")], Rule.PROJECT_NOT_EMPTY),
+        ([c.DeleteProject("p", force=True), c.UpdateProject("p", title="x")], Rule.UNKNOWN_PROJECT),
+        ([c.UpdateWorkspace("a", project_id="q")], Rule.UNKNOWN_PROJECT),
+        ([ARCHIVE, ARCHIVE], Rule.ALREADY_ARCHIVED),
+        ([c.Unarchive("a")], Rule.NOT_ARCHIVED),
+        ([ARCHIVE, SETTLE], Rule.ARCHIVED),
+        ([PROMPT, SETTLE], Rule.PROMPT_WAITING),
+        ([PROMPT, START, SETTLE], Rule.TURN_RUNNING),
+        ([PROMPT, START, ASK, SETTLE], Rule.REQUEST_OPEN),
+        ([PROMPT, START, ASK, SNOOZE], Rule.REQUEST_OPEN),
+        ([c.Snooze("a", NOW)], Rule.TIME_PAST),
+        ([c.Snooze("a", float("nan"))], Rule.TIME_PAST),
     ],
 )
 def test_a_refusal_names_its_rule(steps, rule):
-    assert decide_all(State(), steps).rule is rule
+    assert after(*steps).rule is rule
 
 
 def test_a_full_queue_refuses_new_prompts_but_not_moved_ones():
     full = State(workspaces={"a": Workspace("a", "p", "/a", "a", waiting=MAX_WAITING)})
 
-    assert decide(full, REQUEST).rule is Rule.QUEUE_FULL
-    assert len(decide(full, RequestTurn("a", "t", "hi", inherited=True))) == 1
+    assert decide(full, PROMPT, NOW).rule is Rule.QUEUE_FULL
+    assert len(decide(full, c.RequestTurn("a", "t", "hi", inherited=True), NOW)) == 1
+
+
+def test_a_deleted_project_frees_its_root_and_takes_its_workspaces():
+    state = after(c.DeleteProject("p", force=True), c.CreateProject("q", "/p"))
+
+    assert [each.deleted for each in (*state.workspaces.values(), *state.projects.values())] == [True] * 3 + [
+        False
+    ]
+
+
+def test_two_machines_may_have_the_same_root():
+    assert len(after(c.CreateProject("q", "/p", machine="far")).projects) == 2
+
+
+@pytest.mark.parametrize(("skew_s", "blocks"), [(119, True), (121, False), (-119, True), (-121, False)])
+def test_an_unclaimed_prompt_blocks_settling_for_two_minutes_either_way(skew_s, blocks):
+    settled = after(SETTLE, state=after(PROMPT), now=NOW + skew_s)
+
+    assert isinstance(settled, Refusal) == blocks
+    assert blocks or settled.workspaces["a"].waiting == 1
+
+
+def test_a_prompt_that_a_follower_is_about_to_start_blocks_however_old():
+    assert (
+        after(c.SettleWorkspace("a", attended=True), state=after(PROMPT), now=NOW + 999).rule
+        is Rule.PROMPT_WAITING
+    )
+
+
+def test_a_failed_start_lifts_the_block_at_once():
+    settled = a(PROMPT, c.RequestTurn("a", "u", "next"), START, FAIL, SETTLE)
+
+    assert (settled.settled_at, settled.waiting) == (NOW, 1)
+
+
+def test_settling_again_keeps_the_first_time():
+    assert a(SETTLE, state=after(SETTLE), now=NOW + 5).settled_at == NOW
+
+
+def test_an_answered_request_is_not_open():
+    assert a(PROMPT, START, ASK, ANSWER, SNOOZE).snoozed_until == NOW + 60
+
+
+@pytest.mark.parametrize("news", [c.RequestTurn("a", "u", "more"), START, ASK, PIN])
+def test_a_prompt_a_turn_a_request_or_a_pin_unsettles(news):
+    settled = after(SETTLE, state=after(PROMPT), now=NOW + 999)
+
+    assert a(news, state=settled).settled_at is None
+
+
+@pytest.mark.parametrize(
+    ("news", "wakes"),
+    [(c.RequestTurn("a", "u", "more"), True), (ASK, True), (FAIL, True), (PIN, True), (DONE, False)],
+)
+def test_a_prompt_a_request_a_failure_or_a_pin_wakes(news, wakes):
+    assert a(PROMPT, START, SNOOZE, news).is_snoozed(NOW) != wakes
+
+
+def test_settling_unpins():
+    assert a(PIN).pinned and not a(PIN, SETTLE).pinned
+
+
+@pytest.mark.parametrize(
+    ("said", "when"),
+    [
+        ("90m", "2030-01-10 13:30"),
+        ("for 1h 30min", "2030-01-10 13:30"),
+        ("2 days", "2030-01-12 12:00"),
+        ("18:00", "2030-01-10 18:00"),
+        ("until 9:15", "2030-01-11 09:15"),
+        ("Tomorrow", "2030-01-11 09:00"),
+        ("tomorrow 18:00", "2030-01-11 18:00"),
+        ("2030-02-01T08:00", "2030-02-01 08:00"),
+    ],
+)
+def test_times_are_read_as_people_write_them(said, when):
+    assert parse_when(said, datetime(2030, 1, 10, 12).timestamp()) == datetime.fromisoformat(when).timestamp()
+
+
+@pytest.mark.parametrize("said", ["", "5", "soon", "25:00", "999999w", "1 month", "9999-01-01"])
+def test_what_is_no_time_is_refused(said):
+    with pytest.raises(ConfigError, match="Write 2h"):
+        parse_when(said, NOW)
+
+
+spaces, turns, projects, roots = map(st.sampled_from, ("ab", "tuv", "pqr", ["/p", "/q"]))
+plain = (c.DeleteWorkspace, c.Archive, c.Unarchive, c.SettleWorkspace, c.Unsettle, c.Wake, c.Pin, c.Unpin)
+commands = st.one_of(
+    st.builds(c.CreateWorkspace, spaces, st.just("/x"), st.just("x"), roots, projects),
+    st.builds(c.CreateProject, projects, roots),
+    st.builds(c.UpdateProject, projects, root=roots, model=st.sampled_from(["", "m"])),
+    st.builds(c.DeleteProject, projects, st.booleans()),
+    st.builds(c.UpdateWorkspace, spaces, st.text(max_size=2), projects),
+    st.builds(lambda kind, space: kind(space), st.sampled_from(plain), spaces),
+    st.builds(c.Snooze, spaces, st.floats(0, 2 * NOW)),
+    st.builds(c.RequestTurn, spaces, turns, st.text(max_size=3)),
+    st.builds(c.StartTurn, spaces, turns),
+    st.builds(c.EndTurn, spaces, turns, st.sampled_from([TurnState.ANSWERED, TurnState.FAILED])),
+    st.sampled_from([ASK, ANSWER]),
+)
+batches = st.lists(
+    st.tuples(st.integers(0, 40).map(str), st.floats(0, 2 * NOW), st.lists(commands, min_size=1, max_size=3)),
+    min_size=5,
+    max_size=30,
+)
 
 
 @pytest.fixture(scope="module")
@@ -57,25 +192,51 @@ def db(tmp_path_factory):
         yield connection
 
 
-@given(
-    st.lists(
-        st.tuples(st.sampled_from("0123456789"), st.lists(commands, min_size=1, max_size=2)), max_size=25
-    )
-)
-def test_the_stored_state_is_the_sum_of_the_stored_events(db, batches):
+@contextlib.contextmanager
+def scratch(db):
     db.execute("BEGIN")
     try:
-        first = {}
-        for command_id, steps in batches:
-            before = list(engine.history(db))
-            receipt = engine.execute(Tx(db), *steps, command_id=command_id)
-            assert receipt.repeated == (command_id in first)
-            assert receipt.refusal == first.setdefault(command_id, receipt.refusal)
-            assert receipt.applied or list(engine.history(db)) == before
-
-        replayed = functools.reduce(project, engine.history(db), State())
-        assert records.load(db, [*OPEN, *(StartTurn("a", turn) for turn in "tuv")]) == replayed
-        for space in replayed.workspaces.values():
-            assert space.waiting + space.running == len(records.open_turns(db, space.id))
+        engine.execute(Tx(db), *OPEN)
+        yield
     finally:
         db.rollback()
+
+
+def execute(db, command_id, now, steps):
+    tx = Tx(db)
+    tx.now = now
+    return engine.execute(tx, *steps, command_id=command_id, result=f"at {now}")
+
+
+def stored(db):
+    return records.load(db, [PIN, *(c.StartTurn("a", turn) for turn in "tuv")]), list(eventlog.after(db))
+
+
+@given(batches)
+def test_replaying_the_events_gives_the_stored_state(db, batches):
+    with scratch(db):
+        for batch in batches:
+            execute(db, *batch)
+        state, log = stored(db)
+
+        assert functools.reduce(project, (entry.event for entry in log), State()) == state
+        live = [each.root for each in state.projects.values() if not each.deleted]
+        assert len(set(live)) == len(live)
+        for space in state.workspaces.values():
+            assert space.waiting + space.running == len(records.open_turns(db, space.id))
+            assert space.deleted or not state.projects[space.project_id].deleted
+            assert space.settled_at is None or not (space.pinned or space.running or space.requests)
+
+
+@given(batches)
+def test_a_repeated_id_or_a_refused_compound_changes_nothing(db, batches):
+    with scratch(db):
+        first = {}
+        for batch in batches:
+            before, receipt = stored(db), execute(db, *batch)
+
+            assert receipt.repeated == (batch[0] in first)
+            assert (receipt.refusal, receipt.result) == first.setdefault(
+                batch[0], (receipt.refusal, receipt.result)
+            )
+            assert receipt.applied or stored(db) == before

@@ -17,7 +17,7 @@ from topicbus_leader.workspaces.titles import Subject, tidy, titles
 PROTECTED, UNKNOWN = Part(Verdict.PROTECTED, "needed"), Part(Verdict.UNKNOWN, "unsure")
 NOW = 10_000.0
 HOME = Place(-7, 50)
-BINDING = Binding("w", 0, 1, 0.0, "api", None, -7, 50, 0.0, False, False, False, False, None, None, None)
+BINDING = Binding("w", 0, 1, 0.0, "api", -7, 50, 0.0, False, False, False, False, None, None, None)
 STRAY = Stray(-7, 51, "w", "api", 0.0, False, False, None, False)
 FENCE = Fence(1, "review", "w", "A", "api", -7, 50, True, False, "fenced", NOW, "", None)
 INACTIVE = Evidence(inactive_since=1.0)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from topicbus.cli.inspecting import AsJson
+from topicbus.cli.common import AsJson
 from topicbus_shared.errors import ConfigError
 
 

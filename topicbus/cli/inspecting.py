@@ -1,27 +1,34 @@
-"""The commands that only look: status, tap and history."""
+"""The commands that only look: status, tap, history and events."""
 
 import contextlib
 import os
+import time
 from typing import Annotated
 
 from typer import Argument, Option
 
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+from topicbus.cli.common import AsJson, home
+
+_PAGE = 500
 
 
-def status(as_json: AsJson = False) -> None:
+def status(
+    as_json: AsJson = False,
+    watch: Annotated[bool, Option("--watch", help="Keep showing which workspace needs you.")] = False,
+) -> None:
     """Show the leader, the workspaces and anything that is wrong."""
     import asyncio
 
     from topicbus.cli import output
     from topicbus_leader import overview
-    from topicbus_shared.paths import find_home
 
-    found = asyncio.run(overview.status(find_home(os.environ)))
-    if as_json:
-        output.print_json(found)
-    else:
-        output.print_status(found)
+    if watch:
+        from topicbus.cli.watching import watch_status
+
+        watch_status(lambda: asyncio.run(overview.status(home())), as_json=as_json)
+        return
+    found = asyncio.run(overview.status(home()))
+    output.print_json(found) if as_json else output.print_status(found)
 
 
 def tap(
@@ -58,3 +65,29 @@ def history(
     from topicbus_shared.paths import find_home
 
     output.print_history(*overview.history(find_home(os.environ), name), as_json=as_json)
+
+
+def events(
+    as_json: AsJson = False,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on showing new ones.")] = False,
+    workspace: Annotated[str | None, Option(metavar="NAME", help="Only this workspace's.")] = None,
+    after: Annotated[
+        int, Option(metavar="SEQ", min=0, max=2**63 - 1, help="Only those after this number.")
+    ] = 0,
+) -> None:
+    """List what has happened to projects, workspaces and turns, oldest first."""
+    from topicbus.cli import output
+    from topicbus_leader import overview
+
+    wanted = overview.workspace(home(), workspace).id if workspace is not None else None
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            entries, names = overview.events(home(), after, _PAGE)
+            for entry in entries:
+                after = entry.seq
+                if wanted in (None, getattr(entry.event, "workspace_id", "")):
+                    output.print_event(entry, names, as_json=as_json)
+            if len(entries) < _PAGE:
+                if not follow:
+                    return
+                time.sleep(0.2)

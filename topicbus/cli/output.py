@@ -3,19 +3,21 @@
 import json
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 import msgspec
 
+from topicbus_leader.orchestration.eventlog import Entry
 from topicbus_leader.orchestration.state import Workspace
-from topicbus_leader.overview import ParkedStatus, Status
+from topicbus_leader.overview import ParkedStatus, ProjectStatus, Status, WorkspaceStatus
 from topicbus_leader.transcript import Exchange
 from topicbus_leader.workspaces import cleanup
 from topicbus_protocol.messages import Cleaned, Dropped, Reviewed, Sighting
-from topicbus_shared.text import plural, printable, redact
+from topicbus_shared.text import excerpt, plural, printable, redact
 
-_COLOURS = {"needs you": "bold yellow", "working": "cyan", "idle": "green", "offline": "red"}
+COLOURS = {"needs you": "bold yellow", "working": "cyan", "idle": "green", "offline": "red"}
+COLOURS |= {"snoozed": "blue", "settled": "dim"}
 _PARKED_SHOWN = 10
 
 
@@ -31,25 +33,23 @@ def print_note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
+def leader_line(status: Status) -> str:
+    if (leader := status.leader) is None:
+        return "Leader: none. Start one with `topicbus leader`."
+    return (
+        f"Leader: pid {leader.pid}, epoch {leader.epoch}"
+        + f", promoted; it logs to {leader.log}" * leader.promoted
+    )
+
+
 def print_status(status: Status) -> None:
-    if leader := status.leader:
-        promoted = f", promoted; it logs to {leader.log}" if leader.promoted else ""
-        print_line(f"Leader: pid {leader.pid}, epoch {leader.epoch}{promoted}")
-    else:
-        print("Leader: none. Start one with `topicbus leader`.")
+    print_line(leader_line(status))
     if status.standbys:
         print(f"Standbys: {', '.join(f'pid {pid}' for pid in status.standbys)}")
     plain = "" if status.topics else "; they are switched off, so all workspaces share the chat"
     print(f"Topics: {status.phase}{plain}")
     print()
-    if status.workspaces:
-        rows = [
-            (each.slot, each.name, each.state, each.waiting, each.unsent, each.pid, each.thread_id, each.path)
-            for each in status.workspaces
-        ]
-        _print_table(("Slot", "Name", "State", "Waiting", "Unsent", "Pid", "Topic", "Path"), rows)
-    else:
-        print("No workspace yet. Run `topicbus follow --agent NAME` in a directory.")
+    print_workspaces(status.workspaces)
     for fence in status.fences:
         hint = "; its outcome is unknown, see `topicbus cleanup --help`" if fence.unknown else ""
         print_line(f"Fenced: {fence.slot or '-'} {fence.title}, {fence.phase}{hint}")
@@ -63,12 +63,63 @@ def print_status(status: Status) -> None:
         print_line(f"Problem: {problem}")
 
 
+def print_workspaces(workspaces: Sequence[WorkspaceStatus]) -> None:
+    if not workspaces:
+        print("No workspace yet. Run `topicbus follow --agent NAME` in a directory.")
+        return
+    rows = [
+        (
+            each.slot,
+            each.name + " (pinned)" * each.pinned + " (archived)" * each.archived,
+            *(each.state, each.waiting, each.unsent, each.pid, each.thread_id),
+            f"{each.machine}:{each.path}" if each.machine else each.path,
+        )
+        for each in workspaces
+    ]
+    print_table(("Slot", "Name", "State", "Waiting", "Unsent", "Pid", "Topic", "Path"), rows)
+
+
+def print_projects(projects: Sequence[ProjectStatus]) -> None:
+    if not projects:
+        print("No project yet. A first `topicbus follow` in a directory makes one.")
+        return
+    rows = [
+        (
+            each.id,
+            each.title,
+            each.agent,
+            each.model,
+            ", ".join(each.workspaces) or None,
+            f"{each.machine}:{each.root}" if each.machine else each.root,
+        )
+        for each in projects
+    ]
+    print_table(("Id", "Title", "Agent", "Model", "Workspaces", "Root"), rows)
+
+
+def print_event(entry: Entry, names: Mapping[str, str], *, as_json: bool) -> None:
+    fields = msgspec.to_builtins(entry.event)
+    name = names.get(fields.get("workspace_id") or fields["project_id"], "")
+    if as_json:
+        print_json(
+            {"seq": entry.seq, "time": entry.at, "command_id": entry.command_id, "subject": name} | fields
+        )
+        return
+    said = [
+        excerpt(fields[key]) for key in ("state", "text", "answer", "verdict", "title") if fields.get(key)
+    ]
+    said += [excerpt(fields["asked"]["title"])] if "asked" in fields else []
+    said += [f"until {_when(fields['until'])}"] if "until" in fields else []
+    when = datetime.fromtimestamp(entry.at).isoformat(" ", "seconds")
+    print_line(f"{entry.seq:>6} {when} {fields['type']:<20} {name}  {': '.join(said)}".rstrip())
+
+
 def print_parked(items: Sequence[ParkedStatus]) -> None:
     if not items:
         print("Nothing is parked.")
         return
     rows = [(item.id, _when(item.at), item.kind, item.workspace, item.reason) for item in items]
-    _print_table(("Id", "When", "Kind", "Workspace", "Reason"), rows)
+    print_table(("Id", "When", "Kind", "Workspace", "Reason"), rows)
 
 
 def print_parked_item(item: ParkedStatus, text: str, *, as_json: bool) -> None:
@@ -141,18 +192,20 @@ def _when(at: float) -> str:
     return datetime.fromtimestamp(at).strftime("%Y-%m-%d %H:%M")
 
 
-def _print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
-        table.add_column(heading, overflow="fold", no_wrap=heading not in ("Name", "Path", "Reason"))
+        table.add_column(
+            heading, overflow="fold", no_wrap=heading not in ("Name", "Path", "Reason", "Root", "Workspaces")
+        )
     for row in rows:
         cells = ["-" if cell is None else redact(printable(str(cell))) for cell in row]
         styles = [
-            _COLOURS.get(cell, "") if name == "State" else ""
+            COLOURS.get(cell, "") if name == "State" else ""
             for name, cell in zip(headings, cells, strict=True)
         ]
         table.add_row(*map(Text, cells, styles))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from topicbus.cli.inspecting import AsJson
+from topicbus.cli.common import AsJson
 from topicbus_shared.errors import ConfigError, Rejected
 
 if TYPE_CHECKING:

@@ -49,12 +49,20 @@ def follow(
     on_exit: Annotated[
         str, Option(metavar="keep|close|delete", help="What a clean exit does to the topic.")
     ] = "keep",
+    worktree: Annotated[
+        str | None, Option(metavar="BRANCH", help="Serve a git worktree of this branch, made if need be.")
+    ] = None,
+    allow_branch: Annotated[
+        bool, Option("--allow-branch", help="Let /branch start followers like this one.")
+    ] = False,
     no_promote: Annotated[bool, Option("--no-promote", help="Never start or replace a leader.")] = False,
 ) -> None:
     """Serve a directory as a workspace with its own topic."""
-    from topicbus.following import RunnerChoice, follow
+    from topicbus.following import follow
+    from topicbus_shared.following import Following
 
-    follow(directory, name, RunnerChoice(agent, acp, exec_, handler), promote=not no_promote, on_exit=on_exit)
+    wish = Following(str(directory), name, agent, acp, exec_, handler, worktree, allow_branch, on_exit)
+    follow(wish, promote=not no_promote)
 
 
 def demo(

@@ -102,12 +102,7 @@ class AcpRunner(Runner):
                 if wish.what == "session":
                     return session.id, await session.earlier_sessions()
                 if wish.value is not None:
-                    named = [
-                        each.id
-                        for each in session.offers(wish.what)[1]
-                        if wish.value.lower() == each.name.lower()
-                    ]
-                    value = named[0] if named else wish.value
+                    value = session.named(wish.what, wish.value)
                     if not await session.set(session.id, wish.what, value):
                         raise Rejected(
                             f"The agent offers no {wish.what} {value}. /{wish.what} lists what it does."
@@ -143,6 +138,7 @@ class AcpRunner(Runner):
                     may_resume, self._died_resuming = not self._died_resuming, False
                     async with asyncio.timeout(_START_S):
                         await session.open(self._spec.ask_mode, may_resume=may_resume)
+                await session.follow_default_model()
                 yield session
         except acp.RequestError as error:
             raise _Failed(self._explain(error)) from None

@@ -32,6 +32,7 @@ class Session:
             use_unstable_protocol=True,  # For elicitation.
         )
         self.id = ""  # Until it is open.
+        self._default_model = ""  # The last that was tried.
         self.is_resuming = False
         self.able = schema.AgentCapabilities()
         self._host = host
@@ -70,6 +71,19 @@ class Session:
             if what == "mode" and ask_mode and not await self.set(session_id, what, ask_mode):
                 self._host.notify("⚠️ This agent offers no ask-first mode, so it may act without asking.")
         self.id = session_id
+
+    async def follow_default_model(self) -> None:
+        wanted = self._host.default_model()
+        if wanted and wanted != self._default_model and not self._host.recall("model"):
+            self._default_model = wanted
+            if not await self.set(self.id, "model", self.named("model", wanted)):
+                self._host.notify(
+                    f"The agent does not offer the project's model, {wanted}. /model lists what it does."
+                )
+
+    def named(self, what: str, said: str) -> str:
+        """The value that a user means by a name."""
+        return next((each.id for each in self.offers(what)[1] if said.lower() == each.name.lower()), said)
 
     def offers(self, what: str) -> tuple[str, list[Option]]:
         """The current model or mode, and all that there are."""

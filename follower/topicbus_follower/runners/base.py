@@ -52,6 +52,9 @@ class Host(Protocol):
     def recall(self, key: str) -> str:
         """The stored "session", "model" or "mode" of this agent; empty if there is none."""
 
+    def default_model(self) -> str:
+        """The project's, for as long as the user has chosen none."""
+
     async def remember(self, key: str, value: str) -> None: ...
 
     async def end_agent(self) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import importlib
 import inspect
 import logging
-import os
 import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -47,7 +46,6 @@ def load_handler(reference: str, directory: Path) -> HandlerRunner:
     module_name, _, function_name = reference.partition(":")
     if not module_name or not function_name:
         raise ConfigError(f"--handler takes module:function, such as bot:answer, not {reference!r}.")
-    os.chdir(directory)
     sys.path.insert(0, str(directory))
     try:
         module = importlib.import_module(module_name.removesuffix(".py"))

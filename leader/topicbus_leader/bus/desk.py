@@ -4,6 +4,7 @@ import asyncio
 import functools
 from collections.abc import Callable
 
+from topicbus_leader import orders
 from topicbus_leader.bus.registry import Registry
 from topicbus_leader.bus.server import Peer
 from topicbus_leader.bus.tap import Taps
@@ -28,6 +29,7 @@ from topicbus_protocol.messages import (
     Inspect,
     Inspection,
     Move,
+    Order,
     Post,
     Register,
     Relay,
@@ -57,6 +59,7 @@ class Desk:
     ) -> None:
         self._db = db
         self._home = site.home
+        self._settings = site.settings
         self._recovery = recovery
         self._client = client
         self.registry = registry
@@ -78,6 +81,13 @@ class Desk:
                 peer.send(Inspection(sorted(set(self.standbys)), trouble + self._problems.current()))
             case Move() as move:
                 peer.send(Done(await self._move(move)))
+            case Order() as order:
+                receipt = await self._db.write(
+                    "order.carry", lambda tx: orders.carry_out(tx, self._settings, order)
+                )
+                if receipt.refusal:
+                    raise Rejected(str(receipt.refusal))
+                peer.send(Done(receipt.result))
             case Unpark() as request:
                 work = functools.partial(unpark, request=request, router=self._router)
                 peer.send(Done(await self._db.write("parked.resolve", work)))

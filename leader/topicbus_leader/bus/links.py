@@ -5,8 +5,9 @@ from collections.abc import Iterable
 import msgspec
 from msgspec import Struct
 
+from topicbus_leader.orchestration import records
 from topicbus_protocol import codec
-from topicbus_protocol.items import Birth, Delivery
+from topicbus_protocol.items import Birth, Configure, Delivery
 from topicbus_protocol.messages import Position
 from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.database import Reader, Tx
@@ -31,6 +32,8 @@ class Link(Struct, frozen=True):
     told_offline: bool
     renewal: str | None  # The id of a wish for a new session, until the follower has met it.
     renewal_session: str
+    paused: bool  # These two are as its last `Configure` had them.
+    model: str
     journal_id: str | None
     delivery_head: int
     delivery_acked: int
@@ -41,6 +44,9 @@ class Link(Struct, frozen=True):
     @property
     def online(self) -> bool:
         return self.offline_since is None
+
+    def can(self, capability: str) -> bool:
+        return self.follower is not None and capability in self.follower.capabilities
 
     @property
     def is_away(self) -> bool:
@@ -73,6 +79,7 @@ def introduce(tx: Tx, workspace_id: str, follower: Follower) -> None:
 
 
 def go_online(tx: Tx, workspace_id: str) -> None:
+    tx.wake(records.SIGNAL)
     _set(
         tx, workspace_id, "generation = generation + 1, offline_since = NULL, recovered = 0, told_offline = 0"
     )
@@ -80,6 +87,7 @@ def go_online(tx: Tx, workspace_id: str) -> None:
 
 def go_offline(tx: Tx, workspace_id: str | None = None) -> None:
     """Takes one workspace offline, or all. Whatever was queued until now may have been sent."""
+    tx.wake(records.SIGNAL)
     tx.db.execute(
         "UPDATE links SET offline_since = ?, exposed = delivery_head "
         "WHERE offline_since IS NULL AND workspace_id = coalesce(?, workspace_id)",
@@ -106,6 +114,10 @@ def mark_left_cleanly(tx: Tx, workspace_id: str) -> None:
 
 def set_renewal(tx: Tx, workspace_id: str, intent_id: str | None, session: str = "") -> None:
     _set(tx, workspace_id, "renewal = ?, renewal_session = ?", intent_id, session)
+
+
+def mark_configured(tx: Tx, workspace_id: str, sent: Configure) -> None:
+    _set(tx, workspace_id, "paused = ?, model = ?", sent.paused, sent.model)
 
 
 def void_all(tx: Tx, workspace_id: str) -> None:

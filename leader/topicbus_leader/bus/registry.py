@@ -76,7 +76,7 @@ class Registry:
         """With every slot taken: one retirement, and one more try."""
         home, max_slots = self._site.home, self._settings.max_slots
         admit = functools.partial(
-            admission.admit, settings=self._settings, workspace_id=workspace_id, request=request
+            admission.admit, settings=self._settings, workspace_id=workspace_id, request=request, machine=""
         )
         if await self._db.write("workspace.admit", admit):
             return

@@ -1,8 +1,9 @@
 """Which workspace a message is for, and what happens to one that is for none."""
 
 from topicbus_leader.bus import links
-from topicbus_leader.chat import held, questions
+from topicbus_leader.chat import board, held, questions
 from topicbus_leader.chat.held import Held
+from topicbus_leader.orchestration import records
 from topicbus_leader.orchestration.commands import RequestTurn
 from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.telegram.outbox import Button
@@ -29,7 +30,7 @@ def workspace_for(db: Reader, message: Message, bot_id: int) -> str | None:
     if replied and (writer or (replied.sender and replied.sender.id == bot_id)):
         # Never the default instead: the user meant whoever wrote that.
         return writer if writer and bindings.get(db, writer) else None
-    every = [binding.workspace_id for binding in bindings.every(db)]
+    every = [binding.workspace_id for binding in bindings.live(db)]
     chosen = bots.default_workspace(db)
     if chosen is not None:
         return chosen if chosen in every else None
@@ -55,6 +56,13 @@ def submit(tx: Tx, workspace_id: str, message: Held) -> None:
         outbox.record(tx, origin.place.chat_id, message_id, workspace_id, turn_id=message.id)
     if receipt.refusal and not receipt.repeated:
         outbox.reply(tx, origin, receipt.refusal.text)
+    elif receipt.applied and (space := records.workspace(tx.db, workspace_id)).archived:
+        text = (
+            f"🗄 {space.name} is archived. Keeping {plural(space.waiting, 'prompt')} until it is unarchived."
+        )
+        outbox.tell(
+            tx, origin.place, text, reply_to=origin, buttons=(board.order_button(space.id, "unarchive"),)
+        )
 
 
 def hold(tx: Tx, message: Held) -> None:
@@ -85,7 +93,7 @@ def offer_held(tx: Tx, origin: Origin) -> bool:
 
 
 def _ask(tx: Tx, origin: Origin, place: Place, text: str) -> None:
-    every = bindings.every(tx.db)
+    every = bindings.live(tx.db)
     every.sort(key=lambda binding: not links.get(tx.db, binding.workspace_id).online)
     if not every:
         text += " Run `topicbus follow` in a directory, then send /use NAME here."
@@ -97,7 +105,7 @@ def _ask(tx: Tx, origin: Origin, place: Place, text: str) -> None:
         choices.append(Button(f"Send to {name}", f"{SEND}:{binding.workspace_id}"))
         if place == origin.place and place.thread_id is not None and place.chat_id == binding.chat_id:
             choices.append(Button(f"Move {name} here", f"{HOME}:{binding.workspace_id}", beside=True))
-    choices.append(Button("Cancel", questions.CANCEL))
+    choices.append(questions.CANCEL_BUTTON)
     questions.ask(tx, origin, questions.WhereTo(place), text, choices)
 
 

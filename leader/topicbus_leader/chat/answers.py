@@ -27,7 +27,8 @@ class Layout(Struct, frozen=True):
 
 
 def lay_out(ended: Ended, settings: Settings) -> Layout:
-    footer = "" if settings.activity == "off" else _footer(ended)
+    usage = "" if settings.activity == "off" else _footer(ended)
+    footer = "\n".join(filter(None, [usage, clip(ended.changes, 400)]))
     if not ended.text.strip():
         return Layout(footer=footer)
     whole = render(ended.text)
@@ -36,9 +37,9 @@ def lay_out(ended: Ended, settings: Settings) -> Layout:
     if (
         settings.rich_messages
         and len(ended.text.encode()) <= _MAX_RICH_BYTES
-        and not _RICH_HAZARDS.search(ended.text)
+        and not _RICH_HAZARDS.search(ended.text + footer)
     ):
-        rich = f"{ended.text}\n\n{footer}".rstrip()
+        rich = "\n\n".join([ended.text, *re.sub(r"[\\`*_~\[\]]", r"\\\g<0>", footer).splitlines()]).rstrip()
     if len(parts) > MAX_PARTS and rich is None:
         return Layout(parts[:1], attached=True, footer=footer)
     return Layout(parts, rich=rich)

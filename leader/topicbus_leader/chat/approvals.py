@@ -3,6 +3,8 @@
 import msgspec
 
 from topicbus_leader.bus import links
+from topicbus_leader.orchestration import engine, records
+from topicbus_leader.orchestration.commands import CloseRequest, OpenRequest
 from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.outbox import Button, Send, Settle
 from topicbus_leader.telegram.places import Origin
@@ -40,14 +42,15 @@ def ask(tx: Tx, workspace_id: str, asked: Asked, origin: Origin | None) -> None:
     options = msgspec.json.encode((asked.request_id, asked.options)).decode()
     values = (key, workspace_id, asked.prompt_id, options, tx.now, outbox.encode(message), asked.takes_text)
     tx.db.execute("INSERT INTO requests VALUES (?, ?, ?, ?, NULL, ?, ?, ?)", values)
+    engine.execute(tx, OpenRequest(workspace_id, asked.prompt_id, key, asked))
     outbox.append(tx, workspace_id, message)
 
 
 def show_again(tx: Tx, workspace_id: str) -> None:
     """For a new topic: the agent still waits for buttons that may have gone with the old one."""
-    query = "SELECT id, message FROM requests WHERE workspace_id = ? AND verdict IS NULL"
-    for key, message in tx.db.execute(query, (workspace_id,)).fetchall():
+    for key in records.workspace(tx.db, workspace_id).requests:
         if not outbox.is_unsent(tx.db, workspace_id, key):
+            message = tx.db.execute("SELECT message FROM requests WHERE id = ?", (key,)).fetchone()[0]
             outbox.append(tx, workspace_id, outbox.decode(message))
 
 
@@ -82,20 +85,18 @@ def take_reply(tx: Tx, key: str | None, text: str | None) -> bool:
     return True
 
 
-def expire(tx: Tx, workspace_id: str) -> None:
-    """Closes the workspace's open requests, since the turn that made them is over."""
-    for key in open_requests(tx.db, workspace_id):
-        _close(tx, workspace_id, key, _EXPIRED)
+def expire(tx: Tx, workspace_id: str, turn_id: str | None = None) -> None:
+    """Closes the open requests of one turn, or all the workspace's, since the turn that made them is over."""
+    for key in records.workspace(tx.db, workspace_id).requests:
+        if turn_id in (None, _turn_of(tx.db, key)):
+            _close(tx, workspace_id, key, _EXPIRED)
 
 
 def forget(tx: Tx, workspace_id: str) -> None:
     """For a restored store, whose verdicts may never have been delivered. The follower asks again."""
+    for key in records.workspace(tx.db, workspace_id).requests:
+        _record_verdict(tx, workspace_id, key, _EXPIRED)
     tx.db.execute("DELETE FROM requests WHERE workspace_id = ?", (workspace_id,))
-
-
-def open_requests(db: Reader, workspace_id: str) -> list[str]:
-    query = "SELECT id FROM requests WHERE workspace_id = ? AND verdict IS NULL"
-    return [key for (key,) in db.execute(query, (workspace_id,))]
 
 
 def prune(tx: Tx, before: float) -> None:
@@ -103,8 +104,17 @@ def prune(tx: Tx, before: float) -> None:
 
 
 def _close(tx: Tx, workspace_id: str, key: str, verdict: str) -> None:
-    tx.db.execute("UPDATE requests SET verdict = ? WHERE id = ?", (verdict, key))
+    _record_verdict(tx, workspace_id, key, verdict)
     outbox.append(tx, workspace_id, Settle(key, verdict))
+
+
+def _record_verdict(tx: Tx, workspace_id: str, key: str, verdict: str) -> None:
+    tx.db.execute("UPDATE requests SET verdict = ? WHERE id = ?", (verdict, key))
+    engine.execute(tx, CloseRequest(workspace_id, _turn_of(tx.db, key), key, verdict))
+
+
+def _turn_of(db: Reader, key: str) -> str:
+    return str(db.execute("SELECT turn_id FROM requests WHERE id = ?", (key,)).fetchone()[0])
 
 
 def _label(option: Option) -> str:

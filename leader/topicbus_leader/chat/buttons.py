@@ -1,6 +1,17 @@
 """What each tap does."""
 
-from topicbus_leader.chat import addressing, approvals, held, interruptions, questions, steering, tuning
+from topicbus_leader.chat import (
+    addressing,
+    approvals,
+    board,
+    errands,
+    held,
+    interruptions,
+    managing,
+    questions,
+    steering,
+    tuning,
+)
 from topicbus_leader.chat.questions import (
     CANCEL,
     DELETE,
@@ -11,13 +22,14 @@ from topicbus_leader.chat.questions import (
     Question,
     WhereTo,
 )
+from topicbus_leader.site import Site
+from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces import bindings, cleanup, evidence, leaving, ledger, strays
 from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
-from topicbus_shared.paths import Home
 
 
-def press(tx: Tx, home: Home, data: str) -> str:
+def press(tx: Tx, site: Site, tap_id: str, data: str) -> str:
     """Returns what to tell the user."""
     told = None
     try:
@@ -29,18 +41,23 @@ def press(tx: Tx, home: Home, data: str) -> str:
                     told = interruptions.run_again(tx, action, turn_id)
                 case [action, turn_id] if action in steering.WISHES:
                     told = steering.press(tx, action, turn_id)
+                case [board.ORDER, verb, workspace_id] if verb != "delete":
+                    told = managing.press(tx, site.settings, tap_id, workspace_id, verb)
+                case [board.CARD, workspace_id] if site.settings.chat_id:
+                    managing.show_card(tx, Place(site.settings.chat_id, None), workspace_id)
+                    told = "Its buttons are below, outside the topics."
                 case [questions.BUTTON, key, *choice] if asked := questions.get(tx.db, key):
                     question, verdict = asked
                     if verdict is not None:
                         return f"Already answered: {verdict}"
-                    if told := _answer(tx, home, question, choice):
+                    if told := _answer(tx, site, tap_id, question, choice):
                         questions.close(tx, question, told)
     except Rejected as refusal:
         return str(refusal)
     return told or "This button no longer does anything."
 
 
-def _answer(tx: Tx, home: Home, question: Question, choice: list[str]) -> str | None:
+def _answer(tx: Tx, site: Site, tap_id: str, question: Question, choice: list[str]) -> str | None:
     match question, choice:
         case WhereTo(place), [addressing.SEND | addressing.HOME as verb, workspace_id]:
             if bindings.get(tx.db, workspace_id) is None:
@@ -59,8 +76,14 @@ def _answer(tx: Tx, home: Home, question: Question, choice: list[str]) -> str | 
             return "The old topic stays."
         case questions.Pick(), [index] if index.isdecimal():
             return tuning.pick(tx, question, int(index))
+        case questions.Card(), [verb, *until] if verb != CANCEL:
+            return managing.press_on_card(tx, site.settings, tap_id, question, verb, "".join(until))
+        case questions.Deletion(), [questions.DELETE]:
+            return managing.delete(tx, site.settings, tap_id, question)
+        case questions.Confirmation(), [questions.CONFIRM]:
+            return errands.confirm(tx, question)
         case Cleanup(review_id, place), [questions.DELETE]:
-            cleanup.confirm(tx, home, review_id, report_to=place)
+            cleanup.confirm(tx, site.home, review_id, report_to=place)
             return "🗑 Confirmed."
         case Disconnect(workspace_id, revision), [questions.KEEP | questions.DELETE as verb]:
             binding = bindings.get(tx.db, workspace_id)

@@ -6,16 +6,16 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from topicbus_leader.bus import links
-from topicbus_leader.chat import addressing, held, questions, steering, tuning
-from topicbus_leader.orchestration import records
+from topicbus_leader import orders
+from topicbus_leader.chat import addressing, board, errands, held, managing, questions, steering, tuning
 from topicbus_leader.site import Site
 from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.telegram.outbox import Button
 from topicbus_leader.telegram.places import Origin
-from topicbus_leader.workspaces import admission, bindings, cleanup, moves, sessions, titles
-from topicbus_leader.workspaces.activity import activity
+from topicbus_leader.workspaces import admission, bindings, cleanup, moves, sessions
 from topicbus_leader.workspaces.bindings import Binding
+from topicbus_protocol.items import Errand
+from topicbus_protocol.messages import Order
 from topicbus_shared.database import Reader, Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import plural
@@ -26,7 +26,15 @@ MENU = {
     "stop": "End the running turn",
     "queue": "Show what runs and waits",
     "clear": "Drop the waiting prompts",
-    "status": "Show every workspace",
+    "status": "Show which workspace needs you",
+    "diff": "Show what the last turn changed; /diff session for all",
+    "undo": "Take back what the last turn changed",
+    "settle": "Mark this workspace as done for now",
+    "snooze": "Silence it for 1h, or the time that you give",
+    "workspace": "Pin, archive or delete it, and more",
+    "project": "List, create, update or delete projects",
+    "branch": "Serve a new git worktree in a topic of its own",
+    "unbranch": "Remove this worktree",
     "new": "Start a new agent session",
     "model": "Choose the agent's model",
     "mode": "Choose how freely the agent acts",
@@ -42,7 +50,6 @@ _HELP = "\n".join(f"/{name} · {what}" for name, what in MENU.items()) + (
     "\n\nEdit a waiting prompt to change it. React with 👍 to move it ahead, or 👎 to skip it."
     "\nAny other /command goes to the agent."
 )
-_CANCEL = Button("Cancel", questions.CANCEL)
 
 
 class Command(Struct, frozen=True):
@@ -66,6 +73,12 @@ class Call(Struct, frozen=True):
             raise Rejected(f"Send this {where}.")
         return bindings.require(db, self.workspace_id)
 
+    def words(self) -> list[str]:
+        try:
+            return shlex.split(re.sub("[“”„]", '"', self.rest))  # Phones curl their quotes.
+        except ValueError:
+            return []
+
 
 def parse(text: str) -> Command | None:
     found = _COMMAND.fullmatch(text)
@@ -73,8 +86,8 @@ def parse(text: str) -> Command | None:
 
 
 def _directory(db: Reader) -> str:
-    lines = [f"{each.letter} · {bindings.label(db, each.workspace_id)}" for each in bindings.every(db)]
-    return "\n".join(lines) or "There is no workspace yet. Run `topicbus follow` in a directory."
+    lines = [f"{each.letter} · {bindings.label(db, each.workspace_id)}" for each in bindings.live(db)]
+    return "\n".join(lines) or board.NO_WORKSPACE
 
 
 def _help(tx: Tx, call: Call) -> None:
@@ -85,13 +98,43 @@ def _help(tx: Tx, call: Call) -> None:
 
 
 def _status(tx: Tx, call: Call) -> None:
-    lines = []
-    for binding in bindings.every(tx.db):
-        workspace = records.workspace(tx.db, binding.workspace_id)
-        state = activity(tx.db, workspace, online=links.get(tx.db, workspace.id).online)
-        waiting = f", {workspace.waiting:,} waiting" if workspace.waiting else ""
-        lines.append(f"{binding.letter} · {workspace.name}: {state}{waiting}")
-    outbox.reply(tx, call.origin, "\n".join(lines) or _directory(tx.db))
+    text, buttons = board.dashboard(board.standings(tx.db, tx.now))
+    outbox.tell(tx, call.origin.place, text, reply_to=call.origin, buttons=buttons)
+
+
+def _orderer(verb: str) -> Callable[[Tx, Call], None]:
+    """For the workspace of this topic, or the one that is named. After /snooze comes a time."""
+
+    def handle(tx: Tx, call: Call) -> None:
+        named, until = ("", call.rest) if verb == "snooze" else (call.rest, "")
+        target = named or call.binding(tx.db).workspace_id
+        order = Order(call.id, "workspace", verb, target, {"until": until} if until else {})
+        managing.give(tx, call.site.settings, call.origin, order)
+
+    return handle
+
+
+def _workspace(tx: Tx, call: Call) -> None:
+    words = call.words()
+    if len(words) == 1 and words[0].lower() not in orders.VERBS["workspace"]:
+        managing.show_card(tx, call.origin.place, orders.find_workspace(tx.db, words[0]).id)
+    elif not call.rest and call.workspace_id is not None:
+        managing.show_card(tx, call.origin.place, call.workspace_id)
+    else:
+        if words and call.workspace_id and words[0] != "create" and (len(words) == 1 or "=" in words[1]):
+            words.insert(1, call.workspace_id)
+        managing.give(tx, call.site.settings, call.origin, managing.parse(call.id, "workspace", words))
+
+
+def _project(tx: Tx, call: Call) -> None:
+    if call.rest in ("", "list"):
+        outbox.reply(tx, call.origin, f"{managing.list_projects(tx.db)}\n\n{managing.USAGE['project']}")
+    else:
+        managing.give(tx, call.site.settings, call.origin, managing.parse(call.id, "project", call.words()))
+
+
+def _errand(what: str) -> Callable[[Tx, Call], None]:
+    return lambda tx, call: errands.request(tx, call.binding(tx.db).workspace_id, Errand(what, call.rest))
 
 
 def _queue(tx: Tx, call: Call) -> None:
@@ -116,10 +159,7 @@ def _tuner(what: str) -> Callable[[Tx, Call], None]:
 
 
 def _move(tx: Tx, call: Call) -> None:
-    try:
-        names = shlex.split(re.sub("[“”„]", '"', call.rest))  # Phones curl their quotes.
-    except ValueError:
-        names = []
+    names = call.words()
     if len(names) == 1:
         names.insert(0, call.binding(tx.db).letter)
     if len(names) != 2:
@@ -140,7 +180,9 @@ def _name(tx: Tx, call: Call) -> None:
     workspace_id = call.binding(tx.db).workspace_id
     if not bots.has_topics(tx.db):
         raise Rejected("This chat has no topics, so there is no title to set.")
-    bindings.revise(tx, workspace_id, chosen_title=titles.tidy(call.rest) or None)
+    orders.carry_out(
+        tx, call.site.settings, Order(call.id, "workspace", "update", workspace_id, {"title": call.rest})
+    )
     wanted = admission.wanted_titles(tx.db, bindings.every(tx.db), call.site.settings.title_style)
     outbox.reply(tx, call.origin, f"This topic is now called “{wanted[workspace_id]}”.")
 
@@ -173,7 +215,7 @@ def _disconnect(tx: Tx, call: Call) -> None:
         Button(f"Disconnect and {goes}", questions.DELETE, "danger"),
     )
     question = questions.Disconnect(binding.workspace_id, binding.revision)
-    questions.ask(tx, call.origin, question, text, (*choices, _CANCEL))
+    questions.ask(tx, call.origin, question, text, (*choices, questions.CANCEL_BUTTON))
 
 
 def _cleanup(tx: Tx, call: Call) -> None:
@@ -187,7 +229,7 @@ def _cleanup(tx: Tx, call: Call) -> None:
         "",
         "Transcripts stay on disk.",
     ]
-    choices = (Button(f"Delete {count}", questions.DELETE, "danger"), _CANCEL)
+    choices = (Button(f"Delete {count}", questions.DELETE, "danger"), questions.CANCEL_BUTTON)
     questions.ask(tx, call.origin, questions.Cleanup(review.id, call.origin.place), "\n".join(lines), choices)
 
 
@@ -207,4 +249,8 @@ HANDLERS: dict[str, Callable[[Tx, Call], None]] = {
     "use": _use,
     "disconnect": _disconnect,
     "cleanup": _cleanup,
+    "workspace": _workspace,
+    "project": _project,
+    **{what: _errand(what) for what in ("diff", "undo", "branch", "unbranch")},
+    **{verb: _orderer(verb) for verb in orders.VERBS["workspace"] if verb not in ("create", "update")},
 }

@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from topicbus_leader.bus import links
-from topicbus_leader.chat import approvals, signs
+from topicbus_leader.chat import signs
 from topicbus_leader.chat.answers import NOTICEABLE_S
-from topicbus_leader.orchestration import engine, records
+from topicbus_leader.orchestration import eventlog, records
 from topicbus_leader.orchestration.state import Turn, TurnState
 from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.telegram.client import BotClient
@@ -70,6 +70,8 @@ class Previews:
         known: set[str] = set()
         while True:
             turns = [] if self._activity == "off" else records.open_turns(self._db.read, workspace_id, _SHOWN)
+            if records.workspace(self._db.read, workspace_id).archived:
+                turns = [turn for turn in turns if turn.state is TurnState.RUNNING]
             known |= {turn.id for turn in turns}
             over = [
                 sign
@@ -104,11 +106,11 @@ class Previews:
             return
         whose = "" if place.thread_id else f"{binding.letter} · {bindings.label(db, workspace_id)}\n"
         for ahead, turn in enumerate(turns):
-            seconds = time.time() - engine.changed_at(db, turn.id)
+            seconds = time.time() - eventlog.waiting_or_running_since(db, turn.id)
             if turn.state is TurnState.RUNNING:
                 progress = self._progress.get(workspace_id)
                 progress = progress if progress and progress.prompt_id == turn.id else Progress(turn.id)
-                is_asking = bool(approvals.open_requests(db, workspace_id))
+                is_asking = bool(records.workspace(db, workspace_id).requests)
                 # Any message from the bot clears a draft, so that counts as a change.
                 content: object = (
                     progress,

@@ -10,6 +10,7 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.outbox import Button, Settle
 from topicbus_leader.telegram.places import Origin, Place
 from topicbus_leader.telegram.text import Text
+from topicbus_protocol.items import Errand
 from topicbus_shared.database import Reader, Tx
 
 BUTTON = "answer"
@@ -17,6 +18,8 @@ CANCEL = "cancel"
 DELETE = "delete"
 KEEP = "keep"
 
+CONFIRM = "confirm"
+CANCEL_BUTTON = Button("Cancel", CANCEL)
 DELETE_OR_KEEP = (Button("Delete it", DELETE, "danger"), Button("Keep it", KEEP))
 
 
@@ -46,7 +49,25 @@ class Pick(Struct, frozen=True, tag="pick"):
     options: tuple[tuple[str, str], ...]  # (value, name)
 
 
-Question = Pick | WhereTo | OldTopic | Cleanup | Disconnect
+class Card(Struct, frozen=True, tag="card"):
+    """What should be done with this workspace?"""
+
+    workspace_id: str
+    place: Place
+
+
+class Deletion(Struct, frozen=True, tag="deletion"):
+    subject: str
+    target: str
+    members: tuple[str, ...] = ()  # The workspaces that the user was told would go with a project.
+
+
+class Confirmation(Struct, frozen=True, tag="confirmation"):
+    workspace_id: str
+    errand: Errand
+
+
+Question = Pick | WhereTo | OldTopic | Cleanup | Disconnect | Card | Deletion | Confirmation
 
 
 def ask(tx: Tx, origin: Origin, question: Question, text: Text | str, choices: Sequence[Button]) -> None:
@@ -55,9 +76,9 @@ def ask(tx: Tx, origin: Origin, question: Question, text: Text | str, choices: S
     outbox.tell(tx, origin.place, text, reply_to=origin, buttons=buttons, ref=key)
 
 
-def ask_in_topic(tx: Tx, workspace_id: str, question: Question, text: str, choices: Sequence[Button]) -> None:
-    key, buttons = _store(tx, workspace_id, question, choices)
-    outbox.post(tx, workspace_id, text, buttons=buttons, ref=key)
+def ask_in_lane(tx: Tx, lane: str, question: Question, text: Text | str, choices: Sequence[Button]) -> None:
+    key, buttons = _store(tx, lane, question, choices)
+    outbox.post(tx, lane, text, buttons=buttons, ref=key)
 
 
 def get(db: Reader, key: str) -> tuple[Question, str | None] | None:

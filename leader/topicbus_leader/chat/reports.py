@@ -7,7 +7,7 @@ from msgspec import Raw
 
 from topicbus_leader import parked
 from topicbus_leader.bus import links
-from topicbus_leader.chat import approvals, interruptions, steering, tuning
+from topicbus_leader.chat import approvals, errands, interruptions, steering, tuning
 from topicbus_leader.chat.answers import Layout, lay_out
 from topicbus_leader.orchestration import engine, records
 from topicbus_leader.orchestration.commands import EndTurn, Rule, StartTurn
@@ -30,6 +30,8 @@ from topicbus_protocol.items import (
     Notice,
     Offered,
     Outcome,
+    Patch,
+    Proposal,
     Released,
     Renewed,
     Report,
@@ -43,6 +45,7 @@ from topicbus_shared.streams import unseen
 log = logging.getLogger(__name__)
 
 _INLINE_BYTES = 400  # A larger batch is rendered in a thread, so that it holds up no other workspace.
+_GIVEN_UP = (TurnState.PARKED, TurnState.INTERRUPTED)
 _HEADINGS = {
     Outcome.FAILED: "❌ This turn failed.",
     Outcome.STOPPED: "⏹ Stopped.",
@@ -120,6 +123,10 @@ def _apply(tx: Tx, workspace_id: str, report: Report, answer: Layout) -> None:
             steering.take(tx, workspace_id, report)
         case Offered():
             tuning.offered(tx, workspace_id, report)
+        case Patch():
+            errands.show_patch(tx, workspace_id, report)
+        case Proposal():
+            errands.propose(tx, workspace_id, report)
         case Declined():
             log.error(
                 "%s declined delivery %d: %s", bindings.label(tx.db, workspace_id), report.seq, report.reason
@@ -140,7 +147,10 @@ def _end(tx: Tx, workspace_id: str, ended: Ended, answer: Layout) -> None:
     command = EndTurn(workspace_id, ended.prompt_id, TurnState(ended.outcome), ended.text, ended.detail)
     refusal = engine.execute(tx, command).refusal
     # A restored store may not know the turn, but the user still waits for its answer.
-    if refusal and refusal.rule is not Rule.UNKNOWN_TURN:
+    # Nor is an answer dropped because its turn had been given up on.
+    is_late = turn is not None and turn.state in _GIVEN_UP and bool(ended.text)
+    if refusal and refusal.rule is not Rule.UNKNOWN_TURN and not is_late:
+        approvals.expire(tx, workspace_id, ended.prompt_id)
         return
     origin = turn.origin if turn else None
     approvals.expire(tx, workspace_id)

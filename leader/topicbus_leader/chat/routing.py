@@ -173,7 +173,7 @@ class Router:
         if not self.settings.allows(query.sender.id):
             log.info("Ignored a tap from user %d, who is not `owner` or in `allowed_users`", query.sender.id)
             return Toast(query.id, "Only allowed users can answer this.") if self.settings.owner else None
-        return Toast(query.id, buttons.press(tx, self._site.home, query.data))
+        return Toast(query.id, buttons.press(tx, self._site, digest("tap", query.id), query.data))
 
 
 def _is_forward_after(message: Message, following: dict[str, Any] | None) -> bool:

@@ -45,7 +45,8 @@ def press(tx: Tx, action: str, turn_id: str) -> str | None:
 def stop(tx: Tx, workspace_id: str) -> None:
     turns = records.open_turns(tx.db, workspace_id, limit=1)
     # With its follower online, the first prompt may have started without the leader knowing yet.
-    if not turns or not (turns[0].state is TurnState.RUNNING or links.get(tx.db, workspace_id).online):
+    link = links.get(tx.db, workspace_id)
+    if not turns or not (turns[0].state is TurnState.RUNNING or (link.online and not link.paused)):
         raise Rejected("Nothing is running.")
     wish(tx, turns[0], Stop(turns[0].id))
 
@@ -98,8 +99,8 @@ def take(tx: Tx, workspace_id: str, report: Amended | Hastened | Missed | Cleare
 
 def _send(tx: Tx, workspace_id: str, delivery: Stop | Skip | Hasten | Amend | Clear) -> None:
     bindings.require(tx.db, workspace_id)
-    follower = links.get(tx.db, workspace_id).follower
-    if follower is None or capabilities.STEERING not in follower.capabilities:
+    link = links.get(tx.db, workspace_id)
+    if link.follower is not None and not link.can(capabilities.STEERING):
         raise Rejected("This follower's queue cannot be changed from here.")
     links.deliver(tx, workspace_id, delivery)
     links.mark_unrecovered(tx, workspace_id)  # If its follower is dead, recovery answers in its place.

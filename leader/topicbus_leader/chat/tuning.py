@@ -16,7 +16,7 @@ from topicbus_shared.text import clip
 def request(tx: Tx, workspace_id: str, what: str, value: str | None) -> None:
     bindings.require(tx.db, workspace_id)
     link = links.get(tx.db, workspace_id)
-    if link.follower is None or capabilities.TUNING not in link.follower.capabilities:
+    if not link.can(capabilities.TUNING):
         raise Rejected(f"This follower has no {what} to choose.")
     if link.is_away:
         raise Rejected("This workspace is offline. Try again when it is back.")
@@ -42,9 +42,7 @@ def offered(tx: Tx, workspace_id: str, offer: Offered) -> None:
         )
         if len(names) >= MAX_OPTIONS:
             text += f" These are the first {MAX_OPTIONS}; /{offer.what} NAME picks any."
-        questions.ask_in_topic(
-            tx, workspace_id, question, text, [*choices, Button("Cancel", questions.CANCEL)]
-        )
+        questions.ask_in_lane(tx, workspace_id, question, text, [*choices, questions.CANCEL_BUTTON])
 
 
 def pick(tx: Tx, question: questions.Pick, index: int) -> str | None:

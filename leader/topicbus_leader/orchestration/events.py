@@ -4,56 +4,126 @@ from msgspec import Struct
 
 from topicbus_leader.orchestration.state import TurnState
 from topicbus_leader.telegram.places import Origin
-from topicbus_protocol.items import File
+from topicbus_protocol.items import Asked, File
 
 
 class ProjectCreated(Struct, frozen=True, tag="project.created"):
     project_id: str
     root: str
     title: str
+    machine: str
 
 
-class WorkspaceCreated(Struct, frozen=True, tag="workspace.created"):
+class ProjectUpdated(Struct, frozen=True, tag="project.updated"):
+    project_id: str
+    root: str
+    title: str
+    agent: str
+    model: str
+
+
+class ProjectDeleted(Struct, frozen=True, tag="project.deleted"):
+    project_id: str
+
+
+class WorkspaceEvent(Struct, frozen=True):
     workspace_id: str
+
+
+class WorkspaceCreated(WorkspaceEvent, frozen=True, tag="workspace.created"):
     project_id: str
     path: str
     name: str
+    machine: str
 
 
-class TurnRequested(Struct, frozen=True, tag="turn.requested"):
+class WorkspaceUpdated(WorkspaceEvent, frozen=True, tag="workspace.updated"):
+    project_id: str
+    title: str | None
+
+
+class WorkspaceDeleted(WorkspaceEvent, frozen=True, tag="workspace.deleted"):
+    pass
+
+
+class Archived(WorkspaceEvent, frozen=True, tag="workspace.archived"):
+    pass
+
+
+class Unarchived(WorkspaceEvent, frozen=True, tag="workspace.unarchived"):
+    pass
+
+
+class Settled(WorkspaceEvent, frozen=True, tag="workspace.settled"):
+    at: float
+
+
+class Unsettled(WorkspaceEvent, frozen=True, tag="workspace.unsettled"):
+    pass
+
+
+class Snoozed(WorkspaceEvent, frozen=True, tag="workspace.snoozed"):
+    until: float
+
+
+class Woken(WorkspaceEvent, frozen=True, tag="workspace.woken"):
+    pass
+
+
+class Pinned(WorkspaceEvent, frozen=True, tag="workspace.pinned"):
+    pass
+
+
+class Unpinned(WorkspaceEvent, frozen=True, tag="workspace.unpinned"):
+    pass
+
+
+class TurnEvent(Struct, frozen=True):
+    """These are forgotten with their turn, so whatever must outlast it is an event of its own."""
+
     workspace_id: str
     turn_id: str
+
+
+class TurnRequested(TurnEvent, frozen=True, tag="turn.requested"):
     text: str
     origin: Origin | None
     files: tuple[File, ...]
     hops: int
+    at: float
 
 
-class TurnStarted(Struct, frozen=True, tag="turn.started"):
-    workspace_id: str
-    turn_id: str
+class TurnStarted(TurnEvent, frozen=True, tag="turn.started"):
+    pass
 
 
-class TurnAmended(Struct, frozen=True, tag="turn.amended"):
-    workspace_id: str
-    turn_id: str
+class TurnAmended(TurnEvent, frozen=True, tag="turn.amended"):
     text: str
 
 
-class TurnHastened(Struct, frozen=True, tag="turn.hastened"):
-    workspace_id: str
-    turn_id: str
+class TurnHastened(TurnEvent, frozen=True, tag="turn.hastened"):
     rank: int
 
 
-class TurnEnded(Struct, frozen=True, tag="turn.ended"):
-    workspace_id: str
-    turn_id: str
+class TurnEnded(TurnEvent, frozen=True, tag="turn.ended"):
     state: TurnState
     answer: str
     detail: str
 
 
+class RequestOpened(TurnEvent, frozen=True, tag="request.opened"):
+    request_id: str
+    asked: Asked
+
+
+class RequestClosed(TurnEvent, frozen=True, tag="request.closed"):
+    request_id: str
+    verdict: str
+
+
 Event = (
-    ProjectCreated | WorkspaceCreated | TurnRequested | TurnStarted | TurnAmended | TurnHastened | TurnEnded
+    (ProjectCreated | ProjectUpdated | ProjectDeleted)
+    | (WorkspaceCreated | WorkspaceUpdated | WorkspaceDeleted | Archived | Unarchived)
+    | (Settled | Unsettled | Snoozed | Woken | Pinned | Unpinned)
+    | (TurnRequested | TurnStarted | TurnAmended | TurnHastened | TurnEnded | RequestOpened | RequestClosed)
 )

@@ -2,45 +2,81 @@
 
 from msgspec.structs import replace
 
-from topicbus_leader.orchestration.events import (
-    Event,
-    ProjectCreated,
-    TurnAmended,
-    TurnEnded,
-    TurnHastened,
-    TurnRequested,
-    TurnStarted,
-    WorkspaceCreated,
-)
+from topicbus_leader.orchestration import events
+from topicbus_leader.orchestration.events import Event
 from topicbus_leader.orchestration.state import Project, State, Turn, TurnState, Workspace
 
 
 def project(state: State, event: Event) -> State:
     match event:
-        case ProjectCreated(project_id, root, title):
-            return replace(state, projects=state.projects | {project_id: Project(project_id, root, title)})
-        case WorkspaceCreated(workspace_id, project_id, path, name):
-            workspace = Workspace(workspace_id, project_id, path, name)
-            return replace(state, workspaces=state.workspaces | {workspace_id: workspace})
-        case TurnRequested(workspace_id, turn_id, text, origin, files, hops):
-            return _with_turn(state, Turn(turn_id, workspace_id, text, origin, files, hops))
-        case TurnStarted():
+        case events.TurnRequested(workspace_id, turn_id, text, origin, files, hops, at):
+            return _with_turn(state, Turn(turn_id, workspace_id, text, origin, files, hops), at)
+        case events.TurnStarted():
             return _with_turn(state, replace(state.turns[event.turn_id], state=TurnState.RUNNING))
-        case TurnAmended():
-            return _with_turn(state, replace(state.turns[event.turn_id], text=event.text))
-        case TurnHastened():
-            return _with_turn(state, replace(state.turns[event.turn_id], rank=event.rank))
-        case TurnEnded():
+        case events.TurnEnded():
             return _with_turn(state, replace(state.turns[event.turn_id], state=event.state))
+        case events.TurnAmended():
+            return _with_turn(state, replace(state.turns[event.turn_id], text=event.text))
+        case events.TurnHastened():
+            return _with_turn(state, replace(state.turns[event.turn_id], rank=event.rank))
+        case events.ProjectCreated(project_id, root, title, machine):
+            return _with_project(state, Project(project_id, root, title, machine))
+        case events.ProjectUpdated(project_id, root, title, agent, model):
+            known = state.projects[project_id]
+            return _with_project(state, replace(known, root=root, title=title, agent=agent, model=model))
+        case events.ProjectDeleted(project_id):
+            return _with_project(state, replace(state.projects[project_id], deleted=True))
+        case events.WorkspaceCreated(workspace_id, project_id, path, name, machine):
+            space = Workspace(workspace_id, project_id, path, name, machine)
+            if old := state.workspaces.get(workspace_id):  # It was deleted, and its last turn may still run.
+                space = replace(space, waiting=old.waiting, running=old.running, requests=old.requests)
+            return _with_workspace(state, space)
+    return _with_workspace(state, _changed(state.workspaces[event.workspace_id], event))
 
 
-def _with_turn(state: State, turn: Turn) -> State:
-    """Puts the turn in, and keeps its workspace's counts true."""
+def _changed(space: Workspace, event: Event) -> Workspace:
+    match event:
+        case events.WorkspaceUpdated():
+            return replace(space, project_id=event.project_id, title=event.title)
+        case events.WorkspaceDeleted():
+            return replace(space, deleted=True)
+        case events.Archived() | events.Unarchived():
+            return replace(space, archived=isinstance(event, events.Archived))
+        case events.Pinned() | events.Unpinned():
+            return replace(space, pinned=isinstance(event, events.Pinned))
+        case events.Settled():
+            return replace(space, settled_at=event.at)
+        case events.Unsettled():
+            return replace(space, settled_at=None)
+        case events.Snoozed():
+            return replace(space, snoozed_until=event.until)
+        case events.Woken():
+            return replace(space, snoozed_until=None)
+        case events.RequestOpened():
+            return replace(space, requests=(*space.requests, event.request_id))
+        case events.RequestClosed():
+            return replace(space, requests=tuple(each for each in space.requests if each != event.request_id))
+    raise TypeError(event)
+
+
+def _with_project(state: State, changed: Project) -> State:
+    return State(state.projects | {changed.id: changed}, state.workspaces, state.turns)
+
+
+def _with_workspace(state: State, space: Workspace) -> State:
+    return State(state.projects, state.workspaces | {space.id: space}, state.turns)
+
+
+def _with_turn(state: State, turn: Turn, requested_at: float | None = None) -> State:
+    """Puts the turn in, and keeps what its workspace says of its turns true."""
     before = state.turns[turn.id].state if turn.id in state.turns else None
-    workspace = state.workspaces[turn.workspace_id]
-    workspace = replace(
-        workspace,
-        waiting=workspace.waiting + (turn.state is TurnState.WAITING) - (before is TurnState.WAITING),
-        running=workspace.running + (turn.state is TurnState.RUNNING) - (before is TurnState.RUNNING),
+    space = state.workspaces[turn.workspace_id]
+    waiting = space.waiting + (turn.state is TurnState.WAITING) - (before is TurnState.WAITING)
+    since = space.unclaimed_since if requested_at is None else requested_at
+    space = replace(
+        space,
+        waiting=waiting,
+        running=space.running + (turn.state is TurnState.RUNNING) - (before is TurnState.RUNNING),
+        unclaimed_since=since if waiting and turn.state is not TurnState.FAILED else None,
     )
-    return State(state.projects, state.workspaces | {workspace.id: workspace}, state.turns | {turn.id: turn})
+    return State(state.projects, state.workspaces | {space.id: space}, state.turns | {turn.id: turn})

@@ -5,16 +5,32 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from topicbus_leader.orchestration.commands import Command, OpenWorkspace
+from topicbus_leader.orchestration.commands import Command, TurnCommand
 from topicbus_leader.orchestration.state import Project, State, Turn, TurnState, Workspace
 from topicbus_shared.database import Reader, Tx
 
-SIGNAL = "turns"
+SIGNAL = "records"  # Something that a user would see of a workspace has changed.
+
+
+def projects(db: Reader) -> list[Project]:
+    """Deleted ones too."""
+    return [msgspec.json.decode(body, type=Project) for (body,) in db.execute("SELECT body FROM projects")]
+
+
+def project(db: Reader, project_id: str) -> Project:
+    row = db.execute("SELECT body FROM projects WHERE id = ?", (project_id,)).fetchone()
+    return msgspec.json.decode(row[0], type=Project)
+
+
+def find_workspace(db: Reader, workspace_id: str) -> Workspace | None:
+    row = db.execute("SELECT body FROM workspaces WHERE id = ?", (workspace_id,)).fetchone()
+    return msgspec.json.decode(row[0], type=Workspace) if row else None
 
 
 def workspace(db: Reader, workspace_id: str) -> Workspace:
-    row = db.execute("SELECT body FROM workspaces WHERE id = ?", (workspace_id,)).fetchone()
-    return msgspec.json.decode(row[0], type=Workspace)
+    found = find_workspace(db, workspace_id)
+    assert found is not None
+    return found
 
 
 def turn(db: Reader, turn_id: str) -> Turn | None:
@@ -35,7 +51,7 @@ def workspaces(db: Reader) -> list[Workspace]:
 
 
 def busy_workspaces(db: Reader) -> set[str]:
-    return {each.id for each in workspaces(db) if each.waiting or each.running}
+    return {each.id for each in workspaces(db) if each.running or (each.waiting and not each.archived)}
 
 
 def turns(db: Reader, workspace_id: str) -> Iterator[Turn]:
@@ -45,8 +61,14 @@ def turns(db: Reader, workspace_id: str) -> Iterator[Turn]:
         yield msgspec.json.decode(body, type=Turn)
 
 
+def newest_turn(db: Reader, workspace_id: str) -> Turn | None:
+    query = "SELECT body FROM turns WHERE workspace_id = ? ORDER BY number DESC LIMIT 1"
+    row = db.execute(query, (workspace_id,)).fetchone()
+    return msgspec.json.decode(row[0], type=Turn) if row else None
+
+
 def has_turns(db: Reader, workspace_id: str) -> bool:
-    return next(turns(db, workspace_id), None) is not None
+    return newest_turn(db, workspace_id) is not None
 
 
 def take_ended(tx: Tx, before: float, limit: int) -> list[tuple[str]]:
@@ -57,26 +79,29 @@ def take_ended(tx: Tx, before: float, limit: int) -> list[tuple[str]]:
 
 
 def load(db: Reader, commands: Iterable[Command]) -> State:
-    """The part of the state that these commands name."""
+    """The part of the state that these commands need. For a turn, that is only itself and its workspace."""
     state = State()
     for command in commands:
-        for (body,) in db.execute("SELECT body FROM workspaces WHERE id = ?", (command.workspace_id,)):
-            state.workspaces[command.workspace_id] = msgspec.json.decode(body, type=Workspace)
-        if isinstance(command, OpenWorkspace):
-            for (body,) in db.execute("SELECT body FROM projects WHERE id = ?", (command.project_id,)):
-                state.projects[command.project_id] = msgspec.json.decode(body, type=Project)
-        elif found := turn(db, command.turn_id):
+        if not isinstance(command, TurnCommand):
+            state.projects.update((each.id, each) for each in projects(db))
+            state.workspaces.update((each.id, each) for each in workspaces(db))
+            continue
+        if space := find_workspace(db, command.workspace_id):
+            state.workspaces[space.id] = space
+        if found := turn(db, command.turn_id):
             state.turns[found.id] = found
     return state
 
 
-def save(tx: Tx, state: State) -> None:
+def save(tx: Tx, before: State, after: State) -> None:
     tx.wake(SIGNAL)
-    for project in state.projects.values():
-        tx.db.execute("INSERT OR REPLACE INTO projects VALUES (?, ?)", (project.id, as_json(project)))
-    for space in state.workspaces.values():
-        tx.db.execute("INSERT OR REPLACE INTO workspaces VALUES (?, ?)", (space.id, as_json(space)))
-    for each in state.turns.values():
+    for known in after.projects.values():
+        if known is not before.projects.get(known.id):
+            tx.db.execute("INSERT OR REPLACE INTO projects VALUES (?, ?)", (known.id, as_json(known)))
+    for space in after.workspaces.values():
+        if space is not before.workspaces.get(space.id):
+            tx.db.execute("INSERT OR REPLACE INTO workspaces VALUES (?, ?)", (space.id, as_json(space)))
+    for each in after.turns.values():
         rank = 0 if each.state is TurnState.RUNNING else each.rank or math.inf
         tx.db.execute(
             "INSERT INTO turns (id, workspace_id, rank, ended_at, body) VALUES (?, ?, ?, ?, ?) "

@@ -24,6 +24,10 @@ class Project(Struct, frozen=True):
     id: str
     root: str
     title: str
+    machine: str = ""  # Empty for the leader's own.
+    agent: str = ""  # The defaults for its workspaces.
+    model: str = ""
+    deleted: bool = False
 
 
 class Workspace(Struct, frozen=True):
@@ -31,8 +35,22 @@ class Workspace(Struct, frozen=True):
     project_id: str
     path: str
     name: str
+    machine: str = ""
+    title: str | None = None  # Of its topic, if the user chose one. It beats `title_style`.
     waiting: int = 0
     running: int = 0
+    requests: tuple[str, ...] = ()  # The open ones.
+    unclaimed_since: float | None = (
+        None  # When the newest waiting prompt came, unless a turn has failed since.
+    )
+    archived: bool = False
+    pinned: bool = False
+    settled_at: float | None = None
+    snoozed_until: float | None = None
+    deleted: bool = False  # It stays on record, for its transcript.
+
+    def is_snoozed(self, now: float) -> bool:
+        return self.snoozed_until is not None and now < self.snoozed_until
 
 
 class Turn(Struct, frozen=True):

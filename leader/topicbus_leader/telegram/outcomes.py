@@ -21,6 +21,7 @@ class Why(Enum):
     NO_RIGHTS = auto()
     TOPIC_CLOSED = auto()
     TOPIC_GONE = auto()
+    MESSAGE_GONE = auto()
     UNCHANGED = auto()
     OTHER = auto()  # Something about this one request.
 
@@ -51,7 +52,8 @@ Outcome = Done | Failure
 _BAD_REQUESTS = (
     (Why.TOPIC_GONE, r"message thread not found|TOPIC_ID_INVALID|TOPIC_DELETED"),
     (Why.TOPIC_CLOSED, r"TOPIC_CLOSED"),
-    (Why.UNCHANGED, r"TOPIC_NOT_MODIFIED"),
+    (Why.UNCHANGED, r"TOPIC_NOT_MODIFIED|message is not modified"),
+    (Why.MESSAGE_GONE, r"message to edit not found|message can't be edited|MESSAGE_ID_INVALID"),
     (Why.NO_TOPICS, r"the chat is not a (supergroup )?forum"),
     (Why.NO_RIGHTS, r"not enough rights|CHAT_WRITE_FORBIDDEN|CHAT_ADMIN_REQUIRED"),
     (Why.NO_CHAT, r"chat not found|upgraded to a supergroup"),

@@ -63,17 +63,17 @@ class Pacer:
             budget.spend(now)
             self._overall.spend(now)
 
-    def take_spare(self, chat_id: int, share: float | None) -> bool:
+    def has_spare(self, chat_id: int, share: float | None) -> bool:
         """With no `share`, the call is not a message, and is paced apart from them."""
-        budget, queue = self._chat(chat_id)
         now = time.monotonic()
-        if share is None:
-            budget = self._light.setdefault(chat_id, chat_budget(abs(chat_id), self._send_rate))
-        if (share is not None and queue.locked()) or now < self._resting.get(chat_id, 0):
+        if (share is not None and self._chat(chat_id)[1].locked()) or now < self._resting.get(chat_id, 0):
             return False
-        if not budget.is_ample(now, share or 1) or self._overall.wait_s(now):
+        return self._budget(chat_id, share).is_ample(now, share or 1) and not self._overall.wait_s(now)
+
+    def take_spare(self, chat_id: int, share: float | None) -> bool:
+        if not self.has_spare(chat_id, share):
             return False
-        budget.spend(now)
+        self._budget(chat_id, share).spend(now := time.monotonic())
         self._overall.spend(now)
         return True
 
@@ -88,6 +88,11 @@ class Pacer:
         seconds = outcome.retry_after_s
         self._chat(chat_id)[0].hold(time.monotonic() + seconds)
         await self._db.write("flood.wait", lambda tx: bots.save_flood_wait(tx, chat_id, seconds))
+
+    def _budget(self, chat_id: int, share: float | None) -> Budget:
+        if share is not None:
+            return self._chat(chat_id)[0]
+        return self._light.setdefault(chat_id, chat_budget(abs(chat_id), self._send_rate))
 
     def _chat(self, chat_id: int) -> tuple[Budget, asyncio.Lock]:
         if chat_id not in self._chats:

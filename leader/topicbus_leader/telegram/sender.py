@@ -2,21 +2,20 @@
 
 import asyncio
 import contextlib
+import time
 
+from topicbus_leader.orchestration import records
 from topicbus_leader.problems import Problems
-from topicbus_leader.telegram import outbox, sends
+from topicbus_leader.telegram import bodies, outbox, sends
 from topicbus_leader.telegram.client import BotClient, FileBytes
-from topicbus_leader.telegram.outbox import Button, Row, Send, Settle
+from topicbus_leader.telegram.outbox import Row, Send, Settle
 from topicbus_leader.telegram.outcomes import Done, Failure, NotSent, Outcome, Refused, Why, explain
 from topicbus_leader.telegram.pacing import Pacer
 from topicbus_leader.telegram.places import Place
-from topicbus_leader.telegram.text import Text
 from topicbus_leader.workspaces import bindings
 from topicbus_leader.workspaces.topics import Topics
 from topicbus_shared.database import Database
 from topicbus_shared.waiting import Backoff, wait_for_event
-
-_ROW_CHARS = 30  # Buttons whose labels fit in this stand side by side.
 
 
 class Sender:
@@ -94,7 +93,8 @@ class Sender:
         shown = await self._db.write("send.begin", lambda tx: sends.begin(tx, row, send, place))
         if shown is None:
             return None
-        outcome = await self._call(shown, place)
+        is_snoozed = send.place is None and records.workspace(self._db.read, row.lane).is_snoozed(time.time())
+        outcome = await self._call(shown, _where(shown, place) | {"disable_notification": is_snoozed or None})
         await self._pacer.obey(place.chat_id, outcome)
         if send.place is None and isinstance(outcome, Refused) and outcome.why is Why.TOPIC_GONE:
             # Telegram says the same of every topic once they are switched off, and those come back.
@@ -105,14 +105,14 @@ class Sender:
         attempt = sends.Attempt(row, send, shown, place, outcome)
         return await self._db.write("send.end", lambda tx: sends.conclude(tx, attempt))
 
-    async def _call(self, send: Send, place: Place) -> Outcome:
-        where = _where(send, place)
+    async def _call(self, send: Send, where: dict[str, object]) -> Outcome:
         if send.rich is not None:
             rich = {"markdown": send.rich, "skip_entity_detection": True}
             return await self._client.call("sendRichMessage", where | {"rich_message": rich})
         if send.upload is None:
             return await self._client.call(
-                "sendMessage", where | _body(send.text) | {"reply_markup": _keyboard(send.buttons)}
+                "sendMessage",
+                where | bodies.text(send.text) | {"reply_markup": bodies.keyboard(send.buttons)},
             )
         caption = {"caption": send.text.text or None, "caption_entities": send.text.entities() or None}
         file = FileBytes(send.upload.name, outbox.kept_bytes(self._db.read, send.upload))
@@ -125,7 +125,7 @@ class Sender:
             await self._pacer.take_turn(posted.chat_id)
             which = {"chat_id": posted.chat_id, "message_id": posted.message_id}
             outcome = await self._client.call(
-                "editMessageText", which | _body(posted.text + "\n\n" + settle.verdict)
+                "editMessageText", which | bodies.text(posted.text + "\n\n" + settle.verdict)
             )
             await self._pacer.obey(posted.chat_id, outcome)
             # Any other refusal is final: the message is gone, or already says so.
@@ -142,24 +142,3 @@ def _where(send: Send, place: Place) -> dict[str, object]:
     if send.reply_to and send.reply_to.place == place:
         reply = {"message_id": send.reply_to.message_id, "allow_sending_without_reply": True}
     return {"chat_id": place.chat_id, "message_thread_id": place.thread_id, "reply_parameters": reply}
-
-
-def _body(text: Text) -> dict[str, object]:
-    return {
-        "text": text.text,
-        "entities": text.entities() or None,
-        "link_preview_options": {"is_disabled": True},
-    }
-
-
-def _keyboard(buttons: tuple[Button, ...]) -> dict[str, object] | None:
-    all_fit = len(buttons) <= 3 and sum(len(button.label) for button in buttons) <= _ROW_CHARS
-    rows: list[list[dict[str, str]]] = []
-    for button in buttons:
-        if not rows or not (all_fit or button.beside):
-            rows.append([])
-        rows[-1].append(
-            {"text": button.label, "callback_data": button.data}
-            | ({"style": button.style} if button.style else {})
-        )
-    return {"inline_keyboard": rows} if rows else None

@@ -43,8 +43,8 @@ class Text(Struct, frozen=True):
         return Text(text)
 
 
-def styled(kind: str, text: str) -> Text:
-    return Text(text, (Mark(kind, 0, len(text)),) if text.strip() else ())
+def styled(kind: str, text: str, extra: str = "") -> Text:
+    return Text(text, (Mark(kind, 0, len(text), extra),) if text.strip() else ())
 
 
 def utf16_length(text: str) -> int:

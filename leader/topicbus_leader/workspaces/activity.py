@@ -1,13 +1,60 @@
-"""The one word for what a workspace is doing."""
+"""Which workspace needs the user: the one word for each, and the groups that the dashboard shows."""
 
-from topicbus_leader.chat import approvals
-from topicbus_leader.orchestration.state import Workspace
+from collections.abc import Iterable
+from enum import StrEnum
+
+from msgspec import Struct
+
+from topicbus_leader.orchestration import records
+from topicbus_leader.orchestration.state import TurnState, Workspace
+from topicbus_leader.workspaces.bindings import Binding
 from topicbus_shared.database import Reader
+from topicbus_shared.times import show_when
 
 
-def activity(db: Reader, workspace: Workspace, *, online: bool) -> str:
+class Activity(StrEnum):
+    """In the order shown."""
+
+    NEEDS_YOU = "needs you"
+    WORKING = "working"
+    IDLE = "idle"
+    OFFLINE = "offline"
+    SNOOZED = "snoozed"
+    SETTLED = "settled"
+
+
+class Standing(Struct, frozen=True):
+    binding: Binding
+    workspace: Workspace
+    activity: Activity
+    remark: str  # What else is worth a glance.
+
+
+def activity(space: Workspace, now: float, *, online: bool) -> Activity:
+    if space.is_snoozed(now):
+        return Activity.SNOOZED
+    if space.settled_at is not None:
+        return Activity.SETTLED
     if not online:
-        return "offline"
-    if approvals.open_requests(db, workspace.id):
-        return "needs you"
-    return "working" if workspace.running or workspace.waiting else "idle"
+        return Activity.OFFLINE
+    if space.requests:
+        return Activity.NEEDS_YOU
+    return Activity.WORKING if space.running or (space.waiting and not space.archived) else Activity.IDLE
+
+
+def standing(db: Reader, binding: Binding, now: float, *, online: bool) -> Standing:
+    space = records.workspace(db, binding.workspace_id)
+    word, last = activity(space, now, online=online), records.newest_turn(db, space.id)
+    remarks = [f"until {show_when(space.snoozed_until or 0, now)}"] if word is Activity.SNOOZED else []
+    remarks += [f"{space.waiting:,} waiting"] if space.waiting else []
+    if last and last.state in (TurnState.FAILED, TurnState.INTERRUPTED) and word is not Activity.SETTLED:
+        remarks.append(f"last turn {last.state}")
+    return Standing(binding, space, word, ", ".join(remarks))
+
+
+def grouped(standings: Iterable[Standing]) -> dict[Activity, list[Standing]]:
+    """The groups that have any, pinned ones first. An archived one is left out unless it needs the user."""
+    shown = [each for each in standings if not each.workspace.archived or each.activity is Activity.NEEDS_YOU]
+    shown.sort(key=lambda each: (not each.workspace.pinned, each.binding.slot))
+    groups = {word: [each for each in shown if each.activity is word] for word in Activity}
+    return {word: members for word, members in groups.items() if members}

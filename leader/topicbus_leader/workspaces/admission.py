@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import msgspec
 
+from topicbus_leader import store
 from topicbus_leader.bus import links
 from topicbus_leader.chat import signs
 from topicbus_leader.orchestration import engine, records
-from topicbus_leader.orchestration.commands import OpenWorkspace
+from topicbus_leader.orchestration.commands import CreateWorkspace
 from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.telegram.text import Text, styled
-from topicbus_leader.workspaces import bindings, fences, strays
+from topicbus_leader.workspaces import bindings, fences, queueing, strays
 from topicbus_leader.workspaces.bindings import Binding
 from topicbus_leader.workspaces.slots import lowest_free
 from topicbus_leader.workspaces.titles import Subject, titles
@@ -20,22 +21,49 @@ from topicbus_shared.database import Reader, Tx
 from topicbus_shared.paths import digest
 
 
-def admit(tx: Tx, settings: Settings, workspace_id: str, request: Register) -> bool:
+def admit(tx: Tx, settings: Settings, workspace_id: str, request: Register, machine: str) -> bool:
     """Returns False, and changes nothing, if the workspace needs a slot and none is free."""
     is_new = bindings.get(tx.db, workspace_id) is None
-    if is_new and not _bind(tx, settings, workspace_id, request):
+    if is_new and _free_slot(tx.db, settings) is None:
         return False
-    fences.withdraw(tx, fences.over_workspace(tx.db, workspace_id), "its follower came back")
-    binding, before = bindings.require(tx.db, workspace_id), links.get(tx.db, workspace_id).follower
+    known = records.find_workspace(tx.db, workspace_id)
+    before = links.get(tx.db, workspace_id).follower if known else None
     follower = msgspec.convert(request, links.Follower, from_attributes=True)
+    is_successor = before is None or before.birth != follower.birth
+    # The follower that a deletion dismissed may come back to hear of it. Any other undoes the deletion.
+    if known is None or (known.deleted and (is_successor or is_new)):
+        project_id = digest("project", workspace_id, store.next_revision(tx))
+        engine.execute(
+            tx,
+            CreateWorkspace(
+                workspace_id, request.path, request.name, request.project_root, project_id, machine
+            ),
+        )
+    if is_new or is_successor:
+        make_room(tx, settings, workspace_id)
+    fences.withdraw(tx, fences.over_workspace(tx.db, workspace_id), "its follower came back")
     links.introduce(tx, workspace_id, follower)
-    if before is None or before.birth != follower.birth:
-        # A follower that returns cancels what the last one asked for on its way out.
-        wish = "reopen" if binding.closed or binding.wish else None  # A close may be done but not recorded.
-        bindings.revise(tx, workspace_id, on_exit=None, exit_due=None, wish=wish)
+    queueing.configure(tx, workspace_id)
     # Restarts are quiet, but a new agent is news.
     if is_new or before is None or (before.agent, before.caution) != (follower.agent, follower.caution):
-        outbox.post(tx, workspace_id, _greeting(binding, request, bots.has_topics(tx.db)))
+        outbox.post(tx, workspace_id, greeting(tx.db, workspace_id))
+    return True
+
+
+def make_room(tx: Tx, settings: Settings, workspace_id: str) -> bool:
+    """Gives the workspace a slot, or lets it keep the one that it has. Returns False if none is free."""
+    if binding := bindings.get(tx.db, workspace_id):
+        # This cancels what the last follower asked for on its way out.
+        wish = "reopen" if binding.closed or binding.wish else None  # A close may be done but not recorded.
+        bindings.revise(tx, workspace_id, on_exit=None, exit_due=None, wish=wish)
+        fences.withdraw(tx, fences.over_workspace(tx.db, workspace_id), "its workspace came back")
+        return True
+    if (slot := _free_slot(tx.db, settings)) is None:
+        return False
+    links.create(tx, workspace_id)
+    bindings.bind(tx, workspace_id, slot, settings.chat_id)
+    title = wanted_titles(tx.db, bindings.every(tx.db), settings.title_style)[workspace_id]
+    bindings.update(tx, workspace_id, title=title)
     return True
 
 
@@ -44,7 +72,7 @@ def wanted_titles(db: Reader, bound: Sequence[Binding], style: str) -> dict[str,
     subjects = []
     for binding in oldest_first:
         workspace = records.workspace(db, binding.workspace_id)
-        subjects.append(Subject(binding.letter, workspace.name, workspace.path, binding.chosen_title))
+        subjects.append(Subject(binding.letter, workspace.name, workspace.path, workspace.title))
     return dict(zip((binding.workspace_id for binding in oldest_first), titles(subjects, style), strict=True))
 
 
@@ -86,26 +114,19 @@ def switch_topics(tx: Tx, on: bool) -> bool:
     return True
 
 
-def _bind(tx: Tx, settings: Settings, workspace_id: str, request: Register) -> bool:
-    slot = lowest_free({binding.slot for binding in bindings.every(tx.db)}, settings.max_slots)
-    if slot is None:
-        return False
-    root = request.project_root
-    engine.execute(tx, OpenWorkspace(workspace_id, request.path, request.name, digest("project", root), root))
-    links.create(tx, workspace_id)
-    bindings.bind(tx, workspace_id, slot, request.name, settings.chat_id)
-    title = wanted_titles(tx.db, bindings.every(tx.db), settings.title_style)[workspace_id]
-    bindings.update(tx, workspace_id, title=title)
-    return True
+def _free_slot(db: Reader, settings: Settings) -> int | None:
+    return lowest_free({binding.slot for binding in bindings.every(db)}, settings.max_slots)
 
 
-def _greeting(binding: Binding, request: Register, has_topics: bool) -> Text:
-    text = styled("bold", request.name) + f" · slot {binding.letter}\n" + styled("code", request.path)
-    if request.agent:
-        text += Text("\nAgent: ") + styled("code", request.agent)
-    if request.caution:
-        text += f"\n\n⚠️ {request.caution}"
-    if has_topics:
+def greeting(db: Reader, workspace_id: str) -> Text:
+    space, follower = records.workspace(db, workspace_id), links.get(db, workspace_id).follower
+    text = styled("bold", space.name) + f" · slot {bindings.require(db, workspace_id).letter}\n"
+    text += styled("code", space.path) + (f" on {space.machine}" if space.machine else "")
+    if follower and follower.agent:
+        text += Text("\nAgent: ") + styled("code", follower.agent)
+    if follower and follower.caution:
+        text += f"\n\n⚠️ {follower.caution}"
+    if bots.has_topics(db):
         return text + "\n\nWrite here to send a prompt."
     return text + (
         "\n\nReply here to send a prompt. For a topic of its own, switch on Threaded Mode for the bot at "

@@ -20,7 +20,6 @@ class Binding(Struct, frozen=True):
     revision: int  # New whenever its topic or its follower is, so an old review or question cannot act on it.
     since: float
     title: str  # As Telegram shows it.
-    chosen_title: str | None  # By /name or a rename in Telegram. It beats `title_style`.
     chat_id: int | None  # None while no owner is set.
     thread_id: int | None  # None until its topic is made.
     topic_since: float | None  # None if it has never had one.
@@ -57,6 +56,11 @@ def every(db: Reader) -> list[Binding]:
     return [Binding(**row) for row in db.execute("SELECT * FROM bindings ORDER BY slot")]
 
 
+def live(db: Reader) -> list[Binding]:
+    """Without those of deleted workspaces, which only wait for their topics to go."""
+    return [each for each in every(db) if not records.workspace(db, each.workspace_id).deleted]
+
+
 def label(db: Reader, lane: str) -> str:
     """What to call a workspace, or any other lane of the outbox."""
     chat_id, is_fixed, _ = lane.partition(":")
@@ -71,7 +75,7 @@ def owner_of(db: Reader, place: Place) -> str | None:
 
 def resolve(db: Reader, said: str) -> Binding:
     """The workspace that a user means by a slot or a name. An exact match beats one in another case."""
-    named = [(binding, label(db, binding.workspace_id)) for binding in every(db)]
+    named = [(binding, label(db, binding.workspace_id)) for binding in live(db)]
     loosely = said.casefold()
     for found in (
         [binding for binding, _ in named if binding.letter == said],
@@ -83,14 +87,14 @@ def resolve(db: Reader, said: str) -> Binding:
             raise Rejected(f"Several workspaces are named {said}. Use a slot: {_listed(db, found)}.")
         if found:
             return found[0]
-    raise Rejected(f"No workspace is named {said}. There are: {_listed(db, every(db)) or 'none yet'}.")
+    raise Rejected(f"No workspace is named {said}. There are: {_listed(db, live(db)) or 'none yet'}.")
 
 
-def bind(tx: Tx, workspace_id: str, slot: int, title: str, chat_id: int | None) -> None:
+def bind(tx: Tx, workspace_id: str, slot: int, chat_id: int | None) -> None:
     tx.db.execute(
         "INSERT INTO bindings (workspace_id, slot, revision, since, title, chat_id) "
-        "VALUES (?, ?, ?, ?, ?, ?)",
-        (workspace_id, slot, store.next_revision(tx), tx.now, title, chat_id),
+        "VALUES (?, ?, ?, ?, '', ?)",
+        (workspace_id, slot, store.next_revision(tx), tx.now, chat_id),
     )
     tx.wake(SIGNAL)
 

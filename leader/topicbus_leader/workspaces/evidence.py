@@ -55,9 +55,8 @@ class Evidence(Struct, frozen=True):
 
 def for_binding(db: Reader, home: Home, binding: Binding) -> Evidence:
     link = links.get(db, binding.workspace_id)
-    assert link.follower is not None
-    state = liveness(link.follower.birth)
-    owner = _owner(link, state, link.follower.birth.pid)
+    state = liveness(link.follower.birth) if link.follower else None
+    owner = _owner(link, state, link.follower.birth.pid) if link.follower and state else CLEAR
     if owner == CLEAR:
         owner = _successor(home, link)
     work = _other_work(db, home, link)

@@ -1,8 +1,9 @@
-"""What becomes of a topic when its follower leaves, by --on-exit or /disconnect."""
+"""What becomes of a topic when its follower leaves, by --on-exit, /disconnect or a deletion."""
 
 from topicbus_leader.bus import links
 from topicbus_leader.telegram import outbox
-from topicbus_leader.workspaces import bindings, evidence, ledger
+from topicbus_leader.telegram.places import Place
+from topicbus_leader.workspaces import bindings, evidence, ledger, queueing
 from topicbus_leader.workspaces.bindings import Binding
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Dismiss
@@ -10,6 +11,7 @@ from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import Home
+from topicbus_shared.text import plural
 
 DISCONNECT = "disconnect"  # Delete it, and the user has said so of this very topic.
 KEEP = "keep"
@@ -33,6 +35,23 @@ def disconnect(tx: Tx, workspace_id: str, *, delete: bool) -> None:
             )
         links.deliver(tx, workspace_id, Dismiss(link.follower.birth))
     bindings.update(tx, workspace_id, on_exit=DISCONNECT if delete else KEEP, exit_due=tx.now)
+
+
+def evict(tx: Tx, workspace_id: str) -> None:
+    """For a deleted workspace: its follower is dismissed, and then its topic takes the ledger's path."""
+    if (binding := bindings.get(tx.db, workspace_id)) is None:
+        return
+    queueing.configure(tx, workspace_id)
+    count = queueing.park_waiting(tx, workspace_id, "it had not run when its workspace was deleted")
+    if count and binding.chat_id is not None:
+        text = (
+            f"{bindings.label(tx.db, workspace_id)} was deleted. Parked its {plural(count, 'waiting prompt')}"
+        )
+        outbox.tell(tx, Place(binding.chat_id, None), f"{text}: see `topicbus parked`.")
+    link = links.get(tx.db, workspace_id)
+    if link.follower and link.can(capabilities.LIFECYCLE):
+        links.deliver(tx, workspace_id, Dismiss(link.follower.birth))
+    bindings.revise(tx, workspace_id, on_exit="delete", exit_due=tx.now)
 
 
 def carry_out(tx: Tx, home: Home, binding: Binding) -> None:

@@ -4,8 +4,6 @@ fenced → released, or deletion-issued → deletion-rejected, or commit-ready �
 Each step does nothing unless the fence is in the phase before it, so none can happen twice.
 """
 
-from topicbus_leader.bus import links
-from topicbus_leader.orchestration import records
 from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces import bindings, evidence, fences, queueing, strays
@@ -134,12 +132,9 @@ def _evidence(tx: Tx, home: Home, fence: Fence) -> Evidence:
 
 def _park_waiting(tx: Tx, binding: Binding) -> None:
     workspace_id = binding.workspace_id
-    turns = records.open_turns(tx.db, workspace_id)
-    for turn in turns:
-        queueing.park(tx, turn, "it had not run when its dead follower's slot was needed")
-    links.void_all(tx, workspace_id)
+    count = queueing.park_waiting(tx, workspace_id, "it had not run when its dead follower's slot was needed")
     if binding.chat_id is not None:
         name = bindings.label(tx.db, workspace_id)
         text = f"Slot {binding.letter} is needed, so {name} is being retired. Parked its "
-        text += f"{plural(len(turns), 'waiting prompt')}: see `topicbus parked`."
+        text += f"{plural(count, 'waiting prompt')}: see `topicbus parked`."
         outbox.tell(tx, Place(binding.chat_id, None), text)

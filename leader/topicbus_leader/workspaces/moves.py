@@ -98,7 +98,8 @@ def abandon(tx: Tx, workspace_id: str) -> None:
 
 def _obstacle(link: links.Link, home: Home) -> str | None:
     """Why nobody can give up the prompts in this workspace's journal now."""
-    assert link.follower is not None
+    if link.follower is None:
+        return "it has never had a follower"
     pid = link.follower.birth.pid
     later = "Move them when it is back"
     state = liveness(link.follower.birth)

@@ -8,7 +8,8 @@ from topicbus_leader.orchestration.engine import Receipt
 from topicbus_leader.orchestration.state import Turn, TurnState
 from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import bindings, fences
-from topicbus_protocol.items import Amend, Clear, Hasten, Prompt, Skip, Stop
+from topicbus_protocol import capabilities
+from topicbus_protocol.items import Amend, Clear, Configure, Hasten, Prompt, Skip, Stop
 from topicbus_shared.database import Tx
 from topicbus_shared.paths import digest
 from topicbus_shared.text import plural
@@ -17,12 +18,23 @@ from topicbus_shared.text import plural
 def enqueue(tx: Tx, request: RequestTurn, *, ending: EndTurn | None = None) -> Receipt:
     """Records the turn and its delivery, once per turn id. `ending` is the turn that it replaces."""
     bindings.require(tx.db, request.workspace_id)
-    fences.withdraw(tx, fences.over_workspace(tx.db, request.workspace_id), "a prompt arrived")
     steps = (ending, request) if ending else (request,)
     receipt = engine.execute(tx, *steps, command_id=request.turn_id)
     if receipt.applied:
+        fences.withdraw(tx, fences.over_workspace(tx.db, request.workspace_id), "a prompt arrived")
         links.deliver(tx, request.workspace_id, Prompt(request.turn_id, request.text, request.files))
     return receipt
+
+
+def configure(tx: Tx, workspace_id: str, *, afresh: bool = False) -> None:
+    """Tells the follower whether to run its queue, and with which model, unless it has been told already."""
+    space, link = records.workspace(tx.db, workspace_id), links.get(tx.db, workspace_id)
+    wanted = Configure(space.archived or space.deleted, records.project(tx.db, space.project_id).model)
+    if link.can(capabilities.LIFECYCLE) and (
+        afresh or (wanted.paused, wanted.model) != (link.paused, link.model)
+    ):
+        links.deliver(tx, workspace_id, wanted)
+        links.mark_configured(tx, workspace_id, wanted)
 
 
 def again(turn: Turn, text: str) -> RequestTurn:
@@ -36,6 +48,15 @@ def park(tx: Tx, turn: Turn, reason: str) -> None:
     """Ends an open turn that may or may not have run, and leaves the choice to the operator."""
     if engine.execute(tx, EndTurn(turn.workspace_id, turn.id, TurnState.PARKED, detail=reason)).applied:
         parked.park(tx, parked.Kind.PROMPT, turn.workspace_id, reason, turn.text, turn.id.encode())
+
+
+def park_waiting(tx: Tx, workspace_id: str, reason: str) -> int:
+    """Returns how many. Whatever journal holds them gives them up unrun."""
+    turns = [turn for turn in records.open_turns(tx.db, workspace_id) if turn.state is TurnState.WAITING]
+    for turn in turns:
+        park(tx, turn, reason)
+    links.void_all(tx, workspace_id)
+    return len(turns)
 
 
 def park_released(tx: Tx, workspace_id: str, prompt: Prompt) -> None:

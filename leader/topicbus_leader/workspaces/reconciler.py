@@ -77,7 +77,12 @@ class Reconciler:
         for binding in every:
             workspace_id = binding.workspace_id
             is_pending = binding.topic_since is None and workspace_id in offline & busy
-            is_unused = is_pending and not records.has_turns(db, workspace_id)
+            # One that was created by command has had no follower, and is waiting for its first.
+            is_unused = (
+                is_pending
+                and links.get(db, workspace_id).follower is not None
+                and not records.has_turns(db, workspace_id)
+            )
             matters = workspace_id in offline and (is_unused or binding.exit_due is not None)
             found.append(
                 Record(

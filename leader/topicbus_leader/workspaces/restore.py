@@ -30,8 +30,7 @@ def rehome(tx: Tx, workspace_id: str, place: Place) -> None:
     # The reconciler gives it the workspace's title. An earlier wish to delete was about the old topic.
     wish = "reopen" if known and place.chat_id < 0 else None
     bindings.update(tx, workspace_id, title="", wish=wish, on_exit=None, exit_due=None)
-    follower = links.get(tx.db, workspace_id).follower
-    if follower is not None and capabilities.LIFECYCLE in follower.capabilities:
+    if links.get(tx.db, workspace_id).can(capabilities.LIFECYCLE):
         links.deliver(tx, workspace_id, Rehome(place.chat_id, place.thread_id))
     if old.place is not None:
         strays.add_replaced(tx, old, links.get(tx.db, workspace_id).delivery_head)

@@ -70,6 +70,7 @@ def resync(tx: Tx, workspace_id: str, journal: Position) -> None:
         news = "The leader's store was wiped or restored. No prompt will run twice."
 
     links.restart(tx, workspace_id, journal, void=verdict is Verdict.JOURNAL_LOST)
+    queueing.configure(tx, workspace_id, afresh=True)
     for turn in turns:
         links.deliver(tx, workspace_id, turn.prompt)
     if link.renewal is not None:

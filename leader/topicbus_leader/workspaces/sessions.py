@@ -13,7 +13,7 @@ from topicbus_shared.text import plural
 def request(tx: Tx, workspace_id: str, intent_id: str, session: str = "") -> None:
     """With a `session`, that earlier one is resumed."""
     link = links.get(tx.db, workspace_id)
-    if link.follower is None or capabilities.LIFECYCLE not in link.follower.capabilities:
+    if not link.can(capabilities.LIFECYCLE):
         raise Rejected("This follower cannot replace its session.")
     if link.renewal is not None:
         raise Rejected("That is under way already.")

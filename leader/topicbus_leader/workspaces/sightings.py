@@ -1,6 +1,8 @@
 """Records what Telegram shows of topics: made, renamed, closed or reopened, by the bot or by hand."""
 
 from topicbus_leader.chat import approvals
+from topicbus_leader.orchestration import engine
+from topicbus_leader.orchestration.commands import UpdateWorkspace
 from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.telegram.updates import Message
@@ -35,7 +37,8 @@ def observe(tx: Tx, message: Message, *, by_bot: bool) -> None:
         if by_bot:
             bindings.update(tx, workspace_id, title=edit.name)
         else:
-            bindings.revise(tx, workspace_id, title=edit.name, chosen_title=edit.name)
+            engine.execute(tx, UpdateWorkspace(workspace_id, title=edit.name))
+            bindings.revise(tx, workspace_id, title=edit.name)
             fences.withdraw(tx, fences.over_workspace(tx.db, workspace_id), "it was renamed")
     elif message.forum_topic_closed is not None:
         bindings.update(tx, workspace_id, closed=True)

@@ -75,7 +75,7 @@ def offer_to_delete(tx: Tx, stray: Stray, preface: str = "") -> None:
         text = (
             f"{preface}Delete the old topic “{stray.title}”, with its messages? The transcript stays on disk."
         )
-        questions.ask_in_topic(
+        questions.ask_in_lane(
             tx, stray.workspace_id, questions.OldTopic(stray.place), text, questions.DELETE_OR_KEEP
         )
 

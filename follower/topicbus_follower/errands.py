@@ -1,0 +1,188 @@
+"""What the user asks of the repository: diff, undo, branch and unbranch. Each ends in one report."""
+
+import asyncio
+import functools
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from topicbus_follower.git import changes, history, undo, worktrees
+from topicbus_follower.git.checkpoints import Checkpoints
+from topicbus_follower.git.history import Checkpoint
+from topicbus_follower.launching import last_words
+from topicbus_follower.plan import Plan
+from topicbus_follower.turns import TurnQueue
+from topicbus_protocol.items import Errand, Notice, Patch, Proposal, Report
+from topicbus_shared import journal
+from topicbus_shared.adoption import recorded_owner
+from topicbus_shared.birth import Liveness, liveness
+from topicbus_shared.crash import crash_point
+from topicbus_shared.database import Database, Tx
+from topicbus_shared.errors import Rejected
+from topicbus_shared.paths import Home, make_private, workspace_id
+from topicbus_shared.text import encodable
+
+_LIMIT_S = 300.0
+_START_S = 30.0
+_Result = tuple[Report, Callable[[Tx], None] | None]  # And what to commit with it.
+
+
+class Errands:
+    def __init__(
+        self, home: Home, db: Database, plan: Plan, turns: TurnQueue, checkpoints: Checkpoints
+    ) -> None:
+        self._home = home
+        self._db = db
+        self._plan = plan
+        self._directory = plan.workspace.path
+        self._turns = turns
+        self._checkpoints = checkpoints
+        self._index = db.path.with_name("errand.index")
+        self._branches: list[subprocess.Popen[bytes]] = []
+
+    async def run(self) -> None:
+        """Returns once the worktree that this follower served has been removed."""
+        await self._turns.begun.wait()
+        more = self._db.signal(journal.ERRANDS)
+        while True:
+            more.clear()
+            if (due := journal.next_errand(self._db.read)) is None:
+                await more.wait()
+                continue
+            seq, errand = due
+            try:
+                async with asyncio.timeout(_LIMIT_S):
+                    result = await self._do(errand)
+            except Rejected as refusal:
+                result = Notice(encodable(str(refusal))), None
+            except OSError as error:
+                result = Notice(encodable(f"/{errand.what} failed: {error or 'it took too long'}.")), None
+            await self._db.write("errand.end", functools.partial(_end, seq=seq, result=result))
+            if errand.what == "unbranch" and not self._directory.exists():
+                return
+            if errand.what == "undo":
+                self._checkpoints.keep()
+
+    async def _do(self, errand: Errand) -> _Result:
+        if errand.what == "branch":
+            return await self._branch(errand.argument), None
+        if errand.what == "unbranch":
+            return await self._unbranch(errand), None
+        if not self._checkpoints.apply:
+            raise Rejected(
+                "This workspace has no checkpoints: it is not in a git repository, or they are off."
+            )
+        if errand.what == "diff":
+            return await self._diff(errand.argument.lower()), None
+        if errand.what == "undo":
+            async with self._turns.pause():
+                return await self._undo(errand) if errand.confirmed else (await self._propose_undo(), None)
+        raise Rejected(f"This follower cannot do /{errand.what}. Upgrade it.")
+
+    async def _diff(self, scope: str) -> Report:
+        if scope in ("session", "all"):
+            before, after, heading = history.session_base(self._db.read), None, "Since this session began"
+            if not before:
+                raise Rejected("This session has had no turn with a checkpoint.")
+        elif scope in ("", "turn", "last"):
+            last = self._last_change()
+            before, after, heading = last.before, last.after, _describe(last, capital=True)
+            heading += ", and whatever came since" * (not last.exact)
+            if last != history.every(self._db.read)[0]:
+                heading = f"The last turn changed nothing.\n{heading}"
+        else:
+            raise Rejected("/diff shows the last turn, and /diff session the whole session.")
+        after = after or await self._checkpoints.snapshot(self._index)
+        if not (changed := await changes.between(self._directory, before, after)):
+            return Notice(f"{heading}: no changes.")
+        text, is_whole = await changes.patch(self._directory, before, after)
+        cut = "" if is_whole else "\nThe patch is cut at 1 MiB."
+        return Patch(
+            f"{heading}:\n{changes.summary(changed, 20)}{cut}", self._turns.host.tidy(text, len(text))
+        )
+
+    async def _propose_undo(self) -> Report:
+        last = self._last_change()
+        if last.after is None:
+            now = await self._checkpoints.snapshot(self._index)
+            await self._db.write(
+                "checkpoint.complete", lambda tx: history.complete(tx, last.number, now, exact=False)
+            )
+            return await self._propose_undo()
+        await undo.check(self._directory, self._index, last.before, last.after)
+        changed = await changes.between(self._directory, last.before, last.after)
+        doubt = "" if last.exact else "\n⚠️ Its end was not recorded, so this includes any edits made since."
+        text = f"Take back {_describe(last)}?\n{changes.summary(changed, 20)}{doubt}"
+        return Proposal(text, Errand("undo", str(last.number)))
+
+    async def _undo(self, errand: Errand) -> _Result:
+        last = self._last_change()
+        if str(last.number) != errand.argument or last.after is None:
+            raise Rejected("Nothing was undone: a later turn or undo has changed files. Send /undo again.")
+        files = changes.names(await undo.take_back(self._directory, self._index, last.before, last.after))
+        note = (
+            f"[The user ran /undo on {_describe(last)}. These files are back as they were before it: {files}]"
+        )
+        told = f"↩️ Undone: {files}. The agent is told with your next prompt. /undo takes this back."
+        return Notice(told), functools.partial(history.add_undo, undone=last, note=note)
+
+    def _last_change(self) -> Checkpoint:
+        if last := history.last_change(self._db.read):
+            return last
+        trouble = self._checkpoints.trouble
+        raise Rejected(
+            f"The last turn has no checkpoint: {trouble}"
+            if trouble
+            else "No changes: no recent turn has changed a file."
+        )
+
+    async def _branch(self, branch: str) -> Report:
+        if self._plan.branching is None:
+            raise Rejected("This follower makes no worktrees. Start it with --allow-branch to let it.")
+        if not branch:
+            raise Rejected("/branch NAME serves a worktree of that branch in a topic of its own.")
+        path, name = await worktrees.add(self._directory, branch)
+        state = self._home.workspace(workspace_id(str(path), name))
+        if (owner := recorded_owner(state)) and liveness(owner) is Liveness.ALIVE:
+            raise Rejected(f"{name} is already served (pid {owner.pid}).")
+        make_private(state)
+        crash_point("branch.spawn", "before")
+        child = self._plan.branching.start(log := state / "follower.log", f"--worktree={branch}")
+        crash_point("branch.spawn", "after")
+        self._branches = [child, *(each for each in self._branches if each.poll() is None)]
+        if not await _comes_online(child, log):
+            raise Rejected(f"{path} was made, but its follower is not online: {last_words(log)}")
+        return Notice(f"🌿 {name} now serves {path}, in a topic of its own (pid {child.pid}).")
+
+    async def _unbranch(self, errand: Errand) -> Report:
+        if not self._plan.may_unbranch:
+            raise Rejected("Only a workspace that was started with --worktree or /branch can be removed so.")
+        async with self._turns.pause():
+            if not errand.confirmed:
+                return Proposal(await worktrees.check_removable(self._directory), errand)
+            await worktrees.remove(self._directory, self._plan.workspace.id)
+            self._turns.retire()
+        return Notice("The worktree is removed, and its follower stops. /delete removes this topic too.")
+
+
+def _end(tx: Tx, seq: int, result: _Result) -> None:
+    report, also = result
+    journal.end_errand(tx, seq, report)
+    if also is not None:
+        also(tx)
+
+
+def _describe(checkpoint: Checkpoint, *, capital: bool = False) -> str:
+    what = "the undo of the turn" if checkpoint.is_undo else "the turn"
+    return f"{what.capitalize() if capital else what} “{checkpoint.label}”"
+
+
+async def _comes_online(child: subprocess.Popen[bytes], log: Path) -> bool:
+    greeting = f"(pid {child.pid})"
+    for _ in range(int(_START_S / 0.1)):
+        await asyncio.sleep(0.1)
+        if child.poll() is not None:
+            break
+        if "Online in slot" in log.read_text(errors="replace").partition(greeting)[2]:
+            return True
+    return False

@@ -1,0 +1,91 @@
+"""The journal's record of checkpoints, and the hidden refs that keep their trees from being collected."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from topicbus_follower.git.command import git, line
+from topicbus_shared import journal
+from topicbus_shared.database import Reader, Tx
+
+KEPT = 50
+_BASE = "session tree"
+_NOTE = "note"
+
+
+class Checkpoint(Struct, frozen=True):
+    number: int
+    label: str  # The start of its prompt.
+    before: str
+    after: str | None  # None while its turn runs, and for one that was cut short.
+    exact: bool  # Else `after` was taken later, and may hold others' edits.
+    is_undo: bool
+
+
+def begin(tx: Tx, label: str, before: str) -> int:
+    tx.db.execute("UPDATE checkpoints SET after = ? WHERE after IS NULL", (before,))
+    if not session_base(tx.db):
+        journal.remember(tx, journal.OF_SESSION, _BASE, before)
+    query = "INSERT INTO checkpoints VALUES (NULL, ?, ?, NULL, 0, 0)"
+    number = tx.db.execute(query, (label, before)).lastrowid or 0
+    tx.db.execute("DELETE FROM checkpoints WHERE number <= ?", (number - KEPT,))
+    return number
+
+
+def complete(tx: Tx, number: int, after: str, *, exact: bool) -> None:
+    query = "UPDATE checkpoints SET after = ?, exact = ? WHERE number = ? AND after IS NULL"
+    tx.db.execute(query, (after, exact, number))
+
+
+def add_undo(tx: Tx, undone: Checkpoint, note: str) -> None:
+    """An undo is the same checkpoint the other way round, so it can be undone in its turn."""
+    values = (undone.label, undone.after, undone.before, not undone.is_undo)
+    tx.db.execute("INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, 1, ?)", values)
+    journal.remember(tx, journal.OF_SESSION, _NOTE, f"{note_for_agent(tx.db)}\n{note}".strip()[-4000:])
+
+
+def every(db: Reader) -> list[Checkpoint]:
+    """Newest first."""
+    return [Checkpoint(**row) for row in db.execute("SELECT * FROM checkpoints ORDER BY number DESC")]
+
+
+def last_change(db: Reader) -> Checkpoint | None:
+    return next((each for each in every(db) if each.before != each.after), None)
+
+
+def session_base(db: Reader) -> str:
+    return journal.recall(db, journal.OF_SESSION, _BASE)
+
+
+def note_for_agent(db: Reader) -> str:
+    return journal.recall(db, journal.OF_SESSION, _NOTE)
+
+
+def forget_note(tx: Tx) -> None:
+    journal.remember(tx, journal.OF_SESSION, _NOTE, "")
+
+
+def wanted_refs(db: Reader) -> dict[str, str]:
+    trees = {
+        f"{each.number}/{side}": getattr(each, side) for each in every(db) for side in ("before", "after")
+    }
+    return {name: tree for name, tree in (trees | {"session": session_base(db)}).items() if tree}
+
+
+async def set_refs(directory: Path, workspace_id: str, wanted: dict[str, str]) -> None:
+    """They point at trees and not at commits, so `git log --all` does not show them."""
+    prefix = f"refs/topicbus/{workspace_id}/"
+    listed = await line(directory, "for-each-ref", "--format=%(refname:lstrip=3) %(objectname)", prefix)
+    present = dict(each.split(" ") for each in listed.splitlines())
+    missing = {name: tree for name, tree in wanted.items() if present.get(name) != tree}
+    # A repository that was cloned afresh lacks the old trees, and one of those would fail them all.
+    known = await git(
+        directory, "cat-file", "--batch-check", stdin="".join(f"{t}\n" for t in missing.values()).encode()
+    )
+    steps = [
+        f"update {prefix}{name} {tree}\n"
+        for name, tree in missing.items()
+        if f"{tree} tree".encode() in known
+    ]
+    steps += [f"delete {prefix}{name}\n" for name in present.keys() - wanted.keys()]
+    await git(directory, "update-ref", "--stdin", stdin="".join(steps).encode())

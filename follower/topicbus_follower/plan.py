@@ -1,0 +1,16 @@
+"""What a follower is asked to do."""
+
+from msgspec import Struct
+
+from topicbus_follower.launching import Launch
+from topicbus_follower.runners.base import Runner
+from topicbus_follower.workspace import Workspace
+
+
+class Plan(Struct, frozen=True):
+    workspace: Workspace
+    runner: Runner
+    promotion: Launch | None = None  # How to start a leader, if it may.
+    branching: Launch | None = None  # How to start a follower like itself, if it may.
+    may_unbranch: bool = False
+    on_exit: str = "keep"

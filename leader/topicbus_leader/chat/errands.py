@@ -1,0 +1,47 @@
+"""/diff, /undo, /branch and /unbranch. The repository is where the follower is, so it does the work."""
+
+from topicbus_leader.bus import links
+from topicbus_leader.chat import questions
+from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram.outbox import Button, Send, Upload
+from topicbus_leader.telegram.text import Text, styled, utf16_length
+from topicbus_leader.workspaces import bindings
+from topicbus_protocol import capabilities
+from topicbus_protocol.items import Errand, Patch, Proposal
+from topicbus_shared.database import Tx
+from topicbus_shared.errors import Rejected
+from topicbus_shared.text import clip
+
+_INLINE_UNITS = 3000
+_MAX_TITLE = 3000
+
+
+def request(tx: Tx, workspace_id: str, errand: Errand) -> None:
+    bindings.require(tx.db, workspace_id)
+    link = links.get(tx.db, workspace_id)
+    if link.is_away:
+        raise Rejected("This workspace is offline. Try again when it is back.")
+    if not link.can(capabilities.ERRANDS):
+        raise Rejected(f"This follower cannot do /{errand.what}.")
+    links.deliver(tx, workspace_id, errand)
+
+
+def show_patch(tx: Tx, workspace_id: str, patch: Patch) -> None:
+    title, shown = clip(patch.title, _MAX_TITLE), patch.text.rstrip("\n").expandtabs(4)
+    if utf16_length(title + shown) <= _INLINE_UNITS:
+        outbox.post(tx, workspace_id, Text(f"{title}\n") + styled("pre", shown, "diff"))
+    else:
+        outbox.post(tx, workspace_id, title)
+        upload = Upload(outbox.keep_bytes(tx, patch.text.encode()), "changes.patch")
+        outbox.append(tx, workspace_id, Send(Text(), upload=upload))
+
+
+def propose(tx: Tx, workspace_id: str, proposal: Proposal) -> None:
+    choices = (Button("Confirm", questions.CONFIRM, "danger"), questions.CANCEL_BUTTON)
+    question = questions.Confirmation(workspace_id, proposal.errand)
+    questions.ask_in_lane(tx, workspace_id, question, clip(proposal.text, _MAX_TITLE), choices)
+
+
+def confirm(tx: Tx, asked: questions.Confirmation) -> str:
+    request(tx, asked.workspace_id, Errand(asked.errand.what, asked.errand.argument, confirmed=True))
+    return "✅ Confirmed."

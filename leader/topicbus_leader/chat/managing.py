@@ -1,0 +1,133 @@
+"""Orders from the chat: typed as commands, or tapped on the dashboard and on a workspace's card."""
+
+from topicbus_leader import orders
+from topicbus_leader.bus import links
+from topicbus_leader.chat import board, questions
+from topicbus_leader.orchestration import records
+from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram.outbox import Button
+from topicbus_leader.telegram.places import Origin, Place
+from topicbus_leader.workspaces import bindings
+from topicbus_leader.workspaces.activity import standing
+from topicbus_protocol.messages import Order
+from topicbus_shared.config import Settings
+from topicbus_shared.database import Reader, Tx
+from topicbus_shared.errors import Rejected
+from topicbus_shared.text import clip, plural
+
+USAGE = {
+    "workspace": "/workspace create PATH [name=…] [project=…]\n"
+    "/workspace update NAME [title=…] [project=…]\n"
+    "/workspace snooze NAME [2h]\n"
+    "/workspace settle|unsettle|wake|pin|unpin|archive|unarchive|delete NAME",
+    "project": "/project create PATH [title=…]\n"
+    "/project update NAME [title=…] [root=…] [agent=…] [model=…]\n"
+    "/project delete NAME [--force]",
+}
+
+
+def parse(order_id: str, subject: str, words: list[str]) -> Order:
+    """VERB TARGET, then fields as key=value."""
+    if len(words) < 2:
+        raise Rejected(USAGE[subject])
+    verb, target, *rest = words
+    if verb.lower() == "snooze" and rest and "=" not in rest[0]:
+        rest = [f"until={' '.join(rest)}"]
+    # Phones turn two hyphens into a dash.
+    pairs = [word.lstrip("-—–").partition("=") for word in rest]
+    if any(not equals and key != "force" for key, equals, _ in pairs):
+        raise Rejected(f'Write each field as key=value, or key="two words".\n\n{USAGE[subject]}')
+    return Order(order_id, subject, verb.lower(), target, {key.lower(): value for key, _, value in pairs})
+
+
+def give(tx: Tx, settings: Settings, origin: Origin, order: Order) -> None:
+    """A deletion asks first, since a slip on a phone would cost a topic."""
+    if order.verb != "delete" or not _ask_to_delete(tx, origin.place, order):
+        outbox.reply(tx, origin, orders.told(orders.carry_out(tx, settings, order)))
+
+
+def show_card(tx: Tx, place: Place, workspace_id: str) -> None:
+    if orders.find_workspace(tx.db, workspace_id).deleted:
+        raise Rejected("That workspace has been deleted.")
+    online = links.get(tx.db, workspace_id).online
+    text, buttons = board.card(standing(tx.db, bindings.require(tx.db, workspace_id), tx.now, online=online))
+    question = questions.Card(workspace_id, place)
+    questions.ask_in_lane(tx, outbox.lane_of(place), question, text, (*buttons, questions.CANCEL_BUTTON))
+
+
+def press(tx: Tx, settings: Settings, order_id: str, workspace_id: str, verb: str, until: str = "") -> str:
+    """Raises `Rejected` on a refusal, so that the buttons stay."""
+    return _done(
+        tx, settings, Order(order_id, "workspace", verb, workspace_id, {"until": until} if until else {})
+    )
+
+
+def press_on_card(
+    tx: Tx, settings: Settings, order_id: str, card: questions.Card, verb: str, until: str = ""
+) -> str:
+    if verb != "delete":
+        return press(tx, settings, order_id, card.workspace_id, verb, until)
+    _ask_to_delete(tx, card.place, Order(order_id, "workspace", verb, card.workspace_id))
+    return "Asking to delete it."
+
+
+def delete(tx: Tx, settings: Settings, order_id: str, asked: questions.Deletion) -> str:
+    if asked.subject == "project" and not set(_members(tx.db, asked.target)) <= set(asked.members):
+        return "Nothing was done: the project has gained a workspace since you asked."
+    return _done(
+        tx,
+        settings,
+        Order(order_id, asked.subject, "delete", asked.target, {"force": ""} if asked.members else {}),
+    )
+
+
+def list_projects(db: Reader) -> str:
+    lines = [
+        " · ".join(
+            filter(
+                None,
+                [
+                    each.title,
+                    each.root,
+                    plural(len(_members(db, each.id)), "workspace"),
+                    each.agent,
+                    each.model,
+                ],
+            )
+        )
+        for each in records.projects(db)
+        if not each.deleted
+    ]
+    return "\n".join(lines) or "There is no project yet."
+
+
+def _done(tx: Tx, settings: Settings, order: Order) -> str:
+    receipt = orders.carry_out(tx, settings, order)
+    if receipt.refusal:
+        raise Rejected(str(receipt.refusal))
+    return receipt.result
+
+
+def _ask_to_delete(tx: Tx, place: Place, order: Order) -> bool:
+    """Returns False if no topic is at stake."""
+    if order.subject == "workspace":
+        space = orders.find_workspace(tx.db, order.target)
+        question, what = questions.Deletion("workspace", space.id), f"{space.name}, with its topic"
+    else:
+        project = orders.find_project(tx.db, order.target)
+        members = _members(tx.db, project.id)
+        if not members or "force" not in order.fields:
+            return False
+        names = clip(", ".join(bindings.label(tx.db, each) for each in members), 1000)
+        question = questions.Deletion("project", project.id, members)
+        what = f"the project {project.title}, with {names} and their topics"
+    text = f"Delete {what}? A running turn is cut short. Files and transcripts stay."
+    choices = (Button("Delete", questions.DELETE, "danger"), questions.CANCEL_BUTTON)
+    questions.ask_in_lane(tx, outbox.lane_of(place), question, text, choices)
+    return True
+
+
+def _members(db: Reader, project_id: str) -> tuple[str, ...]:
+    return tuple(
+        each.id for each in records.workspaces(db) if each.project_id == project_id and not each.deleted
+    )

@@ -1,0 +1,53 @@
+"""The stored events, in the order that they happened."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+
+from topicbus_leader.orchestration.events import Event, TurnEvent, TurnRequested, TurnStarted
+from topicbus_shared.database import Reader, Tx
+
+_EVENTS: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+
+
+class Entry(msgspec.Struct, frozen=True):
+    seq: int
+    at: float
+    command_id: str | None
+    event: Event
+
+
+def append(tx: Tx, command_id: str | None, events: Iterable[Event]) -> None:
+    for event in events:
+        turn_id = event.turn_id if isinstance(event, TurnEvent) else None
+        values = (tx.now, command_id, turn_id, msgspec.json.encode(event).decode())
+        tx.db.execute("INSERT INTO events (at, command_id, turn_id, body) VALUES (?, ?, ?, ?)", values)
+
+
+def after(db: Reader, seq: int = 0, limit: int = -1) -> Iterator[Entry]:
+    return _select(db, "seq > ? ORDER BY seq LIMIT ?", seq, limit)
+
+
+def of_turn(db: Reader, turn_id: str) -> Iterator[Entry]:
+    return _select(db, "turn_id = ? ORDER BY seq", turn_id)
+
+
+def waiting_or_running_since(db: Reader, turn_id: str) -> float:
+    return max(
+        each.at for each in of_turn(db, turn_id) if isinstance(each.event, TurnRequested | TurnStarted)
+    )
+
+
+def head(db: Reader) -> int:
+    return int(db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()[0])
+
+
+def forget(tx: Tx, turn_ids: Sequence[tuple[str]]) -> None:
+    tx.db.executemany("DELETE FROM events WHERE turn_id = ?", turn_ids)
+
+
+def _select(db: Reader, where: str, *values: object) -> Iterator[Entry]:
+    for seq, at, command_id, body in db.execute(
+        f"SELECT seq, at, command_id, body FROM events WHERE {where}", values
+    ):
+        yield Entry(seq, at, command_id, _EVENTS.decode(body))

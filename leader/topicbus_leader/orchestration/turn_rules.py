@@ -1,0 +1,77 @@
+"""The rules for turns and their requests. Whatever needs the user brings its workspace back to them. Pure."""
+
+from topicbus_leader.orchestration.commands import (
+    AmendTurn,
+    CloseRequest,
+    Decision,
+    EndTurn,
+    HastenTurn,
+    OpenRequest,
+    Refusal,
+    RequestTurn,
+    Rule,
+    StartTurn,
+    TurnCommand,
+)
+from topicbus_leader.orchestration.events import (
+    RequestClosed,
+    RequestOpened,
+    TurnAmended,
+    TurnEnded,
+    TurnHastened,
+    TurnRequested,
+    TurnStarted,
+)
+from topicbus_leader.orchestration.state import State, Turn, TurnState, Workspace
+from topicbus_leader.orchestration.workspace_rules import UNKNOWN, unsettle, wake
+
+MAX_WAITING = 100_000
+_FAILURES = (TurnState.FAILED, TurnState.INTERRUPTED)
+
+
+def decide(state: State, command: TurnCommand, now: float) -> Decision:
+    if (space := state.workspaces.get(command.workspace_id)) is None:
+        return UNKNOWN
+    turn = state.turns.get(command.turn_id)
+    ids = (space.id, command.turn_id)
+    match command:
+        case RequestTurn():
+            return _request(space, turn, command, now)
+        # A restored store may not know a request's turn, but its agent still waits for the user.
+        case OpenRequest() if command.request_id not in space.requests:
+            return [RequestOpened(*ids, command.request_id, command.asked), *unsettle(space), *wake(space)]
+        case CloseRequest() if command.request_id in space.requests:
+            return [RequestClosed(*ids, command.request_id, command.verdict)]
+        case OpenRequest() | CloseRequest():
+            return []
+    if turn is None:
+        return Refusal(Rule.UNKNOWN_TURN, "There is no such turn.")
+    if turn.workspace_id != space.id:  # A follower acts only in its own topic.
+        return Refusal(Rule.FOREIGN_TURN, "This turn belongs to another workspace.")
+    if not turn.is_open:
+        return Refusal(Rule.TURN_ENDED, f"This turn has already ended as {turn.state}.")
+    match command:
+        case EndTurn():
+            ended = TurnEnded(*ids, command.state, command.answer, command.detail)
+            return [ended, *(wake(space) if command.state in _FAILURES else [])]
+        case _ if turn.state is TurnState.RUNNING:
+            return Refusal(Rule.TURN_STARTED, "This turn has already started.")
+        case StartTurn():
+            return [TurnStarted(*ids), *unsettle(space)]
+        case AmendTurn():
+            return [TurnAmended(*ids, command.text)]
+        case HastenTurn():
+            return [TurnHastened(*ids, command.rank)]
+    raise TypeError(command)
+
+
+def _request(space: Workspace, known: Turn | None, command: RequestTurn, now: float) -> Decision:
+    if known is not None:
+        return Refusal(Rule.TURN_EXISTS, "This prompt was already taken.")
+    if space.deleted and not command.inherited:
+        return Refusal(Rule.UNKNOWN_WORKSPACE, f"{space.name} was deleted, so this prompt was not taken.")
+    if space.waiting >= MAX_WAITING and not command.inherited:
+        text = f"{MAX_WAITING:,} prompts already wait here, so this one was not taken. Send it again later."
+        return Refusal(Rule.QUEUE_FULL, text)
+    said = (command.text, command.origin, command.files, command.hops)
+    return [TurnRequested(space.id, command.turn_id, *said, now), *unsettle(space), *wake(space)]

@@ -1,0 +1,170 @@
+"""Orders about projects and workspaces. Chat, buttons and the command line all come through here."""
+
+import os
+from collections.abc import Callable
+
+import msgspec
+
+from topicbus_leader.bus import links
+from topicbus_leader.orchestration import commands, engine, records
+from topicbus_leader.orchestration.commands import Command, Rule
+from topicbus_leader.orchestration.engine import Receipt
+from topicbus_leader.orchestration.state import Project, Workspace
+from topicbus_leader.workspaces import bindings, effects, titles
+from topicbus_protocol import capabilities
+from topicbus_protocol.messages import MAX_NAME_CHARS, Name, Order
+from topicbus_shared.config import AGENTS, Settings
+from topicbus_shared.database import Reader, Tx
+from topicbus_shared.errors import ConfigError, Rejected
+from topicbus_shared.paths import digest, workspace_id
+from topicbus_shared.times import parse_when, show_when
+
+_Plan = tuple[list[Command], str]  # What to execute, and what to say once it is done.
+_PLAIN: dict[str, tuple[Callable[[str], Command], str]] = {
+    "archive": (commands.Archive, "Archived {}. Its prompts are kept, and none starts."),
+    "unarchive": (commands.Unarchive, "Unarchived {}."),
+    "unsettle": (commands.Unsettle, "Unsettled {}."),
+    "wake": (commands.Wake, "Woke {}."),
+    "pin": (commands.Pin, "Pinned {}."),
+    "unpin": (commands.Unpin, "Unpinned {}."),
+    "delete": (commands.DeleteWorkspace, "Deleted {}. Its topic goes next; its files and transcript stay."),
+}
+# The fields that each takes.
+VERBS: dict[str, dict[str, tuple[str, ...]]] = {
+    "workspace": {"create": ("name", "project"), "update": ("title", "project"), "snooze": ("until",)}
+    | dict.fromkeys(("settle", *_PLAIN), ()),
+    "project": {
+        "create": ("title", "agent", "model"),
+        "update": ("title", "root", "agent", "model"),
+        "delete": ("force",),
+    },
+}
+
+
+def carry_out(tx: Tx, settings: Settings, order: Order) -> Receipt:
+    """Raises `Rejected` for an order that makes no sense. One that breaks a rule gets a receipt."""
+    if first := engine.receipt(tx.db, order.id):
+        return first
+    verbs = VERBS.get(order.subject, {})
+    if order.verb not in verbs:
+        raise Rejected(f"A {order.subject} has no command {order.verb}. There are: {', '.join(verbs)}.")
+    for field in order.fields.keys() - verbs[order.verb]:
+        raise Rejected(
+            f"{order.verb} takes no {field}. It takes: {', '.join(verbs[order.verb]) or 'nothing'}."
+        )
+    if order.verb == "update" and not order.fields:
+        raise Rejected(f"Say what to update: {', '.join(verbs['update'])}.")
+    steps, result = (_for_project if order.subject == "project" else _for_workspace)(tx, order)
+    receipt = engine.execute(tx, *steps, command_id=order.id, result=result)
+    effects.follow(tx, settings, receipt.events)
+    return receipt
+
+
+def told(receipt: Receipt) -> str:
+    return str(receipt.refusal or receipt.result)
+
+
+def find_project(db: Reader, said: str) -> Project:
+    live = [each for each in records.projects(db) if not each.deleted]
+    found = [each for each in live if said in (each.id, each.root)] or [
+        each for each in live if each.title.casefold() == said.casefold()
+    ]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        listed = ", ".join(f"{each.id} ({each.root})" for each in found)
+        raise Rejected(f"Several projects match {said}. Use an id: {listed}.")
+    there = ", ".join(each.title for each in live[:30]) or "none yet"
+    raise Rejected(f"No project is named {said}. There are: {there}. (rule: {Rule.UNKNOWN_PROJECT})")
+
+
+def find_workspace(db: Reader, said: str) -> Workspace:
+    """By id, slot or name; also one whose slot has been freed, which still counts as its project's."""
+    if found := records.find_workspace(db, said):
+        return found
+    try:
+        return records.workspace(db, bindings.resolve(db, said).workspace_id)
+    except Rejected as refusal:
+        named = [each for each in records.workspaces(db) if each.name == said and not each.deleted]
+        if len(named) == 1:
+            return named[0]
+        raise Rejected(f"{refusal} (rule: {Rule.UNKNOWN_WORKSPACE})") from None
+
+
+def _for_project(tx: Tx, order: Order) -> _Plan:
+    title, root, agent, model = map(order.fields.get, ("title", "root", "agent", "model"))
+    title, agent = title and titles.tidy(title), agent and agent.lower()
+    if agent and agent not in AGENTS:
+        raise Rejected(f"A project's default agent is one of {', '.join(AGENTS)}.")
+    if order.verb == "create":
+        root, project_id = _directory(order.target), digest("project", order.id)
+        steps: list[Command] = [commands.CreateProject(project_id, root, title or "")]
+        if agent or model:
+            steps.append(commands.UpdateProject(project_id, agent=agent, model=model))
+        return steps, f"Created a project at {root}."
+    project = find_project(tx.db, order.target)
+    if order.verb == "delete":
+        command = commands.DeleteProject(project.id, force="force" in order.fields)
+        return [command], f"Deleted the project {project.title}. Its files stay."
+    if root is not None and not project.machine:
+        root = _directory(root)
+    return [commands.UpdateProject(project.id, title, root, agent, model)], f"Updated {project.title}."
+
+
+def _for_workspace(tx: Tx, order: Order) -> _Plan:
+    fields = order.fields
+    project = find_project(tx.db, fields["project"]) if "project" in fields else None
+    if order.verb == "create":
+        return _create_workspace(tx.db, order, project)
+    space = find_workspace(tx.db, order.target)
+    link = links.get(tx.db, space.id)
+    match order.verb:
+        case "update":
+            title = titles.tidy(fields["title"]) if "title" in fields else None
+            return [
+                commands.UpdateWorkspace(space.id, title, project.id if project else None)
+            ], f"Updated {space.name}."
+        case "settle":
+            return [commands.SettleWorkspace(space.id, attended=link.online)], f"Settled {space.name}."
+        case "snooze":
+            try:
+                until = parse_when(fields.get("until", "1h"), tx.now)
+            except ConfigError as error:
+                raise Rejected(str(error)) from None
+            return [
+                commands.Snooze(space.id, until)
+            ], f"Snoozed {space.name} until {show_when(until, tx.now)}."
+        case "archive" if link.follower and not link.can(capabilities.LIFECYCLE):
+            raise Rejected(
+                f"The follower of {space.name} cannot hold its prompts back, so it cannot be archived."
+            )
+    command, result = _PLAIN[order.verb]
+    return [command(space.id)], result.format(space.name)
+
+
+def _create_workspace(db: Reader, order: Order, project: Project | None) -> _Plan:
+    path = _directory(order.target)
+    try:
+        name = msgspec.convert(order.fields.get("name", os.path.basename(path) or "root").strip(), Name)
+    except msgspec.ValidationError:
+        raise Rejected(f"A workspace's name is 1 to {MAX_NAME_CHARS} characters on one line.") from None
+    if project is not None and project.machine:
+        raise Rejected(f"{project.title} is on {project.machine}. Run `topicbus follow` there.")
+    around = [
+        each.root
+        for each in records.projects(db)
+        if not each.deleted and not each.machine and os.path.commonpath([each.root, path]) == each.root
+    ]
+    root = project.root if project else max(around, key=len, default=path)
+    command = commands.CreateWorkspace(
+        workspace_id(path, name), path, name, root, digest("project", order.id)
+    )
+    return [command], f"Created {name}. It keeps its prompts until `topicbus follow` runs in {path}."
+
+
+def _directory(said: str) -> str:
+    """It is only recorded: the leader opens nothing in it."""
+    path = "" if "\0" in said else os.path.expanduser(said)
+    if not os.path.isabs(path) or not os.path.isdir(path):
+        raise Rejected(f"{said} is not a directory on the leader's machine. Give its whole path.")
+    return os.path.realpath(path)

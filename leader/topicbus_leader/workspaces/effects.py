@@ -1,0 +1,32 @@
+"""What the events of an order mean for followers and topics. It commits with them, so none is lost."""
+
+from collections.abc import Iterable
+
+from topicbus_leader.orchestration import events, records
+from topicbus_leader.orchestration.events import Event
+from topicbus_leader.telegram import outbox
+from topicbus_leader.workspaces import admission, bindings, leaving, queueing
+from topicbus_shared.config import Settings
+from topicbus_shared.database import Tx
+from topicbus_shared.errors import Rejected
+
+
+def follow(tx: Tx, settings: Settings, happened: Iterable[Event]) -> None:
+    for event in happened:
+        match event:
+            case events.WorkspaceCreated(workspace_id):
+                if not admission.make_room(tx, settings, workspace_id):
+                    raise Rejected("Every slot is taken. Run `topicbus cleanup`, or raise `max_slots`.")
+                queueing.configure(tx, workspace_id)
+                outbox.post(tx, workspace_id, admission.greeting(tx.db, workspace_id))
+            case events.WorkspaceUpdated(workspace_id):
+                bindings.revise(tx, workspace_id)  # The reconciler gives its topic the title.
+                queueing.configure(tx, workspace_id)
+            case events.Archived(workspace_id) | events.Unarchived(workspace_id):
+                queueing.configure(tx, workspace_id)
+            case events.WorkspaceDeleted(workspace_id):
+                leaving.evict(tx, workspace_id)
+            case events.ProjectUpdated(project_id):
+                for space in records.workspaces(tx.db):
+                    if space.project_id == project_id:
+                        queueing.configure(tx, space.id)

@@ -1,0 +1,222 @@
+"""Projects and workspaces as one inbox: orders from the command line, the chat and buttons; the dashboard."""
+
+import json
+
+from tests.support.cluster import SCRIPTED, query, wait_for
+
+
+def state(workspace):
+    return workspace.status["state"]
+
+
+def projects(cluster):
+    return json.loads(cluster.ok("project", "list", "--json"))
+
+
+def board(cluster, words=""):
+    return wait_for(lambda: [m for m in cluster.outside_topics() if m.pinned and words in m.text])[0]
+
+
+def tap(cluster, message, label):
+    tapped = cluster.user.tap(message, label)
+    return wait_for(lambda: tapped.answer)
+
+
+def test_settling_waits_for_work_and_a_prompt_unsettles(cluster, api):
+    prompt = api.hold()
+    wait_for(lambda: "rule: turn-running" in cluster.refused("workspace", "settle", "api"))
+    api.release()
+    api.reply_to(prompt)
+
+    assert cluster.ok("workspace", "settle", "A") == "Settled api.\n"
+    first = api.status
+    assert api.ask("/settle").text == "Settled api."
+    assert (first["state"], first["settled_at"]) == ("settled", api.status["settled_at"])
+    api.ask("more")
+    assert state(api) == "idle"
+
+
+def test_a_request_blocks_settling_until_it_goes_stale_with_its_agent(cluster, leader):
+    api = cluster.follow("api", "--acp", SCRIPTED)
+    api.ask("ask")
+    assert state(api) == "needs you"
+    assert "rule: request-open" in api.ask("/settle").text
+    assert "rule: request-open" in cluster.refused("workspace", "snooze", "api", "2h")
+
+    api.process.kill()
+    api.hears("interrupted")
+    cluster.ok("workspace", "settle", "api")
+
+
+def test_a_prompt_that_nobody_picks_up_stops_blocking_and_is_kept(cluster, api):
+    api.process.stop()
+    prompt = api.say("later")
+    wait_for(lambda: api.status["waiting"])
+    assert "rule: prompt-waiting" in cluster.refused("workspace", "settle", "api")
+    query(cluster.home.store, "UPDATE workspaces SET body = json_set(body, '$.unclaimed_since', 1.0)")
+
+    cluster.ok("workspace", "settle", "api")
+    assert api.start().reply_to(prompt).text == "echo: later"
+    assert state(api) == "idle"
+
+
+def test_an_archived_workspace_keeps_its_prompts_across_restarts(cluster, leader, api):
+    cluster.ok("workspace", "archive", "api")
+    assert "rule: already-archived" in cluster.refused("workspace", "archive", "api")
+    assert "rule: archived" in cluster.refused("workspace", "settle", "api")
+    offer = api.ask("one")
+    api.ask("two")
+    api.process.kill()
+    leader.kill()
+    cluster.lead()
+    api.start()
+    assert (api.started, api.status["waiting"], api.status["archived"]) == ([], 2, True)
+
+    assert tap(cluster, offer, "Unarchive") == "Unarchived api."
+    wait_for(lambda: api.answers == ["echo: one", "echo: two"])
+    assert "rule: not-archived" in tap(cluster, offer, "Unarchive")
+
+
+def test_a_snooze_silences_answers_but_not_a_failure(cluster, api):
+    first = api.hold()
+    api.queue("raise no")
+    assert "rule: time-past" in cluster.refused("workspace", "snooze", "api", "2001-01-01")
+    assert "Write 2h" in cluster.refused("workspace", "snooze", "api", "soon", status=2)
+    assert "Snoozed api until" in api.ask("/snooze 2h").text
+    assert state(api) == "snoozed"
+    cluster.ok("agent", "notify", "psst", "--workspace", "api")
+    assert api.hears("psst").silent
+    api.release()
+
+    api.reply_to(first)
+    assert not api.hears("This turn failed").silent
+    assert (state(api), api.status["remark"]) == ("idle", "last turn failed")
+
+
+def test_a_forced_project_deletion_takes_its_workspaces_through_the_ledger(cluster, api):
+    twin, other = cluster.follow("twin", directory="api"), cluster.follow("other")
+    api.hold()
+    api.queue("waiting")
+    assert "rule: project-not-empty" in cluster.refused("project", "delete", "api")
+    assert "rule: root-taken" in cluster.refused("project", "create", str(api.path))
+
+    cluster.ok("project", "delete", "api", "--force")
+    assert [each["name"] for each in cluster.status()["workspaces"]] == ["other"]
+    assert (api.process.exit_status(), twin.process.exit_status()) == (0, 0)
+    wait_for(lambda: cluster.topic_names() == [other.name])
+    assert api.started == ["hold"] and "> waiting" in cluster.ok("history", "api")
+    assert [each["workspace"] for each in cluster.status()["parked"]] == ["api"]
+    log = [json.loads(line) for line in cluster.ok("events", "--json").splitlines()]
+    deletions = [each for each in log if each["type"].endswith(".deleted")]
+    assert [each["type"] for each in deletions] == ["workspace.deleted"] * 2 + ["project.deleted"]
+    assert len({(each["command_id"], each["time"]) for each in deletions}) == 1
+
+    assert api.start().ask("back").text == "echo: back"
+    assert api.started == ["hold", "back"]
+    assert [each["title"] for each in projects(cluster)] == ["other", "api"]
+
+
+def test_a_created_workspace_keeps_prompts_for_its_first_follower(cluster, leader):
+    api = cluster.workspace("api")
+    cluster.ok("workspace", "create", "api")
+    assert "rule: workspace-exists" in cluster.refused("workspace", "create", "api")
+    assert "not a directory" in cluster.refused("workspace", "create", "nowhere")
+    api.hears("slot A")
+    prompt = api.say("hello")
+    wait_for(lambda: "1 prompt waiting" in str(cluster.review()))
+
+    assert api.start().reply_to(prompt).text == "echo: hello"
+
+
+def test_a_project_gives_its_default_agent_and_model(cluster, leader, tmp_path):
+    (tmp_path / "gemini").write_text(f"#!/bin/sh\nexec {SCRIPTED}\n")
+    (tmp_path / "gemini").chmod(0o755)
+    api = cluster.workspace("api", "--on-exit=keep")
+    assert "exactly one" in cluster.refused("follow", "api", status=2)
+    cluster.ok("project", "create", "api", "--title", "Shop", "--agent", "gemini")
+    api.start(PATH=f"{tmp_path}:{cluster.env['PATH']}")
+    assert json.loads(api.ask("about").text)["model"] == "small"
+
+    assert api.ask("/project update shop model=Large").text == "Updated Shop."
+    assert json.loads(api.ask("about").text)["model"] == "large"
+    assert [(each["title"], each["workspaces"]) for each in projects(cluster)] == [("Shop", ["api"])]
+
+
+def test_every_order_works_from_the_chat(cluster, api):
+    (cluster.root / "web").mkdir()
+    for said, told in (
+        (f"/project create {cluster.root} title=“All of it”", "Created a project"),
+        (f"/workspace create {cluster.root}/web", "Created web"),
+        ('/workspace update project="all of it"', "Updated api"),
+        ("/project", "2 workspaces"),
+        ("/project delete api", "Deleted the project api"),
+        ("/pin web", "Pinned web"),
+        ("/workspace snooze web tomorrow 8:00", "08:00"),
+        ("/workspace wake web", "Woke web"),
+        ("/workspace update web colour=red", "takes no colour"),
+        ("/workspace explode web", "has no command explode"),
+        ("/settle nobody", "rule: unknown-workspace"),
+        ('/project delete "all of it"', "rule: project-not-empty"),
+    ):
+        assert told in api.ask(said).text
+
+    api.say("/delete web")
+    assert "Deleted web" in tap(cluster, api.hears("Delete web, with its topic?"), "Delete")
+    api.say('/project delete "all of it" —force')
+    tap(cluster, api.hears("Delete the project All of it, with api"), "Delete")
+    wait_for(lambda: cluster.topic_names() == [])
+    assert projects(cluster) == []
+
+
+def test_the_dashboard_is_one_pinned_message_across_leaders(cluster):
+    cluster.configure(dashboard="true")
+    leader = cluster.lead()
+    asking, busy = cluster.follow("asking", "--acp", SCRIPTED), cluster.follow("busy")
+    cluster.follow("idle")
+    cluster.follow("gone").process.stop()
+    asking.ask("ask")
+    busy.hold()
+    watching = cluster.spawn("status", "--watch")
+
+    first = board(cluster, "1 needs you · 1 working · 1 idle · 1 offline")
+    assert "Needs you\nA · asking\n" in first.text and first.silent
+    watching.wait_for_log("Needs you (1)\n  A  asking\n\nWorking (1)\n  B  busy")
+    leader.kill()
+    cluster.lead()
+    assert tap(cluster, first, "Settle") == "Settled idle."
+    tap(cluster, first, "D gone …")
+    card = wait_for(lambda: [m for m in cluster.outside_topics() if "Snooze 1 h" in m.buttons])[0]
+    assert "Snoozed gone" in tap(cluster, card, "Snooze 1 h")
+
+    assert board(cluster, "1 needs you · 1 working · 1 snoozed · 1 settled").message_id == first.message_id
+    watching.wait_for_log("Settled (1)\n  C  idle")
+    cluster.ok("workspace", "snooze", "gone", "1s")
+    board(cluster, "1 offline")
+
+
+def test_a_deleted_dashboard_comes_back_and_a_burst_costs_few_edits(cluster):
+    cluster.use_group()
+    cluster.configure(dashboard="true")
+    cluster.lead()
+    api = cluster.follow("api")
+    first = board(cluster)
+    for number in range(30):
+        api.ask(str(number))
+    assert len(cluster.sim.calls("editMessageText")) <= 2
+    assert any(each.get("url", "").endswith(f"/{api.topic.thread_id}") for each in first.entities)
+
+    cluster.user.delete(first)
+    api.ask("/settle")
+    assert board(cluster, "1 settled").message_id != first.message_id
+
+
+def test_events_can_be_followed_and_filtered(cluster, api):
+    web = cluster.follow("web")
+    following = cluster.spawn("events", "--follow", "--workspace", "api")
+    web.ask("not this")
+    api.ask("this \x1b[31m one")
+
+    following.wait_for_log("turn.ended")
+    kinds = [line.split()[3] for line in following.log.splitlines()]
+    assert kinds == ["workspace.created", "turn.requested", "turn.started", "turn.ended"]
+    assert "\x1b" not in following.log

@@ -1,0 +1,63 @@
+"""`status --watch`: the dashboard in a terminal."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from topicbus.cli import output
+from topicbus_leader.overview import Status
+from topicbus_leader.workspaces.activity import Activity
+from topicbus_shared.text import printable, redact
+
+_LOOK_S = 0.5
+
+
+def watch_status(look: Callable[[], Status], *, as_json: bool) -> None:
+    """In a terminal it redraws. Anywhere else it prints each change."""
+    console, shown = Console(), None
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        live = (
+            stack.enter_context(Live(console=console, auto_refresh=False))
+            if sys.stdout.isatty() and not as_json
+            else None
+        )
+        while True:
+            status = look()
+            if (view := status if as_json else _board(status)) != shown:
+                shown = view
+                if not isinstance(view, Text):
+                    output.print_json(status)
+                elif live:
+                    live.update(view, refresh=True)
+                else:
+                    print(view.plain, flush=True)
+            time.sleep(_LOOK_S)
+
+
+def _board(status: Status) -> Text:
+    board = Text()
+
+    def add(line: str, style: str = "") -> None:
+        board.append(redact(printable(line)) + "\n", style)
+
+    add(output.leader_line(status), "dim")
+    shown = [each for each in status.workspaces if not each.archived or each.state == Activity.NEEDS_YOU]
+    for word in Activity:
+        if members := sorted(
+            (each for each in shown if each.state == word), key=lambda each: not each.pinned
+        ):
+            add("")
+            add(f"{word.capitalize()} ({len(members)})", output.COLOURS[word])
+            for each in members:
+                add(f"  {each.slot:<2} {each.name}{' 📌' * each.pinned}  {each.remark}".rstrip())
+    if archived := [each.name for each in status.workspaces if each.archived]:
+        add("")
+        add(f"Archived: {', '.join(archived)}", "dim")
+    for problem in status.problems:
+        add(f"Problem: {problem}", "red")
+    return board

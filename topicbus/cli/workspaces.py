@@ -1,0 +1,124 @@
+"""`topicbus workspace …`"""
+
+import os
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from topicbus.cli.common import AsJson, Name, group, home, say
+from topicbus_shared.errors import ConfigError, Rejected
+
+app = group("Create, settle, snooze, pin, archive or delete workspaces.")
+Project = Annotated[str | None, Option(metavar="NAME", help="The project to belong to.")]
+_PLAIN = {
+    "settle": "Mark it as done for now.",
+    "unsettle": "Take that back.",
+    "wake": "End its snooze.",
+    "pin": "Keep it first in its group.",
+    "unpin": "Take that back.",
+    "archive": "Hide it, and hold its prompts back.",
+    "unarchive": "Show it again, and run what it kept.",
+    "delete": "Stop its follower and delete its topic. Its files and transcript stay.",
+}
+
+
+def _order(verb: str, target: str, **fields: str | None) -> None:
+    from topicbus import client
+
+    say(client.order(home(), "workspace", verb, target, **fields))
+
+
+@app.command("list")
+def list_workspaces(as_json: AsJson = False) -> None:
+    """List the workspaces."""
+    import asyncio
+
+    from topicbus.cli import output
+    from topicbus_leader import overview
+
+    found = asyncio.run(overview.status(home())).workspaces
+    output.print_json(found) if as_json else output.print_workspaces(found)
+
+
+@app.command()
+def create(
+    directory: Annotated[str, Argument(metavar="[DIR]")] = ".",
+    name: Annotated[str | None, Option(metavar="TEXT", help="By default, the directory's name.")] = None,
+    project: Project = None,
+) -> None:
+    """Give a directory a topic, which keeps prompts until a follower serves it."""
+    _order("create", os.path.abspath(os.path.expanduser(directory)), name=name, project=project)
+
+
+@app.command()
+def update(
+    name: Name,
+    title: Annotated[str | None, Option(metavar="TEXT", help="Its topic's title. Empty resets it.")] = None,
+    project: Project = None,
+) -> None:
+    """Change its title or its project."""
+    if title is None and project is None:
+        raise ConfigError("Give --title or --project.")
+    _order("update", name, title=title, project=project)
+
+
+@app.command()
+def snooze(
+    name: Name,
+    when: Annotated[str, Argument(metavar="[WHEN]", help="2h, 18:00, tomorrow or a date and time.")] = "1h",
+    until: Annotated[str | None, Option("--until", "--for", metavar="WHEN", help="The same.")] = None,
+) -> None:
+    """Silence it until then, or until it needs you."""
+    import time
+    from datetime import UTC, datetime
+
+    from topicbus_shared.times import parse_when
+
+    # Read here, since the leader may be in another time zone.
+    _order(
+        "snooze", name, until=datetime.fromtimestamp(parse_when(until or when, time.time()), UTC).isoformat()
+    )
+
+
+def _add_plain(verb: str) -> None:
+    @app.command(verb, help=_PLAIN[verb])
+    def command(name: Name) -> None:
+        _order(verb, name)
+
+
+for _verb in _PLAIN:
+    _add_plain(_verb)
+
+
+@app.command()
+def remove_worktree(
+    name: Name, yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False
+) -> None:
+    """Delete a workspace together with its git worktree, unless that has uncommitted work."""
+    import asyncio
+    import time
+    from pathlib import Path
+
+    from topicbus_follower.git import worktrees
+    from topicbus_leader import overview
+    from topicbus_shared.adoption import journal_lock
+    from topicbus_shared.text import printable
+
+    space = overview.workspace(home(), name)
+    if space.machine:
+        raise Rejected(f"{space.name} is on {space.machine}. Send /unbranch in its topic.")
+    if space.running:
+        raise Rejected(f"A turn is running in {space.name}. Wait for it, or stop it.")
+    question = asyncio.run(worktrees.check_removable(Path(space.path)))
+    if not yes:
+        typer.confirm(printable(f"{question} Its workspace and topic are deleted."), abort=True)
+    if not space.deleted:
+        _order("delete", space.id)
+    lock, deadline = journal_lock(home().workspace(space.id)), time.monotonic() + 30
+    while home().workspace(space.id).exists() and not lock.try_acquire():  # Its agent may still be writing.
+        if time.monotonic() > deadline:
+            raise Rejected("Its follower has not stopped, so the worktree stays. Stop it, and try again.")
+        time.sleep(0.05)
+    asyncio.run(worktrees.remove(Path(space.path), space.id))
+    say(f"Removed {space.path}.")
