@@ -1,146 +1,103 @@
-"""Asking the leader for things over the bus, for the command line."""
+"""Prompting and observing workspaces from a program on the leader's machine."""
 
 import asyncio
+import contextlib
+import os
 import secrets
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import AsyncGenerator
 
-from topicbus_protocol import codec
-from topicbus_protocol.messages import (
-    Ack,
-    Cleaned,
-    Confirm,
-    Done,
-    Dropped,
-    Message,
-    Move,
-    Order,
-    Post,
-    Relay,
-    Review,
-    Reviewed,
-    Seen,
-    Settle,
-    Sighting,
-    Tap,
-    Unpark,
-)
+from msgspec.structs import replace
+
+from topicbus_leader import overview
+from topicbus_leader.overview import WorkspaceStatus
+from topicbus_protocol.messages import MAX_PROMPT_CHARS, Decide, Done, Event, Halt, News, Submit, Watch
 from topicbus_shared.connection import Answered, Connection, connect
-from topicbus_shared.errors import ConfigError, TopicbusError, Unreachable
-from topicbus_shared.paths import Home
-from topicbus_shared.text import clip, encodable
-from topicbus_shared.transfer import send_bytes
+from topicbus_shared.errors import Rejected, Unreachable
+from topicbus_shared.paths import find_home
+from topicbus_shared.requests import request, tidy
+from topicbus_shared.text import encodable
 from topicbus_shared.waiting import alongside
 
-T = TypeVar("T")
 
-_REQUEST_S = 20.0
-_SUCCESSOR_S = 10.0
-_CLEANUP_S = 3600.0  # A group deletes 20 topics a minute.
-_TAP_ACK_EVERY = 32
+class Client:
+    """It holds no connection between calls, so there is nothing to close. A workspace is a name or a slot."""
 
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        """By default, the home that the command line would use."""
+        self._home = find_home(os.environ if home is None else {"TOPICBUS_HOME": os.fspath(home)})
 
-def move(home: Home, source: str, target: str) -> str:
-    request = Move(secrets.token_hex(8), _tidy(source), _tidy(target))
-    late = f"The move is not done yet: {source} or the leader does not answer. It may still finish by itself."
-    return asyncio.run(_request(home, request, Done, late)).text
+    async def workspaces(self) -> list[WorkspaceStatus]:
+        """Works with no leader too."""
+        return (await asyncio.to_thread(overview.status, self._home)).workspaces
 
+    async def send(self, workspace: str, text: str) -> str:
+        """Queues a prompt, and returns its turn's id once it is on disk."""
+        prompt = Submit(secrets.token_hex(8), tidy(workspace), _checked(text))
+        await request(self._home, prompt, Done)
+        return prompt.id
 
-def unpark(home: Home, ids: Sequence[int], *, retry: bool) -> str:
-    return asyncio.run(_request(home, Unpark(tuple(ids), retry), Done)).text
+    async def wait(self, turn_id: str) -> Event:
+        """The turn's `turn.ended` event, however long that takes. It follows a prompt that is moved."""
+        while True:
+            async with contextlib.aclosing(self._watch(Watch(turn_id=turn_id))) as events:
+                ended = await anext(event async for event in events if event.type == "turn.ended")
+            if not ended.successor:
+                return ended
+            turn_id = ended.successor
 
+    async def ask(self, workspace: str, text: str) -> str:
+        """The answer to a prompt. Raises `Rejected` if its turn ends in any other way."""
+        return answer_of(await self.wait(await self.send(workspace, text)))
 
-def order(home: Home, subject: str, verb: str, target: str, **fields: str | None) -> str:
-    given = {key: _tidy(value) for key, value in fields.items() if value is not None}
-    return asyncio.run(
-        _request(home, Order(secrets.token_hex(8), subject, verb, _tidy(target), given), Done)
-    ).text
+    def watch(self, workspace: str = "", *, turn_id: str = "") -> AsyncGenerator[Event, None]:
+        """The open turns so far, then all that happens: in one workspace or turn, or everywhere.
 
+        It goes on with each new leader, and misses and repeats nothing but progress.
+        """
+        return self._watch(Watch(tidy(workspace), tidy(turn_id)))
 
-def review(home: Home) -> Reviewed:
-    return asyncio.run(_request(home, Review(), Reviewed))
+    async def answer(self, request_id: str, choice: int | str) -> str:
+        """Answers a request with an option's index, or in words. Raises `Rejected` if another was first."""
+        if isinstance(choice, int) and not 0 <= choice < 2**63:
+            raise Rejected("An option's index counts from 0.")
+        given = _checked(choice) if isinstance(choice, str) else choice
+        return (await request(self._home, Decide(tidy(request_id), given), Done)).text
 
+    async def stop(self, workspace: str) -> None:
+        """Ends the running turn."""
+        await request(self._home, Halt(tidy(workspace)), Done)
 
-def confirm(home: Home, review_id: str) -> Cleaned:
-    return asyncio.run(_request(home, Confirm(_tidy(review_id)), Cleaned, timeout_s=_CLEANUP_S))
-
-
-def settle(home: Home, workspace: str, *, gone: bool) -> str:
-    return asyncio.run(_request(home, Settle(_tidy(workspace), gone), Done, timeout_s=2 * _REQUEST_S)).text
-
-
-def speak(home: Home, request: Post | Relay, file: bytes | None = None) -> str:
-    return asyncio.run(_request(home, request, Done, file=file)).text
-
-
-def _tidy(argument: str) -> str:
-    return clip(encodable(argument), 4096)
-
-
-async def _request(
-    home: Home,
-    request: Message,
-    reply: type[T],
-    late: str = "The leader did not answer.",
-    timeout_s: float = _REQUEST_S,
-    file: bytes | None = None,
-) -> T:
-    """A request that is safe to repeat is asked again of the next leader, if one comes soon."""
-    loop = asyncio.get_running_loop()
-    retry_until = 0.0
-    try:
-        async with asyncio.timeout(timeout_s):
-            while True:
-                was_sent = False
-                try:
-                    async with connect(home) as connection, alongside(connection.keep_alive()):
-                        was_sent = True
-                        connection.send(request)
-                        if file is not None:
-                            await send_bytes(connection, file)
-                        return await connection.expect(reply)
-                except Unreachable as error:
-                    if was_sent and isinstance(request, Move | Order | Review | Confirm | Post | Relay):
-                        retry_until = loop.time() + _SUCCESSOR_S
-                    if loop.time() > retry_until and (was_sent or not isinstance(error, Answered)):
-                        raise
-                    await asyncio.sleep(0.05)
-    except TimeoutError:
-        raise TopicbusError(f"{late} See `topicbus status`.") from None
+    async def _watch(self, wish: Watch) -> AsyncGenerator[Event, None]:
+        # One ask at a time, and none while the caller holds an event: it may take as long as it likes.
+        has_begun = bool(wish.turn_id)
+        while True:
+            try:
+                async with connect(self._home) as connection:
+                    while True:
+                        news = await _next_news(connection, wish)
+                        wish, has_begun = replace(wish, after=news.cursor), True
+                        for event in news.events:
+                            yield event
+            except Unreachable as error:
+                if not has_begun and not isinstance(error, Answered):
+                    raise
+                await asyncio.sleep(0.1)
 
 
-async def watch_bus(
-    home: Home, wish: Tap, show: Callable[[Sighting | Dropped], None], note: Callable[[str], None]
-) -> None:
-    """Shows envelopes for ever, going on with each new leader."""
-    known = codec.MESSAGES.kinds | codec.DELIVERIES.kinds | codec.REPORTS.kinds
-    for kind in set(wish.kinds) - known:
-        raise ConfigError(f"There is no kind {kind!r}. The kinds are: {', '.join(sorted(known))}.")
-    has_listened = is_listening = False
-    while True:
-        try:
-            async with connect(home) as connection:
-                await connection.request(wish, Done)
-                has_listened = is_listening = True
-                note("Listening to the bus. Ctrl-C stops.")
-                await _relay(connection, show)
-        except Unreachable as error:
-            if not has_listened and not isinstance(error, Answered):
-                raise
-            if is_listening:
-                note("The leader is gone; waiting for the next one.")
-            is_listening = False
-            await asyncio.sleep(0.05)
+async def _next_news(connection: Connection, wish: Watch) -> News:
+    async with alongside(connection.keep_alive()):
+        return await connection.request(wish, News)
 
 
-async def _relay(connection: Connection, show: Callable[[Sighting | Dropped], None]) -> None:
-    lines = 0
-    while True:
-        match await connection.receive():
-            case Seen(sighting):
-                show(sighting)
-                lines += 1
-                if lines % _TAP_ACK_EVERY == 0:
-                    connection.send(Ack(lines))
-            case Dropped() as dropped:
-                show(dropped)
+def answer_of(ended: Event) -> str:
+    if ended.state != "answered":
+        raise Rejected(f"The turn ended as {ended.state}. {ended.detail}".strip())
+    return ended.text
+
+
+def _checked(text: str) -> str:
+    if len(text) > MAX_PROMPT_CHARS:
+        raise Rejected(
+            f"The text may have {MAX_PROMPT_CHARS:,} characters. Put more in a file, and name that."
+        )
+    return encodable(text)

@@ -1,21 +1,22 @@
 """Wires up a follower: its workspace, its runner, its environment, and what it may start."""
 
 import asyncio
+import inspect
 import logging
 import os
 import shlex
 import shutil
-import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
+from topicbus.joining import join
 from topicbus_follower.git import worktrees
-from topicbus_follower.launching import Launch
+from topicbus_follower.launching import TOPICBUS, Launch
 from topicbus_follower.plan import Plan
 from topicbus_follower.runners.base import Runner
 from topicbus_follower.runners.exec import ExecRunner
-from topicbus_follower.runners.handler import Handler, HandlerRunner, load_handler
+from topicbus_follower.runners.handler import Handler, HandlerRunner, Turn, load_handler
 from topicbus_follower.runners.presets import AgentSpec, preset
 from topicbus_follower.runners.process import label_of, parse_command
 from topicbus_follower.service import run_follower
@@ -26,19 +27,36 @@ from topicbus_shared.errors import ConfigError
 from topicbus_shared.following import Following
 from topicbus_shared.logs import setup_logging
 from topicbus_shared.markers import MARKER_VARIABLE
-from topicbus_shared.paths import Home, find_home
+from topicbus_shared.paths import Home, own_home
 
 log = logging.getLogger(__name__)
 
-# -P keeps the working directory, which may be anyone's repository, off the import path.
-TOPICBUS = (sys.executable, "-P", "-m", "topicbus")
 _THREADS_S = 0.5
 
 
-def follow(wish: Following, *, promote: bool, function: Handler | None = None) -> None:
+def serve(
+    handler: Callable[[Turn], Awaitable[str | None]],
+    directory: str | os.PathLike[str] = ".",
+    *,
+    name: str | None = None,
+    promote: bool = True,
+) -> None:
+    """Serves a directory as a workspace whose prompts go to `handler`, until Ctrl-C or SIGTERM.
+
+    It is the whole program, like `topicbus follow`: it takes the signals, and removes the token from the
+    environment. What the handler returns is the answer, as Markdown; None sends nothing.
+    """
+    if not inspect.iscoroutinefunction(handler):
+        raise ConfigError("The handler must be defined with `async def`.")
+    follow(Following(os.fspath(directory), name), promote=promote, function=handler)
+
+
+def follow(
+    wish: Following, *, promote: bool, invitation: str | None = None, function: Handler | None = None
+) -> None:
     """Runs until it is stopped. A `function` takes the place of the wish's runner."""
     wish.check()
-    home = find_home(os.environ)
+    home = own_home()
     settings = load_settings(home, os.environ)
     workspace = origin = locate(Path(wish.path), wish.name)
     if function is None:
@@ -46,12 +64,13 @@ def follow(wish: Following, *, promote: bool, function: Handler | None = None) -
     if wish.worktree is not None:
         path, name = asyncio.run(worktrees.add(origin.path, wish.worktree))
         workspace = locate(path, wish.name or name)
-    setup_logging(settings)
+    setup_logging(settings, workspace=workspace.name)
+    if invitation is not None:
+        asyncio.run(join(home, invitation))
+    promote = promote and not home.remote.exists()
 
     os.environ.pop(CRASH_VARIABLE, None)  # It is meant for this process alone.
     os.environ.pop(MARKER_VARIABLE, None)
-    if root := os.environ.get("TOPICBUS_HOME"):  # Children start in other directories.
-        os.environ["TOPICBUS_HOME"] = str(Path(root).expanduser().resolve())
     promotion = branching = None
     if promote and settings.token:
         promotion = Launch((*TOPICBUS, "leader", "--promoted"), dict(os.environ))
@@ -76,7 +95,7 @@ def follow(wish: Following, *, promote: bool, function: Handler | None = None) -
     )
     plan = Plan(workspace, runner, promotion, branching, wish.worktree is not None, wish.on_exit)
 
-    async def serve() -> None:
+    async def run() -> None:
         await run_follower(home, settings, plan)
         if function is None:
             # A handler's thread cannot be cancelled, and must not work on after its turn was interrupted.
@@ -84,7 +103,7 @@ def follow(wish: Following, *, promote: bool, function: Handler | None = None) -
             deadline.daemon = True
             deadline.start()
 
-    asyncio.run(serve())
+    asyncio.run(run())
 
 
 def with_runner(wish: Following, home: Home, workspace: Workspace) -> Following:

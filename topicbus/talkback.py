@@ -5,11 +5,11 @@ import os
 import secrets
 from pathlib import Path
 
-from topicbus import client
 from topicbus_leader import overview
-from topicbus_protocol.messages import MAX_FILE_BYTES, MAX_POST_CHARS, Post, Relay
+from topicbus_protocol.messages import MAX_FILE_BYTES, MAX_POST_CHARS, Done, Post, Relay
 from topicbus_shared.errors import ConfigError, Rejected
-from topicbus_shared.paths import WORKSPACE_VARIABLE, find_home
+from topicbus_shared.paths import DIRECTORY_VARIABLE, WORKSPACE_VARIABLE, find_home
+from topicbus_shared.requests import request
 from topicbus_shared.text import encodable
 
 
@@ -17,6 +17,8 @@ class Voice:
     def __init__(self, workspace: str | None = None) -> None:
         self._home = find_home(os.environ)
         self._named = workspace or os.environ.get(WORKSPACE_VARIABLE)
+        # On another machine there is no store to look it up in.
+        self._directory = None if workspace else os.environ.get(DIRECTORY_VARIABLE)
 
     @property
     def _workspace(self) -> str:
@@ -25,14 +27,14 @@ class Voice:
         return encodable(self._named)[:200]
 
     def notify(self, text: str) -> str:
-        return client.speak(self._home, Post(secrets.token_hex(8), self._workspace, _checked(text)))
+        return self._say(Post(secrets.token_hex(8), self._workspace, _checked(text)))
 
     def message(self, target: str, text: str) -> str:
         relay = Relay(secrets.token_hex(8), self._workspace, encodable(target)[:200], _checked(text))
-        return client.speak(self._home, relay)
+        return self._say(relay)
 
     def send_file(self, path: str, caption: str = "") -> str:
-        root = Path(overview.workspace(self._home, self._workspace).path)
+        root = Path(self._directory or overview.workspace(self._home, self._workspace).path)
         try:
             file = (root / path).resolve()
             # An agent may be talked into anything, so it can send only what it was given to work on.
@@ -48,11 +50,14 @@ class Voice:
         except (OSError, ValueError) as error:
             raise Rejected(f"Cannot read {path}: {error}") from None
         post = Post(secrets.token_hex(8), self._workspace, encodable(caption)[:1000], encodable(file.name))
-        return client.speak(self._home, post, data)
+        return self._say(post, data)
 
     def list_workspaces(self) -> str:
-        found = asyncio.run(overview.status(self._home)).workspaces
+        found = overview.status(self._home).workspaces
         return "\n".join(f"{each.slot} {each.name} ({each.state}) {each.path}" for each in found)
+
+    def _say(self, message: Post | Relay, file: bytes | None = None) -> str:
+        return asyncio.run(request(self._home, message, Done, file=file)).text
 
 
 def _checked(text: str) -> str:

@@ -6,9 +6,13 @@ from collections.abc import Sequence
 
 from topicbus_follower.runners.base import Runner
 from topicbus_protocol.items import MAX_OPTIONS, Asked, Choice, Notice, Option, Report
+from topicbus_protocol.messages import Done, Post
 from topicbus_shared import journal
 from topicbus_shared.adoption import end_agent
 from topicbus_shared.database import Database
+from topicbus_shared.errors import Unreachable
+from topicbus_shared.paths import Home
+from topicbus_shared.requests import request
 from topicbus_shared.text import encodable, redact
 
 _MAX_DETAIL = 2900
@@ -16,7 +20,9 @@ _MAX_NOTICE = 100_000
 
 
 class JournalHost:
-    def __init__(self, db: Database, runner: Runner, token: str) -> None:
+    def __init__(self, home: Home, workspace_id: str, db: Database, runner: Runner, token: str) -> None:
+        self._home = home
+        self._workspace_id = workspace_id
         self._db = db
         self._runner = runner
         self._token = token
@@ -68,6 +74,15 @@ class JournalHost:
 
     def notify(self, text: str) -> None:
         self.report(Notice(self.tidy(text, _MAX_NOTICE)))
+
+    async def send_file(self, name: str, data: bytes, caption: str) -> None:
+        post = Post(secrets.token_hex(8), self._workspace_id, self.tidy(caption, 900), encodable(name)[-255:])
+        while True:
+            try:
+                await request(self._home, post, Done, file=data)
+                return
+            except Unreachable:
+                await asyncio.sleep(0.5)
 
     def report(self, report: Report) -> None:
         """Writes keep their order, so it is on disk before the turn's end is."""

@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from topicbus_follower.runners.base import Attachment, Turn
+from topicbus_follower.runners.base import Attachment, Task
 from topicbus_follower.runners.exec import run_once
 from topicbus_follower.runners.process import parse_command
 from topicbus_protocol.items import File, Outcome, Prompt
@@ -68,7 +68,7 @@ class Inbox:
             done = functools.partial(journal.mark_fetched, prompt_id=prompt.id, failure=failure)
             await self._db.write("files.fetched", done)
 
-    async def prepare(self, prompt: Prompt) -> Turn:
+    async def prepare(self, prompt: Prompt) -> Task:
         if failure := journal.fetch_failure(self._db.read, prompt.id):
             raise Unusable(failure)
         texts, attachments = [prompt.text], []
@@ -78,7 +78,7 @@ class Inbox:
             else:
                 attachments.append(Attachment(path, file.mime))
         texts += [f"Attached file: {each.path}" for each in attachments]
-        return Turn(prompt.id, "\n\n".join(filter(None, texts)), tuple(attachments))
+        return Task(prompt.id, "\n\n".join(filter(None, texts)), tuple(attachments))
 
     async def _fetch(self, prompt: Prompt) -> str:
         """Returns why not, if it never will work."""

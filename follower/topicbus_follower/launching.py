@@ -1,10 +1,14 @@
 """Starting another topicbus process that outlives this one."""
 
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
+
+# -P keeps the working directory, which may be anyone's repository, off the import path.
+TOPICBUS = (sys.executable, "-P", "-m", "topicbus")
 
 
 class Launch(Struct, frozen=True):

@@ -6,9 +6,11 @@ import functools
 import logging
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from topicbus_follower.promotion import Promoter
 from topicbus_follower.turns import TurnQueue
-from topicbus_protocol.items import Choice, Dismiss, Rehome, Stop, Tune
+from topicbus_protocol.items import Birth, Choice, Dismiss, Rehome, Stop, Tune
 from topicbus_protocol.messages import Ack, Deliveries, Goodbye, Position, Register, Registered, Reports
 from topicbus_shared import journal
 from topicbus_shared.birth import own_birth
@@ -46,6 +48,7 @@ class Link:
         self._leaving = self._was_heard = False
         self._told_waiting = False
         self._backoff = Backoff(0.01, 0.5)
+        self._remote_backoff = Backoff(0.05, 2)
 
     async def run(self) -> None:
         """Stays registered with whoever leads. Raises if a leader rejects it or is incompatible."""
@@ -59,7 +62,9 @@ class Link:
                 if not self._told_waiting:
                     log.info("Waiting for a leader. %s", error)
                     self._told_waiting = True
-                if not self._leaving:
+                if self._home.remote.exists():
+                    await asyncio.sleep(self._remote_backoff.next())
+                elif not self._leaving:
                     await self._promoter.provide()
             finally:
                 self._connection = None
@@ -92,6 +97,9 @@ class Link:
         self.chat_id = terms.chat_id
         self._promoter.inherit(terms.overrides)
         self._backoff.reset()
+        self._remote_backoff.reset()
+        if terms.chat_id is None:
+            log.warning("The bot has no owner yet. `topicbus init` shows the link that pairs it with you.")
         self._turns.host.ask_again()
         if position.delivery_cursor >= terms.delivery_head:
             self._turns.begin()
@@ -140,6 +148,12 @@ class Link:
                     self._turns.stop(delivery.prompt_id)
                 case Rehome():
                     log.info("This workspace's home is now topic %d", delivery.thread_id)
-                case Dismiss() if delivery.birth == own_birth():
+                case Dismiss() if _is_this_process(delivery.birth):
                     log.info("Disconnected from the chat")
                     self.dismissed.set()
+
+
+def _is_this_process(birth: Birth) -> bool:
+    """The leader keeps no boot for a follower on another machine."""
+    own = own_birth()
+    return birth in (own, replace(own, boot=""))

@@ -25,7 +25,7 @@ from topicbus_shared.database import Database, Tx
 from topicbus_shared.errors import StoreError
 from topicbus_shared.files import inode
 from topicbus_shared.markers import MARKER_VARIABLE
-from topicbus_shared.paths import WORKSPACE_VARIABLE, Home, make_private
+from topicbus_shared.paths import DIRECTORY_VARIABLE, WORKSPACE_VARIABLE, Home, make_private
 from topicbus_shared.text import clip, encodable
 from topicbus_shared.waiting import alongside, race, stop_on_signals
 
@@ -55,7 +55,7 @@ async def _follow(
 ) -> None:
     workspace, runner = plan.workspace, plan.runner
     birth = own_birth()
-    host = JournalHost(db, runner, settings.token)
+    host = JournalHost(home, workspace.id, db, runner, settings.token)
     checkpoints = Checkpoints(db, workspace, enabled=settings.checkpoints)
     turns = TurnQueue(
         db, runner, host, Inbox(home, db, workspace.path, settings.transcribe_command), checkpoints
@@ -83,7 +83,7 @@ async def _follow(
 
     # On disk before anything is spawned. In this process's environment, so that every child has it.
     os.environ[MARKER_VARIABLE] = await db.write("journal.claim", claim)
-    os.environ[WORKSPACE_VARIABLE] = workspace.id
+    os.environ |= {WORKSPACE_VARIABLE: workspace.id, DIRECTORY_VARIABLE: str(workspace.path)}
     log.info("Following %s as %s (pid %d)", workspace.path, workspace.name, birth.pid)
     link = Link(home, db, turns, promoter, introduce)
     async with contextlib.AsyncExitStack() as stack:

@@ -22,6 +22,7 @@ from topicbus_shared.crash import crash_point
 from topicbus_shared.database import Database, Reader, Tx
 from topicbus_shared.errors import Rejected, StoreError
 from topicbus_shared.files import write_atomically
+from topicbus_shared.logs import current_prompt
 from topicbus_shared.text import encodable, excerpt
 from topicbus_shared.waiting import race
 
@@ -133,7 +134,8 @@ class TurnQueue:
     async def _take_turn(self, prompt: Prompt, checkpoint: int, before: str | None) -> None:
         if before is not None:
             self._checkpoints.keep()
-        log.info("Turn %s started", prompt.id)
+        current_prompt.set(prompt.id)
+        log.info("Turn started")
         self._current, began = prompt.id, time.monotonic()
         self._is_working.set()
         self.host.open_turn(prompt.id)
@@ -190,20 +192,20 @@ class TurnQueue:
 
     async def _run(self, prompt: Prompt) -> Result:
         try:
-            turn = await self._inbox.prepare(prompt)
+            task = await self._inbox.prepare(prompt)
             if self._stopped == prompt.id:
                 return Result(Outcome.STOPPED)
             if any(file.role == "voice" for file in prompt.files):
-                self.host.notify(f"🎙 {turn.text}")
+                self.host.notify(f"🎙 {task.text}")
             if note := _note_for(self._db.read, prompt):
-                turn = replace(turn, text=f"{turn.text}\n\n{note}")
-            return await self._runner.run(turn, self.host)
+                task = replace(task, text=f"{task.text}\n\n{note}")
+            return await self._runner.run(task, self.host)
         except Unusable as error:
             return Result(Outcome.FAILED, detail=str(error))
         except StoreError:
             raise
         except Exception as error:
-            log.exception("Turn %s met an unexpected error", prompt.id)
+            log.exception("The turn met an unexpected error")
             await self.host.end_agent()
             return Result(Outcome.FAILED, detail=f"Unexpected {type(error).__name__}: {error}")
 
@@ -215,7 +217,7 @@ class TurnQueue:
             )
             text = text.encode()[:MAX_ANSWER_BYTES].decode(errors="ignore")
         cause = f": {detail}" if result.outcome is Outcome.FAILED else ""
-        log.info("Turn %s %s%s", prompt_id, result.outcome, cause)
+        log.info("Turn %s%s", result.outcome, cause)
         return Ended(prompt_id, result.outcome, text, detail, seconds, result.tokens, encodable(result.cost))
 
     async def _interrupt(self, cause: str) -> None:

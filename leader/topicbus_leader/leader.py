@@ -5,8 +5,10 @@ import logging
 
 from topicbus_leader import store
 from topicbus_leader.bus.desk import Desk
+from topicbus_leader.bus.gate import Gate
 from topicbus_leader.bus.registry import Registry
-from topicbus_leader.bus.tap import Taps
+from topicbus_leader.bus.server import Server
+from topicbus_leader.chat import pairing
 from topicbus_leader.chat.commands import MENU
 from topicbus_leader.chat.dashboard import Dashboard
 from topicbus_leader.chat.gathering import finish_when_due
@@ -27,6 +29,7 @@ from topicbus_leader.workspaces.planner import Phase
 from topicbus_leader.workspaces.reconciler import Reconciler
 from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_leader.workspaces.topics import Topics
+from topicbus_shared.buskey import ensure_key
 from topicbus_shared.database import Database
 from topicbus_shared.waiting import alongside, race
 
@@ -38,32 +41,40 @@ _LINGER_BUSY_S = 60.0  # and how long if it still has messages to send or a topi
 
 
 class Leader:
-    def __init__(self, site: Site, db: Database, client: BotClient, taps: Taps) -> None:
+    def __init__(self, site: Site, db: Database, client: BotClient, server: Server) -> None:
         self._site = site
         self._db = db
         self._client = client
+        self._server = server
         self._problems = problems = Problems()
         self._poller = Poller(db, client, site.settings, problems)
-        self._pacer = pacer = Pacer(db, site.settings.send_rate)
-        self._topics = Topics(db, client, pacer, self._poller)
+        self._pacer = Pacer(db, site.settings.send_rate)
+        self._topics = Topics(db, client, self._pacer, self._poller)
         self._recovery = Recovery(db, site, problems)
-        self._previews = Previews(db, client, pacer, site.settings.activity)
-        self.sender = Sender(db, client, pacer, self._topics, problems)
-        registry = Registry(db, site, self._recovery, self._previews)
-        self.desk = Desk(db, site, client, registry, taps, self._recovery, problems)
+        self._registry = Registry(db, site, self._recovery)
+        self.sender = Sender(db, client, self._pacer, self._topics, problems)
+        self.desk = Desk(db, site, client, server, self._registry, self._recovery, problems)
+        self.paired = asyncio.Event()  # Its settings are out of date, so another epoch must begin.
 
     async def run(self) -> None:
-        await race(
-            self._talk(), self._recovery.run(), keep_pruning(self._db, self._site.settings.transcript_days)
-        )
+        settings = self._site.settings
+        parts = [self._talk(), self._recovery.run(), keep_pruning(self._db, settings.transcript_days)]
+        if settings.listen:
+            gate = Gate(self._db, self._server, settings.listen, ensure_key(self._site.home.curve_key))
+            parts.append(gate.run(self._problems))
+        if settings.metrics_port:
+            from topicbus_leader.metrics import Metrics
+
+            parts.append(Metrics(self._db, self._client, self._problems).serve(settings.metrics_port))
+        await race(*parts)
 
     async def outlive_use(self) -> None:
         """Returns when a promoted leader is no longer wanted."""
         idle_s = 0.0
         while not self.desk.standbys:
             await asyncio.sleep(_LOOK_S)
-            idle_s = 0.0 if len(self.desk.registry) else idle_s + _LOOK_S
-            is_busy = outbox.lanes(self._db.read) or store.phase(self._db.read) != Phase.STABLE
+            idle_s = 0.0 if len(self._registry) else idle_s + _LOOK_S
+            is_busy = idle_s and (outbox.lanes(self._db.read) or store.phase(self._db.read) != Phase.STABLE)
             if idle_s > (_LINGER_BUSY_S + self._site.settings.exit_grace if is_busy else _LINGER_S):
                 log.info("No follower is left")
                 return
@@ -71,38 +82,30 @@ class Leader:
 
     async def _talk(self) -> None:
         """Everything that needs Telegram. The bus serves without it."""
-        settings = self._site.settings
-        if settings.owner is None:
-            self._problems.report(
-                "owner",
-                "No `owner` is set, so the bot serves nobody. Write to the bot and its log shows your "
-                "user id; set `owner` to it, and restart the leader.",
-            )
+        db, site, settings = self._db, self._site, self._site.settings
         username, private_topics = await self._poller.identify()
-        await self._db.write(
+        await db.write(
             "bot.identify", lambda tx: admission.settle_chat(tx, settings, username, private_topics)
         )
         log.info("Polling as @%s", username)
         toasts = Toasts(self._client)
-        parts = [self._poller.run(Router(self._site).route, toasts.show), toasts.run()]
-        parts.append(Deleter(self._db, self._site.home, self._topics, self._poller).run())
-        if settings.chat_id is not None:
-            parts += [
-                self.sender.run(),
-                self._previews.run(),
-                finish_when_due(self._db, self._poller),
-                self._topics.watch_mode(settings.chat_id),
-                Reconciler(self._db, self._site, self._topics, self._problems).run(),
-            ]
-            if settings.dashboard:
-                parts.append(
-                    Dashboard(self._db, self._client, self._pacer, settings.bot_id, settings.chat_id).run()
-                )
-        async with alongside(self._register_menu()):
+        parts = [self._poller.run(Router(site).route, toasts.show), toasts.run()]
+        parts.append(Deleter(db, site.home, self._topics, self._poller).run())
+        if (chat_id := settings.chat_id) is None:
+            async with alongside(*parts):
+                await pairing.invite(db, site, self._poller, self._problems, username)
+            self.paired.set()
+            return
+        parts += [
+            self.sender.run(),
+            Previews(db, self._client, self._pacer, settings.activity, self._registry.progress).run(),
+            finish_when_due(db, self._poller),
+            self._topics.watch_mode(chat_id),
+            Reconciler(db, site, self._topics, self._problems).run(),
+        ]
+        if settings.dashboard:
+            parts.append(Dashboard(db, self._client, self._pacer, settings.bot_id, chat_id).run())
+        menu = [{"command": name, "description": what} for name, what in MENU.items()]
+        # One try for each epoch: the commands work without their menu.
+        async with alongside(self._client.call("setMyCommands", {"commands": menu})):
             await race(*parts)
-
-    async def _register_menu(self) -> None:
-        """One try for each epoch: the commands work without it."""
-        if self._site.settings.owner is not None:
-            menu = [{"command": name, "description": what} for name, what in MENU.items()]
-            await self._client.call("setMyCommands", {"commands": menu})

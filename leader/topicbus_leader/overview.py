@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from topicbus_leader import parked, store, transcript
-from topicbus_leader.bus import links
+from topicbus_leader.bus import links, machines
 from topicbus_leader.chat import held
 from topicbus_leader.orchestration import eventlog, records
 from topicbus_leader.orchestration.eventlog import Entry
@@ -29,6 +29,7 @@ from topicbus_shared.database import Reader
 from topicbus_shared.errors import Rejected, StoreError, TopicbusError
 from topicbus_shared.leadership import current_leader
 from topicbus_shared.paths import Home
+from topicbus_shared.remote import read_remote
 
 _ANSWER_S = 2.0
 
@@ -73,6 +74,14 @@ class ProjectStatus(Struct, frozen=True):
     workspaces: list[str]
 
 
+class MachineStatus(Struct, frozen=True):
+    name: str | None
+    key: str
+    since: float
+    invited: bool  # It has not joined yet.
+    workspaces: list[str]
+
+
 class FenceStatus(Struct, frozen=True):
     slot: str | None
     phase: str
@@ -100,8 +109,10 @@ class Status(Struct, frozen=True):
     held: int = 0
 
 
-async def status(home: Home) -> Status:
-    leader, inspection = await _inspect(home)
+def status(home: Home) -> Status:
+    if remote := read_remote(home):
+        raise Rejected(f"The leader is at {remote.address}. Ask on its machine, or try `topicbus doctor`.")
+    leader, inspection = asyncio.run(_inspect(home))
     listed = [summary for summary, _ in parked_work(home)]
     with _reading(home) as db:
         if db is None:
@@ -155,6 +166,23 @@ def projects(home: Home) -> list[ProjectStatus]:
             )
             for each in records.projects(db)
             if not each.deleted
+        ]
+
+
+def enrolled(home: Home) -> list[MachineStatus]:
+    with _reading(home) as db:
+        if db is None:
+            return []
+        spaces = [each for each in records.workspaces(db) if each.machine and not each.deleted]
+        return [
+            MachineStatus(
+                each.name or None,
+                machines.fingerprint(each),
+                each.since,
+                bool(each.is_invitation),
+                [space.name for space in spaces if space.machine == each.name],
+            )
+            for each in machines.every(db, time.time())
         ]
 
 

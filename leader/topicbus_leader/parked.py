@@ -41,6 +41,10 @@ def listed(db: Reader) -> list[Parked]:
     return [Parked(**row) for row in db.execute("SELECT * FROM parked ORDER BY id")]
 
 
+def count(db: Reader) -> int:
+    return int(db.execute("SELECT count(*) FROM parked").fetchone()[0])
+
+
 def take(tx: Tx, parked_id: int) -> Parked | None:
     row = tx.db.execute("SELECT * FROM parked WHERE id = ?", (parked_id,)).fetchone()
     tx.db.execute("DELETE FROM parked WHERE id = ?", (parked_id,))

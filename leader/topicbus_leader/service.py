@@ -14,6 +14,7 @@ from topicbus_leader import store
 from topicbus_leader.bus import links
 from topicbus_leader.bus.server import Server
 from topicbus_leader.bus.tap import Taps
+from topicbus_leader.chat import pairing
 from topicbus_leader.election import Seat
 from topicbus_leader.leader import Leader
 from topicbus_leader.site import Site
@@ -35,8 +36,14 @@ _LOOK_S = 0.25
 _WIND_DOWN_S = 3.0
 
 
-async def run_leader(home: Home, settings: Settings, *, promoted: bool = False) -> None:
+async def run_leader(
+    home: Home, settings: Settings, reload: Callable[[], Settings], *, promoted: bool
+) -> None:
     stop = stop_on_signals()
+    if home.remote.exists():
+        raise ConfigError(
+            "This home has joined a leader on another machine. For one of its own, use --profile."
+        )
     make_private(home.state)
     if home.store.exists():
         # Before the lock, so that a standby has done it long before it is needed.
@@ -44,8 +51,10 @@ async def run_leader(home: Home, settings: Settings, *, promoted: bool = False) 
     seat = Seat(home, promoted=promoted)
     try:
         await race(seat.wait(settings.frozen_after), stop.wait())
-        if seat.taken and not stop.is_set():
-            await _lead(home, settings, seat, stop, promoted=promoted)
+        if settings.owner is None:
+            settings = reload()  # The leader that this one stood by for may have been paired.
+        while seat.taken and not stop.is_set() and await _lead(home, settings, seat, stop, promoted=promoted):
+            pass
     except sqlite3.Error as error:
         raise schema.explain(home.store, error) from None
     except (OSError, zmq.ZMQError) as error:
@@ -54,15 +63,16 @@ async def run_leader(home: Home, settings: Settings, *, promoted: bool = False) 
         seat.leave()
 
 
-async def _lead(home: Home, settings: Settings, seat: Seat, stop: asyncio.Event, *, promoted: bool) -> None:
+async def _lead(home: Home, settings: Settings, seat: Seat, stop: asyncio.Event, *, promoted: bool) -> bool:
+    """One epoch. Returns whether another should follow."""
     async with contextlib.AsyncExitStack() as stack:
-        key, taps = ensure_key(home), Taps(settings.token)
+        key, taps = ensure_key(home.bus_key), Taps(settings.token)
         server = stack.enter_context(contextlib.closing(Server(home, key, taps)))
         server.listen()  # First, so that observers can tell a slow start from a frozen leader.
         db = await Database.open(home.store, store.SCHEMA, check=False)
         stack.push_async_callback(db.close)
         if promoted:
-            _require_same_chat(db.read, settings)
+            _require_same_chat(db.read, pairing.with_owner(db.read, settings))
         client = BotClient(settings)
         stack.push_async_callback(client.close)
 
@@ -72,10 +82,11 @@ async def _lead(home: Home, settings: Settings, seat: Seat, stop: asyncio.Event,
         await race(asyncio.wait([beginning]), _warn_of_full_disk(db, client, settings), stop.wait())
         if stop.is_set():
             beginning.cancel()
-            return
+            return False
         epoch = beginning.result()
         db.guard = functools.partial(store.require_epoch, own=epoch)
-        leader = Leader(Site(home, settings), db, client, taps)
+        settings = await pairing.settle(db, home, settings)
+        leader = Leader(Site(home, settings), db, client, server)
 
         def keep_house() -> None:
             seat.require_intact()
@@ -85,17 +96,20 @@ async def _lead(home: Home, settings: Settings, seat: Seat, stop: asyncio.Event,
                 )
             server.listen()
             if not home.bus_key.exists():
-                ensure_key(home, key)
+                ensure_key(home.bus_key, key)
 
         store_inode = inode(home.store)
         serving = server.serve(epoch, leader.desk.attend)
         async with alongside(serving, leader.run(), _warn_of_full_disk(db, client, settings)):
             seat.announce(epoch)
             log.info("Leading: pid %d, epoch %d%s", os.getpid(), epoch, ", promoted" * promoted)
-            await race(stop.wait(), _repeat(keep_house), *([leader.outlive_use()] if promoted else []))
-            log.info("Stopping")
+            ends = [stop.wait(), leader.paired.wait(), *([leader.outlive_use()] if promoted else [])]
+            await race(_repeat(keep_house), *ends)
+            if not leader.paired.is_set():
+                log.info("Stopping")
             await leader.sender.wind_down(_WIND_DOWN_S)
             seat.announce(None)
+        return leader.paired.is_set()
 
 
 def _require_same_chat(db: Reader, settings: Settings) -> None:

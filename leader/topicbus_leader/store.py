@@ -127,6 +127,14 @@ SCHEMA = Schema(
         CREATE TABLE dashboard (bot_id INTEGER NOT NULL, chat_id INTEGER NOT NULL,
                                 message_id INTEGER NOT NULL, pinned INTEGER NOT NULL);
 
+        -- chat/pairing.py
+        CREATE TABLE pairing (owner INTEGER NOT NULL, chat_id INTEGER);
+        CREATE TABLE spent_codes (code TEXT PRIMARY KEY);
+
+        -- bus/machines.py
+        CREATE TABLE machines (public_key BLOB PRIMARY KEY, name TEXT NOT NULL, since REAL NOT NULL,
+                               is_invitation INTEGER NOT NULL);
+
         -- parked.py
         CREATE TABLE parked (id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, kind TEXT NOT NULL,
                              workspace_id TEXT, reason TEXT NOT NULL, text TEXT NOT NULL, body BLOB NOT NULL)

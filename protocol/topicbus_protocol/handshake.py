@@ -60,6 +60,22 @@ def finish(bus_key: bytes, greeting: Sequence[bytes], challenge: Sequence[bytes]
     return Channel(to_leader, to_client, epoch)
 
 
+def public_key(secret: bytes) -> bytes:
+    from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey  # Only TCP needs it.
+
+    return X25519PrivateKey.from_private_bytes(secret).public_key().public_bytes_raw()
+
+
+def machine_key(own_secret: bytes, other_public: bytes) -> bytes:
+    """The bus key of one other machine. Both ends compute it from their CURVE keys, so neither stores it."""
+    from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+
+    shared = X25519PrivateKey.from_private_bytes(own_secret).exchange(
+        X25519PublicKey.from_public_bytes(other_public)
+    )
+    return HKDF(hashes.SHA256(), KEY_BYTES, salt=None, info=b"topicbus machine key").derive(shared)
+
+
 def refusal(error: ProtocolError) -> list[bytes]:
     """For a peer with no channel. It is unsigned, so it may end a connection and do nothing more."""
     return [REFUSED, error.reason.encode(), error.detail.encode()]

@@ -10,9 +10,13 @@ MAX_BATCH = 256
 MAX_NAME_CHARS = 100
 MAX_FILE_BYTES = 50_000_000
 MAX_POST_CHARS = 16_000
+MAX_PROMPT_CHARS = 500_000
 PROGRESS_CHARS = 2000
 
 Name = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z", max_length=MAX_NAME_CHARS)]
+
+
+Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
 
 
 class Position(Struct, frozen=True):
@@ -205,6 +209,81 @@ class Order(Tagged, frozen=True):
     fields: dict[Line, Line] = {}
 
 
+class Submit(Tagged, frozen=True):
+    """A prompt from a terminal or a program. `id` becomes its turn's."""
+
+    id: Id
+    workspace: Line
+    text: Annotated[str, Meta(max_length=MAX_PROMPT_CHARS)]
+
+
+class Decide(Tagged, frozen=True):
+    """An answer to an open request: the place of one of its options, or words."""
+
+    request_id: Line
+    answer: Count | Annotated[str, Meta(max_length=MAX_PROMPT_CHARS)]
+
+
+class Halt(Tagged, frozen=True):
+    workspace: Line
+
+
+class Watch(Tagged, frozen=True):
+    """Asks for `News`, which comes once there is any. Without `after`, it begins with the open turns."""
+
+    workspace: Line = ""
+    turn_id: Line = ""
+    after: Count | None = None
+
+
+class Event(Struct, frozen=True, omit_defaults=True):
+    """Something that happened in a workspace."""
+
+    type: str
+    workspace: str
+    turn_id: str = ""
+    text: str = ""  # A prompt, an answer or the end of one so far, a request's title, or its verdict.
+    detail: str = ""
+    state: str = ""  # How a turn ended.
+    successor: str = ""  # The turn that a moved one goes on as.
+    request_id: str = ""
+    options: tuple[str, ...] = ()
+    takes_text: bool = False
+    tools: tuple[Step, ...] = ()
+
+
+class News(Tagged, frozen=True):
+    events: list[Event]
+    cursor: Count
+
+
+class Invite(Tagged, frozen=True):
+    public_key: Key
+    machine: Line = ""  # Else the machine proposes its name.
+
+
+class Invited(Tagged, frozen=True):
+    leader_key: Key
+    listen: str
+
+
+class Enrol(Tagged, frozen=True):
+    """The one thing that an invitation's key may say."""
+
+    public_key: Key
+    machine: Line
+
+
+class Revoke(Tagged, frozen=True):
+    machine: Line
+
+
+class Forsake(Tagged, frozen=True):
+    """The operator's word that a follower which cannot be proved dead is gone."""
+
+    name: Line  # Of a machine, or of one workspace.
+
+
 class Done(Tagged, frozen=True):
     text: str
 
@@ -244,5 +323,7 @@ Message = (
     | (Standby | Inspect | Inspection | Move | Unpark | Order | Done)
     | (Review | Reviewed | Confirm | Cleaned | Settle)
     | (Progress | Fetch | Chunk | Post | Relay)
+    | (Submit | Decide | Halt | Watch | News)
+    | (Invite | Invited | Enrol | Revoke | Forsake)
     | (Tap | Seen | Dropped)
 )

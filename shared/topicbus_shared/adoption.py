@@ -12,10 +12,15 @@ from topicbus_shared.crash import crash_point
 from topicbus_shared.database import Database
 from topicbus_shared.files import Lock
 from topicbus_shared.markers import end_marked
+from topicbus_shared.paths import Home
 
 
 def journal_file(directory: Path) -> Path:
     return directory / "journal.db"
+
+
+def journal_files(home: Home) -> list[Path]:
+    return sorted(home.workspace("").glob("*/journal.db"))
 
 
 def journal_lock(directory: Path) -> Lock:

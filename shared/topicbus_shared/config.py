@@ -2,19 +2,23 @@
 
 import difflib
 import math
+import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import msgspec
 from msgspec import Struct
 
 from topicbus_shared.errors import ConfigError
+from topicbus_shared.following import Following
 from topicbus_shared.paths import Home
 from topicbus_shared.text import redact
 
 TOKEN_VARIABLES = ("TELEGRAM_BOT_TOKEN", "TOPICBUS_TOKEN")  # The later one wins.
+ADDRESS = r"(\[[0-9A-Fa-f:]+\]|[A-Za-z0-9][A-Za-z0-9.-]*):[1-9][0-9]{0,4}"
 AGENTS = ("claude", "codex", "gemini", "opencode", "pi")
 
 
@@ -40,6 +44,11 @@ class Settings(Struct, frozen=True):
     poll_timeout: int = 25
     request_timeout: float = 20.0
     log_level: str = "info"
+    log_format: str = "text"
+    max_download_mb: int = 20
+    listen: str = ""
+    metrics_port: int | None = None
+    workspaces: tuple[Following, ...] = ()
     overrides: tuple[tuple[str, str], ...] = ()  # What came from variables and flags, less the token.
 
     def __repr__(self) -> str:
@@ -135,6 +144,16 @@ def _title_style(value: object) -> str:
     return found[1]
 
 
+def _listen(value: object) -> str:
+    said = re.sub(r"^(tcp://)?(\*?:|(?=[0-9]+$))", "0.0.0.0:", str(value).strip()).removeprefix("tcp://")
+    address = _matching(ADDRESS)(said.replace("localhost:", "127.0.0.1:"))
+    _port(address.rpartition(":")[2])
+    return address
+
+
+_port = _integer(1, 65535)
+
+
 def _user_ids(value: object) -> frozenset[int]:
     listed = value if isinstance(value, list) else re.findall(r"[^\s,\[\]]+", str(value))
     return frozenset(map(_user_id, listed))
@@ -162,11 +181,17 @@ _KEYS: dict[str, tuple[Callable[[object], object], str]] = {
     "poll_timeout": (_integer(1, 50), "whole seconds from 1 to 50"),
     "request_timeout": (_number(0.1), "seconds, at least 0.1"),
     "log_level": (_matching(r"(?i)debug|info|warning|error"), "debug, info, warning or error"),
+    "log_format": (_matching(r"text|json"), "text or json"),
+    "max_download_mb": (_integer(1, 47), "a whole number from 1 to 47"),
+    "listen": (_listen, "an address and a port of this machine, like 0.0.0.0:7465"),
+    "metrics_port": (_port, "a port from 1 to 65535"),
 }
 
 
 def load_settings(home: Home, env: Mapping[str, str], flags: Mapping[str, object] | None = None) -> Settings:
-    given = {key: (value, f"{key} in {home.config_file}") for key, value in _read(home.config_file).items()}
+    table = _read(home.config_file)
+    workspaces = _workspaces(table.pop("workspaces", []), home.config_file)
+    given = {key: (value, f"{key} in {home.config_file}") for key, value in table.items()}
     variables = [("token", TOKEN_VARIABLES[0]), *((key, variable(key)) for key in _KEYS)]
     above: dict[str, tuple[object, str]]
     above = {key: (env[name], name) for key, name in variables if env.get(name, "").strip()}
@@ -177,7 +202,7 @@ def load_settings(home: Home, env: Mapping[str, str], flags: Mapping[str, object
     parsed["overrides"] = tuple(
         (key, str(value)) for key, (value, _) in above.items() if key not in ("token", "transcribe_command")
     )
-    return Settings(**parsed)  # type: ignore[arg-type]
+    return Settings(**parsed, workspaces=workspaces)  # type: ignore[arg-type]
 
 
 def variable(key: str) -> str:
@@ -187,7 +212,7 @@ def variable(key: str) -> str:
 def require_token(settings: Settings, home: Home) -> None:
     if not settings.token:
         raise ConfigError(
-            "No bot token is set. Get one from @BotFather, then set TELEGRAM_BOT_TOKEN "
+            "No bot token is set. Run `topicbus init`, set TELEGRAM_BOT_TOKEN, "
             f"or put `token` in {home.config_file}. To try topicbus without one, run `topicbus demo`."
         )
 
@@ -201,21 +226,53 @@ def _parse(key: str, value: object, source: str) -> object:
         raise ConfigError(f"{source} must be {expected}{shown}.") from None
 
 
-def _read(path: Path) -> dict[str, object]:
+def read_text(path: Path) -> str:
+    """However an editor saved it. Empty if there is no such file."""
     try:
         data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        table = tomllib.loads(text)
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").replace(
+            "\r\n", "\n"
+        )
     except (FileNotFoundError, NotADirectoryError):
-        return {}
+        return ""
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+
+
+def _read(path: Path) -> dict[str, object]:
+    try:
+        table = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f'{path} is not valid TOML: {error}. Lines look like: key = "text"') from None
-    for key in table.keys() - _KEYS.keys():
-        near = difflib.get_close_matches(key.lower(), _KEYS, n=1, cutoff=0.5)
-        hint = f"Did you mean {near[0]!r}?" if near else f"The settings are: {', '.join(_KEYS)}."
-        raise ConfigError(f"Unknown setting {redact(key)!r} in {path}. {hint}")
+    _require_known(table, [*_KEYS, "workspaces"], str(path))
     return table
+
+
+def _require_known(keys: Iterable[str], known: Sequence[str], where: str) -> None:
+    for key in keys:
+        if key not in known:
+            near = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.5)
+            hint = f"Did you mean {near[0]!r}?" if near else f"The settings are: {', '.join(known)}."
+            if key in _KEYS:
+                hint = "Move it above the first [[workspaces]]."
+            raise ConfigError(f"Unknown setting {redact(key)!r} in {where}. {hint}")
+
+
+def _workspaces(tables: object, path: Path) -> tuple[Following, ...]:
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise ConfigError(f'In {path}, begin each workspace with a line [[workspaces]], then path = "…".')
+    found = []
+    for number, table in enumerate(tables, 1):
+        where = f"[[workspaces]] number {number} of {path}"
+        _require_known(table, Following.__struct_fields__, where)
+        try:
+            wish = msgspec.convert(table, Following, strict=False)
+            wish.check()
+        except (msgspec.ValidationError, ConfigError) as error:
+            raise ConfigError(f"{where}: {error}") from None
+        if wish.agent is not None and wish.agent.lower() not in AGENTS:
+            raise ConfigError(f"agent in {where} must be one of {', '.join(AGENTS)}.")
+        found.append(msgspec.structs.replace(wish, path=str(path.parent / os.path.expanduser(wish.path))))
+    return tuple(found)

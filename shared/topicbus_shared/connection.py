@@ -15,20 +15,27 @@ from topicbus_protocol.messages import Message, Ping, Pong, Refused, Registered
 from topicbus_shared.buskey import read_key
 from topicbus_shared.errors import Incompatible, Rejected, TopicbusError, Unreachable
 from topicbus_shared.paths import Home
+from topicbus_shared.remote import Route, route_of
 from topicbus_shared.sockets import Sent, Socket
 from topicbus_shared.waiting import wait_for_event
 
 T = TypeVar("T")
 
 _PONG_WAIT_S = 0.25
+_REMOTE_OPEN_S = 5.0
 
 
 class Answered(Unreachable):
     """The leader ended the connection, or would not start one yet. So it is not frozen."""
 
 
+class Denied(Rejected):
+    """The leader does not know the CURVE key."""
+
+
 class Connection:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, route: Route | None = None) -> None:
+        self._route = route or route_of(home)
         self._home = home
         self._socket = Socket(zmq.DEALER, self._on_frames, self._on_disconnect)
         self._inbox: asyncio.Queue[Message | TopicbusError] = asyncio.Queue()
@@ -39,13 +46,23 @@ class Connection:
         self._ping_interval_s = 0.25
 
     async def open(self, timeout_s: float) -> None:
-        if not self._home.socket.exists() or (key := read_key(self._home)) is None:
-            raise Unreachable("No leader is running. Start one with `topicbus leader`.")
-        self._key, self._hello = key, handshake.hello(key)
-        self._socket.connect(self._home.socket)
+        if route := self._route:
+            self._key, timeout_s = handshake.machine_key(route.secret, route.leader_key), _REMOTE_OPEN_S
+            self._socket.use_curve(route.address, route.secret, route.leader_key)
+            self._socket.connect(f"tcp://{route.address}")
+        elif self._home.socket.exists() and (key := read_key(self._home.bus_key)):
+            self._key = key
+            self._socket.connect(f"ipc://{self._home.socket}")
+        else:
+            raise self._absence()
+        self._hello = handshake.hello(self._key)
         self._socket.send(self._hello)
         if not await wait_for_event(self._heard, timeout_s):
-            raise Unreachable("The leader does not answer. See `topicbus status`.")
+            raise (
+                self._absence()
+                if route
+                else Unreachable("The leader does not answer. See `topicbus status`.")
+            )
         if self._channel is None:
             await self.receive()  # Raises the reason.
 
@@ -108,10 +125,19 @@ class Connection:
             self._inbox.put_nowait(message)
 
     def _on_disconnect(self) -> None:
-        if self._channel is None:
-            self._end(Unreachable("No leader is running. Start one with `topicbus leader`."))
+        if self._socket.was_denied:
+            self._end(Denied("This machine's key is unknown or revoked. Join again with `topicbus invite`."))
+        elif self._channel is None:
+            self._end(self._absence())
         else:
             self._end(Unreachable("The connection to the leader closed."))
+
+    def _absence(self) -> Unreachable:
+        if self._route:
+            return Unreachable(
+                f"No leader answers at {self._route.address}. Check its `listen` setting and the network."
+            )
+        return Unreachable("No leader is running. Start one with `topicbus leader`.")
 
     def _end(self, error: TopicbusError) -> None:
         self._inbox.put_nowait(error)
@@ -120,8 +146,10 @@ class Connection:
 
 
 @contextlib.asynccontextmanager
-async def connect(home: Home, timeout_s: float = 5.0) -> AsyncIterator[Connection]:
-    with contextlib.closing(Connection(home)) as connection:
+async def connect(
+    home: Home, timeout_s: float = 5.0, route: Route | None = None
+) -> AsyncIterator[Connection]:
+    with contextlib.closing(Connection(home, route)) as connection:
         await connection.open(timeout_s)
         yield connection
 

@@ -21,11 +21,15 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
     finally:
         scratch.unlink(missing_ok=True)
     if durable:
-        directory = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(directory)
-        finally:
-            os.close(directory)
+        sync_directory(path.parent)
+
+
+def sync_directory(path: Path) -> None:
+    directory = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)
 
 
 def inode(path: Path) -> int | None:

@@ -5,7 +5,7 @@ from msgspec import Struct, structs
 from topicbus_shared.errors import ConfigError
 
 
-class Following(Struct, frozen=True, forbid_unknown_fields=True):
+class Following(Struct, frozen=True):
     path: str
     name: str | None = None
     agent: str | None = None

@@ -13,6 +13,7 @@ from topicbus_shared.errors import ConfigError
 
 WORKSPACE_VARIABLE = "TOPICBUS_WORKSPACE"  # A follower gives its agent its workspace's id in this.
 
+DIRECTORY_VARIABLE = "TOPICBUS_WORKSPACE_DIR"
 _MAX_SOCKET_BYTES = 100  # sun_path holds 104 on macOS and 108 on Linux.
 
 
@@ -27,6 +28,20 @@ class Home(Struct, frozen=True):
     @property
     def bus_key(self) -> Path:
         return self.state / "bus.key"
+
+    @property
+    def curve_key(self) -> Path:
+        """This home's secret over TCP, as a leader or as another machine."""
+        return self.state / "curve.key"
+
+    @property
+    def remote(self) -> Path:
+        """It exists only in a home whose leader is on another machine."""
+        return self.state / "remote.json"
+
+    @property
+    def pairing(self) -> Path:
+        return self.state / "pairing.json"
 
     @property
     def leader_lock(self) -> Path:
@@ -71,6 +86,13 @@ def find_home(env: Mapping[str, str]) -> Home:
     return Home(config / "config.toml", state)
 
 
+def own_home() -> Home:
+    """This process's, and that of whatever it starts, in whichever directory."""
+    if root := os.environ.get("TOPICBUS_HOME"):
+        os.environ["TOPICBUS_HOME"] = str(Path(root).expanduser().resolve())
+    return find_home(os.environ)
+
+
 def digest(*parts: object) -> str:
     """A short id that is the same whenever its parts are."""
     return hashlib.sha256("\0".join(map(str, parts)).encode(errors="surrogatepass")).hexdigest()[:16]
@@ -78,6 +100,11 @@ def digest(*parts: object) -> str:
 
 def workspace_id(path: str, name: str) -> str:
     return digest("workspace", path, name)
+
+
+def scoped(machine: str, local_id: str) -> str:
+    """What the leader calls an id that another machine chose, so that it can name nothing but its own."""
+    return digest("machine", machine, local_id) if machine else local_id
 
 
 def make_private(directory: Path) -> None:

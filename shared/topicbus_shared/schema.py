@@ -79,6 +79,10 @@ def store_id(connection: sqlite3.Connection) -> str:
     return str(connection.execute("SELECT id FROM store").fetchone()[0])
 
 
+def renew_id(connection: sqlite3.Connection) -> None:
+    connection.execute("UPDATE store SET id = ?", (secrets.token_hex(8),))
+
+
 def damaged(path: Path, cause: object) -> StoreError:
     return StoreError(
         f"{path} is damaged ({cause}). It is kept as it is. Restore it from a backup, or move it and "

@@ -1,14 +1,19 @@
 """A ZeroMQ socket on the asyncio loop, whose sends never wait."""
 
 import asyncio
+import secrets
+import sys
 from collections.abc import Callable
 from enum import Enum, auto
-from pathlib import Path
 
 import zmq
 
+from topicbus_protocol.handshake import public_key
+
 # Past this ZeroMQ drops the connection unread. Below it, an oversized message gets a proper refusal.
 _MAX_FRAME_BYTES = 64 * 1024 * 1024
+_MAX_TCP_FRAME_BYTES = 5 * 1024 * 1024
+_SILENCE_MS = 10_000  # A cut cable closes no connection, so over TCP ZeroMQ pings too.
 _FRAMES_PER_TURN = 64  # Then other tasks get a turn.
 
 
@@ -25,6 +30,7 @@ class Socket:
         self._on_frames = on_frames
         self._on_disconnect = on_disconnect
         self._loop = asyncio.get_running_loop()
+        self.was_denied = False  # The other end does not know this socket's CURVE key.
         self._read_is_due = False
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(kind)
         self._socket.setsockopt(zmq.LINGER, 0)
@@ -32,10 +38,10 @@ class Socket:
         if kind == zmq.ROUTER:
             self._socket.setsockopt(zmq.ROUTER_MANDATORY, 1)
             self._socket.setsockopt(zmq.BACKLOG, 1024)
-        else:
+        elif kind == zmq.DEALER:
             # A DEALER that reconnected by itself would hand its queued frames to the next leader.
             self._socket.setsockopt(zmq.RECONNECT_IVL, -1)
-        ended = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
+        ended = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
         self._monitor: zmq.Socket[bytes] = self._socket.get_monitor_socket(
             ended, f"inproc://monitor-{id(self)}-{self._loop.time()}"
         )
@@ -43,13 +49,33 @@ class Socket:
         self._loop.add_reader(self._monitor.FD, self._read_monitor)
         self._loop.call_soon(self._read_monitor)
 
-    def bind(self, path: Path) -> None:
-        self._socket.bind(f"ipc://{path}")
+    def bind(self, endpoint: str) -> None:
+        self._socket.bind(endpoint)
         self._read_soon()
 
-    def connect(self, path: Path) -> None:
-        self._socket.connect(f"ipc://{path}")
+    def connect(self, endpoint: str) -> None:
+        self._socket.connect(endpoint)
         self._read_soon()
+
+    def use_curve(self, address: str, secret: bytes, server_key: bytes | None = None) -> None:
+        """For TCP. Without a `server_key`, this is the server."""
+        options: dict[int, int | bytes] = {
+            zmq.MAXMSGSIZE: _MAX_TCP_FRAME_BYTES,
+            zmq.IPV6: address.startswith("["),
+            zmq.HEARTBEAT_IVL: _SILENCE_MS // 5,
+            zmq.HEARTBEAT_TIMEOUT: _SILENCE_MS,
+        }
+        if server_key is None:
+            options |= {zmq.CURVE_SERVER: 1, zmq.ZAP_DOMAIN: b"topicbus", zmq.ZAP_ENFORCE_DOMAIN: 1}
+        else:
+            # A route that nobody can guess, so that no other machine can take it over when this one drops.
+            options |= {
+                zmq.CURVE_SERVERKEY: server_key,
+                zmq.CURVE_PUBLICKEY: public_key(secret),
+                zmq.ROUTING_ID: secrets.token_hex(16).encode(),
+            }
+        for option, value in (options | {zmq.CURVE_SECRETKEY: secret}).items():
+            self._socket.setsockopt(option, value)
 
     def send(self, frames: list[bytes]) -> Sent:
         if self._socket.closed:
@@ -85,17 +111,29 @@ class Socket:
             if self._socket.closed or not _is_readable(self._socket):
                 return
             try:
-                self._on_frames(self._socket.recv_multipart(zmq.NOBLOCK))
+                self._on_frames(self._receive())
             except Exception:
                 self._read_soon()
                 raise
         self._read_soon()
 
+    def _receive(self) -> list[bytes]:
+        return self._socket.recv_multipart(zmq.NOBLOCK)
+
     def _read_monitor(self) -> None:
         while not self._socket.closed and _is_readable(self._monitor):
-            self._monitor.recv_multipart()
+            event = int.from_bytes(self._monitor.recv_multipart()[0][:2], sys.byteorder)
+            self.was_denied |= event == zmq.EVENT_HANDSHAKE_FAILED_AUTH
             self._read()  # The peer's last words come before the news that it left.
             self._on_disconnect()
+
+
+class NamingSocket(Socket):
+    """A CURVE server that puts the name which its ZAP handler gave the sender ahead of the frames."""
+
+    def _receive(self) -> list[bytes]:
+        frames = self._socket.recv_multipart(zmq.NOBLOCK, copy=False)
+        return [str(frames[-1].get("User-Id")).encode(), *(frame.bytes for frame in frames)]
 
 
 def _is_readable(socket: zmq.Socket[bytes]) -> bool:

@@ -135,7 +135,7 @@ class BotApi:
             except ApiError as error:
                 return error_response(error)
             stored = self._world.files.get(request.match_info["name"].partition(".")[0])
-        if stored is None or len(stored.data) > limits.DOWNLOAD_BYTES:
+        if stored is None or self._world.local_files or len(stored.data) > limits.DOWNLOAD_BYTES:
             return error_response(ApiError(404, "Not Found"))
         return web.Response(body=stored.data, content_type="application/octet-stream")
 

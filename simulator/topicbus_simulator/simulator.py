@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Self
 
 from topicbus_simulator.botapi import BotApi
@@ -56,6 +57,10 @@ class Simulator:
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
+
+    def keep_files_in(self, directory: Path) -> None:
+        """As a self-hosted server run with --local: `getFile` names a path there, and no file is served."""
+        self._world.local_files = directory
 
     @property
     def api_url(self) -> str:

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import count
+from pathlib import Path
 from threading import RLock
 from typing import Any
 
@@ -55,6 +56,7 @@ class World:
         self.privacy_mode = True
         self.chats: dict[int, Chat] = {}
         self.files = FileStore()
+        self.local_files: Path | None = None
         self.version = 0
         self.watchers: list[Callable[[], object]] = []
         self._serials = count(1)

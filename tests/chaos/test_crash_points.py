@@ -1,6 +1,8 @@
 """A process dies on each side of every commit and outside call, and the promises still hold."""
 
 import ast
+import asyncio
+import contextlib
 import json
 import re
 import shutil
@@ -15,7 +17,8 @@ import topicbus_shared
 from tests.chaos import checker
 from tests.chaos.checker import Moment
 from tests.chaos.rig import Rig
-from tests.support.cluster import HANDLER, SCRIPTED, make_repository
+from tests.support.cluster import HANDLER, SCRIPTED, free_port, make_repository, query
+from topicbus_shared.errors import TopicbusError
 
 UNCHECKED = "The scenario has made its own checks, since the checker knows only plain echoes."
 
@@ -334,6 +337,57 @@ def branching(rig):
     return UNCHECKED
 
 
+def pairing(rig):
+    rig.cluster.configure(owner="")
+    rig.lead()
+    code = rig.until(lambda: re.search(r"start=(\w+)", rig.leader.log))[1]
+    rig.cluster.user.say(f"/start {code}")
+    rig.follow("api")
+
+
+def terminal(rig):
+    rig.lead()
+    api = rig.follow("api")
+    rig.run("send", "api", "choose a b")
+    rig.until(lambda: api.saying("Which?"))
+    request_id = query(rig.cluster.home.store, "SELECT id FROM requests")
+    rig.until(lambda: _tried(rig.cluster.client.answer(request_id, 1)) and api.saying("chose b"))
+    rig.run("send", "api", "hold")
+    rig.until(lambda: _tried(rig.cluster.client.stop("api")) and api.saying("Stopped") and rig.crashed)
+    assert api.started == ["choose a b", "hold"]
+    return UNCHECKED
+
+
+def _tried(request):
+    with contextlib.suppress(TopicbusError):
+        asyncio.run(request)
+    return True
+
+
+def machines(rig):
+    rig.cluster.configure(listen=f"127.0.0.1:{free_port()}")
+    rig.lead()
+    code = json.loads(rig.run("invite", "--json"))["code"]
+    far = rig.cluster.workspace("far", *HANDLER, "--join", code)
+
+    def is_online():
+        if far.process is None or not far.process.running:
+            far.start(wait=False, **rig.cluster.far("laptop"))
+        return "Online in slot" in far.process.log
+
+    rig.until(is_online)
+    [machine] = [each for each in json.loads(rig.run("machine", "list", "--json")) if not each["invited"]]
+    rig.until(
+        lambda: (
+            rig.cluster.run("machine", "revoke", machine["name"]).returncode == 0 or not far.process.running
+        )
+    )
+    rig.run("machine", "gone", "far")
+    rig.until(lambda: rig.crashed and far.saying("declared gone"))
+    assert machine["key"] not in rig.run("machine", "list")
+    return UNCHECKED
+
+
 # A step with :N dies on its Nth pass, where the first would be the greeting's or a lesser report's.
 PLAN = [
     (prompts, "leader", "epoch.begin getMe bot.identify getUpdates updates.store updates.store:2"),
@@ -382,6 +436,9 @@ PLAN = [
     (undoing, "api", "turn.keep undo.write errand.end errand.end:2"),
     (undoing_a_stopped_turn, "api", "checkpoint.complete"),
     (branching, "api", "branch.spawn"),
+    (pairing, "leader", "updates.store pairing.settle"),
+    (terminal, "leader", "terminal.submit terminal.decide terminal.halt"),
+    (machines, "leader", "machine.invite machine.enrol machine.revoke follower.forsake"),
     (no_topics, "leader", "getChat topics.switch"),
 ]
 CASES = [
@@ -413,7 +470,7 @@ def test_every_crash_point_in_the_source_is_planned():
                         named.add(step)
                     case ast.Constant(str(step)) if re.fullmatch(r"[a-z]+ForumTopic", step):
                         named.add(step)
-                    case ast.Call(ast.Name("crash_point"), [ast.Constant(str(step)), *_]):
+                    case ast.Call(ast.Name("crash_point" | "write"), [ast.Constant(str(step)), *_]):
                         named.add(step)
 
     assert named == {step.partition(":")[0] for _, _, steps in PLAN for step in steps.split()}

@@ -2,12 +2,12 @@
 
 import json
 import shutil
-import socket
 from pathlib import Path
 
 import pytest
 
 from tests.external import stub_gemini
+from tests.support.cluster import need_no_network
 
 pytestmark = [pytest.mark.external, pytest.mark.timeout(240)]
 
@@ -23,9 +23,7 @@ SETTINGS = {
 
 @pytest.fixture
 def gemini(cluster):
-    assert [name for _, name in socket.if_nameindex() if name not in ("lo", "sit0", "tunl0")] == [], (
-        "a real agent runs only where there is no network but loopback: use `make test-external`"
-    )
+    need_no_network()
     # Links, because Node's own directory may hold agents that were installed globally.
     programs = cluster.root / "bin"
     programs.mkdir()

@@ -1,12 +1,12 @@
 """A real agent, from the pinned install that `make test-external` makes, against a scripted model."""
 
 import json
-import socket
 from pathlib import Path
 
 import pytest
 
 from tests.external import stub_model
+from tests.support.cluster import need_no_network
 
 pytestmark = [pytest.mark.external, pytest.mark.timeout(240)]
 
@@ -15,9 +15,7 @@ MODULES = Path(__file__).parents[2] / ".agents" / "node_modules"
 
 @pytest.fixture
 def opencode(cluster):
-    assert [name for _, name in socket.if_nameindex() if name not in ("lo", "sit0", "tunl0")] == [], (
-        "a real agent runs only where there is no network but loopback: use `make test-external`"
-    )
+    need_no_network()
     binary = min(MODULES.glob("opencode-linux-*/bin/opencode"), key=lambda path: len(str(path)))
     model = stub_model.serve()
     options = {"baseURL": f"http://127.0.0.1:{model.server_port}/v1", "apiKey": "dummy"}

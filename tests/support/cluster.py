@@ -1,4 +1,4 @@
-"""A whole topicbus for one test: the simulator, and real processes of the installed command."""
+"""The public test cluster, run through the installed command, with what this project's own tests add."""
 
 import contextlib
 import itertools
@@ -6,19 +6,19 @@ import json
 import os
 import shlex
 import shutil
-import signal
+import socket
 import sqlite3
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support.warm import Fork
-from topicbus_shared.paths import find_home, workspace_id
-from topicbus_simulator import Simulator
+from topicbus import testing
+from topicbus.testing import wait_for
+from topicbus_shared.paths import workspace_id
 
 TOPICBUS = str(Path(sys.executable).with_name("topicbus"))
 SUPPORT = Path(__file__).parent
@@ -27,18 +27,25 @@ CONTAINER = ("unshare", "--map-root-user", "--pid", "--mount-proc", "--kill-chil
 SCRIPTED = shlex.join([sys.executable, "-S", str(SUPPORT / "scripted_agent.py")])
 
 
-def wait_for(condition, timeout_s=40, every_s=0.02):
-    """The first truthy result of `condition`."""
-    deadline = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"still not true after {timeout_s} s"
-        time.sleep(every_s)
-    return result
-
-
 def need_namespaces():
     if not shutil.which("unshare") or subprocess.run([*CONTAINER, "true"], capture_output=True).returncode:
         pytest.skip("needs Linux user namespaces")
+
+
+def need_no_network():
+    devices = {name for _, name in socket.if_nameindex()} - {"lo", "sit0", "tunl0"}
+    assert not devices, "this runs only where there is no network but loopback: use `make test-external`"
+
+
+def free_port():
+    """From below the range that the kernel hands out, and apart for each process, so that it stays free."""
+    while True:
+        port = 10_000 + os.getpid() % 400 * 50 + next(_ports) % 50
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+
+
+_ports = itertools.count()
 
 
 def is_running(pid):
@@ -48,58 +55,9 @@ def is_running(pid):
         return False
 
 
-class Process:
-    def __init__(self, command, env, log_file, warm=False):
-        self.log_file = log_file
-        with log_file.open("ab") as output:
-            self.popen = (
-                Fork(command[1:], env, output)
-                if warm
-                else subprocess.Popen(
-                    command,
-                    env=env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    start_new_session=True,
-                )
-            )
-        self.pid = self.popen.pid
-
-    @property
-    def log(self):
-        return self.log_file.read_text()
-
-    @property
-    def running(self):
-        return self.popen.poll() is None
-
-    def wait_for_log(self, words):
-        wait_for(lambda: words in self.log)
-
-    def exit_status(self):
-        return self.popen.wait(40)
-
-    def kill(self):
-        self.popen.kill()
-        self.popen.wait()
-
-    def stop(self, number=signal.SIGTERM):
-        self.popen.send_signal(number)
-        return self.exit_status()
-
-    def pause(self):
-        self.popen.send_signal(signal.SIGSTOP)
-
-    def resume(self):
-        self.popen.send_signal(signal.SIGCONT)
-
-
-class Workspace:
-    """A directory, its follower and its topic."""
-
-    def __init__(self, cluster, name, path, arguments):
-        self.cluster, self.name, self.path, self.arguments = cluster, name, path, arguments
+class Workspace(testing.Workspace):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
         self.process = None
         self._remembered = {}
 
@@ -119,38 +77,10 @@ class Workspace:
     def status(self):
         return next(each for each in self.cluster.status()["workspaces"] if each["name"] == self.name)
 
-    @property
-    def topic(self):
-        topics = self.cluster.sim.topics(self.cluster.chat_id)
-        return next((topic for topic in reversed(topics) if topic.name == self.name), None)
-
-    def say(self, text, user=None):
-        user = user or self.cluster.user
-        return user.say(text, chat_id=self.cluster.chat_id, thread_id=self.topic.thread_id)
-
-    def ask(self, text):
-        """Sends a prompt and returns the first message that replies to it."""
-        return self.reply_to(self.say(text))
-
-    def reply_to(self, prompt):
-        return wait_for(lambda: [each for each in self.messages if each.reply_to == prompt.message_id])[0]
-
-    @property
-    def messages(self):
-        topic = self.topic
-        thread = self.cluster.sim.messages(topic.chat_id, topic.thread_id) if topic else []
-        return [message for message in thread if message.from_bot]
-
     def remember(self):
         """All that the bot has written to it so far. Call it before a topic goes, to keep that one's too."""
         self._remembered |= {message.message_id: message for message in self.messages}
         return sorted(self._remembered.values(), key=lambda message: message.message_id)
-
-    def saying(self, words):
-        return [message for message in self.messages if words in message.text]
-
-    def hears(self, words):
-        return wait_for(lambda: self.saying(words))[0]
 
     @property
     def answers(self):
@@ -204,53 +134,32 @@ def query(path, sql):
         return row and row[0]
 
 
-class Cluster:
+class Cluster(testing.Cluster):
     def __init__(self, root):
-        self.root = root.resolve()
-        self.sim = Simulator()
-        self.sim.start()
-        self.user = self.sim.owner
-        self.chat_id = self.user.id
+        super().__init__(root)
         self.env = {
+            name: value for name, value in self.env.items() if name.startswith(("TOPICBUS_", "TELEGRAM_BOT_"))
+        }
+        self.env |= {
             "PATH": os.environ["PATH"],
             "HOME": str(self.root),
             "LANG": "C.UTF-8",
             "PYTHONPATH": str(SUPPORT),
-            "TOPICBUS_HOME": str(self.root / "home"),
-            "TELEGRAM_BOT_TOKEN": self.sim.token,
-            "TOPICBUS_API_URL": self.sim.api_url,
-            "TOPICBUS_OWNER": str(self.user.id),
-            "TOPICBUS_SEND_RATE": "0",
-            "TOPICBUS_ACTIVITY": "off",  # These two, so that every message is one that the test caused.
-            "TOPICBUS_DASHBOARD": "false",
         }
         self.wrapper = ()  # A command that every process is started through.
         self.warm = False  # Whether processes are forked, and not started through the installed command.
-        self.processes = []
-        self._numbers = itertools.count()
-
-    @property
-    def home(self):
-        return find_home(self.env)
-
-    def configure(self, **settings):
-        """For processes started from now on. An empty value unsets."""
-        self.env |= {f"TOPICBUS_{key.upper()}": str(value) for key, value in settings.items()}
 
     def use_group(self, **options):
         self.chat_id = self.sim.add_group("Team", **options)
         self.configure(chat=self.chat_id)
 
     def spawn(self, *arguments, wrapper=(), **env):
-        log = self.root / f"{next(self._numbers)}-{arguments[0]}.log"
-        command = [*self.wrapper, *wrapper, TOPICBUS, *arguments]
-        self.processes.append(Process(command, self.env | env, log, self.warm and command[0] == TOPICBUS))
-        return self.processes[-1]
+        return self.start([*self.wrapper, *wrapper, TOPICBUS, *arguments], **env)
 
-    def lead(self, **env):
-        leader = self.spawn("leader", **env)
-        leader.wait_for_log("Polling as")
-        return leader
+    def _open(self, command, env, output):
+        if command[0] == TOPICBUS and (self.warm or command[1:] == ["status", "--json"]):
+            return Fork(command[1:], env, output)
+        return super()._open(command, env, output)
 
     def stand_by(self):
         standby = self.spawn("leader")
@@ -268,10 +177,11 @@ class Cluster:
     def follow(self, name, *runner, **options):
         return self.workspace(name, *runner, **options).start()
 
-    def run(self, *arguments, **env):
+    def run(self, *arguments, stdin="", **env):
         return subprocess.run(
             [*self.wrapper, TOPICBUS, *arguments],
             env=self.env | env,
+            input=stdin,
             capture_output=True,
             text=True,
             timeout=60,
@@ -279,22 +189,33 @@ class Cluster:
         )
 
     def status(self):
-        log = self.root / f"{next(self._numbers)}-status.json"
-        command = [*self.wrapper, TOPICBUS, "status", "--json"]
-        process = Process(command, self.env, log, warm=not self.wrapper)
+        process = self.spawn("status", "--json")
         assert process.exit_status() == 0, process.log
+        self.processes.remove(process)
         return json.loads(process.log)
 
-    def ok(self, *arguments):
+    def ok(self, *arguments, **env):
         """The output of a command that must succeed."""
-        done = self.run(*arguments)
+        done = self.run(*arguments, **env)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    def refused(self, *arguments, status=1):
-        done = self.run(*arguments)
+    def refused(self, *arguments, status=1, **env):
+        done = self.run(*arguments, **env)
         assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
         return done.stderr
+
+    def far(self, machine):
+        """The variables of another machine: a home of its own, and no token."""
+        return {"TOPICBUS_HOME": str(self.root / f"home-{machine}"), "TELEGRAM_BOT_TOKEN": ""}
+
+    def invite(self, *flags):
+        return json.loads(self.ok("invite", "--json", *flags))["code"]
+
+    def join(self, name, machine="laptop", wrapper=()):
+        """A workspace on another machine, which is enrolled for it."""
+        workspace = self.workspace(name, *HANDLER, "--join", self.invite("--name", machine))
+        return workspace.start(wrapper=wrapper, **self.far(machine))
 
     def review(self):
         done = self.run("cleanup", "--json")
@@ -330,27 +251,3 @@ class Cluster:
 
     def outside_topics(self, chat_id=None):
         return [message for message in self.sim.messages(chat_id or self.chat_id) if message.from_bot]
-
-    def descendants(self):
-        """What this cluster started, at any remove: promoted leaders, agents and their tools."""
-        home = self.env["TOPICBUS_HOME"]
-        return [
-            process
-            for process in psutil.process_iter(["environ"])
-            if (process.info["environ"] or {}).get("TOPICBUS_HOME") == home
-        ]
-
-    def close(self):
-        for process in self.processes:
-            process.kill()
-        while left := self.descendants():
-            for process in left:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
-        self.sim.stop()
-        if not self.home.socket.is_relative_to(self.root):
-            shutil.rmtree(self.home.socket.parent, ignore_errors=True)
-
-    def logs(self):
-        files = [process.log_file for process in self.processes] + [self.home.leader_log]
-        return {file.name: file.read_text() for file in files if file.exists()}

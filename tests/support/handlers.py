@@ -19,6 +19,15 @@ async def obey(turn):
         case "sh":
             subprocess.run(rest.partition("\n\n")[0], shell=True, check=True)
             return "done"
+        case "choose":
+            return f"chose {await turn.ask('Which?', rest.split())}"
+        case "send":
+            await turn.send_file(rest, "as asked")
+        case "report":
+            turn.progress(rest)
+            while not Path("released").exists():
+                await asyncio.sleep(0.01)
+            return f"{rest}, and the rest"
         case "file":
             return Path(rest).read_text()
         case "value":

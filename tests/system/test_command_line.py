@@ -56,6 +56,10 @@ def test_status_shows_the_work_with_and_without_a_leader(cluster, leader, api):
         "unsent": 0,
         "title": "api",
         "closed": False,
+        **dict.fromkeys(["archived", "pinned"], False),
+        **dict.fromkeys(["machine", "settled_at", "snoozed_until"]),
+        "project": "api",
+        "remark": "2 waiting",
     }
     assert re.search(rf"A +api +working +2 +0 +{api.process.pid}", cluster.run("status").stdout)
 

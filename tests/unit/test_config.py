@@ -48,6 +48,13 @@ def test_flags_beat_variables_which_beat_the_file(load):
         ("ownr = 7", "Did you mean 'owner'"),
         ("owner = true", "owner in .* must be a numeric Telegram user id, not True"),
         ("max_slots = 0", "from 1 to 702"),
+        ('listen = "0.0.0.0:99999"', "like 0.0.0.0:7465"),
+        ('[workspaces]\npath = "a"', r"with a line \[\[workspaces\]\]"),
+        ('[[workspaces]]\npath = "a"\nagnet = "pi"', "number 1 .* Did you mean 'agent'"),
+        ('[[workspaces]]\npath = "a"\nowner = 7', "Move it above"),
+        ('[[workspaces]]\nagent = "pi"', "missing required field `path`"),
+        ('[[workspaces]]\npath = "a"\nagent = "hal"', "must be one of claude"),
+        ('[[workspaces]]\npath = "a"\nagent = "pi"\nexec = "cat"', "exactly one"),
         ("send_rate = nan", "messages a second"),
         ('api_url = "localhost:8081"', "http://"),
         (f'owner = "{TOKEN}"', "numeric"),
@@ -78,3 +85,8 @@ def test_profiles_share_nothing(tmp_path):
 )
 def test_the_usual_variables_choose_the_proxy(api_url, env, proxy):
     assert proxy_for(Settings(api_url=api_url), env) == proxy
+
+
+@pytest.mark.parametrize("said", ["7465", '":7465"', '"*:7465"', '"tcp://0.0.0.0:7465"', '"tcp://*:7465"'])
+def test_listen_may_be_just_a_port(load, said):
+    assert load(f"listen = {said}").listen == "0.0.0.0:7465"

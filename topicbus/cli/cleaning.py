@@ -1,13 +1,14 @@
 """The command that deletes topics."""
 
-import os
 from typing import Annotated
 
 import typer
 from typer import Option
 
-from topicbus.cli.common import AsJson
+from topicbus.cli.common import AsJson, ask, tell
 from topicbus_shared.errors import ConfigError
+
+_CLEANUP_S = 3600.0  # A group deletes 20 topics a minute.
 
 
 def cleanup(
@@ -21,18 +22,17 @@ def cleanup(
     as_json: AsJson = False,
 ) -> None:
     """Review the topics that nothing needs, then delete them."""
-    from topicbus import client
     from topicbus.cli import output
-    from topicbus_shared.paths import find_home
+    from topicbus_protocol.messages import Cleaned, Confirm, Review, Reviewed, Settle
+    from topicbus_shared.requests import tidy
 
     if sum(given is not None for given in (confirm, gone, kept)) > 1:
         raise ConfigError("Give only one of --confirm, --gone and --kept.")
-    home = find_home(os.environ)
     if confirm is not None:
-        cleaned = client.confirm(home, confirm)
+        cleaned = ask(Confirm(tidy(confirm)), Cleaned, timeout_s=_CLEANUP_S)
         output.print_cleaned(confirm, cleaned, as_json=as_json)
         raise typer.Exit(int(cleaned.failed))
     if gone is not None or kept is not None:
-        output.print_line(client.settle(home, gone or kept or "", gone=gone is not None))
+        tell(Settle(tidy(gone or kept or ""), gone is not None), timeout_s=40)
     else:
-        output.print_review(client.review(home), as_json=as_json)
+        output.print_review(ask(Review(), Reviewed), as_json=as_json)

@@ -1,7 +1,7 @@
 """What several commands share. It imports little, since `--help` imports it."""
 
 import os
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option, Typer
 
@@ -9,13 +9,44 @@ from topicbus_shared.errors import TopicbusError
 from topicbus_shared.text import printable, redact
 
 if TYPE_CHECKING:
+    from topicbus_protocol.messages import Message
     from topicbus_shared.paths import Home
+
+T = TypeVar("T")
 
 
 def home() -> "Home":
-    from topicbus_shared.paths import find_home
+    from topicbus_shared.paths import own_home
 
-    return find_home(os.environ)
+    return own_home()
+
+
+def ask(message: "Message", reply: type[T], **options: Any) -> T:
+    """One request to the leader."""
+    import asyncio
+
+    from topicbus_shared.requests import request
+
+    return asyncio.run(request(home(), message, reply, **options))
+
+
+def tell(message: "Message", **options: Any) -> None:
+    """The same, printing what the leader says."""
+    from topicbus_protocol.messages import Done
+
+    say(ask(message, Done, **options).text)
+
+
+def order(subject: str, verb: str, target: str, **fields: str | None) -> None:
+    from topicbus_protocol.messages import Order
+    from topicbus_shared.requests import tidy
+
+    given = {key: tidy(value) for key, value in fields.items() if value is not None}
+    tell(Order(new_id(), subject, verb, tidy(target), given))
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
 
 
 def say(text: str) -> None:

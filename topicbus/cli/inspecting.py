@@ -1,13 +1,14 @@
 """The commands that only look: status, tap, history and events."""
 
 import contextlib
-import os
 import time
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from topicbus.cli.common import AsJson, home
+from topicbus_shared.errors import ConfigError
 
 _PAGE = 500
 
@@ -17,17 +18,15 @@ def status(
     watch: Annotated[bool, Option("--watch", help="Keep showing which workspace needs you.")] = False,
 ) -> None:
     """Show the leader, the workspaces and anything that is wrong."""
-    import asyncio
-
     from topicbus.cli import output
     from topicbus_leader import overview
 
     if watch:
         from topicbus.cli.watching import watch_status
 
-        watch_status(lambda: asyncio.run(overview.status(home())), as_json=as_json)
+        watch_status(lambda: overview.status(home()), as_json=as_json)
         return
-    found = asyncio.run(overview.status(home()))
+    found = overview.status(home())
     output.print_json(found) if as_json else output.print_status(found)
 
 
@@ -41,19 +40,22 @@ def tap(
         list[str] | None,
         Option("--kind", metavar="KIND", help="Only this kind of message or item, or `refused`. Repeatable."),
     ] = None,
+    save: Annotated[Path | None, Option(metavar="FILE", help="Also append the lines to a capture.")] = None,
+    read: Annotated[Path | None, Option(metavar="FILE", help="Show a capture, and not the bus.")] = None,
 ) -> None:
     """Watch the bus live, one line an envelope. Heartbeats show only with --kind ping or pong."""
-    import asyncio
-
+    from topicbus import tapping
     from topicbus.cli import output
-    from topicbus.client import watch_bus
     from topicbus_protocol.messages import Tap
-    from topicbus_shared.paths import find_home
 
+    if save and read:
+        raise ConfigError("Give --save or --read, not both.")
     wish = Tap(tuple(workspace or ()), tuple(each.lower() for each in kind or ()), payloads)
     show = output.print_tap_json if as_json else output.print_tap_line
     with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(watch_bus(find_home(os.environ), wish, show, output.print_note))
+        tapping.replay(read, wish, show) if read else tapping.listen(
+            home(), wish, show, output.print_note, save
+        )
 
 
 def history(
@@ -62,9 +64,8 @@ def history(
     """Print a workspace's transcript as Markdown, also after its topic is gone."""
     from topicbus.cli import output
     from topicbus_leader import overview
-    from topicbus_shared.paths import find_home
 
-    output.print_history(*overview.history(find_home(os.environ), name), as_json=as_json)
+    output.print_history(*overview.history(home(), name), as_json=as_json)
 
 
 def events(

@@ -10,7 +10,7 @@ import msgspec
 
 from topicbus_leader.orchestration.eventlog import Entry
 from topicbus_leader.orchestration.state import Workspace
-from topicbus_leader.overview import ParkedStatus, ProjectStatus, Status, WorkspaceStatus
+from topicbus_leader.overview import MachineStatus, ParkedStatus, ProjectStatus, Status, WorkspaceStatus
 from topicbus_leader.transcript import Exchange
 from topicbus_leader.workspaces import cleanup
 from topicbus_protocol.messages import Cleaned, Dropped, Reviewed, Sighting
@@ -95,6 +95,23 @@ def print_projects(projects: Sequence[ProjectStatus]) -> None:
         for each in projects
     ]
     print_table(("Id", "Title", "Agent", "Model", "Workspaces", "Root"), rows)
+
+
+def print_machines(machines: Sequence[MachineStatus]) -> None:
+    if not machines:
+        print("No other machine has a key. `topicbus invite` makes one.")
+        return
+    rows = [
+        (
+            each.name,
+            each.key,
+            "invited" if each.invited else "joined",
+            _when(each.since),
+            ", ".join(each.workspaces) or None,
+        )
+        for each in machines
+    ]
+    print_table(("Name", "Key", "State", "Since", "Workspaces"), rows)
 
 
 def print_event(entry: Entry, names: Mapping[str, str], *, as_json: bool) -> None:

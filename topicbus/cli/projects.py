@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from topicbus.cli.common import AsJson, group, home, say
+from topicbus.cli.common import AsJson, group, home, order
 from topicbus_shared.errors import ConfigError
 
 app = group("List, create, update or delete projects.")
@@ -18,10 +18,9 @@ Model = Annotated[str | None, Option(metavar="NAME", help="Wherever /model has c
 
 
 def _order(verb: str, target: str, **fields: str | None) -> None:
-    from topicbus import client
 
     is_path = target == "." or os.sep in target
-    say(client.order(home(), "project", verb, _real(target) if is_path else target, **fields))
+    order("project", verb, _real(target) if is_path else target, **fields)
 
 
 def _real(path: str) -> str:

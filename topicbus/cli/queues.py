@@ -1,12 +1,11 @@
 """The commands that act on waiting and parked work."""
 
-import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from topicbus.cli.common import AsJson
+from topicbus.cli.common import AsJson, home, new_id, tell
 from topicbus_shared.errors import ConfigError, Rejected
 
 if TYPE_CHECKING:
@@ -23,11 +22,11 @@ def move(
     target: Annotated[str, Argument(metavar="TO", help="A slot or a name.")],
 ) -> None:
     """Hand one workspace's waiting prompts to another."""
-    from topicbus import client
-    from topicbus.cli import output
-    from topicbus_shared.paths import find_home
+    from topicbus_protocol.messages import Move
+    from topicbus_shared.requests import tidy
 
-    output.print_line(client.move(find_home(os.environ), source, target))
+    late = f"The move is not done yet: {source} or the leader does not answer. It may still finish by itself."
+    tell(Move(new_id(), tidy(source), tidy(target)), late=late)
 
 
 @parked.callback(invoke_without_command=True)
@@ -75,16 +74,14 @@ def drop(ids: Ids = None, everything: Everything = False) -> None:
 
 def _work() -> "list[tuple[ParkedStatus, str]]":
     from topicbus_leader import overview
-    from topicbus_shared.paths import find_home
 
-    return overview.parked_work(find_home(os.environ))
+    return overview.parked_work(home())
 
 
 def _unpark(ids: list[int] | None, everything: bool, *, retry: bool) -> None:
-    from topicbus import client
-    from topicbus_shared.paths import find_home
+    from topicbus_protocol.messages import Unpark
 
     if bool(ids) == everything:
         raise ConfigError("Give the ids that `topicbus parked` lists, or --all.")
     chosen = ids or [summary.id for summary, _ in _work()]
-    print(client.unpark(find_home(os.environ), chosen, retry=retry))
+    tell(Unpark(tuple(chosen), retry))

@@ -1,10 +1,13 @@
-"""The commands that run until they are stopped: leader, follow and demo."""
+"""The commands that run until they are stopped: leader, follow, up and demo."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+
+from topicbus.cli.common import home
 
 _AGENTS = "claude, codex, gemini, opencode or pi."
 
@@ -25,14 +28,13 @@ def leader(
     from topicbus_leader.service import run_leader
     from topicbus_shared.config import load_settings, require_token
     from topicbus_shared.logs import setup_logging
-    from topicbus_shared.paths import find_home
 
-    home = find_home(os.environ)
+    here = home()
     flags = {"api_url": api_url, "owner": owner, "chat": chat, "send_rate": send_rate, "max_slots": max_slots}
-    settings = load_settings(home, os.environ, flags)
-    require_token(settings, home)
-    setup_logging(settings, home.leader_log if promoted else None)
-    asyncio.run(run_leader(home, settings, promoted=promoted))
+    load = functools.partial(load_settings, here, os.environ, flags)
+    require_token(settings := load(), here)
+    setup_logging(settings, here.leader_log if promoted else None)
+    asyncio.run(run_leader(here, settings, load, promoted=promoted))
 
 
 def follow(
@@ -55,6 +57,9 @@ def follow(
     allow_branch: Annotated[
         bool, Option("--allow-branch", help="Let /branch start followers like this one.")
     ] = False,
+    join: Annotated[
+        str | None, Option(metavar="CODE", help="Enrol this machine, with a code from `invite`.")
+    ] = None,
     no_promote: Annotated[bool, Option("--no-promote", help="Never start or replace a leader.")] = False,
 ) -> None:
     """Serve a directory as a workspace with its own topic."""
@@ -62,7 +67,14 @@ def follow(
     from topicbus_shared.following import Following
 
     wish = Following(str(directory), name, agent, acp, exec_, handler, worktree, allow_branch, on_exit)
-    follow(wish, promote=not no_promote)
+    follow(wish, promote=not no_promote, invitation=join)
+
+
+def up() -> None:
+    """Run a leader and the config's workspaces, and restart any that fails."""
+    from topicbus.supervisor import supervise
+
+    supervise(home())
 
 
 def demo(

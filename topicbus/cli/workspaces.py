@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from topicbus.cli.common import AsJson, Name, group, home, say
+from topicbus.cli.common import AsJson, Name, group, home, order, say
 from topicbus_shared.errors import ConfigError, Rejected
 
 app = group("Create, settle, snooze, pin, archive or delete workspaces.")
@@ -23,21 +23,14 @@ _PLAIN = {
 }
 
 
-def _order(verb: str, target: str, **fields: str | None) -> None:
-    from topicbus import client
-
-    say(client.order(home(), "workspace", verb, target, **fields))
-
-
 @app.command("list")
 def list_workspaces(as_json: AsJson = False) -> None:
     """List the workspaces."""
-    import asyncio
 
     from topicbus.cli import output
     from topicbus_leader import overview
 
-    found = asyncio.run(overview.status(home())).workspaces
+    found = overview.status(home()).workspaces
     output.print_json(found) if as_json else output.print_workspaces(found)
 
 
@@ -48,7 +41,7 @@ def create(
     project: Project = None,
 ) -> None:
     """Give a directory a topic, which keeps prompts until a follower serves it."""
-    _order("create", os.path.abspath(os.path.expanduser(directory)), name=name, project=project)
+    order("workspace", "create", os.path.abspath(os.path.expanduser(directory)), name=name, project=project)
 
 
 @app.command()
@@ -60,7 +53,7 @@ def update(
     """Change its title or its project."""
     if title is None and project is None:
         raise ConfigError("Give --title or --project.")
-    _order("update", name, title=title, project=project)
+    order("workspace", "update", name, title=title, project=project)
 
 
 @app.command()
@@ -76,15 +69,18 @@ def snooze(
     from topicbus_shared.times import parse_when
 
     # Read here, since the leader may be in another time zone.
-    _order(
-        "snooze", name, until=datetime.fromtimestamp(parse_when(until or when, time.time()), UTC).isoformat()
+    order(
+        "workspace",
+        "snooze",
+        name,
+        until=datetime.fromtimestamp(parse_when(until or when, time.time()), UTC).isoformat(),
     )
 
 
 def _add_plain(verb: str) -> None:
     @app.command(verb, help=_PLAIN[verb])
     def command(name: Name) -> None:
-        _order(verb, name)
+        order("workspace", verb, name)
 
 
 for _verb in _PLAIN:
@@ -114,7 +110,7 @@ def remove_worktree(
     if not yes:
         typer.confirm(printable(f"{question} Its workspace and topic are deleted."), abort=True)
     if not space.deleted:
-        _order("delete", space.id)
+        order("workspace", "delete", space.id)
     lock, deadline = journal_lock(home().workspace(space.id)), time.monotonic() + 30
     while home().workspace(space.id).exists() and not lock.try_acquire():  # Its agent may still be writing.
         if time.monotonic() > deadline:

@@ -17,10 +17,10 @@ from pydantic import ValidationError
 
 from topicbus_follower.runners.acp_client import Transcript
 from topicbus_follower.runners.acp_session import AUTH_ERRORS, Session
-from topicbus_follower.runners.base import Host, Result, Runner, Turn
+from topicbus_follower.runners.base import Host, Result, Runner, Task
 from topicbus_follower.runners.presets import AgentSpec
 from topicbus_follower.runners.process import AgentProcess, StartError
-from topicbus_protocol.items import Option, Outcome, Tune
+from topicbus_protocol.items import Choice, Option, Outcome, Tune
 from topicbus_protocol.messages import Progress
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import plural
@@ -34,6 +34,7 @@ _PASSED_TO_TOOLS = (
     "TOPICBUS_HOME",
     "TOPICBUS_PROFILE",
     "TOPICBUS_WORKSPACE",
+    "TOPICBUS_WORKSPACE_DIR",
     "TOPICBUS_RUN",
     "XDG_STATE_HOME",
     "HOME",
@@ -68,14 +69,14 @@ class AcpRunner(Runner):
             self._session is not None and bool(self._session.id) and not self._session.process.exited.is_set()
         )
 
-    async def run(self, turn: Turn, host: Host) -> Result:
+    async def run(self, task: Task, host: Host) -> Result:
         self._transcript = transcript = Transcript()
         try:
             async with self._talking(host) as session:
                 session.client.begin_turn(transcript)
                 try:
                     response = await session.connection.prompt(
-                        session_id=session.id, prompt=_blocks(turn, session)
+                        session_id=session.id, prompt=_blocks(task, session)
                     )
                 finally:
                     session.client.end_turn()
@@ -170,10 +171,11 @@ class AcpRunner(Runner):
             for name in _PASSED_TO_TOOLS
             if name in os.environ
         ]
-        server = schema.McpServerStdio(
-            name="topicbus", command=self._tools[0], args=list(self._tools[1:]), env=env
-        )
-        self._session = Session(process, host, self._cwd, [server])
+        servers = [
+            schema.McpServerStdio(name="topicbus", command=program, args=list(self._tools[1:]), env=env)
+            for program in self._tools[:1]
+        ]
+        self._session = Session(process, host, self._cwd, servers)
         return self._session
 
     def _explain(self, error: acp.RequestError) -> str:
@@ -183,10 +185,43 @@ class AcpRunner(Runner):
         return f"The agent reported an error: {said}"
 
 
-def _blocks(turn: Turn, session: Session) -> list[Any]:
-    blocks: list[Any] = [schema.TextContentBlock(type="text", text=turn.text)]
+async def try_agent(spec: AgentSpec, cwd: Path) -> None:
+    """Opens a session and sends no prompt. Raises `Rejected` with the reason if that fails."""
+    runner = AcpRunner(spec, cwd, ())
+    try:
+        async with asyncio.timeout(_TUNE_S):
+            await runner.tune(Tune("model"), _Nobody())
+    except TimeoutError:
+        raise Rejected("The agent did not answer in time. Does it speak ACP?") from None
+    finally:
+        await runner.close()
+
+
+class _Nobody:
+    """The host of an agent that is only being tried: it remembers nothing, and there is no user to ask."""
+
+    async def ask(self, *_: object, **__: object) -> Choice | None:
+        return None
+
+    def notify(self, text: str) -> None: ...
+
+    async def send_file(self, name: str, data: bytes, caption: str) -> None: ...
+
+    def recall(self, key: str) -> str:
+        return ""
+
+    def default_model(self) -> str:
+        return ""
+
+    async def remember(self, key: str, value: str) -> None: ...
+
+    async def end_agent(self) -> None: ...
+
+
+def _blocks(task: Task, session: Session) -> list[Any]:
+    blocks: list[Any] = [schema.TextContentBlock(type="text", text=task.text)]
     if session.able.prompt_capabilities and session.able.prompt_capabilities.image:
-        for file in turn.files:
+        for file in task.files:
             if file.mime in _IMAGES and file.path.is_file() and file.path.stat().st_size <= _MAX_IMAGE_BYTES:
                 data = base64.b64encode(file.path.read_bytes()).decode()
                 blocks.append(schema.ImageContentBlock(type="image", data=data, mime_type=file.mime))

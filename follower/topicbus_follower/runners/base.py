@@ -17,7 +17,7 @@ class Attachment(Struct, frozen=True):
     mime: str
 
 
-class Turn(Struct, frozen=True):
+class Task(Struct, frozen=True):
     """One prompt to work on. Its text also names its files."""
 
     id: str
@@ -49,6 +49,9 @@ class Host(Protocol):
 
     def notify(self, text: str) -> None: ...
 
+    async def send_file(self, name: str, data: bytes, caption: str) -> None:
+        """Returns once a leader has it on disk."""
+
     def recall(self, key: str) -> str:
         """The stored "session", "model" or "mode" of this agent; empty if there is none."""
 
@@ -67,7 +70,7 @@ class Runner(ABC):
     caution = ""
 
     @abstractmethod
-    async def run(self, turn: Turn, host: Host) -> Result: ...
+    async def run(self, task: Task, host: Host) -> Result: ...
 
     @property
     def is_ready(self) -> bool:

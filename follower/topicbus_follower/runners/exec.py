@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from topicbus_follower.runners.base import Host, Result, Runner, Turn
+from topicbus_follower.runners.base import Host, Result, Runner, Task
 from topicbus_follower.runners.process import AgentProcess, StartError, label_of
 from topicbus_protocol.items import Outcome
 from topicbus_protocol.messages import PROGRESS_CHARS, Progress
@@ -24,9 +24,9 @@ class ExecRunner(Runner):
         self._cwd = cwd
         self._output = bytearray()
 
-    async def run(self, turn: Turn, host: Host) -> Result:
+    async def run(self, task: Task, host: Host) -> Result:
         try:
-            return await run_once(self._command, self._cwd, turn.text, self._output)
+            return await run_once(self._command, self._cwd, task.text, self._output)
         finally:
             self._output.clear()
 

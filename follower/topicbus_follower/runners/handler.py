@@ -4,15 +4,56 @@ import asyncio
 import importlib
 import inspect
 import logging
+import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-from topicbus_follower.runners.base import Host, Result, Runner, Turn
-from topicbus_protocol.items import Outcome
+from topicbus_follower.runners.base import Attachment, Host, Result, Runner, Task
+from topicbus_protocol.items import MAX_OPTIONS, Option, Outcome
+from topicbus_protocol.messages import MAX_FILE_BYTES, PROGRESS_CHARS, Progress
 from topicbus_shared.errors import ConfigError
+from topicbus_shared.text import encodable
 
 log = logging.getLogger(__name__)
+
+
+class Turn:
+    """One prompt, and what a handler can do while it works on it."""
+
+    def __init__(self, task: Task, host: Host) -> None:
+        self.id: str = task.id
+        self.text: str = task.text
+        self.files: tuple[Attachment, ...] = task.files
+        self.latest_progress = ""
+        self._host = host
+
+    def progress(self, text: str) -> None:
+        """Replaces what the turn's preview shows. It never waits, and may be skipped."""
+        self.latest_progress = text
+
+    def notify(self, text: str) -> None:
+        """Posts plain text in the topic, ahead of the answer."""
+        self._host.notify(text)
+
+    async def send_file(self, path: str | os.PathLike[str], caption: str = "") -> None:
+        """Sends a file or an image to the topic. With no leader, it waits for one."""
+        file = Path(path)
+        if not 0 < file.stat().st_size <= MAX_FILE_BYTES:
+            raise ValueError(f"{file} must have 1 byte to 50 MB")
+        await self._host.send_file(file.name, await asyncio.to_thread(file.read_bytes), caption)
+
+    async def ask(self, question: str, options: Sequence[str] = ()) -> str | None:
+        """The option that the user chose; or, with no options, their words. None if they skip it."""
+        if isinstance(options, str) or len(options) > MAX_OPTIONS:
+            raise ValueError(f"options must be a list of at most {MAX_OPTIONS}")
+        offered = [Option(str(index), name) for index, name in enumerate(options)] or [Option("skip", "Skip")]
+        choice = await self._host.ask(question, "", offered, is_question=True, takes_text=not options)
+        if choice is None:
+            await asyncio.Event().wait()  # The turn is being stopped, which cancels this.
+            return None
+        return options[int(choice.option_id)] if options else choice.text or None
+
 
 Handler = Callable[[Turn], Awaitable[object]]
 
@@ -21,10 +62,16 @@ class HandlerRunner(Runner):
     def __init__(self, handler: Handler, label: str) -> None:
         self.label = self.description = label
         self._handler = handler
+        self._turn: Turn | None = None
 
-    async def run(self, turn: Turn, host: Host) -> Result:
+    def progress(self, prompt_id: str) -> Progress | None:
+        said = self._turn.latest_progress if self._turn and self._turn.id == prompt_id else ""
+        return Progress(prompt_id, encodable(str(said))[-PROGRESS_CHARS:]) if said else None
+
+    async def run(self, task: Task, host: Host) -> Result:
+        self._turn = Turn(task, host)
         try:
-            answer = await self._handler(turn)
+            answer = await self._handler(self._turn)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             _end_if_cancelled()
             log.exception("The handler failed")

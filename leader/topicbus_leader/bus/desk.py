@@ -1,14 +1,18 @@
-"""Where a peer's first message leads: a follower's session, a tap, a standby's watch or one request."""
+"""Where a peer's first message leads: a follower's session, a watch of some kind, or one request."""
 
 import asyncio
 import functools
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from topicbus_leader import orders
+from topicbus_leader.bus import machines
+from topicbus_leader.bus.machines import Machine
 from topicbus_leader.bus.registry import Registry
-from topicbus_leader.bus.server import Peer
-from topicbus_leader.bus.tap import Taps
-from topicbus_leader.chat import talkback
+from topicbus_leader.bus.server import Peer, Server
+from topicbus_leader.bus.watching import watch
+from topicbus_leader.chat import talkback, terminal
 from topicbus_leader.chat.routing import Router
 from topicbus_leader.orchestration import records
 from topicbus_leader.problems import Problems
@@ -16,31 +20,16 @@ from topicbus_leader.site import Site
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.downloads import download
 from topicbus_leader.unparking import unpark
-from topicbus_leader.workspaces import cleanup, fences, moves
+from topicbus_leader.workspaces import bindings, cleanup, fences, moves
+from topicbus_leader.workspaces.forsaking import forsake
 from topicbus_leader.workspaces.recovery import Recovery
-from topicbus_protocol import codec
+from topicbus_protocol import codec, handshake, messages
 from topicbus_protocol.errors import ProtocolError, Reason
-from topicbus_protocol.messages import (
-    Ack,
-    Cleaned,
-    Confirm,
-    Done,
-    Fetch,
-    Inspect,
-    Inspection,
-    Move,
-    Order,
-    Post,
-    Register,
-    Relay,
-    Review,
-    Settle,
-    Standby,
-    Tap,
-    Unpark,
-)
+from topicbus_protocol.messages import Done, Message
+from topicbus_shared.buskey import ensure_key
 from topicbus_shared.database import Database
 from topicbus_shared.errors import Rejected
+from topicbus_shared.paths import scoped
 from topicbus_shared.transfer import receive_bytes, send_bytes
 
 _STALLED_S = 30.0
@@ -52,69 +41,122 @@ class Desk:
         db: Database,
         site: Site,
         client: BotClient,
+        server: Server,
         registry: Registry,
-        taps: Taps,
         recovery: Recovery,
         problems: Problems,
     ) -> None:
         self._db = db
         self._home = site.home
         self._settings = site.settings
-        self._recovery = recovery
         self._client = client
-        self.registry = registry
-        self._taps = taps
+        self._server = server
+        self._registry = registry
+        self._recovery = recovery
         self._router = Router(site)
         self._problems = problems
         self.standbys: list[int] = []
 
     async def attend(self, peer: Peer) -> None:
-        match await peer.receive():
-            case Register() as request:
-                await self.registry.attend(peer, request)
-            case Tap() as wish:
-                await self._tap(peer, wish)
-            case Standby(pid):
+        message = await peer.receive()
+        if peer.machine is not None:
+            message = self._confine(peer.machine, message)
+        match message:
+            case messages.Register():
+                await self._registry.attend(peer, message)
+            case messages.Tap():
+                await self._tap(peer, message)
+            case messages.Watch():
+                await watch(self._db, peer, message, self._registry.progress)
+            case messages.Standby(pid):
                 await self._standby(peer, pid)
-            case Inspect():
+            case messages.Fetch(prompt_id, index):
+                await send_bytes(peer, await self._download(prompt_id, index))
+            case _:
+                reply = await self._answer(peer, message)
+                peer.send(Done(reply) if isinstance(reply, str) else reply)
+
+    def _confine(self, machine: Machine, message: Message) -> Message:
+        """All that another machine may ask, with its names made to mean only its own workspaces."""
+        db = self._db.read
+        match message:
+            case messages.Enrol() if machine.is_invitation:
+                return message
+            case _ if machine.is_invitation:
+                pass
+            case messages.Register():
+                return message
+            case messages.Fetch():
+                turn = records.turn(db, message.prompt_id)
+                if turn is not None and records.workspace(db, turn.workspace_id).machine == machine.name:
+                    return message
+            case messages.Post() if bindings.get(db, own := scoped(machine.name, message.workspace)):
+                return replace(message, id=scoped(machine.name, message.id), workspace=own)
+        raise Rejected("Another machine may only serve its own workspaces. Do this on the leader's machine.")
+
+    async def _answer(self, peer: Peer, message: Message) -> Message | str:
+        write = self._db.write
+        match message:
+            case messages.Inspect():
                 trouble = [self._db.trouble] if self._db.trouble else []
-                peer.send(Inspection(sorted(set(self.standbys)), trouble + self._problems.current()))
-            case Move() as move:
-                peer.send(Done(await self._move(move)))
-            case Order() as order:
-                receipt = await self._db.write(
-                    "order.carry", lambda tx: orders.carry_out(tx, self._settings, order)
-                )
+                return messages.Inspection(sorted(set(self.standbys)), trouble + self._problems.current())
+            case messages.Order():
+                receipt = await write("order.carry", lambda tx: orders.carry_out(tx, self._settings, message))
                 if receipt.refusal:
                     raise Rejected(str(receipt.refusal))
-                peer.send(Done(receipt.result))
-            case Unpark() as request:
-                work = functools.partial(unpark, request=request, router=self._router)
-                peer.send(Done(await self._db.write("parked.resolve", work)))
-            case Fetch(prompt_id, index):
-                await send_bytes(peer, await self._download(prompt_id, index))
-            case Post() as post:
-                data = await receive_bytes(peer) if post.file_name is not None else None
-                peer.send(Done(await self._db.write("agent.post", lambda tx: talkback.post(tx, post, data))))
-            case Relay() as relay:
-                peer.send(Done(await self._db.write("agent.relay", lambda tx: talkback.relay(tx, relay))))
-            case Review():
+                return receipt.result
+            case messages.Submit():
+                return await write("terminal.submit", lambda tx: terminal.submit(tx, message))
+            case messages.Decide():
+                return await write("terminal.decide", lambda tx: terminal.decide(tx, message))
+            case messages.Halt(workspace):
+                return await write("terminal.halt", lambda tx: terminal.halt(tx, workspace))
+            case messages.Move():
+                return await self._move(message)
+            case messages.Unpark():
+                return await write("parked.resolve", lambda tx: unpark(tx, message, self._router))
+            case messages.Post():
+                data = await receive_bytes(peer) if message.file_name is not None else None
+                return await write("agent.post", lambda tx: talkback.post(tx, message, data))
+            case messages.Relay():
+                return await write("agent.relay", lambda tx: talkback.relay(tx, message))
+            case messages.Review():
                 await self._recovery.catch_up()
-                peer.send(await self._db.write("cleanup.review", lambda tx: cleanup.review(tx, self._home)))
-            case Confirm(review_id):
-                peer.send(await self._confirm(review_id))
-            case Settle(workspace, gone):
-                peer.send(Done(await self._settle(workspace, gone)))
-            case other:
-                raise ProtocolError(
-                    Reason.UNEXPECTED, f"a connection cannot begin with {codec.kind_of(other)}"
+                return await write("cleanup.review", lambda tx: cleanup.review(tx, self._home))
+            case messages.Confirm(review_id):
+                await write("cleanup.confirm", lambda tx: cleanup.confirm(tx, self._home, review_id))
+                await _while_it_moves(lambda: cleanup.unfinished(self._db.read, review_id))
+                return cleanup.result(self._db.read, review_id)
+            case messages.Settle(workspace, gone):
+                fence = await write("fence.settle", lambda tx: cleanup.settle(tx, workspace, gone=gone))
+                await _while_it_moves(lambda: fences.get(self._db.read, fence.id).is_active)
+                return f"{fence.title} is taken as {'deleted' if gone else 'kept'}."
+            case messages.Invite(public_key, name):
+                if not self._settings.listen:
+                    raise Rejected(
+                        'The leader is not listening. Set listen = "0.0.0.0:7465", and restart it.'
+                    )
+                await write("machine.invite", lambda tx: machines.invite(tx, public_key, name))
+                return messages.Invited(
+                    handshake.public_key(ensure_key(self._home.curve_key)), self._settings.listen
                 )
+            case messages.Enrol() if invitation := peer.machine:
+                return await write(
+                    "machine.enrol", lambda tx: machines.enrol(tx, invitation.public_key, message)
+                )
+            case messages.Revoke(name):
+                for machine in await write("machine.revoke", lambda tx: machines.revoke(tx, name)):
+                    self._server.expel(machine)
+                return f"Revoked {name}. Its workspaces keep their prompts."
+            case messages.Forsake(name):
+                return await write("follower.forsake", lambda tx: forsake(tx, name))
+        raise ProtocolError(Reason.UNEXPECTED, f"a connection cannot begin with {codec.kind_of(message)}")
 
-    async def _tap(self, peer: Peer, wish: Tap) -> None:
+    async def _tap(self, peer: Peer, wish: messages.Tap) -> None:
         peer.is_tap = True
         peer.send(Done("listening"))
-        with self._taps.listening(wish, peer.send) as listener:
-            while isinstance(ack := await peer.receive(), Ack):
+        with self._server.taps.listening(wish, peer.send) as listener:
+            while isinstance(ack := await peer.receive(), messages.Ack):
                 listener.acknowledge(ack.cursor)
         raise ProtocolError(Reason.UNEXPECTED, "a tap can send only acks")
 
@@ -126,7 +168,7 @@ class Desk:
         finally:
             self.standbys.remove(pid)
 
-    async def _move(self, request: Move) -> str:
+    async def _move(self, request: messages.Move) -> str:
         await self._db.write(
             "move.begin", lambda tx: moves.begin(tx, self._home, request.id, request.source, request.target)
         )
@@ -147,16 +189,6 @@ class Desk:
             )
         finally:
             self._problems.clear(problem)
-
-    async def _confirm(self, review_id: str) -> Cleaned:
-        await self._db.write("cleanup.confirm", lambda tx: cleanup.confirm(tx, self._home, review_id))
-        await _while_it_moves(lambda: cleanup.unfinished(self._db.read, review_id))
-        return cleanup.result(self._db.read, review_id)
-
-    async def _settle(self, workspace: str, gone: bool) -> str:
-        fence = await self._db.write("fence.settle", lambda tx: cleanup.settle(tx, workspace, gone=gone))
-        await _while_it_moves(lambda: fences.get(self._db.read, fence.id).is_active)
-        return f"{fence.title} is taken as {'deleted' if gone else 'kept'}."
 
 
 async def _while_it_moves(left: Callable[[], int]) -> None:

@@ -4,9 +4,10 @@ import asyncio
 import functools
 import logging
 
+from msgspec.structs import replace
+
 from topicbus_leader.bus import links
 from topicbus_leader.bus.server import Peer
-from topicbus_leader.chat.previews import Previews
 from topicbus_leader.chat.reports import take_reports
 from topicbus_leader.site import Site
 from topicbus_leader.telegram import bots, outbox
@@ -30,6 +31,7 @@ from topicbus_shared.adoption import already_followed
 from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.database import Database, Tx
 from topicbus_shared.errors import Rejected
+from topicbus_shared.logs import about
 from topicbus_shared.streams import StreamSender
 from topicbus_shared.waiting import race
 
@@ -41,8 +43,8 @@ _LOOK_S = 0.01
 
 
 class Registry:
-    def __init__(self, db: Database, site: Site, recovery: Recovery, previews: Previews) -> None:
-        self._previews = previews
+    def __init__(self, db: Database, site: Site, recovery: Recovery) -> None:
+        self.progress: dict[str, Progress] = {}  # Each workspace's latest.
         self._db = db
         self._site = site
         self._settings = site.settings
@@ -54,12 +56,16 @@ class Registry:
 
     async def attend(self, peer: Peer, request: Register) -> None:
         agreed = capabilities.negotiate(request.capabilities, request.requires)
-        workspace_id = paths.workspace_id(request.path, request.name)
+        machine = peer.machine.name if peer.machine else ""
+        workspace_id = paths.scoped(machine, paths.workspace_id(request.path, request.name))
+        if machine:
+            # With no boot it is unverifiable, whatever it says of itself and even if it shares this kernel.
+            request = replace(request, birth=replace(request.birth, boot=""))
         self._displace(workspace_id, request)
         self._sessions[workspace_id] = (peer, request)
         admitted = False
         try:
-            await self._admit(workspace_id, request)
+            await self._admit(workspace_id, request, machine)
             admitted = True
             await self._wait_for_topic(workspace_id)
             link = await self._db.write("workspace.register", lambda tx: _register(tx, workspace_id, request))
@@ -69,17 +75,24 @@ class Registry:
             if self._sessions.get(workspace_id, (None,))[0] is peer:
                 del self._sessions[workspace_id]
                 if admitted:
-                    log.info("%s is offline", request.name)
+                    log.info("%s is offline", request.name, extra=about(request.name))
+                    self.progress.pop(workspace_id, None)
                     self._db.submit("workspace.leave", lambda tx: links.go_offline(tx, workspace_id))
 
-    async def _admit(self, workspace_id: str, request: Register) -> None:
+    async def _admit(self, workspace_id: str, request: Register, machine: str) -> None:
         """With every slot taken: one retirement, and one more try."""
         home, max_slots = self._site.home, self._settings.max_slots
         admit = functools.partial(
-            admission.admit, settings=self._settings, workspace_id=workspace_id, request=request, machine=""
+            admission.admit,
+            settings=self._settings,
+            workspace_id=workspace_id,
+            request=request,
+            machine=machine,
         )
         if await self._db.write("workspace.admit", admit):
             return
+        if machine:  # It may not cost another machine's workspace its topic.
+            raise Rejected("Every slot is taken. On the leader's machine, run `topicbus cleanup`.")
         await self._recovery.catch_up()
         fence = await self._db.write(
             "rotation.begin", lambda tx: rotation.begin(tx, home, workspace_id, max_slots)
@@ -128,7 +141,13 @@ class Registry:
         peer.label = f"{binding.letter}:{request.name}"
         peer.aliases = frozenset({binding.letter.casefold(), request.name.casefold()})
         peer.channel.generation = link.generation
-        log.info("%s is online: pid %d, generation %d", request.name, request.birth.pid, link.generation)
+        log.info(
+            "%s is online: pid %d, generation %d",
+            request.name,
+            request.birth.pid,
+            link.generation,
+            extra=about(request.name),
+        )
         peer.send(
             Registered(
                 build=BUILD,
@@ -142,7 +161,7 @@ class Registry:
                 slot=binding.letter,
                 chat_id=binding.chat_id,
                 thread_id=binding.thread_id,
-                overrides=dict(self._settings.overrides),
+                overrides={} if peer.machine else dict(self._settings.overrides),
             )
         )
 
@@ -176,7 +195,7 @@ class Registry:
                             "deliveries.prune", functools.partial(_acknowledge, link=link, cursor=cursor)
                         )
                     case Progress() as progress:
-                        self._previews.hear(workspace_id, progress)
+                        self.progress[workspace_id] = progress
                     case Goodbye(on_exit):
                         leave = functools.partial(
                             _say_goodbye, link=link, on_exit=on_exit, grace_s=self._settings.exit_grace

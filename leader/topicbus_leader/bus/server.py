@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 
 import zmq
 
+from topicbus_leader.bus.machines import Machine
 from topicbus_leader.bus.tap import Taps
 from topicbus_protocol import codec, handshake
 from topicbus_protocol.envelope import Channel, Header
@@ -21,15 +22,29 @@ from topicbus_shared.waiting import wait_for_event
 log = logging.getLogger(__name__)
 
 MAX_PEERS = 2048
+MAX_MACHINE_PEERS = 256
 MAX_UNREAD = 256  # Messages from one peer that wait for its task.
 SILENT_SWEEPS = 10  # About a second each. Sweeps, not seconds, so that the leader's own stall is not counted.
+
+
+REVOKED = ProtocolError(Reason.REJECTED, "This machine's key was revoked. Join again with `topicbus invite`.")
 
 
 class Peer:
     """A connection whose hello was good."""
 
-    def __init__(self, server: "Server", route: bytes, channel: Channel, label: str) -> None:
+    def __init__(
+        self,
+        server: "Server",
+        socket: Socket,
+        route: bytes,
+        channel: Channel,
+        label: str,
+        machine: Machine | None,
+    ) -> None:
         self._server = server
+        self.socket = socket
+        self.machine = machine  # None if it holds this home's own bus key.
         self.route = route
         self.channel = channel
         self.label = label
@@ -57,10 +72,10 @@ class Server:
     def __init__(self, home: Home, key: bytes, taps: Taps) -> None:
         self._home = home
         self._key = key
-        self._taps = taps
-        self._socket = Socket(zmq.ROUTER, self._on_frames, self._on_disconnect)
+        self.taps = taps
+        self._socket = Socket(zmq.ROUTER, self._on_frames, self.on_disconnect)
         self._bound: int | None = None
-        self._peers: dict[bytes, Peer] = {}
+        self._peers: dict[tuple[Socket, bytes], Peer] = {}
         self._numbers = itertools.count(1)
         self._someone_left = asyncio.Event()
         self._epoch = 0  # While it is 0, every hello is told to come back.
@@ -73,7 +88,7 @@ class Server:
             if self._bound is not None:
                 log.warning("%s was removed; making it again", self._home.socket)
             make_private(self._home.socket.parent)
-            self._socket.bind(self._home.socket)
+            self._socket.bind(f"ipc://{self._home.socket}")
             self._bound = inode(self._home.socket)
 
     async def serve(self, epoch: int, attend: Callable[[Peer], Awaitable[None]]) -> None:
@@ -93,19 +108,24 @@ class Server:
 
     def send(self, peer: Peer, message: Message) -> None:
         body = codec.encode(message)
-        sent = self._socket.send([peer.route, *peer.channel.seal(body)])
+        sent = peer.socket.send([peer.route, *peer.channel.seal(body)])
         if not peer.is_tap:
             header = Header(peer.channel.epoch, peer.channel.generation, peer.channel.sent)
-            self._taps.see("out", peer.label, peer.aliases, header, len(body), message)
+            self.taps.see("out", peer.label, peer.aliases, header, len(body), message)
         # A peer that reads nothing is let go: its streams are resent when it is back.
         if sent is Sent.GONE or (sent is Sent.FULL and not peer.is_tap):
             self.drop(peer)
 
     def drop(self, peer: Peer) -> None:
-        if self._peers.get(peer.route) is peer:
-            del self._peers[peer.route]
+        if self._peers.get((peer.socket, peer.route)) is peer:
+            del self._peers[peer.socket, peer.route]
             if peer.task is not None and peer.task is not asyncio.current_task():
                 peer.task.cancel()
+
+    def expel(self, machine: Machine) -> None:
+        for peer in [each for each in self._peers.values() if each.machine == machine]:
+            peer.refuse(REVOKED)
+            peer.close()
 
     async def _attend(self, peer: Peer, attend: Callable[[Peer], Awaitable[None]]) -> None:
         try:
@@ -142,32 +162,44 @@ class Server:
         # About ten pings a second in all: enough for someone to notice a freeze, and cheap when idle.
         return Pong(interval_s=min(2.0, max(0.25, len(self._peers) / 10)))
 
-    def _on_disconnect(self) -> None:
+    def on_disconnect(self) -> None:
         self._someone_left.set()
 
     def _on_frames(self, routed: list[bytes]) -> None:
+        self.take(self._socket, routed, None, lambda: self._key)
+
+    def take(
+        self, socket: Socket, routed: list[bytes], machine: Machine | None, key: Callable[[], bytes]
+    ) -> None:
         route, frames = routed[0], routed[1:]
         if not self._epoch:
             starting = ProtocolError(Reason.STARTING, self.excuse() or "it is starting or stopping")
-            self._socket.send([route, *handshake.refusal(starting)])
-        elif peer := self._peers.get(route):
-            self._on_envelope(peer, frames)
+            socket.send([route, *handshake.refusal(starting)])
+        elif peer := self._peers.get((socket, route)):
+            self._on_envelope(peer, frames) if peer.machine == machine else self.drop(peer)
         else:
             try:
-                self._on_hello(route, frames)
+                challenge, channel = self._accept(frames, machine, key())
             except ProtocolError as error:
                 log.warning("Refused an unknown peer: %s", error)
-                self._taps.see("in", "unknown", frozenset(), None, sum(map(len, frames)), None, error)
-                self._socket.send([route, *handshake.refusal(error)])
+                self.taps.see("in", "unknown", frozenset(), None, sum(map(len, frames)), None, error)
+                socket.send([route, *handshake.refusal(error)])
+            else:
+                label = f"{(machine and machine.name) or 'peer'}-{next(self._numbers)}"
+                self._peers[socket, route] = Peer(self, socket, route, channel, label, machine)
+                socket.send([route, *challenge])
 
-    def _on_hello(self, route: bytes, frames: list[bytes]) -> None:
+    def _accept(
+        self, frames: list[bytes], machine: Machine | None, key: bytes
+    ) -> tuple[list[bytes], Channel]:
         if frames[:1] != [handshake.HELLO]:
             raise ProtocolError(Reason.NO_SESSION, "this connection has no handshake")
-        challenge, channel = handshake.accept(self._key, frames, self._epoch)
+        accepted = handshake.accept(key, frames, self._epoch)
         if len(self._peers) >= MAX_PEERS:
             raise ProtocolError(Reason.BUSY, f"{MAX_PEERS} peers are connected")
-        self._peers[route] = Peer(self, route, channel, f"peer-{next(self._numbers)}")
-        self._socket.send([route, *challenge])
+        if machine and sum(each.machine == machine for each in self._peers.values()) >= MAX_MACHINE_PEERS:
+            raise ProtocolError(Reason.BUSY, f"this machine has {MAX_MACHINE_PEERS} connections")
+        return accepted
 
     def _on_envelope(self, peer: Peer, frames: list[bytes]) -> None:
         header = message = None
@@ -181,12 +213,12 @@ class Server:
                 if peer.inbox.full():
                     raise ProtocolError(Reason.BUSY, f"{MAX_UNREAD} of its messages are still unread")
         except ProtocolError as error:
-            self._taps.see("in", peer.label, peer.aliases, header, size, message, error)
+            self.taps.see("in", peer.label, peer.aliases, header, size, message, error)
             peer.refuse(error)
             return
         peer.silent_sweeps = 0
         if not peer.is_tap:
-            self._taps.see("in", peer.label, peer.aliases, header, size, message)
+            self.taps.see("in", peer.label, peer.aliases, header, size, message)
         if isinstance(message, Ping):
             peer.send(self._pong())
             return

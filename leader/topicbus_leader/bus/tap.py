@@ -20,20 +20,20 @@ _MAX_LIST = 20
 _MAX_PAYLOAD_BYTES = 256 * 1024
 
 
+def wants(wish: Tap, sighting: Sighting, aliases: frozenset[str]) -> bool:
+    if wish.workspaces and aliases.isdisjoint(name.casefold() for name in wish.workspaces):
+        return False
+    if not wish.kinds:
+        return sighting.kind not in _HEARTBEATS
+    kinds = {sighting.kind, *sighting.items, *(["refused"] if sighting.refused else [])}
+    return not kinds.isdisjoint(wish.kinds)
+
+
 class Listener:
     def __init__(self, wish: Tap, send: Callable[[Message], None]) -> None:
         self.wish = wish
-        self._names = {name.casefold() for name in wish.workspaces}
         self._send = send
         self._sent = self._acked = self._dropped = 0
-
-    def wants(self, sighting: Sighting, aliases: frozenset[str]) -> bool:
-        if self._names and self._names.isdisjoint(aliases):
-            return False
-        if not self.wish.kinds:
-            return sighting.kind not in _HEARTBEATS
-        kinds = {sighting.kind, *sighting.items, *(["refused"] if sighting.refused else [])}
-        return not kinds.isdisjoint(self.wish.kinds)
 
     def offer(self, line: Callable[[], Sighting]) -> None:
         if self._sent - self._acked >= WINDOW:
@@ -88,7 +88,7 @@ class Taps:
             return msgspec.structs.replace(bare, payload=self._payload(message))
 
         for listener in self._listeners:
-            if listener.wants(bare, aliases):
+            if wants(listener.wish, bare, aliases):
                 listener.offer(full if listener.wish.payloads else lambda: bare)
 
     def _payload(self, message: Message | None) -> object:

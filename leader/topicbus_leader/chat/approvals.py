@@ -54,34 +54,35 @@ def show_again(tx: Tx, workspace_id: str) -> None:
             outbox.append(tx, workspace_id, outbox.decode(message))
 
 
-def choose(tx: Tx, key: str, index: int) -> str | None:
-    """Takes a tap. Returns what to tell the user, or None if there is no such button."""
+def answer(tx: Tx, key: str, given: int | str, remark: str = "") -> str:
+    """Takes an option's index, or words, and returns the verdict. Any but the first raises `Rejected`."""
     row = tx.db.execute("SELECT * FROM requests WHERE id = ?", (key,)).fetchone()
     if row is None:
-        return None
+        raise Rejected("This request is no longer open.")
     if row["verdict"] is not None:
-        return _EXPIRED if row["verdict"] == _EXPIRED else f"Already answered: {row['verdict']}"
+        raise Rejected(_EXPIRED if row["verdict"] == _EXPIRED else f"Already answered: {row['verdict']}")
     request_id, options = msgspec.json.decode(row["options"], type=tuple[str, tuple[Option, ...]])
-    if index >= len(options):
-        return None
-    option = options[index]
-    verdict = f"{'🚫' if option.effect.startswith('reject') else '✅'} {_label(option)}"
-    links.deliver(tx, row["workspace_id"], Choice(request_id, option.id))
-    _close(tx, row["workspace_id"], key, verdict)
+    if isinstance(given, str) and row["takes_text"]:
+        choice, verdict = Choice(request_id, "", given), f"✅ {excerpt(given)}"
+    elif isinstance(given, int) and given < len(options):
+        option = options[given]
+        choice = Choice(request_id, option.id)
+        verdict = f"{'🚫' if option.effect.startswith('reject') else '✅'} {_label(option)}"
+    else:
+        raise Rejected(f"Choose one of its {len(options)} options.")
+    links.deliver(tx, row["workspace_id"], choice)
+    _close(tx, row["workspace_id"], key, verdict + remark)
     return verdict
 
 
 def take_reply(tx: Tx, key: str | None, text: str | None) -> bool:
     """Returns whether the message that was replied to is an open question, which this now answers."""
-    row = tx.db.execute(
-        "SELECT * FROM requests WHERE id = ? AND takes_text AND verdict IS NULL", (key,)
-    ).fetchone()
-    if row is None:
+    query = "SELECT 1 FROM requests WHERE id = ? AND takes_text AND verdict IS NULL"
+    if key is None or tx.db.execute(query, (key,)).fetchone() is None:
         return False
     if text is None:
         raise Rejected("Answer this question in text or with a button. Nothing was passed on.")
-    links.deliver(tx, row["workspace_id"], Choice(msgspec.json.decode(row["options"])[0], "", text))
-    _close(tx, row["workspace_id"], row["id"], f"✅ {excerpt(text)}")
+    answer(tx, key, text)
     return True
 
 

@@ -36,7 +36,7 @@ def press(tx: Tx, site: Site, tap_id: str, data: str) -> str:
         with tx.attempt():
             match data.split(":"):
                 case [approvals.BUTTON, key, index] if index.isdecimal():
-                    told = approvals.choose(tx, key, int(index))
+                    told = approvals.answer(tx, key, int(index))
                 case [interruptions.RETRY | interruptions.CONTINUE as action, turn_id]:
                     told = interruptions.run_again(tx, action, turn_id)
                 case [action, turn_id] if action in steering.WISHES:

@@ -7,8 +7,6 @@ from topicbus_protocol.items import File
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import clip
 
-MAX_DOWNLOAD_BYTES = 20 * 1024 * 1024
-
 _MAX_QUOTE = 1000
 _RICH_WORDS = ("summary", "text", "alternative_text", "expression", "caption", "credit")
 
@@ -32,7 +30,7 @@ def compose(message: Message, *, replies_address: bool) -> str:
     return f"{_quoted(quote)}\n\n{text}" if quote else text
 
 
-def files(message: Message) -> tuple[File, ...]:
+def files(message: Message, limit_mb: int) -> tuple[File, ...]:
     """Raises `Rejected` for one that a bot cannot fetch."""
     if message.photo:
         role, media, name, mime = "photo", message.photo[-1], f"photo-{message.message_id}.jpg", "image/jpeg"
@@ -43,9 +41,9 @@ def files(message: Message) -> tuple[File, ...]:
     else:
         return ()
     name = clip(media.file_name or name, 255)
-    if media.file_size > MAX_DOWNLOAD_BYTES:
+    if media.file_size > limit_mb * 1024 * 1024:
         raise Rejected(
-            f"{name} is over the 20 MB that Telegram lets a bot download, so it was not passed on."
+            f"{name} is over the {limit_mb} MB that this bot can download, so it was not passed on."
         )
     return (File(media.file_id, name, role, media.mime_type or mime),)
 

@@ -28,7 +28,7 @@ _MAX_PIECES = 100
 
 
 def take(tx: Tx, message: Message, piece: Held, workspace_id: str | None, *, forward_follows: bool) -> None:
-    sender_id = message.sender.id if message.sender else 0
+    sender_id = message.sender_id
     length = utf16_length(message.text or "")  # As the clients count, when they split.
     is_forward = message.forward_origin is not None
     earlier = pieces.take(tx, piece.origin.place, sender_id)
@@ -53,7 +53,7 @@ def take(tx: Tx, message: Message, piece: Held, workspace_id: str | None, *, for
 
 
 def is_rest_of_paste(db: Reader, message: Message) -> bool:
-    earlier = pieces.get(db, message.origin.place, message.sender.id if message.sender else 0)
+    earlier = pieces.get(db, message.origin.place, message.sender_id)
     return earlier is not None and earlier.length >= _LONG and _continues(earlier, message)
 
 

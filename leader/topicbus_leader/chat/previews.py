@@ -39,19 +39,18 @@ class _Shown:
 
 
 class Previews:
-    def __init__(self, db: Database, client: BotClient, pacer: Pacer, activity: str) -> None:
+    def __init__(
+        self, db: Database, client: BotClient, pacer: Pacer, activity: str, progress: Mapping[str, Progress]
+    ) -> None:
         self._db = db
         self._client = client
         self._pacer = pacer
         self._activity = activity
-        self._progress: dict[str, Progress] = {}
+        self._progress = progress
         self._shown: dict[str, _Shown] = {}
         self._reacted: deque[str] = deque(maxlen=1000)
         self._no_drafts = False
         self._busy: set[str] = set()
-
-    def hear(self, workspace_id: str, progress: Progress) -> None:
-        self._progress[workspace_id] = progress
 
     async def run(self) -> None:
         work = self._db.signal(records.SIGNAL)
@@ -87,7 +86,6 @@ class Previews:
             await asyncio.sleep(_LOOK_S if links.get(self._db.read, workspace_id).online else 1)
         for turn_id in known:
             self._shown.pop(turn_id, None)
-        self._progress.pop(workspace_id, None)
         self._busy.remove(workspace_id)
 
     async def _show_one(self, workspace_id: str, turns: list[Turn]) -> None:

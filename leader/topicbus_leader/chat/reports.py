@@ -40,6 +40,7 @@ from topicbus_protocol.items import (
 from topicbus_protocol.messages import Reports
 from topicbus_shared.config import Settings
 from topicbus_shared.database import Database, Tx, is_store_fault
+from topicbus_shared.logs import about
 from topicbus_shared.streams import unseen
 
 log = logging.getLogger(__name__)
@@ -152,6 +153,7 @@ def _end(tx: Tx, workspace_id: str, ended: Ended, answer: Layout) -> None:
     if refusal and refusal.rule is not Rule.UNKNOWN_TURN and not is_late:
         approvals.expire(tx, workspace_id, ended.prompt_id)
         return
+    log.info("Turn %s", ended.outcome, extra=about(bindings.label(tx.db, workspace_id), ended.prompt_id))
     origin = turn.origin if turn else None
     approvals.expire(tx, workspace_id)
     _post_answer(tx, workspace_id, ended, answer, origin)

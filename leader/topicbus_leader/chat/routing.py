@@ -16,6 +16,7 @@ from topicbus_leader.chat import (
     composing,
     gathering,
     held,
+    pairing,
     signs,
     steering,
 )
@@ -54,6 +55,13 @@ class Router:
 
     def _understand(self, tx: Tx, raw: dict[str, Any], following: dict[str, Any] | None) -> Toast | None:
         update = msgspec.convert(raw, Update)
+        if self.settings.owner is None:
+            # What follows the code in the same batch is already the owner's.
+            if (paired := pairing.with_owner(tx.db, self.settings)).owner:
+                return Router(Site(self._site.home, paired))._understand(tx, raw, following)
+            if update.message and update.message.text:
+                pairing.take(tx, self._site, update.message)
+                return None
         if update.callback_query:
             return self._on_tap(tx, update.callback_query)
         if update.message:
@@ -71,7 +79,7 @@ class Router:
     def _on_message(
         self, tx: Tx, message: Message, has_other_content: bool, following: dict[str, Any] | None
     ) -> None:
-        sender_id = message.sender.id if message.sender else 0
+        sender_id = message.sender_id
         if message.text is None and not has_other_content:
             sightings.observe(tx, message, by_bot=sender_id == self.settings.bot_id)
             return
@@ -98,7 +106,7 @@ class Router:
         if command and command.addressee not in ("", bots.username(tx.db).lower()):
             return
         if command and command.name in commands.HANDLERS:
-            gathering.finish(tx, origin.place, message.sender.id if message.sender else 0)
+            gathering.finish(tx, origin.place, message.sender_id)
             commands.HANDLERS[command.name](
                 tx, commands.Call(self._site, request_id, origin, workspace_id, command.rest)
             )
@@ -114,7 +122,7 @@ class Router:
         # The agent's own command goes as the agent knows it.
         text = re.sub(r"^(/\w+)@\w+", r"\1", words) if is_command else self._compose(tx, message)
         try:
-            files = composing.files(message)
+            files = composing.files(message, self.settings.max_download_mb)
         except Rejected as refusal:
             if message.media_group_id is None:
                 raise

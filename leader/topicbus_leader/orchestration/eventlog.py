@@ -42,6 +42,12 @@ def head(db: Reader) -> int:
     return int(db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()[0])
 
 
+def endings(db: Reader, after: int, through: int) -> dict[str, int]:
+    """How many turns ended in each way."""
+    query = "SELECT json_extract(body, '$.state'), count(*) FROM events WHERE seq > ? AND seq <= ? GROUP BY 1"
+    return {state: count for state, count in db.execute(query, (after, through)) if state}
+
+
 def forget(tx: Tx, turn_ids: Sequence[tuple[str]]) -> None:
     tx.db.executemany("DELETE FROM events WHERE turn_id = ?", turn_ids)
 

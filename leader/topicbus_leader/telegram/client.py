@@ -4,13 +4,16 @@ import asyncio
 import io
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from urllib.parse import quote
 
 import aiohttp
 import msgspec
 
 from topicbus_leader.telegram.outcomes import Done, NotSent, Outcome, Refused, Unknown, Why, classify
+from topicbus_protocol.messages import MAX_FILE_BYTES
 from topicbus_shared.config import Settings, proxy_for
 from topicbus_shared.crash import crash_point
 from topicbus_shared.text import redact
@@ -33,6 +36,7 @@ class FileBytes(msgspec.Struct, frozen=True):
 class BotClient:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self.counts: Counter[tuple[str, str]] = Counter()  # Of calls, by method and outcome.
         self._proxy = proxy_for(settings, os.environ)
         self._connect_errors: tuple[type[Exception], ...] = _CONNECT_ERRORS
         # No cap on connections: hung sends must not keep the poll from getting one.
@@ -64,10 +68,13 @@ class BotClient:
         crash_point(method, "before")
         outcome = await self._request(url, body, timeout_s)
         crash_point(method, "after")
+        self.counts[method, type(outcome).__name__] += 1
         return outcome
 
     async def get_file(self, path: str) -> Outcome:
         """Its `Done` holds the bytes."""
+        if os.path.isabs(path) and self._settings.api_url != Settings().api_url:
+            return await asyncio.to_thread(self._read_local, Path(path))
         url = f"{self._settings.api_url}/file/bot{self._settings.token}/{quote(path)}"
         crash_point("download", "before")
         outcome = await self._request(url, None, self._settings.request_timeout + _TRANSFER_S)
@@ -95,6 +102,15 @@ class BotClient:
             return Unknown(f"no reply within {timeout_s:g} s")
         except (aiohttp.ClientError, OSError, EOFError) as error:
             return Unknown(self._describe(error))
+
+    def _read_local(self, path: Path) -> Outcome:
+        """A self-hosted server run with --local serves no files. It names them on its own disk."""
+        try:
+            if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
+                return Done(path.read_bytes())
+        except OSError as error:
+            return Refused(Why.NO_FILE, self._describe(error))
+        return Refused(Why.NO_FILE, redact(f"the file is at {path}", self._settings.token))
 
     def _describe(self, error: Exception) -> str:
         said = re.sub(r"(?<=//)[^/@\s]+@", "", str(error) or type(error).__name__)  # A proxy's password.

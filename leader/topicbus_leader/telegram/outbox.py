@@ -153,6 +153,10 @@ def update(tx: Tx, row: Row) -> None:
     tx.db.execute("UPDATE outbox SET state = ?, body = ? WHERE id = ?", (row.state, encode(row.call), row.id))
 
 
+def mark_all_sending(tx: Tx) -> None:
+    tx.db.execute("UPDATE outbox SET state = ?", (State.SENDING,))
+
+
 def remove(tx: Tx, row: Row) -> None:
     tx.db.execute("DELETE FROM outbox WHERE id = ?", (row.id,))
 

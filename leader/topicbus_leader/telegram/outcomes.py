@@ -22,6 +22,7 @@ class Why(Enum):
     TOPIC_CLOSED = auto()
     TOPIC_GONE = auto()
     MESSAGE_GONE = auto()
+    NO_FILE = auto()
     UNCHANGED = auto()
     OTHER = auto()  # Something about this one request.
 
@@ -68,6 +69,7 @@ _ADVICE = {
     Why.NO_CHAT: "Check `owner` and `chat`, and send the bot /start.",
     Why.NO_TOPICS: "Switch on Threaded Mode for the bot at @BotFather, or Topics in the group's settings.",
     Why.NO_RIGHTS: "Make the bot an admin that may manage topics.",
+    Why.NO_FILE: "Let the leader read the Bot API server's directory, at the same path.",
     Why.TOPIC_CLOSED: "Reopen the topic.",
 }
 
@@ -94,8 +96,12 @@ def classify(status: int, body: bytes) -> Outcome:
 def explain(failure: Failure) -> str:
     """The cause and the next step."""
     if isinstance(failure, Refused):
-        return f'Telegram says "{failure.cause}". {_ADVICE.get(failure.why, "")}'.strip()
+        return f'Telegram says "{failure.cause}". {advice(failure)}'.strip()
     return f"Telegram did not answer properly ({failure.cause}). Trying again."
+
+
+def advice(failure: Failure) -> str:
+    return _ADVICE.get(failure.why, "") if isinstance(failure, Refused) else ""
 
 
 def _why(status: int, description: str) -> Why:

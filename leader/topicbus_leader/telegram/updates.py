@@ -19,6 +19,7 @@ class User(Struct, frozen=True):
 class Chat(Struct, frozen=True):
     id: int
     type: str = ""
+    is_forum: bool = False
 
 
 class TopicNews(Struct, frozen=True):
@@ -54,6 +55,7 @@ class Message(Struct, frozen=True):
     chat: Chat
     date: int
     sender: User | None = field(name="from", default=None)
+    sender_chat: Chat | None = None
     message_thread_id: int | None = None
     is_topic_message: bool = False
     text: str | None = None
@@ -74,6 +76,10 @@ class Message(Struct, frozen=True):
     forum_topic_edited: TopicNews | None = None
     forum_topic_closed: TopicNews | None = None
     forum_topic_reopened: TopicNews | None = None
+
+    @property
+    def sender_id(self) -> int:
+        return self.sender.id if self.sender else 0
 
     @property
     def origin(self) -> Origin:

@@ -88,12 +88,12 @@ def take_released(tx: Tx, workspace_id: str, released: Released) -> None:
         _finish(tx, move, 0, "")
 
 
-def abandon(tx: Tx, workspace_id: str) -> None:
-    """Ends the moves whose release was lost when the streams restarted."""
+def abandon(tx: Tx, workspace_id: str, why: str) -> None:
+    """Ends the moves whose release will never be answered."""
     query = "SELECT * FROM moves WHERE source_id = ? AND result IS NULL"
     for row in tx.db.execute(query, (workspace_id,)).fetchall():
         kept = records.workspace(tx.db, workspace_id).waiting
-        _finish(tx, Move(**row), kept, "a store was wiped or restored midway. Try the move again")
+        _finish(tx, Move(**row), kept, f"{why}. Try the move again")
 
 
 def _obstacle(link: links.Link, home: Home) -> str | None:
@@ -101,7 +101,7 @@ def _obstacle(link: links.Link, home: Home) -> str | None:
     if link.follower is None:
         return "it has never had a follower"
     pid = link.follower.birth.pid
-    later = "Move them when it is back"
+    later = "Move them when it is back, or see `topicbus machine gone --help`"
     state = liveness(link.follower.birth)
     if state is Liveness.DEAD:
         if journal_file(home.workspace(link.workspace_id)).exists():

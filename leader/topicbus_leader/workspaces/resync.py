@@ -8,7 +8,7 @@ from topicbus_leader.bus.links import Link
 from topicbus_leader.chat import approvals
 from topicbus_leader.orchestration import records
 from topicbus_leader.telegram import outbox
-from topicbus_leader.workspaces import bindings, moves, queueing
+from topicbus_leader.workspaces import bindings, fences, moves, queueing
 from topicbus_protocol.items import Renew
 from topicbus_protocol.messages import Position
 from topicbus_shared import schema
@@ -75,6 +75,24 @@ def resync(tx: Tx, workspace_id: str, journal: Position) -> None:
         links.deliver(tx, workspace_id, turn.prompt)
     if link.renewal is not None:
         links.deliver(tx, workspace_id, Renew(link.renewal, link.renewal_session))
-    moves.abandon(tx, workspace_id)
+    moves.abandon(tx, workspace_id, "a store was wiped or restored midway")
     log.warning("%s: %s", bindings.label(tx.db, workspace_id), news)
     outbox.post(tx, workspace_id, f"⚠️ {news}")
+
+
+def distrust(tx: Tx) -> None:
+    """Marks a copy of the store as one. Whatever it has yet to do may have been done since it was taken."""
+    links.go_offline(tx)
+    outbox.mark_all_sending(tx)
+    for fence in fences.active(tx.db):
+        fences.withdraw(tx, fence, "its store was restored, so a permit may have been issued")
+    for binding in bindings.every(tx.db):
+        workspace_id = binding.workspace_id
+        bindings.revise(tx, workspace_id, on_exit=None, exit_due=None)
+        links.expose(tx, workspace_id)
+        # Another machine's journal is not in the backup, and still knows what has run.
+        if not records.workspace(tx.db, workspace_id).machine:
+            for turn in records.open_turns(tx.db, workspace_id):
+                queueing.park(tx, turn, "it was open when the backup was taken, so it may have run since")
+            links.void_all(tx, workspace_id)
+            approvals.expire(tx, workspace_id)

@@ -75,6 +75,11 @@ def get_file(world: World, params: Params) -> Json:
         raise bad_request("invalid file_id")
     if (stored := world.files.get(file_id)) is None:
         raise bad_request("wrong file_id or the file is temporarily unavailable")
+    if world.local_files is not None:
+        local = world.local_files / world.bot.token / file_id
+        local.parent.mkdir(exist_ok=True)
+        local.write_bytes(stored.data)
+        return wire.file(file_id, len(stored.data)) | {"file_path": str(local)}
     if len(stored.data) > limits.DOWNLOAD_BYTES:
         raise bad_request("file is too big")
     path = {"document": "documents/{}", "photo": "photos/{}.jpg", "voice": "voice/{}.oga"}

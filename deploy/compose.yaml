@@ -1,0 +1,23 @@
+# docker compose run --rm topicbus init     once, to pair
+# docker compose up -d
+name: topicbus
+
+services:
+  topicbus:
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
+    # Agents' tools leave orphans, and something must reap them.
+    init: true
+    # With the same name in each new container, the followers of an earlier boot can be proved dead.
+    hostname: topicbus
+    restart: unless-stopped
+    stop_grace_period: 30s
+    environment:
+      - ANTHROPIC_API_KEY
+    volumes:
+      - home:/home/agent
+      - ${CODE:-./code}:/code
+
+volumes:
+  home:

@@ -1,0 +1,39 @@
+"""What the user does from a terminal or a program. It is their own word, and the topic shows all of it."""
+
+from topicbus_leader import orders
+from topicbus_leader.chat import approvals, steering
+from topicbus_leader.orchestration.commands import RequestTurn
+from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram.text import Text, styled
+from topicbus_leader.workspaces import queueing
+from topicbus_protocol.messages import Decide, Submit
+from topicbus_shared.database import Tx
+from topicbus_shared.errors import Rejected
+from topicbus_shared.text import clip
+
+_SHOWN_CHARS = 3000
+
+
+def submit(tx: Tx, request: Submit) -> str:
+    space = orders.find_workspace(tx.db, request.workspace)
+    if not request.text.strip():
+        raise Rejected("The prompt is empty.")
+    receipt = queueing.enqueue(tx, RequestTurn(space.id, request.id, request.text))
+    if receipt.refusal:
+        raise Rejected(str(receipt.refusal))
+    if receipt.applied:
+        outbox.post(
+            tx,
+            space.id,
+            Text("⌨️ From the terminal:\n") + styled("blockquote", clip(request.text, _SHOWN_CHARS)),
+        )
+    return f"Queued for {space.name}."
+
+
+def decide(tx: Tx, request: Decide) -> str:
+    return approvals.answer(tx, request.request_id, request.answer, " (from the terminal)")
+
+
+def halt(tx: Tx, workspace: str) -> str:
+    steering.stop(tx, orders.find_workspace(tx.db, workspace).id)
+    return "Asked it to stop."

@@ -1,0 +1,51 @@
+"""Writing settings into `config.toml`, keeping whatever else the user has there."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from topicbus_shared.config import read_text
+from topicbus_shared.files import write_atomically
+from topicbus_shared.paths import Home
+
+_TEMPLATE = """\
+# topicbus reads this when it starts. A TOPICBUS_<KEY> variable overrides a key.
+# Whoever can read the token controls the bot, so keep this file to yourself.
+
+# From @BotFather.
+# token = "123456:ABC..."
+
+# Your numeric user id, which pairing sets, and anyone else who may drive the agents.
+# owner = 11111111
+# allowed_users = [22222222]
+
+# A forum group to make the topics in. Without it, they are in your private chat with the bot.
+# chat = -1001234567890
+
+# How much progress a running turn shows: off, quiet, tools or verbose.
+# activity = "tools"
+
+# A self-hosted Bot API server, and a proxy.
+# api_url = "http://127.0.0.1:8081"
+# proxy = "socks5://127.0.0.1:1080"
+
+# What `topicbus up` runs. Keep these tables last.
+# [[workspaces]]
+# path = "~/code/api"
+# agent = "claude"
+"""
+
+
+def write_settings(home: Home, values: Mapping[str, str | int]) -> None:
+    """Raises `OSError` if the file cannot be written."""
+    path = home.config_file.resolve()  # A link to a file of dotfiles stays one.
+    # A key below a table's heading would belong to that table.
+    top, *tables = re.split(r"(?m)^(?=[ \t]*\[\[)", read_text(path) or _TEMPLATE, maxsplit=1)
+    for key, value in values.items():
+        line = f"{key} = {json.dumps(value)}"
+        spot = re.search(rf"(?m)^[ \t]*[\"']?{key}[\"']?[ \t]*=.*", top) or re.search(
+            rf"(?m)^# {key} = .*", top
+        )
+        top = top[: spot.start()] + line + top[spot.end() :] if spot else f"{line}\n{top}"
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_atomically(path, "".join([top, *tables]).encode())

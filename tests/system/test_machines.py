@@ -1,0 +1,150 @@
+"""Followers on other machines, over TCP on loopback. tests/external cuts a real link between them."""
+
+import asyncio
+import json
+import socket
+
+import pytest
+
+from tests.support.cluster import HANDLER, TOPICBUS, free_port, make_repository, query, wait_for
+from topicbus_protocol import messages
+from topicbus_shared.connection import connect
+from topicbus_shared.errors import Rejected
+from topicbus_shared.paths import find_home, workspace_id
+from topicbus_shared.remote import from_code
+
+
+@pytest.fixture
+def leader(cluster):
+    cluster.configure(listen=f"127.0.0.1:{free_port()}")
+    leader = cluster.lead()
+    leader.wait_for_log("Listening for other machines")
+    return leader
+
+
+def ask(cluster, message, machine="laptop", route=None):
+    async def once():
+        async with connect(find_home(cluster.far(machine)), route=route) as connection:
+            return await connection.request(message, messages.Tagged)
+
+    return asyncio.run(once())
+
+
+def test_nothing_listens_by_default(cluster):
+    leader = cluster.lead()
+
+    assert "not listening" in cluster.refused("invite")
+    assert [
+        each
+        for each in cluster.descendants()
+        if each.pid == leader.pid and any(c.status == "LISTEN" for c in each.net_connections())
+    ] == []
+
+
+def test_files_and_checkpoints_cross_the_bus(cluster, leader):
+    make_repository(cluster.root / "far")
+    far = cluster.join("far")
+    far.reply_to(cluster.user.send_document("in.txt", b"in", thread_id=far.topic.thread_id))
+    assert next(far.path.rglob("in.txt")).read_bytes() == b"in"
+    far.ask("send a")
+    assert cluster.sim.file_data(far.hears("as asked")) == b"one\n"
+    far.ask(f"sh {TOPICBUS} agent send-file a by-command; echo two > a")
+    far.hears("by-command")
+    far.say("/diff")
+
+    far.hears("-one\n+two")
+    assert far.status["machine"] == "laptop" and list((cluster.home.state / "workspaces").glob("*")) == []
+    assert "FAIL" not in cluster.ok("doctor", **cluster.far("laptop"))
+
+
+def test_an_invitation_works_once_and_not_for_ever(cluster, leader):
+    far = cluster.join("far")
+    code = far.arguments[far.arguments.index("--join") + 1]
+    again = ("follow", "far", *HANDLER, "--join")
+    assert "has been used" in cluster.refused(*again, code, **cluster.far("thief"))
+    assert "not a whole invitation" in cluster.refused(*again, code[:-9], status=2, **cluster.far("thief"))
+    late = cluster.invite()
+    query(cluster.home.store, "UPDATE machines SET since = since - 1000")
+    assert "has expired" in cluster.refused(*again, late, **cluster.far("thief"))
+
+    far.process.stop()
+    assert far.start(**cluster.far("laptop")).ask("the same command again").text.startswith("echo")
+    [listed] = json.loads(cluster.ok("machine", "list", "--json"))
+    assert (listed["name"], listed["workspaces"]) == ("laptop", ["far"])
+
+
+def test_a_revoked_key_is_cut_off_at_once_and_its_name_can_be_invited_again(cluster, leader):
+    far = cluster.join("far")
+    cluster.ok("machine", "revoke", "laptop")
+    prompt = far.say("kept")
+
+    assert far.process.exit_status() == 1 and "revoked" in far.process.log and far.started == []
+    assert "revoked" in cluster.refused("follow", "far", *HANDLER, **cluster.far("laptop"))
+    assert cluster.join("far").reply_to(prompt).text == "echo: kept"
+
+
+def test_a_machine_can_do_nothing_but_serve_its_own(cluster, api):
+    cluster.join("far")
+    api.reply_to(cluster.user.send_document("mine", b"private", thread_id=api.topic.thread_id))
+    [turn] = json.loads(cluster.ok("history", "api", "--json"))["turns"]
+    local_id, key = workspace_id(str(api.path), "api"), bytes(range(32))
+    for message in (
+        *(messages.Tap(), messages.Inspect(), messages.Watch(), messages.Review(), messages.Standby(1)),
+        *(messages.Fetch(turn["id"], 0), messages.Post("p", local_id, "hi"), messages.Post("p", "api", "hi")),
+        *(messages.Relay("r", "far", "api", "hi"), messages.Submit("s", "api", "hi"), messages.Halt("api")),
+        *(messages.Order("o", "workspace", "delete", "api"), messages.Move("m", "api", "far")),
+        *(
+            messages.Invite(key),
+            messages.Enrol(key, "more"),
+            messages.Revoke("laptop"),
+            messages.Forsake("api"),
+        ),
+    ):
+        with pytest.raises(Rejected, match="only serve its own"):
+            ask(cluster, message)
+    with pytest.raises(Rejected, match="only serve its own"):
+        ask(cluster, messages.Tap(), route=from_code(cluster.invite()))
+
+    twin = cluster.workspace("api").start(**cluster.far("laptop"))  # The same path and name.
+    assert twin.process.running and api.ask("mine").text == "echo: mine"
+    assert [each["machine"] for each in cluster.status()["workspaces"]] == [None, "laptop", "laptop"]
+
+
+def test_plain_tcp_gets_nowhere_and_harms_nothing(cluster, leader):
+    far = cluster.join("far")
+    with socket.create_connection(("127.0.0.1", int(cluster.env["TOPICBUS_LISTEN"].split(":")[1]))) as plain:
+        plain.sendall(b"GET / HTTP/1.1\r\n\r\n" * 100)
+
+    assert far.ask("hi").text == "echo: hi"
+
+
+def test_a_remote_owner_is_never_judged_dead_until_the_operator_says_so(cluster, api):
+    far = cluster.join("far")
+    far.hold()
+    far.say("admitted")
+    wait_for(lambda: far.status["waiting"])
+    assert "is online" in cluster.refused("machine", "gone", "laptop")
+    far.process.kill()
+    wait_for(lambda: not far.status["online"])
+    far.say("never sent")
+    far.hears("is offline")
+    assert "cannot be proved dead" in str(cluster.review()["kept"]) and not far.saying("interrupted")
+
+    assert "Parked 2 prompts" in cluster.ok("machine", "gone", "laptop")
+    assert "Moved 1 waiting prompt" in cluster.ok("move", "far", "api")
+    wait_for(lambda: [each["name"] for each in cluster.review()["candidates"]] == ["far"])
+    assert far.start(**cluster.far("laptop")).ask("back").text == "echo: back"
+    assert (far.started, api.started) == (["hold", "back"], ["never sent"])
+
+
+def test_a_remote_follower_never_leads_and_outlasts_its_leader(cluster, leader):
+    far = cluster.workspace("far", *HANDLER, "--join", cluster.invite(), promote=True)
+    far.start(**cluster.far("laptop") | {"TELEGRAM_BOT_TOKEN": cluster.sim.token})
+    leader.kill()
+    prompt = far.say("hi")
+    far.process.wait_for_log("Waiting for a leader")
+    cluster.lead()
+
+    assert far.reply_to(prompt).text == "echo: hi" and "starting one" not in far.process.log
+    cluster.user.tap(far.ask("/disconnect"), "Disconnect")
+    assert far.process.exit_status() == 0

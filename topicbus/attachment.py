@@ -1,0 +1,123 @@
+"""`topicbus attach`: a workspace's conversation in a terminal, a line at a time."""
+
+import asyncio
+import os
+import sys
+import threading
+
+from topicbus.client import Client
+from topicbus_protocol.messages import Event
+from topicbus_shared.errors import Rejected, Unreachable
+from topicbus_shared.text import printable, redact
+from topicbus_shared.waiting import race
+
+
+class Attachment:
+    def __init__(self, client: Client, workspace: str) -> None:
+        self._client = client
+        self._workspace = workspace
+        self._open: dict[str, Event] = {}
+        self._last_request = ""  # A number that is typed just too late is for this, and is no prompt.
+        self._sent: list[str] = []
+        self._ended: set[str] = set()
+        self._streamed = ""  # Of the running turn's answer.
+        self._tools: set[str] = set()
+        self._mid_line = False
+
+    async def run(self) -> None:
+        if sys.stdin.isatty():
+            self._say("Type a prompt, or /stop. Ctrl-D leaves, and the agent goes on.")
+        await race(self._watch(), self._listen())
+
+    async def _watch(self) -> None:
+        async for event in self._client.watch(self._workspace):
+            self._show(event)
+
+    async def _listen(self) -> None:
+        lines = _read_lines()
+        while (line := await lines.get()) is not None:
+            try:
+                await self._take(line.strip())
+            except (Rejected, Unreachable) as error:
+                self._say(f"! {error}")
+        # Input from a pipe ends before its answers do. With none at all, this only watches.
+        while not sys.stdin.isatty() and not (self._sent and self._ended.issuperset(self._sent)):
+            await asyncio.sleep(0.05)
+
+    async def _take(self, line: str) -> None:
+        request = next(iter(self._open.values()), None)
+        names = [name.casefold() for name in request.options] if request else []
+        if line == "/stop":
+            await self._client.stop(self._workspace)
+        elif request and line.casefold() in names:
+            await self._client.answer(request.request_id, names.index(line.casefold()))
+        elif request and request.takes_text and line:
+            await self._client.answer(request.request_id, line)
+        elif line.isdecimal() and len(line) < 3 and (request or self._last_request):
+            await self._client.answer(
+                request.request_id if request else self._last_request, (int(line) or 100) - 1
+            )
+        elif line:
+            self._last_request = ""
+            self._sent.append(await self._client.send(self._workspace, line))
+
+    def _show(self, event: Event) -> None:
+        match event.type:
+            case "turn.requested" | "turn.amended":
+                self._say("\n".join(f"> {line}" for line in event.text.splitlines()))
+            case "turn.started":
+                self._streamed, self._tools = "", set()
+            case "turn.progress":
+                for title in (step.title for step in event.tools if step.title not in self._tools):
+                    self._tools.add(title)
+                    self._say(f"· {title}")
+                self._stream(event.text)
+            case "request.opened":
+                self._open[event.request_id] = event
+                self._last_request = event.request_id
+                self._say("\n".join(filter(None, [f"? {event.text}", event.detail, _how_to_answer(event)])))
+            case "request.closed":
+                self._open.pop(event.request_id, None)
+                self._say(f"= {event.text}")
+            case "turn.ended":
+                self._ended.add(event.turn_id)
+                if event.text:
+                    self._stream(event.text, whole=True)
+                self._say(f"[{event.state}] {event.detail}".rstrip())
+
+    def _stream(self, text: str, *, whole: bool = False) -> None:
+        """Progress holds only the end of a long answer, so streaming stops there and the end catches up."""
+        if text.startswith(self._streamed):
+            self._write(text.removeprefix(self._streamed))
+            self._streamed = text
+        elif whole:
+            self._say(text)
+
+    def _say(self, text: str) -> None:
+        self._write("\n" * self._mid_line + text + "\n")
+
+    def _write(self, text: str) -> None:
+        if text:
+            print(redact(printable(text, keep="\n\t")), end="", flush=True)
+            self._mid_line = not text.endswith("\n")
+
+
+def _how_to_answer(request: Event) -> str:
+    if request.takes_text:
+        return f"Type your answer, or one of: {', '.join(request.options)}"
+    return "  ".join(f"[{number}] {name}" for number, name in enumerate(request.options, 1))
+
+
+def _read_lines() -> asyncio.Queue[str | None]:
+    """None marks the end. A thread reads, since stdin may be a file, which the loop cannot watch."""
+    loop, lines = asyncio.get_running_loop(), asyncio.Queue[str | None]()
+
+    def read() -> None:
+        # Not sys.stdin, whose lock this thread would still hold when the interpreter exits.
+        with open(os.dup(0), errors="replace") as stdin:
+            for line in stdin:
+                loop.call_soon_threadsafe(lines.put_nowait, line)
+        loop.call_soon_threadsafe(lines.put_nowait, None)
+
+    threading.Thread(target=read, daemon=True).start()
+    return lines

@@ -1,0 +1,85 @@
+"""Checks of each configured agent: that its program is there, and that an ACP agent opens a session."""
+
+import asyncio
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator, Sequence
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+
+from topicbus.doctor.findings import Finding, bad, good
+from topicbus.following import agent_spec, hide_token, is_installed, with_runner
+from topicbus_follower.runners.presets import AgentSpec
+from topicbus_follower.runners.process import parse_command
+from topicbus_follower.workspace import locate
+from topicbus_leader import overview
+from topicbus_shared.config import Settings
+from topicbus_shared.errors import Rejected, TopicbusError
+from topicbus_shared.following import Following
+from topicbus_shared.markers import MARKER_VARIABLE, end_marked
+from topicbus_shared.paths import Home
+
+
+def examine(home: Home, settings: Settings, named: Sequence[str]) -> Iterator[Finding]:
+    hide_token(settings.token)
+    try:
+        defaults = [each.agent for each in overview.projects(home) if each.agent and not each.machine]
+    except TopicbusError:
+        defaults = []  # The check of the stores has said why.
+    wishes = [*settings.workspaces, *(Following(".", agent=agent) for agent in (*defaults, *named))]
+    if not wishes:
+        yield good("agents", "none is configured; --agent NAME checks one")
+    tried: set[tuple[str, ...]] = set()
+    for wish in wishes:
+        try:
+            workspace = locate(Path(wish.path), wish.name)
+            wish = with_runner(wish, home, workspace)
+            if wish.handler is not None:
+                yield _handler(wish.handler, workspace.path)
+                continue
+            spec = (
+                AgentSpec("exec", tuple(parse_command(wish.exec, "exec")))
+                if wish.exec is not None
+                else agent_spec(wish)
+            )
+        except TopicbusError as error:
+            yield bad("workspace", f"{wish.path} cannot be followed", str(error))
+            continue
+        if spec.command not in tried:
+            tried.add(spec.command)
+            yield _program(spec, workspace.path, speaks_acp=wish.exec is None)
+
+
+def _handler(reference: str, directory: Path) -> Finding:
+    """It is not imported, since that would run it."""
+    top = reference.partition(":")[0].partition(".")[0]
+    if top and ":" in reference and (PathFinder.find_spec(top, [str(directory)]) or find_spec(top)):
+        return good("agent", f"{reference} is there")
+    return bad(
+        "agent",
+        f"{reference} is not in {directory}",
+        "Write handler as module:function, and put the module there.",
+    )
+
+
+def _program(spec: AgentSpec, directory: Path, *, speaks_acp: bool) -> Finding:
+    program = spec.command[0]
+    if not is_installed(spec.command, directory):
+        return bad("agent", f"{program} was not found", spec.install or "Install it, or fix PATH.")
+    if not speaks_acp:
+        return good("agent", f"{program} is installed")
+    from topicbus_follower.runners.acp import try_agent
+
+    os.environ[MARKER_VARIABLE] = marker = secrets.token_hex(16)
+    # A preset is tried elsewhere, so that the empty session does not show among the workspace's own.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        try:
+            asyncio.run(try_agent(spec, Path(scratch) if spec.install else directory))
+        except Rejected as refusal:
+            cause, _, fix = str(refusal).partition("\n")
+            return bad("agent", f"{program}: {cause}", fix.strip() or "Run it by hand to see why.")
+        finally:
+            end_marked(marker)
+    return good("agent", f"{program} opens a session")

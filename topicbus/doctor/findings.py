@@ -1,0 +1,18 @@
+"""The result of one check."""
+
+from msgspec import Struct
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    ok: bool
+    text: str
+    fix: str = ""
+
+
+def good(check: str, text: str) -> Finding:
+    return Finding(check, True, text)
+
+
+def bad(check: str, text: str, fix: str) -> Finding:
+    return Finding(check, False, text, fix)

@@ -1,0 +1,93 @@
+"""Checks of a home's files, its stores and its leader."""
+
+import asyncio
+import os
+import shlex
+from collections.abc import Iterator
+
+from topicbus.doctor.findings import Finding, bad, good
+from topicbus_leader import overview, store
+from topicbus_shared import journal, schema
+from topicbus_shared.adoption import journal_files
+from topicbus_shared.connection import connect
+from topicbus_shared.errors import TopicbusError
+from topicbus_shared.paths import Home
+from topicbus_shared.text import plural
+
+
+def examine(home: Home) -> Iterator[Finding]:
+    yield from list(_modes(home)) or [
+        good("file modes", "only you can read the config, the keys and the state")
+    ]
+    damage = list(_stores(home))
+    yield from damage or [
+        good("stores", f"{home.store.exists() + len(journal_files(home))} checked, all sound")
+    ]
+    try:
+        if home.remote.exists():
+            yield asyncio.run(_remote_leader(home))
+        elif not damage:
+            yield from _leader(overview.status(home))
+    except TopicbusError as error:
+        yield bad("leader", "it cannot be asked", str(error))
+
+
+def _modes(home: Home) -> Iterator[Finding]:
+    for path in (home.config_file, home.state, home.bus_key, home.curve_key, home.socket.parent):
+        try:
+            found = path.stat()
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            yield bad(
+                "file modes", f"{path}: {error.strerror}", "Set TOPICBUS_HOME to a directory of your own."
+            )
+            continue
+        if found.st_uid != os.getuid():
+            yield bad(
+                "file modes",
+                f"{path} is another user's",
+                f"Run as that user, or: chown {os.getuid()} {shlex.quote(str(path))}",
+            )
+        elif found.st_mode & 0o077:
+            yield bad(
+                "file modes",
+                f"others can use {path}",
+                f"chmod {700 if path.is_dir() else 600} {shlex.quote(str(path))}",
+            )
+
+
+def _stores(home: Home) -> Iterator[Finding]:
+    for path in (home.store, *journal_files(home)):
+        try:
+            if path.exists():
+                layout = store.SCHEMA if path == home.store else journal.SCHEMA
+                schema.open_existing(path, layout, readonly=True, check=True).close()
+        except TopicbusError as error:
+            yield bad("stores", f"{path} cannot be used", str(error))
+
+
+def _leader(status: overview.Status) -> Iterator[Finding]:
+    for problem in status.problems:  # Each has its cause first, and then the next step.
+        cause, _, fix = problem.rpartition(". ")
+        yield bad("leader", cause or problem, fix)
+    if status.leader is None and not status.problems:
+        yield good("socket", "no leader is running; the first follower starts one")
+    elif status.leader and not status.problems:
+        yield good("socket", f"the leader (pid {status.leader.pid}) answers")
+    stuck = [fence for fence in status.fences if fence.unknown or status.leader is None]
+    for fence in stuck:
+        which = shlex.quote(fence.slot or fence.title)
+        fix = f"See if the topic is still there, then run `topicbus cleanup --kept {which}` or --gone."
+        yield bad(
+            "fences",
+            f"the deletion of {fence.title} stands at {fence.phase}",
+            fix if status.leader else "Start a leader, which carries it on.",
+        )
+    if not stuck:
+        yield good("fences", f"{plural(len(status.fences), 'deletion')} under way")
+
+
+async def _remote_leader(home: Home) -> Finding:
+    async with connect(home):
+        return good("socket", "the leader answers, and knows this machine's key")

@@ -1,0 +1,101 @@
+"""Checks of the bot and its chat. They send nothing, and confirm no update."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+from topicbus.doctor.findings import Finding, bad, good
+from topicbus_leader.telegram.client import BotClient
+from topicbus_leader.telegram.outcomes import Done, Failure, Refused, Why, advice
+from topicbus_shared.config import Settings
+from topicbus_shared.files import Lock
+from topicbus_shared.paths import Home
+
+_LISTEN_S = 4
+_RIGHTS = {
+    "can_manage_topics": "Manage Topics",
+    "can_delete_messages": "Delete Messages",
+    "can_pin_messages": "Pin Messages",
+}
+
+
+class _Failed(Exception):
+    def __init__(self, check: str, failure: Failure) -> None:
+        self.finding = bad(
+            check, failure.cause, advice(failure) or "Check the network, `proxy` and `api_url`."
+        )
+
+
+async def examine(home: Home, settings: Settings) -> list[Finding]:
+    if not settings.token:
+        return [bad("token", "none is set", "Run `topicbus init`.")]
+    client, found = BotClient(settings), []
+    try:
+        bot = await _ask(client, "token", "getMe")
+        found.append(good("token", f"@{bot.get('username')}"))
+        found.append(await _polling(client, home))
+        async for finding in _chat(client, settings, bot):
+            found.append(finding)
+    except _Failed as failed:
+        found.append(failed.finding)
+    finally:
+        await client.close()
+    return found
+
+
+async def _ask(client: BotClient, check: str, method: str, **params: object) -> dict[str, Any]:
+    outcome = await client.call(method, params)
+    if not isinstance(outcome, Done):
+        raise _Failed(check, outcome)
+    return outcome.result if isinstance(outcome.result, dict) else {}
+
+
+async def _polling(client: BotClient, home: Home) -> Finding:
+    if (await _ask(client, "webhook", "getWebhookInfo")).get("url"):
+        return bad("webhook", "one is set, so nobody can poll", advice(Refused(Why.WEBHOOK, "")))
+    # A second poll would end the leader's, so this polls only while no leader can.
+    lock = Lock(home.leader_lock)
+    if home.state.exists() and not lock.try_acquire():
+        return good("polling", "no webhook; the leader polls, and reports any rival above")
+    try:
+        outcome = await client.call("getUpdates", {"limit": 1, "timeout": _LISTEN_S}, long_poll_s=_LISTEN_S)
+    finally:
+        lock.release()
+    if isinstance(outcome, Done):
+        return good(
+            "polling",
+            "no webhook, and messages wait unread"
+            if outcome.result
+            else f"no webhook, and no other poller in {_LISTEN_S} s",
+        )
+    return _Failed("polling", outcome).finding
+
+
+async def _chat(client: BotClient, settings: Settings, bot: dict[str, Any]) -> AsyncIterator[Finding]:
+    if (chat_id := settings.chat_id) is None:
+        yield bad("owner", "the bot has none, so it serves nobody", "Run `topicbus init`, and open its link.")
+        return
+    chat = await _ask(client, "chat", "getChat", chat_id=chat_id)
+    if bot.get("has_topics_enabled") if chat_id > 0 else chat.get("is_forum"):
+        yield good("topics", "on")
+    else:
+        yield bad(
+            "topics", "off, so all workspaces share one conversation", advice(Refused(Why.NO_TOPICS, ""))
+        )
+    if chat_id > 0:
+        return
+    member = await _ask(client, "group rights", "getChatMember", chat_id=chat_id, user_id=settings.bot_id)
+    is_admin = member.get("status") == "administrator"
+    needed = [right for right in _RIGHTS if settings.dashboard or right != "can_pin_messages"]
+    if missing := [_RIGHTS[right] for right in needed if not (is_admin and member.get(right))]:
+        yield bad(
+            "group rights",
+            f"the bot lacks {', '.join(missing)}",
+            "Make it an admin of the group, with those rights.",
+        )
+    else:
+        yield good("group rights", "an admin, with all that it needs")
+    if is_admin or bot.get("can_read_all_group_messages"):
+        yield good("privacy mode", "the bot sees every message")
+    else:
+        fix = "Make it an admin; or switch the mode off at @BotFather with /setprivacy, and add it again."
+        yield bad("privacy mode", "on, so the bot sees only commands and replies", fix)

@@ -1,0 +1,132 @@
+"""`topicbus init`: from a token to a paired bot."""
+
+import asyncio
+import contextlib
+import getpass
+import os
+import sys
+import time
+from collections.abc import Mapping
+
+import segno
+
+from topicbus.cli.common import say
+from topicbus_follower.launching import TOPICBUS, Launch, last_words
+from topicbus_leader.telegram.client import BotClient
+from topicbus_leader.telegram.outcomes import Done, Refused, Why, explain
+from topicbus_shared import pairing
+from topicbus_shared.config import AGENTS, Settings, load_settings
+from topicbus_shared.config_file import write_settings
+from topicbus_shared.errors import ConfigError, TopicbusError
+from topicbus_shared.leadership import current_leader
+from topicbus_shared.paths import Home, make_private
+
+_TRIES = 3
+_FAREWELL_S = 1.5  # For the leader to tell the new owner so.
+_TOPICS = (
+    "Topics are off, so all workspaces would share one conversation. To give each its own, open\n"
+    "@BotFather, choose this bot and switch on Threaded Mode in its settings. Or use a group that has\n"
+    "Topics, with the bot as an admin."
+)
+
+
+def init(home: Home, flags: Mapping[str, str | None], *, wait: bool | None) -> None:
+    settings, username, has_topics = _find_bot(home, flags)
+    # What came from variables is written too, or the next step would work only in this shell.
+    values: dict[str, str | int | None] = {
+        "token": settings.token,
+        "owner": settings.owner,
+        "chat": settings.chat,
+        "proxy": settings.proxy,
+    }
+    values["api_url"] = settings.api_url if settings.api_url != Settings().api_url else None
+    try:
+        write_settings(home, {key: value for key, value in values.items() if value})
+        make_private(home.state)
+        say(f"The token works: this is @{username}. Wrote {home.config_file}")
+        say("Topics are on (Threaded Mode, at @BotFather)." if has_topics else _TOPICS)
+        if settings.owner is None:
+            _pair(home, username, wait=sys.stdout.isatty() if wait is None else wait)
+    except OSError as error:
+        raise TopicbusError(f"Cannot write {error.filename}: {error.strerror}.") from None
+    profile = f" --profile {name}" if (name := os.environ.get("TOPICBUS_PROFILE")) else ""
+    say(
+        f"\nNext, in a repository:\n\n  topicbus{profile} follow --agent {AGENTS[0]}"
+        f"   # or {', '.join(AGENTS[1:])}"
+    )
+
+
+def _find_bot(home: Home, flags: Mapping[str, str | None]) -> tuple[Settings, str, bool]:
+    if flags["token"] == "-":
+        flags = {**flags, "token": sys.stdin.readline()}
+    settings = load_settings(home, os.environ, flags)
+    if settings.token:
+        return settings, *asyncio.run(_identify(settings))
+    say("Make a bot at https://t.me/BotFather with /newbot, and paste its token. It is not shown.")
+    for tries_left in reversed(range(_TRIES)):
+        try:
+            token = getpass.getpass("Token: ") if sys.stdin.isatty() else sys.stdin.readline()
+            if not token.strip():
+                raise EOFError
+            settings = load_settings(home, os.environ, {**flags, "token": token})
+            return settings, *asyncio.run(_identify(settings))
+        except EOFError:
+            break
+        except ConfigError as error:
+            if not tries_left or not sys.stdin.isatty():
+                raise ConfigError(str(error).replace("--token", "That")) from None
+            say(str(error).replace("--token", "That"))
+    raise ConfigError("No token was given. Run `topicbus init` in a terminal, or pass --token.")
+
+
+async def _identify(settings: Settings) -> tuple[str, bool]:
+    client = BotClient(settings)
+    try:
+        match outcome := await client.call("getMe"):
+            case Done({"username": str(username)} as bot):
+                return username, bool(bot.get("has_topics_enabled"))
+            case Done():
+                raise TopicbusError(
+                    f"{settings.api_url} does not answer as the Bot API does. Check `api_url`."
+                )
+            case Refused(Why.BAD_TOKEN):
+                raise ConfigError("Telegram does not know this token. Copy it again from @BotFather.")
+            case Refused():
+                raise TopicbusError(explain(outcome))
+        raise TopicbusError(f"Cannot reach Telegram ({outcome.cause}). Check the network, or pass --proxy.")
+    finally:
+        await client.close()
+
+
+def _pair(home: Home, username: str, *, wait: bool) -> None:
+    code = pairing.stored_code(home)
+    # One that a leader has just shown stays good, unless too little of its time is left.
+    if code is None or not code.is_valid(time.time() + pairing.LIFE_S * 2 / 3):
+        code = pairing.new_code(home)
+    minutes = round((code.made_at + pairing.LIFE_S - time.time()) / 60)
+    say(f"\nTo become its owner, scan this or open the link within {minutes} minutes, and press Start.\n")
+    with contextlib.suppress(UnicodeEncodeError):
+        segno.make(code.link(username), error="l").terminal(compact=True, border=2)
+    say(f"\n  {code.link(username)}\n\nTo work in a forum group instead: {code.link(username, group=True)}")
+    if not wait:
+        return
+    say("\nWaiting…")
+    # Only a leader may poll, so one is started for as long as this takes.
+    leader = (
+        None
+        if current_leader(home)
+        else Launch((*TOPICBUS, "leader"), dict(os.environ)).start(home.leader_log)
+    )
+    try:
+        while (owner := load_settings(home, {}).owner) is None:
+            if leader and leader.poll() is not None:
+                raise TopicbusError(f"The leader stopped: {last_words(home.leader_log)}")
+            if not code.is_valid(time.time()):
+                raise TopicbusError("The link has expired. Run `topicbus init` again for a new one.")
+            time.sleep(0.1)
+        say(f"Paired with user {owner}.")
+        time.sleep(_FAREWELL_S)
+    finally:
+        if leader:
+            leader.terminate()
+            leader.wait()

@@ -1,0 +1,46 @@
+"""Enrolling this machine with a leader on another."""
+
+import socket
+
+from topicbus_protocol.handshake import public_key
+from topicbus_protocol.messages import Done, Enrol
+from topicbus_shared.buskey import read_key, write_key
+from topicbus_shared.connection import Denied, connect
+from topicbus_shared.errors import ConfigError, Rejected
+from topicbus_shared.paths import Home, make_private
+from topicbus_shared.remote import Remote, Route, from_code, read_remote, write_remote
+
+
+async def join(home: Home, code: str) -> None:
+    """It does nothing new where this machine is enrolled already, so the same command can be run again."""
+    invitation = from_code(code)
+    if home.store.exists():
+        raise ConfigError(
+            "This home has a leader of its own. Join from another: topicbus --profile NAME follow …"
+        )
+    if (known := read_remote(home)) and known.leader_key != invitation.leader_key:
+        raise ConfigError(
+            f"This home has joined the leader at {known.address}. Use --profile, or delete {home.remote}."
+        )
+    make_private(home.state)
+    # Its key is stored before it is sent, so an enrolment whose reply was lost is found here too.
+    if not await _is_enrolled(home, invitation):
+        try:
+            async with connect(home, route=invitation) as connection:
+                request = Enrol(public_key(write_key(home.curve_key)), socket.gethostname().partition(".")[0])
+                await connection.request(request, Done)
+        except Denied:
+            raise Rejected(
+                "This invitation has been used or has expired. Make another with `topicbus invite`."
+            ) from None
+    write_remote(home, Remote(invitation.address, invitation.leader_key))
+
+
+async def _is_enrolled(home: Home, invitation: Route) -> bool:
+    if (secret := read_key(home.curve_key)) is None:
+        return False
+    try:
+        async with connect(home, route=Route(invitation.address, invitation.leader_key, secret)):
+            return True
+    except Denied:
+        return False

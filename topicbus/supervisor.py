@@ -1,0 +1,129 @@
+"""`topicbus up`: keeps a leader and the config's workspaces running, and tells systemd so."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+
+from topicbus_follower.launching import TOPICBUS
+from topicbus_shared.config import Settings, load_settings, require_token
+from topicbus_shared.errors import ConfigError, Rejected
+from topicbus_shared.files import Lock
+from topicbus_shared.leadership import current_leader, end_if_frozen
+from topicbus_shared.logs import setup_logging
+from topicbus_shared.paths import Home, make_private
+from topicbus_shared.waiting import Backoff, alongside, race, stop_on_signals
+
+log = logging.getLogger(__name__)
+
+_STEADY_S = 60.0  # A process that lasted this long starts again at once.
+_STOP_S = 9.0  # For the followers, and again for the leader.
+
+
+def supervise(home: Home) -> None:
+    settings = load_settings(home, os.environ)
+    if not home.remote.exists():
+        require_token(settings, home)
+    elif not settings.workspaces:
+        raise ConfigError(f"There is nothing to run. List [[workspaces]] in {home.config_file}.")
+    setup_logging(settings)
+    make_private(home.state)
+    if not (lock := Lock(home.state / "up.lock")).try_acquire():
+        raise Rejected("`topicbus up` is already running for this home.")
+    try:
+        asyncio.run(_run(home, settings, _Systemd()))
+    finally:
+        lock.release()
+
+
+class _Systemd:
+    """The notify socket. Its variables are taken away, so that no child speaks for the service."""
+
+    def __init__(self) -> None:
+        self._address = os.environ.pop("NOTIFY_SOCKET", "")
+        watchdog = os.environ.pop("WATCHDOG_USEC", "")
+        os.environ.pop("WATCHDOG_PID", None)
+        self._interval_s = int(watchdog) / 3e6 if watchdog.isdecimal() else 0
+
+    def notify(self, state: str) -> None:
+        if self._address:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, contextlib.suppress(OSError):
+                sender.setblocking(False)
+                sender.sendto(
+                    state.encode(), "\0" + self._address[1:] if self._address[0] == "@" else self._address
+                )
+
+    async def feed_watchdog(self) -> None:
+        while self._interval_s:
+            self.notify("WATCHDOG=1")
+            await asyncio.sleep(self._interval_s)
+
+
+async def _run(home: Home, settings: Settings, systemd: _Systemd) -> None:
+    stop = stop_on_signals()
+    leading = (
+        []
+        if home.remote.exists()
+        else [_keep("The leader", ["leader"], always=True), _mind_leader(home, settings)]
+    )
+    # Nested, so that the followers stop first and their leader hears them go.
+    async with alongside(*leading, systemd.feed_watchdog()):
+        if leading:
+            await race(_until_led(home), stop.wait())
+        following = [
+            _keep(f"The follower of {wish.name or wish.path}", wish.arguments(promote=False), always=False)
+            for wish in settings.workspaces
+        ]
+        async with alongside(*following):
+            if not stop.is_set():
+                systemd.notify("READY=1")
+            if not following:
+                log.info("No [[workspaces]] are listed in %s, so only the leader runs", home.config_file)
+            await stop.wait()
+            systemd.notify("STOPPING=1")
+
+
+async def _keep(name: str, arguments: Sequence[str], *, always: bool) -> None:
+    """Unless `always`, a clean exit is final: the user disconnected or deleted that workspace."""
+    backoff = Backoff(1, 60)
+    while True:
+        began = time.monotonic()
+        status = await _run_once(arguments)
+        if status == 0 and not always:
+            log.info("%s has left, and is not started again", name)
+            return
+        if time.monotonic() - began > _STEADY_S:
+            backoff.reset()
+        delay_s = backoff.next()
+        log.warning("%s ended with status %d; starting it again in %g s", name, status, delay_s)
+        await asyncio.sleep(delay_s)
+
+
+async def _run_once(arguments: Sequence[str]) -> int:
+    # A session of its own, so that Ctrl-C comes here alone.
+    process = await asyncio.create_subprocess_exec(
+        *TOPICBUS, *arguments, stdin=subprocess.DEVNULL, start_new_session=True
+    )
+    try:
+        return await process.wait()
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.terminate()
+            await race(process.wait(), asyncio.sleep(_STOP_S))
+            process.kill()
+
+
+async def _until_led(home: Home) -> None:
+    while (leader := current_leader(home)) is None or leader.epoch is None:
+        await asyncio.sleep(0.02)
+
+
+async def _mind_leader(home: Home, settings: Settings) -> None:
+    """Its followers do not promote, so they leave a frozen leader to this."""
+    while True:
+        await asyncio.sleep(2)
+        await end_if_frozen(home, settings.frozen_after)
