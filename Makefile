@@ -32,7 +32,8 @@ chaos: .venv/dev-installed
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 bench: .venv/dev-installed
-	$(BIN)/python -m bench.failover $(ARGS)
+	$(if $(findstring --plot,$(ARGS)),$(PIP) --editable '.[plot]')
+	$(BIN)/python -m bench $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11 or later: make PYTHON=python3.12")'

@@ -1,20 +1,20 @@
 """How long Telegram goes unpolled when a leader is lost, beside a leader's cold start in the same run."""
 
-import argparse
 import contextlib
 import os
 import random
 import signal
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+from bench.report import against, median, row, spread
 from tests.support.cluster import Cluster, wait_for
 from topicbus_shared.config import Settings
 from topicbus_shared.leadership import current_leader
 
+ROUNDS = 9
 FROZEN_AFTER_S = Settings().frozen_after
 
 
@@ -55,30 +55,19 @@ def sample(measure: Callable[[Cluster], float], rounds: int, *, promote: bool) -
         return [measure(cluster) for _ in range(rounds)]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
-    rounds = parser.parse_args().rounds
-    cold_s = 0.0
-    print(f"{'':28}{'median':>10}{'worst':>10}")
-    for name, measure, promote in (
-        ("cold start", cold_start, False),
-        ("killed, a standby", takeover(signal.SIGKILL, standby=True), False),
-        ("killed, promotion", takeover(signal.SIGKILL, standby=False), True),
-        ("frozen, a standby", takeover(signal.SIGSTOP, standby=True), False),
-        ("frozen, promotion", takeover(signal.SIGSTOP, standby=False), True),
-    ):
-        times = sample(measure, rounds, promote=promote)
-        median_s = statistics.median(times)
-        cold_s = cold_s or median_s
-        frozen = name.startswith("frozen")
-        ratio = (
-            f"frozen_after + {median_s - FROZEN_AFTER_S:.2f} s"
-            if frozen
-            else f"{median_s / cold_s:.2f} cold starts"
+def failover() -> None:
+    cold = sample(cold_start, ROUNDS, promote=False)
+    row("A leader's cold start", spread(cold))
+    for name, standby, limit in (("a standby", True, 0.1), ("promotion", False, 1.5)):
+        times = sample(takeover(signal.SIGKILL, standby=standby), ROUNDS, promote=not standby)
+        row(
+            f"Killed, replaced by {name}",
+            spread(times),
+            against(median(times) / median(cold), limit, "cold starts"),
         )
-        print(f"{name:28}{median_s * 1000:7.0f} ms{max(times) * 1000:7.0f} ms   {ratio}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        times = sample(takeover(signal.SIGSTOP, standby=standby), ROUNDS // 3, promote=not standby)
+        row(
+            f"Frozen, replaced by {name}",
+            spread(times),
+            f"frozen_after + {median(times) - FROZEN_AFTER_S:.2f} s",
+        )

@@ -1,0 +1,32 @@
+"""Measures topicbus beside the floor and a plain bot, in one run. docs/performance.md has the method."""
+
+import argparse
+import os
+import platform
+import sqlite3
+
+from bench import failover, footprint, report, speed
+
+PARTS = {
+    part.__name__: part
+    for part in (
+        *(speed.latency, speed.burst, speed.backlog, speed.crowd),
+        *(footprint.idle, footprint.commands, failover.failover, footprint.soak),
+    )
+}
+
+parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"By default, all of: {', '.join(PARTS)}")
+parser.add_argument("--plot", metavar="FILE", help="Draw the latencies as SVG.")
+options = parser.parse_args()
+for name in set(options.parts) - PARTS.keys():
+    parser.error(f"there is no part {name}")
+
+print(
+    f"{os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
+)
+for name in options.parts or PARTS:
+    print()
+    measured = PARTS[name]()
+    if name == "latency" and options.plot:
+        report.plot(measured, options.plot)

@@ -1,0 +1,105 @@
+"""Latency and throughput, beside the floor and a plain bot. They take turns, so that drift hits all alike."""
+
+import sys
+import time
+
+from bench import handlers
+from bench.floor import Floor
+from bench.report import against, median, row, spread
+from bench.rig import cpu_s, rig
+
+BURST = 10_000
+_ROUNDS = 10
+_SAMPLES = 50  # In a round.
+
+
+def latency() -> dict[str, list[float]]:
+    with rig() as ours, rig() as plain:
+        floor = Floor(ours)
+        ours.serve(1)
+        plain.start([sys.executable, handlers.__file__])
+        plain.latencies(20), ours.latencies(20)
+        times = {"the floor": [], "aiogram, in memory": [], "topicbus": []}
+        tight, used_s = [], cpu_s(ours.server.pid)
+        for _ in range(_ROUNDS):
+            for each, source in zip(times.values(), (floor, plain, ours), strict=True):
+                each += source.latencies(_SAMPLES)
+            tight += floor.latencies(_SAMPLES, gap_s=0)
+        used_s = (cpu_s(ours.server.pid) - used_s) / _ROUNDS / _SAMPLES
+    base, theirs, own = map(median, times.values())
+    row("Floor", spread(times["the floor"]))
+    row("Floor, with no pause between updates", spread(tight))
+    row("aiogram: update to handler", spread(times["aiogram, in memory"]), f"{theirs / base:.2f} × the floor")
+    row("topicbus: update to handler", spread(times["topicbus"]), against(own / base, 4, "× the floor"))
+    row("", "", f"{own / median(tight):.2f} × the floor with no pause; {own / theirs:.2f} × aiogram")
+    row("The server's CPU for one update", f"{used_s * 1000:.2f} ms", "with its confirming poll")
+    return times
+
+
+def burst() -> None:
+    rates: dict[object, list[float]] = {"floor": [], 1: [], 8: []}
+    for _ in range(3):
+        for followers in (1, 8):
+            with rig() as ours:
+                floor = Floor(ours)
+                ours.serve(followers)
+                ours.hold()
+                rates["floor"].append(floor.rate(BURST))
+                used_s = cpu_s(ours.server.pid)
+                rates[followers].append(BURST / ours.admit(BURST))
+                used_s = cpu_s(ours.server.pid) - used_s
+    with rig() as plain:
+        plain.start([sys.executable, handlers.__file__])
+        plain.latency()
+        began = plain.push(BURST - 1, "nothing")
+        plain.latency()
+        theirs = BURST / (time.monotonic() - began)
+    base = median(rates.pop("floor"))
+    row("Floor, in batches of 100", f"{base:,.0f} updates/s")
+    row("aiogram: a burst, handled", f"{theirs:,.0f} updates/s", f"{theirs / base:.2f} of the floor")
+    for followers, each in rates.items():
+        ratio = against(median(each) / base, 1 / 6, "of the floor", at_least=True)
+        row(f"topicbus: a burst, admitted by {followers}", f"{median(each):,.0f} updates/s", ratio)
+    row("The server's CPU for one update of a burst", f"{used_s / BURST * 1e6:.1f} µs")
+
+
+def backlog() -> None:
+    """The last 5,000 that a queue takes, against the first 5,000."""
+    with rig() as empty, rig() as full:
+        for each in (empty, full):
+            each.serve(1)
+            each.hold()
+        full.admit(95_000)
+        pairs = [(empty.admit(980), full.admit(980)) for _ in range(5)]
+        none, many = (median(each) / 980 for each in zip(*pairs, strict=True))
+        row(
+            "An update of a burst, 100,000 waiting",
+            f"{many * 1e6:.0f} µs",
+            against(many / none, 1.5, "× with none"),
+        )
+        none, many = map(median, zip(*((empty.cost(), full.cost()) for _ in range(90)), strict=True))
+        row(
+            "CPU for a single update, 100,000 waiting",
+            f"{many * 1000:.2f} ms",
+            against(many / none, 1.5, "× with none"),
+        )
+
+
+def crowd() -> None:
+    with rig() as one, rig() as hundred:
+        one.serve(1)
+        hundred.serve(100)
+        one.latencies(20), hundred.latencies(20)
+        alone, among = [], []
+        for _ in range(_ROUNDS):
+            # Stopped afresh each round, before the leader has given it up, with deliveries unread.
+            hundred.followers[-1].pause()
+            hundred.push(10, "nothing", hundred.threads[-1:])
+            among += hundred.latencies(_SAMPLES)
+            hundred.followers[-1].resume()
+            alone += one.latencies(_SAMPLES)
+    row(
+        "Latency with 100 followers, one stopped",
+        spread(among),
+        against(median(among) / median(alone), 1.5, "× with one"),
+    )
