@@ -23,7 +23,8 @@ for name in set(options.parts) - PARTS.keys():
     parser.error(f"there is no part {name}")
 
 print(
-    f"{os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
+    f"{os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}, "
+    f"SQLite {sqlite3.sqlite_version}"
 )
 for name in options.parts or PARTS:
     print()

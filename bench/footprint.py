@@ -9,8 +9,8 @@ from pathlib import Path
 from bench.report import against, median, row, spread
 from bench.rig import Rig, cpu_s, rig, rss_mib
 from topicbus.testing import wait_for
-from topicbus_leader import overview
-from topicbus_shared.adoption import journal_files
+from topicbus_leader.status import read_status
+from topicbus_shared import journal
 
 SOAK = 200_000
 _STEP = 2000
@@ -47,7 +47,8 @@ def soak() -> None:
             _answer(ours, _STEP)
             if done % (SOAK // 5) == 0:
                 memory = f"{rss_mib(ours.leader.pid):.1f} MiB; {rss_mib(ours.followers[0].pid):.1f} MiB"
-                sizes = f"store {_mib(ours.home.store):.1f} MiB; journal {_mib(journal_files(ours.home)[0]):.1f} MiB"
+                first = journal.files_of(ours.home)[0]
+                sizes = f"store {_mib(ours.home.store):.1f} MiB; journal {_mib(first):.1f} MiB"
                 row(f"Soak, {done:,} answered: leader; follower", memory, sizes)
         row("Soak, prompts answered", f"{SOAK / (time.monotonic() - began):,.0f} a second")
 
@@ -79,9 +80,7 @@ def _answer(ours: Rig, count: int) -> None:
     ours.push(count, "answer this")
     ours.latency()  # Behind them all, so the leader has them once this has run.
     wait_for(
-        lambda: all(
-            each.state == "idle" and not each.unsent for each in overview.status(ours.home).workspaces
-        ),
+        lambda: all(each.state == "idle" and not each.unsent for each in read_status(ours.home).workspaces),
         600,
         0.2,
     )

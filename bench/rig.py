@@ -15,8 +15,8 @@ import psutil
 
 from bench import server
 from topicbus.testing import Cluster, Process, wait_for
-from topicbus_leader import overview
-from topicbus_shared.adoption import journal_files
+from topicbus_leader.status import read_status
+from topicbus_shared import journal
 
 GAP_S = 0.02  # Between single updates, so that each finds every process idle.
 REPOSITORY = Path(__file__).parents[1]
@@ -54,8 +54,8 @@ class Rig(Cluster):
             (directory := self.root / f"w{len(self.followers)}").mkdir()
             self.followers.append(self.spawn("follow", str(directory), *runner, "--no-promote"))
             self.followers[-1].wait_for_log("Online in slot")
-        wait_for(lambda: not any(each.unsent for each in overview.status(self.home).workspaces))
-        self.threads = [each.thread_id for each in overview.status(self.home).workspaces]
+        wait_for(lambda: not any(each.unsent for each in read_status(self.home).workspaces))
+        self.threads = [each.thread_id for each in read_status(self.home).workspaces]
 
     def push(self, count: int, text: str, threads: Sequence[int] = ()) -> float:
         """Returns when they became available."""
@@ -74,7 +74,7 @@ class Rig(Cluster):
         with contextlib.ExitStack() as stack:
             journals = [
                 stack.enter_context(contextlib.closing(sqlite3.connect(path)))
-                for path in journal_files(self.home)
+                for path in journal.files_of(self.home)
             ]
 
             def admitted() -> int:
@@ -102,7 +102,7 @@ class Rig(Cluster):
         self.push(len(self.threads), "hold")
         wait_for(
             lambda: all(
-                each.state == "working" and not each.waiting for each in overview.status(self.home).workspaces
+                each.state == "working" and not each.waiting for each in read_status(self.home).workspaces
             )
         )
 

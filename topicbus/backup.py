@@ -16,11 +16,10 @@ from pathlib import Path
 from topicbus_leader import store
 from topicbus_leader.workspaces.resync import distrust
 from topicbus_shared import journal, schema
-from topicbus_shared.adoption import journal_files
-from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected, TopicbusError
 from topicbus_shared.files import Lock, sync_directory
 from topicbus_shared.paths import Home, make_private
+from topicbus_shared.transaction import Tx
 
 _CONFIG = "config.toml"
 _MEMBER = re.compile(r"config\.toml|curve\.key|remote\.json|leader\.db|workspaces/[0-9a-f]{16}/journal\.db")
@@ -28,7 +27,7 @@ _MEMBER = re.compile(r"config\.toml|curve\.key|remote\.json|leader\.db|workspace
 
 def back_up(home: Home, archive: Path) -> int:
     """Returns how many journals it holds. Work goes on after a copy is taken, so each is marked as one."""
-    journals = journal_files(home)
+    journals = journal.files_of(home)
     if not home.store.exists() and not journals:
         raise Rejected("This home has nothing to back up yet.")
     if archive.exists():
@@ -63,7 +62,7 @@ def restore(home: Home, archive: Path) -> None:
     """Only into a home with no stores, so it overwrites nothing. A config that is there stays."""
     make_private(home.state)
     lock = Lock(home.leader_lock)
-    if not lock.try_acquire() or home.store.exists() or journal_files(home):
+    if not lock.try_acquire() or home.store.exists() or journal.files_of(home):
         raise Rejected(
             f"{home.state} is in use or has stores. Stop everything and move it away, or use --profile."
         )

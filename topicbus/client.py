@@ -8,11 +8,10 @@ from collections.abc import AsyncGenerator
 
 from msgspec.structs import replace
 
-from topicbus_leader import overview
-from topicbus_leader.overview import WorkspaceStatus
+from topicbus_leader.status import WorkspaceStatus, read_status
 from topicbus_protocol.messages import MAX_PROMPT_CHARS, Decide, Done, Event, Halt, News, Submit, Watch
-from topicbus_shared.connection import Answered, Connection, connect
-from topicbus_shared.errors import Rejected, Unreachable
+from topicbus_shared.connection import Connection, connect
+from topicbus_shared.errors import Answered, Rejected, Unreachable
 from topicbus_shared.paths import find_home
 from topicbus_shared.requests import request, tidy
 from topicbus_shared.text import encodable
@@ -28,7 +27,7 @@ class Client:
 
     async def workspaces(self) -> list[WorkspaceStatus]:
         """Works with no leader too."""
-        return (await asyncio.to_thread(overview.status, self._home)).workspaces
+        return (await asyncio.to_thread(read_status, self._home)).workspaces
 
     async def send(self, workspace: str, text: str) -> str:
         """Queues a prompt, and returns its turn's id once it is on disk."""

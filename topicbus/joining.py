@@ -5,8 +5,8 @@ import socket
 from topicbus_protocol.handshake import public_key
 from topicbus_protocol.messages import Done, Enrol
 from topicbus_shared.buskey import read_key, write_key
-from topicbus_shared.connection import Denied, connect
-from topicbus_shared.errors import ConfigError, Rejected
+from topicbus_shared.connection import connect
+from topicbus_shared.errors import ConfigError, Denied, Rejected
 from topicbus_shared.paths import Home, make_private
 from topicbus_shared.remote import Remote, Route, from_code, read_remote, write_remote
 

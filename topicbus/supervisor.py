@@ -13,7 +13,8 @@ from topicbus_follower.launching import TOPICBUS
 from topicbus_shared.config import Settings, load_settings, require_token
 from topicbus_shared.errors import ConfigError, Rejected
 from topicbus_shared.files import Lock
-from topicbus_shared.leadership import current_leader, end_if_frozen
+from topicbus_shared.frozen import end_if_frozen
+from topicbus_shared.leadership import current_leader
 from topicbus_shared.logs import setup_logging
 from topicbus_shared.paths import Home, make_private
 from topicbus_shared.waiting import Backoff, alongside, race, stop_on_signals

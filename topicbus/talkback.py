@@ -6,6 +6,7 @@ import secrets
 from pathlib import Path
 
 from topicbus_leader import overview
+from topicbus_leader.status import read_status
 from topicbus_protocol.messages import MAX_FILE_BYTES, MAX_POST_CHARS, Done, Post, Relay
 from topicbus_shared.errors import ConfigError, Rejected
 from topicbus_shared.paths import DIRECTORY_VARIABLE, WORKSPACE_VARIABLE, find_home
@@ -53,7 +54,7 @@ class Voice:
         return self._say(post, data)
 
     def list_workspaces(self) -> str:
-        found = overview.status(self._home).workspaces
+        found = read_status(self._home).workspaces
         return "\n".join(f"{each.slot} {each.name} ({each.state}) {each.path}" for each in found)
 
     def _say(self, message: Post | Relay, file: bytes | None = None) -> str:

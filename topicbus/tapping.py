@@ -11,8 +11,8 @@ import msgspec
 from topicbus_leader.bus.tap import wants
 from topicbus_protocol import codec
 from topicbus_protocol.messages import Ack, Done, Dropped, Seen, Sighting, Tap
-from topicbus_shared.connection import Answered, Connection, connect
-from topicbus_shared.errors import ConfigError, TopicbusError, Unreachable
+from topicbus_shared.connection import Connection, connect
+from topicbus_shared.errors import Answered, ConfigError, TopicbusError, Unreachable
 from topicbus_shared.paths import Home
 
 Show = Callable[[Sighting | Dropped], None]

@@ -17,10 +17,11 @@ from topicbus_shared import journal
 from topicbus_shared.adoption import recorded_owner
 from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.crash import crash_point
-from topicbus_shared.database import Database, Tx
+from topicbus_shared.database import Database
 from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import Home, make_private, workspace_id
 from topicbus_shared.text import encodable
+from topicbus_shared.transaction import Tx
 
 _LIMIT_S = 300.0
 _START_S = 30.0

@@ -14,10 +14,10 @@ from topicbus_protocol.items import Birth, Choice, Dismiss, Rehome, Stop, Tune
 from topicbus_protocol.messages import Ack, Deliveries, Goodbye, Position, Register, Registered, Reports
 from topicbus_shared import journal
 from topicbus_shared.birth import own_birth
-from topicbus_shared.connection import Answered, Connection, connect
+from topicbus_shared.connection import Connection, connect
 from topicbus_shared.database import Database
-from topicbus_shared.errors import Unreachable
-from topicbus_shared.leadership import PROBE_S
+from topicbus_shared.errors import Answered, Unreachable
+from topicbus_shared.frozen import PROBE_S
 from topicbus_shared.paths import Home
 from topicbus_shared.streams import StreamSender
 from topicbus_shared.waiting import Backoff, race
@@ -124,6 +124,7 @@ class Link:
                     admitted = self._db.write(
                         "deliveries.admit", functools.partial(journal.admit, batch=batch)
                     )
+                    self._turns.start_early()
                     # A choice that is committed is never resent, so it must outlive this connection.
                     admitted.add_done_callback(self._pass_on)
                     cursor, _ = await asyncio.shield(admitted)
@@ -132,7 +133,11 @@ class Link:
                         self._turns.begin()
                 case Ack(cursor):
                     stream.acknowledge(cursor)
-                    self._db.submit("reports.prune", functools.partial(journal.drop_reports, through=cursor))
+                    self._db.submit(
+                        "reports.prune",
+                        functools.partial(journal.drop_reports, through=cursor),
+                        can_wait=True,
+                    )
                 case Goodbye():
                     self._was_heard = True
                     return

@@ -10,7 +10,8 @@ from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.config import variable
 from topicbus_shared.crash import crash_point
 from topicbus_shared.files import Lock
-from topicbus_shared.leadership import current_leader, end_if_frozen
+from topicbus_shared.frozen import end_if_frozen
+from topicbus_shared.leadership import current_leader
 from topicbus_shared.paths import Home
 from topicbus_shared.waiting import Backoff
 

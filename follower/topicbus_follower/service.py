@@ -18,15 +18,16 @@ from topicbus_follower.turns import TurnQueue
 from topicbus_protocol import capabilities
 from topicbus_protocol.messages import Position, Register
 from topicbus_shared import BUILD, journal, schema
-from topicbus_shared.adoption import adopt, journal_file, journal_lock
+from topicbus_shared.adoption import adopt, journal_lock
 from topicbus_shared.birth import own_birth
 from topicbus_shared.config import Settings
-from topicbus_shared.database import Database, Tx
+from topicbus_shared.database import Database
 from topicbus_shared.errors import StoreError
 from topicbus_shared.files import inode
 from topicbus_shared.markers import MARKER_VARIABLE
 from topicbus_shared.paths import DIRECTORY_VARIABLE, WORKSPACE_VARIABLE, Home, make_private
 from topicbus_shared.text import clip, encodable
+from topicbus_shared.transaction import Tx
 from topicbus_shared.waiting import alongside, race, stop_on_signals
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ async def run_follower(home: Home, settings: Settings, plan: Plan) -> None:
         async with adopt(directory, lock) as db:
             await _follow(home, settings, plan, db, promoter, stop)
     except sqlite3.Error as error:
-        raise schema.explain(journal_file(directory), error) from None
+        raise schema.explain(journal.file_in(directory), error) from None
 
 
 async def _follow(

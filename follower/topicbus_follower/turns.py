@@ -19,11 +19,12 @@ from topicbus_protocol.items import MAX_ANSWER_BYTES, Ended, Offered, Outcome, P
 from topicbus_protocol.messages import Progress
 from topicbus_shared import journal
 from topicbus_shared.crash import crash_point
-from topicbus_shared.database import Database, Reader, Tx
+from topicbus_shared.database import Database
 from topicbus_shared.errors import Rejected, StoreError
 from topicbus_shared.files import write_atomically
 from topicbus_shared.logs import current_prompt
 from topicbus_shared.text import encodable, excerpt
+from topicbus_shared.transaction import Reader, Tx
 from topicbus_shared.waiting import race
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,8 @@ class TurnQueue:
         self._inbox = inbox
         self._checkpoints = checkpoints
         self._is_retired = False
+        self._is_idle = False
+        self._early: asyncio.Future[tuple[Prompt, int] | None] | None = None
         self.begun = asyncio.Event()
         self._agent = asyncio.Lock()  # Held by whoever may start or end the agent.
         self._current = ""
@@ -63,6 +66,11 @@ class TurnQueue:
     def tune(self, wish: Tune) -> None:
         self._tunes.put_nowait(wish)
 
+    def start_early(self) -> None:
+        """Call right behind a write that admits deliveries. A prompt among them then starts in its commit."""
+        if self._is_idle and self._early is None and not self._agent.locked() and not self._checkpoints.apply:
+            self._early = self._start(None)
+
     def retire(self) -> None:
         """No further turn starts, since the directory is gone."""
         self._is_retired = True
@@ -70,7 +78,7 @@ class TurnQueue:
     @contextlib.asynccontextmanager
     async def pause(self) -> AsyncIterator[None]:
         """Keeps turns from starting in the block. Raises `Rejected` if one is running."""
-        if self._agent.locked():
+        if self._agent.locked() or journal.has_running(self._db.read):
             raise Rejected("The agent is at work, so nothing was done. Wait for it, or /stop it.")
         async with self._agent:
             yield
@@ -101,19 +109,33 @@ class TurnQueue:
         while True:
             more.clear()
             async with self._agent:
-                if journal.renewal(self._db.read):
-                    await self.host.end_agent()
-                    await self._db.write("session.renew", journal.renew)
+                if await self._take_next():
                     continue
-                if journal.can_start(self._db.read) and not self._is_retired:
-                    # Ahead of the start, so that a crash in the middle of it costs nothing.
-                    before = await self._checkpoints.before() if self._checkpoints.apply else None
-                    if started := await self._db.write(
-                        "turn.start", functools.partial(_start, before=before)
-                    ):
-                        await race(self._take_turn(*started, before), self._until_renewal())
-                    continue
-            await more.wait()
+            self._is_idle = not self._is_retired
+            try:
+                await more.wait()
+            finally:
+                self._is_idle = False
+
+    async def _take_next(self) -> bool:
+        """Returns whether there may be more to do."""
+        starting, self._early, before = self._early, None, None
+        if starting is None:
+            if journal.renewal(self._db.read):
+                await self.host.end_agent()
+                await self._db.write("session.renew", journal.renew)
+                return True
+            if self._is_retired or not journal.can_start(self._db.read):
+                return False
+            # Ahead of the start, so that a crash in the middle of it costs nothing.
+            before = await self._checkpoints.before() if self._checkpoints.apply else None
+            starting = self._start(before)
+        if started := await starting:
+            await race(self._take_turn(*started, before), self._until_renewal())
+        return True
+
+    def _start(self, before: str | None) -> asyncio.Future[tuple[Prompt, int] | None]:
+        return self._db.write("turn.start", functools.partial(_start, before=before))
 
     async def _take_tunes(self) -> None:
         """Beside a running turn where its agent is up, and never behind it."""

@@ -12,7 +12,8 @@ from topicbus_shared.birth import own_birth
 from topicbus_shared.connection import connect
 from topicbus_shared.errors import TopicbusError
 from topicbus_shared.files import Lock, inode, write_atomically
-from topicbus_shared.leadership import PROBE_S, LeaderRecord, end_if_frozen
+from topicbus_shared.frozen import PROBE_S, end_if_frozen
+from topicbus_shared.leadership import LeaderRecord
 from topicbus_shared.paths import Home
 from topicbus_shared.waiting import race
 

@@ -89,7 +89,7 @@ class Leader:
         )
         log.info("Polling as @%s", username)
         toasts = Toasts(self._client)
-        parts = [self._poller.run(Router(site).route, toasts.show), toasts.run()]
+        parts = [self._poller.run(Router(site).route_all, toasts.show), toasts.run()]
         parts.append(Deleter(db, site.home, self._topics, self._poller).run())
         if (chat_id := settings.chat_id) is None:
             async with alongside(*parts):

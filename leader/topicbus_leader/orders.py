@@ -14,10 +14,10 @@ from topicbus_leader.workspaces import bindings, effects, titles
 from topicbus_protocol import capabilities
 from topicbus_protocol.messages import MAX_NAME_CHARS, Name, Order
 from topicbus_shared.config import AGENTS, Settings
-from topicbus_shared.database import Reader, Tx
 from topicbus_shared.errors import ConfigError, Rejected
 from topicbus_shared.paths import digest, workspace_id
 from topicbus_shared.times import parse_when, show_when
+from topicbus_shared.transaction import Reader, Tx
 
 _Plan = tuple[list[Command], str]  # What to execute, and what to say once it is done.
 _PLAIN: dict[str, tuple[Callable[[str], Command], str]] = {

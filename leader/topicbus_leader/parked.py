@@ -5,8 +5,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from topicbus_shared.database import Reader, Tx
 from topicbus_shared.text import clip, encodable
+from topicbus_shared.transaction import Reader, Tx
 
 log = logging.getLogger(__name__)
 

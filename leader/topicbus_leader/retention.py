@@ -7,7 +7,8 @@ from topicbus_leader.chat import approvals, questions
 from topicbus_leader.orchestration import engine
 from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import cleanup, fences, moves
-from topicbus_shared.database import Database, Tx
+from topicbus_shared.database import Database
+from topicbus_shared.transaction import Tx
 
 _DAY_S = 86_400
 _FINISHED_DAYS = 30

@@ -24,10 +24,11 @@ from topicbus_leader.workspaces import bindings
 from topicbus_shared import schema
 from topicbus_shared.buskey import ensure_key
 from topicbus_shared.config import Settings
-from topicbus_shared.database import Database, Reader, Tx
+from topicbus_shared.database import Database
 from topicbus_shared.errors import ConfigError, TopicbusError
 from topicbus_shared.files import inode
 from topicbus_shared.paths import Home, make_private
+from topicbus_shared.transaction import Reader, Tx
 from topicbus_shared.waiting import alongside, race, stop_on_signals
 
 log = logging.getLogger(__name__)

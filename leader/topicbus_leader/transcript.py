@@ -8,8 +8,8 @@ from topicbus_leader.orchestration import eventlog, records
 from topicbus_leader.orchestration.events import TurnEnded, TurnRequested
 from topicbus_leader.orchestration.state import Workspace
 from topicbus_leader.workspaces import bindings
-from topicbus_shared.database import Reader
 from topicbus_shared.errors import Rejected
+from topicbus_shared.transaction import Reader
 
 
 class Exchange(Struct):

@@ -11,9 +11,9 @@ from topicbus_leader.parked import Kind, Parked
 from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import bindings, queueing
 from topicbus_protocol.messages import Unpark
-from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import plural
+from topicbus_shared.transaction import Tx
 
 
 def unpark(tx: Tx, request: Unpark, router: Router) -> str:

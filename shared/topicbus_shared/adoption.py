@@ -12,15 +12,6 @@ from topicbus_shared.crash import crash_point
 from topicbus_shared.database import Database
 from topicbus_shared.files import Lock
 from topicbus_shared.markers import end_marked
-from topicbus_shared.paths import Home
-
-
-def journal_file(directory: Path) -> Path:
-    return directory / "journal.db"
-
-
-def journal_files(home: Home) -> list[Path]:
-    return sorted(home.workspace("").glob("*/journal.db"))
 
 
 def journal_lock(directory: Path) -> Lock:
@@ -29,7 +20,7 @@ def journal_lock(directory: Path) -> Lock:
 
 def recorded_owner(directory: Path) -> Birth | None:
     """The follower that last claimed the journal. Needs no lock."""
-    path = journal_file(directory)
+    path = journal.file_in(directory)
     if not path.exists():
         return None
     with contextlib.closing(schema.open_existing(path, journal.SCHEMA, readonly=True)) as db:
@@ -44,7 +35,7 @@ async def adopt(directory: Path, held: Lock) -> AsyncIterator[Database]:
     """Opens the journal whose lock is `held`, once nothing of its last agent runs. Releases the lock."""
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(held.release)
-        db = await Database.open(journal_file(directory), journal.SCHEMA)
+        db = await Database.open(journal.file_in(directory), journal.SCHEMA)
         stack.push_async_callback(db.close)
         await end_agent(db)
         yield db

@@ -15,10 +15,10 @@ from msgspec import Struct
 from topicbus_shared.errors import ConfigError
 from topicbus_shared.following import Following
 from topicbus_shared.paths import Home
+from topicbus_shared.remote import ADDRESS
 from topicbus_shared.text import redact
 
 TOKEN_VARIABLES = ("TELEGRAM_BOT_TOKEN", "TOPICBUS_TOKEN")  # The later one wins.
-ADDRESS = r"(\[[0-9A-Fa-f:]+\]|[A-Za-z0-9][A-Za-z0-9.-]*):[1-9][0-9]{0,4}"
 AGENTS = ("claude", "codex", "gemini", "opencode", "pi")
 
 

@@ -13,7 +13,12 @@ from topicbus_protocol.envelope import Channel
 from topicbus_protocol.errors import ProtocolError, Reason
 from topicbus_protocol.messages import Message, Ping, Pong, Refused, Registered
 from topicbus_shared.buskey import read_key
-from topicbus_shared.errors import Incompatible, Rejected, TopicbusError, Unreachable
+from topicbus_shared.errors import (
+    Denied,
+    TopicbusError,
+    Unreachable,
+    from_refusal,
+)
 from topicbus_shared.paths import Home
 from topicbus_shared.remote import Route, route_of
 from topicbus_shared.sockets import Sent, Socket
@@ -23,14 +28,6 @@ T = TypeVar("T")
 
 _PONG_WAIT_S = 0.25
 _REMOTE_OPEN_S = 5.0
-
-
-class Answered(Unreachable):
-    """The leader ended the connection, or would not start one yet. So it is not frozen."""
-
-
-class Denied(Rejected):
-    """The leader does not know the CURVE key."""
 
 
 class Connection:
@@ -85,7 +82,9 @@ class Connection:
     async def expect(self, reply: type[T]) -> T:
         received = await self.receive()
         if not isinstance(received, reply):
-            raise _as_error(ProtocolError(Reason.INCOMPATIBLE, f"it answered with {codec.kind_of(received)}"))
+            raise from_refusal(
+                ProtocolError(Reason.INCOMPATIBLE, f"it answered with {codec.kind_of(received)}")
+            )
         return received
 
     async def keep_alive(self, on_silence: Callable[[float], Awaitable[object]] | None = None) -> None:
@@ -117,7 +116,7 @@ class Connection:
                 raise ProtocolError(message.reason, message.detail)
             self._channel.require_current(header)
         except ProtocolError as error:
-            self._end(_as_error(error))
+            self._end(from_refusal(error))
             return
         if isinstance(message, Pong):
             self._ping_interval_s = message.interval_s
@@ -152,18 +151,3 @@ async def connect(
     with contextlib.closing(Connection(home, route)) as connection:
         await connection.open(timeout_s)
         yield connection
-
-
-def _as_error(error: ProtocolError) -> TopicbusError:
-    match error.reason:
-        case Reason.INCOMPATIBLE | Reason.UNKNOWN_KIND:
-            return Incompatible(
-                f"The leader is incompatible: {error.detail}. Upgrade topicbus on both sides and restart it."
-            )
-        case Reason.WRONG_KEY:
-            return Rejected("The leader has another bus key. Restart it, so that it reads the key's file.")
-        case Reason.REJECTED:
-            return Rejected(error.detail)
-        case Reason.MALFORMED | Reason.OVERSIZED | Reason.UNEXPECTED:
-            return Rejected(f"A message on the bus was refused ({error}).")
-    return Answered(f"The leader is not serving this connection ({error}). Try again in a moment.")

@@ -6,7 +6,6 @@ import logging
 import queue
 import sqlite3
 import threading
-import time
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -14,47 +13,15 @@ from typing import Any, NamedTuple, TypeVar
 from topicbus_shared import schema
 from topicbus_shared.crash import crash_point
 from topicbus_shared.errors import StoreError
+from topicbus_shared.transaction import DISK_TROUBLE, Reader, Tx, is_store_fault
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Reader = sqlite3.Connection
 
-_DISK_TROUBLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY)
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_READONLY)
 _RETRY_S = 0.25
+_DEFER_S = 0.05
 _MAX_GROUP = 128
-
-
-class Tx:
-    """One write in progress."""
-
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self.db = db
-        self.now = time.time()
-        self.wakes: set[Hashable] = set()
-
-    def wake(self, signal: Hashable) -> None:
-        """Sets `Database.signal(signal)` once this write is on disk."""
-        self.wakes.add(signal)
-
-    @contextlib.contextmanager
-    def attempt(self) -> Iterator[None]:
-        """A part of the write that is undone alone if it raises."""
-        self.db.execute("SAVEPOINT attempt")
-        try:
-            yield
-        except Exception as error:
-            if not is_store_fault(error):  # Those undo the whole group, and may have done so already.
-                self.db.execute("ROLLBACK TO attempt")
-                self.db.execute("RELEASE attempt")
-            raise
-        self.db.execute("RELEASE attempt")
-
-
-def is_store_fault(error: BaseException) -> bool:
-    """Whether the disk or the file is at fault, and not what was being written."""
-    return schema.primary_code(error) in _DISK_TROUBLE + _DAMAGE
 
 
 class _Job(NamedTuple):
@@ -74,7 +41,9 @@ class Database:
         self._loop = asyncio.get_running_loop()
         self._signals: dict[Hashable, asyncio.Event] = {}
         self._watchers: dict[Hashable, set[asyncio.Event]] = {}
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._gathered: list[_Job] = []  # Not yet handed to the thread.
+        self._handing: asyncio.Handle | None = None
+        self._jobs: queue.SimpleQueue[list[_Job] | None] = queue.SimpleQueue()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="store", daemon=True)
         self._thread.start()
@@ -88,22 +57,22 @@ class Database:
         """Runs `work` in a transaction, after all earlier writes. The result comes once it is on disk.
 
         While the disk is full the write waits and `work` is run again, so it must touch only the store.
-        Cancelling the wait does not cancel the write. `step` names its two crash points.
+        Cancelling the wait does not cancel the write. `step` names its two crash points. Writes that are
+        made with no `await` between them share a commit.
         """
-        future: asyncio.Future[T] = self._loop.create_future()
-        if self._closing.is_set():
-            raise StoreError(f"{self.path} is closed.")
-        self._jobs.put(_Job(step, work, future))
-        return future
+        return self._gather(step, work, 0)
 
-    def submit(self, step: str, work: Callable[[Tx], object]) -> None:
-        """A write that nobody waits for, because a crash that loses it does no harm."""
+    def submit(self, step: str, work: Callable[[Tx], object], *, can_wait: bool = False) -> None:
+        """A write that nobody waits for, because a crash that loses it does no harm.
+
+        One that `can_wait` shares the next write's commit, if that comes soon, and so costs no sync.
+        """
 
         def log_failure(done: asyncio.Future[object]) -> None:
             if error := done.exception():
                 log.error("Could not commit %s: %s", step, error)
 
-        self.write(step, work).add_done_callback(log_failure)
+        self._gather(step, work, _DEFER_S if can_wait else 0).add_done_callback(log_failure)
 
     def signal(self, name: Hashable) -> asyncio.Event:
         """An event that `Tx.wake` sets. Each has one waiter, which clears it before it reads."""
@@ -120,18 +89,37 @@ class Database:
             watchers.remove(event)
 
     async def close(self) -> None:
+        self._hand_over()
         self._closing.set()
         self._jobs.put(None)
         await asyncio.to_thread(self._thread.join)
         self.read.close()
         self._writer.close()
 
+    def _gather(self, step: str, work: Callable[[Tx], T], delay_s: float) -> asyncio.Future[T]:
+        if self._closing.is_set():
+            raise StoreError(f"{self.path} is closed.")
+        future: asyncio.Future[T] = self._loop.create_future()
+        self._gathered.append(_Job(step, work, future))
+        if not delay_s:
+            self._loop.call_soon(self._hand_over)
+        elif self._handing is None:
+            self._handing = self._loop.call_later(delay_s, self._hand_over)
+        return future
+
+    def _hand_over(self) -> None:
+        if self._handing is not None:
+            self._handing.cancel()
+        if self._gathered:
+            self._jobs.put(self._gathered)
+        self._gathered, self._handing = [], None
+
     def _serve(self) -> None:
         while True:
             taken = [self._jobs.get()]
             while len(taken) < _MAX_GROUP and not self._jobs.empty():
                 taken.append(self._jobs.get())
-            if jobs := [job for job in taken if job]:
+            if jobs := [job for some in taken if some for job in some]:
                 wakes: set[Hashable] = set()
                 results = self._commit_patiently(jobs, wakes)
                 self._loop.call_soon_threadsafe(self._deliver, jobs, results, wakes)
@@ -146,7 +134,7 @@ class Database:
             except Exception as error:
                 with contextlib.suppress(sqlite3.Error):
                     self._writer.rollback()
-                if schema.primary_code(error) not in _DISK_TROUBLE or self._closing.is_set():
+                if schema.primary_code(error) not in DISK_TROUBLE or self._closing.is_set():
                     return [schema.explain(self.path, error)] * len(jobs)
                 if self.trouble is None:
                     self.trouble = (

@@ -1,5 +1,7 @@
 """Errors meant for the user: each message names the cause and the next step."""
 
+from topicbus_protocol.errors import ProtocolError, Reason
+
 
 class TopicbusError(Exception):
     exit_status = 1
@@ -23,6 +25,29 @@ class Rejected(TopicbusError):
 
 class Incompatible(TopicbusError):
     """The leader shares no protocol version, or lacks a needed capability."""
+
+
+class Answered(Unreachable):
+    """The leader ended the connection, or would not start one yet. So it is not frozen."""
+
+
+class Denied(Rejected):
+    """The leader does not know the CURVE key."""
+
+
+def from_refusal(error: ProtocolError) -> TopicbusError:
+    match error.reason:
+        case Reason.INCOMPATIBLE | Reason.UNKNOWN_KIND:
+            return Incompatible(
+                f"The leader is incompatible: {error.detail}. Upgrade topicbus on both sides and restart it."
+            )
+        case Reason.WRONG_KEY:
+            return Rejected("The leader has another bus key. Restart it, so that it reads the key's file.")
+        case Reason.REJECTED:
+            return Rejected(error.detail)
+        case Reason.MALFORMED | Reason.OVERSIZED | Reason.UNEXPECTED:
+            return Rejected(f"A message on the bus was refused ({error}).")
+    return Answered(f"The leader is not serving this connection ({error}). Try again in a moment.")
 
 
 def first_cause(error: BaseException) -> BaseException:

@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from topicbus_shared.errors import TopicbusError
 
 
@@ -43,12 +41,16 @@ class Lock:
     """A kernel lock, so it ends with its holder. A soft lock would outlive a killed one."""
 
     def __init__(self, path: Path) -> None:
+        from filelock import FileLock  # It imports asyncio, which `status` can do without.
+
         self._path = path
         self._lock = FileLock(
             path, mode=0o600, thread_local=False, fallback_to_soft=False, preserve_lock_file=True
         )
 
     def try_acquire(self) -> bool:
+        from filelock import Timeout
+
         try:
             self._lock.acquire(blocking=False)
         except Timeout:

@@ -5,6 +5,7 @@ The follower writes it. So does the leader, briefly, when it recovers a dead fol
 
 import secrets
 from collections.abc import Iterable
+from pathlib import Path
 
 import msgspec
 
@@ -40,8 +41,9 @@ from topicbus_protocol.items import (
 )
 from topicbus_protocol.messages import Batch, Position
 from topicbus_shared import schema
-from topicbus_shared.database import Reader, Tx
+from topicbus_shared.paths import Home
 from topicbus_shared.streams import BATCH_BYTES, unseen
+from topicbus_shared.transaction import Reader, Tx
 
 PROMPTS = "prompts"  # Signals for Database.signal().
 REPORTS = "reports"
@@ -92,6 +94,14 @@ SCHEMA = schema.Schema(
         """,
     ),
 )
+
+
+def file_in(directory: Path) -> Path:
+    return directory / "journal.db"
+
+
+def files_of(home: Home) -> list[Path]:
+    return [path for path in map(file_in, sorted(home.workspace("").glob("*"))) if path.exists()]
 
 
 def owner(db: Reader) -> Birth | None:
@@ -223,12 +233,18 @@ def can_start(db: Reader) -> bool:
     return row is not None and not row[0]
 
 
+def has_running(db: Reader) -> bool:
+    return db.execute("SELECT 1 FROM queue WHERE running").fetchone() is not None
+
+
 def start_next(tx: Tx) -> Prompt | None:
-    row = tx.db.execute("SELECT seq, body FROM queue WHERE NOT running ORDER BY rank LIMIT 1").fetchone()
     if not can_start(tx.db) or renewal(tx.db):
         return None
-    prompt = msgspec.msgpack.decode(row["body"], type=Prompt)
-    tx.db.execute("UPDATE queue SET running = 1 WHERE seq = ?", (row["seq"],))
+    seq, body = tx.db.execute(
+        "SELECT seq, body FROM queue WHERE NOT running ORDER BY rank LIMIT 1"
+    ).fetchone()
+    prompt = msgspec.msgpack.decode(body, type=Prompt)
+    tx.db.execute("UPDATE queue SET running = 1 WHERE seq = ?", (seq,))
     report(tx, Started(prompt.id))
     return prompt
 
@@ -295,7 +311,8 @@ def _enqueue(tx: Tx, seq: int, prompt: Prompt, body: bytes) -> None:
             "INSERT OR IGNORE INTO queue VALUES (?, ?, ?, 0, ?, ?, '', NULL)",
             (seq, prompt_id, body, seq, bool(prompt.files)),
         )
-        tx.wake(FILES)
+        if prompt.files:
+            tx.wake(FILES)
 
 
 def _is_queued(db: Reader, prompt_id: str, *, running: bool) -> bool:

@@ -6,11 +6,11 @@ import re
 import msgspec
 
 from topicbus_shared.buskey import read_key
-from topicbus_shared.config import ADDRESS
 from topicbus_shared.errors import ConfigError
 from topicbus_shared.files import write_atomically
 from topicbus_shared.paths import Home, digest
 
+ADDRESS = r"(\[[0-9A-Fa-f:]+\]|[A-Za-z0-9][A-Za-z0-9.-]*):[1-9][0-9]{0,4}"
 _PREFIX = "tb1"
 
 

@@ -4,8 +4,8 @@ import asyncio
 from typing import TypeVar
 
 from topicbus_protocol.messages import Confirm, Message, Move, Order, Post, Relay, Review, Submit
-from topicbus_shared.connection import Answered, connect
-from topicbus_shared.errors import TopicbusError, Unreachable
+from topicbus_shared.connection import connect
+from topicbus_shared.errors import Answered, TopicbusError, Unreachable
 from topicbus_shared.paths import Home
 from topicbus_shared.text import clip, encodable
 from topicbus_shared.transfer import send_bytes

@@ -20,7 +20,8 @@ def connect(path: Path, *, readonly: bool) -> sqlite3.Connection:
         f"{path.as_uri()}?mode=rw", uri=True, timeout=30, isolation_level=None, check_same_thread=False
     )
     connection.row_factory = sqlite3.Row
-    pragmas = ("query_only=ON",) if readonly else ("synchronous=FULL", "fullfsync=ON", "foreign_keys=ON")
+    # A savepoint's journal serves only a rollback, so it need not be a file.
+    pragmas = ("query_only=ON",) if readonly else ("synchronous=FULL", "fullfsync=ON", "temp_store=MEMORY")
     try:
         for pragma in pragmas:
             connection.execute(f"PRAGMA {pragma}")

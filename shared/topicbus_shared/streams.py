@@ -1,12 +1,15 @@
 """What both ends of a durable stream do: send within a window, and skip what was already taken."""
 
-import asyncio
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 from msgspec import Raw
 
 from topicbus_protocol.errors import ProtocolError, Reason
 from topicbus_protocol.messages import MAX_BATCH, Batch
+
+if TYPE_CHECKING:
+    import asyncio
 
 WINDOW = 4  # Batches sent and not yet acknowledged.
 BATCH_BYTES = 1024 * 1024
@@ -36,7 +39,7 @@ def unseen(batch: Batch, cursor: int) -> list[tuple[int, Raw]]:
 class StreamSender:
     """Sends one stream over one connection, starting from the receiver's cursor."""
 
-    def __init__(self, rows: Rows, cursor: int, more: asyncio.Event) -> None:
+    def __init__(self, rows: Rows, cursor: int, more: "asyncio.Event") -> None:
         self._rows = rows
         self._more = more
         self._sent = cursor

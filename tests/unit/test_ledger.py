@@ -20,8 +20,8 @@ from topicbus_protocol.messages import Position, Register
 from topicbus_shared import schema
 from topicbus_shared.birth import own_birth
 from topicbus_shared.config import Settings
-from topicbus_shared.database import Tx
 from topicbus_shared.paths import Home
+from topicbus_shared.transaction import Tx
 
 SETTINGS = Settings(token="1:x", owner=7, max_slots=2)
 BIRTHS = {

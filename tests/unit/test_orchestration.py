@@ -18,9 +18,9 @@ from topicbus_leader.orchestration.state import State, TurnState, Workspace
 from topicbus_leader.orchestration.turn_rules import MAX_WAITING
 from topicbus_protocol.items import Asked, Option
 from topicbus_shared import schema
-from topicbus_shared.database import Tx
 from topicbus_shared.errors import ConfigError
 from topicbus_shared.times import parse_when
+from topicbus_shared.transaction import Tx
 
 NOW = 1000.0
 ASKED = Asked("r", "t", "May I?", (Option("y", "Yes"),))

@@ -18,16 +18,16 @@ def status(
     watch: Annotated[bool, Option("--watch", help="Keep showing which workspace needs you.")] = False,
 ) -> None:
     """Show the leader, the workspaces and anything that is wrong."""
-    from topicbus.cli import output
-    from topicbus_leader import overview
+    from topicbus.cli import standing, terminal
+    from topicbus_leader.status import read_status
 
     if watch:
         from topicbus.cli.watching import watch_status
 
-        watch_status(lambda: overview.status(home()), as_json=as_json)
+        watch_status(lambda: read_status(home()), as_json=as_json)
         return
-    found = overview.status(home())
-    output.print_json(found) if as_json else output.print_status(found)
+    found = read_status(home())
+    terminal.print_json(found) if as_json else standing.print_status(found)
 
 
 def tap(
@@ -45,7 +45,7 @@ def tap(
 ) -> None:
     """Watch the bus live, one line an envelope. Heartbeats show only with --kind ping or pong."""
     from topicbus import tapping
-    from topicbus.cli import output
+    from topicbus.cli import output, terminal
     from topicbus_protocol.messages import Tap
 
     if save and read:
@@ -54,7 +54,7 @@ def tap(
     show = output.print_tap_json if as_json else output.print_tap_line
     with contextlib.suppress(KeyboardInterrupt):
         tapping.replay(read, wish, show) if read else tapping.listen(
-            home(), wish, show, output.print_note, save
+            home(), wish, show, terminal.print_note, save
         )
 
 

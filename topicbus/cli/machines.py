@@ -22,11 +22,10 @@ def invite(
     import re
     import socket
 
-    from topicbus.cli import output
+    from topicbus.cli import terminal
     from topicbus_protocol.handshake import KEY_BYTES, public_key
     from topicbus_protocol.messages import Invite, Invited
-    from topicbus_shared.config import ADDRESS
-    from topicbus_shared.remote import Route, to_code
+    from topicbus_shared.remote import ADDRESS, Route, to_code
     from topicbus_shared.requests import tidy
 
     if address and not (re.fullmatch(ADDRESS, address) or re.fullmatch(ADDRESS, f"{address}:1")):
@@ -38,7 +37,7 @@ def invite(
         address = f"{address or (socket.gethostname() if host in ('0.0.0.0', '[::]') else host)}:{port}"
     code = to_code(Route(address, invited.leader_key, secret))
     if as_json:
-        output.print_json({"code": code, "address": address})
+        terminal.print_json({"code": code, "address": address})
         return
     say(f"On the other machine, within 15 minutes:\n\n  topicbus follow --join {code} --agent claude\n")
     say(f"It connects to {address}; --address names another. Whoever has the code can use it, once.")
@@ -47,11 +46,11 @@ def invite(
 @app.command("list")
 def list_machines(as_json: AsJson = False) -> None:
     """List the machines' keys, and the invitations that are still open."""
-    from topicbus.cli import output
+    from topicbus.cli import output, terminal
     from topicbus_leader import overview
 
     found = overview.enrolled(home())
-    output.print_json(found) if as_json else output.print_machines(found)
+    terminal.print_json(found) if as_json else output.print_machines(found)
 
 
 @app.command()

@@ -39,7 +39,7 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check the bot, the chat, the files and the agents, and say how to fix what is wrong."""
-    from topicbus.cli import output
+    from topicbus.cli import terminal
     from topicbus.doctor import examine
 
     findings = []
@@ -50,7 +50,7 @@ def doctor(
             say(f"{'ok' if finding.ok else 'FAIL':<4} {finding.check:<12} {finding.text}{fix}")
     healthy = all(finding.ok for finding in findings)
     if as_json:
-        output.print_json({"healthy": healthy, "checks": findings})
+        terminal.print_json({"healthy": healthy, "checks": findings})
     raise typer.Exit(0 if healthy else 1)
 
 

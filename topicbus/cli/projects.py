@@ -30,11 +30,11 @@ def _real(path: str) -> str:
 @app.command("list")
 def list_projects(as_json: AsJson = False) -> None:
     """List the projects."""
-    from topicbus.cli import output
+    from topicbus.cli import output, terminal
     from topicbus_leader import overview
 
     found = overview.projects(home())
-    output.print_json(found) if as_json else output.print_projects(found)
+    terminal.print_json(found) if as_json else output.print_projects(found)
 
 
 @app.command()

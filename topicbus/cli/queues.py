@@ -9,7 +9,7 @@ from topicbus.cli.common import AsJson, home, new_id, tell
 from topicbus_shared.errors import ConfigError, Rejected
 
 if TYPE_CHECKING:
-    from topicbus_leader.overview import ParkedStatus
+    from topicbus_leader.status import ParkedStatus
 
 parked = typer.Typer(rich_markup_mode=None)
 
@@ -39,13 +39,13 @@ def _parked(context: typer.Context, as_json: AsJson = False) -> None:
 @parked.command("list")
 def list_parked(as_json: AsJson = False) -> None:
     """List what is parked, and why."""
-    from topicbus.cli import output
+    from topicbus.cli import standing, terminal
 
     items = [summary for summary, _ in _work()]
     if as_json:
-        output.print_json(items)
+        terminal.print_json(items)
     else:
-        output.print_parked(items)
+        standing.print_parked(items)
 
 
 @parked.command()
@@ -73,9 +73,9 @@ def drop(ids: Ids = None, everything: Everything = False) -> None:
 
 
 def _work() -> "list[tuple[ParkedStatus, str]]":
-    from topicbus_leader import overview
+    from topicbus_leader.status import parked_work
 
-    return overview.parked_work(home())
+    return parked_work(home())
 
 
 def _unpark(ids: list[int] | None, everything: bool, *, retry: bool) -> None:

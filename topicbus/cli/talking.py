@@ -19,7 +19,7 @@ def send(
     """Prompt a workspace. Its topic shows the prompt and the answer too."""
     import asyncio
 
-    from topicbus.cli import output
+    from topicbus.cli import terminal
     from topicbus.client import Client, answer_of
 
     client = Client()
@@ -27,11 +27,13 @@ def send(
         client.send(name, sys.stdin.buffer.read().decode(errors="replace") if text == "-" else text)
     )
     if not wait:
-        output.print_json({"id": turn_id}) if as_json else say(f"Queued as {turn_id}.")
+        terminal.print_json({"id": turn_id}) if as_json else say(f"Queued as {turn_id}.")
         return
     ended = asyncio.run(client.wait(turn_id))
     if as_json:
-        output.print_json({"id": turn_id, "state": ended.state, "answer": ended.text, "detail": ended.detail})
+        terminal.print_json(
+            {"id": turn_id, "state": ended.state, "answer": ended.text, "detail": ended.detail}
+        )
     elif ended.text:
         say(ended.text.removesuffix("\n"))
     answer_of(ended)

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from topicbus.cli import output
-from topicbus_leader.overview import Status
+from topicbus.cli import standing, terminal
+from topicbus_leader.status import Status
 from topicbus_leader.workspaces.activity import Activity
 from topicbus_shared.text import printable, redact
 
@@ -31,7 +31,7 @@ def watch_status(look: Callable[[], Status], *, as_json: bool) -> None:
             if (view := status if as_json else _board(status)) != shown:
                 shown = view
                 if not isinstance(view, Text):
-                    output.print_json(status)
+                    terminal.print_json(status)
                 elif live:
                     live.update(view, refresh=True)
                 else:
@@ -45,14 +45,17 @@ def _board(status: Status) -> Text:
     def add(line: str, style: str = "") -> None:
         board.append(redact(printable(line)) + "\n", style)
 
-    add(output.leader_line(status), "dim")
+    add(standing.leader_line(status), "dim")
     shown = [each for each in status.workspaces if not each.archived or each.state == Activity.NEEDS_YOU]
     for word in Activity:
         if members := sorted(
             (each for each in shown if each.state == word), key=lambda each: not each.pinned
         ):
             add("")
-            add(f"{word.capitalize()} ({len(members)})", output.COLOURS[word])
+            board.append_text(
+                Text.from_ansi(terminal.coloured(f"{word.capitalize()} ({len(members)})", word))
+            )
+            add("")
             for each in members:
                 add(f"  {each.slot:<2} {each.name}{' 📌' * each.pinned}  {each.remark}".rstrip())
     if archived := [each.name for each in status.workspaces if each.archived]:

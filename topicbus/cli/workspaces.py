@@ -27,11 +27,11 @@ _PLAIN = {
 def list_workspaces(as_json: AsJson = False) -> None:
     """List the workspaces."""
 
-    from topicbus.cli import output
-    from topicbus_leader import overview
+    from topicbus.cli import standing, terminal
+    from topicbus_leader.status import read_status
 
-    found = overview.status(home()).workspaces
-    output.print_json(found) if as_json else output.print_workspaces(found)
+    found = read_status(home()).workspaces
+    terminal.print_json(found) if as_json else standing.print_workspaces(found)
 
 
 @app.command()

@@ -17,8 +17,7 @@ from topicbus.demo.samples import make_samples
 from topicbus.testing import Cluster
 from topicbus_follower.runners.presets import preset
 from topicbus_follower.workspace import locate
-from topicbus_leader import overview
-from topicbus_leader.overview import WorkspaceStatus
+from topicbus_leader.status import WorkspaceStatus, read_status
 from topicbus_shared.errors import TopicbusError
 from topicbus_shared.text import printable
 from topicbus_simulator import Message, Simulator
@@ -56,7 +55,7 @@ def run_demo(directories: Sequence[Path], agent: str | None, *, check: bool, por
 
 
 def _all_online(cluster: Cluster, count: int) -> list[WorkspaceStatus] | None:
-    online = [each for each in overview.status(cluster.home).workspaces if each.online and each.thread_id]
+    online = [each for each in read_status(cluster.home).workspaces if each.online and each.thread_id]
     return online if len(online) == count else None
 
 

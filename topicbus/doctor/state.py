@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Iterator
 
 from topicbus.doctor.findings import Finding, bad, good
-from topicbus_leader import overview, store
+from topicbus_leader import store
+from topicbus_leader.status import Status, read_status
 from topicbus_shared import journal, schema
-from topicbus_shared.adoption import journal_files
 from topicbus_shared.connection import connect
 from topicbus_shared.errors import TopicbusError
 from topicbus_shared.paths import Home
@@ -21,13 +21,13 @@ def examine(home: Home) -> Iterator[Finding]:
     ]
     damage = list(_stores(home))
     yield from damage or [
-        good("stores", f"{home.store.exists() + len(journal_files(home))} checked, all sound")
+        good("stores", f"{home.store.exists() + len(journal.files_of(home))} checked, all sound")
     ]
     try:
         if home.remote.exists():
             yield asyncio.run(_remote_leader(home))
         elif not damage:
-            yield from _leader(overview.status(home))
+            yield from _leader(read_status(home))
     except TopicbusError as error:
         yield bad("leader", "it cannot be asked", str(error))
 
@@ -58,7 +58,7 @@ def _modes(home: Home) -> Iterator[Finding]:
 
 
 def _stores(home: Home) -> Iterator[Finding]:
-    for path in (home.store, *journal_files(home)):
+    for path in (home.store, *journal.files_of(home)):
         try:
             if path.exists():
                 layout = store.SCHEMA if path == home.store else journal.SCHEMA
@@ -67,7 +67,7 @@ def _stores(home: Home) -> Iterator[Finding]:
             yield bad("stores", f"{path} cannot be used", str(error))
 
 
-def _leader(status: overview.Status) -> Iterator[Finding]:
+def _leader(status: Status) -> Iterator[Finding]:
     for problem in status.problems:  # Each has its cause first, and then the next step.
         cause, _, fix = problem.rpartition(". ")
         yield bad("leader", cause or problem, fix)

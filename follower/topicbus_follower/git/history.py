@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from topicbus_follower.git.command import git, line
 from topicbus_shared import journal
-from topicbus_shared.database import Reader, Tx
+from topicbus_shared.transaction import Reader, Tx
 
 KEPT = 50
 _BASE = "session tree"

@@ -10,7 +10,7 @@ from topicbus_protocol import codec
 from topicbus_protocol.items import Birth, Configure, Delivery
 from topicbus_protocol.messages import Position
 from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.database import Reader, Tx
+from topicbus_shared.transaction import Reader, Tx
 
 
 class Follower(Struct, frozen=True):
@@ -152,12 +152,13 @@ def set_report_cursor(tx: Tx, workspace_id: str, cursor: int) -> None:
     _set(tx, workspace_id, "report_cursor = ?", cursor)
 
 
-def deliver(tx: Tx, workspace_id: str, delivery: Delivery) -> None:
-    _set(tx, workspace_id, "delivery_head = delivery_head + 1")
-    tx.db.execute(
-        "INSERT INTO deliveries SELECT workspace_id, delivery_head, ? FROM links WHERE workspace_id = ?",
-        (codec.encode(delivery), workspace_id),
-    )
+def deliver(tx: Tx, workspace_id: str, *items: Delivery) -> None:
+    head = tx.db.execute(
+        "SELECT delivery_head FROM links WHERE workspace_id = ?", (workspace_id,)
+    ).fetchone()[0]
+    rows = [(workspace_id, seq, codec.encode(item)) for seq, item in enumerate(items, head + 1)]
+    tx.db.executemany("INSERT INTO deliveries VALUES (?, ?, ?)", rows)
+    _set(tx, workspace_id, "delivery_head = ?", head + len(rows))
     tx.wake(signal(workspace_id))
 
 

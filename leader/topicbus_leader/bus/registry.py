@@ -29,10 +29,11 @@ from topicbus_protocol.messages import (
 from topicbus_shared import BUILD, paths
 from topicbus_shared.adoption import already_followed
 from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.database import Database, Tx
+from topicbus_shared.database import Database
 from topicbus_shared.errors import Rejected
 from topicbus_shared.logs import about
 from topicbus_shared.streams import StreamSender
+from topicbus_shared.transaction import Tx
 from topicbus_shared.waiting import race
 
 log = logging.getLogger(__name__)
@@ -192,7 +193,9 @@ class Registry:
                     case Ack(cursor):
                         stream.acknowledge(cursor)
                         self._db.submit(
-                            "deliveries.prune", functools.partial(_acknowledge, link=link, cursor=cursor)
+                            "deliveries.prune",
+                            functools.partial(_acknowledge, link=link, cursor=cursor),
+                            can_wait=True,
                         )
                     case Progress() as progress:
                         self.progress[workspace_id] = progress

@@ -11,8 +11,9 @@ from topicbus_leader.orchestration.state import TurnState
 from topicbus_leader.workspaces import bindings, moves
 from topicbus_protocol.errors import ProtocolError, Reason
 from topicbus_protocol.messages import PROGRESS_CHARS, Event, Message, News, Progress, Watch
-from topicbus_shared.database import Database, Reader
+from topicbus_shared.database import Database
 from topicbus_shared.errors import Rejected
+from topicbus_shared.transaction import Reader
 from topicbus_shared.waiting import wait_for_event
 
 _LOOK_S = 0.25  # For progress, which is not stored and wakes nobody.

@@ -11,9 +11,9 @@ from topicbus_leader.telegram.places import Origin, Place
 from topicbus_leader.telegram.updates import Message
 from topicbus_leader.workspaces import bindings, queueing, restore
 from topicbus_protocol import capabilities
-from topicbus_shared.database import Reader, Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import clip, excerpt, plural
+from topicbus_shared.transaction import Reader, Tx
 
 SEND = "send"
 HOME = "home"
@@ -47,14 +47,29 @@ def pass_on(tx: Tx, workspace_id: str | None, message: Held) -> None:
         outbox.reply(tx, message.origin, str(refusal))
 
 
-def submit(tx: Tx, workspace_id: str, message: Held) -> None:
-    origin, follower = message.origin, links.get(tx.db, workspace_id).follower
-    if message.files and follower is not None and capabilities.FILES not in follower.capabilities:
+def submit(tx: Tx, workspace_id: str, *messages: Held) -> None:
+    """Makes prompts of them, in one step where all are taken."""
+    link = links.get(tx.db, workspace_id) if any(each.files for each in messages) else None
+    if link and link.follower and not link.can(capabilities.FILES):
         raise Rejected("This workspace's follower takes no files, so this was not passed on.")
-    receipt = queueing.enqueue(tx, RequestTurn(workspace_id, message.id, message.text, origin, message.files))
-    for message_id in (origin.message_id, *message.also):
-        outbox.record(tx, origin.place.chat_id, message_id, workspace_id, turn_id=message.id)
-    if receipt.refusal and not receipt.repeated:
+    receipt = queueing.enqueue(
+        tx, *(RequestTurn(workspace_id, each.id, each.text, each.origin, each.files) for each in messages)
+    )
+    if not receipt.applied and len(messages) > 1:
+        for each in messages:
+            submit(tx, workspace_id, each)
+        return
+    outbox.record_prompts(
+        tx,
+        workspace_id,
+        (
+            (each.origin.place.chat_id, message_id, each.id)
+            for each in messages
+            for message_id in (each.origin.message_id, *each.also)
+        ),
+    )
+    origin = messages[-1].origin
+    if receipt.refusal:
         outbox.reply(tx, origin, receipt.refusal.text)
     elif receipt.applied and (space := records.workspace(tx.db, workspace_id)).archived:
         text = (
@@ -114,7 +129,6 @@ def release(tx: Tx, place: Place, workspace_id: str, *, make_home: bool = False)
     name = bindings.label(tx.db, bindings.require(tx.db, workspace_id).workspace_id)
     if make_home:
         restore.rehome(tx, workspace_id, place)
-    messages = held.take(tx, place)
-    for message in messages:
-        submit(tx, workspace_id, message)
+    if messages := held.take(tx, place):
+        submit(tx, workspace_id, *messages)
     return f"➡️ Sent {plural(len(messages), 'message')} to {name}."

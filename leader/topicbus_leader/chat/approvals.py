@@ -10,10 +10,10 @@ from topicbus_leader.telegram.outbox import Button, Send, Settle
 from topicbus_leader.telegram.places import Origin
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_protocol.items import Asked, Choice, Option
-from topicbus_shared.database import Reader, Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import digest
 from topicbus_shared.text import clip, excerpt
+from topicbus_shared.transaction import Reader, Tx
 
 BUTTON = "choose"
 

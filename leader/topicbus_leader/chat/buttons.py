@@ -25,8 +25,8 @@ from topicbus_leader.chat.questions import (
 from topicbus_leader.site import Site
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces import bindings, cleanup, evidence, leaving, ledger, strays
-from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
+from topicbus_shared.transaction import Tx
 
 
 def press(tx: Tx, site: Site, tap_id: str, data: str) -> str:

@@ -16,9 +16,9 @@ from topicbus_leader.workspaces import admission, bindings, cleanup, moves, sess
 from topicbus_leader.workspaces.bindings import Binding
 from topicbus_protocol.items import Errand
 from topicbus_protocol.messages import Order
-from topicbus_shared.database import Reader, Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import plural
+from topicbus_shared.transaction import Reader, Tx
 
 _COMMAND = re.compile(r"/([A-Za-z0-9_]+)(?:@([A-Za-z0-9_]+))?(?:\s+(.*))?", re.DOTALL)
 _MOVE_USAGE = "/move TO hands this workspace's waiting prompts to TO. /move FROM TO works anywhere."

@@ -9,7 +9,8 @@ from topicbus_leader.telegram import bodies
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.outcomes import Done, Outcome, Refused, Why
 from topicbus_leader.telegram.pacing import Pacer
-from topicbus_shared.database import Database, Tx
+from topicbus_shared.database import Database
+from topicbus_shared.transaction import Tx
 from topicbus_shared.waiting import Backoff, wait_for_event
 
 _FIRST_S = 2.0  # After a failover, everyone is offline for a moment.

@@ -8,9 +8,9 @@ from topicbus_leader.telegram.text import Text, styled, utf16_length
 from topicbus_leader.workspaces import bindings
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Errand, Patch, Proposal
-from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import clip
+from topicbus_shared.transaction import Tx
 
 _INLINE_UNITS = 3000
 _MAX_TITLE = 3000

@@ -17,7 +17,8 @@ from topicbus_leader.telegram.poller import Poller
 from topicbus_leader.telegram.text import utf16_length
 from topicbus_leader.telegram.updates import Message
 from topicbus_leader.workspaces import fences
-from topicbus_shared.database import Database, Reader, Tx
+from topicbus_shared.database import Database
+from topicbus_shared.transaction import Reader, Tx
 
 WAIT_S = 1.0
 
@@ -50,6 +51,11 @@ def take(tx: Tx, message: Message, piece: Held, workspace_id: str | None, *, for
         fences.withdraw(tx, fences.over_workspace(tx.db, workspace_id or ""), "a prompt arrived")
     else:
         addressing.pass_on(tx, workspace_id, piece)
+
+
+def is_whole(message: Message) -> bool:
+    """Whether it is a text that can have no further piece."""
+    return message.forward_origin is None and message.text is not None and utf16_length(message.text) < _LONG
 
 
 def is_rest_of_paste(db: Reader, message: Message) -> bool:

@@ -4,7 +4,7 @@ import msgspec
 
 from topicbus_leader.telegram.places import Origin, Place
 from topicbus_protocol.items import File
-from topicbus_shared.database import Reader, Tx
+from topicbus_shared.transaction import Reader, Tx
 
 MAX_HELD = 100  # In one place.
 

@@ -6,8 +6,8 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.outbox import Button, Settle
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings, queueing
-from topicbus_shared.database import Tx
 from topicbus_shared.text import clip
+from topicbus_shared.transaction import Tx
 
 RETRY = "retry"
 CONTINUE = "continue"

@@ -11,9 +11,9 @@ from topicbus_leader.workspaces import bindings
 from topicbus_leader.workspaces.activity import standing
 from topicbus_protocol.messages import Order
 from topicbus_shared.config import Settings
-from topicbus_shared.database import Reader, Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import clip, plural
+from topicbus_shared.transaction import Reader, Tx
 
 USAGE = {
     "workspace": "/workspace create PATH [name=…] [project=…]\n"

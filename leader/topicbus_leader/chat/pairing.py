@@ -14,9 +14,10 @@ from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.telegram.updates import Message
 from topicbus_shared.config import Settings
 from topicbus_shared.config_file import write_settings
-from topicbus_shared.database import Database, Reader, Tx
+from topicbus_shared.database import Database
 from topicbus_shared.pairing import LIFE_S, new_code, stored_code
 from topicbus_shared.paths import Home
+from topicbus_shared.transaction import Reader, Tx
 from topicbus_shared.waiting import wait_for_event
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import msgspec
 from topicbus_leader.chat.held import Held
 from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.places import Place
-from topicbus_shared.database import Reader, Tx
+from topicbus_shared.transaction import Reader, Tx
 
 SIGNAL = "pieces"
 

@@ -11,7 +11,7 @@ from topicbus_leader.telegram.outbox import Button, Settle
 from topicbus_leader.telegram.places import Origin, Place
 from topicbus_leader.telegram.text import Text
 from topicbus_protocol.items import Errand
-from topicbus_shared.database import Reader, Tx
+from topicbus_shared.transaction import Reader, Tx
 
 BUTTON = "answer"
 CANCEL = "cancel"

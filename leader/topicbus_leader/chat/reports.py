@@ -39,9 +39,10 @@ from topicbus_protocol.items import (
 )
 from topicbus_protocol.messages import Reports
 from topicbus_shared.config import Settings
-from topicbus_shared.database import Database, Tx, is_store_fault
+from topicbus_shared.database import Database
 from topicbus_shared.logs import about
 from topicbus_shared.streams import unseen
+from topicbus_shared.transaction import Tx, is_store_fault
 
 log = logging.getLogger(__name__)
 

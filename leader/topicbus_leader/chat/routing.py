@@ -1,8 +1,10 @@
 """Decides what each update means, inside the transaction that stores it."""
 
+import itertools
 import json
 import logging
 import re
+from collections import defaultdict
 from typing import Any
 
 import msgspec
@@ -17,6 +19,7 @@ from topicbus_leader.chat import (
     gathering,
     held,
     pairing,
+    pieces,
     signs,
     steering,
 )
@@ -29,9 +32,9 @@ from topicbus_leader.telegram.places import Place
 from topicbus_leader.telegram.updates import CallbackQuery, DraftStop, Message, Reaction, Toast, Update
 from topicbus_leader.workspaces import bindings, sightings
 from topicbus_protocol.items import Amend, Hasten, Skip, Stop
-from topicbus_shared.database import Tx, is_store_fault
 from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import digest
+from topicbus_shared.transaction import Tx, is_store_fault
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +43,18 @@ class Router:
     def __init__(self, site: Site) -> None:
         self._site = site
         self.settings = site.settings
+
+    def route_all(self, tx: Tx, batch: list[dict[str, Any]]) -> list[Toast]:
+        """In order. A run of plain prompts takes a few statements in all, where each alone takes a dozen."""
+        toasts = []
+        read = [
+            (raw, after, self._plain(raw, after)) for raw, after in itertools.zip_longest(batch, batch[1:])
+        ]
+        for is_plain, group in itertools.groupby(read, key=lambda each: each[2] is not None):
+            run = list(group)
+            if not is_plain or not self._submit_all(tx, [prompt for _, _, prompt in run if prompt]):
+                toasts += [toast for raw, after, _ in run if (toast := self.route(tx, raw, after))]
+        return toasts
 
     def route(self, tx: Tx, raw: dict[str, Any], following: dict[str, Any] | None = None) -> Toast | None:
         """Never fails over what an update holds: one that cannot be understood is parked."""
@@ -52,6 +67,50 @@ class Router:
             body = json.dumps(raw)
             parked.park(tx, parked.Kind.UPDATE, None, f"not understood: {error}", body, body.encode())
             return None
+
+    def _plain(self, raw: dict[str, Any], following: dict[str, Any] | None) -> Held | None:
+        """The prompt, if this is an allowed user's short text that is no command and replies to nothing."""
+        try:
+            message = msgspec.convert(raw.get("message"), Message)
+            text, replied = message.text or "", message.reply_to_message
+            if (
+                self.settings.allows(message.sender_id)
+                and message.chat.id == self.settings.chat_id
+                and text.strip()[:1] not in ("", "/")
+                # In a group, a topic's message that replies to nothing names the topic's first.
+                and (replied is None or replied.forum_topic_created is not None)
+                and gathering.is_whole(message)
+                and not _is_forward_after(message, following)
+            ):
+                return Held(
+                    self._id_of(message), composing.compose(message, replies_address=False), message.origin
+                )
+        except (msgspec.ValidationError, ValueError):
+            pass  # `route` parks it.
+        return None
+
+    def _submit_all(self, tx: Tx, prompts: list[Held]) -> bool:
+        """Returns False, and changes nothing, unless each is simply a prompt in a workspace's topic."""
+        by_place: dict[Place, list[Held]] = defaultdict(list)
+        for prompt in prompts:
+            by_place[prompt.origin.place].append(prompt)
+        try:
+            with tx.attempt():
+                owners = {
+                    owner: each
+                    for place, each in by_place.items()
+                    if (owner := bindings.owner_of(tx.db, place))
+                }
+                if len(owners) < len(by_place) or pieces.every(tx.db):
+                    return False
+                for workspace_id, each in owners.items():
+                    addressing.submit(tx, workspace_id, *each)
+        except Exception as error:
+            if is_store_fault(error):
+                raise
+            return False
+        tx.wake(outbox.USER_SPOKE)
+        return True
 
     def _understand(self, tx: Tx, raw: dict[str, Any], following: dict[str, Any] | None) -> Toast | None:
         update = msgspec.convert(raw, Update)
@@ -142,8 +201,12 @@ class Router:
         return composing.compose(message, replies_address=not bots.has_topics(tx.db))
 
     def _id_of(self, message: Message) -> str:
-        """From the message and not the update, so that it is the same however often it is fetched."""
-        return digest(self.settings.bot_id, message.chat.id, message.message_id, message.date)
+        """From the message and not the update, so that it is the same however often it is fetched.
+
+        It starts with the time, so that new ids share the last page of each index and a commit writes few.
+        """
+        unique = digest(self.settings.bot_id, message.chat.id, message.message_id, message.date)[:8]
+        return f"{message.date % 2**32:08x}{message.message_id % 2**16:04x}{unique}"
 
     def _on_edit(self, tx: Tx, message: Message) -> None:
         if message.sender is None or not self.settings.allows(message.sender.id):

@@ -8,8 +8,8 @@ from msgspec.structs import astuple
 from topicbus_leader.chat.answers import duration
 from topicbus_leader.telegram import outbox
 from topicbus_protocol.messages import Progress, Step
-from topicbus_shared.database import Reader, Tx
 from topicbus_shared.text import clip, plural
+from topicbus_shared.transaction import Reader, Tx
 
 _MARKS = {"completed": "✓", "failed": "✗", "in_progress": "▸"}
 _TOOLS = {"tools": 4, "verbose": 10}

@@ -10,9 +10,9 @@ from topicbus_leader.telegram.outbox import Button
 from topicbus_leader.workspaces import bindings, moves
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Amend, Amended, Clear, Cleared, Hasten, Hastened, Missed, Skip, Stop
-from topicbus_shared.database import Reader, Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import excerpt, plural
+from topicbus_shared.transaction import Reader, Tx
 
 WISHES: dict[str, type[Stop | Skip | Hasten]] = {"stop": Stop, "skip": Skip, "hasten": Hasten}
 

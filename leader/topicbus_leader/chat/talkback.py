@@ -10,9 +10,9 @@ from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings, queueing
 from topicbus_leader.workspaces.bindings import Binding
 from topicbus_protocol.messages import Post, Relay
-from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import clip
+from topicbus_shared.transaction import Tx
 
 MAX_HOPS = 4
 MAX_UNSENT = 100

@@ -7,9 +7,9 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import queueing
 from topicbus_protocol.messages import Decide, Submit
-from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import clip
+from topicbus_shared.transaction import Tx
 
 _SHOWN_CHARS = 3000
 

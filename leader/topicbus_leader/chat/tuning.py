@@ -7,10 +7,10 @@ from topicbus_leader.telegram.outbox import Button
 from topicbus_leader.workspaces import bindings, sessions
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import MAX_OPTIONS, Offered, Tune
-from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import digest
 from topicbus_shared.text import clip
+from topicbus_shared.transaction import Tx
 
 
 def request(tx: Tx, workspace_id: str, what: str, value: str | None) -> None:

@@ -8,7 +8,7 @@ from topicbus_leader.orchestration import eventlog, records
 from topicbus_leader.orchestration.commands import Command, Refusal
 from topicbus_leader.orchestration.decider import decide_all
 from topicbus_leader.orchestration.events import Event
-from topicbus_shared.database import Reader, Tx
+from topicbus_shared.transaction import Reader, Tx
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -62,7 +62,6 @@ def forget_turns(tx: Tx, ended_before: float) -> bool:
     """Forgets some old turns whole, so that the events still add up to the state. Returns whether any."""
     forgotten = records.take_ended(tx, ended_before, limit=500)
     eventlog.forget(tx, forgotten)
-    tx.db.executemany("DELETE FROM receipts WHERE command_id = ?", forgotten)
     return bool(forgotten)
 
 

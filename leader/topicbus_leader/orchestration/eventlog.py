@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 
 from topicbus_leader.orchestration.events import Event, TurnEvent, TurnRequested, TurnStarted
-from topicbus_shared.database import Reader, Tx
+from topicbus_shared.transaction import Reader, Tx
 
 _EVENTS: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 
@@ -18,10 +18,16 @@ class Entry(msgspec.Struct, frozen=True):
 
 
 def append(tx: Tx, command_id: str | None, events: Iterable[Event]) -> None:
-    for event in events:
-        turn_id = event.turn_id if isinstance(event, TurnEvent) else None
-        values = (tx.now, command_id, turn_id, msgspec.json.encode(event).decode())
-        tx.db.execute("INSERT INTO events (at, command_id, turn_id, body) VALUES (?, ?, ?, ?)", values)
+    rows = [
+        (
+            tx.now,
+            command_id,
+            event.turn_id if isinstance(event, TurnEvent) else None,
+            msgspec.json.encode(event).decode(),
+        )
+        for event in events
+    ]
+    tx.db.executemany("INSERT INTO events (at, command_id, turn_id, body) VALUES (?, ?, ?, ?)", rows)
 
 
 def after(db: Reader, seq: int = 0, limit: int = -1) -> Iterator[Entry]:

@@ -1,13 +1,13 @@
 """The stored state: one row for each project, workspace and turn."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from topicbus_leader.orchestration.commands import Command, TurnCommand
 from topicbus_leader.orchestration.state import Project, State, Turn, TurnState, Workspace
-from topicbus_shared.database import Reader, Tx
+from topicbus_shared.transaction import Reader, Tx
 
 SIGNAL = "records"  # Something that a user would see of a workspace has changed.
 
@@ -78,18 +78,18 @@ def take_ended(tx: Tx, before: float, limit: int) -> list[tuple[str]]:
     return found
 
 
-def load(db: Reader, commands: Iterable[Command]) -> State:
+def load(db: Reader, commands: Sequence[Command]) -> State:
     """The part of the state that these commands need. For a turn, that is only itself and its workspace."""
-    state = State()
-    for command in commands:
-        if not isinstance(command, TurnCommand):
-            state.projects.update((each.id, each) for each in projects(db))
-            state.workspaces.update((each.id, each) for each in workspaces(db))
-            continue
-        if space := find_workspace(db, command.workspace_id):
-            state.workspaces[space.id] = space
-        if found := turn(db, command.turn_id):
-            state.turns[found.id] = found
+    if all(isinstance(command, TurnCommand) for command in commands):
+        named = {command.workspace_id for command in commands if isinstance(command, TurnCommand)}
+        state = State(workspaces={each: found for each in named if (found := find_workspace(db, each))})
+    else:
+        state = State({each.id: each for each in projects(db)}, {each.id: each for each in workspaces(db)})
+    ids = [command.turn_id for command in commands if isinstance(command, TurnCommand)]
+    for turn_id, body in db.execute(
+        f"SELECT id, body FROM turns WHERE id IN ({','.join('?' * len(ids))})", ids
+    ):
+        state.turns[turn_id] = msgspec.json.decode(body, type=Turn)
     return state
 
 
@@ -101,14 +101,18 @@ def save(tx: Tx, before: State, after: State) -> None:
     for space in after.workspaces.values():
         if space is not before.workspaces.get(space.id):
             tx.db.execute("INSERT OR REPLACE INTO workspaces VALUES (?, ?)", (space.id, as_json(space)))
-    for each in after.turns.values():
-        rank = 0 if each.state is TurnState.RUNNING else each.rank or math.inf
-        tx.db.execute(
-            "INSERT INTO turns (id, workspace_id, rank, ended_at, body) VALUES (?, ?, ?, ?, ?) "
-            "ON CONFLICT (id) DO UPDATE "
-            "SET rank = excluded.rank, ended_at = excluded.ended_at, body = excluded.body",
-            (each.id, each.workspace_id, rank, None if each.is_open else tx.now, as_json(each)),
-        )
+    tx.db.executemany(
+        "INSERT INTO turns (id, workspace_id, rank, ended_at, body) VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) "
+        "DO UPDATE SET rank = excluded.rank, ended_at = excluded.ended_at, body = excluded.body",
+        [
+            (each.id, each.workspace_id, _rank(each), None if each.is_open else tx.now, as_json(each))
+            for each in after.turns.values()
+        ],
+    )
+
+
+def _rank(turn: Turn) -> float:
+    return 0 if turn.state is TurnState.RUNNING else turn.rank or math.inf
 
 
 def as_json(value: msgspec.Struct) -> str:

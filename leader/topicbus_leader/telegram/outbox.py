@@ -4,7 +4,7 @@ Rows wait in lanes, and each lane is sent in order. A workspace's lane follows i
 has when the row's turn comes; any other lane is a fixed place.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
 import msgspec
@@ -13,7 +13,7 @@ from msgspec import Struct
 from topicbus_leader.telegram.places import Origin, Place
 from topicbus_leader.telegram.splitting import split
 from topicbus_leader.telegram.text import Text
-from topicbus_shared.database import Reader, Tx
+from topicbus_shared.transaction import Reader, Tx
 
 SIGNAL = "outbox"
 USER_SPOKE = "user spoke"  # A signal too: whatever made Telegram refuse may have been put right.
@@ -161,18 +161,17 @@ def remove(tx: Tx, row: Row) -> None:
     tx.db.execute("DELETE FROM outbox WHERE id = ?", (row.id,))
 
 
-def record(
-    tx: Tx,
-    chat_id: int,
-    message_id: int,
-    workspace_id: str | None,
-    send: Send | None = None,
-    turn_id: str | None = None,
-) -> None:
+def record(tx: Tx, chat_id: int, message_id: int, workspace_id: str | None, send: Send | None = None) -> None:
     """Notes whose message this is, since reactions and old buttons name no topic."""
     ref, body = (send.ref, msgspec.msgpack.encode(send.text)) if send and send.ref else (None, None)
-    values = (chat_id, message_id, workspace_id, tx.now, ref, body, turn_id)
-    tx.db.execute("INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+    values = (chat_id, message_id, workspace_id, tx.now, ref, body)
+    tx.db.execute("INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?, NULL)", values)
+
+
+def record_prompts(tx: Tx, workspace_id: str, messages: Iterable[tuple[int, int, str]]) -> None:
+    """The same for the user's: each one's chat, its id, and the turn that it became."""
+    rows = [(chat_id, message_id, workspace_id, tx.now, turn_id) for chat_id, message_id, turn_id in messages]
+    tx.db.executemany("INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, NULL, NULL, ?)", rows)
 
 
 def posted(db: Reader, ref: str) -> Posted | None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import itertools
 import logging
 import time
 from collections.abc import Callable
@@ -16,8 +15,9 @@ from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.outcomes import Done, Failure, Outcome, Refused, Unknown, Why, explain
 from topicbus_leader.telegram.updates import Toast
 from topicbus_shared.config import Settings
-from topicbus_shared.database import Database, Tx
+from topicbus_shared.database import Database
 from topicbus_shared.errors import ConfigError
+from topicbus_shared.transaction import Tx
 from topicbus_shared.waiting import Backoff, race
 
 log = logging.getLogger(__name__)
@@ -26,9 +26,7 @@ _PROBLEM = "polling"
 _BATCH = 100
 _TRIP_S = 0.3  # A long poll that has been open for longer has found nothing waiting.
 
-Route = Callable[
-    [Tx, dict[str, Any], dict[str, Any] | None], Toast | None
-]  # An update, and the one after it.
+Route = Callable[[Tx, list[dict[str, Any]]], list[Toast]]
 
 
 class _Numbered(msgspec.Struct):
@@ -161,8 +159,4 @@ class Poller:
 
 def _store(tx: Tx, batch: list[dict[str, Any]], offset: int | None, route: Route) -> list[Toast]:
     bots.set_offset(tx, offset)
-    return [
-        toast
-        for update, after in itertools.zip_longest(batch, batch[1:])
-        if (toast := route(tx, update, after))
-    ]
+    return route(tx, batch)

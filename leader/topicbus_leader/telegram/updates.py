@@ -46,6 +46,7 @@ class Replied(Struct, frozen=True):
     text: str | None = None
     caption: str | None = None
     rich_message: dict[str, Any] | None = None
+    forum_topic_created: TopicNews | None = None
     document: Media | None = None
     sender: User | None = field(name="from", default=None)
 

@@ -17,8 +17,8 @@ from topicbus_leader.workspaces.slots import lowest_free
 from topicbus_leader.workspaces.titles import Subject, titles
 from topicbus_protocol.messages import Register
 from topicbus_shared.config import Settings
-from topicbus_shared.database import Reader, Tx
 from topicbus_shared.paths import digest
+from topicbus_shared.transaction import Reader, Tx
 
 
 def admit(tx: Tx, settings: Settings, workspace_id: str, request: Register, machine: str) -> bool:

@@ -7,9 +7,9 @@ from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces import bindings, evidence, fences, ledger
 from topicbus_leader.workspaces.fences import Fence, Phase
 from topicbus_protocol.messages import Cleaned, Listed, Reviewed
-from topicbus_shared.database import Reader, Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import Home, digest
+from topicbus_shared.transaction import Reader, Tx
 
 
 class _Candidate(msgspec.Struct, frozen=True):

@@ -7,8 +7,8 @@ from topicbus_leader.orchestration.events import Event
 from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import admission, bindings, leaving, queueing
 from topicbus_shared.config import Settings
-from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
+from topicbus_shared.transaction import Tx
 
 
 def follow(tx: Tx, settings: Settings, happened: Iterable[Event]) -> None:

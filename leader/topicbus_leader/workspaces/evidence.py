@@ -11,12 +11,13 @@ from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces import bindings, moves
 from topicbus_leader.workspaces.bindings import Binding
-from topicbus_shared.adoption import journal_file, recorded_owner
+from topicbus_shared import journal
+from topicbus_shared.adoption import recorded_owner
 from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.database import Reader
 from topicbus_shared.errors import StoreError
 from topicbus_shared.paths import Home
 from topicbus_shared.text import plural
+from topicbus_shared.transaction import Reader
 
 
 class Verdict(Enum):
@@ -105,7 +106,7 @@ def _other_work(db: Reader, home: Home, link: links.Link) -> Part:
         return Part(Verdict.PROTECTED, "a prompt is arriving")
     if moves.involve(db, workspace_id):
         return Part(Verdict.PROTECTED, "a move is under way")
-    if not link.online and not link.recovered and journal_file(home.workspace(workspace_id)).exists():
+    if not link.online and not link.recovered and journal.file_in(home.workspace(workspace_id)).exists():
         return Part(Verdict.UNKNOWN, "its journal has not been read")
     return CLEAR
 

@@ -8,9 +8,9 @@ from topicbus_leader.orchestration.state import Workspace
 from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import bindings, moves, queueing
 from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import plural
+from topicbus_shared.transaction import Tx
 
 
 def forsake(tx: Tx, said: str) -> str:

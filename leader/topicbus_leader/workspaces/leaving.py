@@ -8,10 +8,10 @@ from topicbus_leader.workspaces.bindings import Binding
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Dismiss
 from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import Home
 from topicbus_shared.text import plural
+from topicbus_shared.transaction import Tx
 
 DISCONNECT = "disconnect"  # Delete it, and the user has said so of this very topic.
 KEEP = "keep"

@@ -12,12 +12,12 @@ from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings, queueing
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Prompt, Release, Released
-from topicbus_shared.adoption import journal_file
+from topicbus_shared import journal
 from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.database import Reader, Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import Home, digest
 from topicbus_shared.text import excerpt, plural
+from topicbus_shared.transaction import Reader, Tx
 
 _SHOWN = 10  # Moved prompts quoted in the recipient's topic, for each report.
 _SILENT = "The follower (pid {pid}) is silent but alive. Its prompts move once it answers or is ended."
@@ -104,7 +104,7 @@ def _obstacle(link: links.Link, home: Home) -> str | None:
     later = "Move them when it is back, or see `topicbus machine gone --help`"
     state = liveness(link.follower.birth)
     if state is Liveness.DEAD:
-        if journal_file(home.workspace(link.workspace_id)).exists():
+        if journal.file_in(home.workspace(link.workspace_id)).exists():
             return None
         return f"its journal is not here, so nobody can tell which have run. {later}"
     if link.online or state is Liveness.ALIVE:

@@ -3,26 +3,27 @@
 from topicbus_leader import parked
 from topicbus_leader.bus import links
 from topicbus_leader.orchestration import engine, records
-from topicbus_leader.orchestration.commands import AmendTurn, EndTurn, RequestTurn
+from topicbus_leader.orchestration.commands import AmendTurn, EndTurn, RequestTurn, Rule
 from topicbus_leader.orchestration.engine import Receipt
 from topicbus_leader.orchestration.state import Turn, TurnState
 from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import bindings, fences
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Amend, Clear, Configure, Hasten, Prompt, Skip, Stop
-from topicbus_shared.database import Tx
 from topicbus_shared.paths import digest
 from topicbus_shared.text import plural
+from topicbus_shared.transaction import Tx
 
 
-def enqueue(tx: Tx, request: RequestTurn, *, ending: EndTurn | None = None) -> Receipt:
-    """Records the turn and its delivery, once per turn id. `ending` is the turn that it replaces."""
-    bindings.require(tx.db, request.workspace_id)
-    steps = (ending, request) if ending else (request,)
-    receipt = engine.execute(tx, *steps, command_id=request.turn_id)
+def enqueue(tx: Tx, *requests: RequestTurn, ending: EndTurn | None = None) -> Receipt:
+    """Records one workspace's turns and their deliveries, all or none. They replace the turn in `ending`."""
+    workspace_id = bindings.require(tx.db, requests[0].workspace_id).workspace_id
+    receipt = engine.execute(tx, *([ending] if ending else []), *requests)
+    if receipt.refusal and receipt.refusal.rule is Rule.TURN_EXISTS:
+        return Receipt(repeated=True)  # A turn is its own receipt, which saves a row for each prompt.
     if receipt.applied:
-        fences.withdraw(tx, fences.over_workspace(tx.db, request.workspace_id), "a prompt arrived")
-        links.deliver(tx, request.workspace_id, Prompt(request.turn_id, request.text, request.files))
+        fences.withdraw(tx, fences.over_workspace(tx.db, workspace_id), "a prompt arrived")
+        links.deliver(tx, workspace_id, *(Prompt(each.turn_id, each.text, each.files) for each in requests))
     return receipt
 
 

@@ -25,7 +25,8 @@ from topicbus_leader.workspaces import (
 )
 from topicbus_leader.workspaces.planner import Action, Record, Verb, World
 from topicbus_leader.workspaces.topics import Topics
-from topicbus_shared.database import Database, Reader, Tx
+from topicbus_shared.database import Database
+from topicbus_shared.transaction import Reader, Tx
 from topicbus_shared.waiting import Backoff, wait_for_event
 
 _LOOK_S = 1.0

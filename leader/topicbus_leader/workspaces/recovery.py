@@ -16,11 +16,12 @@ from topicbus_leader.workspaces import bindings, moves
 from topicbus_leader.workspaces.resync import resync
 from topicbus_protocol.messages import Deliveries, Position, Reports
 from topicbus_shared import journal
-from topicbus_shared.adoption import adopt, journal_file, journal_lock, recorded_owner
+from topicbus_shared.adoption import adopt, journal_lock, recorded_owner
 from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.database import Database, Tx
+from topicbus_shared.database import Database
 from topicbus_shared.streams import next_batch
 from topicbus_shared.text import plural
+from topicbus_shared.transaction import Tx
 from topicbus_shared.waiting import wait_for_event
 
 log = logging.getLogger(__name__)
@@ -73,7 +74,7 @@ class Recovery:
             and bindings.get(self._db.read, link.workspace_id) is not None
             and link.follower is not None
             and liveness(link.follower.birth) is Liveness.DEAD
-            and journal_file(self._home.workspace(link.workspace_id)).exists()
+            and journal.file_in(self._home.workspace(link.workspace_id)).exists()
         )
 
     def _is_news(self, link: links.Link) -> bool:

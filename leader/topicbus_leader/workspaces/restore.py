@@ -8,8 +8,8 @@ from topicbus_leader.telegram.text import styled
 from topicbus_leader.workspaces import bindings, fences, strays
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Rehome
-from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
+from topicbus_shared.transaction import Tx
 
 
 def rehome(tx: Tx, workspace_id: str, place: Place) -> None:

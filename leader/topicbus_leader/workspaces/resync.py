@@ -12,8 +12,8 @@ from topicbus_leader.workspaces import bindings, fences, moves, queueing
 from topicbus_protocol.items import Renew
 from topicbus_protocol.messages import Position
 from topicbus_shared import schema
-from topicbus_shared.database import Tx
 from topicbus_shared.text import plural
+from topicbus_shared.transaction import Tx
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from topicbus_leader.orchestration import records
 from topicbus_leader.telegram import outbox
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Renew
-from topicbus_shared.database import Tx
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import plural
+from topicbus_shared.transaction import Tx
 
 
 def request(tx: Tx, workspace_id: str, intent_id: str, session: str = "") -> None:

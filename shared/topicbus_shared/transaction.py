@@ -1,0 +1,42 @@
+"""What the code that owns a table is given: a reader, or a write in progress."""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Hashable, Iterator
+
+from topicbus_shared import schema
+
+Reader = sqlite3.Connection
+
+DISK_TROUBLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY)
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_READONLY)
+
+
+class Tx:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db = db
+        self.now = time.time()
+        self.wakes: set[Hashable] = set()
+
+    def wake(self, signal: Hashable) -> None:
+        """Sets `Database.signal(signal)` once this write is on disk."""
+        self.wakes.add(signal)
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """A part of the write that is undone alone if it raises."""
+        self.db.execute("SAVEPOINT attempt")
+        try:
+            yield
+        except Exception as error:
+            if not is_store_fault(error):  # Those undo the whole group, and may have done so already.
+                self.db.execute("ROLLBACK TO attempt")
+                self.db.execute("RELEASE attempt")
+            raise
+        self.db.execute("RELEASE attempt")
+
+
+def is_store_fault(error: BaseException) -> bool:
+    """Whether the disk or the file is at fault, and not what was being written."""
+    return schema.primary_code(error) in DISK_TROUBLE + _DAMAGE

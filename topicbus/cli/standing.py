@@ -1,0 +1,63 @@
+"""How `status` looks in a terminal."""
+
+from collections.abc import Sequence
+
+from topicbus.cli.terminal import print_line, print_table, when
+from topicbus_leader.status import ParkedStatus, Status, WorkspaceStatus
+from topicbus_shared.text import plural
+
+_PARKED_SHOWN = 10
+
+
+def leader_line(status: Status) -> str:
+    if (leader := status.leader) is None:
+        return "Leader: none. Start one with `topicbus leader`."
+    return (
+        f"Leader: pid {leader.pid}, epoch {leader.epoch}"
+        + f", promoted; it logs to {leader.log}" * leader.promoted
+    )
+
+
+def print_status(status: Status) -> None:
+    print_line(leader_line(status))
+    if status.standbys:
+        print(f"Standbys: {', '.join(f'pid {pid}' for pid in status.standbys)}")
+    plain = "" if status.topics else "; they are switched off, so all workspaces share the chat"
+    print(f"Topics: {status.phase}{plain}")
+    print()
+    print_workspaces(status.workspaces)
+    for fence in status.fences:
+        hint = "; its outcome is unknown, see `topicbus cleanup --help`" if fence.unknown else ""
+        print_line(f"Fenced: {fence.slot or '-'} {fence.title}, {fence.phase}{hint}")
+    if status.held:
+        print(f"Held: {plural(status.held, 'message')} with no workspace. /use in the chat shows them.")
+    if status.parked:
+        print(f"\nParked: {plural(len(status.parked), 'item')}. See `topicbus parked`.")
+        print_parked(status.parked[:_PARKED_SHOWN])
+    for problem in status.problems:
+        print()
+        print_line(f"Problem: {problem}")
+
+
+def print_workspaces(workspaces: Sequence[WorkspaceStatus]) -> None:
+    if not workspaces:
+        print("No workspace yet. Run `topicbus follow --agent NAME` in a directory.")
+        return
+    rows = [
+        (
+            each.slot,
+            each.name + " (pinned)" * each.pinned + " (archived)" * each.archived,
+            *(each.state, each.waiting, each.unsent, each.pid, each.thread_id),
+            f"{each.machine}:{each.path}" if each.machine else each.path,
+        )
+        for each in workspaces
+    ]
+    print_table(("Slot", "Name", "State", "Waiting", "Unsent", "Pid", "Topic", "Path"), rows)
+
+
+def print_parked(items: Sequence[ParkedStatus]) -> None:
+    if not items:
+        print("Nothing is parked.")
+        return
+    rows = [(item.id, when(item.at), item.kind, item.workspace, item.reason) for item in items]
+    print_table(("Id", "When", "Kind", "Workspace", "Reason"), rows)
