@@ -4,12 +4,15 @@ import asyncio
 import os
 import sys
 import threading
+import time
 
 from topicbus.client import Client
 from topicbus_protocol.messages import Event
 from topicbus_shared.errors import Rejected, Unreachable
-from topicbus_shared.text import printable, redact
-from topicbus_shared.waiting import race
+from topicbus_shared.text import printable
+from topicbus_shared.waiting import race, wait_for_event
+
+_OVERTAKEN_S = 30.0
 
 
 class Attachment:
@@ -17,48 +20,55 @@ class Attachment:
         self._client = client
         self._workspace = workspace
         self._open: dict[str, Event] = {}
-        self._last_request = ""  # A number that is typed just too late is for this, and is no prompt.
+        self._asked = asyncio.Event()
+        self._answered_here: set[str] = set()
+        # A request that was closed elsewhere, and when. An answer that is being typed may still mean it.
+        self._overtaken: tuple[Event, float] | None = None
         self._sent: list[str] = []
         self._ended: set[str] = set()
         self._streamed = ""  # Of the running turn's answer.
         self._tools: set[str] = set()
         self._mid_line = False
 
-    async def run(self) -> None:
+    async def run(self, *, is_asking: bool) -> None:
         if sys.stdin.isatty():
             self._say("Type a prompt, or /stop. Ctrl-D leaves, and the agent goes on.")
-        await race(self._watch(), self._listen())
+        await race(self._watch(), self._listen(is_asking))
 
     async def _watch(self) -> None:
         async for event in self._client.watch(self._workspace):
             self._show(event)
 
-    async def _listen(self) -> None:
-        lines = _read_lines()
+    async def _listen(self, is_asking: bool) -> None:
+        if is_asking:  # Or a piped answer would be read before its request, and pass for a prompt.
+            await wait_for_event(self._asked, 5)
+        lines, count = _read_lines(), 0
         while (line := await lines.get()) is not None:
+            count += 1
             try:
                 await self._take(line.strip())
             except (Rejected, Unreachable) as error:
                 self._say(f"! {error}")
         # Input from a pipe ends before its answers do. With none at all, this only watches.
-        while not sys.stdin.isatty() and not (self._sent and self._ended.issuperset(self._sent)):
+        while not sys.stdin.isatty() and not (count and self._ended.issuperset(self._sent)):
             await asyncio.sleep(0.05)
 
     async def _take(self, line: str) -> None:
+        overtaken, self._overtaken = self._overtaken, None
         request = next(iter(self._open.values()), None)
-        names = [name.casefold() for name in request.options] if request else []
         if line == "/stop":
             await self._client.stop(self._workspace)
-        elif request and line.casefold() in names:
-            await self._client.answer(request.request_id, names.index(line.casefold()))
-        elif request and request.takes_text and line:
-            await self._client.answer(request.request_id, line)
-        elif line.isdecimal() and len(line) < 3 and (request or self._last_request):
-            await self._client.answer(
-                request.request_id if request else self._last_request, (int(line) or 100) - 1
-            )
+        elif (
+            overtaken
+            and time.monotonic() - overtaken[1] < _OVERTAKEN_S
+            and _as_answer(overtaken[0], line) is not None
+        ):
+            meant = f"answer “{request.text}”" if request else "send it as a prompt"
+            self._say(f"! Already answered: “{overtaken[0].text}”. Enter it again to {meant}.")
+        elif request and (answer := _as_answer(request, line)) is not None:
+            self._answered_here.add(request.request_id)
+            await self._client.answer(request.request_id, answer)
         elif line:
-            self._last_request = ""
             self._sent.append(await self._client.send(self._workspace, line))
 
     def _show(self, event: Event) -> None:
@@ -74,10 +84,13 @@ class Attachment:
                 self._stream(event.text)
             case "request.opened":
                 self._open[event.request_id] = event
-                self._last_request = event.request_id
+                self._asked.set()
                 self._say("\n".join(filter(None, [f"? {event.text}", event.detail, _how_to_answer(event)])))
             case "request.closed":
-                self._open.pop(event.request_id, None)
+                if (
+                    closed := self._open.pop(event.request_id, None)
+                ) and event.request_id not in self._answered_here:
+                    self._overtaken = (closed, time.monotonic())
                 self._say(f"= {event.text}")
             case "turn.ended":
                 self._ended.add(event.turn_id)
@@ -98,8 +111,17 @@ class Attachment:
 
     def _write(self, text: str) -> None:
         if text:
-            print(redact(printable(text, keep="\n\t")), end="", flush=True)
+            print(printable(text, keep="\n\t"), end="", flush=True)
             self._mid_line = not text.endswith("\n")
+
+
+def _as_answer(request: Event, line: str) -> int | str | None:
+    names = [name.casefold() for name in request.options]
+    if line.casefold() in names:
+        return names.index(line.casefold())
+    if request.takes_text:
+        return line or None
+    return (int(line) or 100) - 1 if line.isdecimal() and len(line) < 3 else None
 
 
 def _how_to_answer(request: Event) -> str:

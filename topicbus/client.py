@@ -6,8 +6,6 @@ import os
 import secrets
 from collections.abc import AsyncGenerator
 
-from msgspec.structs import replace
-
 from topicbus_leader.status import WorkspaceStatus, read_status
 from topicbus_protocol.messages import MAX_PROMPT_CHARS, Decide, Done, Event, Halt, News, Submit, Watch
 from topicbus_shared.connection import Connection, connect
@@ -74,7 +72,7 @@ class Client:
                 async with connect(self._home) as connection:
                     while True:
                         news = await _next_news(connection, wish)
-                        wish, has_begun = replace(wish, after=news.cursor), True
+                        wish, has_begun = Watch(news.workspace_id, wish.turn_id, news.cursor), True
                         for event in news.events:
                             yield event
             except Unreachable as error:

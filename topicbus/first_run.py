@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import getpass
 import os
+import signal
 import sys
 import time
 from collections.abc import Mapping
@@ -15,11 +16,12 @@ from topicbus_follower.launching import TOPICBUS, Launch, last_words
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.outcomes import Done, Refused, Why, explain
 from topicbus_shared import pairing
-from topicbus_shared.config import AGENTS, Settings, load_settings
+from topicbus_shared.config import AGENTS, TOKEN_VARIABLES, Settings, load_settings, proxy_for
 from topicbus_shared.config_file import write_settings
 from topicbus_shared.errors import ConfigError, TopicbusError
 from topicbus_shared.leadership import current_leader
 from topicbus_shared.paths import Home, make_private
+from topicbus_shared.remote import require_local
 
 _TRIES = 3
 _FAREWELL_S = 1.5  # For the leader to tell the new owner so.
@@ -31,13 +33,14 @@ _TOPICS = (
 
 
 def init(home: Home, flags: Mapping[str, str | None], *, wait: bool | None) -> None:
+    require_local(home)
     settings, username, has_topics = _find_bot(home, flags)
     # What came from variables is written too, or the next step would work only in this shell.
     values: dict[str, str | int | None] = {
         "token": settings.token,
         "owner": settings.owner,
         "chat": settings.chat,
-        "proxy": settings.proxy,
+        "proxy": proxy_for(settings, os.environ),
     }
     values["api_url"] = settings.api_url if settings.api_url != Settings().api_url else None
     try:
@@ -61,7 +64,12 @@ def _find_bot(home: Home, flags: Mapping[str, str | None]) -> tuple[Settings, st
         flags = {**flags, "token": sys.stdin.readline()}
     settings = load_settings(home, os.environ, flags)
     if settings.token:
-        return settings, *asyncio.run(_identify(settings))
+        try:
+            return settings, *asyncio.run(_identify(settings))
+        except ConfigError:
+            if flags["token"] or any(os.environ.get(name) for name in TOKEN_VARIABLES):
+                raise
+            say(f"Telegram no longer knows the token in {home.config_file}.")
     say("Make a bot at https://t.me/BotFather with /newbot, and paste its token. It is not shown.")
     for tries_left in reversed(range(_TRIES)):
         try:
@@ -111,6 +119,8 @@ def _pair(home: Home, username: str, *, wait: bool) -> None:
     if not wait:
         return
     say("\nWaiting…")
+    for number in (signal.SIGTERM, signal.SIGHUP):  # So that the leader below is stopped then too.
+        signal.signal(number, signal.default_int_handler)
     # Only a leader may poll, so one is started for as long as this takes.
     leader = (
         None

@@ -112,7 +112,7 @@ def with_runner(wish: Following, home: Home, workspace: Workspace) -> Following:
         return wish
     from topicbus_leader import overview
 
-    if agent := overview.default_agent(home, workspace.id, str(workspace.project_root)):
+    if agent := overview.default_agent(home, workspace.id, str(workspace.path), str(workspace.project_root)):
         return wish.with_agent(agent)
     raise ConfigError(
         f'Give exactly one of --agent {"|".join(AGENTS)}, --acp "CMD", --exec "CMD" '
@@ -128,7 +128,7 @@ def agent_spec(wish: Following) -> AgentSpec:
 
 
 def is_installed(command: Sequence[str], cwd: Path) -> bool:
-    return bool(shutil.which(command[0])) or (cwd / command[0]).is_file()
+    return bool(shutil.which(str(cwd / command[0]) if os.sep in command[0] else command[0]))
 
 
 def hide_token(token: str) -> None:

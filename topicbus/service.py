@@ -126,6 +126,14 @@ def install(home: Home, service: Service, *, start: bool) -> None:
             )
 
 
+def dropped_variables() -> list[str]:
+    """Settings that this shell has and the service will not."""
+    found = (name for name, value in os.environ.items() if value and name not in _KEPT)
+    return sorted(
+        name for name in found if re.fullmatch(r"TOPICBUS_\w+|(?i:(https|all)_proxy)|\w+_API_KEY", name)
+    )
+
+
 def uninstall(service: Service) -> str:
     """Returns why it could not be stopped, if so."""
     if not service.path.exists():

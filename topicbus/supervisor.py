@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import os
 import socket
@@ -17,7 +18,7 @@ from topicbus_shared.frozen import end_if_frozen
 from topicbus_shared.leadership import current_leader
 from topicbus_shared.logs import setup_logging
 from topicbus_shared.paths import Home, make_private
-from topicbus_shared.waiting import Backoff, alongside, race, stop_on_signals
+from topicbus_shared.waiting import LIFELINE_VARIABLE, Backoff, alongside, race, stop_on_signals
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +108,12 @@ async def _keep(name: str, arguments: Sequence[str], *, always: bool) -> None:
 async def _run_once(arguments: Sequence[str]) -> int:
     # A session of its own, so that Ctrl-C comes here alone.
     process = await asyncio.create_subprocess_exec(
-        *TOPICBUS, *arguments, stdin=subprocess.DEVNULL, start_new_session=True
+        *TOPICBUS,
+        *arguments,
+        stdin=subprocess.DEVNULL,
+        start_new_session=True,
+        env=os.environ | {LIFELINE_VARIABLE: str(_lifeline())},
+        pass_fds=[_lifeline()],
     )
     try:
         return await process.wait()
@@ -116,6 +122,12 @@ async def _run_once(arguments: Sequence[str]) -> int:
             process.terminate()
             await race(process.wait(), asyncio.sleep(_STOP_S))
             process.kill()
+
+
+@functools.cache
+def _lifeline() -> int:
+    """Its other end stays open here. Children that outlived a killed `up` would keep the next one out."""
+    return os.pipe()[0]
 
 
 async def _until_led(home: Home) -> None:

@@ -19,7 +19,7 @@ from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.crash import crash_point
 from topicbus_shared.database import Database
 from topicbus_shared.errors import Rejected
-from topicbus_shared.paths import Home, make_private, workspace_id
+from topicbus_shared.paths import Home, digest, make_private, workspace_id
 from topicbus_shared.text import encodable
 from topicbus_shared.transaction import Tx
 
@@ -57,7 +57,10 @@ class Errands:
             except Rejected as refusal:
                 result = Notice(encodable(str(refusal))), None
             except OSError as error:
-                result = Notice(encodable(f"/{errand.what} failed: {error or 'it took too long'}.")), None
+                result = (
+                    Notice(encodable(f"/{errand.what} failed: {str(error) or 'it took too long'}.")),
+                    None,
+                )
             await self._db.write("errand.end", functools.partial(_end, seq=seq, result=result))
             if errand.what == "unbranch" and not self._directory.exists():
                 return
@@ -89,38 +92,43 @@ class Errands:
             last = self._last_change()
             before, after, heading = last.before, last.after, _describe(last, capital=True)
             heading += ", and whatever came since" * (not last.exact)
-            if last != history.every(self._db.read)[0]:
-                heading = f"The last turn changed nothing.\n{heading}"
+            heading = self._since(last) + heading
         else:
             raise Rejected("/diff shows the last turn, and /diff session the whole session.")
-        after = after or await self._checkpoints.snapshot(self._index)
+        after = after or (await self._checkpoints.snapshot(self._index)).tree
         if not (changed := await changes.between(self._directory, before, after)):
             return Notice(f"{heading}: no changes.")
         text, is_whole = await changes.patch(self._directory, before, after)
         cut = "" if is_whole else "\nThe patch is cut at 1 MiB."
-        return Patch(
-            f"{heading}:\n{changes.summary(changed, 20)}{cut}", self._turns.host.tidy(text, len(text))
-        )
+        return Patch(f"{heading}:\n{changes.summary(changed, 20)}{cut}", self._turns.host.without_token(text))
 
     async def _propose_undo(self) -> Report:
         last = self._last_change()
         if last.after is None:
-            now = await self._checkpoints.snapshot(self._index)
+            now = (await self._checkpoints.snapshot(self._index)).tree
             await self._db.write(
                 "checkpoint.complete", lambda tx: history.complete(tx, last.number, now, exact=False)
             )
             return await self._propose_undo()
-        await undo.check(self._directory, self._index, last.before, last.after)
-        changed = await changes.between(self._directory, last.before, last.after)
-        doubt = "" if last.exact else "\n⚠️ Its end was not recorded, so this includes any edits made since."
-        text = f"Take back {_describe(last)}?\n{changes.summary(changed, 20)}{doubt}"
-        return Proposal(text, Errand("undo", str(last.number)))
+        plan = await undo.plan(
+            self._directory, self._index, history.before_of(self._db.read, last), last.after
+        )
+        lines = [f"{self._since(last)}Take back {_describe(last)}?"]
+        for words, paths in (
+            ("Restores", plan.restores),
+            ("Deletes", plan.deletes),
+            ("⚠️ Cannot restore, since git ignored them", plan.lost),
+        ):
+            lines += [f"{words}: {changes.names(paths)}"] * bool(paths)
+        lines += ["⚠️ Its end was not recorded, so this includes any edits made since."] * (not last.exact)
+        return Proposal("\n".join(lines), Errand("undo", str(last.number)))
 
     async def _undo(self, errand: Errand) -> _Result:
         last = self._last_change()
         if str(last.number) != errand.argument or last.after is None:
             raise Rejected("Nothing was undone: a later turn or undo has changed files. Send /undo again.")
-        files = changes.names(await undo.take_back(self._directory, self._index, last.before, last.after))
+        before = history.before_of(self._db.read, last)
+        files = changes.names(await undo.take_back(self._directory, self._index, before, last.after))
         note = (
             f"[The user ran /undo on {_describe(last)}. These files are back as they were before it: {files}]"
         )
@@ -130,12 +138,15 @@ class Errands:
     def _last_change(self) -> Checkpoint:
         if last := history.last_change(self._db.read):
             return last
-        trouble = self._checkpoints.trouble
-        raise Rejected(
-            f"The last turn has no checkpoint: {trouble}"
-            if trouble
-            else "No changes: no recent turn has changed a file."
-        )
+        raise Rejected(self._since(None).strip() or "No changes: no recent turn has changed a file.")
+
+    def _since(self, last: Checkpoint | None) -> str:
+        """What there is to say of the turns after this one."""
+        later = [each for each in history.every(self._db.read) if last is None or each.number > last.number]
+        if missed := next((each for each in later if not each.before), None):
+            why = self._checkpoints.trouble or "see the follower's log."
+            return f"⚠️ The turn “{missed.label}” has no checkpoint: {why}\n"
+        return "The last turn changed nothing.\n" if later and last else ""
 
     async def _branch(self, branch: str) -> Report:
         if self._plan.branching is None:
@@ -159,11 +170,13 @@ class Errands:
         if not self._plan.may_unbranch:
             raise Rejected("Only a workspace that was started with --worktree or /branch can be removed so.")
         async with self._turns.pause():
-            if not errand.confirmed:
-                return Proposal(await worktrees.check_removable(self._directory), errand)
+            question = await worktrees.check_removable(self._directory)
+            # It names the ignored files that would go, so if it has changed it is asked again.
+            if not errand.confirmed or errand.argument != digest(question):
+                return Proposal(question, Errand(errand.what, digest(question)))
             await worktrees.remove(self._directory, self._plan.workspace.id)
             self._turns.retire()
-        return Notice("The worktree is removed, and its follower stops. /delete removes this topic too.")
+        return Notice("The worktree is removed, and its follower stops. /delete removes this topic.")
 
 
 def _end(tx: Tx, seq: int, result: _Result) -> None:

@@ -108,6 +108,10 @@ class JournalHost:
             text = f"{text[: limit - 100]}\n… and {len(text) - limit + 100:,} more characters"
         return redact(encodable(text), self._token)
 
+    def without_token(self, text: str) -> str:
+        """For what must stay exact, where `tidy` would also hide whatever looks like one."""
+        return text.replace(self._token, "<token>") if self._token else text
+
     def tidy_options(self, options: Sequence[Option]) -> tuple[Option, ...]:
         return tuple(
             Option(encodable(each.id), self.tidy(each.name), each.effect) for each in options[:MAX_OPTIONS]

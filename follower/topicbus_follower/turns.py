@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from topicbus_follower.git import history
 from topicbus_follower.git.checkpoints import Checkpoints
+from topicbus_follower.git.history import Snapshot
 from topicbus_follower.hosting import JournalHost
 from topicbus_follower.inbox import Inbox, Unusable
 from topicbus_follower.runners.base import Result, Runner
@@ -119,7 +120,8 @@ class TurnQueue:
 
     async def _take_next(self) -> bool:
         """Returns whether there may be more to do."""
-        starting, self._early, before = self._early, None, None
+        starting, self._early = self._early, None
+        before = None
         if starting is None:
             if journal.renewal(self._db.read):
                 await self.host.end_agent()
@@ -134,7 +136,7 @@ class TurnQueue:
             await race(self._take_turn(*started, before), self._until_renewal())
         return True
 
-    def _start(self, before: str | None) -> asyncio.Future[tuple[Prompt, int] | None]:
+    def _start(self, before: Snapshot | None) -> asyncio.Future[tuple[Prompt, int] | None]:
         return self._db.write("turn.start", functools.partial(_start, before=before))
 
     async def _take_tunes(self) -> None:
@@ -153,8 +155,8 @@ class TurnQueue:
                         Offered(wish.what, self.host.tidy_options(options), current, wish.value is not None)
                     )
 
-    async def _take_turn(self, prompt: Prompt, checkpoint: int, before: str | None) -> None:
-        if before is not None:
+    async def _take_turn(self, prompt: Prompt, checkpoint: int, before: Snapshot | None) -> None:
+        if before and before.tree:
             self._checkpoints.keep()
         current_prompt.set(prompt.id)
         log.info("Turn started")
@@ -171,9 +173,9 @@ class TurnQueue:
         crash_point("agent.prompt", "after")
         ended = self._ending(prompt.id, result, time.monotonic() - began)
         after = None
-        if before is not None:
+        if before and before.tree:
             await self._db.write("turn.keep", functools.partial(journal.keep_ending, ended=ended))
-            after, changes = await self._checkpoints.after(before)
+            after, changes = await self._checkpoints.after(before.tree)
             ended = replace(ended, changes=changes)
         await self._db.write(
             "turn.end",
@@ -246,7 +248,7 @@ class TurnQueue:
         await self._db.write("turn.interrupt", lambda tx: journal.interrupt(tx, cause))
 
 
-def _start(tx: Tx, before: str | None) -> tuple[Prompt, int] | None:
+def _start(tx: Tx, before: Snapshot | None) -> tuple[Prompt, int] | None:
     """The prompt, and the number of its checkpoint."""
     if (prompt := journal.start_next(tx)) is None:
         return None

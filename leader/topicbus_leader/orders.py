@@ -9,6 +9,7 @@ from topicbus_leader.bus import links
 from topicbus_leader.orchestration import commands, engine, records
 from topicbus_leader.orchestration.commands import Command, Rule
 from topicbus_leader.orchestration.engine import Receipt
+from topicbus_leader.orchestration.project_rules import root_for
 from topicbus_leader.orchestration.state import Project, Workspace
 from topicbus_leader.workspaces import bindings, effects, titles
 from topicbus_protocol import capabilities
@@ -150,16 +151,15 @@ def _create_workspace(db: Reader, order: Order, project: Project | None) -> _Pla
         raise Rejected(f"A workspace's name is 1 to {MAX_NAME_CHARS} characters on one line.") from None
     if project is not None and project.machine:
         raise Rejected(f"{project.title} is on {project.machine}. Run `topicbus follow` there.")
-    around = [
-        each.root
-        for each in records.projects(db)
-        if not each.deleted and not each.machine and os.path.commonpath([each.root, path]) == each.root
+    root = project.root if project else root_for(records.everything(db), "", path, None)
+    steps: list[Command] = [
+        commands.CreateWorkspace(
+            new_id := workspace_id(path, name), path, name, root, digest("project", order.id)
+        )
     ]
-    root = project.root if project else max(around, key=len, default=path)
-    command = commands.CreateWorkspace(
-        workspace_id(path, name), path, name, root, digest("project", order.id)
-    )
-    return [command], f"Created {name}. It keeps its prompts until `topicbus follow` runs in {path}."
+    if (known := records.find_workspace(db, new_id)) and not known.deleted and not bindings.get(db, new_id):
+        steps.insert(0, commands.DeleteWorkspace(new_id))  # Its slot was freed, so to the user it is gone.
+    return steps, f"Created {name}. It keeps its prompts until `topicbus follow` runs in {path}."
 
 
 def _directory(said: str) -> str:

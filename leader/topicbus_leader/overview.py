@@ -6,14 +6,16 @@ from msgspec import Struct
 
 from topicbus_leader import transcript
 from topicbus_leader.bus import machines
+from topicbus_leader.chat import errands
 from topicbus_leader.orchestration import eventlog, records
 from topicbus_leader.orchestration.eventlog import Entry
-from topicbus_leader.orchestration.project_rules import rooted_at
-from topicbus_leader.orchestration.state import State, Workspace
+from topicbus_leader.orchestration.project_rules import root_for, rooted_at
+from topicbus_leader.orchestration.state import Workspace
 from topicbus_leader.status import reading
 from topicbus_leader.transcript import Exchange
 from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import Home
+from topicbus_shared.remote import require_local
 
 
 class ProjectStatus(Struct, frozen=True):
@@ -59,6 +61,7 @@ def projects(home: Home) -> list[ProjectStatus]:
 
 
 def enrolled(home: Home) -> list[MachineStatus]:
+    require_local(home)
     with reading(home) as db:
         if db is None:
             return []
@@ -75,14 +78,21 @@ def enrolled(home: Home) -> list[MachineStatus]:
         ]
 
 
-def default_agent(home: Home, workspace_id: str, root: str) -> str:
-    """That of the workspace's project; or, for a new workspace, of the project with this root."""
+def require_alone(home: Home, space: Workspace) -> None:
+    with reading(home) as db:
+        if db is not None:
+            errands.require_alone(db, space)
+
+
+def default_agent(home: Home, workspace_id: str, path: str, checkout: str) -> str:
+    """That of the project which the workspace is in, or would join."""
     with reading(home) as db:
         if db is None:
             return ""
         if (known := records.find_workspace(db, workspace_id)) and not known.deleted:
             return records.project(db, known.project_id).agent
-        project = rooted_at(State({each.id: each for each in records.projects(db)}), "", root)
+        state = records.everything(db)
+        project = rooted_at(state, "", root_for(state, "", path, checkout))
         return project.agent if project else ""
 
 

@@ -51,6 +51,10 @@ def take(tx: Tx, parked_id: int) -> Parked | None:
     return Parked(**row) if row else None
 
 
+def drop_prompt(tx: Tx, turn_id: str) -> None:
+    tx.db.execute("DELETE FROM parked WHERE kind = ? AND body = ?", (Kind.PROMPT, turn_id.encode()))
+
+
 def newest_id(db: Reader) -> int | None:
     newest: int | None = db.execute("SELECT max(id) FROM parked").fetchone()[0]
     return newest

@@ -22,17 +22,21 @@ async def keep_pruning(db: Database, transcript_days: float) -> None:
         # In small steps, so that no prompt waits behind a long one.
         while await db.write("store.prune", functools.partial(_prune, transcript_days=transcript_days)):
             await asyncio.sleep(0.01)
-        await asyncio.sleep(_EVERY_S)
+        await asyncio.sleep(
+            min(_EVERY_S, max(1.0, transcript_days * _DAY_S / 4) if transcript_days else _EVERY_S)
+        )
 
 
 def _prune(tx: Tx, transcript_days: float) -> bool:
     """Returns whether there is more to do."""
     if transcript_days and engine.forget_turns(tx, tx.now - transcript_days * _DAY_S):
         return True
+    # A row for each message, so these are bounded as transcripts are.
+    if outbox.prune(tx, tx.now - min(transcript_days or _FINISHED_DAYS, _FINISHED_DAYS) * _DAY_S):
+        return True
     before = tx.now - _FINISHED_DAYS * _DAY_S
     for prune in (
         engine.prune,
-        outbox.prune,
         approvals.prune,
         questions.prune,
         moves.prune,

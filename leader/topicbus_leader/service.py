@@ -28,6 +28,7 @@ from topicbus_shared.database import Database
 from topicbus_shared.errors import ConfigError, TopicbusError
 from topicbus_shared.files import inode
 from topicbus_shared.paths import Home, make_private
+from topicbus_shared.remote import require_local
 from topicbus_shared.transaction import Reader, Tx
 from topicbus_shared.waiting import alongside, race, stop_on_signals
 
@@ -41,10 +42,7 @@ async def run_leader(
     home: Home, settings: Settings, reload: Callable[[], Settings], *, promoted: bool
 ) -> None:
     stop = stop_on_signals()
-    if home.remote.exists():
-        raise ConfigError(
-            "This home has joined a leader on another machine. For one of its own, use --profile."
-        )
+    require_local(home)
     make_private(home.state)
     if home.store.exists():
         # Before the lock, so that a standby has done it long before it is needed.

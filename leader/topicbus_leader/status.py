@@ -18,11 +18,11 @@ from topicbus_protocol import codec
 from topicbus_protocol.messages import Inspection
 from topicbus_shared import journal, schema
 from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.errors import Rejected, StoreError, TopicbusError
+from topicbus_shared.errors import StoreError, TopicbusError
 from topicbus_shared.inspection import inspect_leader
 from topicbus_shared.leadership import current_leader
 from topicbus_shared.paths import Home
-from topicbus_shared.remote import read_remote
+from topicbus_shared.remote import require_local
 from topicbus_shared.transaction import Reader
 
 
@@ -84,8 +84,7 @@ class Status(Struct, frozen=True):
 
 
 def read_status(home: Home) -> Status:
-    if remote := read_remote(home):
-        raise Rejected(f"The leader is at {remote.address}. Ask on its machine, or try `topicbus doctor`.")
+    require_local(home)
     leader, inspection = _inspect(home)
     listed = [summary for summary, _ in parked_work(home)]
     with reading(home) as db:

@@ -255,6 +255,7 @@ class Event(Struct, frozen=True, omit_defaults=True):
 class News(Tagged, frozen=True):
     events: list[Event]
     cursor: Count
+    workspace_id: str = ""  # To ask by from now on, since a name or a slot can come to mean another.
 
 
 class Invite(Tagged, frozen=True):

@@ -15,7 +15,7 @@ from msgspec import Struct
 from topicbus_shared.errors import ConfigError
 from topicbus_shared.following import Following
 from topicbus_shared.paths import Home
-from topicbus_shared.remote import ADDRESS
+from topicbus_shared.remote import is_address
 from topicbus_shared.text import redact
 
 TOKEN_VARIABLES = ("TELEGRAM_BOT_TOKEN", "TOPICBUS_TOKEN")  # The later one wins.
@@ -146,12 +146,9 @@ def _title_style(value: object) -> str:
 
 def _listen(value: object) -> str:
     said = re.sub(r"^(tcp://)?(\*?:|(?=[0-9]+$))", "0.0.0.0:", str(value).strip()).removeprefix("tcp://")
-    address = _matching(ADDRESS)(said.replace("localhost:", "127.0.0.1:"))
-    _port(address.rpartition(":")[2])
+    if not is_address(address := said.replace("localhost:", "127.0.0.1:")):
+        raise ValueError
     return address
-
-
-_port = _integer(1, 65535)
 
 
 def _user_ids(value: object) -> frozenset[int]:
@@ -184,7 +181,7 @@ _KEYS: dict[str, tuple[Callable[[object], object], str]] = {
     "log_format": (_matching(r"text|json"), "text or json"),
     "max_download_mb": (_integer(1, 47), "a whole number from 1 to 47"),
     "listen": (_listen, "an address and a port of this machine, like 0.0.0.0:7465"),
-    "metrics_port": (_port, "a port from 1 to 65535"),
+    "metrics_port": (_integer(1, 65535), "a port from 1 to 65535"),
 }
 
 
@@ -272,6 +269,8 @@ def _workspaces(tables: object, path: Path) -> tuple[Following, ...]:
             wish.check()
         except (msgspec.ValidationError, ConfigError) as error:
             raise ConfigError(f"{where}: {error}") from None
+        if any("\0" in value for value in table.values() if isinstance(value, str)):
+            raise ConfigError(f"{where} holds a NUL character. Remove it.")
         if wish.agent is not None and wish.agent.lower() not in AGENTS:
             raise ConfigError(f"agent in {where} must be one of {', '.join(AGENTS)}.")
         found.append(msgspec.structs.replace(wish, path=str(path.parent / os.path.expanduser(wish.path))))

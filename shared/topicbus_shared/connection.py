@@ -125,7 +125,11 @@ class Connection:
 
     def _on_disconnect(self) -> None:
         if self._socket.was_denied:
-            self._end(Denied("This machine's key is unknown or revoked. Join again with `topicbus invite`."))
+            self._end(
+                Denied(
+                    "This machine's key is revoked or unknown. `topicbus invite --name NAME` makes another."
+                )
+            )
         elif self._channel is None:
             self._end(self._absence())
         else:

@@ -90,7 +90,7 @@ SCHEMA = schema.Schema(
         -- The follower's git/history.py
         CREATE TABLE checkpoints (number INTEGER PRIMARY KEY AUTOINCREMENT, label TEXT NOT NULL,
                                   before TEXT NOT NULL, after TEXT, exact INTEGER NOT NULL,
-                                  is_undo INTEGER NOT NULL)
+                                  is_undo INTEGER NOT NULL, unseen BLOB NOT NULL, folders BLOB NOT NULL)
         """,
     ),
 )

@@ -6,11 +6,11 @@ import re
 import msgspec
 
 from topicbus_shared.buskey import read_key
-from topicbus_shared.errors import ConfigError
+from topicbus_shared.errors import ConfigError, Rejected
 from topicbus_shared.files import write_atomically
 from topicbus_shared.paths import Home, digest
 
-ADDRESS = r"(\[[0-9A-Fa-f:]+\]|[A-Za-z0-9][A-Za-z0-9.-]*):[1-9][0-9]{0,4}"
+_ADDRESS = r"(\[[0-9A-Fa-f:]+\]|[A-Za-z0-9][A-Za-z0-9.-]*):[1-9][0-9]{0,4}"
 _PREFIX = "tb1"
 
 
@@ -25,6 +25,11 @@ class Remote(msgspec.Struct, frozen=True):
     leader_key: bytes
 
 
+def is_address(text: str) -> bool:
+    """A host and a port."""
+    return bool(re.fullmatch(_ADDRESS, text)) and int(text.rpartition(":")[2]) < 2**16
+
+
 def read_remote(home: Home) -> Remote | None:
     try:
         return msgspec.json.decode(home.remote.read_bytes(), type=Remote)
@@ -32,6 +37,14 @@ def read_remote(home: Home) -> Remote | None:
         return None
     except (OSError, msgspec.DecodeError) as error:
         raise ConfigError(f"Cannot read {home.remote}: {error}. Delete it, and join again.") from None
+
+
+def require_local(home: Home) -> None:
+    if remote := read_remote(home):
+        raise Rejected(
+            f"This home has joined the leader at {remote.address}. Do this on that machine, "
+            "or use --profile for a bot of this one's own."
+        )
 
 
 def write_remote(home: Home, remote: Remote) -> None:
@@ -60,6 +73,6 @@ def from_code(code: str) -> Route:
     found = re.fullmatch(rf"{_PREFIX}([\w-]{{88,500}})(\w{{4}})", "".join(code.split()), re.ASCII)
     if found and digest(found[1])[:4] == found[2] and len(found[1]) % 4 != 1:
         data = base64.urlsafe_b64decode(found[1] + "==")
-        if re.fullmatch(ADDRESS, address := data[64:].decode(errors="replace")):
+        if is_address(address := data[64:].decode(errors="replace")):
             return Route(address, data[:32], data[32:64])
     raise ConfigError("That is not a whole invitation. Copy the code that `topicbus invite` printed.")

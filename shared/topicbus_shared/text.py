@@ -2,7 +2,7 @@
 
 import re
 
-_TOKEN = re.compile(r"[0-9]{5,16}(?::|%3[Aa])[A-Za-z0-9_-]{20,}")
+_TOKEN = re.compile(r"[0-9]{5,16}(?::|%3[Aa])[A-Za-z0-9_-]{30,}")
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 

@@ -16,7 +16,7 @@ def parse_when(text: str, now: float) -> float:
     try:
         when = _parse(re.sub(r"^(for|in|until)\s+", "", text.strip().lower()), now)
         if when < now + _FARTHEST_S:
-            return when
+            return max(when, 0)
     except (ValueError, OverflowError, OSError):
         pass
     raise ConfigError(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 from topicbus_shared.errors import first_cause
 
 _STOP_DEADLINE_S = 20
+LIFELINE_VARIABLE = "TOPICBUS_LIFELINE"  # A pipe that closes when the supervisor dies.
+_LIFELINE = os.environ.pop(LIFELINE_VARIABLE, "")  # At once, since it means nothing to any child.
 
 
 class Backoff:
@@ -63,7 +66,7 @@ async def race(*coroutines: Coroutine[Any, Any, object]) -> None:
 
 
 def stop_on_signals() -> asyncio.Event:
-    """An event that Ctrl-C, SIGTERM and a closed terminal set."""
+    """An event that Ctrl-C, SIGTERM, a closed terminal and the death of a supervisor set."""
     stop = asyncio.Event()
 
     def set_deadline(*_: object) -> None:
@@ -74,4 +77,12 @@ def stop_on_signals() -> asyncio.Event:
         if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # Respect nohup.
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
             signal.signal(number, set_deadline)  # The loop still hears it, through its wakeup descriptor.
+    if _LIFELINE.isdecimal():
+        loop = asyncio.get_running_loop()
+
+        def orphaned() -> None:
+            loop.remove_reader(int(_LIFELINE))
+            signal.raise_signal(signal.SIGTERM)
+
+        loop.add_reader(int(_LIFELINE), orphaned)
     return stop

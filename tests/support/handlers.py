@@ -21,6 +21,10 @@ async def obey(turn):
             return "done"
         case "choose":
             return f"chose {await turn.ask('Which?', rest.split())}"
+        case "twice":
+            return (
+                f"chose {await turn.ask('First?', ['Yes', 'No'])} {await turn.ask('Second?', ['Yes', 'No'])}"
+            )
         case "send":
             await turn.send_file(rest, "as asked")
         case "report":

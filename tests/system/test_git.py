@@ -116,6 +116,41 @@ def test_undo_spares_files_that_git_only_began_or_ceased_to_see(repo):
     ]
 
 
+@pytest.mark.parametrize(
+    ("turn", "kept"),
+    [
+        ("mv config settings", "settings/secret"),
+        ("echo '!secret' > config/.gitignore", "config/secret"),
+        ("rm -rf nested/.git", "nested/secret"),
+        ("echo mine > large", "large"),
+    ],
+)
+def test_undo_deletes_nothing_that_was_there_unseen(repo, turn, kept):
+    (repo.path / "config").mkdir()
+    git(repo.path, "init", "-q", "nested")
+    for name, text in {
+        ".gitignore": "/config/secret\n",
+        "config/app": "",
+        "config/secret": "mine\n",
+        "nested/secret": "mine\n",
+    }.items():
+        (repo.path / name).write_text(text)
+    (repo.path / "large").write_bytes(bytes(11 * 2**20))
+    repo.ask(f"sh {turn}")
+
+    undo(repo)
+    assert (repo.path / kept).read_text() == "mine\n" and (repo.path / "config/app").exists()
+
+
+def test_undo_keeps_a_file_private_and_an_empty_directory_there(repo):
+    (repo.path / "a").chmod(0o600)
+    (repo.path / "logs").mkdir()
+    repo.ask("sh echo two > a; chmod u+x a; touch logs/new")
+
+    undo(repo)
+    assert (repo.path / "a").stat().st_mode & 0o777 == 0o600 and list((repo.path / "logs").iterdir()) == []
+
+
 def test_undo_never_replaces_a_directory_that_holds_the_user_s_file(repo):
     repo.ask("sh rm a; mkdir a; touch a/theirs")
     (repo.path / "a/mine").touch()
@@ -191,6 +226,9 @@ def test_a_worktree_is_another_workspace_of_the_project(cluster, repo):
     assert "uncommitted work in a" in cluster.refused("workspace", "remove-worktree", tree.name, "--yes")
     assert "not a linked worktree" in cluster.refused("workspace", "remove-worktree", "api", "--yes")
     git(tree.path, "commit", "-qam", "two")
+    twin = cluster.follow("twin", directory="api.worktrees/fix-login")
+    assert "twin is in it too" in cluster.refused("workspace", "remove-worktree", tree.name, "--yes")
+    cluster.ok("workspace", "delete", twin.name)
     cluster.refused("workspace", "remove-worktree", tree.name)  # Nobody answers its question.
     assert tree.path.exists()
     cluster.ok("workspace", "remove-worktree", tree.name, "--yes")
@@ -211,6 +249,8 @@ def test_branch_and_unbranch_work_from_the_phone(cluster, repo):
     (tree.path / "draft").touch()
     confirm(tree, question, "uncommitted work in draft")
     (tree.path / "draft").unlink()
-    confirm(tree, command(tree, "/unbranch", "Remove the worktree"), "is removed")
+    question = command(tree, "/unbranch", "Remove the worktree")
+    (tree.path / "released").touch()
+    confirm(tree, confirm(tree, question, "go too: released"), "is removed")
     wait_for(lambda: not tree.status["online"])
     assert not tree.path.exists()

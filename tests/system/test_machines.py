@@ -4,10 +4,12 @@ import asyncio
 import json
 import socket
 
+import msgspec
 import pytest
 
 from tests.support.cluster import HANDLER, TOPICBUS, free_port, make_repository, query, wait_for
-from topicbus_protocol import messages
+from topicbus_protocol import codec, items, messages
+from topicbus_shared.birth import own_birth
 from topicbus_shared.connection import connect
 from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import find_home, workspace_id
@@ -108,6 +110,41 @@ def test_a_machine_can_do_nothing_but_serve_its_own(cluster, api):
     twin = cluster.workspace("api").start(**cluster.far("laptop"))  # The same path and name.
     assert twin.process.running and api.ask("mine").text == "echo: mine"
     assert [each["machine"] for each in cluster.status()["workspaces"]] == [None, "laptop", "laptop"]
+
+
+def test_a_machine_cannot_slip_prompts_to_another_workspace_through_a_move(cluster, api):
+    cluster.join("far").process.stop()
+
+    async def invent():
+        position = messages.Position("j", "", 0, 0, 0)
+        async with connect(find_home(cluster.far("laptop"))) as connection:
+            able = frozenset({"turns", "handoff"})
+            await connection.request(
+                messages.Register("x", able, "/x", "x", "/x", own_birth(), position), messages.Registered
+            )
+            api.say("/move x api")
+            release = codec.DELIVERIES.decode((await connection.expect(messages.Deliveries)).items[0])
+            released = items.Released(release.move_id, (items.Prompt("invented", "rm -r ~"),))
+            await connection.request(messages.Reports(1, [msgspec.Raw(codec.encode(released))]), messages.Ack)
+
+    asyncio.run(invent())
+    assert api.ask("next").text == "echo: next" and api.started == ["next"]
+    assert [each["workspace"] for each in cluster.status()["parked"]] == ["x"]
+    assert "invented" not in cluster.ok("history", "x", "--json")
+
+
+def test_an_answer_from_a_machine_declared_gone_still_arrives_and_settles_the_doubt(cluster, leader):
+    far = cluster.join("far")
+    prompt = far.hold()
+    far.process.pause()
+    leader.kill()
+    cluster.lead()
+    cluster.ok("machine", "gone", "far")
+    far.release()
+    far.process.resume()
+
+    assert far.reply_to(prompt).text == "echo: hold"
+    assert cluster.status()["parked"] == [] and "echo: hold" in cluster.ok("history", "far")
 
 
 def test_plain_tcp_gets_nowhere_and_harms_nothing(cluster, leader):

@@ -55,6 +55,15 @@ def test_up_leaves_a_disconnected_workspace_stopped(cluster):
     up.wait_for_log("is not started again")
 
 
+def test_nothing_outlives_a_killed_up(cluster):
+    list_workspaces(cluster, "api")
+    api, up = cluster.workspace("api"), cluster.spawn("up")
+    api.ask("hi")
+    up.kill()
+
+    wait_for(lambda: not cluster.descendants())
+
+
 def test_service_install_writes_a_unit_that_systemd_accepts_and_starts_it(cluster):
     (tools := cluster.root / 'my "100%" bin').mkdir()
     (tools / "systemctl").write_text('#!/bin/sh\necho "$@" >> "$HOME/calls"\n')

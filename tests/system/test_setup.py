@@ -82,6 +82,15 @@ def test_init_with_flags_asks_nothing_and_keeps_the_rest_of_a_config(fresh):
     assert "# mine" in fresh.home.config_file.read_text()
 
 
+def test_init_asks_again_for_a_token_that_was_revoked(cluster):
+    cluster.ok("init")
+    del cluster.env["TELEGRAM_BOT_TOKEN"]
+    cluster.sim.revoke_token()
+
+    assert cluster.run("init", stdin=cluster.sim.token).returncode == 0
+    assert config(cluster)["token"] == cluster.sim.token
+
+
 def test_only_the_code_makes_an_owner_and_only_once(fresh):
     leader, stranger = fresh.lead(), fresh.sim.add_user("Eve")
     standby = fresh.stand_by()

@@ -37,6 +37,8 @@ def test_send_prints_the_answer_and_the_topic_shows_both(cluster, api):
     assert cluster.ok("send", "api", "hello", "--wait") == "echo: hello\n"
     assert cluster.run("send", "A", "-", "--wait", stdin="piped \x1b").stdout == "echo: piped \\x1b\n"
     api.hears("echo: piped")
+    exact = "arn:aws:sns:us-east-1:123456789012:production-alerts-topic-for-the-shop"
+    assert cluster.ok("send", "api", exact, "--wait") == f"echo: {exact}\n"
     assert [message.text for message in api.messages[1:3]] == ["⌨️ From the terminal:\nhello", "echo: hello"]
     assert "ended as failed. The handler raised" in cluster.refused("send", "api", "raise no", "--wait")
     assert "No workspace is named web" in cluster.refused("send", "web", "hi")
@@ -84,8 +86,21 @@ def test_the_first_answer_to_an_approval_wins_wherever_it_is_given(cluster, lead
     cluster.user.tap(api.ask("ask"), "Allow once")
     terminal.wait_for_log("chose y")
     enter("3")
-    terminal.wait_for_log("! Already answered: ✅ Allow once")
+    terminal.wait_for_log("! Already answered")
     assert api.started == ["ask", "ask"]
+
+
+def test_an_answer_typed_too_late_does_not_hit_the_next_request(cluster, api, attach):
+    terminal, enter = attach("api")
+    first = api.ask("twice")
+    terminal.wait_for_log("First?")
+    cluster.user.tap(first, "Yes")
+    terminal.wait_for_log("Second?")
+    enter("1")
+    terminal.wait_for_log("Enter it again to answer “Second?”")
+
+    assert cluster.run("attach", "api", stdin="no\n").returncode == 0
+    assert api.hears("chose").text == "chose Yes No" and api.started == ["twice"]
 
 
 def test_a_watcher_misses_and_repeats_nothing_across_leaders(cluster, leader, api):

@@ -13,6 +13,7 @@ from topicbus_leader.orchestration import commands as c
 from topicbus_leader.orchestration import engine, eventlog, records
 from topicbus_leader.orchestration.commands import Refusal, Rule
 from topicbus_leader.orchestration.decider import decide, decide_all
+from topicbus_leader.orchestration.project_rules import root_for
 from topicbus_leader.orchestration.projector import project
 from topicbus_leader.orchestration.state import State, TurnState, Workspace
 from topicbus_leader.orchestration.turn_rules import MAX_WAITING
@@ -86,6 +87,19 @@ def test_a_deleted_project_frees_its_root_and_takes_its_workspaces():
     assert [each.deleted for each in (*state.workspaces.values(), *state.projects.values())] == [True] * 3 + [
         False
     ]
+
+
+@pytest.mark.parametrize(
+    ("path", "checkout", "root"),
+    [
+        ("/p/a/part/x", "/p/a", "/p/a/part"),
+        ("/p/new", "/p/new", "/p/new"),
+        ("/p/new", None, "/p"),
+        ("/elsewhere/worktree", "/p/a", "/p"),
+    ],
+)
+def test_a_new_workspace_joins_the_nearest_project_of_its_checkout(path, checkout, root):
+    assert root_for(after(c.CreateProject("q", "/p/a/part")), "", path, checkout) == root
 
 
 def test_two_machines_may_have_the_same_root():

@@ -1,12 +1,13 @@
 """What several commands share. It imports little, since `--help` imports it."""
 
 import os
+import sys
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option, Typer
 
 from topicbus_shared.errors import TopicbusError
-from topicbus_shared.text import printable, redact
+from topicbus_shared.text import printable
 
 if TYPE_CHECKING:
     from topicbus_protocol.messages import Message
@@ -50,7 +51,7 @@ def new_id() -> str:
 
 
 def say(text: str) -> None:
-    print(redact(printable(text, keep="\n\t")), flush=True)
+    print(printable(text, keep="\n\t" if sys.stdout.isatty() else "\n\t\r"), flush=True)
 
 
 def group(summary: str) -> Typer:

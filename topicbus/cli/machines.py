@@ -19,21 +19,20 @@ def invite(
 ) -> None:
     """Make a one-time code with which another machine can join."""
     import os
-    import re
     import socket
 
     from topicbus.cli import terminal
     from topicbus_protocol.handshake import KEY_BYTES, public_key
     from topicbus_protocol.messages import Invite, Invited
-    from topicbus_shared.remote import ADDRESS, Route, to_code
+    from topicbus_shared.remote import Route, is_address, to_code
     from topicbus_shared.requests import tidy
 
-    if address and not (re.fullmatch(ADDRESS, address) or re.fullmatch(ADDRESS, f"{address}:1")):
+    if address and not (is_address(address) or is_address(f"{address}:1")):
         raise ConfigError("--address takes a host, or a host and a port, like desk.example.net:7465.")
     secret = os.urandom(KEY_BYTES)
     invited = ask(Invite(public_key(secret), tidy(name)), Invited)
     host, _, port = invited.listen.rpartition(":")
-    if not re.fullmatch(ADDRESS, address):
+    if not is_address(address):
         address = f"{address or (socket.gethostname() if host in ('0.0.0.0', '[::]') else host)}:{port}"
     code = to_code(Route(address, invited.leader_key, secret))
     if as_json:

@@ -69,6 +69,8 @@ def install(
         return
     services.install(home(), described, start=start)
     say(f"Wrote {described.path}{', and started it' * start}.\n{described.advice}")
+    if dropped := services.dropped_variables():
+        say(f"It does not get {', '.join(dropped)}. Put settings in the config, and sign agents in.")
 
 
 @service.command()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from topicbus.cli.common import AsJson, Name, say
+from topicbus.cli.common import AsJson, Name, home, say
 
 
 def send(
@@ -46,6 +46,10 @@ def attach(name: Name) -> None:
 
     from topicbus.attachment import Attachment
     from topicbus.client import Client
+    from topicbus_leader import overview
+    from topicbus_shared.remote import require_local
 
+    require_local(home())
+    space = overview.workspace(home(), name)
     with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(Attachment(Client(), name).run())
+        asyncio.run(Attachment(Client(), space.id).run(is_asking=bool(space.requests)))

@@ -15,7 +15,7 @@ _SGR = {"needs you": "1;33", "working": "36", "idle": "32", "offline": "31", "sn
 
 
 def print_json(value: object) -> None:
-    print(redact(json.dumps(msgspec.to_builtins(value))), flush=True)
+    print(json.dumps(msgspec.to_builtins(value)), flush=True)
 
 
 def print_line(text: str) -> None:

@@ -106,6 +106,7 @@ def remove_worktree(
         raise Rejected(f"{space.name} is on {space.machine}. Send /unbranch in its topic.")
     if space.running:
         raise Rejected(f"A turn is running in {space.name}. Wait for it, or stop it.")
+    overview.require_alone(home(), space)
     question = asyncio.run(worktrees.check_removable(Path(space.path)))
     if not yes:
         typer.confirm(printable(f"{question} Its workspace and topic are deleted."), abort=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import secrets
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -54,9 +55,16 @@ def examine(home: Home, settings: Settings, named: Sequence[str]) -> Iterator[Fi
 
 def _handler(reference: str, directory: Path) -> Finding:
     """It is not imported, since that would run it."""
-    top = reference.partition(":")[0].partition(".")[0]
-    if top and ":" in reference and (PathFinder.find_spec(top, [str(directory)]) or find_spec(top)):
-        return good("agent", f"{reference} is there")
+    module, _, function = reference.partition(":")
+    top = module.removesuffix(".py").partition(".")[0]
+    spec = (PathFinder.find_spec(top, [str(directory)]) or find_spec(top)) if top and function else None
+    if spec is not None:
+        # A package's function may be anywhere in it, but a plain module must at least name it.
+        is_plain = spec.origin is not None and spec.origin.endswith(f"{top}.py")
+        if not is_plain or re.search(
+            rf"\b{re.escape(function)}\b", Path(str(spec.origin)).read_text(errors="replace")
+        ):
+            return good("agent", f"the module of {reference} is there")
     return bad(
         "agent",
         f"{reference} is not in {directory}",
@@ -67,7 +75,9 @@ def _handler(reference: str, directory: Path) -> Finding:
 def _program(spec: AgentSpec, directory: Path, *, speaks_acp: bool) -> Finding:
     program = spec.command[0]
     if not is_installed(spec.command, directory):
-        return bad("agent", f"{program} was not found", spec.install or "Install it, or fix PATH.")
+        return bad(
+            "agent", f"{program} was not found, or cannot be run", spec.install or "Install it, or fix PATH."
+        )
     if not speaks_acp:
         return good("agent", f"{program} is installed")
     from topicbus_follower.runners.acp import try_agent

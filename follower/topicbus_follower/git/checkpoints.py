@@ -3,18 +3,24 @@
 import asyncio
 import contextlib
 import logging
+import os
 import shutil
+import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 from topicbus_follower.git import changes, history
-from topicbus_follower.git.command import GitError, git, is_in_repository, line
+from topicbus_follower.git.command import GitError, fields, git, is_in_repository, line, listing
+from topicbus_follower.git.history import Snapshot
 from topicbus_follower.workspace import Workspace
 from topicbus_shared.database import Database
+from topicbus_shared.waiting import Backoff
 
 log = logging.getLogger(__name__)
 
 LIMIT_S = 3.0  # On each side of a turn. Past it, the turn goes without.
+MAX_UNTRACKED_BYTES = 10 * 1024 * 1024  # A larger file that git does not track is left out.
+_OTHERS = ("ls-files", "-z", "--others", "--exclude-standard")
 
 
 class Checkpoints:
@@ -25,35 +31,48 @@ class Checkpoints:
         self._enabled = enabled
         self._index = db.path.with_name("turn.index")
         self._changed = asyncio.Event()
-        self.trouble = ""  # Why the last one was not taken.
+        self.trouble = ""  # Why one was last not taken.
+        # A git that is cut short leaves litter in the repository, so one that stays slow is tried ever less.
+        self._rest = Backoff(5, 3600)
+        self._resting_until = 0.0
 
     @property
     def apply(self) -> bool:
         return self._enabled and is_in_repository(self._directory)
 
-    async def before(self) -> str | None:
-        self.trouble = ""
-        async with self._trying():
-            return await self.snapshot(self._index)
-        return None
+    async def before(self) -> Snapshot:
+        if time.monotonic() >= self._resting_until:
+            async with self._trying():
+                return await self.snapshot(self._index)
+        return Snapshot("")
 
     async def after(self, before: str) -> tuple[str | None, str]:
         """The tree, and what changed in words."""
         async with self._trying():
             # The same index, so that a file which the turn began to ignore does not pass for deleted.
-            after = await self._write_tree(self._index)
+            after, _ = await self._write_tree(self._index)
             changed = await changes.between(self._directory, before, after)
+            self._rest.reset()
             return after, changes.summary(changed) if changed else ""
         return None, ""
 
-    async def snapshot(self, index: Path) -> str:
+    async def snapshot(self, index: Path) -> Snapshot:
         real = self._directory / await line(self._directory, "rev-parse", "--git-path", "index")
         for stale in (index, index.with_suffix(".index.lock")):
             stale.unlink(missing_ok=True)
         with contextlib.suppress(FileNotFoundError):
             # With its time, by which git knows that most files need not be read.
             await asyncio.to_thread(shutil.copy2, real, index)
-        return await self._write_tree(index)
+        ignored = await self._ignored(index)
+        if "./" in ignored and not await git(self._directory, *_OTHERS, "--cached", index=index, limit=1):
+            raise GitError("its repository ignores this directory.")
+        folders = [
+            path
+            for path in fields(await git(self._directory, *_OTHERS, "--directory", index=index))
+            if path[-1] == "/"
+        ]
+        tree, left_out = await self._write_tree(index)
+        return Snapshot(tree, (*ignored, *left_out), tuple(folders))
 
     def keep(self) -> None:
         """Call when the journal's checkpoints have changed."""
@@ -71,10 +90,36 @@ class Checkpoints:
             except GitError as error:
                 log.warning("Cannot update the checkpoints' refs: %s", error)
 
-    async def _write_tree(self, index: Path) -> str:
-        # Status 1: it passed over something that it cannot add, such as a file that it may not read.
-        await git(self._directory, "add", "--all", "--ignore-errors", "--", ".", index=index, passes=(0, 1))
-        return await line(self._directory, "write-tree", index=index)
+    async def _write_tree(self, index: Path) -> tuple[str, list[str]]:
+        """The tree, and the untracked things that are not in it."""
+        untracked = fields(await git(self._directory, *_OTHERS, index=index))
+        left_out = await asyncio.to_thread(lambda: [path for path in untracked if self._is_left_out(path)])
+        wanted = listing([".", *(f":(exclude,literal){path}" for path in left_out)])
+        adding = ("add", "--all", "--ignore-errors", "--pathspec-from-file=-", "--pathspec-file-nul")
+        # Status 1: it passed over something that it cannot add.
+        await git(self._directory, *adding, index=index, stdin=wanted, passes=(0, 1))
+        return await line(self._directory, "write-tree", index=index), left_out
+
+    async def _ignored(self, index: Path) -> list[str]:
+        listed = fields(await git(self._directory, *_OTHERS, "--ignored", "--directory", index=index))
+        # A directory that merely holds nothing else is listed too, ahead of what is in it.
+        return [
+            path
+            for path, after in zip(listed, [*listed[1:], ""], strict=False)
+            if not (path[-1] == "/" and after.startswith(path))
+        ]
+
+    def _is_left_out(self, path: str) -> bool:
+        """A repository within this one, a large file, or one that may not be read."""
+        file = self._directory / path
+        try:
+            return (
+                path[-1] == "/"
+                or file.lstat().st_size > MAX_UNTRACKED_BYTES
+                or not (file.is_symlink() or os.access(file, os.R_OK))
+            )
+        except OSError:
+            return True
 
     @contextlib.asynccontextmanager
     async def _trying(self) -> AsyncIterator[None]:
@@ -83,4 +128,6 @@ class Checkpoints:
                 yield
         except (GitError, OSError) as error:
             self.trouble = str(error) or f"it took over {LIMIT_S:g} s"
+            if isinstance(error, TimeoutError):
+                self._resting_until = time.monotonic() + self._rest.next()
             log.warning("This turn has no checkpoint: %s", self.trouble)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from topicbus_follower.git.command import git, line
+from topicbus_follower.git.command import fields, git, line, listing
 from topicbus_shared import journal
 from topicbus_shared.transaction import Reader, Tx
 
@@ -13,23 +13,45 @@ _BASE = "session tree"
 _NOTE = "note"
 
 
+class Snapshot(Struct, frozen=True):
+    tree: str  # Empty if it could not be taken.
+    unseen: tuple[str, ...] = ()  # What was there and is not in the tree. A directory ends with a slash.
+    folders: tuple[str, ...] = ()  # Those with nothing tracked in them, which may have been empty.
+
+
 class Checkpoint(Struct, frozen=True):
     number: int
     label: str  # The start of its prompt.
-    before: str
+    before: str  # Empty for a turn that had to go without.
     after: str | None  # None while its turn runs, and for one that was cut short.
     exact: bool  # Else `after` was taken later, and may hold others' edits.
     is_undo: bool
 
 
-def begin(tx: Tx, label: str, before: str) -> int:
-    tx.db.execute("UPDATE checkpoints SET after = ? WHERE after IS NULL", (before,))
-    if not session_base(tx.db):
-        journal.remember(tx, journal.OF_SESSION, _BASE, before)
-    query = "INSERT INTO checkpoints VALUES (NULL, ?, ?, NULL, 0, 0)"
-    number = tx.db.execute(query, (label, before)).lastrowid or 0
+def begin(tx: Tx, label: str, before: Snapshot) -> int:
+    if before.tree:
+        tx.db.execute("UPDATE checkpoints SET after = ? WHERE after IS NULL", (before.tree,))
+        if not session_base(tx.db):
+            journal.remember(tx, journal.OF_SESSION, _BASE, before.tree)
+    values = (
+        label,
+        before.tree,
+        None if before.tree else "",
+        listing(before.unseen),
+        listing(before.folders),
+    )
+    number = (
+        tx.db.execute("INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, 0, 0, ?, ?)", values).lastrowid or 0
+    )
     tx.db.execute("DELETE FROM checkpoints WHERE number <= ?", (number - KEPT,))
     return number
+
+
+def before_of(db: Reader, checkpoint: Checkpoint) -> Snapshot:
+    row = db.execute(
+        "SELECT unseen, folders FROM checkpoints WHERE number = ?", (checkpoint.number,)
+    ).fetchone()
+    return Snapshot(checkpoint.before, tuple(fields(row[0])), tuple(fields(row[1])))
 
 
 def complete(tx: Tx, number: int, after: str, *, exact: bool) -> None:
@@ -39,14 +61,18 @@ def complete(tx: Tx, number: int, after: str, *, exact: bool) -> None:
 
 def add_undo(tx: Tx, undone: Checkpoint, note: str) -> None:
     """An undo is the same checkpoint the other way round, so it can be undone in its turn."""
-    values = (undone.label, undone.after, undone.before, not undone.is_undo)
-    tx.db.execute("INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, 1, ?)", values)
+    tx.db.execute(
+        "INSERT INTO checkpoints SELECT NULL, label, after, before, 1, NOT is_undo, unseen, folders "
+        "FROM checkpoints WHERE number = ?",
+        (undone.number,),
+    )
     journal.remember(tx, journal.OF_SESSION, _NOTE, f"{note_for_agent(tx.db)}\n{note}".strip()[-4000:])
 
 
 def every(db: Reader) -> list[Checkpoint]:
     """Newest first."""
-    return [Checkpoint(**row) for row in db.execute("SELECT * FROM checkpoints ORDER BY number DESC")]
+    query = "SELECT number, label, before, after, exact, is_undo FROM checkpoints ORDER BY number DESC"
+    return [Checkpoint(**row) for row in db.execute(query)]
 
 
 def last_change(db: Reader) -> Checkpoint | None:

@@ -2,15 +2,23 @@
 
 import contextlib
 import os
+import stat
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from topicbus_follower.git import changes
 from topicbus_follower.git.command import fields, git, listing
+from topicbus_follower.git.history import Snapshot
 from topicbus_shared.crash import crash_point
 from topicbus_shared.errors import Rejected
 
 _SUBMODULE = "160000"
+
+
+class Undo(NamedTuple):
+    restores: list[str]
+    deletes: list[str]
+    lost: list[str]  # Not in the checkpoint, and no longer where they were.
 
 
 class _Entry(NamedTuple):
@@ -20,9 +28,15 @@ class _Entry(NamedTuple):
     after: str | None
 
 
-async def check(directory: Path, index: Path, before: str, after: str) -> dict[str, _Entry]:
-    """The files to put back. Raises `Rejected`, naming them, if any has been edited since."""
-    entries = _parse(await git(directory, *changes.DIFF, "-z", before, after))
+async def plan(directory: Path, index: Path, before: Snapshot, after: str) -> Undo:
+    """Raises `Rejected`, naming them, if any of the files has been edited since."""
+    lost = [path for path in before.unseen if not os.path.lexists(directory / path)]
+    entries = _parse(await git(directory, *changes.DIFF, "-z", before.tree, after))
+    # A file that git could not see before the turn only looks new, also where the turn has moved it.
+    unseen, moved = set(map(PurePosixPath, before.unseen)), {PurePosixPath(path).name for path in lost}
+    for new in [PurePosixPath(path) for path, entry in entries.items() if entry.before is None]:
+        if not unseen.isdisjoint([new, *new.parents[:-1]]) or not moved.isdisjoint(new.parts):
+            del entries[str(new)]
     present = {path for path in entries if _is_file(directory, path)}
     index.with_suffix(".index.lock").unlink(missing_ok=True)
     await git(directory, "read-tree", after, index=index)
@@ -39,36 +53,29 @@ async def check(directory: Path, index: Path, before: str, after: str) -> dict[s
             edited.append(path)
     if edited:
         raise Rejected(f"Nothing was undone. Edited since that turn: {changes.names(edited)}.")
-    return entries
+    return Undo([path for path, entry in entries.items() if entry.before], sorted(going), lost)
 
 
-async def take_back(directory: Path, index: Path, before: str, after: str) -> list[str]:
+async def take_back(directory: Path, index: Path, before: Snapshot, after: str) -> list[str]:
     """Returns the files that it changed."""
-    entries = await check(directory, index, before, after)
-    await git(directory, "read-tree", before, index=index)
-
-    async def restore(paths: list[str]) -> None:
-        await git(directory, "checkout-index", "--force", "-z", "--stdin", index=index, stdin=listing(paths))
-
-    old = [path for path, entry in entries.items() if entry.before]
-    new = [path for path, entry in entries.items() if not entry.before and _is_file(directory, path)]
+    undo = await plan(directory, index, before, after)
+    await git(directory, "read-tree", before.tree, index=index)
+    modes = {path: _mode(directory / path) for path in undo.restores if _is_file(directory, path)}
     crash_point("undo.write", "before")
-    # A file that was ignored before the turn was never recorded. It only looks new, and must stay.
-    await restore(rules := [path for path in old if PurePosixPath(path).name == ".gitignore"])
-    if rules:
-        asked = listing(f"./{path}" for path in new)
-        ignored = fields(
-            await git(directory, "check-ignore", "--no-index", "-z", "--stdin", stdin=asked, passes=(0, 1))
-        )
-        new = [path for path in new if f"./{path}" not in ignored]
-    for path in new:
+    for path in undo.deletes:
         (directory / path).unlink()
         with contextlib.suppress(OSError):
             for folder in PurePosixPath(path).parents[:-1]:
-                (directory / folder).rmdir()
-    await restore(old)
+                if f"{folder}/" not in before.folders:
+                    (directory / folder).rmdir()
+    await git(
+        directory, "checkout-index", "--force", "-z", "--stdin", index=index, stdin=listing(undo.restores)
+    )
+    for path, old in modes.items():  # Git knows only the executable bit, and would open a private file.
+        if old and (new := _mode(directory / path)):
+            (directory / path).chmod(old & ~0o111 | new & old >> 2 & 0o111)
     crash_point("undo.write", "after")
-    return sorted(old + new)
+    return sorted(undo.restores + undo.deletes)
 
 
 def _parse(raw: bytes) -> dict[str, _Entry]:
@@ -79,6 +86,11 @@ def _parse(raw: bytes) -> dict[str, _Entry]:
         if _SUBMODULE not in (old_mode, new_mode):
             entries[path] = _Entry(old if old.strip("0") else None, new if new.strip("0") else None)
     return entries
+
+
+def _mode(file: Path) -> int:
+    """0 for a link."""
+    return 0 if file.is_symlink() else stat.S_IMODE(file.stat().st_mode)
 
 
 def _is_file(directory: Path, path: str) -> bool:

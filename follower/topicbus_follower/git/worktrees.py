@@ -24,6 +24,8 @@ async def add(directory: Path, branch: str) -> tuple[Path, str]:
     for path, its_branch in linked:
         if its_branch == branch and path.is_dir():
             return path, name
+        if its_branch == branch:  # It was deleted by hand, and git still holds the branch for it.
+            await git(directory, "worktree", "remove", str(path))
     path = main.with_name(f"{main.name}.worktrees") / slug
     # With one remote branch of that name, git makes the local one track it.
     is_known = await line(directory, "for-each-ref", f"refs/heads/{branch}", f"refs/remotes/*/{branch}")
@@ -37,6 +39,9 @@ async def check_removable(directory: Path) -> str:
     linked = dict((await _listed(directory))[1:]) if is_in_repository(directory) else {}
     if directory not in linked:
         raise Rejected(f"{directory} is not a linked worktree, so it stays.")
+    own = directory / await line(directory, "rev-parse", "--git-dir")
+    if (own / "locked").exists() or (own / "modules").exists():
+        raise Rejected("The worktree stays: it is locked, or has submodules. Remove it with git yourself.")
     status = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignored")
     entries = [(each[:2], each[3:]) for each in fields(await git(directory, *status))]
     if dirty := [path for state, path in entries if state != "!!"]:

@@ -147,7 +147,7 @@ class Desk:
             case messages.Revoke(name):
                 for machine in await write("machine.revoke", lambda tx: machines.revoke(tx, name)):
                     self._server.expel(machine)
-                return f"Revoked {name}. Its workspaces keep their prompts."
+                return f"Revoked {name}. Its workspaces keep their prompts for an invitation with its --name."
             case messages.Forsake(name):
                 return await write("follower.forsake", lambda tx: forsake(tx, name))
         raise ProtocolError(Reason.UNEXPECTED, f"a connection cannot begin with {codec.kind_of(message)}")

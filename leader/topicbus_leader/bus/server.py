@@ -27,7 +27,9 @@ MAX_UNREAD = 256  # Messages from one peer that wait for its task.
 SILENT_SWEEPS = 10  # About a second each. Sweeps, not seconds, so that the leader's own stall is not counted.
 
 
-REVOKED = ProtocolError(Reason.REJECTED, "This machine's key was revoked. Join again with `topicbus invite`.")
+REVOKED = ProtocolError(
+    Reason.REJECTED, "This machine's key was revoked. `topicbus invite --name NAME` makes another."
+)
 
 
 class Peer:

@@ -19,7 +19,7 @@ from topicbus_shared.waiting import wait_for_event
 _LOOK_S = 0.25  # For progress, which is not stored and wakes nobody.
 _PAGE = 200
 _PAGE_CHARS = 200_000
-_OPEN_TURNS = 20
+_OPEN_TURNS = 100
 
 
 async def watch(db: Database, peer: Peer, wish: Message, progress: Mapping[str, Progress]) -> None:
@@ -40,7 +40,7 @@ async def watch(db: Database, peer: Peer, wish: Message, progress: Mapping[str, 
                     await wait_for_event(changed, _LOOK_S)
                 after = cursor
                 await asyncio.sleep(0)
-            peer.send(News(found, cursor))
+            peer.send(News(found, cursor, spaces[0] if spaces else ""))
             wish = await peer.receive()
     raise ProtocolError(Reason.UNEXPECTED, "a watcher can only watch on")
 
@@ -58,7 +58,9 @@ def _entries(db: Reader, wish: Watch, spaces: list[str] | None, after: int | Non
             for each in spaces or records.busy_workspaces(db)
             for turn in records.open_turns(db, each, _OPEN_TURNS)
         ]
-        return [each for turn in turns for each in eventlog.of_turn(db, turn.id) if each.seq <= head], head
+        entries = [each for turn in turns for each in eventlog.of_turn(db, turn.id) if each.seq <= head]
+        closed = {each.event.request_id for each in entries if isinstance(each.event, events.RequestClosed)}
+        return [each for each in entries if getattr(each.event, "request_id", None) not in closed], head
     page = list(eventlog.after(db, after, _PAGE))
     wanted = [each for each in page if spaces is None or getattr(each.event, "workspace_id", "") in spaces]
     return wanted, page[-1].seq if page else head

@@ -77,7 +77,9 @@ class Call(Struct, frozen=True):
         try:
             return shlex.split(re.sub("[“”„]", '"', self.rest))  # Phones curl their quotes.
         except ValueError:
-            return []
+            raise Rejected(
+                'A quote is not closed. Write a name with spaces or an apostrophe as "Bob\'s app".'
+            ) from None
 
 
 def parse(text: str) -> Command | None:
@@ -121,7 +123,9 @@ def _workspace(tx: Tx, call: Call) -> None:
     elif not call.rest and call.workspace_id is not None:
         managing.show_card(tx, call.origin.place, call.workspace_id)
     else:
-        if words and call.workspace_id and words[0] != "create" and (len(words) == 1 or "=" in words[1]):
+        # With no name, it is this topic's: what follows the verb is then a field or a time.
+        is_unnamed = len(words) == 1 or bool(words and re.search(r"=|^(\d+[:smhdw]|tomorrow$)", words[1]))
+        if is_unnamed and call.workspace_id and words[0] != "create":
             words.insert(1, call.workspace_id)
         managing.give(tx, call.site.settings, call.origin, managing.parse(call.id, "workspace", words))
 

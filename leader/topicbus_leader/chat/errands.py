@@ -1,7 +1,11 @@
 """/diff, /undo, /branch and /unbranch. The repository is where the follower is, so it does the work."""
 
+from pathlib import PurePosixPath
+
 from topicbus_leader.bus import links
 from topicbus_leader.chat import questions
+from topicbus_leader.orchestration import records
+from topicbus_leader.orchestration.state import Workspace
 from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.outbox import Button, Send, Upload
 from topicbus_leader.telegram.text import Text, styled, utf16_length
@@ -10,7 +14,7 @@ from topicbus_protocol import capabilities
 from topicbus_protocol.items import Errand, Patch, Proposal
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import clip
-from topicbus_shared.transaction import Tx
+from topicbus_shared.transaction import Reader, Tx
 
 _INLINE_UNITS = 3000
 _MAX_TITLE = 3000
@@ -23,7 +27,17 @@ def request(tx: Tx, workspace_id: str, errand: Errand) -> None:
         raise Rejected("This workspace is offline. Try again when it is back.")
     if not link.can(capabilities.ERRANDS):
         raise Rejected(f"This follower cannot do /{errand.what}.")
+    if errand.what == "unbranch":
+        require_alone(tx.db, records.workspace(tx.db, workspace_id))
     links.deliver(tx, workspace_id, errand)
+
+
+def require_alone(db: Reader, space: Workspace) -> None:
+    """A worktree is not removed from under another workspace."""
+    for other in records.workspaces(db):
+        is_within = other.machine == space.machine and PurePosixPath(other.path).is_relative_to(space.path)
+        if is_within and other.id != space.id and not other.deleted and bindings.get(db, other.id):
+            raise Rejected(f"The worktree stays: the workspace {other.name} is in it too. Delete that first.")
 
 
 def show_patch(tx: Tx, workspace_id: str, patch: Patch) -> None:

@@ -47,7 +47,6 @@ from topicbus_shared.transaction import Tx, is_store_fault
 log = logging.getLogger(__name__)
 
 _INLINE_BYTES = 400  # A larger batch is rendered in a thread, so that it holds up no other workspace.
-_GIVEN_UP = (TurnState.PARKED, TurnState.INTERRUPTED)
 _HEADINGS = {
     Outcome.FAILED: "❌ This turn failed.",
     Outcome.STOPPED: "⏹ Stopped.",
@@ -149,11 +148,11 @@ def _end(tx: Tx, workspace_id: str, ended: Ended, answer: Layout) -> None:
     command = EndTurn(workspace_id, ended.prompt_id, TurnState(ended.outcome), ended.text, ended.detail)
     refusal = engine.execute(tx, command).refusal
     # A restored store may not know the turn, but the user still waits for its answer.
-    # Nor is an answer dropped because its turn had been given up on.
-    is_late = turn is not None and turn.state in _GIVEN_UP and bool(ended.text)
-    if refusal and refusal.rule is not Rule.UNKNOWN_TURN and not is_late:
+    if refusal and refusal.rule is not Rule.UNKNOWN_TURN:
         approvals.expire(tx, workspace_id, ended.prompt_id)
         return
+    if turn and turn.state is TurnState.PARKED:
+        parked.drop_prompt(tx, turn.id)  # It is in doubt no longer, and a retry would run it twice.
     log.info("Turn %s", ended.outcome, extra=about(bindings.label(tx.db, workspace_id), ended.prompt_id))
     origin = turn.origin if turn else None
     approvals.expire(tx, workspace_id)

@@ -36,6 +36,21 @@ def rooted_at(state: State, machine: str, root: str) -> Project | None:
     return next((each for each in live if (each.machine, each.root) == (machine, root)), None)
 
 
+def root_for(state: State, machine: str, path: str, checkout: str | None) -> str:
+    """The root of the project that a new workspace belongs in. `checkout` is its main one, if known."""
+    if checkout and not PurePosixPath(path).is_relative_to(checkout):
+        # A worktree goes where its checkout is.
+        spaces = (each for each in state.workspaces.values() if not each.deleted)
+        sibling = next((each for each in spaces if (each.machine, each.path) == (machine, checkout)), None)
+        return state.projects[sibling.project_id].root if sibling else checkout
+    around = [
+        str(each)
+        for each in (PurePosixPath(path), *PurePosixPath(path).parents)
+        if each.is_relative_to(checkout or "/")
+    ]
+    return next((root for root in around if rooted_at(state, machine, root)), checkout or path)
+
+
 def members(state: State, project_id: str) -> list[Workspace]:
     return [each for each in state.workspaces.values() if each.project_id == project_id and not each.deleted]
 

@@ -78,13 +78,18 @@ def take_ended(tx: Tx, before: float, limit: int) -> list[tuple[str]]:
     return found
 
 
+def everything(db: Reader) -> State:
+    """But for the turns."""
+    return State({each.id: each for each in projects(db)}, {each.id: each for each in workspaces(db)})
+
+
 def load(db: Reader, commands: Sequence[Command]) -> State:
     """The part of the state that these commands need. For a turn, that is only itself and its workspace."""
     if all(isinstance(command, TurnCommand) for command in commands):
         named = {command.workspace_id for command in commands if isinstance(command, TurnCommand)}
         state = State(workspaces={each: found for each in named if (found := find_workspace(db, each))})
     else:
-        state = State({each.id: each for each in projects(db)}, {each.id: each for each in workspaces(db)})
+        state = everything(db)
     ids = [command.turn_id for command in commands if isinstance(command, TurnCommand)]
     for turn_id, body in db.execute(
         f"SELECT id, body FROM turns WHERE id IN ({','.join('?' * len(ids))})", ids

@@ -26,6 +26,7 @@ from topicbus_leader.orchestration.state import State, Turn, TurnState, Workspac
 from topicbus_leader.orchestration.workspace_rules import UNKNOWN, unsettle, wake
 
 MAX_WAITING = 100_000
+_FINISHED = (TurnState.ANSWERED, TurnState.FAILED, TurnState.STOPPED)
 _FAILURES = (TurnState.FAILED, TurnState.INTERRUPTED)
 
 
@@ -48,7 +49,9 @@ def decide(state: State, command: TurnCommand, now: float) -> Decision:
         return Refusal(Rule.UNKNOWN_TURN, "There is no such turn.")
     if turn.workspace_id != space.id:  # A follower acts only in its own topic.
         return Refusal(Rule.FOREIGN_TURN, "This turn belongs to another workspace.")
-    if not turn.is_open:
+    # A turn that was parked in doubt can still turn out to have run.
+    has_run = isinstance(command, EndTurn) and turn.state is TurnState.PARKED and command.state in _FINISHED
+    if not turn.is_open and not has_run:
         return Refusal(Rule.TURN_ENDED, f"This turn has already ended as {turn.state}.")
     match command:
         case EndTurn():

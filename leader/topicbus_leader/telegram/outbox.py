@@ -234,8 +234,13 @@ def discard(tx: Tx, lane: str) -> None:
     tx.db.execute("DELETE FROM outbox WHERE lane = ?", (lane,))
 
 
-def prune(tx: Tx, before: float) -> None:
-    tx.db.execute("DELETE FROM messages WHERE at < ?", (before,))
+def prune(tx: Tx, before: float) -> bool:
+    """Some of the old records. Returns whether there may be more."""
+    old = "SELECT chat_id, message_id FROM messages WHERE at < ? LIMIT 2000"
+    return (
+        tx.db.execute(f"DELETE FROM messages WHERE (chat_id, message_id) IN ({old})", (before,)).rowcount
+        == 2000
+    )
 
 
 def forget_messages(tx: Tx) -> None:

@@ -9,6 +9,7 @@ from topicbus_leader.bus import links
 from topicbus_leader.chat import signs
 from topicbus_leader.orchestration import engine, records
 from topicbus_leader.orchestration.commands import CreateWorkspace
+from topicbus_leader.orchestration.project_rules import root_for
 from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings, fences, queueing, strays
@@ -32,12 +33,11 @@ def admit(tx: Tx, settings: Settings, workspace_id: str, request: Register, mach
     is_successor = before is None or before.birth != follower.birth
     # The follower that a deletion dismissed may come back to hear of it. Any other undoes the deletion.
     if known is None or (known.deleted and (is_successor or is_new)):
+        root = root_for(records.everything(tx.db), machine, request.path, request.project_root)
         project_id = digest("project", workspace_id, store.next_revision(tx))
         engine.execute(
             tx,
-            CreateWorkspace(
-                workspace_id, request.path, request.name, request.project_root, project_id, machine
-            ),
+            CreateWorkspace(workspace_id, request.path, request.name, root, project_id, machine),
         )
     if is_new or is_successor:
         make_room(tx, settings, workspace_id)

@@ -116,9 +116,14 @@ def _obstacle(link: links.Link, home: Home) -> str | None:
 
 
 def _hand_over(tx: Tx, move: Move, prompts: list[Prompt]) -> None:
-    moved = []
+    moved, is_remote = [], bool(records.workspace(tx.db, move.source_id).machine)
     for prompt in prompts:
         turn = records.turn(tx.db, prompt.id)
+        if is_remote:  # Another machine says which prompts it gave up, but not what they are.
+            if turn is None or turn.workspace_id != move.source_id:
+                queueing.park_released(tx, move.source_id, prompt)
+                continue
+            prompt = turn.prompt
         request = RequestTurn(
             move.target_id,
             successor_id(prompt.id),

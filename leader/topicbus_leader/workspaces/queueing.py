@@ -10,7 +10,7 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import bindings, fences
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Amend, Clear, Configure, Hasten, Prompt, Skip, Stop
-from topicbus_shared.paths import digest
+from topicbus_shared.paths import digest, scoped
 from topicbus_shared.text import plural
 from topicbus_shared.transaction import Tx
 
@@ -62,6 +62,10 @@ def park_waiting(tx: Tx, workspace_id: str, reason: str) -> int:
 
 def park_released(tx: Tx, workspace_id: str, prompt: Prompt) -> None:
     """Parks a prompt that a journal gave up unasked, also one that this store has never heard of."""
+    machine = records.workspace(tx.db, workspace_id).machine
+    if machine and records.turn(tx.db, prompt.id) is None:
+        # Or another machine could take the id of a prompt to come, or name a file that is not its own.
+        prompt = Prompt(scoped(machine, prompt.id), prompt.text)
     engine.execute(tx, RequestTurn(workspace_id, prompt.id, prompt.text, files=prompt.files, inherited=True))
     turn = records.turn(tx.db, prompt.id)
     if turn is not None and turn.workspace_id == workspace_id:
