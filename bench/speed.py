@@ -38,7 +38,7 @@ def latency() -> dict[str, list[float]]:
 
 def burst() -> None:
     rates: dict[object, list[float]] = {"floor": [], 1: [], 8: []}
-    for _ in range(3):
+    for _ in range(5):
         for followers in (1, 8):
             with rig() as ours:
                 floor = Floor(ours)

@@ -108,5 +108,5 @@ async def _mind_journal(db: Database) -> None:
     """What is written to a deleted file is lost, and its lock keeps nobody out."""
     expected = inode(db.path)
     while inode(db.path) == expected:
-        await asyncio.sleep(2)
+        await asyncio.sleep(5)
     raise StoreError(f"{db.path} was removed or replaced, so this follower stops. Start it again.")

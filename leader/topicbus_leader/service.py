@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import logging
 import os
 import sqlite3
@@ -34,7 +35,7 @@ from topicbus_shared.waiting import alongside, race, stop_on_signals
 
 log = logging.getLogger(__name__)
 
-_LOOK_S = 0.25
+_LOOK_S = 0.5
 _WIND_DOWN_S = 3.0
 
 
@@ -47,6 +48,7 @@ async def run_leader(
     if home.store.exists():
         # Before the lock, so that a standby has done it long before it is needed.
         schema.open_existing(home.store, store.SCHEMA, readonly=True, check=True).close()
+    gc.freeze()  # Modules stay for good, and a collection that looks through them stalls a prompt.
     seat = Seat(home, promoted=promoted)
     try:
         await race(seat.wait(settings.frozen_after), stop.wait())

@@ -39,7 +39,7 @@ SCHEMA = Schema(
         CREATE TABLE workspaces (id TEXT PRIMARY KEY, body TEXT NOT NULL);
         CREATE TABLE turns (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, workspace_id TEXT NOT NULL,
                             rank REAL NOT NULL, ended_at REAL, body TEXT NOT NULL);
-        CREATE INDEX turns_workspace ON turns (workspace_id);
+        CREATE INDEX turns_past ON turns (workspace_id) WHERE ended_at IS NOT NULL;
         CREATE INDEX turns_ended ON turns (ended_at) WHERE ended_at IS NOT NULL;
         CREATE INDEX turns_open ON turns (workspace_id, rank, number) WHERE ended_at IS NULL;
 

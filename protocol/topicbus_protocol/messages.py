@@ -4,9 +4,11 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
 
+from topicbus_protocol.errors import ProtocolError, Reason
 from topicbus_protocol.items import Birth, Count, Id, Line, Pid
 
 MAX_BATCH = 256
+BATCH_BYTES = 1024 * 1024  # A batch takes no further item past this.
 MAX_NAME_CHARS = 100
 MAX_FILE_BYTES = 50_000_000
 MAX_POST_CHARS = 16_000
@@ -67,6 +69,12 @@ class Batch(Tagged, frozen=True):
 
     first: Count
     items: Annotated[list[Raw], Meta(min_length=1, max_length=MAX_BATCH)]
+
+    def unseen(self, cursor: int) -> list[tuple[int, Raw]]:
+        """The numbered items past `cursor`. A resent one is passed over; a gap is refused."""
+        if self.first > cursor + 1:
+            raise ProtocolError(Reason.OUT_OF_ORDER, f"item {self.first} does not follow {cursor}")
+        return [(seq, item) for seq, item in enumerate(self.items, self.first) if seq > cursor]
 
 
 class Deliveries(Batch, frozen=True):

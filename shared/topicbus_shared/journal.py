@@ -39,10 +39,9 @@ from topicbus_protocol.items import (
     Stop,
     Tune,
 )
-from topicbus_protocol.messages import Batch, Position
+from topicbus_protocol.messages import BATCH_BYTES, Batch, Position
 from topicbus_shared import schema
 from topicbus_shared.paths import Home
-from topicbus_shared.streams import BATCH_BYTES, unseen
 from topicbus_shared.transaction import Reader, Tx
 
 PROMPTS = "prompts"  # Signals for Database.signal().
@@ -154,7 +153,7 @@ def admit(tx: Tx, batch: Batch) -> tuple[int, list[Heard]]:
     """Takes deliveries. Returns the new cursor, and those that only a running follower can act on."""
     cursor, void_through = tx.db.execute("SELECT delivery_cursor, void_through FROM journal").fetchone()
     heard: list[Heard] = []
-    for seq, body in unseen(batch, cursor):
+    for seq, body in batch.unseen(cursor):
         cursor = seq
         try:
             delivery = codec.DELIVERIES.decode(body)

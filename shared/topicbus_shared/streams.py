@@ -1,18 +1,16 @@
-"""What both ends of a durable stream do: send within a window, and skip what was already taken."""
+"""Sending a durable stream: in batches, and within a window."""
 
+import asyncio
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 from msgspec import Raw
 
 from topicbus_protocol.errors import ProtocolError, Reason
-from topicbus_protocol.messages import MAX_BATCH, Batch
-
-if TYPE_CHECKING:
-    import asyncio
+from topicbus_protocol.messages import BATCH_BYTES, MAX_BATCH
 
 WINDOW = 4  # Batches sent and not yet acknowledged.
-BATCH_BYTES = 1024 * 1024
+_BURST = 8  # After a batch of this many, more are surely coming,
+_LINGER_S = 0.05  # so the next is given time to fill: each one costs its receiver a sync.
 
 Rows = Callable[[int, int], Iterable[tuple[int, bytes]]]  # (after, limit) -> (seq, encoded item)
 
@@ -29,17 +27,10 @@ def next_batch(rows: Rows, after: int) -> list[Raw]:
     return items
 
 
-def unseen(batch: Batch, cursor: int) -> list[tuple[int, Raw]]:
-    """The numbered items past `cursor`. A resent one is passed over; a gap is refused."""
-    if batch.first > cursor + 1:
-        raise ProtocolError(Reason.OUT_OF_ORDER, f"item {batch.first} does not follow {cursor}")
-    return [(seq, item) for seq, item in enumerate(batch.items, batch.first) if seq > cursor]
-
-
 class StreamSender:
     """Sends one stream over one connection, starting from the receiver's cursor."""
 
-    def __init__(self, rows: Rows, cursor: int, more: "asyncio.Event") -> None:
+    def __init__(self, rows: Rows, cursor: int, more: asyncio.Event) -> None:
         self._rows = rows
         self._more = more
         self._sent = cursor
@@ -58,4 +49,6 @@ class StreamSender:
                 send(self._sent + 1, items)
                 self._sent += len(items)
                 self._batch_ends.append(self._sent)
+                if _BURST <= len(items) < MAX_BATCH:
+                    await asyncio.sleep(_LINGER_S)
             await self._more.wait()

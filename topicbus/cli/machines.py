@@ -7,7 +7,7 @@ from typer import Argument, Option
 from topicbus.cli.common import AsJson, ask, group, home, say, tell
 from topicbus_shared.errors import ConfigError
 
-app = group("List or revoke the other machines that serve workspaces.")
+machine = group("List or revoke the other machines that serve workspaces.")
 
 
 def invite(
@@ -42,7 +42,7 @@ def invite(
     say(f"It connects to {address}; --address names another. Whoever has the code can use it, once.")
 
 
-@app.command("list")
+@machine.command("list")
 def list_machines(as_json: AsJson = False) -> None:
     """List the machines' keys, and the invitations that are still open."""
     from topicbus.cli import output, terminal
@@ -52,7 +52,7 @@ def list_machines(as_json: AsJson = False) -> None:
     terminal.print_json(found) if as_json else output.print_machines(found)
 
 
-@app.command()
+@machine.command()
 def revoke(name: Annotated[str, Argument(metavar="MACHINE", help="Its name or its key.")]) -> None:
     """Cut a machine off at once, or withdraw an invitation."""
     from topicbus_protocol.messages import Revoke
@@ -61,7 +61,7 @@ def revoke(name: Annotated[str, Argument(metavar="MACHINE", help="Its name or it
     tell(Revoke(tidy(name)))
 
 
-@app.command()
+@machine.command()
 def gone(name: Annotated[str, Argument(metavar="NAME", help="A machine, or one workspace.")]) -> None:
     """Declare offline followers gone, where the leader cannot see them die.
 

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from topicbus.cli.common import AsJson, group, home, order
 from topicbus_shared.errors import ConfigError
 
-app = group("List, create, update or delete projects.")
+project = group("List, create, update or delete projects.")
 Name = Annotated[str, Argument(metavar="NAME", help="A project's title, root or id.")]
 Title = Annotated[str | None, Option(metavar="TEXT", help="By default, its root's name.")]
 Agent = Annotated[
@@ -27,7 +27,7 @@ def _real(path: str) -> str:
     return os.path.realpath(os.path.expanduser(path))
 
 
-@app.command("list")
+@project.command("list")
 def list_projects(as_json: AsJson = False) -> None:
     """List the projects."""
     from topicbus.cli import output, terminal
@@ -37,7 +37,7 @@ def list_projects(as_json: AsJson = False) -> None:
     terminal.print_json(found) if as_json else output.print_projects(found)
 
 
-@app.command()
+@project.command()
 def create(
     root: Annotated[str, Argument(metavar="[DIR]")] = ".",
     title: Title = None,
@@ -48,7 +48,7 @@ def create(
     _order("create", _real(root), title=title, agent=agent, model=model)
 
 
-@app.command()
+@project.command()
 def update(
     name: Name,
     title: Title = None,
@@ -62,7 +62,7 @@ def update(
     _order("update", name, title=title, root=root and _real(root), agent=agent, model=model)
 
 
-@app.command()
+@project.command()
 def delete(
     name: Name,
     force: Annotated[bool, Option("--force", help="Delete its workspaces and their topics too.")] = False,

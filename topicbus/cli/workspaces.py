@@ -9,7 +9,7 @@ from typer import Argument, Option
 from topicbus.cli.common import AsJson, Name, group, home, order, say
 from topicbus_shared.errors import ConfigError, Rejected
 
-app = group("Create, settle, snooze, pin, archive or delete workspaces.")
+workspace = group("Create, settle, snooze, pin, archive or delete workspaces.")
 Project = Annotated[str | None, Option(metavar="NAME", help="The project to belong to.")]
 _PLAIN = {
     "settle": "Mark it as done for now.",
@@ -23,7 +23,7 @@ _PLAIN = {
 }
 
 
-@app.command("list")
+@workspace.command("list")
 def list_workspaces(as_json: AsJson = False) -> None:
     """List the workspaces."""
 
@@ -34,7 +34,7 @@ def list_workspaces(as_json: AsJson = False) -> None:
     terminal.print_json(found) if as_json else standing.print_workspaces(found)
 
 
-@app.command()
+@workspace.command()
 def create(
     directory: Annotated[str, Argument(metavar="[DIR]")] = ".",
     name: Annotated[str | None, Option(metavar="TEXT", help="By default, the directory's name.")] = None,
@@ -44,7 +44,7 @@ def create(
     order("workspace", "create", os.path.abspath(os.path.expanduser(directory)), name=name, project=project)
 
 
-@app.command()
+@workspace.command()
 def update(
     name: Name,
     title: Annotated[str | None, Option(metavar="TEXT", help="Its topic's title. Empty resets it.")] = None,
@@ -56,7 +56,7 @@ def update(
     order("workspace", "update", name, title=title, project=project)
 
 
-@app.command()
+@workspace.command()
 def snooze(
     name: Name,
     when: Annotated[str, Argument(metavar="[WHEN]", help="2h, 18:00, tomorrow or a date and time.")] = "1h",
@@ -78,7 +78,7 @@ def snooze(
 
 
 def _add_plain(verb: str) -> None:
-    @app.command(verb, help=_PLAIN[verb])
+    @workspace.command(verb, help=_PLAIN[verb])
     def command(name: Name) -> None:
         order("workspace", verb, name)
 
@@ -87,7 +87,7 @@ for _verb in _PLAIN:
     _add_plain(_verb)
 
 
-@app.command()
+@workspace.command()
 def remove_worktree(
     name: Name, yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False
 ) -> None:

@@ -54,7 +54,7 @@ class Peer:
         self.inbox: asyncio.Queue[Message] = asyncio.Queue(MAX_UNREAD)
         self.task: asyncio.Task[None] | None = None
         self.silent_sweeps = 0
-        self.is_tap = False
+        self.is_tap = self.is_standby = False
 
     def send(self, message: Message) -> None:
         self._server.send(self, message)
@@ -152,7 +152,7 @@ class Server:
                 await asyncio.sleep(0.02)
                 self._someone_left.clear()
                 for peer in list(self._peers.values()):
-                    self.send(peer, self._pong())
+                    self.send(peer, self._pong(peer))
             if loop.time() >= due:
                 due = loop.time() + 1
                 for peer in list(self._peers.values()):
@@ -160,9 +160,9 @@ class Server:
                     if peer.silent_sweeps > SILENT_SWEEPS and not peer.is_tap:
                         self.drop(peer)
 
-    def _pong(self) -> Pong:
-        # About ten pings a second in all: enough for someone to notice a freeze, and cheap when idle.
-        return Pong(interval_s=min(2.0, max(0.25, len(self._peers) / 10)))
+    def _pong(self, peer: Peer) -> Pong:
+        # About four pings a second in all: enough for someone to notice a freeze, and cheap when idle.
+        return Pong(interval_s=0.25 if peer.is_standby else min(5.0, len(self._peers) / 4))
 
     def on_disconnect(self) -> None:
         self._someone_left.set()
@@ -222,7 +222,7 @@ class Server:
         if not peer.is_tap:
             self.taps.see("in", peer.label, peer.aliases, header, size, message)
         if isinstance(message, Ping):
-            peer.send(self._pong())
+            peer.send(self._pong(peer))
             return
         peer.inbox.put_nowait(message)
         if peer.task is None and self._start is not None:

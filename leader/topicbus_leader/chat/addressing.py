@@ -1,5 +1,7 @@
 """Which workspace a message is for, and what happens to one that is for none."""
 
+from collections.abc import Sequence
+
 from topicbus_leader.bus import links
 from topicbus_leader.chat import board, held, questions
 from topicbus_leader.chat.held import Held
@@ -42,42 +44,42 @@ def pass_on(tx: Tx, workspace_id: str | None, message: Held) -> None:
         if workspace_id is None:
             hold(tx, message)
         else:
-            submit(tx, workspace_id, message)
+            submit(tx, [(workspace_id, message)])
     except Rejected as refusal:
         outbox.reply(tx, message.origin, str(refusal))
 
 
-def submit(tx: Tx, workspace_id: str, *messages: Held) -> None:
-    """Makes prompts of them, in one step where all are taken."""
-    link = links.get(tx.db, workspace_id) if any(each.files for each in messages) else None
-    if link and link.follower and not link.can(capabilities.FILES):
-        raise Rejected("This workspace's follower takes no files, so this was not passed on.")
+def submit(tx: Tx, prompts: Sequence[tuple[str, Held]]) -> None:
+    """Queues each message for its workspace: in one step, unless one of them is refused."""
+    for workspace_id, message in prompts:
+        if (
+            message.files
+            and (link := links.get(tx.db, workspace_id)).follower
+            and not link.can(capabilities.FILES)
+        ):
+            raise Rejected("This workspace's follower takes no files, so this was not passed on.")
     receipt = queueing.enqueue(
-        tx, *(RequestTurn(workspace_id, each.id, each.text, each.origin, each.files) for each in messages)
+        tx, *(RequestTurn(to, each.id, each.text, each.origin, each.files) for to, each in prompts)
     )
-    if not receipt.applied and len(messages) > 1:
-        for each in messages:
-            submit(tx, workspace_id, each)
+    if not receipt.applied and len(prompts) > 1:
+        for prompt in prompts:
+            submit(tx, [prompt])
         return
     outbox.record_prompts(
         tx,
-        workspace_id,
         (
-            (each.origin.place.chat_id, message_id, each.id)
-            for each in messages
+            (each.origin.place.chat_id, message_id, to, each.id)
+            for to, each in prompts
             for message_id in (each.origin.message_id, *each.also)
         ),
     )
-    origin = messages[-1].origin
-    if receipt.refusal:
-        outbox.reply(tx, origin, receipt.refusal.text)
-    elif receipt.applied and (space := records.workspace(tx.db, workspace_id)).archived:
-        text = (
-            f"🗄 {space.name} is archived. Keeping {plural(space.waiting, 'prompt')} until it is unarchived."
-        )
-        outbox.tell(
-            tx, origin.place, text, reply_to=origin, buttons=(board.order_button(space.id, "unarchive"),)
-        )
+    for workspace_id, last in dict(prompts).items():
+        if receipt.refusal:
+            outbox.reply(tx, last.origin, receipt.refusal.text)
+        elif receipt.applied and (space := records.workspace(tx.db, workspace_id)).archived:
+            text = f"🗄 {space.name} is archived, and keeps {plural(space.waiting, 'prompt')} for later."
+            offer = board.order_button(space.id, "unarchive")
+            outbox.tell(tx, last.origin.place, text, reply_to=last.origin, buttons=(offer,))
 
 
 def hold(tx: Tx, message: Held) -> None:
@@ -130,5 +132,5 @@ def release(tx: Tx, place: Place, workspace_id: str, *, make_home: bool = False)
     if make_home:
         restore.rehome(tx, workspace_id, place)
     if messages := held.take(tx, place):
-        submit(tx, workspace_id, *messages)
+        submit(tx, [(workspace_id, message) for message in messages])
     return f"➡️ Sent {plural(len(messages), 'message')} to {name}."

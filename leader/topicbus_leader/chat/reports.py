@@ -41,7 +41,6 @@ from topicbus_protocol.messages import Reports
 from topicbus_shared.config import Settings
 from topicbus_shared.database import Database
 from topicbus_shared.logs import about
-from topicbus_shared.streams import unseen
 from topicbus_shared.transaction import Tx, is_store_fault
 
 log = logging.getLogger(__name__)
@@ -69,7 +68,7 @@ async def take_reports(
         if link.generation != generation:
             raise ProtocolError(Reason.STALE_GENERATION, "the workspace has registered again")
         cursor = link.report_cursor
-        for cursor, raw in unseen(batch, cursor):  # noqa: B020
+        for cursor, raw in batch.unseen(cursor):  # noqa: B020
             _take(tx, workspace_id, raw, read[cursor - batch.first])
         links.set_report_cursor(tx, workspace_id, cursor)
         return cursor

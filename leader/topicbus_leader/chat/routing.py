@@ -4,7 +4,6 @@ import itertools
 import json
 import logging
 import re
-from collections import defaultdict
 from typing import Any
 
 import msgspec
@@ -91,20 +90,15 @@ class Router:
 
     def _submit_all(self, tx: Tx, prompts: list[Held]) -> bool:
         """Returns False, and changes nothing, unless each is simply a prompt in a workspace's topic."""
-        by_place: dict[Place, list[Held]] = defaultdict(list)
-        for prompt in prompts:
-            by_place[prompt.origin.place].append(prompt)
         try:
             with tx.attempt():
                 owners = {
-                    owner: each
-                    for place, each in by_place.items()
-                    if (owner := bindings.owner_of(tx.db, place))
+                    place: bindings.owner_of(tx.db, place) or ""
+                    for place in {each.origin.place for each in prompts}
                 }
-                if len(owners) < len(by_place) or pieces.every(tx.db):
+                if not all(owners.values()) or pieces.every(tx.db):
                     return False
-                for workspace_id, each in owners.items():
-                    addressing.submit(tx, workspace_id, *each)
+                addressing.submit(tx, [(owners[each.origin.place], each) for each in prompts])
         except Exception as error:
             if is_store_fault(error):
                 raise

@@ -9,8 +9,9 @@ from topicbus_leader.orchestration.state import Project, State, Turn, TurnState,
 
 def project(state: State, event: Event) -> State:
     match event:
-        case events.TurnRequested(workspace_id, turn_id, text, origin, files, hops, at):
-            return _with_turn(state, Turn(turn_id, workspace_id, text, origin, files, hops), at)
+        case events.TurnRequested():
+            turn = Turn(event.turn_id, event.workspace_id, event.text, event.origin, event.files, event.hops)
+            return _with_turn(state, turn, event.at)
         case events.TurnStarted():
             return _with_turn(state, replace(state.turns[event.turn_id], state=TurnState.RUNNING))
         case events.TurnEnded():

@@ -61,14 +61,16 @@ def turns(db: Reader, workspace_id: str) -> Iterator[Turn]:
         yield msgspec.json.decode(body, type=Turn)
 
 
-def newest_turn(db: Reader, workspace_id: str) -> Turn | None:
-    query = "SELECT body FROM turns WHERE workspace_id = ? ORDER BY number DESC LIMIT 1"
+def last_ended(db: Reader, workspace_id: str) -> Turn | None:
+    query = (
+        "SELECT body FROM turns WHERE workspace_id = ? AND ended_at IS NOT NULL ORDER BY number DESC LIMIT 1"
+    )
     row = db.execute(query, (workspace_id,)).fetchone()
     return msgspec.json.decode(row[0], type=Turn) if row else None
 
 
 def has_turns(db: Reader, workspace_id: str) -> bool:
-    return newest_turn(db, workspace_id) is not None
+    return bool(open_turns(db, workspace_id, limit=1) or last_ended(db, workspace_id))
 
 
 def take_ended(tx: Tx, before: float, limit: int) -> list[tuple[str]]:

@@ -34,10 +34,10 @@ def decide(state: State, command: TurnCommand, now: float) -> Decision:
     if (space := state.workspaces.get(command.workspace_id)) is None:
         return UNKNOWN
     turn = state.turns.get(command.turn_id)
+    if isinstance(command, RequestTurn):
+        return _request(space, turn, command, now)
     ids = (space.id, command.turn_id)
     match command:
-        case RequestTurn():
-            return _request(space, turn, command, now)
         # A restored store may not know a request's turn, but its agent still waits for the user.
         case OpenRequest() if command.request_id not in space.requests:
             return [RequestOpened(*ids, command.request_id, command.asked), *unsettle(space), *wake(space)]

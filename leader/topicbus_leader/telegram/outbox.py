@@ -168,10 +168,10 @@ def record(tx: Tx, chat_id: int, message_id: int, workspace_id: str | None, send
     tx.db.execute("INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?, NULL)", values)
 
 
-def record_prompts(tx: Tx, workspace_id: str, messages: Iterable[tuple[int, int, str]]) -> None:
-    """The same for the user's: each one's chat, its id, and the turn that it became."""
-    rows = [(chat_id, message_id, workspace_id, tx.now, turn_id) for chat_id, message_id, turn_id in messages]
-    tx.db.executemany("INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, NULL, NULL, ?)", rows)
+def record_prompts(tx: Tx, messages: Iterable[tuple[int, int, str, str]]) -> None:
+    """The same for the user's: each one's chat, its id, and the workspace and turn that it went to."""
+    query = "REPLACE INTO messages (at, chat_id, message_id, workspace_id, turn_id) VALUES (?, ?, ?, ?, ?)"
+    tx.db.executemany(query, [(tx.now, *message) for message in messages])
 
 
 def posted(db: Reader, ref: str) -> Posted | None:

@@ -1,10 +1,12 @@
 """How a Bot API call ended. Telegram's error strings are matched here and nowhere else."""
 
+import contextlib
 import json
 import re
 from enum import Enum, auto
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from topicbus_shared.text import clip
@@ -75,10 +77,7 @@ _ADVICE = {
 
 
 def classify(status: int, body: bytes) -> Outcome:
-    try:
-        reply = json.loads(body)
-    except (ValueError, RecursionError):
-        reply = None
+    reply = _parse(body)
     if not isinstance(reply, dict) or "ok" not in reply:
         # Not the Bot API's voice but a proxy's, which may have passed the call on.
         cause = f"HTTP {status} with no Bot API reply"
@@ -102,6 +101,14 @@ def explain(failure: Failure) -> str:
 
 def advice(failure: Failure) -> str:
     return _ADVICE.get(failure.why, "") if isinstance(failure, Refused) else ""
+
+
+def _parse(body: bytes) -> object:
+    # The first is faster. The second takes a lone surrogate, which must not spoil a whole batch.
+    for decode in (msgspec.json.decode, json.loads):
+        with contextlib.suppress(msgspec.DecodeError, ValueError, RecursionError):
+            return decode(body)
+    return None
 
 
 def _why(status: int, description: str) -> Why:

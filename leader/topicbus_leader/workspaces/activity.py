@@ -44,7 +44,8 @@ def activity(space: Workspace, now: float, *, online: bool) -> Activity:
 
 def standing(db: Reader, binding: Binding, now: float, *, online: bool) -> Standing:
     space = records.workspace(db, binding.workspace_id)
-    word, last = activity(space, now, online=online), records.newest_turn(db, space.id)
+    word = activity(space, now, online=online)
+    last = None if space.running or space.waiting else records.last_ended(db, space.id)
     remarks = [f"until {show_when(space.snoozed_until or 0, now)}"] if word is Activity.SNOOZED else []
     remarks += [f"{space.waiting:,} waiting"] if space.waiting else []
     if last and last.state in (TurnState.FAILED, TurnState.INTERRUPTED) and word is not Activity.SETTLED:

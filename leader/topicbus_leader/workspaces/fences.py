@@ -62,7 +62,8 @@ def get(db: Reader, fence_id: int) -> Fence:
 
 
 def active(db: Reader) -> list[Fence]:
-    return _select(db, _ACTIVE)
+    # Left to itself, SQLite would read every ended one too, to have them in order.
+    return [Fence(**row) for row in db.execute(f"SELECT * FROM fences WHERE {_ACTIVE} ORDER BY +id")]
 
 
 def of_operation(db: Reader, operation: str) -> list[Fence]:

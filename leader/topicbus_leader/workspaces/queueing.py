@@ -16,14 +16,21 @@ from topicbus_shared.transaction import Tx
 
 
 def enqueue(tx: Tx, *requests: RequestTurn, ending: EndTurn | None = None) -> Receipt:
-    """Records one workspace's turns and their deliveries, all or none. They replace the turn in `ending`."""
-    workspace_id = bindings.require(tx.db, requests[0].workspace_id).workspace_id
+    """Records turns and their deliveries, all or none. They replace the turn in `ending`."""
+    prompts: dict[str, list[Prompt]] = {}
+    for each in requests:
+        prompts.setdefault(each.workspace_id, []).append(Prompt(each.turn_id, each.text, each.files))
+    for workspace_id in prompts:
+        bindings.require(tx.db, workspace_id)
     receipt = engine.execute(tx, *([ending] if ending else []), *requests)
     if receipt.refusal and receipt.refusal.rule is Rule.TURN_EXISTS:
         return Receipt(repeated=True)  # A turn is its own receipt, which saves a row for each prompt.
     if receipt.applied:
-        fences.withdraw(tx, fences.over_workspace(tx.db, workspace_id), "a prompt arrived")
-        links.deliver(tx, workspace_id, *(Prompt(each.turn_id, each.text, each.files) for each in requests))
+        for fence in fences.active(tx.db):
+            if fence.workspace_id in prompts:
+                fences.withdraw(tx, fence, "a prompt arrived")
+        for workspace_id, deliveries in prompts.items():
+            links.deliver(tx, workspace_id, *deliveries)
     return receipt
 
 

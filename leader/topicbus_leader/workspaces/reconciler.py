@@ -23,13 +23,14 @@ from topicbus_leader.workspaces import (
     planner,
     strays,
 )
-from topicbus_leader.workspaces.planner import Action, Record, Verb, World
+from topicbus_leader.workspaces.planner import Action, Phase, Record, Verb, World
 from topicbus_leader.workspaces.topics import Topics
 from topicbus_shared.database import Database
 from topicbus_shared.transaction import Reader, Tx
 from topicbus_shared.waiting import Backoff, wait_for_event
 
 _LOOK_S = 1.0
+_IDLE_LOOKS = 10
 _METHODS = {
     Verb.RENAME: "editForumTopic",
     Verb.PROBE: "editForumTopic",  # With its current name: not modified means alive.
@@ -53,7 +54,7 @@ class Reconciler:
             changed.clear()
             for review_id in cleanup.reportable(self._db.read):
                 await self._db.write("cleanup.report", functools.partial(cleanup.report, review_id=review_id))
-            phase, actions = planner.plan(self._gather())
+            phase, actions = planner.plan(world := self._gather())
             if phase != store.phase(self._db.read):
                 await self._db.write("reconcile.phase", functools.partial(store.set_phase, phase=phase))
             for key in self._failed.keys() - {(action.verb, action.place) for action in actions}:
@@ -66,7 +67,14 @@ class Reconciler:
                     await self._db.write(
                         "reconcile.apply", functools.partial(_apply, site=self._site, action=action)
                     )
-            await wait_for_event(changed, _LOOK_S)
+            # With every topic in place, only a probe can fall due unannounced.
+            is_idle = (
+                phase is Phase.STABLE
+                and not world.strays
+                and all(each.binding.place for each in world.records)
+            )
+            looks = min(_IDLE_LOOKS, max(1, world.probe_after_s / 8 or _IDLE_LOOKS)) if is_idle else 1
+            await wait_for_event(changed, _LOOK_S * looks)
 
     def _gather(self) -> World:
         db = self._db.read
