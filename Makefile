@@ -14,7 +14,7 @@ demo: .venv/installed
 	$(BIN)/topicbus demo $(ARGS)
 
 test: .venv/dev-installed
-	$(BIN)/pytest --quiet --numprocesses 4 $(ARGS)
+	$(BIN)/pytest --quiet --numprocesses 5 $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -42,6 +42,7 @@ def soak() -> None:
     with rig() as ours:
         ours.configure(transcript_days=_RETENTION_S / 86_400)
         ours.serve(2)
+        ours.threads += ours.threads[:1] * 2  # So that one journal passes the 100,000 ids that it remembers.
         began = time.monotonic()
         for done in range(_STEP, SOAK + 1, _STEP):
             _answer(ours, _STEP)
