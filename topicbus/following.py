@@ -24,7 +24,7 @@ from topicbus_follower.workspace import Workspace, locate
 from topicbus_shared.config import AGENTS, TOKEN_VARIABLES, load_settings
 from topicbus_shared.crash import CRASH_VARIABLE
 from topicbus_shared.errors import ConfigError
-from topicbus_shared.following import Following
+from topicbus_shared.follow_options import FollowOptions
 from topicbus_shared.logs import setup_logging
 from topicbus_shared.markers import MARKER_VARIABLE
 from topicbus_shared.paths import Home, own_home
@@ -48,11 +48,11 @@ def serve(
     """
     if not inspect.iscoroutinefunction(handler):
         raise ConfigError("The handler must be defined with `async def`.")
-    follow(Following(os.fspath(directory), name), promote=promote, function=handler)
+    follow(FollowOptions(os.fspath(directory), name), promote=promote, function=handler)
 
 
 def follow(
-    wish: Following, *, promote: bool, invitation: str | None = None, function: Handler | None = None
+    wish: FollowOptions, *, promote: bool, invitation: str | None = None, function: Handler | None = None
 ) -> None:
     """Runs until it is stopped. A `function` takes the place of the wish's runner."""
     wish.check()
@@ -77,7 +77,7 @@ def follow(
     elif promote:
         log.info("No bot token is set here, so this follower cannot start a leader")
     if wish.allow_branch:
-        sibling = Following(
+        sibling = FollowOptions(
             str(origin.path),
             None,
             wish.agent,
@@ -106,7 +106,7 @@ def follow(
     asyncio.run(run())
 
 
-def with_runner(wish: Following, home: Home, workspace: Workspace) -> Following:
+def with_runner(wish: FollowOptions, home: Home, workspace: Workspace) -> FollowOptions:
     """One that names no runner gets its project's default agent."""
     if wish.has_runner:
         return wish
@@ -120,7 +120,7 @@ def with_runner(wish: Following, home: Home, workspace: Workspace) -> Following:
     )
 
 
-def agent_spec(wish: Following) -> AgentSpec:
+def agent_spec(wish: FollowOptions) -> AgentSpec:
     if wish.acp is None:
         return preset(wish.agent or "")
     command = parse_command(wish.acp, "--acp")
@@ -143,7 +143,7 @@ def _pinned(command: str | None) -> str | None:
     return command and shlex.join(parse_command(command, "--acp or --exec"))
 
 
-def _runner(wish: Following, origin: Path, cwd: Path) -> Runner:
+def _runner(wish: FollowOptions, origin: Path, cwd: Path) -> Runner:
     if wish.handler is not None:
         os.chdir(cwd)
         return load_handler(wish.handler, origin)

@@ -12,7 +12,7 @@ from topicbus_follower.runners.exec import run_once
 from topicbus_follower.runners.process import parse_command
 from topicbus_protocol.items import File, Outcome, Prompt
 from topicbus_protocol.messages import Fetch
-from topicbus_shared import journal
+from topicbus_shared import journal, turn_queue
 from topicbus_shared.connection import connect
 from topicbus_shared.database import Database
 from topicbus_shared.errors import ConfigError, Rejected, Unreachable
@@ -56,7 +56,7 @@ class Inbox:
         backoff = Backoff(0.1, 5)
         while True:
             more.clear()
-            if (prompt := journal.next_unfetched(self._db.read)) is None:
+            if (prompt := turn_queue.next_unfetched(self._db.read)) is None:
                 await more.wait()
                 continue
             try:
@@ -65,11 +65,11 @@ class Inbox:
                 await asyncio.sleep(backoff.next())
                 continue
             backoff.reset()
-            done = functools.partial(journal.mark_fetched, prompt_id=prompt.id, failure=failure)
+            done = functools.partial(turn_queue.mark_fetched, prompt_id=prompt.id, failure=failure)
             await self._db.write("files.fetched", done)
 
     async def prepare(self, prompt: Prompt) -> Task:
-        if failure := journal.fetch_failure(self._db.read, prompt.id):
+        if failure := turn_queue.fetch_failure(self._db.read, prompt.id):
             raise Unusable(failure)
         texts, attachments = [prompt.text], []
         for file, path in zip(prompt.files, self._paths(prompt), strict=True):

@@ -12,7 +12,7 @@ from topicbus_follower.promotion import Promoter
 from topicbus_follower.turns import TurnQueue
 from topicbus_protocol.items import Birth, Choice, Dismiss, Rehome, Stop, Tune
 from topicbus_protocol.messages import Ack, Deliveries, Goodbye, Position, Register, Registered, Reports
-from topicbus_shared import journal
+from topicbus_shared import intake, journal
 from topicbus_shared.birth import own_birth
 from topicbus_shared.connection import Connection, connect
 from topicbus_shared.database import Database
@@ -91,7 +91,7 @@ class Link:
         terms = await connection.request(self._introduce(position), Registered)
         await self._db.write(
             "journal.rejoin",
-            lambda tx: journal.rejoin(tx, terms.store_id, terms.report_cursor, terms.void_through),
+            lambda tx: intake.rejoin(tx, terms.store_id, terms.report_cursor, terms.void_through),
         )
         self._connection, self._told_waiting = connection, False
         self.chat_id = terms.chat_id
@@ -122,7 +122,7 @@ class Link:
             match await connection.receive():
                 case Deliveries() as batch:
                     admitted = self._db.write(
-                        "deliveries.admit", functools.partial(journal.admit, batch=batch)
+                        "deliveries.admit", functools.partial(intake.admit, batch=batch)
                     )
                     self._turns.start_early()
                     # A choice that is committed is never resent, so it must outlive this connection.
@@ -142,7 +142,7 @@ class Link:
                     self._was_heard = True
                     return
 
-    def _pass_on(self, admitted: asyncio.Future[tuple[int, list[journal.Heard]]]) -> None:
+    def _pass_on(self, admitted: asyncio.Future[tuple[int, list[intake.Heard]]]) -> None:
         for delivery in admitted.result()[1] if admitted.exception() is None else ():
             match delivery:
                 case Choice():

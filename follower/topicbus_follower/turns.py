@@ -18,7 +18,7 @@ from topicbus_follower.inbox import Inbox, Unusable
 from topicbus_follower.runners.base import Result, Runner
 from topicbus_protocol.items import MAX_ANSWER_BYTES, Ended, Offered, Outcome, Prompt, Tune
 from topicbus_protocol.messages import Progress
-from topicbus_shared import journal
+from topicbus_shared import journal, turn_queue
 from topicbus_shared.crash import crash_point
 from topicbus_shared.database import Database
 from topicbus_shared.errors import Rejected, StoreError
@@ -79,7 +79,7 @@ class TurnQueue:
     @contextlib.asynccontextmanager
     async def pause(self) -> AsyncIterator[None]:
         """Keeps turns from starting in the block. Raises `Rejected` if one is running."""
-        if self._agent.locked() or journal.has_running(self._db.read):
+        if self._agent.locked() or turn_queue.has_running(self._db.read):
             raise Rejected("The agent is at work, so nothing was done. Wait for it, or /stop it.")
         async with self._agent:
             yield
@@ -123,11 +123,11 @@ class TurnQueue:
         starting, self._early = self._early, None
         before = None
         if starting is None:
-            if journal.renewal(self._db.read):
+            if turn_queue.renewal(self._db.read):
                 await self.host.end_agent()
-                await self._db.write("session.renew", journal.renew)
+                await self._db.write("session.renew", turn_queue.renew)
                 return True
-            if self._is_retired or not journal.can_start(self._db.read):
+            if self._is_retired or not turn_queue.can_start(self._db.read):
                 return False
             # Ahead of the start, so that a crash in the middle of it costs nothing.
             before = await self._checkpoints.before() if self._checkpoints.apply else None
@@ -174,7 +174,7 @@ class TurnQueue:
         ended = self._ending(prompt.id, result, time.monotonic() - began)
         after = None
         if before and before.tree:
-            await self._db.write("turn.keep", functools.partial(journal.keep_ending, ended=ended))
+            await self._db.write("turn.keep", functools.partial(turn_queue.keep_ending, ended=ended))
             after, changes = await self._checkpoints.after(before.tree)
             ended = replace(ended, changes=changes)
         await self._db.write(
@@ -186,7 +186,7 @@ class TurnQueue:
 
     async def _until_renewal(self) -> None:
         wanted = self._db.signal(journal.RENEWAL)
-        while not journal.renewal(self._db.read):
+        while not turn_queue.renewal(self._db.read):
             wanted.clear()
             await wanted.wait()
 
@@ -245,18 +245,18 @@ class TurnQueue:
         return Ended(prompt_id, result.outcome, text, detail, seconds, result.tokens, encodable(result.cost))
 
     async def _interrupt(self, cause: str) -> None:
-        await self._db.write("turn.interrupt", lambda tx: journal.interrupt(tx, cause))
+        await self._db.write("turn.interrupt", lambda tx: turn_queue.interrupt(tx, cause))
 
 
 def _start(tx: Tx, before: Snapshot | None) -> tuple[Prompt, int] | None:
     """The prompt, and the number of its checkpoint."""
-    if (prompt := journal.start_next(tx)) is None:
+    if (prompt := turn_queue.start_next(tx)) is None:
         return None
     return prompt, history.begin(tx, excerpt(prompt.text), before) if before else 0
 
 
 def _end(tx: Tx, ended: Ended, prompt: Prompt, checkpoint: int, after: str | None) -> None:
-    journal.end(tx, ended)
+    turn_queue.end(tx, ended)
     if after is not None:
         history.complete(tx, checkpoint, after, exact=True)
     if ended.outcome is Outcome.ANSWERED and _note_for(

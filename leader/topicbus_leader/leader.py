@@ -85,7 +85,7 @@ class Leader:
         db, site, settings = self._db, self._site, self._site.settings
         username, private_topics = await self._poller.identify()
         await db.write(
-            "bot.identify", lambda tx: admission.settle_chat(tx, settings, username, private_topics)
+            "bot.identify", lambda tx: admission.enter_chat(tx, settings, username, private_topics)
         )
         log.info("Polling as @%s", username)
         toasts = Toasts(self._client)

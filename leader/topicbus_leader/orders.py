@@ -6,11 +6,12 @@ from collections.abc import Callable
 import msgspec
 
 from topicbus_leader.bus import links
+from topicbus_leader.finding import find_project, find_workspace
 from topicbus_leader.orchestration import commands, engine, records
-from topicbus_leader.orchestration.commands import Command, Rule
+from topicbus_leader.orchestration.commands import Command
 from topicbus_leader.orchestration.engine import Receipt
 from topicbus_leader.orchestration.project_rules import root_for
-from topicbus_leader.orchestration.state import Project, Workspace
+from topicbus_leader.orchestration.state import Project
 from topicbus_leader.workspaces import bindings, effects, titles
 from topicbus_protocol import capabilities
 from topicbus_protocol.messages import MAX_NAME_CHARS, Name, Order
@@ -63,33 +64,6 @@ def carry_out(tx: Tx, settings: Settings, order: Order) -> Receipt:
 
 def told(receipt: Receipt) -> str:
     return str(receipt.refusal or receipt.result)
-
-
-def find_project(db: Reader, said: str) -> Project:
-    live = [each for each in records.projects(db) if not each.deleted]
-    found = [each for each in live if said in (each.id, each.root)] or [
-        each for each in live if each.title.casefold() == said.casefold()
-    ]
-    if len(found) == 1:
-        return found[0]
-    if found:
-        listed = ", ".join(f"{each.id} ({each.root})" for each in found)
-        raise Rejected(f"Several projects match {said}. Use an id: {listed}.")
-    there = ", ".join(each.title for each in live[:30]) or "none yet"
-    raise Rejected(f"No project is named {said}. There are: {there}. (rule: {Rule.UNKNOWN_PROJECT})")
-
-
-def find_workspace(db: Reader, said: str) -> Workspace:
-    """By id, slot or name; also one whose slot has been freed, which still counts as its project's."""
-    if found := records.find_workspace(db, said):
-        return found
-    try:
-        return records.workspace(db, bindings.resolve(db, said).workspace_id)
-    except Rejected as refusal:
-        named = [each for each in records.workspaces(db) if each.name == said and not each.deleted]
-        if len(named) == 1:
-            return named[0]
-        raise Rejected(f"{refusal} (rule: {Rule.UNKNOWN_WORKSPACE})") from None
 
 
 def _for_project(tx: Tx, order: Order) -> _Plan:

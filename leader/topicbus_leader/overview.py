@@ -7,6 +7,7 @@ from msgspec import Struct
 from topicbus_leader import transcript
 from topicbus_leader.bus import machines
 from topicbus_leader.chat import errands
+from topicbus_leader.finding import find_workspace
 from topicbus_leader.orchestration import eventlog, records
 from topicbus_leader.orchestration.eventlog import Entry
 from topicbus_leader.orchestration.project_rules import root_for, rooted_at
@@ -40,7 +41,7 @@ def history(home: Home, said: str) -> tuple[Workspace, list[Exchange]]:
     with reading(home) as db:
         if db is None:
             raise Rejected("No workspace has been followed in this home yet.")
-        workspace = transcript.find(db, said)
+        workspace = find_workspace(db, said, deleted=True)
         return workspace, list(transcript.exchanges(db, workspace.id))
 
 
@@ -109,4 +110,4 @@ def workspace(home: Home, said: str) -> Workspace:
     with reading(home) as db:
         if db is None:
             raise Rejected("No workspace has been followed in this home yet.")
-        return records.find_workspace(db, said) or transcript.find(db, said)
+        return find_workspace(db, said, deleted=True)

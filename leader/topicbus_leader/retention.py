@@ -5,7 +5,7 @@ import functools
 
 from topicbus_leader.chat import approvals, questions
 from topicbus_leader.orchestration import engine
-from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram import chatlog
 from topicbus_leader.workspaces import cleanup, fences, moves
 from topicbus_shared.database import Database
 from topicbus_shared.transaction import Tx
@@ -32,7 +32,7 @@ def _prune(tx: Tx, transcript_days: float) -> bool:
     if transcript_days and engine.forget_turns(tx, tx.now - transcript_days * _DAY_S):
         return True
     # A row for each message, so these are bounded as transcripts are.
-    if outbox.prune(tx, tx.now - min(transcript_days or _FINISHED_DAYS, _FINISHED_DAYS) * _DAY_S):
+    if chatlog.prune(tx, tx.now - min(transcript_days or _FINISHED_DAYS, _FINISHED_DAYS) * _DAY_S):
         return True
     before = tx.now - _FINISHED_DAYS * _DAY_S
     for prune in (

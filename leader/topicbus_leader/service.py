@@ -86,7 +86,7 @@ async def _lead(home: Home, settings: Settings, seat: Seat, stop: asyncio.Event,
             return False
         epoch = beginning.result()
         db.guard = functools.partial(store.require_epoch, own=epoch)
-        settings = await pairing.settle(db, home, settings)
+        settings = await pairing.keep(db, home, settings)
         leader = Leader(Site(home, settings), db, client, server)
 
         def keep_house() -> None:

@@ -18,7 +18,7 @@ SCHEMA = Schema(
         INSERT INTO chat VALUES (1, NULL);
         CREATE TABLE flood_waits (chat_id INTEGER PRIMARY KEY, since REAL NOT NULL, seconds REAL NOT NULL);
 
-        -- telegram/outbox.py
+        -- telegram/outbox.py and chatlog.py
         CREATE TABLE outbox (id INTEGER PRIMARY KEY AUTOINCREMENT, lane TEXT NOT NULL, body BLOB NOT NULL,
                              state TEXT NOT NULL DEFAULT 'pending');
         CREATE INDEX outbox_lane ON outbox (lane, id);

@@ -1,7 +1,6 @@
 """Settings: `config.toml`, overridden by variables, then flags. Every value is checked here."""
 
 import difflib
-import math
 import os
 import re
 import tomllib
@@ -12,10 +11,11 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Struct
 
+from topicbus_shared import config_values as values
+from topicbus_shared.config_file import read_text
 from topicbus_shared.errors import ConfigError
-from topicbus_shared.following import Following
+from topicbus_shared.follow_options import FollowOptions
 from topicbus_shared.paths import Home
-from topicbus_shared.remote import is_address
 from topicbus_shared.text import redact
 
 TOKEN_VARIABLES = ("TELEGRAM_BOT_TOKEN", "TOPICBUS_TOKEN")  # The later one wins.
@@ -48,7 +48,7 @@ class Settings(Struct, frozen=True):
     max_download_mb: int = 20
     listen: str = ""
     metrics_port: int | None = None
-    workspaces: tuple[Following, ...] = ()
+    workspaces: tuple[FollowOptions, ...] = ()
     overrides: tuple[tuple[str, str], ...] = ()  # What came from variables and flags, less the token.
 
     def __repr__(self) -> str:
@@ -67,31 +67,6 @@ class Settings(Struct, frozen=True):
         return self.owner is not None and (user_id == self.owner or user_id in self.allowed_users)
 
 
-def _matching(pattern: str) -> Callable[[object], str]:
-    def parse(value: object) -> str:
-        if not isinstance(value, str) or not re.fullmatch(pattern, value.strip()):
-            raise ValueError
-        return value.strip()
-
-    return parse
-
-
-def _url(value: object) -> str:
-    url = _matching(r"https?://[^\s?#]+")(value)
-    parts = urlsplit(url)
-    if not parts.hostname or parts.port == 0:
-        raise ValueError
-    return url.rstrip("/")
-
-
-def _proxy(value: object) -> str:
-    url = _matching(r"(https?|socks5h?)://\S+")(value)
-    parts = urlsplit(url)
-    if not parts.hostname or (parts.port is None and url.startswith("socks")):
-        raise ValueError
-    return url
-
-
 def proxy_for(settings: Settings, env: Mapping[str, str]) -> str:
     """The setting, or else what the usual variables say. Those never apply to this machine itself."""
     api = urlsplit(settings.api_url)
@@ -101,87 +76,41 @@ def proxy_for(settings: Settings, env: Mapping[str, str]) -> str:
     is_local = host in ("localhost", "::1") or host.startswith("127.")
     if settings.proxy or is_local or any(each in ("*", host) or host.endswith(f".{each}") for each in spared):
         return settings.proxy
-    for name in (f"{api.scheme}_proxy", "all_proxy"):
+    for name in (f"{api.scheme}values.proxy", "all_proxy"):
         if url := given.get(name):
             return str(_parse("proxy", url if "://" in url else f"http://{url}", name.upper()))
     return ""
 
 
-def _integer(low: int, high: int) -> Callable[[object], int]:
-    def parse(value: object) -> int:
-        number = int(str(value))
-        if not low <= number <= high or number == 0:
-            raise ValueError
-        return number
-
-    return parse
-
-
-def _number(low: float) -> Callable[[object], float]:
-    def parse(value: object) -> float:
-        number = float(str(value))
-        if not math.isfinite(number) or number < low:
-            raise ValueError
-        return number
-
-    return parse
-
-
-_user_id = _integer(1, 2**53)
-
-
-def _switch(value: object) -> bool:
-    word = _matching(r"true|yes|on|1|false|no|off|0")(str(value).lower())
-    return word in ("true", "yes", "on", "1")
-
-
-def _title_style(value: object) -> str:
-    found = re.fullmatch(
-        r"(?:directory[-_ ])?(name|letter|snake|title)(?:[-_ ]case)?", str(value).strip().lower()
-    )
-    if found is None:
-        raise ValueError
-    return found[1]
-
-
-def _listen(value: object) -> str:
-    said = re.sub(r"^(tcp://)?(\*?:|(?=[0-9]+$))", "0.0.0.0:", str(value).strip()).removeprefix("tcp://")
-    if not is_address(address := said.replace("localhost:", "127.0.0.1:")):
-        raise ValueError
-    return address
-
-
-def _user_ids(value: object) -> frozenset[int]:
-    listed = value if isinstance(value, list) else re.findall(r"[^\s,\[\]]+", str(value))
-    return frozenset(map(_user_id, listed))
-
-
 _KEYS: dict[str, tuple[Callable[[object], object], str]] = {
-    "token": (_matching(r"[1-9][0-9]{0,15}:[A-Za-z0-9_-]+"), "a token from @BotFather, like 123456:ABC-def"),
-    "api_url": (_url, "an http:// or https:// address"),
-    "proxy": (_proxy, "an address like http://host:3128 or socks5://host:1080"),
-    "owner": (_user_id, "a numeric Telegram user id"),
-    "allowed_users": (_user_ids, "a list of numeric Telegram user ids"),
-    "chat": (_integer(-(2**53), 2**53), "a numeric chat id, like -1001234567890"),
-    "send_rate": (_number(0), "messages a second, or 0 for no pacing"),
-    "max_slots": (_integer(1, 702), "a whole number from 1 to 702"),
-    "frozen_after": (_number(0), "seconds, or 0 for never"),
-    "title_style": (_title_style, "name, letter, snake or title"),
-    "activity": (_matching(r"off|quiet|tools|verbose"), "off, quiet, tools or verbose"),
-    "rich_messages": (_switch, "true or false"),
-    "dashboard": (_switch, "true or false"),
-    "checkpoints": (_switch, "true or false"),
-    "transcribe_command": (_matching(r".*"), "a command, in which {} is the audio file"),
-    "exit_grace": (_number(0), "seconds"),
-    "topic_check": (_number(0), "seconds, or 0 for never"),
-    "transcript_days": (_number(0), "days, or 0 for ever"),
-    "poll_timeout": (_integer(1, 50), "whole seconds from 1 to 50"),
-    "request_timeout": (_number(0.1), "seconds, at least 0.1"),
-    "log_level": (_matching(r"(?i)debug|info|warning|error"), "debug, info, warning or error"),
-    "log_format": (_matching(r"text|json"), "text or json"),
-    "max_download_mb": (_integer(1, 47), "a whole number from 1 to 47"),
-    "listen": (_listen, "an address and a port of this machine, like 0.0.0.0:7465"),
-    "metrics_port": (_integer(1, 65535), "a port from 1 to 65535"),
+    "token": (
+        values.matching(r"[1-9][0-9]{0,15}:[A-Za-z0-9_-]+"),
+        "a token from @BotFather, like 123456:ABC-def",
+    ),
+    "api_url": (values.url, "an http:// or https:// address"),
+    "proxy": (values.proxy, "an address like http://host:3128 or socks5://host:1080"),
+    "owner": (values.user_id, "a numeric Telegram user id"),
+    "allowed_users": (values.user_ids, "a list of numeric Telegram user ids"),
+    "chat": (values.integer(-(2**53), 2**53), "a numeric chat id, like -1001234567890"),
+    "send_rate": (values.number(0), "messages a second, or 0 for no pacing"),
+    "max_slots": (values.integer(1, 702), "a whole number from 1 to 702"),
+    "frozen_after": (values.number(0), "seconds, or 0 for never"),
+    "title_style": (values.title_style, "name, letter, snake or title"),
+    "activity": (values.matching(r"off|quiet|tools|verbose"), "off, quiet, tools or verbose"),
+    "rich_messages": (values.switch, "true or false"),
+    "dashboard": (values.switch, "true or false"),
+    "checkpoints": (values.switch, "true or false"),
+    "transcribe_command": (values.matching(r".*"), "a command, in which {} is the audio file"),
+    "exit_grace": (values.number(0), "seconds"),
+    "topic_check": (values.number(0), "seconds, or 0 for never"),
+    "transcript_days": (values.number(0), "days, or 0 for ever"),
+    "poll_timeout": (values.integer(1, 50), "whole seconds from 1 to 50"),
+    "request_timeout": (values.number(0.1), "seconds, at least 0.1"),
+    "log_level": (values.matching(r"(?i)debug|info|warning|error"), "debug, info, warning or error"),
+    "log_format": (values.matching(r"text|json"), "text or json"),
+    "max_download_mb": (values.integer(1, 47), "a whole number from 1 to 47"),
+    "listen": (values.listen, "an address and a port of this machine, like 0.0.0.0:7465"),
+    "metrics_port": (values.integer(1, 65535), "a port from 1 to 65535"),
 }
 
 
@@ -223,21 +152,6 @@ def _parse(key: str, value: object, source: str) -> object:
         raise ConfigError(f"{source} must be {expected}{shown}.") from None
 
 
-def read_text(path: Path) -> str:
-    """However an editor saved it. Empty if there is no such file."""
-    try:
-        data = path.read_bytes()
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").replace(
-            "\r\n", "\n"
-        )
-    except (FileNotFoundError, NotADirectoryError):
-        return ""
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-
-
 def _read(path: Path) -> dict[str, object]:
     try:
         table = tomllib.loads(read_text(path))
@@ -257,21 +171,21 @@ def _require_known(keys: Iterable[str], known: Sequence[str], where: str) -> Non
             raise ConfigError(f"Unknown setting {redact(key)!r} in {where}. {hint}")
 
 
-def _workspaces(tables: object, path: Path) -> tuple[Following, ...]:
+def _workspaces(tables: object, path: Path) -> tuple[FollowOptions, ...]:
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise ConfigError(f'In {path}, begin each workspace with a line [[workspaces]], then path = "…".')
     found = []
     for number, table in enumerate(tables, 1):
         where = f"[[workspaces]] number {number} of {path}"
-        _require_known(table, Following.__struct_fields__, where)
+        _require_known(table, FollowOptions.__struct_fields__, where)
         try:
-            wish = msgspec.convert(table, Following, strict=False)
+            wish = msgspec.convert(table, FollowOptions, strict=False)
             wish.check()
         except (msgspec.ValidationError, ConfigError) as error:
             raise ConfigError(f"{where}: {error}") from None
         if any("\0" in value for value in table.values() if isinstance(value, str)):
             raise ConfigError(f"{where} holds a NUL character. Remove it.")
         if wish.agent is not None and wish.agent.lower() not in AGENTS:
-            raise ConfigError(f"agent in {where} must be one of {', '.join(AGENTS)}.")
+            raise ConfigError(f"agent in {where} must be one of {', '.join(AGENTS)}, not {wish.agent!r}.")
         found.append(msgspec.structs.replace(wish, path=str(path.parent / os.path.expanduser(wish.path))))
     return tuple(found)

@@ -1,10 +1,13 @@
-"""Writing settings into `config.toml`, keeping whatever else the user has there."""
+"""The text of `config.toml`: reading it however it was saved, and writing settings into it."""
 
+import contextlib
 import json
 import re
+import tomllib
 from collections.abc import Mapping
+from pathlib import Path
 
-from topicbus_shared.config import read_text
+from topicbus_shared.errors import ConfigError
 from topicbus_shared.files import write_atomically
 from topicbus_shared.paths import Home
 
@@ -36,8 +39,31 @@ _TEMPLATE = """\
 """
 
 
+# What a chat app, a word processor or an old Mac makes of spaces, quotes and line ends.
+_PASTED = str.maketrans("\u00a0“”\r", ' ""\n')
+
+
+def read_text(path: Path) -> str:
+    """Empty if there is no such file."""
+    try:
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").replace(
+            "\r\n", "\n"
+        )
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    with contextlib.suppress(tomllib.TOMLDecodeError):
+        tomllib.loads(text)
+        return text
+    return text.translate(_PASTED)
+
+
 def write_settings(home: Home, values: Mapping[str, str | int]) -> None:
-    """Raises `OSError` if the file cannot be written."""
+    """Keeps whatever else is there. Raises `OSError` if the file cannot be written."""
     path = home.config_file.resolve()  # A link to a file of dotfiles stays one.
     # A key below a table's heading would belong to that table.
     top, *tables = re.split(r"(?m)^(?=[ \t]*\[\[)", read_text(path) or _TEMPLATE, maxsplit=1)

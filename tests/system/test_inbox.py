@@ -168,6 +168,17 @@ def test_every_order_works_from_the_chat(cluster, api):
     assert projects(cluster) == []
 
 
+def test_a_project_can_be_updated_and_deleted_by_buttons(cluster, api):
+    listing = api.ask("/project")
+    tap(cluster, listing, "api …")
+    assert tap(cluster, api.hears("Choose its default agent"), "codex") == "Updated api."
+    assert projects(cluster)[0]["agent"] == "codex"
+
+    tap(cluster, listing, "api …")
+    tap(cluster, api.hears("workspace · codex"), "Delete…")
+    assert "Deleted the project api" in tap(cluster, api.hears("Delete the project api, with api"), "Delete")
+
+
 def test_the_dashboard_is_one_pinned_message_across_leaders(cluster):
     cluster.configure(dashboard="true")
     leader = cluster.lead()

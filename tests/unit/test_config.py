@@ -27,6 +27,7 @@ def load(tmp_path):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.encode("utf-16"),
+        f"token\u00a0= “{TOKEN}”\rowner = 7\rallowed_users = [8, 9]",
         f'token = " {TOKEN} "\nowner = "7"\nallowed_users = "8, 9"',
     ],
 )

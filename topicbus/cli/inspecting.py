@@ -18,7 +18,7 @@ def status(
     watch: Annotated[bool, Option("--watch", help="Keep showing which workspace needs you.")] = False,
 ) -> None:
     """Show the leader, the workspaces and anything that is wrong."""
-    from topicbus.cli import standing, terminal
+    from topicbus.cli import status_output, terminal
     from topicbus_leader.status import read_status
 
     if watch:
@@ -27,7 +27,7 @@ def status(
         watch_status(lambda: read_status(home()), as_json=as_json)
         return
     found = read_status(home())
-    terminal.print_json(found) if as_json else standing.print_status(found)
+    terminal.print_json(found) if as_json else status_output.print_status(found)
 
 
 def tap(

@@ -39,13 +39,13 @@ def _parked(context: typer.Context, as_json: AsJson = False) -> None:
 @parked.command("list")
 def list_parked(as_json: AsJson = False) -> None:
     """List what is parked, and why."""
-    from topicbus.cli import standing, terminal
+    from topicbus.cli import status_output, terminal
 
     items = [summary for summary, _ in _work()]
     if as_json:
         terminal.print_json(items)
     else:
-        standing.print_parked(items)
+        status_output.print_parked(items)
 
 
 @parked.command()

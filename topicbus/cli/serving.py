@@ -64,9 +64,9 @@ def follow(
 ) -> None:
     """Serve a directory as a workspace with its own topic."""
     from topicbus.following import follow
-    from topicbus_shared.following import Following
+    from topicbus_shared.follow_options import FollowOptions
 
-    wish = Following(str(directory), name, agent, acp, exec_, handler, worktree, allow_branch, on_exit)
+    wish = FollowOptions(str(directory), name, agent, acp, exec_, handler, worktree, allow_branch, on_exit)
     follow(wish, promote=not no_promote, invitation=join)
 
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from topicbus.cli import standing, terminal
+from topicbus.cli import status_output, terminal
 from topicbus_leader.status import Status
 from topicbus_leader.workspaces.activity import Activity
 from topicbus_shared.text import printable, redact
@@ -45,7 +45,7 @@ def _board(status: Status) -> Text:
     def add(line: str, style: str = "") -> None:
         board.append(redact(printable(line)) + "\n", style)
 
-    add(standing.leader_line(status), "dim")
+    add(status_output.leader_line(status), "dim")
     shown = [each for each in status.workspaces if not each.archived or each.state == Activity.NEEDS_YOU]
     for word in Activity:
         if members := sorted(

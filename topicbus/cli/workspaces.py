@@ -27,11 +27,11 @@ _PLAIN = {
 def list_workspaces(as_json: AsJson = False) -> None:
     """List the workspaces."""
 
-    from topicbus.cli import standing, terminal
+    from topicbus.cli import status_output, terminal
     from topicbus_leader.status import read_status
 
     found = read_status(home()).workspaces
-    terminal.print_json(found) if as_json else standing.print_workspaces(found)
+    terminal.print_json(found) if as_json else status_output.print_workspaces(found)
 
 
 @workspace.command()

@@ -87,7 +87,7 @@ def _invite(cluster: Cluster, workspaces: list[WorkspaceStatus], *, real: bool) 
     for workspace in workspaces:
         print(printable(f"  {workspace.slot}  {workspace.name:<8} {workspace.path}"))
     if not real:
-        print("\nIn a topic, write `list`, `read README.md` or `run ls -l`.")
+        print("\nIn a topic, write `list`, `read README.md` or `run rm README.md`; then /diff or /undo.")
     print(f"To look inside: TOPICBUS_HOME={cluster.home.state} {sys.argv[0]} status")
     print("Ctrl-C stops everything.", flush=True)
     while True:

@@ -1,5 +1,7 @@
 """The three scratch workspaces."""
 
+import contextlib
+import subprocess
 from pathlib import Path
 
 _FILES = {
@@ -34,4 +36,6 @@ def make_samples(root: Path) -> list[Path]:
         (root / name).mkdir()
         for file, text in files.items():
             (root / name / file).write_text(text)
+        with contextlib.suppress(OSError):  # Without git, there is just no /diff or /undo to try.
+            subprocess.run(["git", "init", "--quiet"], cwd=root / name, capture_output=True)
     return [root / name for name in _FILES]

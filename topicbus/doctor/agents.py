@@ -18,7 +18,7 @@ from topicbus_follower.workspace import locate
 from topicbus_leader import overview
 from topicbus_shared.config import Settings
 from topicbus_shared.errors import Rejected, TopicbusError
-from topicbus_shared.following import Following
+from topicbus_shared.follow_options import FollowOptions
 from topicbus_shared.markers import MARKER_VARIABLE, end_marked
 from topicbus_shared.paths import Home
 
@@ -29,7 +29,7 @@ def examine(home: Home, settings: Settings, named: Sequence[str]) -> Iterator[Fi
         defaults = [each.agent for each in overview.projects(home) if each.agent and not each.machine]
     except TopicbusError:
         defaults = []  # The check of the stores has said why.
-    wishes = [*settings.workspaces, *(Following(".", agent=agent) for agent in (*defaults, *named))]
+    wishes = [*settings.workspaces, *(FollowOptions(".", agent=agent) for agent in (*defaults, *named))]
     if not wishes:
         yield good("agents", "none is configured; --agent NAME checks one")
     tried: set[tuple[str, ...]] = set()

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 
-from topicbus_leader import orders
 from topicbus_leader.bus.server import Peer
+from topicbus_leader.finding import find_workspace
 from topicbus_leader.orchestration import eventlog, events, records
 from topicbus_leader.orchestration.eventlog import Entry
 from topicbus_leader.orchestration.state import TurnState
@@ -26,7 +26,7 @@ async def watch(db: Database, peer: Peer, wish: Message, progress: Mapping[str, 
     told: dict[str, Progress] = {}
     with db.watching(records.SIGNAL) as changed:
         while isinstance(wish, Watch):
-            spaces = [orders.find_workspace(db.read, wish.workspace).id] if wish.workspace else None
+            spaces = [find_workspace(db.read, wish.workspace).id] if wish.workspace else None
             after = wish.after
             while True:
                 changed.clear()

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from topicbus_leader.bus import links
 from topicbus_leader.chat import board, held, questions
-from topicbus_leader.chat.held import Held
+from topicbus_leader.chat.incoming import Incoming
 from topicbus_leader.orchestration import records
 from topicbus_leader.orchestration.commands import RequestTurn
-from topicbus_leader.telegram import bots, outbox
+from topicbus_leader.telegram import bots, chatlog, outbox
 from topicbus_leader.telegram.outbox import Button
 from topicbus_leader.telegram.places import Origin, Place
 from topicbus_leader.telegram.updates import Message
@@ -28,7 +28,7 @@ def workspace_for(db: Reader, message: Message, bot_id: int) -> str | None:
     if bots.has_topics(db) or message.is_topic_message:
         return bindings.owner_of(db, message.origin.place)
     replied = message.reply_to_message
-    writer = outbox.owner_of(db, message.chat.id, replied.message_id) if replied else None
+    writer = chatlog.owner_of(db, message.chat.id, replied.message_id) if replied else None
     if replied and (writer or (replied.sender and replied.sender.id == bot_id)):
         # Never the default instead: the user meant whoever wrote that.
         return writer if writer and bindings.get(db, writer) else None
@@ -39,7 +39,7 @@ def workspace_for(db: Reader, message: Message, bot_id: int) -> str | None:
     return every[0] if len(every) == 1 else None
 
 
-def pass_on(tx: Tx, workspace_id: str | None, message: Held) -> None:
+def pass_on(tx: Tx, workspace_id: str | None, message: Incoming) -> None:
     try:
         if workspace_id is None:
             hold(tx, message)
@@ -49,7 +49,7 @@ def pass_on(tx: Tx, workspace_id: str | None, message: Held) -> None:
         outbox.reply(tx, message.origin, str(refusal))
 
 
-def submit(tx: Tx, prompts: Sequence[tuple[str, Held]]) -> None:
+def submit(tx: Tx, prompts: Sequence[tuple[str, Incoming]]) -> None:
     """Queues each message for its workspace: in one step, unless one of them is refused."""
     for workspace_id, message in prompts:
         if (
@@ -65,7 +65,7 @@ def submit(tx: Tx, prompts: Sequence[tuple[str, Held]]) -> None:
         for prompt in prompts:
             submit(tx, [prompt])
         return
-    outbox.record_prompts(
+    chatlog.record_prompts(
         tx,
         (
             (each.origin.place.chat_id, message_id, to, each.id)
@@ -82,7 +82,7 @@ def submit(tx: Tx, prompts: Sequence[tuple[str, Held]]) -> None:
             outbox.tell(tx, last.origin.place, text, reply_to=last.origin, buttons=(offer,))
 
 
-def hold(tx: Tx, message: Held) -> None:
+def hold(tx: Tx, message: Incoming) -> None:
     place = message.origin.place
     if held.count(tx.db, place) >= held.MAX_HELD:
         raise Rejected(

@@ -6,7 +6,7 @@ from topicbus_leader.bus import links
 from topicbus_leader.orchestration import engine, records
 from topicbus_leader.orchestration.commands import CloseRequest, OpenRequest
 from topicbus_leader.telegram import outbox
-from topicbus_leader.telegram.outbox import Button, Send, Settle
+from topicbus_leader.telegram.outbox import Button, Resolve, Send
 from topicbus_leader.telegram.places import Origin
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_protocol.items import Asked, Choice, Option
@@ -106,7 +106,7 @@ def prune(tx: Tx, before: float) -> None:
 
 def _close(tx: Tx, workspace_id: str, key: str, verdict: str) -> None:
     _record_verdict(tx, workspace_id, key, verdict)
-    outbox.append(tx, workspace_id, Settle(key, verdict))
+    outbox.append(tx, workspace_id, Resolve(key, verdict))
 
 
 def _record_verdict(tx: Tx, workspace_id: str, key: str, verdict: str) -> None:

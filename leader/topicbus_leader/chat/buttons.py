@@ -23,18 +23,19 @@ from topicbus_leader.chat.questions import (
     WhereTo,
 )
 from topicbus_leader.site import Site
-from topicbus_leader.telegram.places import Place
+from topicbus_leader.telegram.updates import CallbackQuery
 from topicbus_leader.workspaces import bindings, cleanup, evidence, leaving, ledger, strays
 from topicbus_shared.errors import Rejected
+from topicbus_shared.paths import digest
 from topicbus_shared.transaction import Tx
 
 
-def press(tx: Tx, site: Site, tap_id: str, data: str) -> str:
+def press(tx: Tx, site: Site, tap: CallbackQuery) -> str:
     """Returns what to tell the user."""
-    told = None
+    told, tap_id = None, digest("tap", tap.id)
     try:
         with tx.attempt():
-            match data.split(":"):
+            match tap.data.split(":"):
                 case [approvals.BUTTON, key, index] if index.isdecimal():
                     told = approvals.answer(tx, key, int(index))
                 case [interruptions.RETRY | interruptions.CONTINUE as action, turn_id]:
@@ -43,9 +44,12 @@ def press(tx: Tx, site: Site, tap_id: str, data: str) -> str:
                     told = steering.press(tx, action, turn_id)
                 case [board.ORDER, verb, workspace_id] if verb != "delete":
                     told = managing.press(tx, site.settings, tap_id, workspace_id, verb)
-                case [board.CARD, workspace_id] if site.settings.chat_id:
-                    managing.show_card(tx, Place(site.settings.chat_id, None), workspace_id)
-                    told = "Its buttons are below, outside the topics."
+                case [board.CARD, workspace_id] if tap.message:
+                    managing.show_card(tx, tap.message.place, workspace_id)
+                    told = "Its buttons are below."
+                case [managing.PROJECT, project_id] if tap.message:
+                    managing.show_project(tx, tap.message.place, project_id)
+                    told = "Its buttons are below."
                 case [questions.BUTTON, key, *choice] if asked := questions.get(tx.db, key):
                     question, verdict = asked
                     if verdict is not None:
@@ -78,6 +82,8 @@ def _answer(tx: Tx, site: Site, tap_id: str, question: Question, choice: list[st
             return tuning.pick(tx, question, int(index))
         case questions.Card(), [verb, *until] if verb != CANCEL:
             return managing.press_on_card(tx, site.settings, tap_id, question, verb, "".join(until))
+        case questions.ProjectCard(), [verb] if verb != CANCEL:
+            return managing.press_on_project(tx, site.settings, tap_id, question, verb)
         case questions.Deletion(), [questions.DELETE]:
             return managing.delete(tx, site.settings, tap_id, question)
         case questions.Confirmation(), [questions.CONFIRM]:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from topicbus_leader import orders
 from topicbus_leader.chat import addressing, board, errands, held, managing, questions, steering, tuning
+from topicbus_leader.finding import find_workspace
 from topicbus_leader.site import Site
 from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.telegram.outbox import Button
@@ -119,7 +120,7 @@ def _orderer(verb: str) -> Callable[[Tx, Call], None]:
 def _workspace(tx: Tx, call: Call) -> None:
     words = call.words()
     if len(words) == 1 and words[0].lower() not in orders.VERBS["workspace"]:
-        managing.show_card(tx, call.origin.place, orders.find_workspace(tx.db, words[0]).id)
+        managing.show_card(tx, call.origin.place, find_workspace(tx.db, words[0]).id)
     elif not call.rest and call.workspace_id is not None:
         managing.show_card(tx, call.origin.place, call.workspace_id)
     else:
@@ -132,7 +133,7 @@ def _workspace(tx: Tx, call: Call) -> None:
 
 def _project(tx: Tx, call: Call) -> None:
     if call.rest in ("", "list"):
-        outbox.reply(tx, call.origin, f"{managing.list_projects(tx.db)}\n\n{managing.USAGE['project']}")
+        managing.list_projects(tx, call.origin)
     else:
         managing.give(tx, call.site.settings, call.origin, managing.parse(call.id, "project", call.words()))
 

@@ -10,7 +10,7 @@ import time
 from msgspec.structs import replace
 
 from topicbus_leader.chat import addressing, pieces
-from topicbus_leader.chat.held import Held
+from topicbus_leader.chat.incoming import Incoming
 from topicbus_leader.chat.pieces import Gathering
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.telegram.poller import Poller
@@ -28,7 +28,9 @@ _APART_S = 2
 _MAX_PIECES = 100
 
 
-def take(tx: Tx, message: Message, piece: Held, workspace_id: str | None, *, forward_follows: bool) -> None:
+def take(
+    tx: Tx, message: Message, piece: Incoming, workspace_id: str | None, *, forward_follows: bool
+) -> None:
     sender_id = message.sender_id
     length = utf16_length(message.text or "")  # As the clients count, when they split.
     is_forward = message.forward_origin is not None

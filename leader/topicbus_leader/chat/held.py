@@ -2,8 +2,8 @@
 
 import msgspec
 
-from topicbus_leader.telegram.places import Origin, Place
-from topicbus_protocol.items import File
+from topicbus_leader.chat.incoming import Incoming
+from topicbus_leader.telegram.places import Place
 from topicbus_shared.transaction import Reader, Tx
 
 MAX_HELD = 100  # In one place.
@@ -11,15 +11,7 @@ MAX_HELD = 100  # In one place.
 _AT = "chat_id = ? AND thread_id IS ?"
 
 
-class Held(msgspec.Struct, frozen=True):
-    id: str
-    text: str
-    origin: Origin
-    files: tuple[File, ...] = ()
-    also: tuple[int, ...] = ()  # The ids of the further messages that it was joined from.
-
-
-def add(tx: Tx, message: Held) -> None:
+def add(tx: Tx, message: Incoming) -> None:
     place = message.origin.place
     values = (message.id, place.chat_id, place.thread_id, msgspec.json.encode(message).decode())
     tx.db.execute("INSERT OR IGNORE INTO held (id, chat_id, thread_id, body) VALUES (?, ?, ?, ?)", values)
@@ -30,21 +22,21 @@ def count(db: Reader, place: Place | None = None) -> int:
     return int(db.execute(f"SELECT count(*) FROM held WHERE {where}", values).fetchone()[0])
 
 
-def take(tx: Tx, place: Place) -> list[Held]:
+def take(tx: Tx, place: Place) -> list[Incoming]:
     values = (place.chat_id, place.thread_id)
     rows = tx.db.execute(f"SELECT body FROM held WHERE {_AT} ORDER BY number", values).fetchall()
     tx.db.execute(f"DELETE FROM held WHERE {_AT}", values)
-    return [msgspec.json.decode(body, type=Held) for (body,) in rows]
+    return [msgspec.json.decode(body, type=Incoming) for (body,) in rows]
 
 
-def amend(tx: Tx, message: Held) -> None:
+def amend(tx: Tx, message: Incoming) -> None:
     """Changes the text of a held message, unless that is only one of its pieces."""
     query = "UPDATE held SET body = json_set(body, '$.text', ?) WHERE id = ?"
     query += " AND json_extract(body, '$.also') = '[]'"
     tx.db.execute(query, (message.text, message.id))
 
 
-def firsts(db: Reader) -> list[Held]:
+def firsts(db: Reader) -> list[Incoming]:
     """The oldest message of each place."""
     rows = db.execute("SELECT body, min(number) FROM held GROUP BY chat_id, thread_id ORDER BY 2")
-    return [msgspec.json.decode(row[0], type=Held) for row in rows]
+    return [msgspec.json.decode(row[0], type=Incoming) for row in rows]

@@ -3,7 +3,7 @@
 from topicbus_leader.orchestration import records
 from topicbus_leader.orchestration.state import Turn, TurnState
 from topicbus_leader.telegram import outbox
-from topicbus_leader.telegram.outbox import Button, Settle
+from topicbus_leader.telegram.outbox import Button, Resolve
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings, queueing
 from topicbus_shared.text import clip
@@ -39,5 +39,5 @@ def run_again(tx: Tx, action: str, turn_id: str) -> str | None:
     if not queueing.enqueue(tx, queueing.again(turn, text)).applied:
         return "Already queued again."
     verdict = "🔁 Queued to run again." if action == RETRY else "▶️ Queued to continue."
-    outbox.append(tx, turn.workspace_id, Settle(turn.id, verdict))
+    outbox.append(tx, turn.workspace_id, Resolve(turn.id, verdict))
     return verdict

@@ -3,18 +3,22 @@
 from topicbus_leader import orders
 from topicbus_leader.bus import links
 from topicbus_leader.chat import board, questions
+from topicbus_leader.finding import find_project, find_workspace
 from topicbus_leader.orchestration import records
+from topicbus_leader.orchestration.state import Project
 from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.outbox import Button
 from topicbus_leader.telegram.places import Origin, Place
 from topicbus_leader.workspaces import bindings
 from topicbus_leader.workspaces.activity import standing
 from topicbus_protocol.messages import Order
-from topicbus_shared.config import Settings
+from topicbus_shared.config import AGENTS, Settings
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import clip, plural
 from topicbus_shared.transaction import Reader, Tx
 
+PROJECT = "project"
+_MAX_PROJECTS = 20
 USAGE = {
     "workspace": "/workspace create PATH [name=…] [project=…]\n"
     "/workspace update NAME [title=…] [project=…]\n"
@@ -47,7 +51,7 @@ def give(tx: Tx, settings: Settings, origin: Origin, order: Order) -> None:
 
 
 def show_card(tx: Tx, place: Place, workspace_id: str) -> None:
-    if orders.find_workspace(tx.db, workspace_id).deleted:
+    if find_workspace(tx.db, workspace_id).deleted:
         raise Rejected("That workspace has been deleted.")
     online = links.get(tx.db, workspace_id).online
     text, buttons = board.card(standing(tx.db, bindings.require(tx.db, workspace_id), tx.now, online=online))
@@ -81,24 +85,34 @@ def delete(tx: Tx, settings: Settings, order_id: str, asked: questions.Deletion)
     )
 
 
-def list_projects(db: Reader) -> str:
-    lines = [
-        " · ".join(
-            filter(
-                None,
-                [
-                    each.title,
-                    each.root,
-                    plural(len(_members(db, each.id)), "workspace"),
-                    each.agent,
-                    each.model,
-                ],
-            )
-        )
-        for each in records.projects(db)
-        if not each.deleted
-    ]
-    return "\n".join(lines) or "There is no project yet."
+def list_projects(tx: Tx, origin: Origin) -> None:
+    live = [each for each in records.projects(tx.db) if not each.deleted]
+    text = "\n".join(_describe(tx.db, each) for each in live) or "There is no project yet."
+    buttons = tuple(
+        Button(f"{clip(each.title, 24)} …", f"{PROJECT}:{each.id}") for each in live[:_MAX_PROJECTS]
+    )
+    outbox.tell(tx, origin.place, f"{text}\n\n{USAGE['project']}", reply_to=origin, buttons=buttons)
+
+
+def show_project(tx: Tx, place: Place, project_id: str) -> None:
+    text = f"{_describe(tx.db, find_project(tx.db, project_id))}\n\nChoose its default agent, or delete it."
+    agents = (Button(agent, agent, beside=index % 3 > 0) for index, agent in enumerate(AGENTS))
+    choices = (*agents, Button("Delete…", questions.DELETE), questions.CANCEL_BUTTON)
+    questions.ask_in_lane(tx, outbox.lane_of(place), questions.ProjectCard(project_id, place), text, choices)
+
+
+def press_on_project(
+    tx: Tx, settings: Settings, order_id: str, card: questions.ProjectCard, choice: str
+) -> str:
+    if choice != questions.DELETE:
+        return _done(tx, settings, Order(order_id, "project", "update", card.project_id, {"agent": choice}))
+    order = Order(order_id, "project", "delete", card.project_id, {"force": ""})
+    return "Asking to delete it." if _ask_to_delete(tx, card.place, order) else _done(tx, settings, order)
+
+
+def _describe(db: Reader, project: Project) -> str:
+    count = plural(len(_members(db, project.id)), "workspace")
+    return " · ".join(filter(None, [project.title, project.root, count, project.agent, project.model]))
 
 
 def _done(tx: Tx, settings: Settings, order: Order) -> str:
@@ -111,10 +125,10 @@ def _done(tx: Tx, settings: Settings, order: Order) -> str:
 def _ask_to_delete(tx: Tx, place: Place, order: Order) -> bool:
     """Returns False if no topic is at stake."""
     if order.subject == "workspace":
-        space = orders.find_workspace(tx.db, order.target)
+        space = find_workspace(tx.db, order.target)
         question, what = questions.Deletion("workspace", space.id), f"{space.name}, with its topic"
     else:
-        project = orders.find_project(tx.db, order.target)
+        project = find_project(tx.db, order.target)
         members = _members(tx.db, project.id)
         if not members or "force" not in order.fields:
             return False

@@ -59,7 +59,7 @@ def with_owner(db: Reader, settings: Settings) -> Settings:
     return replace(settings, owner=row[0], chat=settings.chat or row[1]) if row else settings
 
 
-async def settle(db: Database, home: Home, settings: Settings) -> Settings:
+async def keep(db: Database, home: Home, settings: Settings) -> Settings:
     """Moves a pairing's result into the config file. If that cannot be written, the store keeps it."""
     if db.read.execute("SELECT 1 FROM pairing").fetchone() is None:
         return settings
@@ -73,7 +73,7 @@ async def settle(db: Database, home: Home, settings: Settings) -> Settings:
                 "Cannot write %s (%s), so the store keeps the owner", home.config_file, error.strerror
             )
             return paired
-    await db.write("pairing.settle", lambda tx: tx.db.execute("DELETE FROM pairing"))
+    await db.write("pairing.keep", lambda tx: tx.db.execute("DELETE FROM pairing"))
     return paired
 
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from topicbus_leader.chat.held import Held
+from topicbus_leader.chat.incoming import Incoming
 from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.places import Place
 from topicbus_shared.transaction import Reader, Tx
@@ -11,7 +11,7 @@ SIGNAL = "pieces"
 
 
 class Gathering(msgspec.Struct, frozen=True):
-    whole: Held  # So far.
+    whole: Incoming  # So far.
     workspace_id: str | None
     album: str | None  # If set, only that album's messages belong to it.
     length: int  # Of the last piece's text.

@@ -15,7 +15,7 @@ from topicbus_leader.chat import signs
 from topicbus_leader.chat.answers import NOTICEABLE_S
 from topicbus_leader.orchestration import eventlog, records
 from topicbus_leader.orchestration.state import Turn, TurnState
-from topicbus_leader.telegram import bots, outbox
+from topicbus_leader.telegram import bots, chatlog, outbox
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.outcomes import Done, Outcome, Refused, Why
 from topicbus_leader.telegram.pacing import Pacer
@@ -113,7 +113,7 @@ class Previews:
                 content: object = (
                     progress,
                     is_asking,
-                    place.chat_id > 0 and outbox.newest(db, place.chat_id),
+                    place.chat_id > 0 and chatlog.newest(db, place.chat_id),
                 )
                 text = signs.running(progress, self._activity, seconds, is_asking=is_asking)
             else:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from topicbus_leader.telegram import outbox
-from topicbus_leader.telegram.outbox import Button, Settle
+from topicbus_leader.telegram.outbox import Button, Resolve
 from topicbus_leader.telegram.places import Origin, Place
 from topicbus_leader.telegram.text import Text
 from topicbus_protocol.items import Errand
@@ -56,6 +56,11 @@ class Card(Struct, frozen=True, tag="card"):
     place: Place
 
 
+class ProjectCard(Struct, frozen=True, tag="project-card"):
+    project_id: str
+    place: Place
+
+
 class Deletion(Struct, frozen=True, tag="deletion"):
     subject: str
     target: str
@@ -67,7 +72,7 @@ class Confirmation(Struct, frozen=True, tag="confirmation"):
     errand: Errand
 
 
-Question = Pick | WhereTo | OldTopic | Cleanup | Disconnect | Card | Deletion | Confirmation
+Question = Pick | WhereTo | OldTopic | Cleanup | Disconnect | Card | ProjectCard | Deletion | Confirmation
 
 
 def ask(tx: Tx, origin: Origin, question: Question, text: Text | str, choices: Sequence[Button]) -> None:
@@ -94,7 +99,7 @@ def close(tx: Tx, question: Question, verdict: str) -> None:
         "SELECT id, lane FROM questions WHERE body = ? AND verdict IS NULL", (body,)
     ).fetchall():
         tx.db.execute("UPDATE questions SET verdict = ? WHERE id = ?", (verdict, key))
-        outbox.append(tx, lane, Settle(key, verdict))
+        outbox.append(tx, lane, Resolve(key, verdict))
 
 
 def prune(tx: Tx, before: float) -> None:

@@ -22,11 +22,11 @@ from topicbus_leader.chat import (
     signs,
     steering,
 )
-from topicbus_leader.chat.held import Held
+from topicbus_leader.chat.incoming import Incoming
 from topicbus_leader.orchestration import records
 from topicbus_leader.orchestration.state import Turn, TurnState
 from topicbus_leader.site import Site
-from topicbus_leader.telegram import bots, outbox, updates
+from topicbus_leader.telegram import bots, chatlog, outbox, updates
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.telegram.updates import CallbackQuery, DraftStop, Message, Reaction, Toast, Update
 from topicbus_leader.workspaces import bindings, sightings
@@ -67,7 +67,7 @@ class Router:
             parked.park(tx, parked.Kind.UPDATE, None, f"not understood: {error}", body, body.encode())
             return None
 
-    def _plain(self, raw: dict[str, Any], following: dict[str, Any] | None) -> Held | None:
+    def _plain(self, raw: dict[str, Any], following: dict[str, Any] | None) -> Incoming | None:
         """The prompt, if this is an allowed user's short text that is no command and replies to nothing."""
         try:
             message = msgspec.convert(raw.get("message"), Message)
@@ -81,14 +81,14 @@ class Router:
                 and gathering.is_whole(message)
                 and not _is_forward_after(message, following)
             ):
-                return Held(
+                return Incoming(
                     self._id_of(message), composing.compose(message, replies_address=False), message.origin
                 )
         except (msgspec.ValidationError, ValueError):
             pass  # `route` parks it.
         return None
 
-    def _submit_all(self, tx: Tx, prompts: list[Held]) -> bool:
+    def _submit_all(self, tx: Tx, prompts: list[Incoming]) -> bool:
         """Returns False, and changes nothing, unless each is simply a prompt in a workspace's topic."""
         try:
             with tx.attempt():
@@ -186,9 +186,9 @@ class Router:
                 "Only text, photos, files and voice notes reach the agent, so this was not passed on."
             )
         replied = message.reply_to_message
-        ref = outbox.ref_of(tx.db, message.chat.id, replied.message_id) if replied else None
+        ref = chatlog.ref_of(tx.db, message.chat.id, replied.message_id) if replied else None
         if not approvals.take_reply(tx, ref, None if files else words):
-            piece = Held(self._id_of(message), text, message.origin, files)
+            piece = Incoming(self._id_of(message), text, message.origin, files)
             gathering.take(tx, message, piece, workspace_id, forward_follows=forward_follows)
 
     def _compose(self, tx: Tx, message: Message) -> str:
@@ -207,11 +207,11 @@ class Router:
             return
         gathering.finish(tx, message.origin.place, message.sender.id)
         text = self._compose(tx, message)
-        held.amend(tx, Held(self._id_of(message), text, message.origin))
-        turn_id = outbox.turn_of(tx.db, message.chat.id, message.message_id) or ""
+        held.amend(tx, Incoming(self._id_of(message), text, message.origin))
+        turn_id = chatlog.turn_of(tx.db, message.chat.id, message.message_id) or ""
         if (turn := steering.current(tx.db, turn_id)) is None:
             return
-        if turn.state is TurnState.WAITING and outbox.pieces_of(tx.db, turn_id) > 1:
+        if turn.state is TurnState.WAITING and chatlog.pieces_of(tx.db, turn_id) > 1:
             told = "An edit cannot change a prompt of several messages. React with 👎 and send it again."
             outbox.reply(tx, message.origin, told)
         else:
@@ -228,7 +228,7 @@ class Router:
     def _on_reaction(self, tx: Tx, reaction: Reaction) -> None:
         if reaction.user is None or not self.settings.allows(reaction.user.id):
             return
-        turn = steering.current(tx.db, outbox.turn_of(tx.db, reaction.chat.id, reaction.message_id) or "")
+        turn = steering.current(tx.db, chatlog.turn_of(tx.db, reaction.chat.id, reaction.message_id) or "")
         if turn is not None and "👎" in reaction.added:
             _steer(tx, turn, Skip(turn.id))
         elif turn is not None and "👍" in reaction.added:
@@ -238,7 +238,7 @@ class Router:
         if not self.settings.allows(query.sender.id):
             log.info("Ignored a tap from user %d, who is not `owner` or in `allowed_users`", query.sender.id)
             return Toast(query.id, "Only allowed users can answer this.") if self.settings.owner else None
-        return Toast(query.id, buttons.press(tx, self._site, digest("tap", query.id), query.data))
+        return Toast(query.id, buttons.press(tx, self._site, query))
 
 
 def _is_forward_after(message: Message, following: dict[str, Any] | None) -> bool:

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from topicbus_leader.chat.answers import duration
-from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram import chatlog
 from topicbus_protocol.messages import Progress, Step
 from topicbus_shared.text import clip, plural
 from topicbus_shared.transaction import Reader, Tx
@@ -46,7 +46,7 @@ def draft_id(turn_id: str) -> int:
 def add(tx: Tx, sign: Sign) -> None:
     tx.db.execute("INSERT OR REPLACE INTO signs VALUES (?, ?, ?, ?)", astuple(sign))
     if sign.message_id is not None:
-        outbox.record(tx, sign.chat_id, sign.message_id, sign.workspace_id)
+        chatlog.record(tx, sign.chat_id, sign.message_id, sign.workspace_id)
 
 
 def remove(tx: Tx, sign: Sign) -> None:

@@ -1,7 +1,7 @@
 """What the user does from a terminal or a program. It is their own word, and the topic shows all of it."""
 
-from topicbus_leader import orders
 from topicbus_leader.chat import approvals, steering
+from topicbus_leader.finding import find_workspace
 from topicbus_leader.orchestration.commands import RequestTurn
 from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.text import Text, styled
@@ -15,7 +15,7 @@ _SHOWN_CHARS = 3000
 
 
 def submit(tx: Tx, request: Submit) -> str:
-    space = orders.find_workspace(tx.db, request.workspace)
+    space = find_workspace(tx.db, request.workspace)
     if not request.text.strip():
         raise Rejected("The prompt is empty.")
     receipt = queueing.enqueue(tx, RequestTurn(space.id, request.id, request.text))
@@ -35,5 +35,5 @@ def decide(tx: Tx, request: Decide) -> str:
 
 
 def halt(tx: Tx, workspace: str) -> str:
-    steering.stop(tx, orders.find_workspace(tx.db, workspace).id)
+    steering.stop(tx, find_workspace(tx.db, workspace).id)
     return "Asked it to stop."

@@ -1,10 +1,10 @@
-"""Messages that must reach Telegram, and a record of those that did.
+"""Messages that must reach Telegram.
 
 Rows wait in lanes, and each lane is sent in order. A workspace's lane follows it to whatever topic it
 has when the row's turn comes; any other lane is a fixed place.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import StrEnum
 
 import msgspec
@@ -37,14 +37,14 @@ class Send(Struct, frozen=True, tag="send"):
     text: Text
     reply_to: Origin | None = None
     buttons: tuple[Button, ...] = ()
-    ref: str | None = None  # Names the message for a later `Settle`.
+    ref: str | None = None  # Names the message for a later `Resolve`.
     place: Place | None = None  # If set it goes there, and to no workspace's topic.
     upload: Upload | None = None  # Then `text` is its caption.
     rich: str | None = None  # Markdown to send in place of `text` and `more`, unless Telegram refuses it.
     more: tuple[Text, ...] = ()
 
 
-class Settle(Struct, frozen=True, tag="settle"):
+class Resolve(Struct, frozen=True, tag="resolve"):
     """Replaces the buttons of the message named `ref` with a line that says what became of them."""
 
     ref: str
@@ -60,13 +60,7 @@ class Row(Struct, frozen=True):
     id: int
     lane: str
     state: State
-    call: Send | Settle
-
-
-class Posted(Struct, frozen=True):
-    chat_id: int
-    message_id: int
-    text: Text
+    call: Send | Resolve
 
 
 def post(
@@ -116,17 +110,17 @@ def _place_of(lane: str) -> Place | None:
     return Place(int(chat_id), int(thread_id) if thread_id else None) if is_fixed else None
 
 
-def append(tx: Tx, lane: str, call: Send | Settle) -> None:
+def append(tx: Tx, lane: str, call: Send | Resolve) -> None:
     tx.db.execute("INSERT INTO outbox (lane, body) VALUES (?, ?)", (lane, encode(call)))
     tx.wake(SIGNAL)
 
 
-def encode(call: Send | Settle) -> bytes:
+def encode(call: Send | Resolve) -> bytes:
     return msgspec.msgpack.encode(call)
 
 
-def decode(body: bytes) -> Send | Settle:
-    call: Send | Settle = msgspec.msgpack.decode(body, type=Send | Settle)
+def decode(body: bytes) -> Send | Resolve:
+    call: Send | Resolve = msgspec.msgpack.decode(body, type=Send | Resolve)
     return call
 
 
@@ -161,57 +155,6 @@ def remove(tx: Tx, row: Row) -> None:
     tx.db.execute("DELETE FROM outbox WHERE id = ?", (row.id,))
 
 
-def record(tx: Tx, chat_id: int, message_id: int, workspace_id: str | None, send: Send | None = None) -> None:
-    """Notes whose message this is, since reactions and old buttons name no topic."""
-    ref, body = (send.ref, msgspec.msgpack.encode(send.text)) if send and send.ref else (None, None)
-    values = (chat_id, message_id, workspace_id, tx.now, ref, body)
-    tx.db.execute("INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?, NULL)", values)
-
-
-def record_prompts(tx: Tx, messages: Iterable[tuple[int, int, str, str]]) -> None:
-    """The same for the user's: each one's chat, its id, and the workspace and turn that it went to."""
-    query = "REPLACE INTO messages (at, chat_id, message_id, workspace_id, turn_id) VALUES (?, ?, ?, ?, ?)"
-    tx.db.executemany(query, [(tx.now, *message) for message in messages])
-
-
-def posted(db: Reader, ref: str) -> Posted | None:
-    row = db.execute(
-        "SELECT chat_id, message_id, body FROM messages WHERE ref = ? ORDER BY at DESC", (ref,)
-    ).fetchone()
-    return Posted(row[0], row[1], msgspec.msgpack.decode(row[2], type=Text)) if row else None
-
-
-def owner_of(db: Reader, chat_id: int, message_id: int) -> str | None:
-    query = "SELECT workspace_id FROM messages WHERE chat_id = ? AND message_id = ?"
-    row = db.execute(query, (chat_id, message_id)).fetchone()
-    return row[0] if row else None
-
-
-def turn_of(db: Reader, chat_id: int, message_id: int) -> str | None:
-    """The id of the prompt that a user's message became."""
-    query = "SELECT turn_id FROM messages WHERE chat_id = ? AND message_id = ?"
-    row = db.execute(query, (chat_id, message_id)).fetchone()
-    return row[0] if row else None
-
-
-def newest(db: Reader, chat_id: int) -> int | None:
-    found: int | None = db.execute(
-        "SELECT max(message_id) FROM messages WHERE chat_id = ?", (chat_id,)
-    ).fetchone()[0]
-    return found
-
-
-def pieces_of(db: Reader, turn_id: str) -> int:
-    return int(db.execute("SELECT count(*) FROM messages WHERE turn_id = ?", (turn_id,)).fetchone()[0])
-
-
-def ref_of(db: Reader, chat_id: int, message_id: int) -> str | None:
-    row = db.execute(
-        "SELECT ref FROM messages WHERE chat_id = ? AND message_id = ?", (chat_id, message_id)
-    ).fetchone()
-    return row[0] if row else None
-
-
 def keep_bytes(tx: Tx, data: bytes) -> int:
     return tx.db.execute("INSERT INTO blobs (data) VALUES (?)", (data,)).lastrowid or 0
 
@@ -220,7 +163,7 @@ def kept_bytes(db: Reader, upload: Upload) -> bytes:
     return bytes(db.execute("SELECT data FROM blobs WHERE id = ?", (upload.blob_id,)).fetchone()[0])
 
 
-def drop_bytes(tx: Tx, call: Send | Settle) -> None:
+def drop_bytes(tx: Tx, call: Send | Resolve) -> None:
     if isinstance(call, Send) and call.upload is not None:
         tx.db.execute("DELETE FROM blobs WHERE id = ?", (call.upload.blob_id,))
 
@@ -232,17 +175,3 @@ def is_unsent(db: Reader, lane: str, ref: str) -> bool:
 
 def discard(tx: Tx, lane: str) -> None:
     tx.db.execute("DELETE FROM outbox WHERE lane = ?", (lane,))
-
-
-def prune(tx: Tx, before: float) -> bool:
-    """Some of the old records. Returns whether there may be more."""
-    old = "SELECT chat_id, message_id FROM messages WHERE at < ? LIMIT 2000"
-    return (
-        tx.db.execute(f"DELETE FROM messages WHERE (chat_id, message_id) IN ({old})", (before,)).rowcount
-        == 2000
-    )
-
-
-def forget_messages(tx: Tx) -> None:
-    """A new bot cannot edit the old one's messages, and may reuse their ids."""
-    tx.db.execute("DELETE FROM messages")

@@ -6,9 +6,9 @@ import time
 
 from topicbus_leader.orchestration import records
 from topicbus_leader.problems import Problems
-from topicbus_leader.telegram import bodies, outbox, sends
+from topicbus_leader.telegram import bodies, chatlog, outbox, sends
 from topicbus_leader.telegram.client import BotClient, FileBytes
-from topicbus_leader.telegram.outbox import Row, Send, Settle
+from topicbus_leader.telegram.outbox import Resolve, Row, Send
 from topicbus_leader.telegram.outcomes import Done, Failure, NotSent, Outcome, Refused, Why, explain
 from topicbus_leader.telegram.pacing import Pacer
 from topicbus_leader.telegram.places import Place
@@ -74,8 +74,8 @@ class Sender:
     async def _try(self, row: Row) -> Failure | None:
         """One try at the row. Returns the failure if it should be tried again after a wait."""
         call = row.call
-        if isinstance(call, Settle):
-            return await self._settle(row, call)
+        if isinstance(call, Resolve):
+            return await self._resolve(row, call)
         place = call.place or await self._topics.ensure(row.lane)
         if not isinstance(place, Place):
             return place
@@ -120,12 +120,12 @@ class Sender:
             return await self._client.call("sendPhoto", where | caption | {"photo": file})
         return await self._client.call("sendDocument", where | caption | {"document": file})
 
-    async def _settle(self, row: Row, settle: Settle) -> Failure | None:
-        if posted := outbox.posted(self._db.read, settle.ref):
+    async def _resolve(self, row: Row, resolve: Resolve) -> Failure | None:
+        if posted := chatlog.posted(self._db.read, resolve.ref):
             await self._pacer.take_turn(posted.chat_id)
             which = {"chat_id": posted.chat_id, "message_id": posted.message_id}
             outcome = await self._client.call(
-                "editMessageText", which | bodies.text(posted.text + "\n\n" + settle.verdict)
+                "editMessageText", which | bodies.text(posted.text + "\n\n" + resolve.verdict)
             )
             await self._pacer.obey(posted.chat_id, outcome)
             # Any other refusal is final: the message is gone, or already says so.

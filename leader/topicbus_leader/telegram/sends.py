@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from topicbus_leader import parked
-from topicbus_leader.telegram import bots, outbox
+from topicbus_leader.telegram import bots, chatlog, outbox
 from topicbus_leader.telegram.outbox import Row, Send, State
 from topicbus_leader.telegram.outcomes import Done, Failure, NotSent, Outcome, Refused, Unknown, Why, explain
 from topicbus_leader.telegram.places import Place
@@ -74,7 +74,7 @@ def _arrived(tx: Tx, attempt: Attempt, sent: dict[str, object]) -> Failure | Non
         # Telegram has been seen to put a message outside a topic that was deleted.
         bindings.lose_topic(tx, place)
         return Refused(Why.TOPIC_GONE, "the message landed outside its topic")
-    outbox.record(tx, place.chat_id, message_id, None if send.place else row.lane, shown)
+    chatlog.record(tx, place.chat_id, message_id, None if send.place else row.lane, shown)
     if send.more and shown.rich is None:
         outbox.update(tx, Row(row.id, row.lane, State.PENDING, Send(send.more[0], more=send.more[1:])))
     else:

@@ -89,10 +89,23 @@ class Message(Struct, frozen=True):
         return Origin(Place(self.chat.id, thread_id), self.message_id)
 
 
+class Tapped(Struct, frozen=True):
+    """The message under a button. For an old one, Telegram gives no topic."""
+
+    chat: Chat
+    message_thread_id: int | None = None
+    is_topic_message: bool = False
+
+    @property
+    def place(self) -> Place:
+        return Place(self.chat.id, self.message_thread_id if self.is_topic_message else None)
+
+
 class CallbackQuery(Struct, frozen=True):
     id: str
     sender: User = field(name="from")
     data: str = ""
+    message: Tapped | None = None
 
 
 class Emoji(Struct, frozen=True):

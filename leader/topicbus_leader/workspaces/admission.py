@@ -10,7 +10,7 @@ from topicbus_leader.chat import signs
 from topicbus_leader.orchestration import engine, records
 from topicbus_leader.orchestration.commands import CreateWorkspace
 from topicbus_leader.orchestration.project_rules import root_for
-from topicbus_leader.telegram import bots, outbox
+from topicbus_leader.telegram import bots, chatlog, outbox
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings, fences, queueing, strays
 from topicbus_leader.workspaces.bindings import Binding
@@ -76,11 +76,11 @@ def wanted_titles(db: Reader, bound: Sequence[Binding], style: str) -> dict[str,
     return dict(zip((binding.workspace_id for binding in oldest_first), titles(subjects, style), strict=True))
 
 
-def settle_chat(tx: Tx, settings: Settings, username: str, private_topics: bool) -> None:
+def enter_chat(tx: Tx, settings: Settings, username: str, private_topics: bool) -> None:
     """Gives workspaces new topics if the chat has changed, or the bot whose private chat it is."""
     new_bot = bots.switch_to(tx, settings.bot_id, username)
     if new_bot:
-        outbox.forget_messages(tx)
+        chatlog.forget_messages(tx)
         signs.forget_all(tx)
     if (chat_id := settings.chat_id) is None:
         return

@@ -1,8 +1,8 @@
 """The operator's word that a follower is gone, where nothing can prove it: on another machine, say."""
 
-from topicbus_leader import orders
 from topicbus_leader.bus import links
 from topicbus_leader.chat import approvals
+from topicbus_leader.finding import find_workspace
 from topicbus_leader.orchestration import records
 from topicbus_leader.orchestration.state import Workspace
 from topicbus_leader.telegram import outbox
@@ -16,7 +16,7 @@ from topicbus_shared.transaction import Tx
 def forsake(tx: Tx, said: str) -> str:
     """Of every workspace of a machine, or of one workspace."""
     bound = [records.workspace(tx.db, each.workspace_id) for each in bindings.every(tx.db)]
-    spaces = [each for each in bound if said and each.machine == said] or [orders.find_workspace(tx.db, said)]
+    spaces = [each for each in bound if said and each.machine == said] or [find_workspace(tx.db, said)]
     return "\n".join(_forsake(tx, space) for space in spaces)
 
 

@@ -15,7 +15,7 @@ from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings, moves
 from topicbus_leader.workspaces.resync import resync
 from topicbus_protocol.messages import Deliveries, Position, Reports
-from topicbus_shared import journal
+from topicbus_shared import intake, journal, turn_queue
 from topicbus_shared.adoption import adopt, journal_lock, recorded_owner
 from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.database import Database
@@ -119,16 +119,16 @@ class Recovery:
         link = await self._db.write("recovery.begin", lambda tx: _begin(tx, workspace_id, position))
 
         def rejoin(tx: Tx) -> None:
-            journal.rejoin(tx, self._db.id, link.report_cursor, link.void_through)
-            journal.interrupt(tx, "Its follower died.")
-            journal.renew(tx)
+            intake.rejoin(tx, self._db.id, link.report_cursor, link.void_through)
+            turn_queue.interrupt(tx, "Its follower died.")
+            turn_queue.renew(tx)
 
         await adopted.write("recovery.rejoin", rejoin)
 
         deliveries = functools.partial(links.deliveries, self._db.read, workspace_id)
         cursor = position.delivery_cursor
         while items := next_batch(deliveries, cursor)[: link.exposed - cursor]:
-            admit = functools.partial(journal.admit, batch=Deliveries(cursor + 1, items))
+            admit = functools.partial(intake.admit, batch=Deliveries(cursor + 1, items))
             cursor, _ = await adopted.write("recovery.admit", admit)
 
         taken = link.report_cursor

@@ -5,7 +5,7 @@ from msgspec import Struct, structs
 from topicbus_shared.errors import ConfigError
 
 
-class Following(Struct, frozen=True):
+class FollowOptions(Struct, frozen=True):
     path: str
     name: str | None = None
     agent: str | None = None
@@ -24,7 +24,7 @@ class Following(Struct, frozen=True):
     def _runners(self) -> int:
         return sum(given is not None for given in (self.agent, self.acp, self.exec, self.handler))
 
-    def with_agent(self, agent: str) -> "Following":
+    def with_agent(self, agent: str) -> "FollowOptions":
         return structs.replace(self, agent=agent)
 
     def check(self) -> None:

@@ -1,0 +1,14 @@
+"""A user's message, read and ready to become a prompt."""
+
+import msgspec
+
+from topicbus_leader.telegram.places import Origin
+from topicbus_protocol.items import File
+
+
+class Incoming(msgspec.Struct, frozen=True):
+    id: str
+    text: str
+    origin: Origin
+    files: tuple[File, ...] = ()
+    also: tuple[int, ...] = ()  # The ids of the further messages that it was joined from.

@@ -1,0 +1,80 @@
+"""Whose each message in the chat is, since reactions, edits and old buttons name no topic."""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec import Struct
+
+from topicbus_leader.telegram.outbox import Send
+from topicbus_leader.telegram.text import Text
+from topicbus_shared.transaction import Reader, Tx
+
+
+class Posted(Struct, frozen=True):
+    chat_id: int
+    message_id: int
+    text: Text
+
+
+def record(tx: Tx, chat_id: int, message_id: int, workspace_id: str | None, send: Send | None = None) -> None:
+    ref, body = (send.ref, msgspec.msgpack.encode(send.text)) if send and send.ref else (None, None)
+    values = (chat_id, message_id, workspace_id, tx.now, ref, body)
+    tx.db.execute("INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?, NULL)", values)
+
+
+def record_prompts(tx: Tx, messages: Iterable[tuple[int, int, str, str]]) -> None:
+    """For the user's: each one's chat, its id, and the workspace and turn that it went to."""
+    query = "REPLACE INTO messages (at, chat_id, message_id, workspace_id, turn_id) VALUES (?, ?, ?, ?, ?)"
+    tx.db.executemany(query, [(tx.now, *message) for message in messages])
+
+
+def posted(db: Reader, ref: str) -> Posted | None:
+    row = db.execute(
+        "SELECT chat_id, message_id, body FROM messages WHERE ref = ? ORDER BY at DESC", (ref,)
+    ).fetchone()
+    return Posted(row[0], row[1], msgspec.msgpack.decode(row[2], type=Text)) if row else None
+
+
+def owner_of(db: Reader, chat_id: int, message_id: int) -> str | None:
+    query = "SELECT workspace_id FROM messages WHERE chat_id = ? AND message_id = ?"
+    row = db.execute(query, (chat_id, message_id)).fetchone()
+    return row[0] if row else None
+
+
+def turn_of(db: Reader, chat_id: int, message_id: int) -> str | None:
+    """The id of the prompt that a user's message became."""
+    query = "SELECT turn_id FROM messages WHERE chat_id = ? AND message_id = ?"
+    row = db.execute(query, (chat_id, message_id)).fetchone()
+    return row[0] if row else None
+
+
+def newest(db: Reader, chat_id: int) -> int | None:
+    found: int | None = db.execute(
+        "SELECT max(message_id) FROM messages WHERE chat_id = ?", (chat_id,)
+    ).fetchone()[0]
+    return found
+
+
+def pieces_of(db: Reader, turn_id: str) -> int:
+    return int(db.execute("SELECT count(*) FROM messages WHERE turn_id = ?", (turn_id,)).fetchone()[0])
+
+
+def ref_of(db: Reader, chat_id: int, message_id: int) -> str | None:
+    row = db.execute(
+        "SELECT ref FROM messages WHERE chat_id = ? AND message_id = ?", (chat_id, message_id)
+    ).fetchone()
+    return row[0] if row else None
+
+
+def prune(tx: Tx, before: float) -> bool:
+    """Some of the old records. Returns whether there may be more."""
+    old = "SELECT chat_id, message_id FROM messages WHERE at < ? LIMIT 2000"
+    return (
+        tx.db.execute(f"DELETE FROM messages WHERE (chat_id, message_id) IN ({old})", (before,)).rowcount
+        == 2000
+    )
+
+
+def forget_messages(tx: Tx) -> None:
+    """A new bot cannot edit the old one's messages, and may reuse their ids."""
+    tx.db.execute("DELETE FROM messages")
