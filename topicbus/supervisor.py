@@ -29,7 +29,7 @@ _STOP_S = 9.0  # For the followers, and again for the leader.
 def supervise(home: Home) -> None:
     settings = load_settings(home, os.environ)
     if not home.remote.exists():
-        require_token(settings, home)
+        require_token(settings)
     elif not settings.workspaces:
         raise ConfigError(f"There is nothing to run. List [[workspaces]] in {home.config_file}.")
     setup_logging(settings)

@@ -135,11 +135,11 @@ def variable(key: str) -> str:
     return f"TOPICBUS_{key.upper()}"
 
 
-def require_token(settings: Settings, home: Home) -> None:
+def require_token(settings: Settings) -> None:
     if not settings.token:
         raise ConfigError(
-            "No bot token is set. Run `topicbus init`, set TELEGRAM_BOT_TOKEN, "
-            f"or put `token` in {home.config_file}. To try topicbus without one, run `topicbus demo`."
+            "No bot token is set. Get one from @BotFather, then run `topicbus init` or set "
+            "TELEGRAM_BOT_TOKEN. To try topicbus without one, run `topicbus demo`."
         )
 
 

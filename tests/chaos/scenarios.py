@@ -55,7 +55,9 @@ def live_move(rig):
     api.say("/move web")
     rig.until(lambda: api.saying("Moved"))
     api.release()
-    if rig.role != "api":  # A donor that comes back may start a prompt before it hears of the move.
+    # A donor that comes back may start a prompt before it hears of the move. And an idle recipient starts
+    # one in the commit that admits it, so dying just after that interrupts it.
+    if rig.role == "leader" or (rig.role == "web" and "before" in rig.point):
         rig.until(lambda: web.started == ["one", "two"])
 
 

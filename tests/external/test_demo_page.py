@@ -40,5 +40,12 @@ def test_a_prompt_an_approval_and_an_answer(cluster, browser, expect):
     say("web", "list")
     expect(last).to_contain_text("cart.js")
 
+    say("docs", "run rm returns.md")
+    page.get_by_role("button", name="Allow").click()
+    expect(last).to_contain_text("1 file changed, +0 −3: returns.md")
+    say("docs", "/undo")
+    page.get_by_role("button", name="Confirm").click()
+    expect(last).to_contain_text("Undone: returns.md")
+
     page.close()
     assert demo.stop() == 0

@@ -49,6 +49,11 @@ def test_a_turn_is_recorded_without_touching_head_the_index_or_the_stash(repo):
         git(repo.path, "stash", "list"),
     ) == before
     wait_for(lambda: "/1/after" in git(repo.path, "for-each-ref", "refs/topicbus"))
+    assert [each["type"] for each in repo.ask("sh touch README.md").entities] == ["code"], (
+        "or it would be a link"
+    )
+    repo.ask("sh rm README.md; echo one > a; rm new")
+    repo.ask("sh echo two > a")
     assert repo.ask("nothing").text == "echo: nothing"
     assert "-one\n+two" in command(repo, "/diff", "The last turn changed nothing").text
 

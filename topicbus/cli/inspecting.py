@@ -61,7 +61,7 @@ def tap(
 def history(
     name: Annotated[str, Argument(metavar="NAME", help="A slot, a name or a path.")], as_json: AsJson = False
 ) -> None:
-    """Print a workspace's transcript as Markdown, also after its topic is gone."""
+    """Print a workspace's transcript. It is Markdown, and outlives the topic."""
     from topicbus.cli import output
     from topicbus_leader import overview
 
@@ -76,7 +76,7 @@ def events(
         int, Option(metavar="SEQ", min=0, max=2**63 - 1, help="Only those after this number.")
     ] = 0,
 ) -> None:
-    """List what has happened to projects, workspaces and turns, oldest first."""
+    """List what has happened to projects, workspaces and turns."""
     from topicbus.cli import output
     from topicbus_leader import overview
 

@@ -44,7 +44,7 @@ def invite(
 
 @machine.command("list")
 def list_machines(as_json: AsJson = False) -> None:
-    """List the machines' keys, and the invitations that are still open."""
+    """List the machines' keys and the open invitations."""
     from topicbus.cli import output, terminal
     from topicbus_leader import overview
 
@@ -63,7 +63,7 @@ def revoke(name: Annotated[str, Argument(metavar="MACHINE", help="Its name or it
 
 @machine.command()
 def gone(name: Annotated[str, Argument(metavar="NAME", help="A machine, or one workspace.")]) -> None:
-    """Declare offline followers gone, where the leader cannot see them die.
+    """Declare gone a follower whose death the leader cannot see.
 
     The prompts that they may have run are parked. The others can be moved, and the topics cleaned up.
     """

@@ -24,7 +24,7 @@ def init(
     proxy: Annotated[str | None, Option(metavar="URL", help="An HTTP or SOCKS5 proxy.")] = None,
     wait: Annotated[bool | None, Option(help="Wait for the pairing. By default, only in a terminal.")] = None,
 ) -> None:
-    """Check a bot's token, write the config and pair the bot with you."""
+    """Check a token, write the config and pair the bot with you."""
     from topicbus import first_run
 
     first_run.init(
@@ -38,7 +38,7 @@ def doctor(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the bot, the chat, the files and the agents, and say how to fix what is wrong."""
+    """Check the whole set-up, and say how to fix what is wrong."""
     from topicbus.cli import terminal
     from topicbus.doctor import examine
 
@@ -88,7 +88,7 @@ def backup(
         Path | None, Argument(metavar="[FILE]", help="A new archive, or a directory for it.")
     ] = None,
 ) -> None:
-    """Copy the config and all stores into one archive, also while they are in use."""
+    """Copy the config and the stores into one archive. They may be in use."""
     import time
 
     from topicbus.backup import back_up

@@ -62,7 +62,9 @@ def print_event(entry: Entry, names: Mapping[str, str], *, as_json: bool) -> Non
         )
         return
     said = [
-        excerpt(fields[key]) for key in ("state", "text", "answer", "verdict", "title") if fields.get(key)
+        excerpt(fields[key])
+        for key in ("state", "text", "answer", "verdict", "root", "path")
+        if fields.get(key)
     ]
     said += [excerpt(fields["asked"]["title"])] if "asked" in fields else []
     said += [f"until {when(fields['until'])}"] if "until" in fields else []

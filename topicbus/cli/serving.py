@@ -22,7 +22,7 @@ def leader(
     max_slots: Annotated[str | None, Option(metavar="N", help="The most workspaces to admit.")] = None,
     promoted: Annotated[bool, Option("--promoted", hidden=True)] = False,
 ) -> None:
-    """Poll Telegram and serve followers, or stand by if another leads."""
+    """Poll Telegram and serve followers, or wait as a standby."""
     import asyncio
 
     from topicbus_leader.service import run_leader
@@ -32,7 +32,7 @@ def leader(
     here = home()
     flags = {"api_url": api_url, "owner": owner, "chat": chat, "send_rate": send_rate, "max_slots": max_slots}
     load = functools.partial(load_settings, here, os.environ, flags)
-    require_token(settings := load(), here)
+    require_token(settings := load())
     setup_logging(settings, here.leader_log if promoted else None)
     asyncio.run(run_leader(here, settings, load, promoted=promoted))
 
@@ -71,7 +71,7 @@ def follow(
 
 
 def up() -> None:
-    """Run a leader and the config's workspaces, and restart any that fails."""
+    """Keep a leader and the config's workspaces running."""
     from topicbus.supervisor import supervise
 
     supervise(home())

@@ -40,7 +40,7 @@ def send(
 
 
 def attach(name: Name) -> None:
-    """Follow a workspace's turns in the terminal, send prompts and answer its requests."""
+    """Talk to a workspace in the terminal. It shows every turn, and takes prompts and answers."""
     import asyncio
     import contextlib
 

@@ -40,7 +40,7 @@ def create(
     name: Annotated[str | None, Option(metavar="TEXT", help="By default, the directory's name.")] = None,
     project: Project = None,
 ) -> None:
-    """Give a directory a topic, which keeps prompts until a follower serves it."""
+    """Give a directory a topic. It keeps prompts until a follower serves it."""
     order("workspace", "create", os.path.abspath(os.path.expanduser(directory)), name=name, project=project)
 
 
@@ -91,7 +91,7 @@ for _verb in _PLAIN:
 def remove_worktree(
     name: Name, yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False
 ) -> None:
-    """Delete a workspace together with its git worktree, unless that has uncommitted work."""
+    """Delete it with its git worktree. Uncommitted work prevents that."""
     import asyncio
     import time
     from pathlib import Path

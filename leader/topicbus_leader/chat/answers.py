@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from topicbus_leader.telegram.markdown import render
+from topicbus_leader.telegram.markdown import render, unlinked
 from topicbus_leader.telegram.splitting import split
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_protocol.items import Ended
@@ -23,23 +23,27 @@ class Layout(Struct, frozen=True):
     parts: list[Text] = []
     attached: bool = False  # The parts are only the start, and the whole goes as a file.
     rich: str | None = None  # Markdown to send instead; the parts are for if Telegram refuses it.
-    footer: str = ""  # If the parts do not have it.
+    footer: Text = Text()  # If the parts do not have it.
 
 
 def lay_out(ended: Ended, settings: Settings) -> Layout:
     usage = "" if settings.activity == "off" else _footer(ended)
-    footer = "\n".join(filter(None, [usage, clip(ended.changes, 400)]))
+    footer = (
+        styled("italic", usage) + "\n" * bool(usage and ended.changes) + unlinked(clip(ended.changes, 400))
+    )
     if not ended.text.strip():
         return Layout(footer=footer)
     whole = render(ended.text)
-    parts = split(whole + "\n\n" + styled("italic", footer) if footer else whole)
+    parts = split(whole + "\n\n" + footer if footer.text else whole)
     rich = None
     if (
         settings.rich_messages
         and len(ended.text.encode()) <= _MAX_RICH_BYTES
-        and not _RICH_HAZARDS.search(ended.text + footer)
+        and not _RICH_HAZARDS.search(ended.text + footer.text)
     ):
-        rich = "\n\n".join([ended.text, *re.sub(r"[\\`*_~\[\]]", r"\\\g<0>", footer).splitlines()]).rstrip()
+        rich = "\n\n".join(
+            [ended.text, *re.sub(r"[\\`*_~\[\]]", r"\\\g<0>", footer.text).splitlines()]
+        ).rstrip()
     if len(parts) > MAX_PARTS and rich is None:
         return Layout(parts[:1], attached=True, footer=footer)
     return Layout(parts, rich=rich)

@@ -7,6 +7,7 @@ from topicbus_leader.chat import questions
 from topicbus_leader.orchestration import records
 from topicbus_leader.orchestration.state import Workspace
 from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram.markdown import unlinked
 from topicbus_leader.telegram.outbox import Button, Send, Upload
 from topicbus_leader.telegram.text import Text, styled, utf16_length
 from topicbus_leader.workspaces import bindings
@@ -43,9 +44,9 @@ def require_alone(db: Reader, space: Workspace) -> None:
 def show_patch(tx: Tx, workspace_id: str, patch: Patch) -> None:
     title, shown = clip(patch.title, _MAX_TITLE), patch.text.rstrip("\n").expandtabs(4)
     if utf16_length(title + shown) <= _INLINE_UNITS:
-        outbox.post(tx, workspace_id, Text(f"{title}\n") + styled("pre", shown, "diff"))
+        outbox.post(tx, workspace_id, unlinked(f"{title}\n") + styled("pre", shown, "diff"))
     else:
-        outbox.post(tx, workspace_id, title)
+        outbox.post(tx, workspace_id, unlinked(title))
         upload = Upload(outbox.keep_bytes(tx, patch.text.encode()), "changes.patch")
         outbox.append(tx, workspace_id, Send(Text(), upload=upload))
 
@@ -53,7 +54,7 @@ def show_patch(tx: Tx, workspace_id: str, patch: Patch) -> None:
 def propose(tx: Tx, workspace_id: str, proposal: Proposal) -> None:
     choices = (Button("Confirm", questions.CONFIRM, "danger"), questions.CANCEL_BUTTON)
     question = questions.Confirmation(workspace_id, proposal.errand)
-    questions.ask_in_lane(tx, workspace_id, question, clip(proposal.text, _MAX_TITLE), choices)
+    questions.ask_in_lane(tx, workspace_id, question, unlinked(clip(proposal.text, _MAX_TITLE)), choices)
 
 
 def confirm(tx: Tx, asked: questions.Confirmation) -> str:

@@ -13,6 +13,7 @@ from topicbus_leader.orchestration import engine, records
 from topicbus_leader.orchestration.commands import EndTurn, Rule, StartTurn
 from topicbus_leader.orchestration.state import Turn, TurnState
 from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram.markdown import unlinked
 from topicbus_leader.telegram.outbox import Send, Upload
 from topicbus_leader.telegram.places import Origin
 from topicbus_leader.telegram.text import Text, styled
@@ -112,7 +113,7 @@ def _apply(tx: Tx, workspace_id: str, report: Report, answer: Layout) -> None:
             turn = _own_turn(tx, workspace_id, report.prompt_id)
             approvals.ask(tx, workspace_id, report, turn.origin if turn else None)
         case Notice():
-            outbox.post(tx, workspace_id, report.text)
+            outbox.post(tx, workspace_id, unlinked(report.text))
         case Ended():
             _end(tx, workspace_id, report, answer)
         case Released():
@@ -156,14 +157,14 @@ def _end(tx: Tx, workspace_id: str, ended: Ended, answer: Layout) -> None:
     origin = turn.origin if turn else None
     approvals.expire(tx, workspace_id)
     _post_answer(tx, workspace_id, ended, answer, origin)
-    footer = "" if answer.parts else answer.footer
+    footer = Text("\n") + answer.footer if answer.footer.text and not answer.parts else Text()
     if ended.outcome is Outcome.INTERRUPTED:
         interruptions.announce(tx, workspace_id, turn, ended.detail)
     elif heading := _HEADINGS.get(ended.outcome):
-        text = styled("bold", heading) + styled("italic", footer and f" {footer}") + f"\n{ended.detail}"
+        text = styled("bold", heading) + (ended.detail and f"\n{ended.detail}") + footer
         outbox.post(tx, workspace_id, text, reply_to=origin)
     elif ended.detail:
-        outbox.post(tx, workspace_id, styled("italic", f"{ended.detail}\n{footer}"), reply_to=origin)
+        outbox.post(tx, workspace_id, styled("italic", ended.detail) + footer, reply_to=origin)
 
 
 def _post_answer(tx: Tx, workspace_id: str, ended: Ended, answer: Layout, origin: Origin | None) -> None:
@@ -175,7 +176,7 @@ def _post_answer(tx: Tx, workspace_id: str, ended: Ended, answer: Layout, origin
     outbox.post(tx, workspace_id, answer.parts, reply_to=origin)
     if answer.attached:
         upload = Upload(outbox.keep_bytes(tx, ended.text.encode()), "answer.md")
-        caption = Text("That was the start. Here is the whole answer.\n") + styled("italic", answer.footer)
+        caption = Text("That was the start. Here is the whole answer.\n") + answer.footer
         outbox.append(tx, workspace_id, Send(caption, upload=upload))
 
 

@@ -58,6 +58,11 @@ def render(markdown: str) -> Text:
     return text
 
 
+def unlinked(words: str) -> Text:
+    """Plain text in which no file's name becomes a link."""
+    return Text(words, tuple(Mark("code", *found.span()) for found in _FILE_NAME.finditer(words)))
+
+
 class _Writer:
     def __init__(self) -> None:
         self._pieces: list[str] = []
