@@ -76,7 +76,7 @@ def proxy_for(settings: Settings, env: Mapping[str, str]) -> str:
     is_local = host in ("localhost", "::1") or host.startswith("127.")
     if settings.proxy or is_local or any(each in ("*", host) or host.endswith(f".{each}") for each in spared):
         return settings.proxy
-    for name in (f"{api.scheme}values.proxy", "all_proxy"):
+    for name in (f"{api.scheme}_proxy", "all_proxy"):
         if url := given.get(name):
             return str(_parse("proxy", url if "://" in url else f"http://{url}", name.upper()))
     return ""

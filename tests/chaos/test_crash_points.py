@@ -24,7 +24,7 @@ PLAN = [
     (
         scenarios.prompts,
         "api",
-        "journal.claim journal.position intake.rejoin deliveries.admit turn.interrupt",
+        "journal.claim journal.position journal.rejoin deliveries.admit turn.interrupt",
     ),
     (scenarios.prompts, "api", "turn.start agent.prompt turn.end reports.prune agent.end"),
     (scenarios.agent, "api", "agent.spawn session.save"),
