@@ -46,12 +46,20 @@ class Rig(Cluster):
         self.followers: list[Process] = []
         self.threads = [1]
 
-    def serve(self, followers: int, runner: Sequence[str] = ("--handler", "bench.handlers:work")) -> None:
+    def serve(
+        self,
+        followers: int,
+        runner: Sequence[str] = ("--handler", "bench.handlers:work"),
+        *,
+        in_git: bool = False,
+    ) -> None:
         """A leader, and this many followers more."""
         if not self.followers:
             self.leader = self.lead()
         for _ in range(followers):
             (directory := self.root / f"w{len(self.followers)}").mkdir()
+            if in_git:
+                subprocess.run(["git", "clone", "--quiet", REPOSITORY, directory], check=True)
             self.followers.append(self.spawn("follow", str(directory), *runner, "--no-promote"))
             self.followers[-1].wait_for_log("Online in slot")
         wait_for(lambda: not any(each.unsent for each in read_status(self.home).workspaces))
@@ -89,13 +97,13 @@ class Rig(Cluster):
             wait_for(lambda: admitted() >= goal, 600, 0.01)
             return time.monotonic() - began
 
-    def cost(self) -> float:
-        """The leader's and the followers' CPU for one update."""
+    def cost(self, count: int) -> float:
+        """The leader's and the followers' CPU for each of this many updates."""
         pids = [each.pid for each in (self.leader, *self.followers)]
         before_s = cpu_s(*pids)
-        self.admit(1)
-        time.sleep(GAP_S)
-        return cpu_s(*pids) - before_s
+        self.admit(count)
+        time.sleep(0.1)  # For what they put off.
+        return (cpu_s(*pids) - before_s) / count
 
     def hold(self) -> None:
         """Starts a long turn in each workspace, as an agent's would be."""

@@ -14,9 +14,10 @@ _SAMPLES = 50  # In a round.
 
 
 def latency() -> dict[str, list[float]]:
-    with rig() as ours, rig() as plain:
+    with rig() as ours, rig() as plain, rig() as in_git:
         floor = Floor(ours)
         ours.serve(1)
+        in_git.serve(1, in_git=True)
         plain.start([sys.executable, handlers.__file__])
         plain.latencies(20), ours.latencies(20)
         times = {"the floor": [], "aiogram, in memory": [], "topicbus": []}
@@ -26,13 +27,20 @@ def latency() -> dict[str, list[float]]:
                 each += source.latencies(_SAMPLES)
             tight += floor.latencies(_SAMPLES, gap_s=0)
         used_s = (cpu_s(ours.server.pid) - used_s) / _ROUNDS / _SAMPLES
+        # Far enough apart for the last turn's closing checkpoint to be done.
+        checkpointed = [time.sleep(0.2) or in_git.latency() for _ in range(100)]
     base, theirs, own = map(median, times.values())
     row("Floor", spread(times["the floor"]))
     row("Floor, with no pause between updates", spread(tight))
     row("aiogram: update to handler", spread(times["aiogram, in memory"]), f"{theirs / base:.2f} × the floor")
     row("topicbus: update to handler", spread(times["topicbus"]), against(own / base, 4, "× the floor"))
     row("", "", f"{own / median(tight):.2f} × the floor with no pause; {own / theirs:.2f} × aiogram")
-    row("The server's CPU for one update", f"{used_s * 1000:.2f} ms", "with its confirming poll")
+    row("The server's CPU for one update", f"{used_s * 1000:.2f} ms", "with the calls that follow from it")
+    row(
+        "topicbus, in a clone of this repository",
+        spread(checkpointed),
+        f"{median(checkpointed) / base:.1f} × the floor",
+    )
     return times
 
 
@@ -64,25 +72,20 @@ def burst() -> None:
 
 
 def backlog() -> None:
-    """The last 5,000 that a queue takes, against the first 5,000."""
+    """The CPU of leader and follower, with a queue that is nearly full and one that is nearly empty."""
     with rig() as empty, rig() as full:
         for each in (empty, full):
             each.serve(1)
             each.hold()
-        full.admit(95_000)
-        pairs = [(empty.admit(980), full.admit(980)) for _ in range(5)]
-        none, many = (median(each) / 980 for each in zip(*pairs, strict=True))
-        row(
-            "An update of a burst, 100,000 waiting",
-            f"{many * 1e6:.0f} µs",
-            against(many / none, 1.5, "× with none"),
-        )
-        none, many = map(median, zip(*((empty.cost(), full.cost()) for _ in range(90)), strict=True))
-        row(
-            "CPU for a single update, 100,000 waiting",
-            f"{many * 1000:.2f} ms",
-            against(many / none, 1.5, "× with none"),
-        )
+        full.admit(97_900)
+        for name, count, rounds in (("a single update", 1, 90), ("one of a burst", 400, 5)):
+            pairs = [(empty.cost(count), full.cost(count)) for _ in range(rounds)]
+            few, many = map(median, zip(*pairs, strict=True))
+            row(
+                f"CPU for {name}, 98,000+ waiting",
+                f"{many * 1e6:,.0f} µs",
+                against(many / few, 1.5, "× with under 2,100"),
+            )
 
 
 def crowd() -> None:
@@ -97,7 +100,12 @@ def crowd() -> None:
             hundred.push(10, "nothing", hundred.threads[-1:])
             among += hundred.latencies(_SAMPLES)
             hundred.followers[-1].resume()
+            for process in hundred.processes:  # So that the one has the machine to itself.
+                process.pause()
             alone += one.latencies(_SAMPLES)
+            for process in hundred.processes:
+                process.resume()
+            time.sleep(1)
     row(
         "Latency with 100 followers, one stopped",
         spread(among),

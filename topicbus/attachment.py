@@ -24,7 +24,7 @@ class Attachment:
         self._answered_here: set[str] = set()
         # A request that was closed elsewhere, and when. An answer that is being typed may still mean it.
         self._overtaken: tuple[Event, float] | None = None
-        self._sent: list[str] = []
+        self._sent: list[str] = []  # The turns that were prompted or answered from here.
         self._ended: set[str] = set()
         self._streamed = ""  # Of the running turn's answer.
         self._tools: set[str] = set()
@@ -68,6 +68,7 @@ class Attachment:
         elif request and (answer := _as_answer(request, line)) is not None:
             self._answered_here.add(request.request_id)
             await self._client.answer(request.request_id, answer)
+            self._sent.append(request.turn_id)
         elif line:
             self._sent.append(await self._client.send(self._workspace, line))
 

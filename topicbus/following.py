@@ -21,10 +21,10 @@ from topicbus_follower.runners.presets import AgentSpec, preset
 from topicbus_follower.runners.process import label_of, parse_command
 from topicbus_follower.service import run_follower
 from topicbus_follower.workspace import Workspace, locate
-from topicbus_shared.config import AGENTS, TOKEN_VARIABLES, load_settings
+from topicbus_shared.config import TOKEN_VARIABLES, load_settings
 from topicbus_shared.crash import CRASH_VARIABLE
 from topicbus_shared.errors import ConfigError
-from topicbus_shared.follow_options import FollowOptions
+from topicbus_shared.follow_options import ONE_RUNNER, FollowOptions
 from topicbus_shared.logs import setup_logging
 from topicbus_shared.markers import MARKER_VARIABLE
 from topicbus_shared.paths import Home, own_home
@@ -75,7 +75,7 @@ def follow(
     if promote and settings.token:
         promotion = Launch((*TOPICBUS, "leader", "--promoted"), dict(os.environ))
     elif promote:
-        log.info("No bot token is set here, so this follower cannot start a leader")
+        log.info("With no bot token, this follower cannot start a leader. `topicbus init` sets one.")
     if wish.allow_branch:
         sibling = FollowOptions(
             str(origin.path),
@@ -114,10 +114,7 @@ def with_runner(wish: FollowOptions, home: Home, workspace: Workspace) -> Follow
 
     if agent := overview.default_agent(home, workspace.id, str(workspace.path), str(workspace.project_root)):
         return wish.with_agent(agent)
-    raise ConfigError(
-        f'Give exactly one of --agent {"|".join(AGENTS)}, --acp "CMD", --exec "CMD" '
-        "or --handler module:function."
-    )
+    raise ConfigError(ONE_RUNNER)
 
 
 def agent_spec(wish: FollowOptions) -> AgentSpec:

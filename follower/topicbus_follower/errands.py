@@ -65,14 +65,14 @@ class Errands:
             if errand.what == "unbranch" and not self._directory.exists():
                 return
             if errand.what == "undo":
-                self._checkpoints.keep()
+                self._checkpoints.update_refs()
 
     async def _do(self, errand: Errand) -> _Result:
         if errand.what == "branch":
             return await self._branch(errand.argument), None
         if errand.what == "unbranch":
             return await self._unbranch(errand), None
-        if not self._checkpoints.apply:
+        if not self._checkpoints.are_on:
             raise Rejected(
                 "This workspace has no checkpoints: it is not in a git repository, or they are off."
             )
@@ -117,6 +117,7 @@ class Errands:
         for words, paths in (
             ("Restores", plan.restores),
             ("Deletes", plan.deletes),
+            ("Keeps, since they are older than the turn", plan.keeps),
             ("⚠️ Cannot restore, since git ignored them", plan.lost),
         ):
             lines += [f"{words}: {changes.names(paths)}"] * bool(paths)
@@ -132,7 +133,8 @@ class Errands:
         note = (
             f"[The user ran /undo on {_describe(last)}. These files are back as they were before it: {files}]"
         )
-        told = f"↩️ Undone: {files}. The agent is told with your next prompt. /undo takes this back."
+        told = f"↩️ Undone: {files or 'nothing'}. The agent is told with your next prompt."
+        told += " /undo takes this back."
         return Notice(told), functools.partial(history.add_undo, undone=last, note=note)
 
     def _last_change(self) -> Checkpoint:

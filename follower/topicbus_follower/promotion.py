@@ -34,6 +34,10 @@ class Promoter:
         self._backoff = Backoff(1, 30)
         self._inherited: dict[str, str] = {}
 
+    @property
+    def is_vigilant(self) -> bool:
+        return self._frozen_after_s > 0
+
     def inherit(self, overrides: Mapping[str, str]) -> None:
         """A successor must serve the same users in the same chat as the leader that it replaces."""
         self._inherited = {variable(key): value for key, value in overrides.items()}

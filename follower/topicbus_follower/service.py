@@ -6,14 +6,14 @@ import logging
 import os
 import sqlite3
 
+from topicbus_follower.attachments import Attachments
 from topicbus_follower.errands import Errands
 from topicbus_follower.git.checkpoints import Checkpoints
 from topicbus_follower.hosting import JournalHost
-from topicbus_follower.inbox import Inbox
-from topicbus_follower.link import Link
 from topicbus_follower.ownership import take_lock
 from topicbus_follower.plan import Plan
 from topicbus_follower.promotion import Promoter
+from topicbus_follower.registration import Registration
 from topicbus_follower.turns import TurnQueue
 from topicbus_protocol import capabilities
 from topicbus_protocol.messages import Position, Register
@@ -59,7 +59,7 @@ async def _follow(
     host = JournalHost(home, workspace.id, db, runner, settings.token)
     checkpoints = Checkpoints(db, workspace, enabled=settings.checkpoints)
     turns = TurnQueue(
-        db, runner, host, Inbox(home, db, workspace.path, settings.transcribe_command), checkpoints
+        db, runner, host, Attachments(home, db, workspace.path, settings.transcribe_command), checkpoints
     )
     errands = Errands(home, db, plan, turns, checkpoints)
 
@@ -86,13 +86,13 @@ async def _follow(
     os.environ[MARKER_VARIABLE] = await db.write("journal.claim", claim)
     os.environ |= {WORKSPACE_VARIABLE: workspace.id, DIRECTORY_VARIABLE: str(workspace.path)}
     log.info("Following %s as %s (pid %d)", workspace.path, workspace.name, birth.pid)
-    link = Link(home, db, turns, promoter, introduce)
+    registration = Registration(home, db, turns, promoter, introduce)
     async with contextlib.AsyncExitStack() as stack:
-        await stack.enter_async_context(alongside(link.run()))
+        await stack.enter_async_context(alongside(registration.run()))
         on_exit: str | None = None  # Only a clean exit says goodbye.
-        stack.push_async_callback(lambda: link.leave(on_exit))
+        stack.push_async_callback(lambda: registration.leave(on_exit))
         stack.push_async_callback(turns.close)
-        await race(errands.run(), turns.run(), _mind_journal(db), stop.wait(), link.dismissed.wait())
+        await race(errands.run(), turns.run(), _mind_journal(db), stop.wait(), registration.dismissed.wait())
         on_exit = plan.on_exit
         log.info("Stopping")
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from topicbus_follower.attachments import Attachments, Unusable
 from topicbus_follower.git import history
 from topicbus_follower.git.checkpoints import Checkpoints
 from topicbus_follower.git.history import Snapshot
 from topicbus_follower.hosting import JournalHost
-from topicbus_follower.inbox import Inbox, Unusable
 from topicbus_follower.runners.base import Result, Runner
 from topicbus_protocol.items import MAX_ANSWER_BYTES, Ended, Offered, Outcome, Prompt, Tune
 from topicbus_protocol.messages import Progress
@@ -37,12 +37,17 @@ _PROGRESS_S = 0.5
 
 class TurnQueue:
     def __init__(
-        self, db: Database, runner: Runner, host: JournalHost, inbox: Inbox, checkpoints: Checkpoints
+        self,
+        db: Database,
+        runner: Runner,
+        host: JournalHost,
+        attachments: Attachments,
+        checkpoints: Checkpoints,
     ) -> None:
         self.host = host
         self._db = db
         self._runner = runner
-        self._inbox = inbox
+        self._attachments = attachments
         self._checkpoints = checkpoints
         self._is_retired = False
         self._is_idle = False
@@ -69,7 +74,8 @@ class TurnQueue:
 
     def start_early(self) -> None:
         """Call right behind a write that admits deliveries. A prompt among them then starts in its commit."""
-        if self._is_idle and self._early is None and not self._agent.locked() and not self._checkpoints.apply:
+        is_free = self._is_idle and self._early is None and not (self._agent.locked() or self._is_retired)
+        if is_free and not self._checkpoints.are_on:
             self._early = self._start(None)
 
     def retire(self) -> None:
@@ -87,7 +93,9 @@ class TurnQueue:
     async def run(self) -> None:
         await self.begun.wait()
         await self._interrupt("Its follower died.")
-        await race(self._take_turns(), self._take_tunes(), self._inbox.run(), self._checkpoints.tend_refs())
+        await race(
+            self._take_turns(), self._take_tunes(), self._attachments.run(), self._checkpoints.tend_refs()
+        )
 
     async def close(self) -> None:
         """Call once `run` is cancelled."""
@@ -112,7 +120,7 @@ class TurnQueue:
             async with self._agent:
                 if await self._take_next():
                     continue
-            self._is_idle = not self._is_retired
+            self._is_idle = True
             try:
                 await more.wait()
             finally:
@@ -130,7 +138,7 @@ class TurnQueue:
             if self._is_retired or not turn_queue.can_start(self._db.read):
                 return False
             # Ahead of the start, so that a crash in the middle of it costs nothing.
-            before = await self._checkpoints.before() if self._checkpoints.apply else None
+            before = await self._checkpoints.before() if self._checkpoints.are_on else None
             starting = self._start(before)
         if started := await starting:
             await race(self._take_turn(*started, before), self._until_renewal())
@@ -157,7 +165,7 @@ class TurnQueue:
 
     async def _take_turn(self, prompt: Prompt, checkpoint: int, before: Snapshot | None) -> None:
         if before and before.tree:
-            self._checkpoints.keep()
+            self._checkpoints.update_refs()
         current_prompt.set(prompt.id)
         log.info("Turn started")
         self._current, began = prompt.id, time.monotonic()
@@ -182,7 +190,7 @@ class TurnQueue:
             functools.partial(_end, ended=ended, checkpoint=checkpoint, after=after, prompt=prompt),
         )
         if after is not None:
-            self._checkpoints.keep()
+            self._checkpoints.update_refs()
 
     async def _until_renewal(self) -> None:
         wanted = self._db.signal(journal.RENEWAL)
@@ -216,7 +224,7 @@ class TurnQueue:
 
     async def _run(self, prompt: Prompt) -> Result:
         try:
-            task = await self._inbox.prepare(prompt)
+            task = await self._attachments.prepare(prompt)
             if self._stopped == prompt.id:
                 return Result(Outcome.STOPPED)
             if any(file.role == "voice" for file in prompt.files):
@@ -259,9 +267,8 @@ def _end(tx: Tx, ended: Ended, prompt: Prompt, checkpoint: int, after: str | Non
     turn_queue.end(tx, ended)
     if after is not None:
         history.complete(tx, checkpoint, after, exact=True)
-    if ended.outcome is Outcome.ANSWERED and _note_for(
-        tx.db, prompt
-    ):  # Else the agent may not have heard it.
+    # After any other ending, the agent may not have heard it.
+    if ended.outcome is Outcome.ANSWERED and _note_for(tx.db, prompt):
         history.forget_note(tx)
 
 

@@ -11,7 +11,7 @@ from topicbus_leader.orchestration import commands, engine, records
 from topicbus_leader.orchestration.commands import Command
 from topicbus_leader.orchestration.engine import Receipt
 from topicbus_leader.orchestration.project_rules import root_for
-from topicbus_leader.orchestration.state import Project
+from topicbus_leader.orchestration.state import Project, Workspace
 from topicbus_leader.workspaces import bindings, effects, titles
 from topicbus_protocol import capabilities
 from topicbus_protocol.messages import MAX_NAME_CHARS, Name, Order
@@ -29,7 +29,7 @@ _PLAIN: dict[str, tuple[Callable[[str], Command], str]] = {
     "wake": (commands.Wake, "Woke {}."),
     "pin": (commands.Pin, "Pinned {}."),
     "unpin": (commands.Unpin, "Unpinned {}."),
-    "delete": (commands.DeleteWorkspace, "Deleted {}. Its topic goes next; its files and transcript stay."),
+    "delete": (commands.DeleteWorkspace, "Deleted {}. Its topic goes next; its transcript stays."),
 }
 # The fields that each takes.
 VERBS: dict[str, dict[str, tuple[str, ...]]] = {
@@ -133,7 +133,8 @@ def _create_workspace(db: Reader, order: Order, project: Project | None) -> _Pla
     ]
     if (known := records.find_workspace(db, new_id)) and not known.deleted and not bindings.get(db, new_id):
         steps.insert(0, commands.DeleteWorkspace(new_id))  # Its slot was freed, so to the user it is gone.
-    return steps, f"Created {name}. It keeps its prompts until `topicbus follow` runs in {path}."
+    follow = Workspace(new_id, "", path, name).follow_command
+    return steps, f"Created {name}. It keeps its prompts until `{follow}` runs in {path}."
 
 
 def _directory(said: str) -> str:

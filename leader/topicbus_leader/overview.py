@@ -40,6 +40,7 @@ class MachineStatus(Struct, frozen=True):
 def history(home: Home, said: str) -> tuple[Workspace, list[Exchange]]:
     with reading(home) as db:
         if db is None:
+            require_local(home)
             raise Rejected("No workspace has been followed in this home yet.")
         workspace = find_workspace(db, said, deleted=True)
         return workspace, list(transcript.exchanges(db, workspace.id))
@@ -109,5 +110,6 @@ def events(home: Home, after: int, limit: int) -> tuple[list[Entry], dict[str, s
 def workspace(home: Home, said: str) -> Workspace:
     with reading(home) as db:
         if db is None:
+            require_local(home)
             raise Rejected("No workspace has been followed in this home yet.")
         return find_workspace(db, said, deleted=True)

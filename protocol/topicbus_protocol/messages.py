@@ -90,7 +90,7 @@ class Ack(Tagged, frozen=True):
 
 
 class Ping(Tagged, frozen=True):
-    pass
+    vigilant: bool = False  # Its sender would replace a frozen leader, so it should ping often.
 
 
 class Pong(Tagged, frozen=True):

@@ -92,11 +92,11 @@ class Connection:
         while True:
             self._heard.clear()
             sent_at = asyncio.get_running_loop().time()
-            self.send(Ping())
+            self.send(Ping(vigilant=on_silence is not None))
             if not await wait_for_event(self._heard, _PONG_WAIT_S) and on_silence:
                 await on_silence(sent_at)
             # Spread out, many followers notice a frozen leader as soon as one eager follower would.
-            await asyncio.sleep(self._ping_interval_s * random.uniform(0.75, 1.25))
+            await asyncio.sleep(self._ping_interval_s * random.uniform(0.75, 1))
 
     def close(self) -> None:
         self._socket.close()

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 _RETRY_S = 0.25
 _DEFER_S = 0.05
-_MAX_GROUP = 128
+_MAX_GROUP = 128  # Hand-overs in one commit.
 
 
 class _Job(NamedTuple):

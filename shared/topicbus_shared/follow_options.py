@@ -4,6 +4,8 @@ from msgspec import Struct, structs
 
 from topicbus_shared.errors import ConfigError
 
+ONE_RUNNER = 'Give exactly one of --agent NAME, --acp "CMD", --exec "CMD" or --handler module:function.'
+
 
 class FollowOptions(Struct, frozen=True):
     path: str
@@ -29,7 +31,7 @@ class FollowOptions(Struct, frozen=True):
 
     def check(self) -> None:
         if self._runners > 1:
-            raise ConfigError("Give exactly one of --agent, --acp, --exec and --handler.")
+            raise ConfigError(ONE_RUNNER)
         if self.on_exit not in ("keep", "close", "delete"):
             raise ConfigError("--on-exit takes keep, close or delete.")
 

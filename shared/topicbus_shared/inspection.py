@@ -4,7 +4,7 @@ import zmq
 
 from topicbus_protocol import codec, handshake
 from topicbus_protocol.errors import ProtocolError, Reason
-from topicbus_protocol.messages import Inspect, Inspection, Pong
+from topicbus_protocol.messages import Inspect, Inspection, Pong, Refused
 from topicbus_shared.buskey import read_key
 from topicbus_shared.errors import Unreachable, from_refusal
 from topicbus_shared.paths import Home
@@ -33,6 +33,8 @@ def inspect_leader(home: Home) -> Inspection:
                 handshake.raise_if_refusal(frames := socket.recv_multipart())
                 if isinstance(reply := codec.MESSAGES.decode(channel.open(frames)[1]), Inspection):
                     return reply
+                if isinstance(reply, Refused):
+                    raise ProtocolError(reply.reason, reply.detail)
                 if not isinstance(reply, Pong):
                     raise ProtocolError(Reason.INCOMPATIBLE, f"it answered with {codec.kind_of(reply)}")
         except zmq.Again:

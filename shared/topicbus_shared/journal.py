@@ -61,7 +61,8 @@ SCHEMA = schema.Schema(
         -- The follower's git/history.py
         CREATE TABLE checkpoints (number INTEGER PRIMARY KEY AUTOINCREMENT, label TEXT NOT NULL,
                                   before TEXT NOT NULL, after TEXT, exact INTEGER NOT NULL,
-                                  is_undo INTEGER NOT NULL, unseen BLOB NOT NULL, folders BLOB NOT NULL)
+                                  is_undo INTEGER NOT NULL, taken_at REAL NOT NULL,
+                                  unseen BLOB NOT NULL, folders BLOB NOT NULL, private BLOB NOT NULL)
         """,
     ),
 )

@@ -302,8 +302,11 @@ def undoing(rig):
     api.say("sh echo two > a; touch new")
     rig.until(lambda: api.saying("done") or api.saying("interrupted"))
     assert bool(api.saying("interrupted")) == (rig.point == "turn.keep:before")
+    rig.until(lambda: api.status["online"])  # An errand is refused while it is not.
     api.say("/undo")
-    rig.cluster.user.tap(rig.until(lambda: api.saying("Take back"))[0], "Confirm")
+    [question] = rig.until(lambda: api.saying("Take back"))
+    rig.until(lambda: api.status["online"])
+    rig.cluster.user.tap(question, "Confirm")
     rig.until(lambda: api.saying("Undone") and rig.crashed)
     assert (api.path / "a").read_text() == "one\n" and not (api.path / "new").exists()
     return UNCHECKED

@@ -128,6 +128,7 @@ def test_undo_spares_files_that_git_only_began_or_ceased_to_see(repo):
         ("echo '!secret' > config/.gitignore", "config/secret"),
         ("rm -rf nested/.git", "nested/secret"),
         ("echo mine > large", "large"),
+        ("mv config/secret renamed", "renamed"),
     ],
 )
 def test_undo_deletes_nothing_that_was_there_unseen(repo, turn, kept):
@@ -149,17 +150,19 @@ def test_undo_deletes_nothing_that_was_there_unseen(repo, turn, kept):
 
 def test_undo_keeps_a_file_private_and_an_empty_directory_there(repo):
     (repo.path / "a").chmod(0o600)
-    (repo.path / "logs").mkdir()
-    repo.ask("sh echo two > a; chmod u+x a; touch logs/new")
+    (repo.path / "key").touch(mode=0o600)
+    (repo.path / "logs/old").mkdir(parents=True)
+    repo.ask("sh echo two > a; chmod u+x a; rm key; mv b logs/old/new")
 
     undo(repo)
-    assert (repo.path / "a").stat().st_mode & 0o777 == 0o600 and list((repo.path / "logs").iterdir()) == []
+    assert [(repo.path / name).stat().st_mode & 0o777 for name in ("a", "key")] == [0o600] * 2
+    assert list((repo.path / "logs/old").iterdir()) == []
 
 
 def test_undo_never_replaces_a_directory_that_holds_the_user_s_file(repo):
     repo.ask("sh rm a; mkdir a; touch a/theirs")
     (repo.path / "a/mine").touch()
-    command(repo, "/undo", "Edited since that turn: a.")
+    command(repo, "/undo", "In the way of a: a/mine.")
 
     (repo.path / "a/mine").unlink()
     undo(repo)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cluster import SCRIPTED, query, wait_for
-from topicbus_follower.inbox import safe_name
+from topicbus_follower.attachments import safe_name
 
 
 def files_in(prompt):

@@ -110,7 +110,7 @@ def test_json_logs_carry_the_workspace_and_the_prompt(cluster):
     api.ask("raise no\x1b[2J")
     [turn] = json.loads(cluster.ok("history", "api", "--json"))["turns"]
 
-    for process, message in ((leader, "Turn failed"), (api.process, "The handler failed")):
+    for process, message in ((leader, "Recorded the turn as failed"), (api.process, "The handler failed")):
         [line] = [each for each in map(json.loads, process.log.splitlines()) if each["message"] == message]
         assert (line["workspace"], line["prompt_id"]) == ("api", turn["id"]) and "\x1b" not in process.log
 

@@ -67,7 +67,7 @@ def test_nothing_of_the_old_agent_is_left_when_the_turn_is_called_interrupted(cl
     if adopter == "follower":
         leader.stop()
         agent.process.kill()
-        agent.start(wait=False).process.wait_for_log("FollowOptions")
+        agent.start(wait=False).process.wait_for_log("Following")
         assert not any(map(is_running, pids))
         cluster.lead()
     else:

@@ -65,7 +65,7 @@ def test_history_prints_markdown_or_json_with_no_leader(cluster, leader, api):
         and "ValueError: boom" in markdown
     )
     missing = cluster.run("history", "web")
-    assert missing.returncode == 1 and "There are: api" in missing.stderr
+    assert missing.returncode == 1 and "There are: A api" in missing.stderr
 
 
 def test_finished_rows_and_old_transcripts_are_pruned_but_open_work_is_not(cluster, leader, api):
@@ -73,15 +73,16 @@ def test_finished_rows_and_old_transcripts_are_pruned_but_open_work_is_not(clust
         return query(store, f"SELECT count(*) FROM {table}")
 
     api.ask("old"), api.ask("recent")
+    cluster.ok("workspace", "pin", "api")
     api.hold()
     wait_for(lambda: count(cluster.home.store, "deliveries") + count(api.journal, "reports") == 0)
     leader.stop()
     query(cluster.home.store, "UPDATE turns SET ended_at = ended_at - 10 * 86400 WHERE number = 1")
-    for table in ("messages", "receipts"):
-        query(cluster.home.store, f"UPDATE {table} SET at = at - 31 * 86400")
+    query(cluster.home.store, "UPDATE messages SET at = at - 8 * 86400")
+    query(cluster.home.store, "UPDATE receipts SET at = at - 31 * 86400")
     cluster.lead(TOPICBUS_TRANSCRIPT_DAYS="7")
 
-    wait_for(lambda: count(cluster.home.store, "messages") + count(cluster.home.store, "receipts") == 0)
+    wait_for(lambda: (count(cluster.home.store, "messages"), count(cluster.home.store, "receipts")) == (1, 0))
     turns = json.loads(cluster.run("history", "api", "--json").stdout)["turns"]
     assert [turn["prompt"] for turn in turns] == ["recent", "hold"]
     assert count(cluster.home.store, "events WHERE body LIKE '%old\"%' AND body NOT LIKE '%hold%'") == 0

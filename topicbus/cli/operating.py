@@ -62,6 +62,7 @@ def install(
 ) -> None:
     """Write the service's file, and start it now and at each login."""
     from topicbus import service as services
+    from topicbus_shared.config import load_settings
 
     described = services.describe(home(), manager)
     if show:
@@ -69,6 +70,8 @@ def install(
         return
     services.install(home(), described, start=start)
     say(f"Wrote {described.path}{', and started it' * start}.\n{described.advice}")
+    if not load_settings(home(), {}).workspaces:
+        say(f"It runs only a leader until {home().config_file} lists [[workspaces]].")
     if dropped := services.dropped_variables():
         say(f"It does not get {', '.join(dropped)}. Put settings in the config, and sign agents in.")
 

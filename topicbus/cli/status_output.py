@@ -23,7 +23,8 @@ def print_status(status: Status) -> None:
     if status.standbys:
         print(f"Standbys: {', '.join(f'pid {pid}' for pid in status.standbys)}")
     plain = "" if status.topics else "; they are switched off, so all workspaces share the chat"
-    print(f"Topics: {status.phase}{plain}")
+    if status.leader:
+        print(f"Topics: {status.phase}{plain}")
     print()
     print_workspaces(status.workspaces)
     for fence in status.fences:

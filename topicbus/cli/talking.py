@@ -47,9 +47,7 @@ def attach(name: Name) -> None:
     from topicbus.attachment import Attachment
     from topicbus.client import Client
     from topicbus_leader import overview
-    from topicbus_shared.remote import require_local
 
-    require_local(home())
     space = overview.workspace(home(), name)
     with contextlib.suppress(KeyboardInterrupt):
         asyncio.run(Attachment(Client(), space.id).run(is_asking=bool(space.requests)))

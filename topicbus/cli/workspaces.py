@@ -59,7 +59,9 @@ def update(
 @workspace.command()
 def snooze(
     name: Name,
-    when: Annotated[str, Argument(metavar="[WHEN]", help="2h, 18:00, tomorrow or a date and time.")] = "1h",
+    when: Annotated[
+        list[str] | None, Argument(metavar="[WHEN]", help="1h by default; 18:00, tomorrow or a date.")
+    ] = None,
     until: Annotated[str | None, Option("--until", "--for", metavar="WHEN", help="The same.")] = None,
 ) -> None:
     """Silence it until then, or until it needs you."""
@@ -73,7 +75,9 @@ def snooze(
         "workspace",
         "snooze",
         name,
-        until=datetime.fromtimestamp(parse_when(until or when, time.time()), UTC).isoformat(),
+        until=datetime.fromtimestamp(
+            parse_when(until or " ".join(when or ["1h"]), time.time()), UTC
+        ).isoformat(),
     )
 
 

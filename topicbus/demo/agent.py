@@ -45,7 +45,7 @@ class DemoAgent:
 
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
         words = " ".join(block.text for block in prompt if isinstance(block, schema.TextContentBlock))
-        match words.split(maxsplit=1):
+        match words.partition("\n\n")[0].split(maxsplit=1):  # What follows is topicbus's own notes.
             case [verb, *_] if verb.lower() in ("list", "ls"):
                 answer = _list()
             case [verb, name] if verb.lower() in ("read", "cat"):

@@ -37,7 +37,7 @@ class Checkpoints:
         self._resting_until = 0.0
 
     @property
-    def apply(self) -> bool:
+    def are_on(self) -> bool:
         return self._enabled and is_in_repository(self._directory)
 
     async def before(self) -> Snapshot:
@@ -50,13 +50,14 @@ class Checkpoints:
         """The tree, and what changed in words."""
         async with self._trying():
             # The same index, so that a file which the turn began to ignore does not pass for deleted.
-            after, _ = await self._write_tree(self._index)
+            after, _, _ = await self._write_tree(self._index)
             changed = await changes.between(self._directory, before, after)
             self._rest.reset()
             return after, changes.summary(changed) if changed else ""
         return None, ""
 
     async def snapshot(self, index: Path) -> Snapshot:
+        taken_at = time.time()
         real = self._directory / await line(self._directory, "rev-parse", "--git-path", "index")
         for stale in (index, index.with_suffix(".index.lock")):
             stale.unlink(missing_ok=True)
@@ -71,10 +72,10 @@ class Checkpoints:
             for path in fields(await git(self._directory, *_OTHERS, "--directory", index=index))
             if path[-1] == "/"
         ]
-        tree, left_out = await self._write_tree(index)
-        return Snapshot(tree, (*ignored, *left_out), tuple(folders))
+        tree, left_out, private = await self._write_tree(index)
+        return Snapshot(tree, taken_at, (*ignored, *left_out), tuple(folders), tuple(private))
 
-    def keep(self) -> None:
+    def update_refs(self) -> None:
         """Call when the journal's checkpoints have changed."""
         self._changed.set()
 
@@ -90,15 +91,15 @@ class Checkpoints:
             except GitError as error:
                 log.warning("Cannot update the checkpoints' refs: %s", error)
 
-    async def _write_tree(self, index: Path) -> tuple[str, list[str]]:
-        """The tree, and the untracked things that are not in it."""
+    async def _write_tree(self, index: Path) -> tuple[str, list[str], list[str]]:
+        """The tree, the untracked things that are not in it, and the private ones that are."""
         untracked = fields(await git(self._directory, *_OTHERS, index=index))
-        left_out = await asyncio.to_thread(lambda: [path for path in untracked if self._is_left_out(path)])
+        left_out, private = await asyncio.to_thread(self._sort_out, untracked)
         wanted = listing([".", *(f":(exclude,literal){path}" for path in left_out)])
         adding = ("add", "--all", "--ignore-errors", "--pathspec-from-file=-", "--pathspec-file-nul")
         # Status 1: it passed over something that it cannot add.
         await git(self._directory, *adding, index=index, stdin=wanted, passes=(0, 1))
-        return await line(self._directory, "write-tree", index=index), left_out
+        return await line(self._directory, "write-tree", index=index), left_out, private
 
     async def _ignored(self, index: Path) -> list[str]:
         listed = fields(await git(self._directory, *_OTHERS, "--ignored", "--directory", index=index))
@@ -109,17 +110,21 @@ class Checkpoints:
             if not (path[-1] == "/" and after.startswith(path))
         ]
 
-    def _is_left_out(self, path: str) -> bool:
-        """A repository within this one, a large file, or one that may not be read."""
-        file = self._directory / path
-        try:
-            return (
-                path[-1] == "/"
-                or file.lstat().st_size > MAX_UNTRACKED_BYTES
-                or not (file.is_symlink() or os.access(file, os.R_OK))
-            )
-        except OSError:
-            return True
+    def _sort_out(self, untracked: list[str]) -> tuple[list[str], list[str]]:
+        """Left out are a repository within this one, a large file, and one that may not be read."""
+        left_out, private = [], []
+        for path in untracked:
+            with contextlib.suppress(FileNotFoundError):
+                found = (file := self._directory / path).lstat()
+                if (
+                    path[-1] == "/"
+                    or found.st_size > MAX_UNTRACKED_BYTES
+                    or not (file.is_symlink() or os.access(file, os.R_OK))
+                ):
+                    left_out.append(path)
+                elif not found.st_mode & 0o044:
+                    private.append(path)
+        return left_out, private
 
     @contextlib.asynccontextmanager
     async def _trying(self) -> AsyncIterator[None]:

@@ -15,8 +15,10 @@ _NOTE = "note"
 
 class Snapshot(Struct, frozen=True):
     tree: str  # Empty if it could not be taken.
+    taken_at: float = 0.0
     unseen: tuple[str, ...] = ()  # What was there and is not in the tree. A directory ends with a slash.
     folders: tuple[str, ...] = ()  # Those with nothing tracked in them, which may have been empty.
+    private: tuple[str, ...] = ()  # Untracked files that only their owner could read.
 
 
 class Checkpoint(Struct, frozen=True):
@@ -33,25 +35,20 @@ def begin(tx: Tx, label: str, before: Snapshot) -> int:
         tx.db.execute("UPDATE checkpoints SET after = ? WHERE after IS NULL", (before.tree,))
         if not session_base(tx.db):
             journal.remember(tx, journal.OF_SESSION, _BASE, before.tree)
-    values = (
-        label,
-        before.tree,
-        None if before.tree else "",
-        listing(before.unseen),
-        listing(before.folders),
-    )
+    lists = map(listing, (before.unseen, before.folders, before.private))
+    values = (label, before.tree, None if before.tree else "", before.taken_at, *lists)
     number = (
-        tx.db.execute("INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, 0, 0, ?, ?)", values).lastrowid or 0
+        tx.db.execute("INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, 0, 0, ?, ?, ?, ?)", values).lastrowid
+        or 0
     )
     tx.db.execute("DELETE FROM checkpoints WHERE number <= ?", (number - KEPT,))
     return number
 
 
 def before_of(db: Reader, checkpoint: Checkpoint) -> Snapshot:
-    row = db.execute(
-        "SELECT unseen, folders FROM checkpoints WHERE number = ?", (checkpoint.number,)
-    ).fetchone()
-    return Snapshot(checkpoint.before, tuple(fields(row[0])), tuple(fields(row[1])))
+    query = "SELECT taken_at, unseen, folders, private FROM checkpoints WHERE number = ?"
+    taken_at, *lists = db.execute(query, (checkpoint.number,)).fetchone()
+    return Snapshot(checkpoint.before, taken_at, *(tuple(fields(each)) for each in lists))
 
 
 def complete(tx: Tx, number: int, after: str, *, exact: bool) -> None:
@@ -62,8 +59,8 @@ def complete(tx: Tx, number: int, after: str, *, exact: bool) -> None:
 def add_undo(tx: Tx, undone: Checkpoint, note: str) -> None:
     """An undo is the same checkpoint the other way round, so it can be undone in its turn."""
     tx.db.execute(
-        "INSERT INTO checkpoints SELECT NULL, label, after, before, 1, NOT is_undo, unseen, folders "
-        "FROM checkpoints WHERE number = ?",
+        "INSERT INTO checkpoints SELECT NULL, label, after, before, 1, NOT is_undo, "
+        "taken_at, unseen, folders, private FROM checkpoints WHERE number = ?",
         (undone.number,),
     )
     journal.remember(tx, journal.OF_SESSION, _NOTE, f"{note_for_agent(tx.db)}\n{note}".strip()[-4000:])

@@ -161,7 +161,7 @@ class Desk:
         raise ProtocolError(Reason.UNEXPECTED, "a tap can send only acks")
 
     async def _standby(self, peer: Peer, pid: int) -> None:
-        peer.label, peer.is_standby = f"standby-{pid}", True
+        peer.label = f"standby-{pid}"
         self.standbys.append(pid)
         try:
             await peer.receive()

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable
 
 import zmq
@@ -54,7 +55,7 @@ class Peer:
         self.inbox: asyncio.Queue[Message] = asyncio.Queue(MAX_UNREAD)
         self.task: asyncio.Task[None] | None = None
         self.silent_sweeps = 0
-        self.is_tap = self.is_standby = False
+        self.is_tap = self.is_vigilant = False
 
     def send(self, message: Message) -> None:
         self._server.send(self, message)
@@ -63,7 +64,8 @@ class Peer:
         return await self.inbox.get()
 
     def refuse(self, error: ProtocolError) -> None:
-        log.warning("Refused %s: %s", self.label, error)
+        level = logging.INFO if error.reason == Reason.REJECTED else logging.WARNING
+        log.log(level, "Refused %s: %s", self.label, error)
         self.send(Refused(error.reason, error.detail))
 
     def close(self) -> None:
@@ -78,6 +80,7 @@ class Server:
         self._socket = Socket(zmq.ROUTER, self._on_frames, self.on_disconnect)
         self._bound: int | None = None
         self._peers: dict[tuple[Socket, bytes], Peer] = {}
+        self._dropped: deque[bytes] = deque(maxlen=64)  # A last ping from one of these is no news.
         self._numbers = itertools.count(1)
         self._someone_left = asyncio.Event()
         self._epoch = 0  # While it is 0, every hello is told to come back.
@@ -121,6 +124,7 @@ class Server:
     def drop(self, peer: Peer) -> None:
         if self._peers.get((peer.socket, peer.route)) is peer:
             del self._peers[peer.socket, peer.route]
+            self._dropped.append(peer.route)
             if peer.task is not None and peer.task is not asyncio.current_task():
                 peer.task.cancel()
 
@@ -161,8 +165,9 @@ class Server:
                         self.drop(peer)
 
     def _pong(self, peer: Peer) -> Pong:
-        # About four pings a second in all: enough for someone to notice a freeze, and cheap when idle.
-        return Pong(interval_s=0.25 if peer.is_standby else min(5.0, len(self._peers) / 4))
+        # About four vigilant pings a second in all: enough to notice a freeze, and cheap when idle.
+        vigilant = sum(each.is_vigilant for each in self._peers.values()) if peer.is_vigilant else MAX_PEERS
+        return Pong(interval_s=min(5.0, max(1, vigilant) / 4))
 
     def on_disconnect(self) -> None:
         self._someone_left.set()
@@ -183,7 +188,8 @@ class Server:
             try:
                 challenge, channel = self._accept(frames, machine, key())
             except ProtocolError as error:
-                log.warning("Refused an unknown peer: %s", error)
+                level = logging.DEBUG if route in self._dropped else logging.WARNING
+                log.log(level, "Refused an unknown peer: %s", error)
                 self.taps.see("in", "unknown", frozenset(), None, sum(map(len, frames)), None, error)
                 socket.send([route, *handshake.refusal(error)])
             else:
@@ -222,6 +228,7 @@ class Server:
         if not peer.is_tap:
             self.taps.see("in", peer.label, peer.aliases, header, size, message)
         if isinstance(message, Ping):
+            peer.is_vigilant = message.vigilant
             peer.send(self._pong(peer))
             return
         peer.inbox.put_nowait(message)

@@ -73,10 +73,10 @@ def submit(tx: Tx, prompts: Sequence[tuple[str, Incoming]]) -> None:
             for message_id in (each.origin.message_id, *each.also)
         ),
     )
+    if receipt.refusal:
+        outbox.reply(tx, prompts[0][1].origin, receipt.refusal.text)
     for workspace_id, last in dict(prompts).items():
-        if receipt.refusal:
-            outbox.reply(tx, last.origin, receipt.refusal.text)
-        elif receipt.applied and (space := records.workspace(tx.db, workspace_id)).archived:
+        if receipt.applied and (space := records.workspace(tx.db, workspace_id)).archived:
             text = f"🗄 {space.name} is archived, and keeps {plural(space.waiting, 'prompt')} for later."
             offer = board.order_button(space.id, "unarchive")
             outbox.tell(tx, last.origin.place, text, reply_to=last.origin, buttons=(offer,))

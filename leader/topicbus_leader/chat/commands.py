@@ -42,7 +42,7 @@ MENU = {
     "sessions": "Resume an earlier session",
     "name": "Set this topic's title, or reset it",
     "move": "Hand the waiting prompts to another workspace",
-    "use": "Pick the workspace for messages outside the topics",
+    "use": "Send the messages held here to a workspace",
     "disconnect": "Stop this workspace's follower",
     "cleanup": "Delete the topics that nothing needs",
     "help": "Show how this works",
@@ -119,7 +119,9 @@ def _orderer(verb: str) -> Callable[[Tx, Call], None]:
 
 def _workspace(tx: Tx, call: Call) -> None:
     words = call.words()
-    if len(words) == 1 and words[0].lower() not in orders.VERBS["workspace"]:
+    if words == ["list"]:
+        _status(tx, call)
+    elif len(words) == 1 and words[0].lower() not in orders.VERBS["workspace"]:
         managing.show_card(tx, call.origin.place, find_workspace(tx.db, words[0]).id)
     elif not call.rest and call.workspace_id is not None:
         managing.show_card(tx, call.origin.place, call.workspace_id)
@@ -229,7 +231,7 @@ def _cleanup(tx: Tx, call: Call) -> None:
         raise Rejected("\n".join(["Nothing can be deleted now.", *map(cleanup.line, review.kept)]))
     count = plural(len(review.candidates), "topic" if bots.has_topics(tx.db) else "workspace")
     lines = [
-        f"Nothing needs {count}:",
+        f"No longer needed, {count}:",
         *map(cleanup.line, review.candidates),
         "",
         "Transcripts stay on disk.",

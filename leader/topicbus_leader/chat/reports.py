@@ -153,7 +153,11 @@ def _end(tx: Tx, workspace_id: str, ended: Ended, answer: Layout) -> None:
         return
     if turn and turn.state is TurnState.PARKED:
         parked.drop_prompt(tx, turn.id)  # It is in doubt no longer, and a retry would run it twice.
-    log.info("Turn %s", ended.outcome, extra=about(bindings.label(tx.db, workspace_id), ended.prompt_id))
+    log.info(
+        "Recorded the turn as %s",
+        ended.outcome,
+        extra=about(bindings.label(tx.db, workspace_id), ended.prompt_id),
+    )
     origin = turn.origin if turn else None
     approvals.expire(tx, workspace_id)
     _post_answer(tx, workspace_id, ended, answer, origin)

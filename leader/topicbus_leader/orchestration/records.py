@@ -55,9 +55,9 @@ def busy_workspaces(db: Reader) -> set[str]:
 
 
 def turns(db: Reader, workspace_id: str) -> Iterator[Turn]:
-    for (body,) in db.execute(
-        "SELECT body FROM turns WHERE workspace_id = ? ORDER BY number", (workspace_id,)
-    ):
+    # In two halves, since each has an index of its own.
+    half = "SELECT number, body FROM turns WHERE workspace_id = :id AND ended_at IS"
+    for _, body in db.execute(f"{half} NULL UNION ALL {half} NOT NULL ORDER BY 1", {"id": workspace_id}):
         yield msgspec.json.decode(body, type=Turn)
 
 

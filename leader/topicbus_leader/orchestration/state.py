@@ -1,6 +1,8 @@
 """What the events add up to."""
 
+import shlex
 from enum import StrEnum
+from pathlib import PurePosixPath
 
 from msgspec import Struct, field
 
@@ -48,6 +50,12 @@ class Workspace(Struct, frozen=True):
     settled_at: float | None = None
     snoozed_until: float | None = None
     deleted: bool = False  # It stays on record, for its transcript.
+
+    @property
+    def follow_command(self) -> str:
+        """What serves it, in its directory."""
+        is_default = self.name == PurePosixPath(self.path).name
+        return "topicbus follow" + ("" if is_default else f" --name {shlex.quote(self.name)}")
 
     def is_snoozed(self, now: float) -> bool:
         return self.snoozed_until is not None and now < self.snoozed_until

@@ -67,8 +67,12 @@ def ref_of(db: Reader, chat_id: int, message_id: int) -> str | None:
 
 
 def prune(tx: Tx, before: float) -> bool:
-    """Some of the old records. Returns whether there may be more."""
-    old = "SELECT chat_id, message_id FROM messages WHERE at < ? LIMIT 2000"
+    """Some old records, but none of an open turn or request. Returns whether there may be more."""
+    old = (
+        "SELECT chat_id, message_id FROM messages WHERE at < ? "
+        "AND NOT EXISTS (SELECT 1 FROM turns WHERE id = messages.turn_id AND ended_at IS NULL) "
+        "AND NOT EXISTS (SELECT 1 FROM requests WHERE id = ref AND verdict IS NULL) LIMIT 2000"
+    )
     return (
         tx.db.execute(f"DELETE FROM messages WHERE (chat_id, message_id) IN ({old})", (before,)).rowcount
         == 2000

@@ -49,7 +49,9 @@ def require(db: Reader, workspace_id: str) -> Binding:
     if binding := get(db, workspace_id):
         return binding
     workspace = records.workspace(db, workspace_id)
-    raise Rejected(f"{workspace.name} has no slot any more. Run `topicbus follow` in {workspace.path} first.")
+    raise Rejected(
+        f"{workspace.name} has no slot any more. Run `{workspace.follow_command}` in {workspace.path}."
+    )
 
 
 def every(db: Reader) -> list[Binding]:
@@ -80,6 +82,7 @@ def resolve(db: Reader, said: str) -> Binding:
     for found in (
         [binding for binding, _ in named if binding.letter == said],
         [binding for binding, name in named if name == said],
+        [binding for binding, _ in named if binding.title == said],
         [binding for binding, name in named if loosely in (name.casefold(), binding.title.casefold())],
         [binding for binding, _ in named if binding.letter == said.upper()],
     ):

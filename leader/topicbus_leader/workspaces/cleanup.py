@@ -87,7 +87,7 @@ def settle(tx: Tx, said: str, *, gone: bool) -> Fence:
     ]
     if len(named) != 1:
         raise Rejected(
-            f"{said} names no one deletion whose outcome is unknown. `topicbus status` lists them."
+            f"{said} has no one deletion with an unknown outcome. `topicbus status` lists the slots."
         )
     if gone:
         ledger.saw_gone(tx, named[0].id)

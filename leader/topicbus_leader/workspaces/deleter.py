@@ -50,7 +50,9 @@ class Deleter:
             )  # A prompt sent just before the deletion must still find its workspace.
             await self._db.write("fence.commit", lambda tx: ledger.commit(tx, self._home, fence.id))
         ended = fences.get(self._db.read, fence.id)
-        log.info("The fence over %s ended as %s. %s", fence.title, ended.phase, ended.detail)
+        log.info(
+            "The fence over %s ended as %s%s", fence.title, ended.phase, ended.detail and f": {ended.detail}"
+        )
         self._carried.remove(fence.id)
 
     async def _delete(self, fence: Fence) -> None:

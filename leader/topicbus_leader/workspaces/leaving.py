@@ -42,9 +42,7 @@ def evict(tx: Tx, workspace_id: str) -> None:
     if (binding := bindings.get(tx.db, workspace_id)) is None:
         return
     queueing.configure(tx, workspace_id)
-    count = queueing.park_waiting(
-        tx, workspace_id, "it was not known to have started when its workspace was deleted"
-    )
+    count = queueing.park_waiting(tx, workspace_id, "its workspace was deleted while it waited")
     if count and binding.chat_id is not None:
         text = (
             f"{bindings.label(tx.db, workspace_id)} was deleted. Parked its {plural(count, 'waiting prompt')}"

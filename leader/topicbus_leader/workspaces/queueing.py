@@ -26,7 +26,7 @@ def enqueue(tx: Tx, *requests: RequestTurn, ending: EndTurn | None = None) -> Re
     if receipt.refusal and receipt.refusal.rule is Rule.TURN_EXISTS:
         return Receipt(repeated=True)  # A turn is its own receipt, which saves a row for each prompt.
     if receipt.applied:
-        for fence in fences.active(tx.db):
+        for fence in fences.active(tx.db):  # One query, however many workspaces.
             if fence.workspace_id in prompts:
                 fences.withdraw(tx, fence, "a prompt arrived")
         for workspace_id, deliveries in prompts.items():

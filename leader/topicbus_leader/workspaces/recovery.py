@@ -152,6 +152,6 @@ def _tell_offline(tx: Tx, workspace_id: str) -> None:
     if workspace.waiting and links.mark_told_offline(tx, workspace_id):
         kept = plural(workspace.waiting, "prompt")
         text = Text(f"💤 {workspace.name} is offline. Keeping {kept}, and any more that you send, until ")
-        text += styled("code", "topicbus follow") + " runs again in " + styled("code", workspace.path)
+        text += styled("code", workspace.follow_command) + " runs in " + styled("code", workspace.path)
         text += f" on {workspace.machine}" if workspace.machine else ""
         outbox.post(tx, workspace_id, text + ". /move hands them to another workspace.")

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _FAREWELL_S = 2.0
 
 
-class Link:
+class Registration:
     def __init__(
         self,
         home: Home,
@@ -52,10 +52,11 @@ class Link:
 
     async def run(self) -> None:
         """Stays registered with whoever leads. Raises if a leader rejects it or is incompatible."""
+        on_silence = self._promoter.check_silence if self._promoter.is_vigilant else None
         while not self._leaving:
             try:
                 async with connect(self._home, 2 * PROBE_S) as connection:
-                    await race(self._session(connection), connection.keep_alive(self._promoter.check_silence))
+                    await race(self._session(connection), connection.keep_alive(on_silence))
             except Answered:
                 await asyncio.sleep(self._backoff.next())
             except Unreachable as error:

@@ -43,7 +43,7 @@ def safe_name(name: str) -> str:
     return base
 
 
-class Inbox:
+class Attachments:
     def __init__(self, home: Home, db: Database, directory: Path, transcribe_command: str) -> None:
         self._home = home
         self._db = db

@@ -1,0 +1,98 @@
+"""A batch of updates leaves the same in the store as the same updates one at a time."""
+
+import contextlib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from topicbus_leader import orders, store
+from topicbus_leader.chat.routing import Router
+from topicbus_leader.site import Site
+from topicbus_leader.telegram import chatlog
+from topicbus_leader.workspaces import bindings
+from topicbus_protocol.messages import Order
+from topicbus_shared import schema
+from topicbus_shared.config import Settings
+from topicbus_shared.paths import find_home
+from topicbus_shared.transaction import Tx
+
+SETTINGS = Settings(token="1:a", owner=7)
+ODDITIES = [
+    {"from": {"id": 8}},
+    {"chat": {"id": -5, "type": "supergroup"}},
+    {"message_thread_id": 99},
+    {"message_id": 1},
+    {"text": "/clear"},
+    {"text": "/compact@bot"},
+    {"text": " "},
+    {"text": "x" * 4096},
+    {"text": "\ud83d"},
+    {"date": "never"},
+    {"forward_origin": {"sender_user_name": "Ada"}},
+    {"entities": [{"url": "https://example.com"}]},
+    {"quote": {"text": "this part"}},
+    {"reply_to_message": {"message_id": 1, "text": "earlier"}},
+    {"reply_to_message": {"message_id": 2, "forum_topic_created": {"name": "a"}}},
+]
+TABLES = ("workspaces", "turns", "deliveries", "messages", "held", "pieces", "parked")
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return find_home({"TOPICBUS_HOME": str(tmp_path_factory.mktemp("home"))})
+
+
+@pytest.fixture(scope="module")
+def db(home):
+    with contextlib.closing(schema.open_for_writing(home.store, store.SCHEMA, check=True)) as db:
+        for name in "ab":
+            orders.carry_out(Tx(db), SETTINGS, Order(name, "workspace", "create", "/", {"name": name}))
+        for binding in bindings.every(db):
+            bindings.set_topic(Tx(db), binding.workspace_id, binding.slot + 2)
+        yield db
+
+
+def update(number, thread_id, oddity):
+    message = {"message_id": number, "from": {"id": 7}, "chat": {"id": 7, "type": "private"}, "date": 1000}
+    message |= {"message_thread_id": thread_id, "is_topic_message": True, "text": f"prompt {number}"}
+    return {"update_id": number, "message": message | oddity}
+
+
+@contextlib.contextmanager
+def scratch(db):
+    db.execute("BEGIN")
+    try:
+        (tx := Tx(db)).now = 1000.0
+        yield tx
+    finally:
+        db.rollback()
+
+
+def contents(db):
+    return {table: sorted(map(repr, map(tuple, db.execute(f"SELECT * FROM {table}")))) for table in TABLES}
+
+
+@given(st.lists(st.tuples(st.sampled_from([2, 3]), st.sampled_from([{}] * 15 + ODDITIES)), max_size=12))
+def test_a_batch_is_routed_as_its_updates_would_be_alone(home, db, drawn):
+    batch, router = (
+        [update(number, *each) for number, each in enumerate(drawn, 1)],
+        Router(Site(home, SETTINGS)),
+    )
+    with scratch(db) as tx:
+        router.route_all(tx, batch)
+        together = contents(db)
+    with scratch(db) as tx:
+        for raw, following in zip(batch, [*batch[1:], None], strict=False):
+            router.route(tx, raw, following)
+
+        assert contents(db) == together
+
+
+def test_a_waiting_prompt_s_message_outlives_retention(home, db):
+    with scratch(db) as tx:
+        Router(Site(home, SETTINGS)).route_all(tx, [update(1, 2, {})])
+        chatlog.record(tx, 7, 2, None)
+        chatlog.prune(tx, before=2000)
+
+        assert [row[0] for row in db.execute("SELECT message_id FROM messages")] == [1]
