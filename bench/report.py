@@ -40,5 +40,5 @@ def plot(latencies_s: dict[str, list[float]], path: str) -> None:
         minor_formatter=ticker.NullFormatter(),
     )
     axes.grid(alpha=0.3)
-    axes.legend(loc="lower right")
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(path, metadata={"Date": None})

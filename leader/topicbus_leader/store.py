@@ -26,7 +26,6 @@ SCHEMA = Schema(
         CREATE TABLE messages (chat_id INTEGER NOT NULL, message_id INTEGER NOT NULL,
                                workspace_id TEXT, at REAL NOT NULL, ref TEXT, body BLOB, turn_id TEXT,
                                PRIMARY KEY (chat_id, message_id)) WITHOUT ROWID;
-        CREATE INDEX messages_age ON messages (at);
         CREATE INDEX messages_turn ON messages (turn_id) WHERE turn_id IS NOT NULL;
         CREATE INDEX messages_ref ON messages (ref) WHERE ref IS NOT NULL;
 

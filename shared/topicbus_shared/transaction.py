@@ -3,7 +3,7 @@
 import contextlib
 import sqlite3
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 from topicbus_shared import schema
 
@@ -22,6 +22,12 @@ class Tx:
     def wake(self, signal: Hashable) -> None:
         """Sets `Database.signal(signal)` once this write is on disk."""
         self.wakes.add(signal)
+
+    def insert(self, query: str, rows: Sequence[Sequence[object]]) -> None:
+        """Some hundreds at most, in place of its {}. One statement is quicker than `executemany`."""
+        if rows:
+            marks = ",".join([f"({','.join('?' * len(rows[0]))})"] * len(rows))
+            self.db.execute(query.format(marks), [value for row in rows for value in row])
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:

@@ -157,7 +157,7 @@ def deliver(tx: Tx, workspace_id: str, *items: Delivery) -> None:
         "SELECT delivery_head FROM links WHERE workspace_id = ?", (workspace_id,)
     ).fetchone()[0]
     rows = [(workspace_id, seq, codec.encode(item)) for seq, item in enumerate(items, head + 1)]
-    tx.db.executemany("INSERT INTO deliveries VALUES (?, ?, ?)", rows)
+    tx.insert("INSERT INTO deliveries VALUES {}", rows)
     _set(tx, workspace_id, "delivery_head = ?", head + len(rows))
     tx.wake(signal(workspace_id))
 

@@ -27,7 +27,7 @@ def append(tx: Tx, command_id: str | None, events: Iterable[Event]) -> None:
         )
         for event in events
     ]
-    tx.db.executemany("INSERT INTO events (at, command_id, turn_id, body) VALUES (?, ?, ?, ?)", rows)
+    tx.insert("INSERT INTO events (at, command_id, turn_id, body) VALUES {}", rows)
 
 
 def after(db: Reader, seq: int = 0, limit: int = -1) -> Iterator[Entry]:

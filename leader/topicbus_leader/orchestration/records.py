@@ -108,8 +108,8 @@ def save(tx: Tx, before: State, after: State) -> None:
     for space in after.workspaces.values():
         if space is not before.workspaces.get(space.id):
             tx.db.execute("INSERT OR REPLACE INTO workspaces VALUES (?, ?)", (space.id, as_json(space)))
-    tx.db.executemany(
-        "INSERT INTO turns (id, workspace_id, rank, ended_at, body) VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) "
+    tx.insert(
+        "INSERT INTO turns (id, workspace_id, rank, ended_at, body) VALUES {} ON CONFLICT (id) "
         "DO UPDATE SET rank = excluded.rank, ended_at = excluded.ended_at, body = excluded.body",
         [
             (each.id, each.workspace_id, _rank(each), None if each.is_open else tx.now, as_json(each))

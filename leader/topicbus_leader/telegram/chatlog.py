@@ -24,8 +24,8 @@ def record(tx: Tx, chat_id: int, message_id: int, workspace_id: str | None, send
 
 def record_prompts(tx: Tx, messages: Iterable[tuple[int, int, str, str]]) -> None:
     """For the user's: each one's chat, its id, and the workspace and turn that it went to."""
-    query = "REPLACE INTO messages (at, chat_id, message_id, workspace_id, turn_id) VALUES (?, ?, ?, ?, ?)"
-    tx.db.executemany(query, [(tx.now, *message) for message in messages])
+    query = "REPLACE INTO messages (at, chat_id, message_id, workspace_id, turn_id) VALUES {}"
+    tx.insert(query, [(tx.now, *message) for message in messages])
 
 
 def posted(db: Reader, ref: str) -> Posted | None:
@@ -68,6 +68,7 @@ def ref_of(db: Reader, chat_id: int, message_id: int) -> str | None:
 
 def prune(tx: Tx, before: float) -> bool:
     """Some old records, but none of an open turn or request. Returns whether there may be more."""
+    # No index on `at`, which every prompt would pay for: ids rise with time, so the old ones are met first.
     old = (
         "SELECT chat_id, message_id FROM messages WHERE at < ? "
         "AND NOT EXISTS (SELECT 1 FROM turns WHERE id = messages.turn_id AND ended_at IS NULL) "
