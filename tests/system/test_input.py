@@ -149,6 +149,18 @@ def test_a_forward_and_its_comment_are_one_turn_and_never_a_command(cluster, lea
     assert api.started == ["\n\n".join(reversed(parts) if comment_first else parts)]
 
 
+def test_a_comment_keeps_its_forward_when_telegram_cuts_a_repeated_poll_to_one_update(cluster, leader, api):
+    api.ask("first")
+    leader.stop()
+    comment = api.say("what is this?")
+    cluster.user.forward("a log", thread_id=api.topic.thread_id)
+    cluster.sim.fail("lost_reply", "getUpdates")
+    cluster.lead()
+
+    api.reply_to(comment)
+    assert api.started == ["first", "what is this?\n\nForwarded from Ada:\n> a log"]
+
+
 def test_a_rich_message_keeps_its_words(cluster, api):
     link = {"type": "url", "text": "the docs", "url": "https://example.com"}
     blocks = [

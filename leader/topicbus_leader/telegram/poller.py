@@ -77,16 +77,24 @@ class Poller:
     async def run(self, route: Route, show: Callable[[Toast], None]) -> None:
         await asyncio.sleep(bots.flood_wait_s(self._db.read, bots.POLLING))
         offset = bots.offset(self._db.read)
+        # A poll that repeats the offset of the one before gets a single update, however many wait.
+        # That can happen when the one before went unanswered, or was another leader's.
+        may_repeat, asks_again = True, False
         while True:
             waiters, asked_at = list(self._drained), time.time()
-            outcome = await self._poll(offset)
-            if outcome is None:
-                continue
+            outcome = await self._poll(None if asks_again else offset)
             if not isinstance(outcome, Done):
-                await self._back_off(outcome)
+                may_repeat = True
+                if outcome is not None:
+                    await self._back_off(outcome)
                 continue
             self._recover()
             batch = outcome.result
+            may_be_cut, may_repeat = may_repeat and len(batch) == 1, False
+            # Routing needs what arrived together in one batch. Just once, or faults could starve it.
+            asks_again = may_be_cut and not asks_again
+            if asks_again:
+                continue
             if batch or offset is not None:
                 # The last id, never the highest: ids restart lower after an idle week. And once an
                 # offset has done its work it is dropped, or it could swallow such lower ids.
@@ -94,10 +102,8 @@ class Poller:
                 store = functools.partial(_store, batch=batch, offset=offset, route=route)
                 for toast in await self._db.write("updates.store", store):
                     show(toast)
-            if len(batch) < _BATCH:
+            if len(batch) < _BATCH and not may_be_cut:
                 self._caught_up_at = asked_at
-            # A repeated offset makes Telegram send just one update, so one alone proves nothing.
-            if len(batch) not in (1, _BATCH):
                 for waiter in waiters:
                     self._drained.remove(waiter)
                     waiter.set()
@@ -107,8 +113,8 @@ class Poller:
         self._drain_wanted.clear()
         timeout_s = 0 if self._hurry or self._drained else self._settings.poll_timeout
         outcome: Outcome | None = None
-        if self._drained and offset is None and self._last_offset is None:
-            offset = 1  # It confirms nothing, but Telegram holds a poll that repeats an offset for 3 s.
+        if offset is None and self._last_offset is None:
+            offset = 1  # It confirms nothing either, and Telegram holds back a poll that repeats an offset.
         self._last_offset = offset
 
         async def call() -> None:
