@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from topicbus_follower.git.command import is_in_repository
 from topicbus_protocol.messages import MAX_NAME_CHARS, Name
 from topicbus_shared.errors import ConfigError
 from topicbus_shared.paths import workspace_id
@@ -43,7 +44,7 @@ def locate(directory: Path, name: str | None) -> Workspace:
 
 
 def _main_checkout(path: Path) -> Path | None:
-    if not any((folder / ".git").exists() for folder in (path, *path.parents)):
+    if not is_in_repository(path):
         return None
     command = ["git", "rev-parse", "--git-common-dir", "--show-toplevel"]
     try:

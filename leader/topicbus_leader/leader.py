@@ -104,7 +104,7 @@ class Leader:
             Reconciler(db, site, self._topics, self._problems).run(),
         ]
         if settings.dashboard:
-            parts.append(Dashboard(db, self._client, self._pacer, settings.bot_id, chat_id).run())
+            parts.append(Dashboard(db, self._topics, self._pacer, settings.bot_id, chat_id).run())
         menu = [{"command": name, "description": what} for name, what in MENU.items()]
         # One try for each epoch: the commands work without their menu.
         async with alongside(self._client.call("setMyCommands", {"commands": menu})):

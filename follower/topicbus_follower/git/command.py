@@ -74,10 +74,9 @@ async def git(
     finally:
         complaint.cancel()
         if process.returncode is None:
+            # Its filters too. On this signal it removes its locks.
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(
-                    process.pid, signal.SIGTERM
-                )  # Its filters too. On this signal it removes its locks.
+                os.killpg(process.pid, signal.SIGTERM)
 
 
 async def line(cwd: Path, *arguments: str, index: Path | None = None) -> str:

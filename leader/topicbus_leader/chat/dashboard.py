@@ -2,13 +2,15 @@
 
 import asyncio
 import time
+from typing import Any
 
 from topicbus_leader.chat import board
 from topicbus_leader.orchestration import records
 from topicbus_leader.telegram import bodies
-from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.outcomes import Done, Outcome, Refused, Why
 from topicbus_leader.telegram.pacing import Pacer
+from topicbus_leader.telegram.places import Place
+from topicbus_leader.workspaces.topics import Topics
 from topicbus_shared.database import Database
 from topicbus_shared.transaction import Tx
 from topicbus_shared.waiting import Backoff, wait_for_event
@@ -21,9 +23,9 @@ _SHARE = 0.8  # Of a group's minute. More than any preview gets, since it says w
 
 
 class Dashboard:
-    def __init__(self, db: Database, client: BotClient, pacer: Pacer, bot_id: int, chat_id: int) -> None:
+    def __init__(self, db: Database, topics: Topics, pacer: Pacer, bot_id: int, chat_id: int) -> None:
         self._db = db
-        self._client = client
+        self._topics = topics
         self._pacer = pacer
         self._where = (bot_id, chat_id)
         self._chat_id = chat_id
@@ -73,16 +75,12 @@ class Dashboard:
         if isinstance(outcome, Done):
             await self._record((message_id, True))
         elif isinstance(outcome, Refused) and outcome.why is not Why.FLOOD:
-            self._may_pin = (
-                False  # It is of use unpinned too. `topicbus doctor` names the right that is missing.
-            )
+            # It is of use unpinned too. `topicbus doctor` names the right that is missing.
+            self._may_pin = False
         return isinstance(outcome, Done) or not self._may_pin
 
-    async def _call(self, method: str, params: dict[str, object]) -> Outcome:
-        await self._pacer.take_turn(self._chat_id)
-        outcome = await self._client.call(method, {"chat_id": self._chat_id} | params)
-        await self._pacer.obey(self._chat_id, outcome)
-        return outcome
+    async def _call(self, method: str, params: dict[str, Any]) -> Outcome:
+        return await self._topics.call(method, Place(self._chat_id, None), **params)
 
     def _message(self) -> tuple[int, bool] | None:
         """Its id, and whether it has been pinned."""

@@ -4,7 +4,7 @@ from topicbus_leader import orders
 from topicbus_leader.bus import links
 from topicbus_leader.chat import board, questions
 from topicbus_leader.finding import find_project, find_workspace
-from topicbus_leader.orchestration import records
+from topicbus_leader.orchestration import project_rules, records
 from topicbus_leader.orchestration.state import Project
 from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.outbox import Button
@@ -142,6 +142,4 @@ def _ask_to_delete(tx: Tx, place: Place, order: Order) -> bool:
 
 
 def _members(db: Reader, project_id: str) -> tuple[str, ...]:
-    return tuple(
-        each.id for each in records.workspaces(db) if each.project_id == project_id and not each.deleted
-    )
+    return tuple(each.id for each in project_rules.members(records.everything(db), project_id))
