@@ -63,9 +63,8 @@ def _saving(capture: Path | None, show: Show) -> Iterator[Show]:
         yield show
         return
     try:
-        descriptor = os.open(
-            capture, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600
-        )  # It may hold users' text.
+        # Private, since it may hold users' text.
+        descriptor = os.open(capture, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     except OSError as error:
         raise ConfigError(f"Cannot write {capture}: {error.strerror}.") from None
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 
 from topicbus_follower.git.command import is_in_repository
-from topicbus_protocol.messages import MAX_NAME_CHARS, Name
 from topicbus_shared.errors import ConfigError
+from topicbus_shared.naming import workspace_name
 from topicbus_shared.paths import workspace_id
 from topicbus_shared.text import encodable
 
@@ -33,13 +33,10 @@ def locate(directory: Path, name: str | None) -> Workspace:
         raise ConfigError(f"{directory} is a file. Name the directory that the agent works in.")
     if encodable(str(path)) != str(path):
         raise ConfigError(f"The path {path} is not UTF-8. Rename the directory.")
-    name = (path.name or "root") if name is None else encodable(name).strip()
     try:
-        msgspec.convert(name, Name)
-    except msgspec.ValidationError:
-        raise ConfigError(
-            f"A workspace's name is 1 to {MAX_NAME_CHARS} characters on one line. Pass another with --name."
-        ) from None
+        name = workspace_name(str(path), name)
+    except ValueError as rule:
+        raise ConfigError(f"{rule} Pass another with --name.") from None
     return Workspace(path, name, _main_checkout(path) or path)
 
 

@@ -3,20 +3,19 @@
 import os
 from collections.abc import Callable
 
-import msgspec
-
 from topicbus_leader.bus import links
 from topicbus_leader.finding import find_project, find_workspace
 from topicbus_leader.orchestration import commands, engine, records
 from topicbus_leader.orchestration.commands import Command
 from topicbus_leader.orchestration.engine import Receipt
 from topicbus_leader.orchestration.project_rules import root_for
-from topicbus_leader.orchestration.state import Project, Workspace
+from topicbus_leader.orchestration.state import Project
 from topicbus_leader.workspaces import bindings, effects, titles
 from topicbus_protocol import capabilities
-from topicbus_protocol.messages import MAX_NAME_CHARS, Name, Order
+from topicbus_protocol.messages import Order
 from topicbus_shared.config import AGENTS, Settings
 from topicbus_shared.errors import ConfigError, Rejected
+from topicbus_shared.naming import follow_command, workspace_name
 from topicbus_shared.paths import digest, workspace_id
 from topicbus_shared.times import parse_when, show_when
 from topicbus_shared.transaction import Reader, Tx
@@ -96,9 +95,8 @@ def _for_workspace(tx: Tx, order: Order) -> _Plan:
     match order.verb:
         case "update":
             title = titles.tidy(fields["title"]) if "title" in fields else None
-            return [
-                commands.UpdateWorkspace(space.id, title, project.id if project else None)
-            ], f"Updated {space.name}."
+            update = commands.UpdateWorkspace(space.id, title, project.id if project else None)
+            return [update], f"Updated {space.name}."
         case "settle":
             return [commands.SettleWorkspace(space.id, attended=link.online)], f"Settled {space.name}."
         case "snooze":
@@ -106,9 +104,8 @@ def _for_workspace(tx: Tx, order: Order) -> _Plan:
                 until = parse_when(fields.get("until", "1h"), tx.now)
             except ConfigError as error:
                 raise Rejected(str(error)) from None
-            return [
-                commands.Snooze(space.id, until)
-            ], f"Snoozed {space.name} until {show_when(until, tx.now)}."
+            snooze = commands.Snooze(space.id, until)
+            return [snooze], f"Snoozed {space.name} until {show_when(until, tx.now)}."
         case "archive" if link.follower and not link.can(capabilities.LIFECYCLE):
             raise Rejected(
                 f"The follower of {space.name} cannot hold its prompts back, so it cannot be archived."
@@ -120,21 +117,17 @@ def _for_workspace(tx: Tx, order: Order) -> _Plan:
 def _create_workspace(db: Reader, order: Order, project: Project | None) -> _Plan:
     path = _directory(order.target)
     try:
-        name = msgspec.convert(order.fields.get("name", os.path.basename(path) or "root").strip(), Name)
-    except msgspec.ValidationError:
-        raise Rejected(f"A workspace's name is 1 to {MAX_NAME_CHARS} characters on one line.") from None
+        name = workspace_name(path, order.fields.get("name"))
+    except ValueError as rule:
+        raise Rejected(f"{rule} Give it another.") from None
     if project is not None and project.machine:
         raise Rejected(f"{project.title} is on {project.machine}. Run `topicbus follow` there.")
     root = project.root if project else root_for(records.everything(db), "", path, None)
-    steps: list[Command] = [
-        commands.CreateWorkspace(
-            new_id := workspace_id(path, name), path, name, root, digest("project", order.id)
-        )
-    ]
+    new_id = workspace_id(path, name)
+    steps: list[Command] = [commands.CreateWorkspace(new_id, path, name, root, digest("project", order.id))]
     if (known := records.find_workspace(db, new_id)) and not known.deleted and not bindings.get(db, new_id):
         steps.insert(0, commands.DeleteWorkspace(new_id))  # Its slot was freed, so to the user it is gone.
-    follow = Workspace(new_id, "", path, name).follow_command
-    return steps, f"Created {name}. It keeps its prompts until `{follow}` runs in {path}."
+    return steps, f"Created {name}. It keeps its prompts until `{follow_command(path, name)}` runs in {path}."
 
 
 def _directory(said: str) -> str:

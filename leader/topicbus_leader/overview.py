@@ -17,6 +17,7 @@ from topicbus_leader.transcript import Exchange
 from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import Home
 from topicbus_shared.remote import require_local
+from topicbus_shared.transaction import Reader
 
 
 class ProjectStatus(Struct, frozen=True):
@@ -37,13 +38,15 @@ class MachineStatus(Struct, frozen=True):
     workspaces: list[str]
 
 
-def history(home: Home, said: str) -> tuple[Workspace, list[Exchange]]:
+def workspace(home: Home, said: str) -> Workspace:
     with reading(home) as db:
-        if db is None:
-            require_local(home)
-            raise Rejected("No workspace has been followed in this home yet.")
-        workspace = find_workspace(db, said, deleted=True)
-        return workspace, list(transcript.exchanges(db, workspace.id))
+        return find_workspace(_require(home, db), said, deleted=True)
+
+
+def history(home: Home, said: str) -> tuple[Workspace, list[Exchange]]:
+    space = workspace(home, said)
+    with reading(home) as db:
+        return space, list(transcript.exchanges(_require(home, db), space.id))
 
 
 def projects(home: Home) -> list[ProjectStatus]:
@@ -107,9 +110,8 @@ def events(home: Home, after: int, limit: int) -> tuple[list[Entry], dict[str, s
         return entries, names | {each.id: each.title for each in records.projects(db)}
 
 
-def workspace(home: Home, said: str) -> Workspace:
-    with reading(home) as db:
-        if db is None:
-            require_local(home)
-            raise Rejected("No workspace has been followed in this home yet.")
-        return find_workspace(db, said, deleted=True)
+def _require(home: Home, db: Reader | None) -> Reader:
+    if db is None:
+        require_local(home)
+        raise Rejected("No workspace has been followed in this home yet.")
+    return db

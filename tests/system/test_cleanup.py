@@ -66,9 +66,8 @@ def test_an_owner_that_cannot_be_proved_dead_protects_its_topic(cluster, leader)
 def test_a_new_owner_or_a_prompt_withdraws_a_pending_deletion(cluster, leader, newcomer):
     api = gone(cluster, "api")
     review = cluster.review()
-    outage = cluster.sim.fail(
-        "502", "getUpdates", times=None
-    )  # No permit is issued until updates are drained.
+    # No permit is issued until updates are drained.
+    outage = cluster.sim.fail("502", "getUpdates", times=None)
     confirming = cluster.spawn("cleanup", "--confirm", review["id"])
     assert [(f["slot"], f["phase"]) for f in wait_for(lambda: cluster.status()["fences"])] == [
         ("A", "fenced")

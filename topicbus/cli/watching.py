@@ -11,7 +11,7 @@ from rich.text import Text
 
 from topicbus.cli import status_output, terminal
 from topicbus_leader.status import Status
-from topicbus_leader.workspaces.activity import Activity
+from topicbus_leader.workspaces.activity import grouped
 from topicbus_shared.text import printable, redact
 
 _LOOK_S = 0.5
@@ -46,18 +46,13 @@ def _board(status: Status) -> Text:
         board.append(redact(printable(line)) + "\n", style)
 
     add(status_output.leader_line(status), "dim")
-    shown = [each for each in status.workspaces if not each.archived or each.state == Activity.NEEDS_YOU]
-    for word in Activity:
-        if members := sorted(
-            (each for each in shown if each.state == word), key=lambda each: not each.pinned
-        ):
-            add("")
-            board.append_text(
-                Text.from_ansi(terminal.coloured(f"{word.capitalize()} ({len(members)})", word))
-            )
-            add("")
-            for each in members:
-                add(f"  {each.slot:<2} {each.name}{' 📌' * each.pinned}  {each.remark}".rstrip())
+    groups = grouped(status.workspaces, lambda each: (each.state, each.pinned, each.archived))
+    for word, members in groups.items():
+        add("")
+        board.append_text(Text.from_ansi(terminal.coloured(f"{word.capitalize()} ({len(members)})", word)))
+        add("")
+        for each in members:
+            add(f"  {each.slot:<2} {each.name}{' 📌' * each.pinned}  {each.remark}".rstrip())
     if archived := [each.name for each in status.workspaces if each.archived]:
         add("")
         add(f"Archived: {', '.join(archived)}", "dim")

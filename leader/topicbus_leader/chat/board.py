@@ -24,7 +24,7 @@ def standings(db: Reader, now: float) -> list[Standing]:
 
 
 def dashboard(every: Sequence[Standing]) -> tuple[Text, tuple[Button, ...]]:
-    groups = grouped(every)
+    groups = grouped(every, lambda each: (each.activity, each.workspace.pinned, each.workspace.archived))
     # A pinned message shows its first line at the top of the chat.
     summary = " · ".join(f"{len(members)} {word}" for word, members in groups.items())
     text = styled("bold", summary or "Nothing to see") if every else Text(NO_WORKSPACE)

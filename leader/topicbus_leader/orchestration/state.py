@@ -1,13 +1,12 @@
 """What the events add up to."""
 
-import shlex
 from enum import StrEnum
-from pathlib import PurePosixPath
 
 from msgspec import Struct, field
 
 from topicbus_leader.telegram.places import Origin
 from topicbus_protocol.items import File, Prompt
+from topicbus_shared.naming import follow_command
 
 
 class TurnState(StrEnum):
@@ -42,9 +41,8 @@ class Workspace(Struct, frozen=True):
     waiting: int = 0
     running: int = 0
     requests: tuple[str, ...] = ()  # The open ones.
-    unclaimed_since: float | None = (
-        None  # When the newest waiting prompt came, unless a turn has failed since.
-    )
+    # When the newest waiting prompt came, unless a turn has failed since.
+    unclaimed_since: float | None = None
     archived: bool = False
     pinned: bool = False
     settled_at: float | None = None
@@ -53,9 +51,7 @@ class Workspace(Struct, frozen=True):
 
     @property
     def follow_command(self) -> str:
-        """What serves it, in its directory."""
-        is_default = self.name == PurePosixPath(self.path).name
-        return "topicbus follow" + ("" if is_default else f" --name {shlex.quote(self.name)}")
+        return follow_command(self.path, self.name)
 
     def is_snoozed(self, now: float) -> bool:
         return self.snoozed_until is not None and now < self.snoozed_until

@@ -127,9 +127,8 @@ def decode(body: bytes) -> Send | Resolve:
 def lanes(db: Reader) -> list[str]:
     """Those with rows. It hops from lane to lane in the index, so a long backlog costs nothing."""
     found: list[str] = []
-    while lane := db.execute("SELECT min(lane) FROM outbox WHERE lane > ?", (found[-1:] or [""])).fetchone()[
-        0
-    ]:
+    query = "SELECT min(lane) FROM outbox WHERE lane > ?"
+    while lane := db.execute(query, found[-1:] or [""]).fetchone()[0]:
         found.append(lane)
     return found
 

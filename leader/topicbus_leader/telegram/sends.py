@@ -91,9 +91,8 @@ def _refused(tx: Tx, attempt: Attempt, refusal: Refused) -> Failure | None:
         bindings.lose_topic(tx, place)
         failure = refusal
     elif refusal.why is Why.TOPIC_GONE and place.thread_id is not None:
-        again = replace(
-            send, place=Place(place.chat_id, None)
-        )  # It belongs to no workspace, so any place will do.
+        # It belongs to no workspace, so any place will do.
+        again = replace(send, place=Place(place.chat_id, None))
     elif refusal.why is Why.OTHER and send.rich is not None:
         again = replace(send, rich=None)
     elif refusal.why is Why.OTHER and send.upload is not None and send.upload.as_photo:

@@ -1,7 +1,8 @@
 """Which workspace needs the user: the one word for each, and the groups that the dashboard shows."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -10,6 +11,8 @@ from topicbus_leader.orchestration.state import TurnState, Workspace
 from topicbus_leader.workspaces.bindings import Binding
 from topicbus_shared.times import show_when
 from topicbus_shared.transaction import Reader
+
+T = TypeVar("T")
 
 
 class Activity(StrEnum):
@@ -53,9 +56,14 @@ def standing(db: Reader, binding: Binding, now: float, *, online: bool) -> Stand
     return Standing(binding, space, word, ", ".join(remarks))
 
 
-def grouped(standings: Iterable[Standing]) -> dict[Activity, list[Standing]]:
-    """The groups that have any, pinned ones first. An archived one is left out unless it needs the user."""
-    shown = [each for each in standings if not each.workspace.archived or each.activity is Activity.NEEDS_YOU]
-    shown.sort(key=lambda each: (not each.workspace.pinned, each.binding.slot))
-    groups = {word: [each for each in shown if each.activity is word] for word in Activity}
+def grouped(listed: Iterable[T], facts: Callable[[T], tuple[str, bool, bool]]) -> dict[Activity, list[T]]:
+    """The groups that have any, pinned ones first. An archived one is left out unless it needs the user.
+
+    `facts` gives a workspace's activity, whether it is pinned, and whether it is archived.
+    """
+    groups: dict[Activity, list[T]] = {word: [] for word in Activity}
+    for each in sorted(listed, key=lambda each: not facts(each)[1]):
+        word, _, archived = facts(each)
+        if not archived or word == Activity.NEEDS_YOU:
+            groups[Activity(word)].append(each)
     return {word: members for word, members in groups.items() if members}

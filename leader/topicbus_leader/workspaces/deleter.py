@@ -45,9 +45,8 @@ class Deleter:
             await self._delete(fence)
         await self._probe_while_unknown(fence)
         if self._phase(fence) == Phase.COMMIT_READY:
-            await (
-                self._poller.drain()
-            )  # A prompt sent just before the deletion must still find its workspace.
+            # A prompt sent just before the deletion must still find its workspace.
+            await self._poller.drain()
             await self._db.write("fence.commit", lambda tx: ledger.commit(tx, self._home, fence.id))
         ended = fences.get(self._db.read, fence.id)
         log.info(
