@@ -61,6 +61,14 @@ def carry_out(tx: Tx, settings: Settings, order: Order) -> Receipt:
     return receipt
 
 
+def result_of(tx: Tx, settings: Settings, order: Order) -> str:
+    """Carries it out, and raises `Rejected` for a broken rule too."""
+    receipt = carry_out(tx, settings, order)
+    if receipt.refusal:
+        raise Rejected(str(receipt.refusal))
+    return receipt.result
+
+
 def told(receipt: Receipt) -> str:
     return str(receipt.refusal or receipt.result)
 

@@ -237,6 +237,10 @@ def test_a_worktree_is_another_workspace_of_the_project(cluster, repo):
     twin = cluster.follow("twin", directory="api.worktrees/fix-login")
     assert "twin is in it too" in cluster.refused("workspace", "remove-worktree", tree.name, "--yes")
     cluster.ok("workspace", "delete", twin.name)
+    git(repo.path, "worktree", "lock", str(tree.path))
+    assert "it is locked" in cluster.refused("workspace", "remove-worktree", tree.name, "--yes")
+    assert tree.status["online"]
+    git(repo.path, "worktree", "unlock", str(tree.path))
     cluster.refused("workspace", "remove-worktree", tree.name)  # Nobody answers its question.
     assert tree.path.exists()
     cluster.ok("workspace", "remove-worktree", tree.name, "--yes")

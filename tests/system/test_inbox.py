@@ -1,5 +1,6 @@
 """Projects and workspaces as one inbox: orders from the command line, the chat and buttons; the dashboard."""
 
+import itertools
 import json
 
 from tests.support.cluster import SCRIPTED, query, wait_for
@@ -128,6 +129,17 @@ def test_a_created_workspace_keeps_prompts_for_its_first_follower(cluster, leade
     assert api.start().reply_to(prompt).text == "echo: hello"
 
 
+def test_a_workspace_that_was_cleaned_up_can_be_created_again(cluster, api):
+    api.ask("before")
+    api.process.stop()
+    assert cluster.confirm(cluster.review()) == {"deleted": ["api"]}
+
+    cluster.ok("workspace", "create", "api")
+    prompt = api.say("after")
+    assert api.start().reply_to(prompt).text == "echo: after"
+    assert "> before" in cluster.ok("history", "api")
+
+
 def test_a_project_gives_its_default_agent_and_model(cluster, leader, tmp_path):
     (tmp_path / "gemini").write_text(f"#!/bin/sh\nexec {SCRIPTED}\n")
     (tmp_path / "gemini").chmod(0o755)
@@ -179,6 +191,37 @@ def test_a_project_can_be_updated_and_deleted_by_buttons(cluster, api):
     assert "Deleted the project api" in tap(cluster, api.hears("Delete the project api, with api"), "Delete")
 
 
+def test_an_order_that_needs_words_asks_for_a_reply_which_never_reaches_the_agent(cluster, leader, api):
+    def blank(card, label, words):
+        tap(cluster, card, label)
+        return api.hears(f"Reply to this message with {words}")
+
+    def reply(question, text):
+        return api.reply_to(cluster.user.say(text, reply_to=question)).text
+
+    (root := cluster.root / "my shop").mkdir()
+    question = blank(api.ask("/project"), "New project…", "the path of the new project")
+    assert "rule: root-taken" in reply(question, str(api.path))
+    leader.kill()
+    cluster.lead()
+    assert f"Created a project at {root}" in reply(question, str(root))
+    assert "Already answered" in reply(question, str(cluster.root))
+
+    api.say("/workspace")
+    question = blank(api.hears("A · api: idle"), "Project…", "the new project of api")
+    assert "Updated api" in reply(question, "my shop")
+    listing = api.ask("/project")
+    tap(cluster, listing, "my shop …")
+    question = blank(api.hears("Choose its default agent"), "Title…", "the new title of my shop")
+    assert "Updated" in reply(question, "The shop")
+    tap(cluster, listing, "my shop …")
+    question = blank(api.hears(f"The shop · {root}"), "New workspace…", "the path of a directory")
+    assert "Created my shop" in reply(question, str(root))
+
+    found = {each["title"]: sorted(each["workspaces"]) for each in projects(cluster)}
+    assert (found, api.started) == ({"api": [], "The shop": ["api", "my shop"]}, [])
+
+
 def test_the_dashboard_is_one_pinned_message_across_leaders(cluster):
     cluster.configure(dashboard="true")
     leader = cluster.lead()
@@ -213,7 +256,8 @@ def test_a_deleted_dashboard_comes_back_and_a_burst_costs_few_edits(cluster):
     first = board(cluster)
     for number in range(30):
         api.ask(str(number))
-    assert len(cluster.sim.calls("editMessageText")) <= 2
+    edits = cluster.sim.calls("editMessageText")
+    assert all(later.at - earlier.at >= 9 for earlier, later in itertools.pairwise(edits))
     assert any(each.get("url", "").endswith(f"/{api.topic.thread_id}") for each in first.entities)
 
     cluster.user.delete(first)

@@ -75,10 +75,10 @@ def answer(tx: Tx, key: str, given: int | str, remark: str = "") -> str:
     return verdict
 
 
-def take_reply(tx: Tx, key: str | None, text: str | None) -> bool:
+def take_reply(tx: Tx, key: str, text: str | None) -> bool:
     """Returns whether the message that was replied to is an open question, which this now answers."""
     query = "SELECT 1 FROM requests WHERE id = ? AND takes_text AND verdict IS NULL"
-    if key is None or tx.db.execute(query, (key,)).fetchone() is None:
+    if tx.db.execute(query, (key,)).fetchone() is None:
         return False
     if text is None:
         raise Rejected("Answer this question in text or with a button. Nothing was passed on.")

@@ -50,7 +50,7 @@ def dashboard(every: Sequence[Standing]) -> tuple[Text, tuple[Button, ...]]:
 
 
 def card(one: Standing) -> tuple[Text, tuple[Button, ...]]:
-    """Everything that can be done to a workspace. Each button's data is an order's verb and its time."""
+    """Everything that can be done to a workspace. A button's data is a verb and its time, or a field."""
     space = one.workspace
     state = ", ".join(
         filter(None, [one.activity, one.remark, "pinned" * space.pinned, "archived" * space.archived])
@@ -63,9 +63,11 @@ def card(one: Standing) -> tuple[Text, tuple[Button, ...]]:
         rows = [
             ["settle" if space.settled_at is None else "unsettle", "unpin" if space.pinned else "pin"],
             ["wake"] if one.activity is Activity.SNOOZED else ["snooze:1h", "snooze:tomorrow"],
+            ["title", "project"],
             ["archive", "delete"],
         ]
-    labels = {"snooze:1h": "Snooze 1 h", "snooze:tomorrow": "Until tomorrow", "delete": "Delete…"}
+    labels = {"snooze:1h": "Snooze 1 h", "snooze:tomorrow": "Until tomorrow"}
+    labels |= {asks: f"{asks.capitalize()}…" for asks in ("title", "project", "delete")}
     return text, tuple(
         Button(labels.get(verb, verb.capitalize()), verb, beside=index > 0)
         for row in rows

@@ -50,6 +50,8 @@ def press(tx: Tx, site: Site, tap: CallbackQuery) -> str:
                 case [managing.PROJECT, project_id] if tap.message:
                     managing.show_project(tx, tap.message.place, project_id)
                     told = "Its buttons are below."
+                case [managing.NEW_PROJECT] if tap.message:
+                    told = managing.ask_for_project(tx, tap.message.place)
                 case [questions.BUTTON, key, *choice] if asked := questions.get(tx.db, key):
                     question, verdict = asked
                     if verdict is not None:

@@ -2,7 +2,7 @@
 
 from topicbus_leader import orders
 from topicbus_leader.bus import links
-from topicbus_leader.chat import board, questions
+from topicbus_leader.chat import blanks, board, questions
 from topicbus_leader.finding import find_project, find_workspace
 from topicbus_leader.orchestration import project_rules, records
 from topicbus_leader.orchestration.state import Project
@@ -18,6 +18,9 @@ from topicbus_shared.text import clip, plural
 from topicbus_shared.transaction import Reader, Tx
 
 PROJECT = "project"
+NEW_PROJECT = "new-project"
+_NEW_WORKSPACE = "new-workspace"
+_TYPED = ("title", "root", "model")  # A project's fields that no button can hold.
 _MAX_PROJECTS = 20
 USAGE = {
     "workspace": "/workspace create PATH [name=…] [project=…]\n"
@@ -61,14 +64,17 @@ def show_card(tx: Tx, place: Place, workspace_id: str) -> None:
 
 def press(tx: Tx, settings: Settings, order_id: str, workspace_id: str, verb: str, until: str = "") -> str:
     """Raises `Rejected` on a refusal, so that the buttons stay."""
-    return _done(
-        tx, settings, Order(order_id, "workspace", verb, workspace_id, {"until": until} if until else {})
-    )
+    fields = {"until": until} if until else {}
+    return orders.result_of(tx, settings, Order(order_id, "workspace", verb, workspace_id, fields))
 
 
 def press_on_card(
     tx: Tx, settings: Settings, order_id: str, card: questions.Card, verb: str, until: str = ""
 ) -> str:
+    if verb in orders.VERBS["workspace"]["update"]:
+        wanted = f"the new {verb} of {bindings.label(tx.db, card.workspace_id)}"
+        blank = questions.Blank(card.place, "workspace", "update", verb, card.workspace_id)
+        return blanks.ask(tx, blank, wanted)
     if verb != "delete":
         return press(tx, settings, order_id, card.workspace_id, verb, until)
     _ask_to_delete(tx, card.place, Order(order_id, "workspace", verb, card.workspace_id))
@@ -78,48 +84,60 @@ def press_on_card(
 def delete(tx: Tx, settings: Settings, order_id: str, asked: questions.Deletion) -> str:
     if asked.subject == "project" and not set(_members(tx.db, asked.target)) <= set(asked.members):
         return "Nothing was done: the project has gained a workspace since you asked."
-    return _done(
-        tx,
-        settings,
-        Order(order_id, asked.subject, "delete", asked.target, {"force": ""} if asked.members else {}),
-    )
+    fields = {"force": ""} if asked.members else {}
+    return orders.result_of(tx, settings, Order(order_id, asked.subject, "delete", asked.target, fields))
 
 
 def list_projects(tx: Tx, origin: Origin) -> None:
     live = [each for each in records.projects(tx.db) if not each.deleted]
     text = "\n".join(_describe(tx.db, each) for each in live) or "There is no project yet."
-    buttons = tuple(
-        Button(f"{clip(each.title, 24)} …", f"{PROJECT}:{each.id}") for each in live[:_MAX_PROJECTS]
-    )
+    cards = (Button(f"{clip(each.title, 24)} …", f"{PROJECT}:{each.id}") for each in live[:_MAX_PROJECTS])
+    buttons = (*cards, Button("New project…", NEW_PROJECT))
     outbox.tell(tx, origin.place, f"{text}\n\n{USAGE['project']}", reply_to=origin, buttons=buttons)
 
 
+def ask_for_project(tx: Tx, place: Place) -> str:
+    blank = questions.Blank(place, "project", "create", blanks.TARGET)
+    return blanks.ask(tx, blank, "the path of the new project's root")
+
+
 def show_project(tx: Tx, place: Place, project_id: str) -> None:
-    text = f"{_describe(tx.db, find_project(tx.db, project_id))}\n\nChoose its default agent, or delete it."
+    about = _describe(tx.db, find_project(tx.db, project_id))
+    text = f"{about}\n\nChoose its default agent, or what else to change."
     agents = (Button(agent, agent, beside=index % 3 > 0) for index, agent in enumerate(AGENTS))
-    choices = (*agents, Button("Delete…", questions.DELETE), questions.CANCEL_BUTTON)
+    choices = (
+        *agents,
+        *(Button(f"{each.capitalize()}…", each, beside=each != "title") for each in _TYPED),
+        Button("New workspace…", _NEW_WORKSPACE),
+        Button("Delete…", questions.DELETE, beside=True),
+        questions.CANCEL_BUTTON,
+    )
     questions.ask_in_lane(tx, outbox.lane_of(place), questions.ProjectCard(project_id, place), text, choices)
 
 
 def press_on_project(
     tx: Tx, settings: Settings, order_id: str, card: questions.ProjectCard, choice: str
 ) -> str:
-    if choice != questions.DELETE:
-        return _done(tx, settings, Order(order_id, "project", "update", card.project_id, {"agent": choice}))
-    order = Order(order_id, "project", "delete", card.project_id, {"force": ""})
-    return "Asking to delete it." if _ask_to_delete(tx, card.place, order) else _done(tx, settings, order)
+    project = find_project(tx.db, card.project_id)
+    if choice == _NEW_WORKSPACE:
+        fields = {"project": project.id}
+        blank = questions.Blank(card.place, "workspace", "create", blanks.TARGET, fields=fields)
+        return blanks.ask(tx, blank, f"the path of a directory for {project.title}")
+    if choice in _TYPED:
+        blank = questions.Blank(card.place, "project", "update", choice, project.id)
+        return blanks.ask(tx, blank, f"the new {choice} of {project.title}")
+    if choice == questions.DELETE:
+        order = Order(order_id, "project", "delete", project.id, {"force": ""})
+        if _ask_to_delete(tx, card.place, order):
+            return "Asking to delete it."
+    else:
+        order = Order(order_id, "project", "update", project.id, {"agent": choice})
+    return orders.result_of(tx, settings, order)
 
 
 def _describe(db: Reader, project: Project) -> str:
     count = plural(len(_members(db, project.id)), "workspace")
     return " · ".join(filter(None, [project.title, project.root, count, project.agent, project.model]))
-
-
-def _done(tx: Tx, settings: Settings, order: Order) -> str:
-    receipt = orders.carry_out(tx, settings, order)
-    if receipt.refusal:
-        raise Rejected(str(receipt.refusal))
-    return receipt.result
 
 
 def _ask_to_delete(tx: Tx, place: Place, order: Order) -> bool:

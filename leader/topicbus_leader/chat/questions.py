@@ -61,6 +61,17 @@ class ProjectCard(Struct, frozen=True, tag="project-card"):
     place: Place
 
 
+class Blank(Struct, frozen=True, tag="blank"):
+    """An order that lacks one field, which a reply gives."""
+
+    place: Place
+    subject: str
+    verb: str
+    field: str
+    target: str = ""
+    fields: dict[str, str] = {}
+
+
 class Deletion(Struct, frozen=True, tag="deletion"):
     subject: str
     target: str
@@ -72,7 +83,9 @@ class Confirmation(Struct, frozen=True, tag="confirmation"):
     errand: Errand
 
 
-Question = Pick | WhereTo | OldTopic | Cleanup | Disconnect | Card | ProjectCard | Deletion | Confirmation
+Question = (
+    Pick | WhereTo | OldTopic | Cleanup | Disconnect | Card | ProjectCard | Blank | Deletion | Confirmation
+)
 
 
 def ask(tx: Tx, origin: Origin, question: Question, text: Text | str, choices: Sequence[Button]) -> None:

@@ -12,6 +12,7 @@ from topicbus_leader import parked
 from topicbus_leader.chat import (
     addressing,
     approvals,
+    blanks,
     buttons,
     commands,
     composing,
@@ -187,8 +188,11 @@ class Router:
             )
         replied = message.reply_to_message
         ref = chatlog.ref_of(tx.db, message.chat.id, replied.message_id) if replied else None
-        if not approvals.take_reply(tx, ref, None if files else words):
-            piece = Incoming(self._id_of(message), text, message.origin, files)
+        piece, answer = Incoming(self._id_of(message), text, message.origin, files), None if files else words
+        if ref is None or not (
+            approvals.take_reply(tx, ref, answer)
+            or blanks.take_reply(tx, self.settings, piece.id, piece.origin, ref, answer)
+        ):
             gathering.take(tx, message, piece, workspace_id, forward_follows=forward_follows)
 
     def _compose(self, tx: Tx, message: Message) -> str:

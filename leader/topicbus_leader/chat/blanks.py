@@ -1,0 +1,36 @@
+"""Orders that need words: a button asks for them, and the reply completes the order."""
+
+from topicbus_leader import orders
+from topicbus_leader.chat import questions
+from topicbus_leader.chat.questions import Blank
+from topicbus_leader.telegram import outbox
+from topicbus_leader.telegram.places import Origin
+from topicbus_protocol.messages import Order
+from topicbus_shared.config import Settings
+from topicbus_shared.errors import Rejected
+from topicbus_shared.transaction import Tx
+
+TARGET = "target"  # In place of a field's name.
+
+
+def ask(tx: Tx, blank: Blank, wanted: str) -> str:
+    """Returns what to tell the user who tapped."""
+    text = f"Reply to this message with {wanted}."
+    questions.ask_in_lane(tx, outbox.lane_of(blank.place), blank, text, (questions.CANCEL_BUTTON,))
+    return "Reply to the message below."
+
+
+def take_reply(tx: Tx, settings: Settings, order_id: str, origin: Origin, key: str, text: str | None) -> bool:
+    """Returns whether the message that was replied to is a blank. A refusal leaves it open."""
+    blank, verdict = questions.get(tx.db, key) or (None, None)
+    if not isinstance(blank, Blank):
+        return False
+    if verdict is not None:
+        raise Rejected(f"Already answered: {verdict}")
+    if text is None:
+        raise Rejected("Answer this question in text. Nothing was done.")
+    filled = {TARGET: blank.target, **blank.fields, blank.field: text.strip()}
+    order = Order(order_id, blank.subject, blank.verb, filled.pop(TARGET), filled)
+    questions.close(tx, blank, result := orders.result_of(tx, settings, order))
+    outbox.reply(tx, origin, result)
+    return True
