@@ -38,6 +38,14 @@ def test_a_form_is_answered_field_by_field_by_button_or_reply(cluster, agent):
     assert agent.started == ["form", "form"]
 
 
+def test_a_reply_answers_a_question_that_the_leader_never_knew_had_arrived(cluster, api):
+    cluster.sim.fail("lost_reply", "sendMessage", when=lambda params: "Which?" in params["text"])
+    first_copy = api.ask("choose")
+    cluster.user.say("teal", reply_to=first_copy)
+
+    assert api.hears("chose").text == "chose teal" and api.started == ["choose"]
+
+
 def test_model_and_mode_come_from_the_agent_and_are_kept_across_restarts(cluster, agent):
     agent.say("/model")
     offer = agent.hears("Which model")

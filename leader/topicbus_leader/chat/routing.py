@@ -20,6 +20,7 @@ from topicbus_leader.chat import (
     held,
     pairing,
     pieces,
+    questions,
     signs,
     steering,
 )
@@ -34,7 +35,7 @@ from topicbus_leader.workspaces import bindings, sightings
 from topicbus_protocol.items import Amend, Hasten, Skip, Stop
 from topicbus_shared.errors import Rejected
 from topicbus_shared.paths import digest
-from topicbus_shared.transaction import Tx, is_store_fault
+from topicbus_shared.transaction import Reader, Tx, is_store_fault
 
 log = logging.getLogger(__name__)
 
@@ -186,8 +187,7 @@ class Router:
             raise Rejected(
                 "Only text, photos, files and voice notes reach the agent, so this was not passed on."
             )
-        replied = message.reply_to_message
-        ref = chatlog.ref_of(tx.db, message.chat.id, replied.message_id) if replied else None
+        ref = _question_of(tx.db, message)
         piece, answer = Incoming(self._id_of(message), text, message.origin, files), None if files else words
         if ref is None or not (
             approvals.take_reply(tx, ref, answer)
@@ -243,6 +243,18 @@ class Router:
             log.info("Ignored a tap from user %d, who is not `owner` or in `allowed_users`", query.sender.id)
             return Toast(query.id, "Only allowed users can answer this.") if self.settings.owner else None
         return Toast(query.id, buttons.press(tx, self._site, query))
+
+
+def _question_of(db: Reader, message: Message) -> str | None:
+    """The key of the question that this replies to."""
+    if (replied := message.reply_to_message) is None:
+        return None
+    # A copy whose sending had an unknown outcome is on no record, but its buttons name the question.
+    for button in itertools.chain.from_iterable(replied.reply_markup.inline_keyboard):
+        match button.callback_data.split(":"):
+            case [approvals.BUTTON | questions.BUTTON, key, *_]:
+                return key
+    return chatlog.ref_of(db, message.chat.id, replied.message_id)
 
 
 def _is_forward_after(message: Message, following: dict[str, Any] | None) -> bool:

@@ -41,6 +41,14 @@ class Quote(Struct, frozen=True):
     text: str
 
 
+class InlineButton(Struct, frozen=True):
+    callback_data: str = ""
+
+
+class Keyboard(Struct, frozen=True):
+    inline_keyboard: tuple[tuple[InlineButton, ...], ...] = ()
+
+
 class Replied(Struct, frozen=True):
     message_id: int
     text: str | None = None
@@ -49,6 +57,7 @@ class Replied(Struct, frozen=True):
     forum_topic_created: TopicNews | None = None
     document: Media | None = None
     sender: User | None = field(name="from", default=None)
+    reply_markup: Keyboard = Keyboard()
 
 
 class Message(Struct, frozen=True):
