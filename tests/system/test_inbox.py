@@ -2,8 +2,11 @@
 
 import itertools
 import json
+import re
+import signal
 
 from tests.support.cluster import SCRIPTED, query, wait_for
+from tests.support.terminal import Terminal
 
 
 def state(workspace):
@@ -246,6 +249,18 @@ def test_the_dashboard_is_one_pinned_message_across_leaders(cluster):
     watching.wait_for_log("Settled (1)\n  C  idle")
     cluster.ok("workspace", "snooze", "gone", "1s")
     board(cluster, "1 offline")
+
+
+def test_in_a_terminal_the_board_is_redrawn_with_pinned_ones_first_until_ctrl_c(cluster, api):
+    cluster.follow("web")
+    with Terminal(cluster, "status", "--watch") as watch:
+        watch.shows("Idle (2)")
+        cluster.ok("workspace", "pin", "web")
+        wait_for(lambda: re.search(r"\x1b\[2K.*web 📌\s+A +api", watch.screen, re.DOTALL))
+
+        watch.popen.send_signal(signal.SIGINT)
+        watch.shows("\x1b[?25h")  # The cursor is back.
+        assert watch.popen.wait(40) == 0
 
 
 def test_a_deleted_dashboard_comes_back_and_a_burst_costs_few_edits(cluster):

@@ -2,17 +2,15 @@
 
 import json
 import os
-import pty
 import re
-import select
-import subprocess
 import threading
 import tomllib
 import urllib.request
 
 import pytest
 
-from tests.support.cluster import SCRIPTED, TOPICBUS, query, wait_for
+from tests.support.cluster import SCRIPTED, query, wait_for
+from tests.support.terminal import Terminal
 
 
 @pytest.fixture
@@ -41,25 +39,15 @@ def findings(cluster, *flags):
 
 def test_init_in_a_terminal_is_all_that_follow_needs(fresh):
     del fresh.env["TELEGRAM_BOT_TOKEN"]
-    ours, theirs = pty.openpty()
-    init = subprocess.Popen(
-        [TOPICBUS, "init"], env=fresh.env, stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True
-    )
-    screen = bytearray()
-
-    def shows(words, times=1):
-        while select.select([ours], [], [], 0)[0]:
-            screen.extend(os.read(ours, 65536))
-        return screen.count(words.encode()) >= times
-
-    wait_for(lambda: shows("Token: "))
-    os.write(ours, b"123456:wrong\n")
-    wait_for(lambda: shows("does not know this token") and shows("Token: ", 2))
-    os.write(ours, f" {fresh.sim.token} \n".encode())
-    wait_for(lambda: shows("Waiting") and shows("█▀"))
-    start = fresh.user.say(f"/start {code_in(screen.decode())}")
-    assert init.wait(40) == 0 and shows("topicbus follow --agent") and not shows(fresh.sim.token)
-    os.close(ours), os.close(theirs)
+    with Terminal(fresh, "init") as init:
+        init.shows("Token: ")
+        init.enter("123456:wrong")
+        init.shows("does not know this token"), init.shows("Token: ", times=2)
+        init.enter(f" {fresh.sim.token} ")
+        init.shows("Waiting"), init.shows("█▀")
+        start = fresh.user.say(f"/start {code_in(init.screen)}")
+        init.shows("topicbus follow --agent")
+        assert init.popen.wait(40) == 0 and fresh.sim.token not in init.screen
     assert fresh.home.config_file.stat().st_mode & 0o777 == 0o600
     assert "# From @BotFather." in fresh.home.config_file.read_text()
 
