@@ -77,10 +77,10 @@ class Workspace:
         self.cluster, self.name, self.path, self.arguments = cluster, name, path, arguments
 
     def start(self) -> Self:
-        """Starts its follower, also after that was stopped or killed, and waits for its topic."""
+        """Starts its follower, also after that was stopped or killed, and waits for its topic's greeting."""
         self.process = self.cluster.spawn("follow", str(self.path), *self.arguments)
         self.process.wait_for_log("Online in slot")
-        wait_for(lambda: self.topic)
+        wait_for(lambda: self.messages)
         return self
 
     @property

@@ -66,7 +66,7 @@ class Workspace(testing.Workspace):
         if wait:
             self.process.wait_for_log("Online in slot")
             if self.cluster.env.get("TOPICBUS_OWNER") and topic:
-                wait_for(lambda: self.topic)
+                wait_for(lambda: self.messages)  # The greeting, or it would meet what the test sets up next.
         return self
 
     @property

@@ -247,7 +247,7 @@ def test_the_dashboard_is_one_pinned_message_across_leaders(cluster):
 
     assert board(cluster, "1 needs you · 1 working · 1 snoozed · 1 settled").message_id == first.message_id
     watching.wait_for_log("Settled (1)\n  C  idle")
-    cluster.ok("workspace", "snooze", "gone", "1s")
+    cluster.user.say("/workspace snooze gone 1s")
     board(cluster, "1 offline")
 
 
