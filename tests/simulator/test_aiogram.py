@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+pytestmark = pytest.mark.timeout(400)  # On a busy machine, its import alone can take minutes.
+
 
 @pytest.fixture(scope="module")
 def aiogram():

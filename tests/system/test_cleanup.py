@@ -108,6 +108,8 @@ def test_an_unknown_outcome_holds_up_only_its_topic_until_it_is_settled(cluster,
     web = gone(cluster, "web")
     old, review = web.topic, cluster.review()
     cluster.sim.fail("502", "deleteForumTopic")
+    if ending != "probes":  # Or one could settle it before the operator does.
+        cluster.sim.fail("502", "editForumTopic", times=None)
     assert cluster.confirm(review) == cluster.confirm(review) == {"unknown": ["web"]}
     assert "B web, deletion-issued; its outcome is unknown" in cluster.run("status").stdout
 
