@@ -58,6 +58,10 @@ def follow(
     wish.check()
     home = own_home()
     settings = load_settings(home, os.environ)
+    os.environ.pop(CRASH_VARIABLE, None)  # It is meant for this process alone.
+    os.environ.pop(MARKER_VARIABLE, None)
+    trusted_env = dict(os.environ)
+    hide_token(settings.token)  # Before anything is run: making a worktree runs the repository's hooks.
     workspace = origin = locate(Path(wish.path), wish.name)
     if function is None:
         wish = with_runner(wish, home, origin)
@@ -69,11 +73,9 @@ def follow(
         asyncio.run(join(home, invitation))
     promote = promote and not home.remote.exists()
 
-    os.environ.pop(CRASH_VARIABLE, None)  # It is meant for this process alone.
-    os.environ.pop(MARKER_VARIABLE, None)
     promotion = branching = None
     if promote and settings.token:
-        promotion = Launch((*TOPICBUS, "leader", "--promoted"), dict(os.environ))
+        promotion = Launch((*TOPICBUS, "leader", "--promoted"), trusted_env)
     elif promote:
         log.info("With no bot token, this follower cannot start a leader. `topicbus init` sets one.")
     if wish.allow_branch:
@@ -86,8 +88,7 @@ def follow(
             wish.handler,
             allow_branch=True,
         )
-        branching = Launch((*TOPICBUS, *sibling.arguments(promote=promote)), dict(os.environ))
-    hide_token(settings.token)
+        branching = Launch((*TOPICBUS, *sibling.arguments(promote=promote)), trusted_env)
     runner = (
         HandlerRunner(function, getattr(function, "__name__", "handler"))
         if function

@@ -42,7 +42,7 @@ class Voice:
             if (
                 not file.is_relative_to(root)
                 or file.is_relative_to(self._home.state)
-                or file == self._home.config_file
+                or file == self._home.config_file.resolve()
             ):
                 raise Rejected(f"Only the workspace's own files can be sent. Copy it into {root} first.")
             if not file.is_file() or not 0 < file.stat().st_size <= MAX_FILE_BYTES:

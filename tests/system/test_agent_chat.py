@@ -125,6 +125,14 @@ def test_a_script_sends_a_file_of_several_chunks_under_its_own_name(cluster, lea
     assert cluster.run("agent", "notify", "hi").returncode == 2
 
 
+def test_the_config_is_never_sent_even_where_it_is_linked_from_the_workspace(cluster, api):
+    (api.path / "mine.toml").write_text("# The token would be here.\n")
+    cluster.home.config_file.symlink_to(api.path / "mine.toml")
+
+    refusal = cluster.refused("agent", "send-file", str(api.path / "mine.toml"), "--workspace", "api")
+    assert "Only the workspace's own files" in refusal
+
+
 def test_agents_that_message_each_other_are_marked_as_such_and_cannot_loop(cluster, leader):
     def pass_to(other):
         script = f"cat >> heard; {shlex.quote(TOPICBUS)} agent message {other} ping 2>&1; true"

@@ -247,6 +247,16 @@ def test_a_worktree_is_another_workspace_of_the_project(cluster, repo):
     assert not tree.path.exists() and git(repo.path, "show", "fix/login:a") == "two\n"
 
 
+def test_a_checkout_s_hook_is_not_given_the_token(cluster, repo):
+    (hook := repo.path / ".git/hooks/post-checkout").parent.mkdir(exist_ok=True)
+    hook.write_text('#!/bin/sh\nenv > "$HOME/seen"\n')
+    hook.chmod(0o755)
+    cluster.spawn("follow", str(repo.path), "--worktree", "fix", *HANDLER).wait_for_log("Online in slot")
+
+    seen = (cluster.root / "seen").read_text()
+    assert "LANG=" in seen and cluster.sim.token not in seen
+
+
 def test_branch_and_unbranch_work_from_the_phone(cluster, repo):
     command(repo, "/branch ../up", "cannot name a branch")
     command(repo, "/branch idea", "now serves")
