@@ -42,16 +42,19 @@ class Attachment:
     async def _listen(self, is_asking: bool) -> None:
         if is_asking:  # Or a piped answer would be read before its request, and pass for a prompt.
             await wait_for_event(self._asked, 5)
-        lines, count = _read_lines(), 0
+        lines, count, refusal = _read_lines(), 0, None
         while (line := await lines.get()) is not None:
             count += 1
             try:
                 await self._take(line.strip())
             except (Rejected, Unreachable) as error:
                 self._say(f"! {error}")
+                refusal = refusal or error
         # Input from a pipe ends before its answers do. With none at all, this only watches.
         while not sys.stdin.isatty() and not (count and self._ended.issuperset(self._sent)):
             await asyncio.sleep(0.05)
+        if refusal and not sys.stdin.isatty():  # A script has only the exit status to go by.
+            raise refusal
 
     async def _take(self, line: str) -> None:
         overtaken, self._overtaken = self._overtaken, None

@@ -73,6 +73,12 @@ def test_attach_streams_turns_takes_prompts_and_stops(cluster, api, attach):
     assert terminal.exit_status() == 0 and terminal.log.endswith("echo: last\n[answered]\n")
 
 
+def test_attach_fails_if_a_piped_prompt_is_refused(cluster, api):
+    done = cluster.run("attach", "api", stdin="x" * 500_001 + "\nnext\n")
+
+    assert done.returncode == 1 and "500,000 characters" in done.stderr and "echo: next" in done.stdout
+
+
 def test_the_first_answer_to_an_approval_wins_wherever_it_is_given(cluster, leader, attach):
     api = cluster.follow("api", "--acp", SCRIPTED)
     request = api.ask("ask")
