@@ -137,8 +137,10 @@ class Database:
                 if schema.primary_code(error) not in DISK_TROUBLE or self._closing.is_set():
                     return [schema.explain(self.path, error)] * len(jobs)
                 if self.trouble is None:
+                    is_locked = schema.primary_code(error) == sqlite3.SQLITE_BUSY
+                    fix = "End the other process that is writing it" if is_locked else "Free some disk space"
                     self.trouble = (
-                        f"Cannot write {self.path}: {error}. Free some disk space; "
+                        f"Cannot write {self.path}: {error}. {fix}; "
                         "nothing is lost, and work resumes by itself."
                     )
                     log.error("%s", self.trouble)
