@@ -64,7 +64,8 @@ def restore(home: Home, archive: Path) -> None:
     lock = Lock(home.leader_lock)
     if not lock.try_acquire() or home.store.exists() or journal.files_of(home):
         raise Rejected(
-            f"{home.state} is in use or has stores. Stop everything and move it away, or use --profile."
+            f"{home.state} is in use or has stores. "
+            "Stop everything and move leader.db* and workspaces out of it, or use --profile."
         )
     try:
         with tempfile.TemporaryDirectory(dir=home.state) as folder:

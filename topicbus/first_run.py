@@ -42,11 +42,16 @@ def init(home: Home, flags: Mapping[str, str | None], *, wait: bool | None) -> N
         "chat": settings.chat,
         "proxy": proxy_for(settings, os.environ),
     }
-    values["api_url"] = settings.api_url if settings.api_url != Settings().api_url else None
+    if flags["api_url"] or settings.api_url != Settings().api_url:
+        values["api_url"] = settings.api_url
     try:
         write_settings(home, {key: value for key, value in values.items() if value})
         make_private(home.state)
         say(f"The token works: this is @{username}. Wrote {home.config_file}")
+        if values["proxy"] and not settings.proxy:
+            say("It keeps this shell's proxy. Remove `proxy` from it where you need none.")
+        if leader := current_leader(home):
+            say(f"A leader is running (pid {leader.birth.pid}). If a setting has changed, restart it.")
         say("Topics are on (Threaded Mode, at @BotFather)." if has_topics else _TOPICS)
         if settings.owner is None:
             _pair(home, username, wait=sys.stdout.isatty() if wait is None else wait)

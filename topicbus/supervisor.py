@@ -9,6 +9,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from topicbus_follower.launching import TOPICBUS
 from topicbus_shared.config import Settings, load_settings, require_token
@@ -70,14 +71,17 @@ async def _run(home: Home, settings: Settings, systemd: _Systemd) -> None:
     leading = (
         []
         if home.remote.exists()
-        else [_keep("The leader", ["leader"], always=True), _mind_leader(home, settings)]
+        else [_keep("The leader", ["leader"], home.state, always=True), _mind_leader(home, settings)]
     )
     # Nested, so that the followers stop first and their leader hears them go.
     async with alongside(*leading, systemd.feed_watchdog()):
         if leading:
             await race(_until_led(home), stop.wait())
+        here = home.config_file.parent  # Where the config's relative paths start, a program's too.
         following = [
-            _keep(f"The follower of {wish.name or wish.path}", wish.arguments(promote=False), always=False)
+            _keep(
+                f"The follower of {wish.name or wish.path}", wish.arguments(promote=False), here, always=False
+            )
             for wish in settings.workspaces
         ]
         async with alongside(*following):
@@ -89,12 +93,12 @@ async def _run(home: Home, settings: Settings, systemd: _Systemd) -> None:
             systemd.notify("STOPPING=1")
 
 
-async def _keep(name: str, arguments: Sequence[str], *, always: bool) -> None:
+async def _keep(name: str, arguments: Sequence[str], cwd: Path, *, always: bool) -> None:
     """Unless `always`, a clean exit is final: the user disconnected or deleted that workspace."""
     backoff = Backoff(1, 60)
     while True:
         began = time.monotonic()
-        status = await _run_once(arguments)
+        status = await _run_once(arguments, cwd)
         if status == 0 and not always:
             log.info("%s has left, and is not started again", name)
             return
@@ -105,11 +109,12 @@ async def _keep(name: str, arguments: Sequence[str], *, always: bool) -> None:
         await asyncio.sleep(delay_s)
 
 
-async def _run_once(arguments: Sequence[str]) -> int:
+async def _run_once(arguments: Sequence[str], cwd: Path) -> int:
     # A session of its own, so that Ctrl-C comes here alone.
     process = await asyncio.create_subprocess_exec(
         *TOPICBUS,
         *arguments,
+        cwd=cwd,
         stdin=subprocess.DEVNULL,
         start_new_session=True,
         env=os.environ | {LIFELINE_VARIABLE: str(_lifeline())},

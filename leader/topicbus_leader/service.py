@@ -73,7 +73,7 @@ async def _lead(home: Home, settings: Settings, seat: Seat, stop: asyncio.Event,
         db = await Database.open(home.store, store.SCHEMA, check=False)
         stack.push_async_callback(db.close)
         if promoted:
-            _require_same_chat(db.read, pairing.with_owner(db.read, settings))
+            require_same_chat(db.read, settings)
         client = BotClient(settings)
         stack.push_async_callback(client.close)
 
@@ -113,8 +113,9 @@ async def _lead(home: Home, settings: Settings, seat: Seat, stop: asyncio.Event,
         return leader.paired.is_set()
 
 
-def _require_same_chat(db: Reader, settings: Settings) -> None:
+def require_same_chat(db: Reader, settings: Settings) -> None:
     """A follower's environment may lack a setting. Leading with it would ignore prompts and move topics."""
+    settings = pairing.with_owner(db, settings)
     chats = {binding.chat_id for binding in bindings.every(db)} - {None}
     if chats - {settings.chat_id} or bots.current_id(db) not in (None, settings.bot_id):
         raise ConfigError(

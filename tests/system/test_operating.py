@@ -55,6 +55,18 @@ def test_up_leaves_a_disconnected_workspace_stopped(cluster):
     up.wait_for_log("is not started again")
 
 
+def test_under_up_a_relative_program_does_not_depend_on_where_up_was_started(cluster):
+    cluster.home.state.mkdir()
+    cluster.home.config_file.write_text('[[workspaces]]\npath = "~/api"\nexec = "./run"\n')
+    api = cluster.workspace("api")
+    for directory, who in ((api.path, "its own"), (cluster.root, "another")):
+        (directory / "run").write_text(f"#!/bin/sh\necho {who}\n")
+        (directory / "run").chmod(0o755)
+    cluster.spawn("up", wrapper=("sh", "-c", 'cd && exec "$@"', "sh"))
+
+    assert api.ask("whose?").text == "its own"
+
+
 def test_nothing_outlives_a_killed_up(cluster):
     list_workspaces(cluster, "api")
     api, up = cluster.workspace("api"), cluster.spawn("up")
@@ -156,7 +168,8 @@ def test_a_restored_backup_keeps_topics_and_history_and_runs_nothing_twice(clust
     wait_for(lambda: len(api.answers) == 3 and web.answers)
     for process in (api.process, web.process, leader):
         process.stop()
-    shutil.rmtree(cluster.home.state)
+    for store in (*cluster.home.state.glob("leader.db*"), cluster.home.state / "workspaces"):
+        store.rename(cluster.root / store.name)
 
     cluster.ok("restore", "copy.tgz")
     cluster.lead()

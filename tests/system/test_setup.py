@@ -194,6 +194,36 @@ def test_doctor_gives_the_fix_for_each_fault_of_the_machine(cluster, leader, api
     assert "damaged" in findings(cluster)["stores"]
 
 
+def test_doctor_finds_the_listed_workspaces_that_could_never_run(cluster, leader):
+    for name in ("api", "web"):
+        (cluster.root / name).mkdir()
+    for name in ("run", "api/run"):  # The first is where doctor is started, which must not count.
+        (cluster.root / name).touch(mode=0o755)
+    cluster.home.config_file.touch(mode=0o600)
+    api = '[[workspaces]]\npath = "~/api"\nexec = "./run"\n'
+
+    for more, check, words in (
+        (api.replace("api", "web"), "agent", "./run was not found"),
+        (api, "workspace", "listed twice"),
+        (api + 'worktree = "fix"', "workspace", "not in a git repository"),
+    ):
+        cluster.home.config_file.write_text(api + more)
+        assert words in findings(cluster)[check]
+
+
+def test_doctor_says_when_no_follower_could_start_a_leader(cluster, leader, api):
+    leader.stop()
+    cluster.use_group()
+
+    assert "run `topicbus leader` by hand once" in findings(cluster)["leader"]
+
+
+def test_init_points_out_a_leader_that_runs_with_the_old_settings(fresh):
+    leader = fresh.lead()
+
+    assert f"(pid {leader.pid})" in fresh.ok("init", "--owner", "77")
+
+
 def test_doctor_tries_each_configured_agent(cluster, leader):
     (cluster.root / "api").mkdir()
     cluster.home.config_file.touch(mode=0o600)

@@ -1,6 +1,7 @@
 """Checks of each configured agent: that its program is there, and that an ACP agent opens a session."""
 
 import asyncio
+import contextlib
 import os
 import re
 import secrets
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from topicbus.doctor.findings import Finding, bad, good
 from topicbus.following import agent_spec, hide_token, is_installed, with_runner
+from topicbus_follower.git.command import is_in_repository
 from topicbus_follower.runners.presets import AgentSpec
 from topicbus_follower.runners.process import parse_command
 from topicbus_follower.workspace import locate
@@ -32,6 +34,7 @@ def examine(home: Home, settings: Settings, named: Sequence[str]) -> Iterator[Fi
     wishes = [*settings.workspaces, *(FollowOptions(".", agent=agent) for agent in (*defaults, *named))]
     if not wishes:
         yield good("agents", "none is configured; --agent NAME checks one")
+    yield from _listing(settings.workspaces)
     tried: set[tuple[str, ...]] = set()
     for wish in wishes:
         try:
@@ -40,17 +43,36 @@ def examine(home: Home, settings: Settings, named: Sequence[str]) -> Iterator[Fi
             if wish.handler is not None:
                 yield _handler(wish.handler, workspace.path)
                 continue
-            spec = (
-                AgentSpec("exec", tuple(parse_command(wish.exec, "exec")))
-                if wish.exec is not None
-                else agent_spec(wish)
-            )
+            spec = _spec(home, wish)
         except TopicbusError as error:
             yield bad("workspace", f"{wish.path} cannot be followed", str(error))
             continue
-        if spec.command not in tried:
+        if not is_installed(spec.command, workspace.path):
+            fix = spec.install or "Install it, or fix PATH."
+            yield bad("agent", f"{spec.command[0]} was not found from {wish.path}, or cannot be run", fix)
+        elif spec.command not in tried:
             tried.add(spec.command)
             yield _program(spec, workspace.path, speaks_acp=wish.exec is None)
+
+
+def _listing(wishes: Sequence[FollowOptions]) -> Iterator[Finding]:
+    seen = set()
+    for wish in wishes:
+        path = Path(os.path.realpath(wish.path))
+        if (identity := (path, wish.name or path.name, wish.worktree)) in seen:
+            yield bad("workspace", f"{wish.path} is listed twice", "Give one of them a `name`.")
+        seen.add(identity)
+        if wish.worktree is not None and not is_in_repository(path):
+            yield bad("workspace", f"{wish.path} is not in a git repository", "Remove its `worktree`.")
+
+
+def _spec(home: Home, wish: FollowOptions) -> AgentSpec:
+    if wish.agent is not None:
+        return agent_spec(wish)
+    with contextlib.chdir(home.config_file.parent):  # As under `up`.
+        if wish.exec is not None:
+            return AgentSpec("exec", tuple(parse_command(wish.exec, "exec")))
+        return agent_spec(wish)
 
 
 def _handler(reference: str, directory: Path) -> Finding:
@@ -74,10 +96,6 @@ def _handler(reference: str, directory: Path) -> Finding:
 
 def _program(spec: AgentSpec, directory: Path, *, speaks_acp: bool) -> Finding:
     program = spec.command[0]
-    if not is_installed(spec.command, directory):
-        return bad(
-            "agent", f"{program} was not found, or cannot be run", spec.install or "Install it, or fix PATH."
-        )
     if not speaks_acp:
         return good("agent", f"{program} is installed")
     from topicbus_follower.runners.acp import try_agent

@@ -7,15 +7,17 @@ from collections.abc import Iterator
 
 from topicbus.doctor.findings import Finding, bad, good
 from topicbus_leader import store
-from topicbus_leader.status import Status, read_status
+from topicbus_leader.service import require_same_chat
+from topicbus_leader.status import Status, read_status, reading
 from topicbus_shared import journal, schema
+from topicbus_shared.config import Settings
 from topicbus_shared.connection import connect
-from topicbus_shared.errors import TopicbusError
+from topicbus_shared.errors import ConfigError, TopicbusError
 from topicbus_shared.paths import Home
 from topicbus_shared.text import plural
 
 
-def examine(home: Home) -> Iterator[Finding]:
+def examine(home: Home, settings: Settings) -> Iterator[Finding]:
     yield from list(_modes(home)) or [
         good("file modes", "only you can read the config, the keys and the state")
     ]
@@ -27,7 +29,9 @@ def examine(home: Home) -> Iterator[Finding]:
         if home.remote.exists():
             yield asyncio.run(_remote_leader(home))
         elif not damage:
-            yield from _leader(read_status(home))
+            yield from _leader(status := read_status(home))
+            if status.leader is None and settings.token:
+                yield from _promotion(home, settings)
     except TopicbusError as error:
         yield bad("leader", "it cannot be asked", str(error))
 
@@ -86,6 +90,15 @@ def _leader(status: Status) -> Iterator[Finding]:
         )
     if not stuck:
         yield good("fences", f"{plural(len(status.fences), 'deletion')} under way")
+
+
+def _promotion(home: Home, settings: Settings) -> Iterator[Finding]:
+    with reading(home) as db:
+        try:
+            if db is not None:
+                require_same_chat(db, settings)
+        except ConfigError as error:
+            yield bad("leader", "a follower cannot start one", str(error))
 
 
 async def _remote_leader(home: Home) -> Finding:

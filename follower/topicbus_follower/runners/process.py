@@ -125,6 +125,6 @@ def parse_command(line: str, flag: str) -> list[str]:
     program = os.path.expanduser(command[0])
     # A relative path means what it does in the user's shell, if it is there; else it is found in DIR.
     return [
-        os.path.abspath(program) if os.sep in program and os.path.exists(program) else program,
+        os.path.abspath(program) if os.sep in program and os.path.isfile(program) else program,
         *command[1:],
     ]
