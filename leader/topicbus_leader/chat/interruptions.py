@@ -6,6 +6,7 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.outbox import Button, Resolve
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings, queueing
+from topicbus_shared.errors import Rejected
 from topicbus_shared.text import clip
 from topicbus_shared.transaction import Tx
 
@@ -35,6 +36,8 @@ def run_again(tx: Tx, action: str, turn_id: str) -> str | None:
     turn = records.turn(tx.db, turn_id)
     if turn is None or turn.state is not TurnState.INTERRUPTED:
         return None
+    if (space := records.workspace(tx.db, turn.workspace_id)).deleted:
+        raise Rejected(f"{space.name} was deleted, so this cannot run again.")
     text = turn.text if action == RETRY else _CARRY_ON + turn.text.removeprefix(_CARRY_ON)
     if not queueing.enqueue(tx, queueing.again(turn, text)).applied:
         return "Already queued again."

@@ -100,14 +100,14 @@ def _successor(home: Home, link: links.Link) -> Part:
 
 def _other_work(db: Reader, home: Home, link: links.Link) -> Part:
     workspace_id = link.workspace_id
+    if not link.online and not link.recovered and journal.file_in(home.workspace(workspace_id)).exists():
+        return Part(Verdict.UNKNOWN, "its journal has not been read")
     if records.workspace(db, workspace_id).running:
         return Part(Verdict.PROTECTED, "a turn is running")
     if any(each.workspace_id == workspace_id for _, each in pieces.every(db)):
         return Part(Verdict.PROTECTED, "a prompt is arriving")
     if moves.involve(db, workspace_id):
         return Part(Verdict.PROTECTED, "a move is under way")
-    if not link.online and not link.recovered and journal.file_in(home.workspace(workspace_id)).exists():
-        return Part(Verdict.UNKNOWN, "its journal has not been read")
     return CLEAR
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces.bindings import Binding
-from topicbus_leader.workspaces.evidence import CLEAR, Evidence
+from topicbus_leader.workspaces.evidence import CLEAR, Evidence, Verdict
 from topicbus_leader.workspaces.fences import Fence
 from topicbus_leader.workspaces.strays import Stray
 
@@ -99,7 +99,8 @@ def _for_binding(world: World, record: Record) -> Iterator[Action]:
 
     is_inactive = found is not None and found.inactive_since is not None
     if binding.exit_due is not None and world.now >= binding.exit_due and found is not None and is_inactive:
-        if found.sends == CLEAR:  # Its last messages go first.
+        # Its journal is recovered first, and its last messages go.
+        if found.sends == CLEAR and found.work.verdict is not Verdict.UNKNOWN:
             yield action(Verb.LEAVE)
         return
     if not world.has_topics or binding.creating:
