@@ -7,9 +7,10 @@ from topicbus_leader.orchestration.commands import AmendTurn, EndTurn, HastenTur
 from topicbus_leader.orchestration.state import Turn, TurnState
 from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.outbox import Button
-from topicbus_leader.workspaces import bindings, moves
+from topicbus_leader.workspaces import bindings, moves, queueing
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Amend, Amended, Clear, Cleared, Hasten, Hastened, Missed, Skip, Stop
+from topicbus_shared.birth import Liveness, liveness
 from topicbus_shared.errors import Rejected
 from topicbus_shared.text import excerpt, plural
 from topicbus_shared.transaction import Reader, Tx
@@ -102,8 +103,24 @@ def _send(tx: Tx, workspace_id: str, delivery: Stop | Skip | Hasten | Amend | Cl
     link = links.get(tx.db, workspace_id)
     if link.follower is not None and not link.can(capabilities.STEERING):
         raise Rejected("This follower's queue cannot be changed from here.")
+    if link.follower is None and isinstance(delivery, Skip | Clear):
+        _drop_unserved(tx, workspace_id, delivery)
+        return
     links.deliver(tx, workspace_id, delivery)
     links.mark_unrecovered(tx, workspace_id)  # If its follower is dead, recovery answers in its place.
+    if link.is_away and (link.follower is None or liveness(link.follower.birth) is not Liveness.DEAD):
+        outbox.post(tx, workspace_id, "That will be done when this workspace is back online.")
+
+
+def _drop_unserved(tx: Tx, workspace_id: str, wish: Skip | Clear) -> None:
+    """Before its first follower, the queue is the leader's alone."""
+    dropped = []
+    for prompt in queueing.withdraw(tx, workspace_id):
+        if isinstance(wish, Clear) or prompt.id == wish.prompt_id:
+            dropped.append(prompt.id)
+        else:
+            links.deliver(tx, workspace_id, prompt)
+    take(tx, workspace_id, Cleared(tuple(dropped), len(dropped)))
 
 
 def _too_late(turn: Turn) -> str:
