@@ -20,6 +20,7 @@ from topicbus_shared.paths import digest, workspace_id
 from topicbus_shared.times import parse_when, show_when
 from topicbus_shared.transaction import Reader, Tx
 
+_MAX_MODEL = 200
 _Plan = tuple[list[Command], str]  # What to execute, and what to say once it is done.
 _PLAIN: dict[str, tuple[Callable[[str], Command], str]] = {
     "archive": (commands.Archive, "Archived {}. Its prompts are kept, and none starts."),
@@ -78,6 +79,8 @@ def _for_project(tx: Tx, order: Order) -> _Plan:
     title, agent = title and titles.tidy(title), agent and agent.lower()
     if agent and agent not in AGENTS:
         raise Rejected(f"A project's default agent is one of {', '.join(AGENTS)}.")
+    if model and (len(model) > _MAX_MODEL or not model.isprintable()):
+        raise Rejected(f"A model's name is at most {_MAX_MODEL} characters on one line. /model lists them.")
     if order.verb == "create":
         root, project_id = _directory(order.target), digest("project", order.id)
         steps: list[Command] = [commands.CreateProject(project_id, root, title or "")]

@@ -7,6 +7,7 @@ import signal
 
 from tests.support.cluster import SCRIPTED, query, wait_for
 from tests.support.terminal import Terminal
+from topicbus_shared.adoption import journal_lock
 
 
 def state(workspace):
@@ -120,6 +121,22 @@ def test_a_forced_project_deletion_takes_its_workspaces_through_the_ledger(clust
     assert [each["title"] for each in projects(cluster)] == ["other", "api"]
 
 
+def test_a_deletion_waits_for_a_dead_follower_s_recovery_and_takes_no_retry(cluster, leader, api):
+    api.hold()
+    leader.stop(), api.process.kill()
+    lock = journal_lock(api.journal.parent)
+    assert lock.try_acquire()  # Holds recovery up.
+    cluster.lead()
+    cluster.ok("workspace", "delete", "api")
+    wait_for(lambda: cluster.status()["phase"] == "cleanup required" or api.saying("this topic stays"))
+    outage = cluster.sim.fail("502", "deleteForumTopic")
+    lock.release()
+
+    assert "was deleted" in tap(cluster, api.hears("interrupted"), "Retry")
+    assert not api.saying("this topic stays")
+    wait_for(lambda: outage.hits)
+
+
 def test_a_created_workspace_keeps_prompts_for_its_first_follower(cluster, leader):
     api = cluster.workspace("api")
     cluster.ok("workspace", "create", "api")
@@ -168,6 +185,9 @@ def test_every_order_works_from_the_chat(cluster, api):
         ("/pin web", "Pinned web"),
         ("/workspace snooze web tomorrow 8:00", "08:00"),
         ("/workspace wake web", "Woke web"),
+        ("/workspace snooze 1.5h", "Snoozed api"),
+        ("/workspace pin 3d-app", "No workspace is named 3d-app"),
+        (f"/project update api model={'m' * 201}", "200 characters"),
         ("/workspace update web colour=red", "takes no colour"),
         ("/workspace explode web", "has no command explode"),
         ("/settle nobody", "rule: unknown-workspace"),
@@ -207,7 +227,7 @@ def test_an_order_that_needs_words_asks_for_a_reply_which_never_reaches_the_agen
     assert "rule: root-taken" in reply(question, str(api.path))
     leader.kill()
     cluster.lead()
-    assert f"Created a project at {root}" in reply(question, str(root))
+    assert f"Created a project at {root}" in reply(question, f"“{root}”")
     assert "Already answered" in reply(question, str(cluster.root))
 
     api.say("/workspace")

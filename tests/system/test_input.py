@@ -185,6 +185,18 @@ def test_the_rest_of_a_paste_is_neither_a_command_nor_quoted_again(cluster, api,
     assert api.started[1:] == [f"> echo: quoted\n\n{start}{rest}"]
 
 
+def test_a_split_paste_is_one_answer_to_a_question_and_an_album_is_none(cluster, api, together):
+    question = api.ask("choose")
+    there = {"media_group_id": "g", "reply_to": question}
+    cluster.user.send_document("big.bin", bytes(21_000_000), **there)
+    api.hears("Answer this question in text")
+    start, rest = "a" * 4096, "b" * 10
+    together(*(lambda text=text: cluster.user.say(text, reply_to=question) for text in (start, rest)))
+
+    api.hears(rest)
+    assert api.started == ["choose"] and start + rest in cluster.ok("history", "api")
+
+
 def test_an_album_keeps_the_caption_of_a_file_that_is_too_large(cluster, api, together):
     there = {"media_group_id": "g", "thread_id": api.topic.thread_id}
     together(

@@ -133,6 +133,26 @@ def test_what_was_asked_of_an_offline_queue_holds_when_its_follower_returns(clus
     assert api.started == ["hold", "edited, corrected"]
 
 
+def test_a_queue_that_no_follower_has_served_yet_is_changed_at_once_or_says_when(cluster, leader):
+    api = cluster.workspace("api")
+    cluster.ok("workspace", "create", "api")
+    api.say("one"), api.say("two"), api.say("/clear")
+    api.hears("Dropped 2 waiting prompts")
+    skipped, edited = api.say("skipped"), api.say("edited")
+    cluster.user.edit(edited, "edited, corrected"), cluster.user.react(skipped, "👎")
+    api.hears("when this workspace is back online"), api.hears("Dropped 1 waiting prompt")
+
+    api.start().hears("echo: edited, corrected")
+    assert api.started == ["edited, corrected"] and len(api.saying("Dropped")) == 2
+
+
+def test_editing_a_command_says_to_send_it_again(cluster, api):
+    cluster.user.edit(api.say("/snooze 2x"), "/snooze 2h")
+
+    api.hears("Send it again")
+    assert api.status["state"] == "idle"
+
+
 def test_an_edit_follows_a_prompt_that_is_held_or_has_moved(cluster, api):
     web = cluster.follow("web")
     api.hold(), web.hold()

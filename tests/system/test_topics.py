@@ -205,6 +205,20 @@ def test_without_topics_answers_are_signed_and_replies_and_use_pick_the_workspac
     assert web.ask("hi").text == "echo: hi"
 
 
+def test_without_topics_a_command_and_its_answer_belong_to_their_workspace(cluster):
+    cluster.sim.set_private_topics(False)
+    cluster.lead()
+    api = cluster.workspace("api").start(topic=False)
+    first = cluster.reply_to(cluster.user.say("one"))
+    web = cluster.workspace("web").start(topic=False)
+    cluster.reply_to(cluster.user.say("/use web"))
+
+    listing = cluster.reply_to(command := cluster.user.say("/queue", reply_to=first))
+    cluster.reply_to(cluster.user.say("two", reply_to=command))
+    cluster.reply_to(cluster.user.say("three", reply_to=listing))
+    assert (api.started, web.started) == (["one", "two", "three"], [])
+
+
 def test_switching_topics_off_and_on_again_loses_neither_an_answer_nor_a_topic(cluster, api):
     topic = api.topic
     api.hold()

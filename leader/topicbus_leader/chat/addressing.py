@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from topicbus_leader.bus import links
-from topicbus_leader.chat import board, held, questions
+from topicbus_leader.chat import approvals, board, held, questions
 from topicbus_leader.chat.incoming import Incoming
 from topicbus_leader.orchestration import records
 from topicbus_leader.orchestration.commands import RequestTurn
@@ -41,7 +41,9 @@ def workspace_for(db: Reader, message: Message, bot_id: int) -> str | None:
 
 def pass_on(tx: Tx, workspace_id: str | None, message: Incoming) -> None:
     try:
-        if workspace_id is None:
+        if message.answers and approvals.takes_reply(tx.db, message.answers):
+            approvals.answer(tx, message.answers, message.text)
+        elif workspace_id is None:
             hold(tx, message)
         else:
             submit(tx, [(workspace_id, message)])

@@ -75,15 +75,9 @@ def answer(tx: Tx, key: str, given: int | str, remark: str = "") -> str:
     return verdict
 
 
-def take_reply(tx: Tx, key: str, text: str | None) -> bool:
-    """Returns whether the message that was replied to is an open question, which this now answers."""
+def takes_reply(db: Reader, key: str) -> bool:
     query = "SELECT 1 FROM requests WHERE id = ? AND takes_text AND verdict IS NULL"
-    if tx.db.execute(query, (key,)).fetchone() is None:
-        return False
-    if text is None:
-        raise Rejected("Answer this question in text or with a button. Nothing was passed on.")
-    answer(tx, key, text)
-    return True
+    return db.execute(query, (key,)).fetchone() is not None
 
 
 def expire(tx: Tx, workspace_id: str, turn_id: str | None = None) -> None:

@@ -1,10 +1,12 @@
 """Orders that need words: a button asks for them, and the reply completes the order."""
 
+import re
+
 from topicbus_leader import orders
 from topicbus_leader.chat import questions
+from topicbus_leader.chat.incoming import Incoming
 from topicbus_leader.chat.questions import Blank
 from topicbus_leader.telegram import outbox
-from topicbus_leader.telegram.places import Origin
 from topicbus_protocol.messages import Order
 from topicbus_shared.config import Settings
 from topicbus_shared.errors import Rejected
@@ -20,7 +22,7 @@ def ask(tx: Tx, blank: Blank, wanted: str) -> str:
     return "Reply to the message below."
 
 
-def take_reply(tx: Tx, settings: Settings, order_id: str, origin: Origin, key: str, text: str | None) -> bool:
+def take_reply(tx: Tx, settings: Settings, reply: Incoming, key: str, text: str | None) -> bool:
     """Returns whether the message that was replied to is a blank. A refusal leaves it open."""
     blank, verdict = questions.get(tx.db, key) or (None, None)
     if not isinstance(blank, Blank):
@@ -29,8 +31,13 @@ def take_reply(tx: Tx, settings: Settings, order_id: str, origin: Origin, key: s
         raise Rejected(f"Already answered: {verdict}")
     if text is None:
         raise Rejected("Answer this question in text. Nothing was done.")
-    filled = {TARGET: blank.target, **blank.fields, blank.field: text.strip()}
-    order = Order(order_id, blank.subject, blank.verb, filled.pop(TARGET), filled)
+    filled = {TARGET: blank.target, **blank.fields, blank.field: _unquoted(text)}
+    order = Order(reply.id, blank.subject, blank.verb, filled.pop(TARGET), filled)
     questions.close(tx, blank, result := orders.result_of(tx, settings, order))
-    outbox.reply(tx, origin, result)
+    outbox.reply(tx, reply.origin, result)
     return True
+
+
+def _unquoted(text: str) -> str:
+    """A reply needs no quotes, but a command with the same words would."""
+    return re.sub(r'\A["“„]([^"“”„]*)["”“]\Z', r"\1", text.strip())

@@ -1,5 +1,6 @@
 """The bot's own slash commands. Any other text, slash or not, is a prompt."""
 
+import contextlib
 import re
 import shlex
 from collections.abc import Callable
@@ -10,15 +11,16 @@ from topicbus_leader import orders
 from topicbus_leader.chat import addressing, board, errands, held, managing, questions, steering, tuning
 from topicbus_leader.finding import find_workspace
 from topicbus_leader.site import Site
-from topicbus_leader.telegram import bots, outbox
+from topicbus_leader.telegram import bots, chatlog, outbox
 from topicbus_leader.telegram.outbox import Button
 from topicbus_leader.telegram.places import Origin
 from topicbus_leader.workspaces import admission, bindings, cleanup, moves, sessions
 from topicbus_leader.workspaces.bindings import Binding
 from topicbus_protocol.items import Errand
 from topicbus_protocol.messages import Order
-from topicbus_shared.errors import Rejected
+from topicbus_shared.errors import ConfigError, Rejected
 from topicbus_shared.text import plural
+from topicbus_shared.times import parse_when
 from topicbus_shared.transaction import Reader, Tx
 
 _COMMAND = re.compile(r"/([A-Za-z0-9_]+)(?:@([A-Za-z0-9_]+))?(?:\s+(.*))?", re.DOTALL)
@@ -58,6 +60,9 @@ class Command(Struct, frozen=True):
     addressee: str  # The bot that it names, if any.
     rest: str
 
+    def is_for(self, username: str) -> bool:
+        return self.addressee in ("", username.lower())
+
 
 class Call(Struct, frozen=True):
     """One use of a command."""
@@ -68,11 +73,15 @@ class Call(Struct, frozen=True):
     workspace_id: str | None  # The one that a prompt written here would go to.
     rest: str
 
-    def binding(self, db: Reader) -> Binding:
+    def binding(self, tx: Tx) -> Binding:
+        """With no topic to say so, it records that this message, and so any reply, is that workspace's."""
+        has_topics = bots.has_topics(tx.db)
         if self.workspace_id is None:
-            where = "in a workspace's topic" if bots.has_topics(db) else "in reply to a workspace's message"
+            where = "in a workspace's topic" if has_topics else "in reply to a workspace's message"
             raise Rejected(f"Send this {where}.")
-        return bindings.require(db, self.workspace_id)
+        if not has_topics:
+            chatlog.record(tx, self.origin.place.chat_id, self.origin.message_id, self.workspace_id)
+        return bindings.require(tx.db, self.workspace_id)
 
     def words(self) -> list[str]:
         try:
@@ -110,7 +119,7 @@ def _orderer(verb: str) -> Callable[[Tx, Call], None]:
 
     def handle(tx: Tx, call: Call) -> None:
         named, until = ("", call.rest) if verb == "snooze" else (call.rest, "")
-        target = named or call.binding(tx.db).workspace_id
+        target = named or call.binding(tx).workspace_id
         order = Order(call.id, "workspace", verb, target, {"until": until} if until else {})
         managing.give(tx, call.site.settings, call.origin, order)
 
@@ -126,11 +135,18 @@ def _workspace(tx: Tx, call: Call) -> None:
     elif not call.rest and call.workspace_id is not None:
         managing.show_card(tx, call.origin.place, call.workspace_id)
     else:
-        # With no name, it is this topic's: what follows the verb is then a field or a time.
-        is_unnamed = len(words) == 1 or bool(words and re.search(r"=|^(\d+[:smhdw]|tomorrow$)", words[1]))
-        if is_unnamed and call.workspace_id and words[0] != "create":
+        if call.workspace_id and words[0] != "create" and not _names_one(words, tx.now):
             words.insert(1, call.workspace_id)
         managing.give(tx, call.site.settings, call.origin, managing.parse(call.id, "workspace", words))
+
+
+def _names_one(words: list[str], now: float) -> bool:
+    """Whether a workspace's name follows the verb, and not a field or a time."""
+    if words[0].lower() == "snooze":
+        with contextlib.suppress(ConfigError):
+            parse_when(" ".join(words[1:]), now)
+            return False
+    return len(words) > 1 and "=" not in words[1]
 
 
 def _project(tx: Tx, call: Call) -> None:
@@ -141,26 +157,26 @@ def _project(tx: Tx, call: Call) -> None:
 
 
 def _errand(what: str) -> Callable[[Tx, Call], None]:
-    return lambda tx, call: errands.request(tx, call.binding(tx.db).workspace_id, Errand(what, call.rest))
+    return lambda tx, call: errands.request(tx, call.binding(tx).workspace_id, Errand(what, call.rest))
 
 
 def _queue(tx: Tx, call: Call) -> None:
-    text, buttons = steering.describe(tx.db, call.binding(tx.db).workspace_id)
+    text, buttons = steering.describe(tx.db, call.binding(tx).workspace_id)
     outbox.tell(tx, call.origin.place, text, reply_to=call.origin, buttons=buttons)
 
 
 def _stop(tx: Tx, call: Call) -> None:
-    steering.stop(tx, call.binding(tx.db).workspace_id)
+    steering.stop(tx, call.binding(tx).workspace_id)
 
 
 def _clear(tx: Tx, call: Call) -> None:
-    steering.clear(tx, call.binding(tx.db).workspace_id)
+    steering.clear(tx, call.binding(tx).workspace_id)
 
 
 def _tuner(what: str) -> Callable[[Tx, Call], None]:
     def handle(tx: Tx, call: Call) -> None:
         value = call.rest if call.rest and what != "session" else None
-        tuning.request(tx, call.binding(tx.db).workspace_id, what, value)
+        tuning.request(tx, call.binding(tx).workspace_id, what, value)
 
     return handle
 
@@ -168,7 +184,7 @@ def _tuner(what: str) -> Callable[[Tx, Call], None]:
 def _move(tx: Tx, call: Call) -> None:
     names = call.words()
     if len(names) == 1:
-        names.insert(0, call.binding(tx.db).letter)
+        names.insert(0, call.binding(tx).letter)
     if len(names) != 2:
         raise Rejected(f"{_MOVE_USAGE}\n\n{_directory(tx.db)}")
     moves.begin(tx, call.site.home, call.id, *names)
@@ -180,14 +196,14 @@ def _move(tx: Tx, call: Call) -> None:
 def _new(tx: Tx, call: Call) -> None:
     if call.rest:
         raise Rejected("/new takes no text, so nothing was done. Send it alone, and then your prompt.")
-    sessions.request(tx, call.binding(tx.db).workspace_id, call.id)
+    sessions.request(tx, call.binding(tx).workspace_id, call.id)
 
 
 def _name(tx: Tx, call: Call) -> None:
-    workspace_id = call.binding(tx.db).workspace_id
+    workspace_id = call.binding(tx).workspace_id
     if not bots.has_topics(tx.db):
         raise Rejected("This chat has no topics, so there is no title to set.")
-    orders.carry_out(
+    orders.result_of(
         tx, call.site.settings, Order(call.id, "workspace", "update", workspace_id, {"title": call.rest})
     )
     wanted = admission.wanted_titles(tx.db, bindings.every(tx.db), call.site.settings.title_style)
@@ -211,7 +227,7 @@ def _use(tx: Tx, call: Call) -> None:
 
 
 def _disconnect(tx: Tx, call: Call) -> None:
-    binding = call.binding(tx.db)
+    binding = call.binding(tx)
     name = bindings.label(tx.db, binding.workspace_id)
     text = (
         f"Stop the follower of {name}? A running turn is cut short, and only a terminal can start it again."

@@ -29,11 +29,11 @@ def take(tx: Tx, place: Place) -> list[Incoming]:
     return [msgspec.json.decode(body, type=Incoming) for (body,) in rows]
 
 
-def amend(tx: Tx, message: Incoming) -> None:
-    """Changes the text of a held message, unless that is only one of its pieces."""
+def amend(tx: Tx, message: Incoming) -> bool:
+    """Changes a held message's text, unless that is only one of its pieces. Returns whether it did."""
     query = "UPDATE held SET body = json_set(body, '$.text', ?) WHERE id = ?"
     query += " AND json_extract(body, '$.also') = '[]'"
-    tx.db.execute(query, (message.text, message.id))
+    return tx.db.execute(query, (message.text, message.id)).rowcount > 0
 
 
 def firsts(db: Reader) -> list[Incoming]:

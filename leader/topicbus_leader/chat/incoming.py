@@ -12,3 +12,4 @@ class Incoming(msgspec.Struct, frozen=True):
     origin: Origin
     files: tuple[File, ...] = ()
     also: tuple[int, ...] = ()  # The ids of the further messages that it was joined from.
+    answers: str | None = None  # The key of an agent's question. It is a prompt only if that has closed.

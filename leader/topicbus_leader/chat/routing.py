@@ -158,7 +158,7 @@ class Router:
         command = commands.parse(message.text) if message.text and message.forward_origin is None else None
         if command and command.rest and gathering.is_rest_of_paste(tx.db, message):
             command = None
-        if command and command.addressee not in ("", bots.username(tx.db).lower()):
+        if command and not command.is_for(bots.username(tx.db)):
             return
         if command and command.name in commands.HANDLERS:
             gathering.finish(tx, origin.place, message.sender_id)
@@ -187,13 +187,17 @@ class Router:
             raise Rejected(
                 "Only text, photos, files and voice notes reach the agent, so this was not passed on."
             )
-        ref = _question_of(tx.db, message)
-        piece, answer = Incoming(self._id_of(message), text, message.origin, files), None if files else words
-        if ref is None or not (
-            approvals.take_reply(tx, ref, answer)
-            or blanks.take_reply(tx, self.settings, piece.id, piece.origin, ref, answer)
-        ):
-            gathering.take(tx, message, piece, workspace_id, forward_follows=forward_follows)
+        piece = Incoming(self._id_of(message), text, message.origin, files)
+        key, is_text = _question_of(tx.db, message), not files and message.media_group_id is None
+        if key and blanks.take_reply(tx, self.settings, piece, key, words if is_text else None):
+            return
+        if key and approvals.takes_reply(tx.db, key):
+            if not is_text:
+                raise Rejected("Answer this question in text or with a button. Nothing was passed on.")
+            if not gathering.is_rest_of_paste(tx.db, message):
+                gathering.finish(tx, piece.origin.place, message.sender_id)
+            piece, forward_follows = Incoming(piece.id, words, piece.origin, answers=key), False
+        gathering.take(tx, message, piece, workspace_id, forward_follows=forward_follows)
 
     def _compose(self, tx: Tx, message: Message) -> str:
         return composing.compose(message, replies_address=not bots.has_topics(tx.db))
@@ -211,9 +215,14 @@ class Router:
             return
         gathering.finish(tx, message.origin.place, message.sender.id)
         text = self._compose(tx, message)
-        held.amend(tx, Incoming(self._id_of(message), text, message.origin))
+        if held.amend(tx, Incoming(self._id_of(message), text, message.origin)):
+            return
         turn_id = chatlog.turn_of(tx.db, message.chat.id, message.message_id) or ""
         if (turn := steering.current(tx.db, turn_id)) is None:
+            command = commands.parse(message.text or "")
+            is_ours = command and command.name in commands.HANDLERS and command.is_for(bots.username(tx.db))
+            if message.chat.id == self.settings.chat_id and (is_ours or _question_of(tx.db, message)):
+                outbox.reply(tx, message.origin, "An edit changes only a waiting prompt. Send it again.")
             return
         if turn.state is TurnState.WAITING and chatlog.pieces_of(tx.db, turn_id) > 1:
             told = "An edit cannot change a prompt of several messages. React with 👎 and send it again."

@@ -74,7 +74,10 @@ def _arrived(tx: Tx, attempt: Attempt, sent: dict[str, object]) -> Failure | Non
         # Telegram has been seen to put a message outside a topic that was deleted.
         bindings.lose_topic(tx, place)
         return Refused(Why.TOPIC_GONE, "the message landed outside its topic")
-    chatlog.record(tx, place.chat_id, message_id, None if send.place else row.lane, shown)
+    owner = None if send.place else row.lane
+    if owner is None and send.reply_to is not None:  # An answer to a command is whoever's the command was.
+        owner = chatlog.owner_of(tx.db, send.reply_to.place.chat_id, send.reply_to.message_id)
+    chatlog.record(tx, place.chat_id, message_id, owner, shown)
     if send.more and shown.rich is None:
         outbox.update(tx, Row(row.id, row.lane, State.PENDING, Send(send.more[0], more=send.more[1:])))
     else:
