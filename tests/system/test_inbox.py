@@ -123,6 +123,7 @@ def test_a_forced_project_deletion_takes_its_workspaces_through_the_ledger(clust
 
 def test_a_deletion_waits_for_a_dead_follower_s_recovery_and_takes_no_retry(cluster, leader, api):
     api.hold()
+    wait_for(lambda: api.status["waiting"] == 0)  # A turn that the leader takes for waiting is parked.
     leader.stop(), api.process.kill()
     lock = journal_lock(api.journal.parent)
     assert lock.try_acquire()  # Holds recovery up.
