@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sqlite3
 
 import pytest
 
@@ -35,6 +36,26 @@ def test_a_failed_write_is_undone_alone_and_a_cancelled_one_still_lands(tmp_path
             "test", lambda tx: [tx.db.execute(f"PRAGMA {p}").fetchone()[0] for p in pragmas]
         )
         assert modes == ["wal", 2]
+        await db.close()
+
+    asyncio.run(scenario())
+
+
+def test_a_write_to_a_locked_store_names_the_cause_and_lands_once_it_is_free(tmp_path):
+    async def scenario():
+        db = await Database.open(tmp_path / "s.db", V1)
+        await db.write("test", lambda tx: tx.db.execute("PRAGMA busy_timeout = 0").fetchall())
+        with contextlib.closing(sqlite3.connect(db.path)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            write = db.write("test", lambda tx: tx.db.execute("INSERT INTO t VALUES (1)").rowcount)
+            while db.trouble is None and not write.done():
+                await asyncio.sleep(0.01)
+            trouble = db.trouble
+
+        assert await write == 1
+        assert "End the other process" in trouble
+        assert [n for (n,) in db.read.execute("SELECT n FROM t")] == [1]
+        assert db.trouble is None
         await db.close()
 
     asyncio.run(scenario())
