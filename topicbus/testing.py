@@ -62,7 +62,9 @@ class Process:
         self.popen.wait()
 
     def pause(self) -> None:
+        """Returns once it has stopped, which is a moment after the signal."""
         self.popen.send_signal(signal.SIGSTOP)
+        wait_for(lambda: not self.running or psutil.Process(self.pid).status() == psutil.STATUS_STOPPED)
 
     def resume(self) -> None:
         self.popen.send_signal(signal.SIGCONT)

@@ -8,7 +8,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.support.cluster import need_namespaces, query, wait_for
@@ -209,7 +208,6 @@ def test_a_removed_lock_never_leaves_two_leaders(cluster, leader, api):
     with contextlib.closing(sqlite3.connect(cluster.home.store, isolation_level=None, timeout=30)) as db:
         db.execute("BEGIN IMMEDIATE")  # Paused within a commit of its own, it would keep the next one out.
         leader.pause()
-        wait_for(lambda: psutil.Process(leader.pid).status() == psutil.STATUS_STOPPED)
     cluster.home.leader_lock.unlink()
     second = cluster.lead()
     leader.resume()
