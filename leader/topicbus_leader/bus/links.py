@@ -51,8 +51,10 @@ class Link(Struct, frozen=True):
     @property
     def is_away(self) -> bool:
         """Offline, and not just between two leaders."""
+        if self.online:
+            return False
         is_alive = self.follower is not None and liveness(self.follower.birth) is Liveness.ALIVE
-        return not self.online and bool(self.left_cleanly or self.told_offline or not is_alive)
+        return bool(self.left_cleanly or self.told_offline or not is_alive)
 
 
 def signal(workspace_id: str) -> tuple[str, str]:
