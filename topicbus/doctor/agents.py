@@ -67,7 +67,7 @@ def _listing(wishes: Sequence[FollowOptions]) -> Iterator[Finding]:
 
 
 def _spec(home: Home, wish: FollowOptions) -> AgentSpec:
-    if wish.agent is not None:
+    if wish.agent is not None:  # It may come from --agent, with no config directory to enter.
         return agent_spec(wish)
     with contextlib.chdir(home.config_file.parent):  # As under `up`.
         if wish.exec is not None:
