@@ -205,6 +205,7 @@ def test_doctor_finds_the_listed_workspaces_that_could_never_run(cluster, leader
     for more, check, words in (
         (api.replace("api", "web"), "agent", "./run was not found"),
         (api, "workspace", "listed twice"),
+        (api + 'name = " api "', "workspace", "listed twice"),
         (api + 'worktree = "fix"', "workspace", "not in a git repository"),
     ):
         cluster.home.config_file.write_text(api + more)

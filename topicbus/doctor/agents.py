@@ -58,11 +58,14 @@ def examine(home: Home, settings: Settings, named: Sequence[str]) -> Iterator[Fi
 def _listing(wishes: Sequence[FollowOptions]) -> Iterator[Finding]:
     seen = set()
     for wish in wishes:
-        path = Path(os.path.realpath(wish.path))
-        if (identity := (path, wish.name or path.name, wish.worktree)) in seen:
+        try:
+            workspace = locate(Path(wish.path), wish.name)
+        except TopicbusError:
+            continue  # The check of its agent says why.
+        if (identity := (workspace.id, wish.worktree)) in seen:
             yield bad("workspace", f"{wish.path} is listed twice", "Give one of them a `name`.")
         seen.add(identity)
-        if wish.worktree is not None and not is_in_repository(path):
+        if wish.worktree is not None and not is_in_repository(workspace.path):
             yield bad("workspace", f"{wish.path} is not in a git repository", "Remove its `worktree`.")
 
 
