@@ -8,7 +8,7 @@ from topicbus_leader.bus.desk import Desk
 from topicbus_leader.bus.gate import Gate
 from topicbus_leader.bus.registry import Registry
 from topicbus_leader.bus.server import Server
-from topicbus_leader.chat import pairing
+from topicbus_leader.chat import pairing, pieces
 from topicbus_leader.chat.commands import MENU
 from topicbus_leader.chat.dashboard import Dashboard
 from topicbus_leader.chat.gathering import finish_when_due
@@ -89,8 +89,11 @@ class Leader:
         )
         log.info("Polling as @%s", username)
         toasts = Toasts(self._client)
-        parts = [self._poller.run(Router(site).route_all, toasts.show), toasts.run()]
-        parts.append(Deleter(db, site.home, self._topics, self._poller).run())
+        parts = [
+            self._poller.run(Router(site).route_all, toasts.show, lambda: pieces.any_wait(db.read)),
+            toasts.run(),
+            Deleter(db, site.home, self._topics, self._poller).run(),
+        ]
         if (chat_id := settings.chat_id) is None:
             async with alongside(*parts):
                 await pairing.invite(db, site, self._poller, self._problems, username)

@@ -1,6 +1,7 @@
 """What reaches the agent from pastes, albums, files, voice notes, replies and forwards."""
 
 import base64
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -39,7 +40,28 @@ def test_a_long_message_on_its_own_still_runs(api):
     assert api.ask("c" * 3700).text.startswith("echo: c")
 
 
-def test_an_album_is_one_turn_even_across_a_restart(cluster, leader):
+def test_a_long_message_that_was_parked_does_not_wait_for_the_open_poll_to_end(cluster):
+    cluster.configure(poll_timeout=50)  # Longer than a test waits.
+    cluster.lead()
+    api = cluster.follow("api")
+    message = {
+        "message_id": 900,
+        "date": 1,
+        "from": {"id": cluster.user.id},
+        "chat": {"id": cluster.chat_id, "type": "private"},
+        "message_thread_id": api.topic.thread_id,
+        "is_topic_message": True,
+        "text": "c" * 3700,
+    }
+    body = json.dumps({"update_id": 900, "message": message}).encode().hex()
+    query(cluster.home.store, f"INSERT INTO parked VALUES (1, 1, 'update', NULL, 'too new', '', x'{body}')")
+
+    cluster.ok("parked", "retry", "1")
+    wait_for(lambda: api.started == [message["text"]])
+
+
+@pytest.mark.parametrize("hangs", [0, 1], ids=["at once", "after a hung poll"])
+def test_an_album_is_one_turn_even_across_a_restart(cluster, leader, hangs):
     agent = cluster.follow("api", "--acp", SCRIPTED)
     there = {"media_group_id": "g", "thread_id": agent.topic.thread_id}
 
@@ -52,6 +74,7 @@ def test_an_album_is_one_turn_even_across_a_restart(cluster, leader):
     leader.kill()
     cluster.user.send_photo(b"two", **there)
     outage.clear()
+    cluster.sim.fail("hang", "getUpdates", times=hangs)
     cluster.lead()
 
     assert (

@@ -22,6 +22,7 @@ from topicbus_shared.transaction import Reader, Tx
 
 WAIT_S = 1.0
 
+_OVERDUE_S = 5.0
 _LONG = 3600  # A piece this long may have more behind it.
 _FULL = 4095  # One this long was cut in the middle of a line.
 _APART_S = 2
@@ -74,13 +75,15 @@ async def finish_when_due(db: Database, poller: Poller) -> None:
     more = db.signal(pieces.SIGNAL)
     while True:
         more.clear()
-        if not pieces.every(db.read):
+        if not pieces.any_wait(db.read):
             await more.wait()
         await asyncio.sleep(0.1)
         # After a restart or an outage, the next piece may still be at Telegram.
         before = poller.heard_until - WAIT_S
         if _due(db.read, before):
             await db.write("pieces.finish", functools.partial(_finish_due, before=before))
+        elif _due(db.read, time.time() - _OVERDUE_S):
+            await poller.drain()  # A long poll was open already, as when a parked update is retried.
 
 
 def _due(db: Reader, before: float) -> list[tuple[int, Gathering]]:

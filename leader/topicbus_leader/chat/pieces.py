@@ -43,6 +43,10 @@ def take(tx: Tx, place: Place, sender_id: int) -> Gathering | None:
     return found
 
 
+def any_wait(db: Reader) -> bool:
+    return db.execute("SELECT 1 FROM pieces").fetchone() is not None
+
+
 def every(db: Reader) -> list[tuple[int, Gathering]]:
     rows = db.execute("SELECT sender_id, body FROM pieces")
     return [(sender_id, msgspec.json.decode(body, type=Gathering)) for sender_id, body in rows]

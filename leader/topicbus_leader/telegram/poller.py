@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 
 _PROBLEM = "polling"
 _BATCH = 100
-_TRIP_S = 0.3  # A long poll that has been open for longer has found nothing waiting.
+_TRIP_S = 0.3  # By then a poll has reached Telegram.
+_BRIEF_S = 1  # The shortest long poll.
 
 Route = Callable[[Tx, list[dict[str, Any]]], list[Toast]]
 
@@ -43,8 +44,7 @@ class Poller:
         self._standoff = Backoff(1, 30)
         self._hurry = False  # Whether the next poll should return at once, even with nothing.
         self._last_offset: int | None = None
-        self._open_since: float | None = None
-        self._caught_up_at = 0.0
+        self.heard_until = 0.0  # Every update that Telegram had by this time is stored.
         self._drain_wanted = asyncio.Event()
         self._drained: list[asyncio.Event] = []
 
@@ -62,19 +62,16 @@ class Poller:
                 case failure:
                     await self._back_off(failure)
 
-    @property
-    def heard_until(self) -> float:
-        """Every update that Telegram had by this time is stored, or about to be."""
-        is_idle = self._open_since is not None and time.time() - self._open_since > _TRIP_S
-        return time.time() - _TRIP_S if is_idle else self._caught_up_at
-
     async def drain(self) -> None:
         """Returns once every update that Telegram held at this moment is stored."""
         self._drained.append(done := asyncio.Event())
         self._drain_wanted.set()
         await done.wait()
 
-    async def run(self, route: Route, show: Callable[[Toast], None]) -> None:
+    async def run(
+        self, route: Route, show: Callable[[Toast], None], expects_more: Callable[[], bool]
+    ) -> None:
+        """While it `expects_more` its polls are brief, since only one that ends shows that nothing came."""
         await asyncio.sleep(bots.flood_wait_s(self._db.read, bots.POLLING))
         offset = bots.offset(self._db.read)
         # A poll that repeats the offset of the one before gets a single update, however many wait.
@@ -82,7 +79,9 @@ class Poller:
         may_repeat, asks_again = True, False
         while True:
             waiters, asked_at = list(self._drained), time.time()
-            outcome = await self._poll(None if asks_again else offset)
+            timeout_s = _BRIEF_S if expects_more() else self._settings.poll_timeout
+            timeout_s = 0 if self._hurry or waiters else timeout_s
+            outcome = await self._poll(None if asks_again else offset, timeout_s)
             if not isinstance(outcome, Done):
                 may_repeat = True
                 if outcome is not None:
@@ -103,15 +102,14 @@ class Poller:
                 for toast in await self._db.write("updates.store", store):
                     show(toast)
             if len(batch) < _BATCH and not may_be_cut:
-                self._caught_up_at = asked_at
+                self.heard_until = asked_at if batch else min(asked_at + timeout_s, time.time())
                 for waiter in waiters:
                     self._drained.remove(waiter)
                     waiter.set()
 
-    async def _poll(self, offset: int | None) -> Outcome | None:
+    async def _poll(self, offset: int | None, timeout_s: int) -> Outcome | None:
         """One getUpdates, or None if a wish to drain cut it short."""
         self._drain_wanted.clear()
-        timeout_s = 0 if self._hurry or self._drained else self._settings.poll_timeout
         outcome: Outcome | None = None
         if offset is None and self._last_offset is None:
             offset = 1  # It confirms nothing either, and Telegram holds back a poll that repeats an offset.
@@ -133,9 +131,7 @@ class Poller:
             await asyncio.sleep(_TRIP_S)
             await self._drain_wanted.wait()
 
-        self._open_since = time.time() if timeout_s else None
         await (race(call(), cut_short()) if timeout_s else call())
-        self._open_since = None
         if isinstance(outcome, Done):
             try:
                 msgspec.convert(outcome.result, list[_Numbered])
