@@ -4,6 +4,7 @@ import signal
 import pytest
 from hypothesis import settings
 
+from tests.support import lag
 from tests.support.cluster import Cluster
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -16,10 +17,20 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--lag", choices=lag.NAMES, default="", help="make one step slow, to show races")
+
+
+def pytest_configure(config):
+    if config.getoption("lag") == "test":
+        lag.slow_tests()
+
+
 @pytest.fixture
-def cluster(tmp_path_factory):
+def cluster(tmp_path_factory, pytestconfig):
     """Every test that uses it also checks that no log holds the token or an unexpected traceback."""
     cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    cluster.env["TEST_LAG"] = pytestconfig.getoption("lag")
     token = cluster.sim.token
     yield cluster
     logs = cluster.logs()

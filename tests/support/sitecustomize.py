@@ -1,0 +1,9 @@
+"""Python runs this in each process that a test starts, promoted leaders included."""
+
+import os
+import sys
+
+if name := os.environ.get("TEST_LAG"):
+    import lag
+
+    lag.slow_process(name, sys.orig_argv)
