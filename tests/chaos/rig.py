@@ -66,7 +66,7 @@ class Rig:
         """A workspace that has answered and left, and whose topic the user is willing to lose."""
         workspace = self.follow(name, *HANDLER, *flags)
         self.say(workspace, f"one for {name}")
-        self.until(lambda: workspace.answers)
+        self.until(lambda: workspace.answers and self.cluster.has_sent_all())
         self.lives[name].append(
             Moment(time.monotonic(), "say", checker.unfinished(workspace, self.sent[name]))
         )

@@ -100,6 +100,7 @@ def parked(rig):
     rig.hold(api, "one")
     api.process.stop()
     rig.kills["api"] += 1
+    rig.until(lambda: api.saying("interrupted"))
     shutil.rmtree(api.journal.parent)
     rig.start("api")
     rig.until(lambda: api.saying("Parked 1"))

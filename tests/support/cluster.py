@@ -93,11 +93,12 @@ class Workspace(testing.Workspace):
         return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
 
     def hold(self):
-        """Starts a turn that lasts until `release`."""
+        """Starts a turn that lasts until `release`, and waits until the leader knows that it runs."""
         before = self.started.count("hold")
         (self.path / "released").unlink(missing_ok=True)
         prompt = self.say("hold")
         wait_for(lambda: self.started.count("hold") > before)
+        wait_for(lambda: self.status["waiting"] == 0)
         return prompt
 
     def release(self):
@@ -230,6 +231,10 @@ class Cluster(testing.Cluster):
             for key in ("deleted", "blocked", "unknown")
             if report[key]
         }
+
+    def has_sent_all(self):
+        """A message shows in the chat a moment before the leader knows that it was sent."""
+        return not query(self.home.store, "SELECT count(*) FROM outbox")
 
     def topic_names(self):
         return [topic.name for topic in self.sim.topics(self.chat_id)]

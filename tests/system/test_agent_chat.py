@@ -141,7 +141,7 @@ def test_agents_that_message_each_other_are_marked_as_such_and_cannot_loop(clust
     api, web = cluster.follow("api", *pass_to("web")), cluster.follow("web", *pass_to("api"))
     api.say("go")
 
-    api.hears("so it ends here")
+    api.hears("so it ends here"), wait_for(cluster.has_sent_all)
     assert (len(web.saying("From the agent of api")), len(api.saying("From the agent of web"))) == (2, 2)
     assert (
         web.path / "heard"

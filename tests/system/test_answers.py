@@ -183,13 +183,13 @@ def test_default_pacing_keeps_to_a_message_a_second_and_topics_take_turns(cluste
     cluster.configure(send_rate="")
     cluster.lead()
     api, web = cluster.follow("api"), cluster.follow("web")
-    for number in range(7):
+    for number in range(12):  # A backlog that outlasts any stall before the next prompt.
         api.say(f"api {number}")
-    wait_for(lambda: len(api.started) == 7)
+    wait_for(lambda: len(api.started) == 12)
     web.say("web")
 
-    api.hears("api 6")
+    api.hears("api 11")
     sends = cluster.sim.calls("sendMessage")
     assert "echo: web" in [call.params["text"] for call in sends[:-1]]
-    # Ten sends and two topics, less a burst of three; one more second is slack for a slow first call.
-    assert sends[-1].at - cluster.sim.calls("createForumTopic")[0].at >= 8
+    # Fifteen sends and two topics, less a burst of three; one more second is slack for a slow first call.
+    assert sends[-1].at - cluster.sim.calls("createForumTopic")[0].at >= 13

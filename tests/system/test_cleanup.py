@@ -8,7 +8,7 @@ from tests.support.cluster import CONTAINER, need_namespaces, query, wait_for
 def gone(cluster, name, *flags):
     """A workspace whose follower has come and left."""
     workspace = cluster.follow(name, "--handler", "handlers:obey", *flags)
-    workspace.hears("slot")
+    wait_for(cluster.has_sent_all)
     workspace.process.stop()
     return workspace
 
@@ -27,6 +27,7 @@ def test_a_review_lists_only_what_nothing_needs_and_confirming_twice_deletes_onc
     killed.process.kill()
     needed.say("run the tests")
     needed.hears("is offline")
+    wait_for(cluster.has_sent_all)
 
     review = cluster.review()
     assert review["candidates"] == [{"name": "left", "slot": "B"}, {"name": "killed", "slot": "C"}]
@@ -168,13 +169,14 @@ def test_as_a_last_resort_a_dead_owner_s_prompts_are_parked_and_never_run_unaske
     api.process.kill()
     api.say("never sent")
     api.hears("interrupted"), api.hears("is offline")
+    wait_for(cluster.has_sent_all)
 
     web = cluster.follow("web")
     assert "Parked its 2 waiting prompts" in wait_for(cluster.outside_topics)[0].text
     assert cluster.topic_names() == ["web"]
     assert "has no slot" in cluster.run("parked", "retry", "--all").stderr
 
-    web.hears("slot A"), web.process.stop()
+    wait_for(cluster.has_sent_all), web.process.stop()
     api.start().ask("new")
     assert api.started == ["hold", "new"]
     cluster.run("parked", "retry", "--all")

@@ -29,7 +29,7 @@ def tap(cluster, message, label):
 
 def test_settling_waits_for_work_and_a_prompt_unsettles(cluster, api):
     prompt = api.hold()
-    wait_for(lambda: "rule: turn-running" in cluster.refused("workspace", "settle", "api"))
+    assert "rule: turn-running" in cluster.refused("workspace", "settle", "api")
     api.release()
     api.reply_to(prompt)
 
@@ -123,7 +123,6 @@ def test_a_forced_project_deletion_takes_its_workspaces_through_the_ledger(clust
 
 def test_a_deletion_waits_for_a_dead_follower_s_recovery_and_takes_no_retry(cluster, leader, api):
     api.hold()
-    wait_for(lambda: api.status["waiting"] == 0)  # A turn that the leader takes for waiting is parked.
     leader.stop(), api.process.kill()
     lock = journal_lock(api.journal.parent)
     assert lock.try_acquire()  # Holds recovery up.
@@ -152,6 +151,7 @@ def test_a_created_workspace_keeps_prompts_for_its_first_follower(cluster, leade
 
 def test_a_workspace_that_was_cleaned_up_can_be_created_again(cluster, api):
     api.ask("before")
+    wait_for(cluster.has_sent_all)
     api.process.stop()
     assert cluster.confirm(cluster.review()) == {"deleted": ["api"]}
 
@@ -231,6 +231,7 @@ def test_an_order_that_needs_words_asks_for_a_reply_which_never_reaches_the_agen
     assert f"Created a project at {root}" in reply(question, f"“{root}”")
     assert "Already answered" in reply(question, str(cluster.root))
 
+    wait_for(lambda: api.status["online"])  # A card is never brought up to date.
     api.say("/workspace")
     question = blank(api.hears("A · api: idle"), "Project…", "the new project of api")
     assert "Updated api" in reply(question, "my shop")
@@ -289,12 +290,13 @@ def test_a_deleted_dashboard_comes_back_and_a_burst_costs_few_edits(cluster):
     cluster.configure(dashboard="true")
     cluster.lead()
     api = cluster.follow("api")
+    link = f"/{api.topic.thread_id}"  # The first version may be older than the topic.
+    wait_for(lambda: any(each.get("url", "").endswith(link) for each in board(cluster).entities))
     first = board(cluster)
     for number in range(30):
         api.ask(str(number))
     edits = cluster.sim.calls("editMessageText")
     assert all(later.at - earlier.at >= 9 for earlier, later in itertools.pairwise(edits))
-    assert any(each.get("url", "").endswith(f"/{api.topic.thread_id}") for each in first.entities)
 
     cluster.user.delete(first)
     api.ask("/settle")

@@ -127,10 +127,11 @@ def test_a_dead_follower_s_damaged_journal_troubles_no_other_workspace(cluster, 
     assert web.ask("hi").text == "echo: hi"
 
 
-def test_after_a_wiped_journal_what_may_have_started_is_parked(cluster, api):
+def test_after_a_wiped_journal_what_may_have_started_is_parked(cluster, leader, api):
     api.hold()
     api.queue("admitted")
     api.process.stop()
+    api.hears("interrupted"), leader.wait_for_log("api is offline")
     api.say("never sent")
     wait_for(lambda: api.status["waiting"] == 2)
     shutil.rmtree(api.journal.parent)

@@ -180,6 +180,7 @@ def test_doctor_hears_a_foreign_poller_and_confirms_no_update(cluster):
 
 
 def test_doctor_gives_the_fix_for_each_fault_of_the_machine(cluster, leader, api):
+    wait_for(cluster.has_sent_all)
     api.process.stop()
     cluster.sim.fail("502", "deleteForumTopic")
     cluster.confirm(cluster.review())

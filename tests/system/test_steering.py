@@ -62,6 +62,7 @@ def test_the_queue_s_buttons_name_their_prompts_so_a_late_stop_hits_nothing_else
     late = cluster.user.tap(listing, "Stop")
     assert "Too late" in wait_for(lambda: late.answer)
     assert len(api.saying("Stopped")) == 1
+    wait_for(lambda: api.status["waiting"] == 0)
     assert api.ask("/status").text == "1 working\n\n⏳ Working\nA · api"
 
 

@@ -178,7 +178,8 @@ def test_rotation_unbinds_a_topic_that_the_user_made_but_never_deletes_it(cluste
     api, mine = cluster.follow("api"), cluster.user.create_topic("Mine")
     cluster.user.tap(cluster.reply_to(say_in(cluster, mine, "one")), "Move A api here")
     wait_for(lambda: api.topic.thread_id == mine.thread_id)
-    api.hears("echo: one"), api.hears("Delete the old topic"), api.process.stop()
+    api.hears("echo: one"), api.hears("Delete the old topic")
+    wait_for(cluster.has_sent_all), api.process.stop()
 
     assert cluster.follow("web").status["slot"] == "A"
     assert cluster.sim.calls("deleteForumTopic") == []
