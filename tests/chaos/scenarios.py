@@ -288,9 +288,8 @@ def orders(rig):
     rig.cluster.configure(dashboard="true")
     rig.lead()
     rig.follow("api")
-    archiving = rig.cluster.spawn("workspace", "archive", "api")
-    rig.until(lambda: not archiving.running)
-    assert archiving.exit_status() == 0, "a repeat gets the first result, and not a refusal"
+    # It must get the first result when it asks the next leader: any later try is refused as already archived.
+    rig.run("workspace", "archive", "api")
     rig.until(lambda: [m for m in rig.cluster.outside_topics() if m.pinned and "Archived" in m.text])
     rig.run("workspace", "unarchive", "api")
     assert len([message for message in rig.cluster.outside_topics() if message.pinned]) == 1
