@@ -20,6 +20,7 @@ class Attachment:
         self._client = client
         self._workspace = workspace
         self._open: dict[str, Event] = {}
+        self._watching = asyncio.Event()
         self._asked = asyncio.Event()
         self._answered_here: set[str] = set()
         # A request that was closed elsewhere, and when. An answer that is being typed may still mean it.
@@ -36,10 +37,11 @@ class Attachment:
         await race(self._watch(), self._listen(is_asking))
 
     async def _watch(self) -> None:
-        async for event in self._client.watch(self._workspace):
+        async for event in self._client.watch(self._workspace, begun=self._watching):
             self._show(event)
 
     async def _listen(self, is_asking: bool) -> None:
+        await self._watching.wait()  # Or a quick turn could end unseen, and this would never exit.
         if is_asking:  # Or a piped answer would be read before its request, and pass for a prompt.
             await wait_for_event(self._asked, 5)
         lines, count, refusal = _read_lines(), 0, None

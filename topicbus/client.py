@@ -46,12 +46,15 @@ class Client:
         """The answer to a prompt. Raises `Rejected` if its turn ends in any other way."""
         return answer_of(await self.wait(await self.send(workspace, text)))
 
-    def watch(self, workspace: str = "", *, turn_id: str = "") -> AsyncGenerator[Event, None]:
+    def watch(
+        self, workspace: str = "", *, turn_id: str = "", begun: asyncio.Event | None = None
+    ) -> AsyncGenerator[Event, None]:
         """The open turns so far, then all that happens: in one workspace or turn, or everywhere.
 
-        It goes on with each new leader, and misses and repeats nothing but progress.
+        It goes on with each new leader, and misses and repeats nothing but progress. It sets `begun`
+        once no new turn can escape it.
         """
-        return self._watch(Watch(tidy(workspace), tidy(turn_id)))
+        return self._watch(Watch(tidy(workspace), tidy(turn_id)), begun)
 
     async def answer(self, request_id: str, choice: int | str) -> str:
         """Answers a request with an option's index, or in words. Raises `Rejected` if another was first."""
@@ -64,7 +67,7 @@ class Client:
         """Ends the running turn."""
         await request(self._home, Halt(tidy(workspace)), Done)
 
-    async def _watch(self, wish: Watch) -> AsyncGenerator[Event, None]:
+    async def _watch(self, wish: Watch, begun: asyncio.Event | None = None) -> AsyncGenerator[Event, None]:
         # One ask at a time, and none while the caller holds an event: it may take as long as it likes.
         has_begun = bool(wish.turn_id)
         while True:
@@ -73,6 +76,8 @@ class Client:
                     while True:
                         news = await _next_news(connection, wish)
                         wish, has_begun = Watch(news.workspace_id, wish.turn_id, news.cursor), True
+                        if begun:
+                            begun.set()
                         for event in news.events:
                             yield event
             except Unreachable as error:

@@ -73,6 +73,26 @@ def test_attach_streams_turns_takes_prompts_and_stops(cluster, api, attach):
     assert terminal.exit_status() == 0 and terminal.log.endswith("echo: last\n[answered]\n")
 
 
+SLOW_WATCH = """
+import asyncio
+from topicbus import cli, client
+
+async def late(*arguments, next_news=client._next_news):
+    await asyncio.sleep(1)
+    return await next_news(*arguments)
+
+client._next_news = late
+cli.main()
+"""
+
+
+def test_attach_sees_a_piped_prompt_s_answer_though_its_watch_is_slower_than_the_turn(cluster, api):
+    command = [sys.executable, "-c", SLOW_WATCH, "attach", "api"]
+    done = subprocess.run(command, env=cluster.env, input="hi", capture_output=True, text=True, timeout=40)
+
+    assert (done.returncode, done.stdout) == (0, "> hi\necho: hi\n[answered]\n")
+
+
 def test_attach_fails_if_a_piped_prompt_is_refused(cluster, api):
     done = cluster.run("attach", "api", stdin="x" * 500_001 + "\nnext\n")
 
