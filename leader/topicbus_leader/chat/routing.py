@@ -98,7 +98,7 @@ class Router:
                     place: bindings.owner_of(tx.db, place) or ""
                     for place in {each.origin.place for each in prompts}
                 }
-                if not all(owners.values()) or pieces.every(tx.db):
+                if not all(owners.values()) or pieces.any_wait(tx.db):
                     return False
                 addressing.submit(tx, [(owners[each.origin.place], each) for each in prompts])
         except Exception as error:
