@@ -288,8 +288,12 @@ def orders(rig):
     rig.cluster.configure(dashboard="true")
     rig.lead()
     rig.follow("api")
-    # It must get the first result when it asks the next leader: any later try is refused as already archived.
-    rig.run("workspace", "archive", "api")
+    if rig.point.startswith("order."):
+        archiving = rig.cluster.spawn("workspace", "archive", "api")
+        rig.until(lambda: not archiving.running)
+        assert archiving.exit_status() == 0, "a repeat gets the first result, and not a refusal"
+    else:  # The dashboard's timer may kill the leader just before the command connects.
+        rig.run("workspace", "archive", "api")
     rig.until(lambda: [m for m in rig.cluster.outside_topics() if m.pinned and "Archived" in m.text])
     rig.run("workspace", "unarchive", "api")
     assert len([message for message in rig.cluster.outside_topics() if message.pinned]) == 1

@@ -96,8 +96,7 @@ def test_a_standby_replaces_a_frozen_leader_but_not_early(cluster, leader, api):
     assert api.ask("hi").text == "echo: hi"
     assert leader.exit_status() == -signal.SIGKILL
     assert leader_of(cluster)["pid"] == standby.pid
-    # Silence counts from the first unanswered ping, which may be a little older than the pause.
-    assert min(call.at for call in cluster.sim.calls("getMe") if call.at > paused_at + 0.5) - paused_at >= 2.5
+    assert min(call.at for call in cluster.sim.calls("getMe") if call.at > paused_at + 0.5) - paused_at >= 2.9
 
 
 def test_a_follower_replaces_a_frozen_leader_even_one_it_has_never_met(cluster, leader):
