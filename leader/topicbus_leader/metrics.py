@@ -82,7 +82,7 @@ class Metrics(Collector):
             "topicbus_api_calls", "Bot API calls in this epoch", labels=["method", "outcome"]
         )
         for (method, outcome), count in self._client.counts.items():
-            calls.add_metric([method, outcome.lower()], count)
+            calls.add_metric([method, outcome], count)
         turns = CounterMetricFamily("topicbus_turns", "Turns ended in this epoch", labels=["state"])
         head = eventlog.head(db)
         self._turns.update(eventlog.endings(db, self._counted, head))

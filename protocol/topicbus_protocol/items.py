@@ -25,8 +25,8 @@ class Birth(Struct, frozen=True):
     started_s: float  # Since boot, so that setting the clock does not change it.
 
 
-class Item(Struct, frozen=True, tag_field="kind", tag=str.lower):
-    pass
+class Item(Struct, frozen=True, tag_field="kind"):
+    """Each subclass pins its `tag`, which is on the wire and in stores: a rename must not change it."""
 
 
 class File(Struct, frozen=True):
@@ -36,13 +36,13 @@ class File(Struct, frozen=True):
     mime: str
 
 
-class Prompt(Item, frozen=True):
+class Prompt(Item, frozen=True, tag="prompt"):
     id: Id
     text: str
     files: tuple[File, ...] = ()
 
 
-class Choice(Item, frozen=True):
+class Choice(Item, frozen=True, tag="choice"):
     """The user's answer to an `Asked`."""
 
     request_id: Id
@@ -50,72 +50,72 @@ class Choice(Item, frozen=True):
     text: str = ""
 
 
-class Release(Item, frozen=True):
+class Release(Item, frozen=True, tag="release"):
     """Give up every prompt that still waits, so that another workspace can run it."""
 
     move_id: Id
 
 
-class Renew(Item, frozen=True):
+class Renew(Item, frozen=True, tag="renew"):
     """Stop the running turn, forget the session, and then report `Renewed`."""
 
     id: Id
     session: str = ""  # One to resume instead.
 
 
-class Rehome(Item, frozen=True):
+class Rehome(Item, frozen=True, tag="rehome"):
     """The workspace has another topic. Acknowledging this is all that is asked."""
 
     chat_id: int
     thread_id: int
 
 
-class Dismiss(Item, frozen=True):
+class Dismiss(Item, frozen=True, tag="dismiss"):
     """Exit cleanly. It names the process, so that it cannot stop a later follower."""
 
     birth: Birth
 
 
-class Stop(Item, frozen=True):
+class Stop(Item, frozen=True, tag="stop"):
     """It names its prompt, so that a late one cannot hit the next."""
 
     prompt_id: Id
 
 
-class Skip(Item, frozen=True):
+class Skip(Item, frozen=True, tag="skip"):
     prompt_id: Id
 
 
-class Hasten(Item, frozen=True):
+class Hasten(Item, frozen=True, tag="hasten"):
     """Run it before every prompt that has not been hastened."""
 
     prompt_id: Id
 
 
-class Amend(Item, frozen=True):
+class Amend(Item, frozen=True, tag="amend"):
     prompt_id: Id
     text: str
 
 
-class Clear(Item, frozen=True):
+class Clear(Item, frozen=True, tag="clear"):
     """Drop every prompt that waits."""
 
 
-class Tune(Item, frozen=True):
+class Tune(Item, frozen=True, tag="tune"):
     """Say which models, modes or sessions the agent has; or set the model or the mode."""
 
     what: str
     value: str | None = None
 
 
-class Configure(Item, frozen=True):
+class Configure(Item, frozen=True, tag="configure"):
     """What the leader has on record for the workspace. Each replaces the last."""
 
     paused: bool = False  # Keep prompts, and start none.
     model: str = ""  # For an agent whose model the user has not chosen.
 
 
-class Errand(Item, frozen=True):
+class Errand(Item, frozen=True, tag="errand"):
     """Something to do in the workspace's repository: "diff", "undo", "branch" or "unbranch"."""
 
     what: str
@@ -137,7 +137,7 @@ class Outcome(StrEnum):
     PARKED = "parked"
 
 
-class Started(Item, frozen=True):
+class Started(Item, frozen=True, tag="started"):
     prompt_id: Id
 
 
@@ -147,7 +147,7 @@ class Option(Struct, frozen=True):
     effect: str = ""  # allow_once, allow_always, reject_once, reject_always, or empty
 
 
-class Asked(Item, frozen=True):
+class Asked(Item, frozen=True, tag="asked"):
     request_id: Id
     prompt_id: Id
     title: str
@@ -157,11 +157,11 @@ class Asked(Item, frozen=True):
     takes_text: bool = False
 
 
-class Notice(Item, frozen=True):
+class Notice(Item, frozen=True, tag="notice"):
     text: str
 
 
-class Ended(Item, frozen=True):
+class Ended(Item, frozen=True, tag="ended"):
     prompt_id: Id
     outcome: Outcome
     text: str = ""  # The agent's words, as Markdown.
@@ -172,19 +172,19 @@ class Ended(Item, frozen=True):
     changes: str = ""  # The files and lines that the turn changed, in words.
 
 
-class Patch(Item, frozen=True):
+class Patch(Item, frozen=True, tag="patch"):
     title: str
     text: str
 
 
-class Proposal(Item, frozen=True):
+class Proposal(Item, frozen=True, tag="proposal"):
     """An errand that needs the user's word. If they give it, it is delivered as confirmed."""
 
     text: str
     errand: Errand
 
 
-class Released(Item, frozen=True):
+class Released(Item, frozen=True, tag="released"):
     """Prompts that the follower will never run. With no `move_id` they may have run before."""
 
     move_id: Id | None
@@ -192,40 +192,40 @@ class Released(Item, frozen=True):
     last: bool = True
 
 
-class Declined(Item, frozen=True):
+class Declined(Item, frozen=True, tag="declined"):
     """A delivery that the follower could not read, and passed over."""
 
     seq: Count
     reason: str
 
 
-class Renewed(Item, frozen=True):
+class Renewed(Item, frozen=True, tag="renewed"):
     id: Id
 
 
-class Offered(Item, frozen=True):
+class Offered(Item, frozen=True, tag="offered"):
     what: str
     options: Annotated[tuple[Option, ...], Meta(max_length=MAX_OPTIONS)]
     current: str = ""
     was_set: bool = False
 
 
-class Hastened(Item, frozen=True):
+class Hastened(Item, frozen=True, tag="hastened"):
     prompt_id: Id
 
 
-class Amended(Item, frozen=True):
+class Amended(Item, frozen=True, tag="amended"):
     prompt_id: Id
     text: str
 
 
-class Missed(Item, frozen=True):
+class Missed(Item, frozen=True, tag="missed"):
     """A wish about this prompt came too late."""
 
     prompt_id: Id
 
 
-class Cleared(Item, frozen=True):
+class Cleared(Item, frozen=True, tag="cleared"):
     prompt_ids: tuple[Id, ...]
     total: Count | None = None  # In the last report of one `Clear`.
 

@@ -31,11 +31,11 @@ class Position(Struct, frozen=True):
     report_head: Count
 
 
-class Tagged(Struct, frozen=True, tag_field="kind", tag=str.lower):
-    pass
+class Tagged(Struct, frozen=True, tag_field="kind"):
+    """Each subclass pins its `tag`, which is on the wire and in stores: a rename must not change it."""
 
 
-class Register(Tagged, frozen=True):
+class Register(Tagged, frozen=True, tag="register"):
     build: Line
     capabilities: frozenset[str]
     path: Line
@@ -49,7 +49,7 @@ class Register(Tagged, frozen=True):
     caution: Line = ""  # What the user should know before prompting it.
 
 
-class Registered(Tagged, frozen=True):
+class Registered(Tagged, frozen=True, tag="registered"):
     build: str
     capabilities: frozenset[str]
     epoch: int
@@ -77,31 +77,31 @@ class Batch(Tagged, frozen=True):
         return [(seq, item) for seq, item in enumerate(self.items, self.first) if seq > cursor]
 
 
-class Deliveries(Batch, frozen=True):
+class Deliveries(Batch, frozen=True, tag="deliveries"):
     pass
 
 
-class Reports(Batch, frozen=True):
+class Reports(Batch, frozen=True, tag="reports"):
     pass
 
 
-class Ack(Tagged, frozen=True):
+class Ack(Tagged, frozen=True, tag="ack"):
     cursor: Count
 
 
-class Ping(Tagged, frozen=True):
+class Ping(Tagged, frozen=True, tag="ping"):
     vigilant: bool = False  # Its sender would replace a frozen leader, so it should ping often.
 
 
-class Pong(Tagged, frozen=True):
+class Pong(Tagged, frozen=True, tag="pong"):
     interval_s: float  # When to ping next.
 
 
-class Goodbye(Tagged, frozen=True):
+class Goodbye(Tagged, frozen=True, tag="goodbye"):
     on_exit: str = "keep"  # Or "close" or "delete": what should become of the topic.
 
 
-class Refused(Tagged, frozen=True):
+class Refused(Tagged, frozen=True, tag="refused"):
     reason: str
     detail: str
 
@@ -112,7 +112,7 @@ class Step(Struct, frozen=True):
     detail: str = ""
 
 
-class Progress(Tagged, frozen=True):
+class Progress(Tagged, frozen=True, tag="progress"):
     """The running turn so far. Each replaces the one before."""
 
     prompt_id: Id
@@ -121,17 +121,17 @@ class Progress(Tagged, frozen=True):
     plan: tuple[Step, ...] = ()
 
 
-class Fetch(Tagged, frozen=True):
+class Fetch(Tagged, frozen=True, tag="fetch"):
     prompt_id: Id
     index: Count
 
 
-class Chunk(Tagged, frozen=True):
+class Chunk(Tagged, frozen=True, tag="chunk"):
     data: bytes
     last: bool
 
 
-class Post(Tagged, frozen=True):
+class Post(Tagged, frozen=True, tag="post"):
     """A notice for a workspace's topic; or, with chunks to follow, a file."""
 
     id: Id
@@ -140,7 +140,7 @@ class Post(Tagged, frozen=True):
     file_name: Line | None = None
 
 
-class Relay(Tagged, frozen=True):
+class Relay(Tagged, frozen=True, tag="relay"):
     """A message from one workspace's agent to another's."""
 
     id: Id
@@ -149,31 +149,31 @@ class Relay(Tagged, frozen=True):
     text: Annotated[str, Meta(max_length=MAX_POST_CHARS)]
 
 
-class Standby(Tagged, frozen=True):
+class Standby(Tagged, frozen=True, tag="standby"):
     pid: Pid
 
 
-class Inspect(Tagged, frozen=True):
+class Inspect(Tagged, frozen=True, tag="inspect"):
     pass
 
 
-class Inspection(Tagged, frozen=True):
+class Inspection(Tagged, frozen=True, tag="inspection"):
     standbys: list[int]
     problems: list[str]
 
 
-class Move(Tagged, frozen=True):
+class Move(Tagged, frozen=True, tag="move"):
     id: Id
     source: Line
     target: Line
 
 
-class Unpark(Tagged, frozen=True):
+class Unpark(Tagged, frozen=True, tag="unpark"):
     ids: tuple[Count, ...]
     retry: bool  # Else they are dropped.
 
 
-class Review(Tagged, frozen=True):
+class Review(Tagged, frozen=True, tag="review"):
     pass
 
 
@@ -183,31 +183,31 @@ class Listed(Struct, frozen=True, omit_defaults=True):
     reason: str = ""
 
 
-class Reviewed(Tagged, frozen=True):
+class Reviewed(Tagged, frozen=True, tag="reviewed"):
     id: str
     candidates: list[Listed]
     kept: list[Listed]
 
 
-class Confirm(Tagged, frozen=True):
+class Confirm(Tagged, frozen=True, tag="confirm"):
     id: Line
 
 
-class Cleaned(Tagged, frozen=True):
+class Cleaned(Tagged, frozen=True, tag="cleaned"):
     deleted: list[Listed]
     blocked: list[Listed]
     unknown: list[Listed]
     failed: bool = False  # Telegram refused one, or its outcome is unknown.
 
 
-class Settle(Tagged, frozen=True):
+class Settle(Tagged, frozen=True, tag="settle"):
     """The operator's word on a deletion whose outcome is unknown."""
 
     workspace: Line
     gone: bool
 
 
-class Order(Tagged, frozen=True):
+class Order(Tagged, frozen=True, tag="order"):
     """One command about a project or a workspace."""
 
     id: Id
@@ -217,7 +217,7 @@ class Order(Tagged, frozen=True):
     fields: dict[Line, Line] = {}
 
 
-class Submit(Tagged, frozen=True):
+class Submit(Tagged, frozen=True, tag="submit"):
     """A prompt from a terminal or a program. `id` becomes its turn's."""
 
     id: Id
@@ -225,18 +225,18 @@ class Submit(Tagged, frozen=True):
     text: Annotated[str, Meta(max_length=MAX_PROMPT_CHARS)]
 
 
-class Decide(Tagged, frozen=True):
+class Decide(Tagged, frozen=True, tag="decide"):
     """An answer to an open request: the place of one of its options, or words."""
 
     request_id: Line
     answer: Count | Annotated[str, Meta(max_length=MAX_PROMPT_CHARS)]
 
 
-class Halt(Tagged, frozen=True):
+class Halt(Tagged, frozen=True, tag="halt"):
     workspace: Line
 
 
-class Watch(Tagged, frozen=True):
+class Watch(Tagged, frozen=True, tag="watch"):
     """Asks for `News`, which comes once there is any. Without `after`, it begins with the open turns."""
 
     workspace: Line = ""
@@ -260,44 +260,44 @@ class Event(Struct, frozen=True, omit_defaults=True):
     tools: tuple[Step, ...] = ()
 
 
-class News(Tagged, frozen=True):
+class News(Tagged, frozen=True, tag="news"):
     events: list[Event]
     cursor: Count
     workspace_id: str = ""  # To ask by from now on, since a name or a slot can come to mean another.
 
 
-class Invite(Tagged, frozen=True):
+class Invite(Tagged, frozen=True, tag="invite"):
     public_key: Key
     machine: Line = ""  # Else the machine proposes its name.
 
 
-class Invited(Tagged, frozen=True):
+class Invited(Tagged, frozen=True, tag="invited"):
     leader_key: Key
     listen: str
 
 
-class Enrol(Tagged, frozen=True):
+class Enrol(Tagged, frozen=True, tag="enrol"):
     """The one thing that an invitation's key may say."""
 
     public_key: Key
     machine: Line
 
 
-class Revoke(Tagged, frozen=True):
+class Revoke(Tagged, frozen=True, tag="revoke"):
     machine: Line
 
 
-class Forsake(Tagged, frozen=True):
+class Forsake(Tagged, frozen=True, tag="forsake"):
     """The operator's word that a follower which cannot be proved dead is gone."""
 
     name: Line  # Of a machine, or of one workspace.
 
 
-class Done(Tagged, frozen=True):
+class Done(Tagged, frozen=True, tag="done"):
     text: str
 
 
-class Tap(Tagged, frozen=True):
+class Tap(Tagged, frozen=True, tag="tap"):
     workspaces: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ()
     payloads: bool = False
@@ -319,11 +319,11 @@ class Sighting(Struct, frozen=True, omit_defaults=True):
     payload: Any = None
 
 
-class Seen(Tagged, frozen=True):
+class Seen(Tagged, frozen=True, tag="seen"):
     sighting: Sighting
 
 
-class Dropped(Tagged, frozen=True):
+class Dropped(Tagged, frozen=True, tag="dropped"):
     count: int
 
 

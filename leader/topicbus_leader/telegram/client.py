@@ -68,7 +68,7 @@ class BotClient:
         crash_point(method, "before")
         outcome = await self._request(url, body, timeout_s)
         crash_point(method, "after")
-        self.counts[method, type(outcome).__name__] += 1
+        self.counts[method, str(outcome.__struct_config__.tag)] += 1
         return outcome
 
     async def get_file(self, path: str) -> Outcome:

@@ -29,21 +29,21 @@ class Why(Enum):
     OTHER = auto()  # Something about this one request.
 
 
-class Done(Struct, frozen=True):
+class Done(Struct, frozen=True, tag="done"):
     result: Any
 
 
-class Refused(Struct, frozen=True):
+class Refused(Struct, frozen=True, tag="refused"):
     why: Why
     cause: str
     retry_after_s: float = 0.0
 
 
-class NotSent(Struct, frozen=True):
+class NotSent(Struct, frozen=True, tag="notsent"):
     cause: str
 
 
-class Unknown(Struct, frozen=True):
+class Unknown(Struct, frozen=True, tag="unknown"):
     """It may or may not have taken effect."""
 
     cause: str
