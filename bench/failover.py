@@ -11,8 +11,8 @@ from pathlib import Path
 
 from bench.report import against, median, row, spread
 from tests.support.cluster import Cluster, wait_for
-from topicbus_shared.config import Settings
-from topicbus_shared.leadership import current_leader
+from topicbus_shared.config.settings import Settings
+from topicbus_shared.process.leader_record import current_leader
 
 ROUNDS = 9
 FROZEN_AFTER_S = Settings().frozen_after

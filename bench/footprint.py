@@ -10,8 +10,8 @@ from bench.report import against, median, row, spread
 from bench.rig import Rig, cpu_s, rig, rss_mib
 from topicbus.testing import wait_for
 from topicbus_leader.status import read_status
-from topicbus_shared import journal
-from topicbus_shared.paths import workspace_id
+from topicbus_shared.base.ids import workspace_id
+from topicbus_shared.journal.schema import journal_file
 
 SOAK = 200_000
 _STEP = 2000
@@ -49,7 +49,7 @@ def soak() -> None:
             _answer(ours, _STEP)
             if done % (SOAK // 5) == 0:
                 memory = f"{rss_mib(ours.leader.pid):.1f} MiB; {rss_mib(ours.followers[0].pid):.1f} MiB"
-                first = journal.file_in(ours.home.workspace(workspace_id(str(ours.root / "w0"), "w0")))
+                first = journal_file(ours.home.workspace(workspace_id(str(ours.root / "w0"), "w0")))
                 sizes = f"store {_mib(ours.home.store):.1f} MiB; journal {_mib(first):.1f} MiB"
                 row(f"Soak, {done:,} answered: leader; follower", memory, sizes)
         row("Soak, prompts answered", f"{SOAK / (time.monotonic() - began):,.0f} a second")

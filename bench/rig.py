@@ -16,7 +16,7 @@ import psutil
 from bench import server
 from topicbus.testing import Cluster, Process, wait_for
 from topicbus_leader.status import read_status
-from topicbus_shared import journal
+from topicbus_shared.journal.schema import journal_files
 
 GAP_S = 0.02  # Between single updates, so that each finds every process idle.
 REPOSITORY = Path(__file__).parents[1]
@@ -82,7 +82,7 @@ class Rig(Cluster):
         with contextlib.ExitStack() as stack:
             journals = [
                 stack.enter_context(contextlib.closing(sqlite3.connect(path)))
-                for path in journal.files_of(self.home)
+                for path in journal_files(self.home)
             ]
 
             def admitted() -> int:

@@ -8,9 +8,9 @@ import time
 
 from topicbus.client import Client
 from topicbus_protocol.messages import Event
-from topicbus_shared.errors import Rejected, Unreachable
-from topicbus_shared.text import printable
-from topicbus_shared.waiting import race, wait_for_event
+from topicbus_shared.base.errors import Rejected, Unreachable
+from topicbus_shared.base.text import printable
+from topicbus_shared.base.waiting import race, wait_for_event
 
 _OVERTAKEN_S = 30.0
 

@@ -15,11 +15,12 @@ from pathlib import Path
 
 from topicbus_leader import store
 from topicbus_leader.workspaces.resync import distrust
-from topicbus_shared import journal, schema
-from topicbus_shared.errors import Rejected, TopicbusError
-from topicbus_shared.files import Lock, sync_directory
-from topicbus_shared.paths import Home, make_private
-from topicbus_shared.transaction import Tx
+from topicbus_shared.base.errors import Rejected, TopicbusError
+from topicbus_shared.base.files import Lock, sync_directory
+from topicbus_shared.config.home import Home, make_private
+from topicbus_shared.db import sqlite
+from topicbus_shared.db.transaction import Tx
+from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_files
 
 _CONFIG = "config.toml"
 _MEMBER = re.compile(r"config\.toml|curve\.key|remote\.json|leader\.db|workspaces/[0-9a-f]{16}/journal\.db")
@@ -27,7 +28,7 @@ _MEMBER = re.compile(r"config\.toml|curve\.key|remote\.json|leader\.db|workspace
 
 def back_up(home: Home, archive: Path) -> int:
     """Returns how many journals it holds. Work goes on after a copy is taken, so each is marked as one."""
-    journals = journal.files_of(home)
+    journals = journal_files(home)
     if not home.store.exists() and not journals:
         raise Rejected("This home has nothing to back up yet.")
     if archive.exists():
@@ -40,7 +41,7 @@ def back_up(home: Home, archive: Path) -> int:
             with tarfile.open(packed, "w:gz", compresslevel=3, dereference=True) as tar:
                 for source in (*journals, *([home.store] if home.store.exists() else [])):
                     layout, mark = (
-                        (store.SCHEMA, distrust) if source == home.store else (journal.SCHEMA, _estrange)
+                        (store.SCHEMA, distrust) if source == home.store else (JOURNAL_SCHEMA, _estrange)
                     )
                     _copy(source, copy := Path(folder) / "copy.db", layout, mark)
                     tar.add(copy, str(source.relative_to(home.state)))
@@ -62,7 +63,7 @@ def restore(home: Home, archive: Path) -> None:
     """Only into a home with no stores, so it overwrites nothing. A config that is there stays."""
     make_private(home.state)
     lock = Lock(home.leader_lock)
-    if not lock.try_acquire() or home.store.exists() or journal.files_of(home):
+    if not lock.try_acquire() or home.store.exists() or journal_files(home):
         raise Rejected(
             f"{home.state} is in use or has stores. "
             "Stop everything and move leader.db* and workspaces out of it, or use --profile."
@@ -84,14 +85,14 @@ def restore(home: Home, archive: Path) -> None:
         lock.release()
 
 
-def _copy(source: Path, target: Path, layout: schema.Schema, mark: Callable[[Tx], None]) -> None:
+def _copy(source: Path, target: Path, layout: sqlite.Schema, mark: Callable[[Tx], None]) -> None:
     target.touch(mode=0o600)
     with (
-        contextlib.closing(schema.open_existing(source, layout, readonly=True)) as live,
-        contextlib.closing(schema.connect(target, readonly=False)) as copy,
+        contextlib.closing(sqlite.open_existing(source, layout, readonly=True)) as live,
+        contextlib.closing(sqlite.connect(target, readonly=False)) as copy,
     ):
         live.backup(copy)  # One snapshot, which holds up no writer.
-    with contextlib.closing(schema.open_for_writing(target, layout, check=True)) as copy:
+    with contextlib.closing(sqlite.open_for_writing(target, layout, check=True)) as copy:
         copy.execute("BEGIN")
         mark(Tx(copy))
         copy.execute("COMMIT")
@@ -99,7 +100,7 @@ def _copy(source: Path, target: Path, layout: schema.Schema, mark: Callable[[Tx]
 
 def _estrange(tx: Tx) -> None:
     """A leader takes a journal with another id for a lost one, and parks what it may have run."""
-    schema.renew_id(tx.db)
+    sqlite.renew_id(tx.db)
 
 
 def _unpack(archive: Path, folder: Path) -> list[str]:
@@ -115,6 +116,6 @@ def _unpack(archive: Path, folder: Path) -> list[str]:
                 file.flush()
                 os.fsync(file.fileno())
             if path.suffix == ".db":
-                layout = store.SCHEMA if path.parent == folder else journal.SCHEMA
-                schema.open_existing(path, layout, readonly=True, check=True).close()
+                layout = store.SCHEMA if path.parent == folder else JOURNAL_SCHEMA
+                sqlite.open_existing(path, layout, readonly=True, check=True).close()
     return list({member.name for member in members})

@@ -7,13 +7,22 @@ import secrets
 from collections.abc import AsyncGenerator
 
 from topicbus_leader.status import WorkspaceStatus, read_status
-from topicbus_protocol.messages import MAX_PROMPT_CHARS, Decide, Done, Event, Halt, News, Submit, Watch
-from topicbus_shared.connection import Connection, connect
-from topicbus_shared.errors import Answered, Rejected, Unreachable
-from topicbus_shared.paths import find_home
-from topicbus_shared.requests import request, tidy
-from topicbus_shared.text import encodable
-from topicbus_shared.waiting import alongside
+from topicbus_protocol.messages import (
+    MAX_PROMPT_CHARS,
+    AnswerApproval,
+    Done,
+    Event,
+    EventPage,
+    StopRunningTurn,
+    SubmitPrompt,
+    Watch,
+)
+from topicbus_shared.base.errors import LeaderNotReady, Rejected, Unreachable
+from topicbus_shared.base.text import encodable
+from topicbus_shared.base.waiting import alongside
+from topicbus_shared.bus.connection import Connection, connect
+from topicbus_shared.bus.requests import request, tidy
+from topicbus_shared.config.home import find_home
 
 
 class Client:
@@ -29,7 +38,7 @@ class Client:
 
     async def send(self, workspace: str, text: str) -> str:
         """Queues a prompt, and returns its turn's id once it is on disk."""
-        prompt = Submit(secrets.token_hex(8), tidy(workspace), _checked(text))
+        prompt = SubmitPrompt(secrets.token_hex(8), tidy(workspace), _checked(text))
         await request(self._home, prompt, Done)
         return prompt.id
 
@@ -61,11 +70,11 @@ class Client:
         if isinstance(choice, int) and not 0 <= choice < 2**63:
             raise Rejected("An option's index counts from 0.")
         given = _checked(choice) if isinstance(choice, str) else choice
-        return (await request(self._home, Decide(tidy(request_id), given), Done)).text
+        return (await request(self._home, AnswerApproval(tidy(request_id), given), Done)).text
 
     async def stop(self, workspace: str) -> None:
         """Ends the running turn."""
-        await request(self._home, Halt(tidy(workspace)), Done)
+        await request(self._home, StopRunningTurn(tidy(workspace)), Done)
 
     async def _watch(self, wish: Watch, begun: asyncio.Event | None = None) -> AsyncGenerator[Event, None]:
         # One ask at a time, and none while the caller holds an event: it may take as long as it likes.
@@ -81,14 +90,14 @@ class Client:
                         for event in news.events:
                             yield event
             except Unreachable as error:
-                if not has_begun and not isinstance(error, Answered):
+                if not has_begun and not isinstance(error, LeaderNotReady):
                     raise
                 await asyncio.sleep(0.1)
 
 
-async def _next_news(connection: Connection, wish: Watch) -> News:
+async def _next_news(connection: Connection, wish: Watch) -> EventPage:
     async with alongside(connection.keep_alive()):
-        return await connection.request(wish, News)
+        return await connection.request(wish, EventPage)
 
 
 def answer_of(ended: Event) -> str:

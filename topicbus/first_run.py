@@ -15,13 +15,13 @@ from topicbus.cli.common import say
 from topicbus_follower.launching import TOPICBUS, Launch, last_words
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.outcomes import Done, Refused, Why, explain
-from topicbus_shared import pairing
-from topicbus_shared.config import AGENTS, TOKEN_VARIABLES, Settings, load_settings, proxy_for
-from topicbus_shared.config_file import write_settings
-from topicbus_shared.errors import ConfigError, TopicbusError
-from topicbus_shared.leadership import current_leader
-from topicbus_shared.paths import Home, make_private
-from topicbus_shared.remote import require_local
+from topicbus_shared.base.errors import ConfigError, TopicbusError
+from topicbus_shared.bus.remote import require_local
+from topicbus_shared.config import pairing
+from topicbus_shared.config.file import write_settings
+from topicbus_shared.config.home import Home, make_private
+from topicbus_shared.config.settings import AGENTS, TOKEN_VARIABLES, Settings, load_settings, proxy_for
+from topicbus_shared.process.leader_record import current_leader
 
 _TRIES = 3
 _FAREWELL_S = 1.5  # For the leader to tell the new owner so.

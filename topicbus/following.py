@@ -21,13 +21,13 @@ from topicbus_follower.runners.presets import AgentSpec, preset
 from topicbus_follower.runners.process import label_of, parse_command
 from topicbus_follower.service import run_follower
 from topicbus_follower.workspace import Workspace, locate
-from topicbus_shared.config import TOKEN_VARIABLES, load_settings
-from topicbus_shared.crash import CRASH_VARIABLE
-from topicbus_shared.errors import ConfigError
-from topicbus_shared.follow_options import ONE_RUNNER, FollowOptions
-from topicbus_shared.logs import setup_logging
-from topicbus_shared.markers import MARKER_VARIABLE
-from topicbus_shared.paths import Home, own_home
+from topicbus_shared.base.crash import CRASH_VARIABLE
+from topicbus_shared.base.errors import ConfigError
+from topicbus_shared.config.follow_options import ONE_RUNNER, FollowOptions
+from topicbus_shared.config.home import Home, own_home
+from topicbus_shared.config.settings import TOKEN_VARIABLES, load_settings
+from topicbus_shared.process.logs import setup_logging
+from topicbus_shared.process.markers import MARKER_VARIABLE
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ import socket
 
 from topicbus_protocol.handshake import public_key
 from topicbus_protocol.messages import Done, Enrol
-from topicbus_shared.buskey import read_key, write_key
-from topicbus_shared.connection import connect
-from topicbus_shared.errors import ConfigError, Denied, Rejected
-from topicbus_shared.paths import Home, make_private
-from topicbus_shared.remote import Remote, Route, from_code, read_remote, write_remote
+from topicbus_shared.base.errors import ConfigError, Rejected, UnknownMachineKey
+from topicbus_shared.bus.connection import connect
+from topicbus_shared.bus.keys import read_key, write_key
+from topicbus_shared.bus.remote import Remote, Route, from_code, read_remote, write_remote
+from topicbus_shared.config.home import Home, make_private
 
 
 async def join(home: Home, code: str) -> None:
@@ -29,7 +29,7 @@ async def join(home: Home, code: str) -> None:
             async with connect(home, route=invitation) as connection:
                 request = Enrol(public_key(write_key(home.curve_key)), socket.gethostname().partition(".")[0])
                 await connection.request(request, Done)
-        except Denied:
+        except UnknownMachineKey:
             raise Rejected(
                 "This invitation has been used or has expired. Make another with `topicbus invite`."
             ) from None
@@ -42,5 +42,5 @@ async def _is_enrolled(home: Home, invitation: Route) -> bool:
     try:
         async with connect(home, route=Route(invitation.address, invitation.leader_key, secret)):
             return True
-    except Denied:
+    except UnknownMachineKey:
         return False

@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from topicbus_shared import BUILD
-from topicbus_shared.errors import TopicbusError
+from topicbus_shared.base.errors import TopicbusError
 
 _VERSIONS = ("2025-06-18", "2025-03-26", "2024-11-05")
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from topicbus_follower.launching import TOPICBUS
-from topicbus_shared.config import load_settings
-from topicbus_shared.errors import ConfigError, TopicbusError
-from topicbus_shared.files import write_atomically
-from topicbus_shared.paths import Home
+from topicbus_shared.base.errors import ConfigError, TopicbusError
+from topicbus_shared.base.files import write_atomically
+from topicbus_shared.config.home import Home
+from topicbus_shared.config.settings import load_settings
 
 _UNIT = """\
 [Unit]

@@ -12,14 +12,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from topicbus_follower.launching import TOPICBUS
-from topicbus_shared.config import Settings, load_settings, require_token
-from topicbus_shared.errors import ConfigError, Rejected
-from topicbus_shared.files import Lock
-from topicbus_shared.frozen import end_if_frozen
-from topicbus_shared.leadership import current_leader
-from topicbus_shared.logs import setup_logging
-from topicbus_shared.paths import Home, make_private
-from topicbus_shared.waiting import LIFELINE_VARIABLE, Backoff, alongside, race, stop_on_signals
+from topicbus_shared.base.errors import ConfigError, Rejected
+from topicbus_shared.base.files import Lock
+from topicbus_shared.base.waiting import LIFELINE_VARIABLE, Backoff, alongside, race, stop_on_signals
+from topicbus_shared.config.home import Home, make_private
+from topicbus_shared.config.settings import Settings, load_settings, require_token
+from topicbus_shared.process.frozen_leader import end_if_frozen
+from topicbus_shared.process.leader_record import current_leader
+from topicbus_shared.process.logs import setup_logging
 
 log = logging.getLogger(__name__)
 

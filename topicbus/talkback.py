@@ -7,11 +7,11 @@ from pathlib import Path
 
 from topicbus_leader import overview
 from topicbus_leader.status import read_status
-from topicbus_protocol.messages import MAX_FILE_BYTES, MAX_POST_CHARS, Done, Post, Relay
-from topicbus_shared.errors import ConfigError, Rejected
-from topicbus_shared.paths import DIRECTORY_VARIABLE, WORKSPACE_VARIABLE, find_home
-from topicbus_shared.requests import request
-from topicbus_shared.text import encodable
+from topicbus_protocol.messages import MAX_FILE_BYTES, MAX_POST_CHARS, AgentMessage, AgentPost, Done
+from topicbus_shared.base.errors import ConfigError, Rejected
+from topicbus_shared.base.text import encodable
+from topicbus_shared.bus.requests import request
+from topicbus_shared.config.home import DIRECTORY_VARIABLE, WORKSPACE_VARIABLE, find_home
 
 
 class Voice:
@@ -28,10 +28,10 @@ class Voice:
         return encodable(self._named)[:200]
 
     def notify(self, text: str) -> str:
-        return self._say(Post(secrets.token_hex(8), self._workspace, _checked(text)))
+        return self._say(AgentPost(secrets.token_hex(8), self._workspace, _checked(text)))
 
     def message(self, target: str, text: str) -> str:
-        relay = Relay(secrets.token_hex(8), self._workspace, encodable(target)[:200], _checked(text))
+        relay = AgentMessage(secrets.token_hex(8), self._workspace, encodable(target)[:200], _checked(text))
         return self._say(relay)
 
     def send_file(self, path: str, caption: str = "") -> str:
@@ -50,14 +50,16 @@ class Voice:
             data = file.read_bytes()
         except (OSError, ValueError) as error:
             raise Rejected(f"Cannot read {path}: {error}") from None
-        post = Post(secrets.token_hex(8), self._workspace, encodable(caption)[:1000], encodable(file.name))
+        post = AgentPost(
+            secrets.token_hex(8), self._workspace, encodable(caption)[:1000], encodable(file.name)
+        )
         return self._say(post, data)
 
     def list_workspaces(self) -> str:
         found = read_status(self._home).workspaces
         return "\n".join(f"{each.slot} {each.name} ({each.state}) {each.path}" for each in found)
 
-    def _say(self, message: Post | Relay, file: bytes | None = None) -> str:
+    def _say(self, message: AgentPost | AgentMessage, file: bytes | None = None) -> str:
         return asyncio.run(request(self._home, message, Done, file=file)).text
 
 

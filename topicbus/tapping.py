@@ -10,23 +10,23 @@ import msgspec
 
 from topicbus_leader.bus.tap import wants
 from topicbus_protocol import codec
-from topicbus_protocol.messages import Ack, Done, Dropped, Seen, Sighting, Tap
-from topicbus_shared.connection import Connection, connect
-from topicbus_shared.errors import Answered, ConfigError, TopicbusError, Unreachable
-from topicbus_shared.paths import Home
+from topicbus_protocol.messages import Ack, Done, OpenTap, TapDropped, TapLine, TapOutput
+from topicbus_shared.base.errors import ConfigError, LeaderNotReady, TopicbusError, Unreachable
+from topicbus_shared.bus.connection import Connection, connect
+from topicbus_shared.config.home import Home
 
-Show = Callable[[Sighting | Dropped], None]
+Show = Callable[[TapLine | TapDropped], None]
 _ACK_EVERY = 32
 
 
-def listen(home: Home, wish: Tap, show: Show, note: Callable[[str], None], capture: Path | None) -> None:
+def listen(home: Home, wish: OpenTap, show: Show, note: Callable[[str], None], capture: Path | None) -> None:
     """Shows envelopes for ever, going on with each new leader."""
     _require_known_kinds(wish)
     with _saving(capture, show) as show:
         asyncio.run(_listen(home, wish, show, note))
 
 
-def replay(capture: Path, wish: Tap, show: Show) -> None:
+def replay(capture: Path, wish: OpenTap, show: Show) -> None:
     _require_known_kinds(wish)
     try:
         file = capture.open("rb")
@@ -37,21 +37,21 @@ def replay(capture: Path, wish: Tap, show: Show) -> None:
             try:
                 fields = msgspec.json.decode(text, type=dict[str, object])
                 line = (
-                    Dropped(msgspec.convert(fields["dropped"], int))
+                    TapDropped(msgspec.convert(fields["dropped"], int))
                     if "dropped" in fields
-                    else msgspec.convert(fields, Sighting)
+                    else msgspec.convert(fields, TapLine)
                 )
             except (msgspec.DecodeError, UnicodeDecodeError):
                 raise TopicbusError(
                     f"Line {number} of {capture} is cut short, or is not from `tap --save`."
                 ) from None
-            if isinstance(line, Dropped):
+            if isinstance(line, TapDropped):
                 show(line)
             elif wants(wish, line, frozenset(line.peer.casefold().split(":", 1))):
                 show(line if wish.payloads else msgspec.structs.replace(line, payload=None))
 
 
-def _require_known_kinds(wish: Tap) -> None:
+def _require_known_kinds(wish: OpenTap) -> None:
     known = codec.MESSAGES.kinds | codec.DELIVERIES.kinds | codec.REPORTS.kinds
     for kind in set(wish.kinds) - known:
         raise ConfigError(f"There is no kind {kind!r}. The kinds are: {', '.join(sorted(known))}.")
@@ -68,11 +68,12 @@ def _saving(capture: Path | None, show: Show) -> Iterator[Show]:
     except OSError as error:
         raise ConfigError(f"Cannot write {capture}: {error.strerror}.") from None
 
-    def save_and_show(line: Sighting | Dropped) -> None:
+    def save_and_show(line: TapLine | TapDropped) -> None:
         try:
             os.write(
                 descriptor,
-                msgspec.json.encode({"dropped": line.count} if isinstance(line, Dropped) else line) + b"\n",
+                msgspec.json.encode({"dropped": line.count} if isinstance(line, TapDropped) else line)
+                + b"\n",
             )
         except OSError as error:
             raise TopicbusError(f"Cannot write {capture}: {error.strerror}.") from None
@@ -84,7 +85,7 @@ def _saving(capture: Path | None, show: Show) -> Iterator[Show]:
         os.close(descriptor)
 
 
-async def _listen(home: Home, wish: Tap, show: Show, note: Callable[[str], None]) -> None:
+async def _listen(home: Home, wish: OpenTap, show: Show, note: Callable[[str], None]) -> None:
     has_listened = is_listening = False
     while True:
         try:
@@ -94,7 +95,7 @@ async def _listen(home: Home, wish: Tap, show: Show, note: Callable[[str], None]
                 note("Listening to the bus. Ctrl-C stops.")
                 await _relay(connection, show)
         except Unreachable as error:
-            if not has_listened and not isinstance(error, Answered):
+            if not has_listened and not isinstance(error, LeaderNotReady):
                 raise
             if is_listening:
                 note("The leader is gone; waiting for the next one.")
@@ -106,10 +107,10 @@ async def _relay(connection: Connection, show: Show) -> None:
     lines = 0
     while True:
         match await connection.receive():
-            case Seen(sighting):
+            case TapOutput(sighting):
                 show(sighting)
                 lines += 1
                 if lines % _ACK_EVERY == 0:
                     connection.send(Ack(lines))
-            case Dropped() as dropped:
+            case TapDropped() as dropped:
                 show(dropped)

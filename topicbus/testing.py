@@ -15,7 +15,7 @@ import psutil
 
 from topicbus.client import Client
 from topicbus_follower.launching import TOPICBUS
-from topicbus_shared.paths import Home, find_home
+from topicbus_shared.config.home import Home, find_home
 from topicbus_simulator import Message, Simulator, Topic, User
 
 T = TypeVar("T")

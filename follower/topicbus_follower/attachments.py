@@ -10,16 +10,16 @@ from pathlib import Path
 from topicbus_follower.runners.base import Attachment, Task
 from topicbus_follower.runners.exec import run_once
 from topicbus_follower.runners.process import parse_command
-from topicbus_protocol.items import File, Outcome, Prompt
-from topicbus_protocol.messages import Fetch
-from topicbus_shared import journal, turn_queue
-from topicbus_shared.connection import connect
-from topicbus_shared.database import Database
-from topicbus_shared.errors import ConfigError, Rejected, Unreachable
-from topicbus_shared.files import write_atomically
-from topicbus_shared.paths import Home
-from topicbus_shared.transfer import receive_bytes
-from topicbus_shared.waiting import Backoff, alongside
+from topicbus_protocol.items import Prompt, PromptFile, TurnOutcome
+from topicbus_protocol.messages import FetchFile
+from topicbus_shared.base.errors import ConfigError, Rejected, Unreachable
+from topicbus_shared.base.files import write_atomically
+from topicbus_shared.base.waiting import Backoff, alongside
+from topicbus_shared.bus.connection import connect
+from topicbus_shared.bus.transfer import receive_bytes
+from topicbus_shared.config.home import Home
+from topicbus_shared.db.database import Database
+from topicbus_shared.journal import signals, turn_queue
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Attachments:
 
     async def run(self) -> None:
         """Fetches ahead of the queue, so that a turn can start while there is no leader."""
-        more = self._db.signal(journal.FILES)
+        more = self._db.signal(signals.FILES)
         backoff = Backoff(0.1, 5)
         while True:
             more.clear()
@@ -85,7 +85,7 @@ class Attachments:
         for index, path in enumerate(self._paths(prompt)):
             try:
                 async with connect(self._home) as connection, alongside(connection.keep_alive()):
-                    connection.send(Fetch(prompt.id, index))
+                    connection.send(FetchFile(prompt.id, index))
                     data = await receive_bytes(connection)
                 await asyncio.to_thread(self._save, path, data)
             except Rejected as refusal:
@@ -117,12 +117,12 @@ class Attachments:
             raise Unusable(str(error)) from None
         command = [word.replace("{}", str(path)) for word in words]
         result = await run_once(command if command != words else [*words, str(path)], self._directory, "")
-        if result.outcome is not Outcome.ANSWERED:
+        if result.outcome is not TurnOutcome.ANSWERED:
             raise Unusable(f"The voice note could not be transcribed. {result.detail}")
         return result.text.strip()
 
 
-def _unused(file: File, taken: list[str]) -> str:
+def _unused(file: PromptFile, taken: list[str]) -> str:
     name = safe_name(file.name)
     while name.casefold() in map(str.casefold, taken):
         name = f"{len(taken) + 1}-{name}"

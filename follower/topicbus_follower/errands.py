@@ -12,16 +12,17 @@ from topicbus_follower.git.history import Checkpoint
 from topicbus_follower.launching import last_words
 from topicbus_follower.plan import Plan
 from topicbus_follower.turns import TurnQueue
-from topicbus_protocol.items import Errand, Notice, Patch, Proposal, Report
-from topicbus_shared import journal
-from topicbus_shared.adoption import recorded_owner
-from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.crash import crash_point
-from topicbus_shared.database import Database
-from topicbus_shared.errors import Rejected
-from topicbus_shared.paths import Home, digest, make_private, workspace_id
-from topicbus_shared.text import encodable
-from topicbus_shared.transaction import Tx
+from topicbus_protocol.items import GitAction, GitProposal, Notice, Patch, Report
+from topicbus_shared.base.crash import crash_point
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.ids import digest, workspace_id
+from topicbus_shared.base.text import encodable
+from topicbus_shared.config.home import Home, make_private
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Tx
+from topicbus_shared.journal import git_actions, signals
+from topicbus_shared.journal.ownership import recorded_owner
+from topicbus_shared.process.birth import Liveness, liveness
 
 _LIMIT_S = 300.0
 _START_S = 30.0
@@ -44,10 +45,10 @@ class Errands:
     async def run(self) -> None:
         """Returns once the worktree that this follower served has been removed."""
         await self._turns.begun.wait()
-        more = self._db.signal(journal.ERRANDS)
+        more = self._db.signal(signals.GIT_ACTIONS)
         while True:
             more.clear()
-            if (due := journal.next_errand(self._db.read)) is None:
+            if (due := git_actions.next_due(self._db.read)) is None:
                 await more.wait()
                 continue
             seq, errand = due
@@ -67,7 +68,7 @@ class Errands:
             if errand.what == "undo":
                 self._checkpoints.update_refs()
 
-    async def _do(self, errand: Errand) -> _Result:
+    async def _do(self, errand: GitAction) -> _Result:
         if errand.what == "branch":
             return await self._branch(errand.argument), None
         if errand.what == "unbranch":
@@ -122,9 +123,9 @@ class Errands:
         ):
             lines += [f"{words}: {changes.names(paths)}"] * bool(paths)
         lines += ["⚠️ Its end was not recorded, so this includes any edits made since."] * (not last.exact)
-        return Proposal("\n".join(lines), Errand("undo", str(last.number)))
+        return GitProposal("\n".join(lines), GitAction("undo", str(last.number)))
 
-    async def _undo(self, errand: Errand) -> _Result:
+    async def _undo(self, errand: GitAction) -> _Result:
         last = self._last_change()
         if str(last.number) != errand.argument or last.after is None:
             raise Rejected("Nothing was undone: a later turn or undo has changed files. Send /undo again.")
@@ -168,14 +169,14 @@ class Errands:
             raise Rejected(f"{path} was made, but its follower is not online: {last_words(log)}")
         return Notice(f"🌿 {name} now serves {path}, in a topic of its own (pid {child.pid}).")
 
-    async def _unbranch(self, errand: Errand) -> Report:
+    async def _unbranch(self, errand: GitAction) -> Report:
         if not self._plan.may_unbranch:
             raise Rejected("Only a workspace that was started with --worktree or /branch can be removed so.")
         async with self._turns.pause():
             question = await worktrees.check_removable(self._directory)
             # It names the ignored files that would go, so if it has changed it is asked again.
             if not errand.confirmed or errand.argument != digest(question):
-                return Proposal(question, Errand(errand.what, digest(question)))
+                return GitProposal(question, GitAction(errand.what, digest(question)))
             await worktrees.remove(self._directory, self._plan.workspace.id)
             self._turns.retire()
         return Notice("The worktree is removed, and its follower stops. /delete removes this topic.")
@@ -183,7 +184,7 @@ class Errands:
 
 def _end(tx: Tx, seq: int, result: _Result) -> None:
     report, also = result
-    journal.end_errand(tx, seq, report)
+    git_actions.finish(tx, seq, report)
     if also is not None:
         also(tx)
 

@@ -5,15 +5,15 @@ import secrets
 from collections.abc import Sequence
 
 from topicbus_follower.runners.base import Runner
-from topicbus_protocol.items import MAX_OPTIONS, Asked, Choice, Notice, Option, Report
-from topicbus_protocol.messages import Done, Post
-from topicbus_shared import journal
-from topicbus_shared.adoption import end_agent
-from topicbus_shared.database import Database
-from topicbus_shared.errors import Unreachable
-from topicbus_shared.paths import Home
-from topicbus_shared.requests import request
-from topicbus_shared.text import encodable, redact
+from topicbus_protocol.items import MAX_OPTIONS, ApprovalAnswer, ApprovalAsked, Notice, Option, Report
+from topicbus_protocol.messages import AgentPost, Done
+from topicbus_shared.base.errors import Unreachable
+from topicbus_shared.base.text import encodable, redact
+from topicbus_shared.bus.requests import request
+from topicbus_shared.config.home import Home
+from topicbus_shared.db.database import Database
+from topicbus_shared.journal import memory, reports
+from topicbus_shared.journal.ownership import end_agent
 
 _MAX_DETAIL = 2900
 _MAX_NOTICE = 100_000
@@ -27,7 +27,7 @@ class JournalHost:
         self._runner = runner
         self._token = token
         self._prompt_id: str | None = None  # The turn that may ask.
-        self._requests: dict[str, tuple[Asked, asyncio.Future[Choice | None]]] = {}
+        self._requests: dict[str, tuple[ApprovalAsked, asyncio.Future[ApprovalAnswer | None]]] = {}
 
     def open_turn(self, prompt_id: str) -> None:
         self._prompt_id = prompt_id
@@ -43,7 +43,7 @@ class JournalHost:
         for asked, _ in self._requests.values():
             self.report(asked)
 
-    def choose(self, choice: Choice) -> None:
+    def choose(self, choice: ApprovalAnswer) -> None:
         _, waiting = self._requests.get(choice.request_id, (None, None))
         if waiting is None or waiting.done():
             self.notify("That answer came too late: the agent no longer waits for it.")
@@ -58,13 +58,13 @@ class JournalHost:
         *,
         is_question: bool = False,
         takes_text: bool = False,
-    ) -> Choice | None:
+    ) -> ApprovalAnswer | None:
         if self._prompt_id is None or not options:
             return None
         request_id = secrets.token_hex(8)
         words = (self.tidy(title), self.tidy_options(options), self.tidy(detail))
-        asked = Asked(request_id, self._prompt_id, *words, is_question, takes_text)
-        answer: asyncio.Future[Choice | None] = asyncio.get_running_loop().create_future()
+        asked = ApprovalAsked(request_id, self._prompt_id, *words, is_question, takes_text)
+        answer: asyncio.Future[ApprovalAnswer | None] = asyncio.get_running_loop().create_future()
         self._requests[request_id] = (asked, answer)
         self.report(asked)
         try:
@@ -76,7 +76,9 @@ class JournalHost:
         self.report(Notice(self.tidy(text, _MAX_NOTICE)))
 
     async def send_file(self, name: str, data: bytes, caption: str) -> None:
-        post = Post(secrets.token_hex(8), self._workspace_id, self.tidy(caption, 900), encodable(name)[-255:])
+        post = AgentPost(
+            secrets.token_hex(8), self._workspace_id, self.tidy(caption, 900), encodable(name)[-255:]
+        )
         while True:
             try:
                 await request(self._home, post, Done, file=data)
@@ -86,17 +88,17 @@ class JournalHost:
 
     def report(self, report: Report) -> None:
         """Writes keep their order, so it is on disk before the turn's end is."""
-        self._db.submit("turn.report", lambda tx: journal.report(tx, report))
+        self._db.submit("turn.report", lambda tx: reports.add(tx, report))
 
     def recall(self, key: str) -> str:
-        return journal.recall(self._db.read, self._runner.description, key)
+        return memory.recall(self._db.read, self._runner.description, key)
 
     def default_model(self) -> str:
-        return journal.default_model(self._db.read)
+        return memory.default_model(self._db.read)
 
     async def remember(self, key: str, value: str) -> None:
         agent = self._runner.description
-        await self._db.write("session.save", lambda tx: journal.remember(tx, agent, key, value))
+        await self._db.write("session.save", lambda tx: memory.remember(tx, agent, key, value))
 
     async def end_agent(self) -> None:
         # The tree first: once the agent is gone, a tool with a cleared environment cannot be traced to it.

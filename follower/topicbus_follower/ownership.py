@@ -4,10 +4,10 @@ import asyncio
 import logging
 from pathlib import Path
 
-from topicbus_shared.adoption import already_followed, recorded_owner
-from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.errors import Rejected
-from topicbus_shared.files import Lock
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.files import Lock
+from topicbus_shared.journal.ownership import already_followed, recorded_owner
+from topicbus_shared.process.birth import Liveness, liveness
 
 log = logging.getLogger(__name__)
 

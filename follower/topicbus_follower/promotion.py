@@ -6,14 +6,14 @@ import subprocess
 from collections.abc import Callable, Mapping
 
 from topicbus_follower.launching import Launch, last_words
-from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.config import variable
-from topicbus_shared.crash import crash_point
-from topicbus_shared.files import Lock
-from topicbus_shared.frozen import end_if_frozen
-from topicbus_shared.leadership import current_leader
-from topicbus_shared.paths import Home
-from topicbus_shared.waiting import Backoff
+from topicbus_shared.base.crash import crash_point
+from topicbus_shared.base.files import Lock
+from topicbus_shared.base.waiting import Backoff
+from topicbus_shared.config.home import Home
+from topicbus_shared.config.settings import variable
+from topicbus_shared.process.birth import Liveness, liveness
+from topicbus_shared.process.frozen_leader import end_if_frozen
+from topicbus_shared.process.leader_record import current_leader
 
 log = logging.getLogger(__name__)
 

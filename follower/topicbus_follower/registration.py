@@ -10,17 +10,32 @@ from msgspec.structs import replace
 
 from topicbus_follower.promotion import Promoter
 from topicbus_follower.turns import TurnQueue
-from topicbus_protocol.items import Birth, Choice, Dismiss, Rehome, Stop, Tune
-from topicbus_protocol.messages import Ack, Deliveries, Goodbye, Position, Register, Registered, Reports
-from topicbus_shared import intake, journal
-from topicbus_shared.birth import own_birth
-from topicbus_shared.connection import Connection, connect
-from topicbus_shared.database import Database
-from topicbus_shared.errors import Answered, Unreachable
-from topicbus_shared.frozen import PROBE_S
-from topicbus_shared.paths import Home
-from topicbus_shared.streams import StreamSender
-from topicbus_shared.waiting import Backoff, race
+from topicbus_protocol.items import (
+    ApprovalAnswer,
+    BirthIdentity,
+    ListOrSetOption,
+    StopFollower,
+    StopTurn,
+    TopicChanged,
+)
+from topicbus_protocol.messages import (
+    Ack,
+    Deliveries,
+    Goodbye,
+    JournalPosition,
+    Register,
+    Registered,
+    Reports,
+)
+from topicbus_shared.base.errors import LeaderNotReady, Unreachable
+from topicbus_shared.base.waiting import Backoff, race
+from topicbus_shared.bus.connection import Connection, connect
+from topicbus_shared.bus.streams import StreamSender
+from topicbus_shared.config.home import Home
+from topicbus_shared.db.database import Database
+from topicbus_shared.journal import deliveries, reports, signals
+from topicbus_shared.process.birth import own_birth
+from topicbus_shared.process.frozen_leader import PROBE_S
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +49,7 @@ class Registration:
         db: Database,
         turns: TurnQueue,
         promoter: Promoter,
-        introduce: Callable[[Position], Register],
+        introduce: Callable[[JournalPosition], Register],
     ) -> None:
         self._home = home
         self._db = db
@@ -57,7 +72,7 @@ class Registration:
             try:
                 async with connect(self._home, 2 * PROBE_S) as connection:
                     await race(self._session(connection), connection.keep_alive(on_silence))
-            except Answered:
+            except LeaderNotReady:
                 await asyncio.sleep(self._backoff.next())
             except Unreachable as error:
                 if not self._told_waiting:
@@ -78,7 +93,7 @@ class Registration:
             log.warning("A private chat cannot close topics, so this one stays open")
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FAREWELL_S):
-                while self._connection and any(journal.reports(self._db.read, 0, 1)):
+                while self._connection and any(reports.after(self._db.read, 0, 1)):
                     await asyncio.sleep(0.005)
                 if self._connection and on_exit is not None:
                     self._connection.send(Goodbye(on_exit))
@@ -88,11 +103,11 @@ class Registration:
 
     async def _session(self, connection: Connection) -> None:
         # Through the writer, so that it comes after whatever the last connection left to commit.
-        position = await self._db.write("journal.position", lambda tx: journal.position(tx.db))
+        position = await self._db.write("journal.position", lambda tx: deliveries.position(tx.db))
         terms = await connection.request(self._introduce(position), Registered)
         await self._db.write(
             "journal.rejoin",
-            lambda tx: intake.rejoin(tx, terms.store_id, terms.report_cursor, terms.void_through),
+            lambda tx: deliveries.rejoin(tx, terms.store_id, terms.report_cursor, terms.void_through),
         )
         self._connection, self._told_waiting = connection, False
         self.chat_id = terms.chat_id
@@ -109,8 +124,8 @@ class Registration:
             "Online in slot %s, %s; epoch %d, generation %d", terms.slot, topic, terms.epoch, terms.generation
         )
 
-        rows = functools.partial(journal.reports, self._db.read)
-        stream = StreamSender(rows, terms.report_cursor, self._db.signal(journal.REPORTS))
+        rows = functools.partial(reports.after, self._db.read)
+        stream = StreamSender(rows, terms.report_cursor, self._db.signal(signals.REPORTS))
         sending = stream.run(lambda first, items: connection.send(Reports(first, items)))
         await race(
             sending,
@@ -123,7 +138,7 @@ class Registration:
             match await connection.receive():
                 case Deliveries() as batch:
                     admitted = self._db.write(
-                        "deliveries.admit", functools.partial(intake.admit, batch=batch)
+                        "deliveries.admit", functools.partial(deliveries.admit, batch=batch)
                     )
                     self._turns.start_early()
                     # A choice that is committed is never resent, so it must outlive this connection.
@@ -136,30 +151,30 @@ class Registration:
                     stream.acknowledge(cursor)
                     self._db.submit(
                         "reports.prune",
-                        functools.partial(journal.drop_reports, through=cursor),
+                        functools.partial(reports.drop_through, through=cursor),
                         can_wait=True,
                     )
                 case Goodbye():
                     self._was_heard = True
                     return
 
-    def _pass_on(self, admitted: asyncio.Future[tuple[int, list[intake.Heard]]]) -> None:
+    def _pass_on(self, admitted: asyncio.Future[tuple[int, list[deliveries.LiveDelivery]]]) -> None:
         for delivery in admitted.result()[1] if admitted.exception() is None else ():
             match delivery:
-                case Choice():
+                case ApprovalAnswer():
                     self._turns.host.choose(delivery)
-                case Tune():
+                case ListOrSetOption():
                     self._turns.tune(delivery)
-                case Stop():
+                case StopTurn():
                     self._turns.stop(delivery.prompt_id)
-                case Rehome():
+                case TopicChanged():
                     log.info("This workspace's home is now topic %d", delivery.thread_id)
-                case Dismiss() if _is_this_process(delivery.birth):
+                case StopFollower() if _is_this_process(delivery.birth):
                     log.info("Disconnected from the chat")
                     self.dismissed.set()
 
 
-def _is_this_process(birth: Birth) -> bool:
+def _is_this_process(birth: BirthIdentity) -> bool:
     """The leader keeps no boot for a follower on another machine."""
     own = own_birth()
     return birth in (own, replace(own, boot=""))

@@ -16,19 +16,22 @@ from topicbus_follower.promotion import Promoter
 from topicbus_follower.registration import Registration
 from topicbus_follower.turns import TurnQueue
 from topicbus_protocol import capabilities
-from topicbus_protocol.messages import Position, Register
-from topicbus_shared import BUILD, journal, schema
-from topicbus_shared.adoption import adopt, journal_lock
-from topicbus_shared.birth import own_birth
-from topicbus_shared.config import Settings
-from topicbus_shared.database import Database
-from topicbus_shared.errors import StoreError
-from topicbus_shared.files import inode
-from topicbus_shared.markers import MARKER_VARIABLE
-from topicbus_shared.paths import DIRECTORY_VARIABLE, WORKSPACE_VARIABLE, Home, make_private
-from topicbus_shared.text import clip, encodable
-from topicbus_shared.transaction import Tx
-from topicbus_shared.waiting import alongside, race, stop_on_signals
+from topicbus_protocol.messages import JournalPosition, Register
+from topicbus_shared import BUILD
+from topicbus_shared.base.errors import StoreError
+from topicbus_shared.base.files import inode
+from topicbus_shared.base.text import clip, encodable
+from topicbus_shared.base.waiting import alongside, race, stop_on_signals
+from topicbus_shared.config.home import DIRECTORY_VARIABLE, WORKSPACE_VARIABLE, Home, make_private
+from topicbus_shared.config.settings import Settings
+from topicbus_shared.db import sqlite
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Tx
+from topicbus_shared.journal import ownership
+from topicbus_shared.journal.ownership import adopt, journal_lock
+from topicbus_shared.journal.schema import journal_file
+from topicbus_shared.process.birth import own_birth
+from topicbus_shared.process.markers import MARKER_VARIABLE
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +51,7 @@ async def run_follower(home: Home, settings: Settings, plan: Plan) -> None:
         async with adopt(directory, lock) as db:
             await _follow(home, settings, plan, db, promoter, stop)
     except sqlite3.Error as error:
-        raise schema.explain(journal.file_in(directory), error) from None
+        raise sqlite.explain(journal_file(directory), error) from None
 
 
 async def _follow(
@@ -64,10 +67,10 @@ async def _follow(
     errands = Errands(home, db, plan, turns, checkpoints)
 
     def claim(tx: Tx) -> str:
-        journal.claim(tx, birth)
-        return journal.renew_marker(tx)
+        ownership.claim(tx, birth)
+        return ownership.renew_marker(tx)
 
-    def introduce(position: Position) -> Register:
+    def introduce(position: JournalPosition) -> Register:
         return Register(
             build=BUILD,
             capabilities=capabilities.SUPPORTED,

@@ -16,17 +16,24 @@ from topicbus_follower.git.checkpoints import Checkpoints
 from topicbus_follower.git.history import Snapshot
 from topicbus_follower.hosting import JournalHost
 from topicbus_follower.runners.base import Result, Runner
-from topicbus_protocol.items import MAX_ANSWER_BYTES, Ended, Offered, Outcome, Prompt, Tune
+from topicbus_protocol.items import (
+    MAX_ANSWER_BYTES,
+    Ended,
+    ListOrSetOption,
+    OptionsListed,
+    Prompt,
+    TurnOutcome,
+)
 from topicbus_protocol.messages import Progress
-from topicbus_shared import journal, turn_queue
-from topicbus_shared.crash import crash_point
-from topicbus_shared.database import Database
-from topicbus_shared.errors import Rejected, StoreError
-from topicbus_shared.files import write_atomically
-from topicbus_shared.logs import current_prompt
-from topicbus_shared.text import encodable, excerpt
-from topicbus_shared.transaction import Reader, Tx
-from topicbus_shared.waiting import race
+from topicbus_shared.base.crash import crash_point
+from topicbus_shared.base.errors import Rejected, StoreError
+from topicbus_shared.base.files import write_atomically
+from topicbus_shared.base.text import encodable, excerpt
+from topicbus_shared.base.waiting import race
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Reader, Tx
+from topicbus_shared.journal import signals, turn_queue
+from topicbus_shared.process.logs import current_prompt
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +65,7 @@ class TurnQueue:
         self._is_working = asyncio.Event()
         self._stopped = ""
         self._stop_wanted = asyncio.Event()
-        self._tunes: asyncio.Queue[Tune] = asyncio.Queue()
+        self._tunes: asyncio.Queue[ListOrSetOption] = asyncio.Queue()
 
     def begin(self) -> None:
         """Lets turns run. Until a leader has seen the journal's cursors, it might be a restored one."""
@@ -69,7 +76,7 @@ class TurnQueue:
         self._stopped = prompt_id
         self._stop_wanted.set()
 
-    def tune(self, wish: Tune) -> None:
+    def tune(self, wish: ListOrSetOption) -> None:
         self._tunes.put_nowait(wish)
 
     def start_early(self) -> None:
@@ -114,7 +121,7 @@ class TurnQueue:
                 send(shown := latest)
 
     async def _take_turns(self) -> None:
-        more = self._db.signal(journal.PROMPTS)
+        more = self._db.signal(signals.PROMPTS)
         while True:
             more.clear()
             async with self._agent:
@@ -131,9 +138,9 @@ class TurnQueue:
         starting, self._early = self._early, None
         before = None
         if starting is None:
-            if turn_queue.renewal(self._db.read):
+            if turn_queue.pending_replacement(self._db.read):
                 await self.host.end_agent()
-                await self._db.write("session.renew", turn_queue.renew)
+                await self._db.write("session.renew", turn_queue.replace_session)
                 return True
             if self._is_retired or not turn_queue.can_start(self._db.read):
                 return False
@@ -160,7 +167,9 @@ class TurnQueue:
                     self.host.notify(str(refusal))
                 else:
                     self.host.report(
-                        Offered(wish.what, self.host.tidy_options(options), current, wish.value is not None)
+                        OptionsListed(
+                            wish.what, self.host.tidy_options(options), current, wish.value is not None
+                        )
                     )
 
     async def _take_turn(self, prompt: Prompt, checkpoint: int, before: Snapshot | None) -> None:
@@ -182,7 +191,7 @@ class TurnQueue:
         ended = self._ending(prompt.id, result, time.monotonic() - began)
         after = None
         if before and before.tree:
-            await self._db.write("turn.keep", functools.partial(turn_queue.keep_ending, ended=ended))
+            await self._db.write("turn.keep", functools.partial(turn_queue.save_ending, ended=ended))
             after, changes = await self._checkpoints.after(before.tree)
             ended = replace(ended, changes=changes)
         await self._db.write(
@@ -193,8 +202,8 @@ class TurnQueue:
             self._checkpoints.update_refs()
 
     async def _until_renewal(self) -> None:
-        wanted = self._db.signal(journal.RENEWAL)
-        while not turn_queue.renewal(self._db.read):
+        wanted = self._db.signal(signals.SESSION_REPLACEMENT)
+        while not turn_queue.pending_replacement(self._db.read):
             wanted.clear()
             await wanted.wait()
 
@@ -220,26 +229,26 @@ class TurnQueue:
             return result
         said = result.text if result else self._runner.take_said()
         await self.host.end_agent()  # Also after it has obeyed, since its tools may not have.
-        return Result(Outcome.STOPPED, said)
+        return Result(TurnOutcome.STOPPED, said)
 
     async def _run(self, prompt: Prompt) -> Result:
         try:
             task = await self._attachments.prepare(prompt)
             if self._stopped == prompt.id:
-                return Result(Outcome.STOPPED)
+                return Result(TurnOutcome.STOPPED)
             if any(file.role == "voice" for file in prompt.files):
                 self.host.notify(f"🎙 {task.text}")
             if note := _note_for(self._db.read, prompt):
                 task = replace(task, text=f"{task.text}\n\n{note}")
             return await self._runner.run(task, self.host)
         except Unusable as error:
-            return Result(Outcome.FAILED, detail=str(error))
+            return Result(TurnOutcome.FAILED, detail=str(error))
         except StoreError:
             raise
         except Exception as error:
             log.exception("The turn met an unexpected error")
             await self.host.end_agent()
-            return Result(Outcome.FAILED, detail=f"Unexpected {type(error).__name__}: {error}")
+            return Result(TurnOutcome.FAILED, detail=f"Unexpected {type(error).__name__}: {error}")
 
     def _ending(self, prompt_id: str, result: Result, seconds: float) -> Ended:
         text, detail = encodable(result.text), self.host.tidy(result.detail)
@@ -248,7 +257,7 @@ class TurnQueue:
                 f"{detail}\n{_set_aside(self._db.path.with_name(f'answer-{prompt_id}.md'), text)}".strip()
             )
             text = text.encode()[:MAX_ANSWER_BYTES].decode(errors="ignore")
-        cause = f": {detail}" if result.outcome is Outcome.FAILED else ""
+        cause = f": {detail}" if result.outcome is TurnOutcome.FAILED else ""
         log.info("Turn %s%s", result.outcome, cause)
         return Ended(prompt_id, result.outcome, text, detail, seconds, result.tokens, encodable(result.cost))
 
@@ -268,7 +277,7 @@ def _end(tx: Tx, ended: Ended, prompt: Prompt, checkpoint: int, after: str | Non
     if after is not None:
         history.complete(tx, checkpoint, after, exact=True)
     # After any other ending, the agent may not have heard it.
-    if ended.outcome is Outcome.ANSWERED and _note_for(tx.db, prompt):
+    if ended.outcome is TurnOutcome.ANSWERED and _note_for(tx.db, prompt):
         history.forget_note(tx)
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import msgspec
 
 from topicbus_follower.git.command import is_in_repository
-from topicbus_shared.errors import ConfigError
-from topicbus_shared.naming import workspace_name
-from topicbus_shared.paths import workspace_id
-from topicbus_shared.text import encodable
+from topicbus_shared.base.errors import ConfigError
+from topicbus_shared.base.ids import workspace_id
+from topicbus_shared.base.naming import workspace_name
+from topicbus_shared.base.text import encodable
 
 
 class Workspace(msgspec.Struct, frozen=True):

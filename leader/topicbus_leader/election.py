@@ -8,14 +8,14 @@ import os
 import msgspec
 
 from topicbus_protocol.messages import Standby
-from topicbus_shared.birth import own_birth
-from topicbus_shared.connection import connect
-from topicbus_shared.errors import TopicbusError
-from topicbus_shared.files import Lock, inode, write_atomically
-from topicbus_shared.frozen import PROBE_S, end_if_frozen
-from topicbus_shared.leadership import LeaderRecord
-from topicbus_shared.paths import Home
-from topicbus_shared.waiting import race
+from topicbus_shared.base.errors import TopicbusError
+from topicbus_shared.base.files import Lock, inode, write_atomically
+from topicbus_shared.base.waiting import race
+from topicbus_shared.bus.connection import connect
+from topicbus_shared.config.home import Home
+from topicbus_shared.process.birth import own_birth
+from topicbus_shared.process.frozen_leader import PROBE_S, end_if_frozen
+from topicbus_shared.process.leader_record import LeaderRecord
 
 log = logging.getLogger(__name__)
 

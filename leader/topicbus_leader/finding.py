@@ -4,8 +4,8 @@ from topicbus_leader.orchestration import records
 from topicbus_leader.orchestration.commands import Rule
 from topicbus_leader.orchestration.state import Project, Workspace
 from topicbus_leader.workspaces import bindings
-from topicbus_shared.errors import Rejected
-from topicbus_shared.transaction import Reader
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.db.transaction import Reader
 
 
 def find_project(db: Reader, said: str) -> Project:

@@ -29,9 +29,9 @@ from topicbus_leader.workspaces.planner import Phase
 from topicbus_leader.workspaces.reconciler import Reconciler
 from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_leader.workspaces.topics import Topics
-from topicbus_shared.buskey import ensure_key
-from topicbus_shared.database import Database
-from topicbus_shared.waiting import alongside, race
+from topicbus_shared.base.waiting import alongside, race
+from topicbus_shared.bus.keys import ensure_key
+from topicbus_shared.db.database import Database
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.workspaces import fences
 from topicbus_leader.workspaces.activity import Activity
-from topicbus_shared.database import Database
+from topicbus_shared.db.database import Database
 
 
 class Metrics(Collector):

@@ -12,13 +12,13 @@ from topicbus_leader.orchestration.project_rules import root_for
 from topicbus_leader.orchestration.state import Project
 from topicbus_leader.workspaces import bindings, effects, titles
 from topicbus_protocol import capabilities
-from topicbus_protocol.messages import Order
-from topicbus_shared.config import AGENTS, Settings
-from topicbus_shared.errors import ConfigError, Rejected
-from topicbus_shared.naming import follow_command, workspace_name
-from topicbus_shared.paths import digest, workspace_id
-from topicbus_shared.times import parse_when, show_when
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_protocol.messages import AdminRequest
+from topicbus_shared.base.errors import ConfigError, Rejected
+from topicbus_shared.base.ids import digest, workspace_id
+from topicbus_shared.base.naming import follow_command, workspace_name
+from topicbus_shared.base.times import parse_when, show_when
+from topicbus_shared.config.settings import AGENTS, Settings
+from topicbus_shared.db.transaction import Reader, Tx
 
 _MAX_MODEL = 200
 _Plan = tuple[list[Command], str]  # What to execute, and what to say once it is done.
@@ -43,7 +43,7 @@ VERBS: dict[str, dict[str, tuple[str, ...]]] = {
 }
 
 
-def carry_out(tx: Tx, settings: Settings, order: Order) -> Receipt:
+def carry_out(tx: Tx, settings: Settings, order: AdminRequest) -> Receipt:
     """Raises `Rejected` for an order that makes no sense. One that breaks a rule gets a receipt."""
     if first := engine.receipt(tx.db, order.id):
         return first
@@ -62,7 +62,7 @@ def carry_out(tx: Tx, settings: Settings, order: Order) -> Receipt:
     return receipt
 
 
-def result_of(tx: Tx, settings: Settings, order: Order) -> str:
+def result_of(tx: Tx, settings: Settings, order: AdminRequest) -> str:
     """Carries it out, and raises `Rejected` for a broken rule too."""
     receipt = carry_out(tx, settings, order)
     if receipt.refusal:
@@ -74,7 +74,7 @@ def told(receipt: Receipt) -> str:
     return str(receipt.refusal or receipt.result)
 
 
-def _for_project(tx: Tx, order: Order) -> _Plan:
+def _for_project(tx: Tx, order: AdminRequest) -> _Plan:
     title, root, agent, model = map(order.fields.get, ("title", "root", "agent", "model"))
     title, agent = title and titles.tidy(title), agent and agent.lower()
     if agent and agent not in AGENTS:
@@ -96,7 +96,7 @@ def _for_project(tx: Tx, order: Order) -> _Plan:
     return [commands.UpdateProject(project.id, title, root, agent, model)], f"Updated {project.title}."
 
 
-def _for_workspace(tx: Tx, order: Order) -> _Plan:
+def _for_workspace(tx: Tx, order: AdminRequest) -> _Plan:
     fields = order.fields
     project = find_project(tx.db, fields["project"]) if "project" in fields else None
     if order.verb == "create":
@@ -125,7 +125,7 @@ def _for_workspace(tx: Tx, order: Order) -> _Plan:
     return [command(space.id)], result.format(space.name)
 
 
-def _create_workspace(db: Reader, order: Order, project: Project | None) -> _Plan:
+def _create_workspace(db: Reader, order: AdminRequest, project: Project | None) -> _Plan:
     path = _directory(order.target)
     try:
         name = workspace_name(path, order.fields.get("name"))

@@ -14,10 +14,10 @@ from topicbus_leader.orchestration.project_rules import root_for, rooted_at
 from topicbus_leader.orchestration.state import Workspace
 from topicbus_leader.status import reading
 from topicbus_leader.transcript import Exchange
-from topicbus_shared.errors import Rejected
-from topicbus_shared.paths import Home
-from topicbus_shared.remote import require_local
-from topicbus_shared.transaction import Reader
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.bus.remote import require_local
+from topicbus_shared.config.home import Home
+from topicbus_shared.db.transaction import Reader
 
 
 class ProjectStatus(Struct, frozen=True):

@@ -5,8 +5,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from topicbus_shared.text import clip, encodable
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.base.text import clip, encodable
+from topicbus_shared.db.transaction import Reader, Tx
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from topicbus_leader.chat import approvals, questions
 from topicbus_leader.orchestration import engine
 from topicbus_leader.telegram import chatlog
 from topicbus_leader.workspaces import cleanup, fences, moves
-from topicbus_shared.database import Database
-from topicbus_shared.transaction import Tx
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Tx
 
 _DAY_S = 86_400
 _FINISHED_DAYS = 30

@@ -22,16 +22,16 @@ from topicbus_leader.site import Site
 from topicbus_leader.telegram import bots
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.workspaces import bindings
-from topicbus_shared import schema
-from topicbus_shared.buskey import ensure_key
-from topicbus_shared.config import Settings
-from topicbus_shared.database import Database
-from topicbus_shared.errors import ConfigError, TopicbusError
-from topicbus_shared.files import inode
-from topicbus_shared.paths import Home, make_private
-from topicbus_shared.remote import require_local
-from topicbus_shared.transaction import Reader, Tx
-from topicbus_shared.waiting import alongside, race, stop_on_signals
+from topicbus_shared.base.errors import ConfigError, TopicbusError
+from topicbus_shared.base.files import inode
+from topicbus_shared.base.waiting import alongside, race, stop_on_signals
+from topicbus_shared.bus.keys import ensure_key
+from topicbus_shared.bus.remote import require_local
+from topicbus_shared.config.home import Home, make_private
+from topicbus_shared.config.settings import Settings
+from topicbus_shared.db import sqlite
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Reader, Tx
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ async def run_leader(
     make_private(home.state)
     if home.store.exists():
         # Before the lock, so that a standby has done it long before it is needed.
-        schema.open_existing(home.store, store.SCHEMA, readonly=True, check=True).close()
+        sqlite.open_existing(home.store, store.SCHEMA, readonly=True, check=True).close()
     gc.freeze()  # Modules stay for good, and a collection that looks through them stalls a prompt.
     seat = Seat(home, promoted=promoted)
     try:
@@ -57,7 +57,7 @@ async def run_leader(
         while seat.taken and not stop.is_set() and await _lead(home, settings, seat, stop, promoted=promoted):
             pass
     except sqlite3.Error as error:
-        raise schema.explain(home.store, error) from None
+        raise sqlite.explain(home.store, error) from None
     except (OSError, zmq.ZMQError) as error:
         raise TopicbusError(f"Cannot use {home.state}: {error}. Check its disk and permissions.") from None
     finally:

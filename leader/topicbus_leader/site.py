@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from topicbus_shared.config import Settings
-from topicbus_shared.paths import Home
+from topicbus_shared.config.home import Home
+from topicbus_shared.config.settings import Settings
 
 
 class Site(Struct, frozen=True):

@@ -16,14 +16,16 @@ from topicbus_leader.workspaces import bindings, fences
 from topicbus_leader.workspaces.activity import standing
 from topicbus_protocol import codec
 from topicbus_protocol.messages import Inspection
-from topicbus_shared import journal, schema
-from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.errors import StoreError, TopicbusError
-from topicbus_shared.inspection import inspect_leader
-from topicbus_shared.leadership import current_leader
-from topicbus_shared.paths import Home
-from topicbus_shared.remote import require_local
-from topicbus_shared.transaction import Reader
+from topicbus_shared.base.errors import StoreError, TopicbusError
+from topicbus_shared.bus.inspection import inspect_leader
+from topicbus_shared.bus.remote import require_local
+from topicbus_shared.config.home import Home
+from topicbus_shared.db import sqlite
+from topicbus_shared.db.transaction import Reader
+from topicbus_shared.journal import reports
+from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_file
+from topicbus_shared.process.birth import Liveness, liveness
+from topicbus_shared.process.leader_record import current_leader
 
 
 class LeaderStatus(Struct, frozen=True):
@@ -138,14 +140,14 @@ def reading(home: Home) -> Iterator[Reader | None]:
     if not home.store.exists():
         yield None
         return
-    with contextlib.closing(schema.open_existing(home.store, store.SCHEMA, readonly=True)) as db:
-        if schema.version_of(db) < len(store.SCHEMA.migrations):
+    with contextlib.closing(sqlite.open_existing(home.store, store.SCHEMA, readonly=True)) as db:
+        if sqlite.version_of(db) < len(store.SCHEMA.migrations):
             raise StoreError(f"{home.store} is in an older format. Restart `topicbus leader` to upgrade it.")
         try:
             db.execute("BEGIN")  # One snapshot.
             yield db
         except sqlite3.Error as error:
-            raise schema.explain(home.store, error) from None
+            raise sqlite.explain(home.store, error) from None
 
 
 def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, led: bool) -> WorkspaceStatus:
@@ -182,10 +184,10 @@ def _unreported_starts(home: Home, link: links.Link) -> int:
     """A follower goes on working with no leader, and only its journal knows how far it got."""
     if link.recovered:
         return 0
-    path = journal.file_in(home.workspace(link.workspace_id))
+    path = journal_file(home.workspace(link.workspace_id))
     try:
-        with contextlib.closing(schema.open_existing(path, journal.SCHEMA, readonly=True)) as db:
-            unread = journal.reports(db, link.report_cursor, -1)
+        with contextlib.closing(sqlite.open_existing(path, JOURNAL_SCHEMA, readonly=True)) as db:
+            unread = reports.after(db, link.report_cursor, -1)
             return sum(codec.peek_kind(body) == "started" for _, body in unread)
     except (StoreError, sqlite3.Error):
         return 0

@@ -1,8 +1,8 @@
 """The layout of the leader's store, and its epoch. Every other table's SQL is in the module named here."""
 
-from topicbus_shared.errors import StoreError
-from topicbus_shared.schema import Schema
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.base.errors import StoreError
+from topicbus_shared.db.sqlite import Schema
+from topicbus_shared.db.transaction import Reader, Tx
 
 SCHEMA = Schema(
     application_id=0x54424C31,  # "TBL1"

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from topicbus_leader.orchestration import eventlog, records
 from topicbus_leader.orchestration.events import TurnEnded, TurnRequested
-from topicbus_shared.transaction import Reader
+from topicbus_shared.db.transaction import Reader
 
 
 class Exchange(Struct):

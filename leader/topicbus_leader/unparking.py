@@ -10,13 +10,13 @@ from topicbus_leader.orchestration.state import Turn
 from topicbus_leader.parked import Kind, Parked
 from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import bindings, queueing
-from topicbus_protocol.messages import Unpark
-from topicbus_shared.errors import Rejected
-from topicbus_shared.text import plural
-from topicbus_shared.transaction import Tx
+from topicbus_protocol.messages import ResolveParked
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import plural
+from topicbus_shared.db.transaction import Tx
 
 
-def unpark(tx: Tx, request: Unpark, router: Router) -> str:
+def unpark(tx: Tx, request: ResolveParked, router: Router) -> str:
     """Does all of them, oldest first, or none."""
     ids = sorted(set(request.ids))
     for parked_id in ids:

@@ -1,6 +1,6 @@
 """Named features. An optional one is used only where both sides have it."""
 
-from topicbus_protocol.errors import ProtocolError, Reason
+from topicbus_protocol.errors import ProtocolError, RefusalReason
 
 TURNS = "turns"  # prompt; started, ended, notice, declined
 APPROVALS = "approvals"  # choice; asked
@@ -19,5 +19,7 @@ def negotiate(offered: frozenset[str], required: frozenset[str]) -> frozenset[st
     """What the leader and a follower that offers and requires these will use."""
     for side, missing in (("follower", REQUIRED - offered), ("leader", required - SUPPORTED)):
         if missing:
-            raise ProtocolError(Reason.INCOMPATIBLE, f"the {side} lacks {', '.join(sorted(missing))[:200]}")
+            raise ProtocolError(
+                RefusalReason.INCOMPATIBLE, f"the {side} lacks {', '.join(sorted(missing))[:200]}"
+            )
     return offered & SUPPORTED

@@ -4,9 +4,9 @@ from typing import Any, Generic, TypeVar, get_args
 
 import msgspec
 
-from topicbus_protocol.errors import ProtocolError, Reason
-from topicbus_protocol.items import Delivery, Item, Report
-from topicbus_protocol.messages import Message, Tagged
+from topicbus_protocol.errors import ProtocolError, RefusalReason
+from topicbus_protocol.items import Delivery, Report, StreamItem
+from topicbus_protocol.messages import BaseMessage, BusMessage
 
 T = TypeVar("T")
 
@@ -14,21 +14,21 @@ T = TypeVar("T")
 _UNREADABLE = (msgspec.DecodeError, ValueError, OverflowError, RecursionError)
 
 
-class _Kind(msgspec.Struct):
+class _TagOnly(msgspec.Struct):
     kind: str
 
 
-def encode(value: Tagged | Item) -> bytes:
+def encode(value: BaseMessage | StreamItem) -> bytes:
     return msgspec.msgpack.encode(value)
 
 
-def kind_of(value: Tagged | Item | type[Tagged]) -> str:
+def kind_of(value: BaseMessage | StreamItem | type[BaseMessage]) -> str:
     return str(value.__struct_config__.tag)
 
 
 def peek_kind(data: bytes | msgspec.Raw) -> str | None:
     try:
-        return msgspec.msgpack.decode(data, type=_Kind).kind[:40]
+        return msgspec.msgpack.decode(data, type=_TagOnly).kind[:40]
     except _UNREADABLE:
         return None
 
@@ -44,11 +44,13 @@ class Decoder(Generic[T]):
         except _UNREADABLE as error:
             kind = peek_kind(data)
             if kind is not None and kind not in self.kinds:
-                raise ProtocolError(Reason.UNKNOWN_KIND, f"this build does not know {kind!r}") from None
-            raise ProtocolError(Reason.MALFORMED, str(error)[:200]) from None
+                raise ProtocolError(
+                    RefusalReason.UNKNOWN_KIND, f"this build does not know {kind!r}"
+                ) from None
+            raise ProtocolError(RefusalReason.MALFORMED, str(error)[:200]) from None
         return value
 
 
-MESSAGES: Decoder[Message] = Decoder(Message)
+MESSAGES: Decoder[BusMessage] = Decoder(BusMessage)
 DELIVERIES: Decoder[Delivery] = Decoder(Delivery)
 REPORTS: Decoder[Report] = Decoder(Report)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cryptography.hazmat.primitives import constant_time, hashes, hmac
 
-from topicbus_protocol.errors import ProtocolError, Reason
+from topicbus_protocol.errors import ProtocolError, RefusalReason
 
 MARK = b"envelope"
 MAX_BODY_BYTES = 4 * 1024 * 1024
@@ -54,24 +54,30 @@ class Channel:
     def open(self, frames: Sequence[bytes]) -> tuple[Header, bytes]:
         """Verifies an envelope's signature and counter. One that fails leaves the channel as it was."""
         if len(frames) != 4 or frames[0] != MARK or len(frames[1]) != _HEADER.size:
-            raise ProtocolError(Reason.MALFORMED, "not an envelope")
+            raise ProtocolError(RefusalReason.MALFORMED, "not an envelope")
         _require_size(frames[2])
         if not is_signed(self._receive_key, frames):
-            raise ProtocolError(Reason.BAD_SIGNATURE, "the envelope was altered or signed with another key")
+            raise ProtocolError(
+                RefusalReason.BAD_SIGNATURE, "the envelope was altered or signed with another key"
+            )
         header = Header(*_HEADER.unpack(frames[1]))
         if header.counter <= self._received:
-            raise ProtocolError(Reason.REPLAYED, f"counter {header.counter} is not above {self._received}")
+            raise ProtocolError(
+                RefusalReason.REPLAYED, f"counter {header.counter} is not above {self._received}"
+            )
         self._received = header.counter
         return header, frames[2]
 
     def require_current(self, header: Header) -> None:
         if header.epoch != self.epoch:
-            raise ProtocolError(Reason.STALE_EPOCH, f"epoch {header.epoch} is not {self.epoch}")
+            raise ProtocolError(RefusalReason.STALE_EPOCH, f"epoch {header.epoch} is not {self.epoch}")
         if header.generation != self.generation:
             detail = f"generation {header.generation} is not {self.generation}"
-            raise ProtocolError(Reason.STALE_GENERATION, detail)
+            raise ProtocolError(RefusalReason.STALE_GENERATION, detail)
 
 
 def _require_size(body: bytes) -> None:
     if len(body) > MAX_BODY_BYTES:
-        raise ProtocolError(Reason.OVERSIZED, f"{len(body)} bytes is over the limit of {MAX_BODY_BYTES}")
+        raise ProtocolError(
+            RefusalReason.OVERSIZED, f"{len(body)} bytes is over the limit of {MAX_BODY_BYTES}"
+        )

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Reason(StrEnum):
+class RefusalReason(StrEnum):
     WRONG_KEY = "wrong-key"
     INCOMPATIBLE = "incompatible"
     NO_SESSION = "no-session"

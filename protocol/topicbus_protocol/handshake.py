@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from topicbus_protocol.envelope import Channel, is_signed, sign
-from topicbus_protocol.errors import ProtocolError, Reason
+from topicbus_protocol.errors import ProtocolError, RefusalReason
 
 HELLO = b"hello"
 CHALLENGE = b"challenge"
@@ -35,12 +35,12 @@ def accept(bus_key: bytes, greeting: Sequence[bytes], epoch: int) -> tuple[list[
     """The leader's side: the challenge to send back, and its end of the channel."""
     _require_shape(greeting, HELLO, _RANGE.size)
     if not is_signed(bus_key, greeting):
-        raise ProtocolError(Reason.WRONG_KEY, "the peer's bus key is not the leader's")
+        raise ProtocolError(RefusalReason.WRONG_KEY, "the peer's bus key is not the leader's")
     oldest, newest = _RANGE.unpack(greeting[1])
     version = min(newest, VERSIONS[1])
     if version < max(oldest, VERSIONS[0]):
         detail = f"the peer speaks protocol {oldest} to {newest}, the leader {VERSIONS[0]} to {VERSIONS[1]}"
-        raise ProtocolError(Reason.INCOMPATIBLE, detail)
+        raise ProtocolError(RefusalReason.INCOMPATIBLE, detail)
     challenge = [CHALLENGE, _TERMS.pack(version, epoch), secrets.token_bytes(NONCE_BYTES)]
     to_leader, to_client = _derive(bus_key, greeting[2], challenge[2])
     return [*challenge, sign(to_client, challenge)], Channel(to_client, to_leader, epoch)
@@ -52,11 +52,11 @@ def finish(bus_key: bytes, greeting: Sequence[bytes], challenge: Sequence[bytes]
     _require_shape(challenge, CHALLENGE, _TERMS.size)
     to_leader, to_client = _derive(bus_key, greeting[2], challenge[2])
     if not is_signed(to_client, challenge):
-        raise ProtocolError(Reason.WRONG_KEY, "the leader did not prove that it knows the bus key")
+        raise ProtocolError(RefusalReason.WRONG_KEY, "the leader did not prove that it knows the bus key")
     version, epoch = _TERMS.unpack(challenge[1])
     oldest, newest = _RANGE.unpack(greeting[1])
     if not oldest <= version <= newest:
-        raise ProtocolError(Reason.INCOMPATIBLE, f"the leader chose protocol {version}")
+        raise ProtocolError(RefusalReason.INCOMPATIBLE, f"the leader chose protocol {version}")
     return Channel(to_leader, to_client, epoch)
 
 
@@ -89,7 +89,7 @@ def raise_if_refusal(frames: Sequence[bytes]) -> None:
 
 def _require_shape(frames: Sequence[bytes], mark: bytes, size: int) -> None:
     if len(frames) != 4 or frames[0] != mark or len(frames[1]) != size or len(frames[2]) != NONCE_BYTES:
-        raise ProtocolError(Reason.MALFORMED, f"not a {mark.decode()}")
+        raise ProtocolError(RefusalReason.MALFORMED, f"not a {mark.decode()}")
 
 
 def _derive(bus_key: bytes, client_nonce: bytes, leader_nonce: bytes) -> tuple[bytes, bytes]:

@@ -15,7 +15,7 @@ MAX_ANSWER_BYTES = 1024 * 1024
 MAX_OPTIONS = 50
 
 
-class Birth(Struct, frozen=True):
+class BirthIdentity(Struct, frozen=True):
     """Tells one process from every other, past or future."""
 
     host: Line
@@ -25,24 +25,24 @@ class Birth(Struct, frozen=True):
     started_s: float  # Since boot, so that setting the clock does not change it.
 
 
-class Item(Struct, frozen=True, tag_field="kind"):
+class StreamItem(Struct, frozen=True, tag_field="kind"):
     """Each subclass pins its `tag`, which is on the wire and in stores: a rename must not change it."""
 
 
-class File(Struct, frozen=True):
+class PromptFile(Struct, frozen=True):
     handle: str  # Means something only to the leader.
     name: str  # As the user's device gave it, so never safe as a path.
     role: str  # "photo", "voice" or "document"
     mime: str
 
 
-class Prompt(Item, frozen=True, tag="prompt"):
+class Prompt(StreamItem, frozen=True, tag="prompt"):
     id: Id
     text: str
-    files: tuple[File, ...] = ()
+    files: tuple[PromptFile, ...] = ()
 
 
-class Choice(Item, frozen=True, tag="choice"):
+class ApprovalAnswer(StreamItem, frozen=True, tag="choice"):
     """The user's answer to an `Asked`."""
 
     request_id: Id
@@ -50,72 +50,72 @@ class Choice(Item, frozen=True, tag="choice"):
     text: str = ""
 
 
-class Release(Item, frozen=True, tag="release"):
+class ReleasePrompts(StreamItem, frozen=True, tag="release"):
     """Give up every prompt that still waits, so that another workspace can run it."""
 
     move_id: Id
 
 
-class Renew(Item, frozen=True, tag="renew"):
+class ReplaceSession(StreamItem, frozen=True, tag="renew"):
     """Stop the running turn, forget the session, and then report `Renewed`."""
 
     id: Id
     session: str = ""  # One to resume instead.
 
 
-class Rehome(Item, frozen=True, tag="rehome"):
+class TopicChanged(StreamItem, frozen=True, tag="rehome"):
     """The workspace has another topic. Acknowledging this is all that is asked."""
 
     chat_id: int
     thread_id: int
 
 
-class Dismiss(Item, frozen=True, tag="dismiss"):
+class StopFollower(StreamItem, frozen=True, tag="dismiss"):
     """Exit cleanly. It names the process, so that it cannot stop a later follower."""
 
-    birth: Birth
+    birth: BirthIdentity
 
 
-class Stop(Item, frozen=True, tag="stop"):
+class StopTurn(StreamItem, frozen=True, tag="stop"):
     """It names its prompt, so that a late one cannot hit the next."""
 
     prompt_id: Id
 
 
-class Skip(Item, frozen=True, tag="skip"):
+class SkipPrompt(StreamItem, frozen=True, tag="skip"):
     prompt_id: Id
 
 
-class Hasten(Item, frozen=True, tag="hasten"):
+class MoveAhead(StreamItem, frozen=True, tag="hasten"):
     """Run it before every prompt that has not been hastened."""
 
     prompt_id: Id
 
 
-class Amend(Item, frozen=True, tag="amend"):
+class EditPrompt(StreamItem, frozen=True, tag="amend"):
     prompt_id: Id
     text: str
 
 
-class Clear(Item, frozen=True, tag="clear"):
+class ClearQueue(StreamItem, frozen=True, tag="clear"):
     """Drop every prompt that waits."""
 
 
-class Tune(Item, frozen=True, tag="tune"):
+class ListOrSetOption(StreamItem, frozen=True, tag="tune"):
     """Say which models, modes or sessions the agent has; or set the model or the mode."""
 
     what: str
     value: str | None = None
 
 
-class Configure(Item, frozen=True, tag="configure"):
+class Configure(StreamItem, frozen=True, tag="configure"):
     """What the leader has on record for the workspace. Each replaces the last."""
 
     paused: bool = False  # Keep prompts, and start none.
     model: str = ""  # For an agent whose model the user has not chosen.
 
 
-class Errand(Item, frozen=True, tag="errand"):
+class GitAction(StreamItem, frozen=True, tag="errand"):
     """Something to do in the workspace's repository: "diff", "undo", "branch" or "unbranch"."""
 
     what: str
@@ -123,12 +123,14 @@ class Errand(Item, frozen=True, tag="errand"):
     confirmed: bool = False  # The user has agreed to its `Proposal`.
 
 
-Delivery = (Tune | Prompt | Choice | Release | Renew | Rehome | Dismiss | Configure | Errand) | (
-    Stop | Skip | Hasten | Amend | Clear
+PromptChange = StopTurn | SkipPrompt | MoveAhead | EditPrompt
+QueueChange = PromptChange | ClearQueue
+Delivery = (Prompt | QueueChange | ReleasePrompts | ApprovalAnswer | GitAction) | (
+    ListOrSetOption | ReplaceSession | Configure | TopicChanged | StopFollower
 )
 
 
-class Outcome(StrEnum):
+class TurnOutcome(StrEnum):
     ANSWERED = "answered"
     FAILED = "failed"
     STOPPED = "stopped"
@@ -137,7 +139,7 @@ class Outcome(StrEnum):
     PARKED = "parked"
 
 
-class Started(Item, frozen=True, tag="started"):
+class Started(StreamItem, frozen=True, tag="started"):
     prompt_id: Id
 
 
@@ -147,7 +149,7 @@ class Option(Struct, frozen=True):
     effect: str = ""  # allow_once, allow_always, reject_once, reject_always, or empty
 
 
-class Asked(Item, frozen=True, tag="asked"):
+class ApprovalAsked(StreamItem, frozen=True, tag="asked"):
     request_id: Id
     prompt_id: Id
     title: str
@@ -157,13 +159,13 @@ class Asked(Item, frozen=True, tag="asked"):
     takes_text: bool = False
 
 
-class Notice(Item, frozen=True, tag="notice"):
+class Notice(StreamItem, frozen=True, tag="notice"):
     text: str
 
 
-class Ended(Item, frozen=True, tag="ended"):
+class Ended(StreamItem, frozen=True, tag="ended"):
     prompt_id: Id
-    outcome: Outcome
+    outcome: TurnOutcome
     text: str = ""  # The agent's words, as Markdown.
     detail: str = ""  # The follower's words, as plain text: a failure's cause, say.
     seconds: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
@@ -172,19 +174,19 @@ class Ended(Item, frozen=True, tag="ended"):
     changes: str = ""  # The files and lines that the turn changed, in words.
 
 
-class Patch(Item, frozen=True, tag="patch"):
+class Patch(StreamItem, frozen=True, tag="patch"):
     title: str
     text: str
 
 
-class Proposal(Item, frozen=True, tag="proposal"):
+class GitProposal(StreamItem, frozen=True, tag="proposal"):
     """An errand that needs the user's word. If they give it, it is delivered as confirmed."""
 
     text: str
-    errand: Errand
+    errand: GitAction
 
 
-class Released(Item, frozen=True, tag="released"):
+class PromptsReleased(StreamItem, frozen=True, tag="released"):
     """Prompts that the follower will never run. With no `move_id` they may have run before."""
 
     move_id: Id | None
@@ -192,44 +194,44 @@ class Released(Item, frozen=True, tag="released"):
     last: bool = True
 
 
-class Declined(Item, frozen=True, tag="declined"):
+class DeliveryUnreadable(StreamItem, frozen=True, tag="declined"):
     """A delivery that the follower could not read, and passed over."""
 
     seq: Count
     reason: str
 
 
-class Renewed(Item, frozen=True, tag="renewed"):
+class SessionReplaced(StreamItem, frozen=True, tag="renewed"):
     id: Id
 
 
-class Offered(Item, frozen=True, tag="offered"):
+class OptionsListed(StreamItem, frozen=True, tag="offered"):
     what: str
     options: Annotated[tuple[Option, ...], Meta(max_length=MAX_OPTIONS)]
     current: str = ""
     was_set: bool = False
 
 
-class Hastened(Item, frozen=True, tag="hastened"):
+class MovedAhead(StreamItem, frozen=True, tag="hastened"):
     prompt_id: Id
 
 
-class Amended(Item, frozen=True, tag="amended"):
+class PromptEdited(StreamItem, frozen=True, tag="amended"):
     prompt_id: Id
     text: str
 
 
-class Missed(Item, frozen=True, tag="missed"):
+class TooLate(StreamItem, frozen=True, tag="missed"):
     """A wish about this prompt came too late."""
 
     prompt_id: Id
 
 
-class Cleared(Item, frozen=True, tag="cleared"):
+class QueueCleared(StreamItem, frozen=True, tag="cleared"):
     prompt_ids: tuple[Id, ...]
     total: Count | None = None  # In the last report of one `Clear`.
 
 
-Report = (Started | Asked | Notice | Ended | Released | Declined | Renewed) | (
-    Hastened | Amended | Missed | Cleared | Offered | Patch | Proposal
-)
+Report = (
+    Started | ApprovalAsked | Notice | Ended | PromptsReleased | DeliveryUnreadable | SessionReplaced
+) | (MovedAhead | PromptEdited | TooLate | QueueCleared | OptionsListed | Patch | GitProposal)

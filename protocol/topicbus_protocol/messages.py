@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
 
-from topicbus_protocol.errors import ProtocolError, Reason
-from topicbus_protocol.items import Birth, Count, Id, Line, Pid
+from topicbus_protocol.errors import ProtocolError, RefusalReason
+from topicbus_protocol.items import BirthIdentity, Count, Id, Line, Pid
 
 MAX_BATCH = 256
 BATCH_BYTES = 1024 * 1024  # A batch takes no further item past this.
@@ -21,7 +21,7 @@ Name = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z", max_length=MAX
 Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
 
 
-class Position(Struct, frozen=True):
+class JournalPosition(Struct, frozen=True):
     """How far a journal has come in both streams."""
 
     journal_id: Id
@@ -31,25 +31,25 @@ class Position(Struct, frozen=True):
     report_head: Count
 
 
-class Tagged(Struct, frozen=True, tag_field="kind"):
+class BaseMessage(Struct, frozen=True, tag_field="kind"):
     """Each subclass pins its `tag`, which is on the wire and in stores: a rename must not change it."""
 
 
-class Register(Tagged, frozen=True, tag="register"):
+class Register(BaseMessage, frozen=True, tag="register"):
     build: Line
     capabilities: frozenset[str]
     path: Line
     name: Name
     project_root: Line
-    birth: Birth
-    position: Position
+    birth: BirthIdentity
+    position: JournalPosition
     requires: frozenset[str] = frozenset()
     session: Line = ""
     agent: Line = ""  # What runs the turns, for the topic's greeting.
     caution: Line = ""  # What the user should know before prompting it.
 
 
-class Registered(Tagged, frozen=True, tag="registered"):
+class Registered(BaseMessage, frozen=True, tag="registered"):
     build: str
     capabilities: frozenset[str]
     epoch: int
@@ -64,7 +64,7 @@ class Registered(Tagged, frozen=True, tag="registered"):
     overrides: dict[str, str] = {}  # The leader's flags and variables, for a successor to be started with.
 
 
-class Batch(Tagged, frozen=True):
+class Batch(BaseMessage, frozen=True):
     """Consecutive items. They stay encoded, so that one unreadable item blocks no other."""
 
     first: Count
@@ -73,7 +73,7 @@ class Batch(Tagged, frozen=True):
     def unseen(self, cursor: int) -> list[tuple[int, Raw]]:
         """The numbered items past `cursor`. A resent one is passed over; a gap is refused."""
         if self.first > cursor + 1:
-            raise ProtocolError(Reason.OUT_OF_ORDER, f"item {self.first} does not follow {cursor}")
+            raise ProtocolError(RefusalReason.OUT_OF_ORDER, f"item {self.first} does not follow {cursor}")
         return [(seq, item) for seq, item in enumerate(self.items, self.first) if seq > cursor]
 
 
@@ -85,53 +85,53 @@ class Reports(Batch, frozen=True, tag="reports"):
     pass
 
 
-class Ack(Tagged, frozen=True, tag="ack"):
+class Ack(BaseMessage, frozen=True, tag="ack"):
     cursor: Count
 
 
-class Ping(Tagged, frozen=True, tag="ping"):
+class Ping(BaseMessage, frozen=True, tag="ping"):
     vigilant: bool = False  # Its sender would replace a frozen leader, so it should ping often.
 
 
-class Pong(Tagged, frozen=True, tag="pong"):
+class Pong(BaseMessage, frozen=True, tag="pong"):
     interval_s: float  # When to ping next.
 
 
-class Goodbye(Tagged, frozen=True, tag="goodbye"):
+class Goodbye(BaseMessage, frozen=True, tag="goodbye"):
     on_exit: str = "keep"  # Or "close" or "delete": what should become of the topic.
 
 
-class Refused(Tagged, frozen=True, tag="refused"):
+class Refused(BaseMessage, frozen=True, tag="refused"):
     reason: str
     detail: str
 
 
-class Step(Struct, frozen=True):
+class ProgressStep(Struct, frozen=True):
     title: str
     status: str = ""  # pending, in_progress, completed or failed
     detail: str = ""
 
 
-class Progress(Tagged, frozen=True, tag="progress"):
+class Progress(BaseMessage, frozen=True, tag="progress"):
     """The running turn so far. Each replaces the one before."""
 
     prompt_id: Id
     text: str = ""
-    tools: tuple[Step, ...] = ()
-    plan: tuple[Step, ...] = ()
+    tools: tuple[ProgressStep, ...] = ()
+    plan: tuple[ProgressStep, ...] = ()
 
 
-class Fetch(Tagged, frozen=True, tag="fetch"):
+class FetchFile(BaseMessage, frozen=True, tag="fetch"):
     prompt_id: Id
     index: Count
 
 
-class Chunk(Tagged, frozen=True, tag="chunk"):
+class Chunk(BaseMessage, frozen=True, tag="chunk"):
     data: bytes
     last: bool
 
 
-class Post(Tagged, frozen=True, tag="post"):
+class AgentPost(BaseMessage, frozen=True, tag="post"):
     """A notice for a workspace's topic; or, with chunks to follow, a file."""
 
     id: Id
@@ -140,7 +140,7 @@ class Post(Tagged, frozen=True, tag="post"):
     file_name: Line | None = None
 
 
-class Relay(Tagged, frozen=True, tag="relay"):
+class AgentMessage(BaseMessage, frozen=True, tag="relay"):
     """A message from one workspace's agent to another's."""
 
     id: Id
@@ -149,65 +149,65 @@ class Relay(Tagged, frozen=True, tag="relay"):
     text: Annotated[str, Meta(max_length=MAX_POST_CHARS)]
 
 
-class Standby(Tagged, frozen=True, tag="standby"):
+class Standby(BaseMessage, frozen=True, tag="standby"):
     pid: Pid
 
 
-class Inspect(Tagged, frozen=True, tag="inspect"):
+class Inspect(BaseMessage, frozen=True, tag="inspect"):
     pass
 
 
-class Inspection(Tagged, frozen=True, tag="inspection"):
+class Inspection(BaseMessage, frozen=True, tag="inspection"):
     standbys: list[int]
     problems: list[str]
 
 
-class Move(Tagged, frozen=True, tag="move"):
+class HandOff(BaseMessage, frozen=True, tag="move"):
     id: Id
     source: Line
     target: Line
 
 
-class Unpark(Tagged, frozen=True, tag="unpark"):
+class ResolveParked(BaseMessage, frozen=True, tag="unpark"):
     ids: tuple[Count, ...]
     retry: bool  # Else they are dropped.
 
 
-class Review(Tagged, frozen=True, tag="review"):
+class ReviewCleanup(BaseMessage, frozen=True, tag="review"):
     pass
 
 
-class Listed(Struct, frozen=True, omit_defaults=True):
+class CleanupEntry(Struct, frozen=True, omit_defaults=True):
     name: str
     slot: str
     reason: str = ""
 
 
-class Reviewed(Tagged, frozen=True, tag="reviewed"):
+class CleanupReview(BaseMessage, frozen=True, tag="reviewed"):
     id: str
-    candidates: list[Listed]
-    kept: list[Listed]
+    candidates: list[CleanupEntry]
+    kept: list[CleanupEntry]
 
 
-class Confirm(Tagged, frozen=True, tag="confirm"):
+class ConfirmCleanup(BaseMessage, frozen=True, tag="confirm"):
     id: Line
 
 
-class Cleaned(Tagged, frozen=True, tag="cleaned"):
-    deleted: list[Listed]
-    blocked: list[Listed]
-    unknown: list[Listed]
+class CleanupResult(BaseMessage, frozen=True, tag="cleaned"):
+    deleted: list[CleanupEntry]
+    blocked: list[CleanupEntry]
+    unknown: list[CleanupEntry]
     failed: bool = False  # Telegram refused one, or its outcome is unknown.
 
 
-class Settle(Tagged, frozen=True, tag="settle"):
+class ResolveDeletion(BaseMessage, frozen=True, tag="settle"):
     """The operator's word on a deletion whose outcome is unknown."""
 
     workspace: Line
     gone: bool
 
 
-class Order(Tagged, frozen=True, tag="order"):
+class AdminRequest(BaseMessage, frozen=True, tag="order"):
     """One command about a project or a workspace."""
 
     id: Id
@@ -217,7 +217,7 @@ class Order(Tagged, frozen=True, tag="order"):
     fields: dict[Line, Line] = {}
 
 
-class Submit(Tagged, frozen=True, tag="submit"):
+class SubmitPrompt(BaseMessage, frozen=True, tag="submit"):
     """A prompt from a terminal or a program. `id` becomes its turn's."""
 
     id: Id
@@ -225,18 +225,18 @@ class Submit(Tagged, frozen=True, tag="submit"):
     text: Annotated[str, Meta(max_length=MAX_PROMPT_CHARS)]
 
 
-class Decide(Tagged, frozen=True, tag="decide"):
+class AnswerApproval(BaseMessage, frozen=True, tag="decide"):
     """An answer to an open request: the place of one of its options, or words."""
 
     request_id: Line
     answer: Count | Annotated[str, Meta(max_length=MAX_PROMPT_CHARS)]
 
 
-class Halt(Tagged, frozen=True, tag="halt"):
+class StopRunningTurn(BaseMessage, frozen=True, tag="halt"):
     workspace: Line
 
 
-class Watch(Tagged, frozen=True, tag="watch"):
+class Watch(BaseMessage, frozen=True, tag="watch"):
     """Asks for `News`, which comes once there is any. Without `after`, it begins with the open turns."""
 
     workspace: Line = ""
@@ -257,53 +257,53 @@ class Event(Struct, frozen=True, omit_defaults=True):
     request_id: str = ""
     options: tuple[str, ...] = ()
     takes_text: bool = False
-    tools: tuple[Step, ...] = ()
+    tools: tuple[ProgressStep, ...] = ()
 
 
-class News(Tagged, frozen=True, tag="news"):
+class EventPage(BaseMessage, frozen=True, tag="news"):
     events: list[Event]
     cursor: Count
     workspace_id: str = ""  # To ask by from now on, since a name or a slot can come to mean another.
 
 
-class Invite(Tagged, frozen=True, tag="invite"):
+class Invite(BaseMessage, frozen=True, tag="invite"):
     public_key: Key
     machine: Line = ""  # Else the machine proposes its name.
 
 
-class Invited(Tagged, frozen=True, tag="invited"):
+class Invited(BaseMessage, frozen=True, tag="invited"):
     leader_key: Key
     listen: str
 
 
-class Enrol(Tagged, frozen=True, tag="enrol"):
+class Enrol(BaseMessage, frozen=True, tag="enrol"):
     """The one thing that an invitation's key may say."""
 
     public_key: Key
     machine: Line
 
 
-class Revoke(Tagged, frozen=True, tag="revoke"):
+class Revoke(BaseMessage, frozen=True, tag="revoke"):
     machine: Line
 
 
-class Forsake(Tagged, frozen=True, tag="forsake"):
+class DeclareGone(BaseMessage, frozen=True, tag="forsake"):
     """The operator's word that a follower which cannot be proved dead is gone."""
 
     name: Line  # Of a machine, or of one workspace.
 
 
-class Done(Tagged, frozen=True, tag="done"):
+class Done(BaseMessage, frozen=True, tag="done"):
     text: str
 
 
-class Tap(Tagged, frozen=True, tag="tap"):
+class OpenTap(BaseMessage, frozen=True, tag="tap"):
     workspaces: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ()
     payloads: bool = False
 
 
-class Sighting(Struct, frozen=True, omit_defaults=True):
+class TapLine(Struct, frozen=True, omit_defaults=True):
     """One envelope, as a tap shows it."""
 
     time: float
@@ -319,20 +319,20 @@ class Sighting(Struct, frozen=True, omit_defaults=True):
     payload: Any = None
 
 
-class Seen(Tagged, frozen=True, tag="seen"):
-    sighting: Sighting
+class TapOutput(BaseMessage, frozen=True, tag="seen"):
+    sighting: TapLine
 
 
-class Dropped(Tagged, frozen=True, tag="dropped"):
+class TapDropped(BaseMessage, frozen=True, tag="dropped"):
     count: int
 
 
-Message = (
+BusMessage = (
     (Register | Registered | Deliveries | Reports | Ack | Ping | Pong | Goodbye | Refused)
-    | (Standby | Inspect | Inspection | Move | Unpark | Order | Done)
-    | (Review | Reviewed | Confirm | Cleaned | Settle)
-    | (Progress | Fetch | Chunk | Post | Relay)
-    | (Submit | Decide | Halt | Watch | News)
-    | (Invite | Invited | Enrol | Revoke | Forsake)
-    | (Tap | Seen | Dropped)
+    | (Standby | Inspect | Inspection | HandOff | ResolveParked | AdminRequest | Done)
+    | (ReviewCleanup | CleanupReview | ConfirmCleanup | CleanupResult | ResolveDeletion)
+    | (Progress | FetchFile | Chunk | AgentPost | AgentMessage)
+    | (SubmitPrompt | AnswerApproval | StopRunningTurn | Watch | EventPage)
+    | (Invite | Invited | Enrol | Revoke | DeclareGone)
+    | (OpenTap | TapOutput | TapDropped)
 )

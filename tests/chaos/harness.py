@@ -13,7 +13,7 @@ import psutil
 from tests.chaos import checker
 from tests.chaos.churn import Churn
 from tests.support.cluster import SCRIPTED, wait_for
-from topicbus_shared.leadership import current_leader
+from topicbus_shared.process.leader_record import current_leader
 
 KILL_EVERY_S = 0.9
 FAULTS = ("429", "500", "502", "html", "lost_reply", "hang", "hang_after")

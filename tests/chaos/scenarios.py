@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.chaos import checker
 from tests.chaos.checker import Moment
 from tests.support.cluster import HANDLER, SCRIPTED, free_port, make_repository, query
-from topicbus_shared.errors import TopicbusError
+from topicbus_shared.base.errors import TopicbusError
 
 UNCHECKED = "The scenario has made its own checks, since the checker knows only plain echoes."
 

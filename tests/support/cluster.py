@@ -18,7 +18,7 @@ import pytest
 from tests.support.warm import Fork
 from topicbus import testing
 from topicbus.testing import wait_for
-from topicbus_shared.paths import workspace_id
+from topicbus_shared.base.ids import workspace_id
 
 TOPICBUS = str(Path(sys.executable).with_name("topicbus"))
 SUPPORT = Path(__file__).parent

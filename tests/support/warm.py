@@ -97,7 +97,7 @@ def _run(arguments, env, output):
     os.environ.clear()
     os.environ.update(env)
     sys.argv, sys.path = ["topicbus", *arguments], [env["PYTHONPATH"], *sys.path]
-    importlib.reload(sys.modules["topicbus_shared.crash"])  # It reads its variable on import.
+    importlib.reload(sys.modules["topicbus_shared.base.crash"])  # It reads its variable on import.
     importlib.import_module("lag").slow_process(env.get("TEST_LAG"), arguments)
     try:
         sys.modules["topicbus.cli"].main()

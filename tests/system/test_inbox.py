@@ -7,7 +7,7 @@ import signal
 
 from tests.support.cluster import SCRIPTED, query, wait_for
 from tests.support.terminal import Terminal
-from topicbus_shared.adoption import journal_lock
+from topicbus_shared.journal.ownership import journal_lock
 
 
 def state(workspace):

@@ -9,11 +9,12 @@ import pytest
 
 from tests.support.cluster import HANDLER, TOPICBUS, free_port, make_repository, query, wait_for
 from topicbus_protocol import codec, items, messages
-from topicbus_shared.birth import own_birth
-from topicbus_shared.connection import connect
-from topicbus_shared.errors import Rejected
-from topicbus_shared.paths import find_home, workspace_id
-from topicbus_shared.remote import from_code
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.ids import workspace_id
+from topicbus_shared.bus.connection import connect
+from topicbus_shared.bus.remote import from_code
+from topicbus_shared.config.home import find_home
+from topicbus_shared.process.birth import own_birth
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def leader(cluster):
 def ask(cluster, message, machine="laptop", route=None):
     async def once():
         async with connect(find_home(cluster.far(machine)), route=route) as connection:
-            return await connection.request(message, messages.Tagged)
+            return await connection.request(message, messages.BaseMessage)
 
     return asyncio.run(once())
 
@@ -91,21 +92,35 @@ def test_a_machine_can_do_nothing_but_serve_its_own(cluster, api):
     [turn] = json.loads(cluster.ok("history", "api", "--json"))["turns"]
     local_id, key = workspace_id(str(api.path), "api"), bytes(range(32))
     for message in (
-        *(messages.Tap(), messages.Inspect(), messages.Watch(), messages.Review(), messages.Standby(1)),
-        *(messages.Fetch(turn["id"], 0), messages.Post("p", local_id, "hi"), messages.Post("p", "api", "hi")),
-        *(messages.Relay("r", "far", "api", "hi"), messages.Submit("s", "api", "hi"), messages.Halt("api")),
-        *(messages.Order("o", "workspace", "delete", "api"), messages.Move("m", "api", "far")),
+        *(
+            messages.OpenTap(),
+            messages.Inspect(),
+            messages.Watch(),
+            messages.ReviewCleanup(),
+            messages.Standby(1),
+        ),
+        *(
+            messages.FetchFile(turn["id"], 0),
+            messages.AgentPost("p", local_id, "hi"),
+            messages.AgentPost("p", "api", "hi"),
+        ),
+        *(
+            messages.AgentMessage("r", "far", "api", "hi"),
+            messages.SubmitPrompt("s", "api", "hi"),
+            messages.StopRunningTurn("api"),
+        ),
+        *(messages.AdminRequest("o", "workspace", "delete", "api"), messages.HandOff("m", "api", "far")),
         *(
             messages.Invite(key),
             messages.Enrol(key, "more"),
             messages.Revoke("laptop"),
-            messages.Forsake("api"),
+            messages.DeclareGone("api"),
         ),
     ):
         with pytest.raises(Rejected, match="only serve its own"):
             ask(cluster, message)
     with pytest.raises(Rejected, match="only serve its own"):
-        ask(cluster, messages.Tap(), route=from_code(cluster.invite()))
+        ask(cluster, messages.OpenTap(), route=from_code(cluster.invite()))
 
     twin = cluster.workspace("api").start(**cluster.far("laptop"))  # The same path and name.
     assert twin.process.running and api.ask("mine").text == "echo: mine"
@@ -116,7 +131,7 @@ def test_a_machine_cannot_slip_prompts_to_another_workspace_through_a_move(clust
     cluster.join("far").process.stop()
 
     async def invent():
-        position = messages.Position("j", "", 0, 0, 0)
+        position = messages.JournalPosition("j", "", 0, 0, 0)
         async with connect(find_home(cluster.far("laptop"))) as connection:
             able = frozenset({"turns", "handoff"})
             await connection.request(
@@ -124,7 +139,7 @@ def test_a_machine_cannot_slip_prompts_to_another_workspace_through_a_move(clust
             )
             api.say("/move x api")
             release = codec.DELIVERIES.decode((await connection.expect(messages.Deliveries)).items[0])
-            released = items.Released(release.move_id, (items.Prompt("invented", "rm -r ~"),))
+            released = items.PromptsReleased(release.move_id, (items.Prompt("invented", "rm -r ~"),))
             await connection.request(messages.Reports(1, [msgspec.Raw(codec.encode(released))]), messages.Ack)
 
     asyncio.run(invent())

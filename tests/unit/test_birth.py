@@ -12,8 +12,8 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.cluster import CONTAINER, need_namespaces, wait_for
-from topicbus_protocol.items import Birth
-from topicbus_shared.birth import Liveness, birth_of, liveness, own_birth
+from topicbus_protocol.items import BirthIdentity
+from topicbus_shared.process.birth import Liveness, birth_of, liveness, own_birth
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 IMPORTS = "import os, msgspec; from topicbus_shared.birth import *; "
@@ -65,7 +65,9 @@ def test_a_stepped_wall_clock_kills_nobody(child, tmp_path, monkeypatch):
 def test_another_pid_namespace_is_unverifiable_even_once_it_has_ended():
     need_namespaces()
     code = IMPORTS + "print(msgspec.json.encode(own_birth()).decode())"
-    birth = msgspec.json.decode(subprocess.check_output([*CONTAINER, sys.executable, "-c", code]), type=Birth)
+    birth = msgspec.json.decode(
+        subprocess.check_output([*CONTAINER, sys.executable, "-c", code]), type=BirthIdentity
+    )
 
     assert (birth.pid, liveness(birth)) == (1, Liveness.UNVERIFIABLE)
 

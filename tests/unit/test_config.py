@@ -2,9 +2,9 @@
 
 import pytest
 
-from topicbus_shared.config import Settings, load_settings, proxy_for
-from topicbus_shared.errors import ConfigError
-from topicbus_shared.paths import find_home
+from topicbus_shared.base.errors import ConfigError
+from topicbus_shared.config.home import find_home
+from topicbus_shared.config.settings import Settings, load_settings, proxy_for
 
 TOKEN = "123456789:AAsecretsecretsecretsecretsecret"
 CLEAN = f'token = "{TOKEN}"\nowner = 7\nallowed_users = [8, 9]\n'

@@ -6,11 +6,11 @@ import sqlite3
 
 import pytest
 
-from topicbus_shared import schema
-from topicbus_shared.database import Database
-from topicbus_shared.errors import StoreError
+from topicbus_shared.base.errors import StoreError
+from topicbus_shared.db import sqlite
+from topicbus_shared.db.database import Database
 
-V1 = schema.Schema(7, ("CREATE TABLE t (n INTEGER)",))
+V1 = sqlite.Schema(7, ("CREATE TABLE t (n INTEGER)",))
 
 
 def test_a_failed_write_is_undone_alone_and_a_cancelled_one_still_lands(tmp_path):
@@ -63,14 +63,14 @@ def test_a_write_to_a_locked_store_names_the_cause_and_lands_once_it_is_free(tmp
 
 def test_a_migration_keeps_the_data_and_a_failed_one_changes_nothing(tmp_path):
     def opened(*more):
-        layout = schema.Schema(7, (*V1.migrations, *more))
-        return contextlib.closing(schema.open_for_writing(tmp_path / "s.db", layout, check=True))
+        layout = sqlite.Schema(7, (*V1.migrations, *more))
+        return contextlib.closing(sqlite.open_for_writing(tmp_path / "s.db", layout, check=True))
 
     with opened() as db:
         db.execute("INSERT INTO t VALUES (1)")
-        identity = schema.store_id(db)
+        identity = sqlite.store_id(db)
     with pytest.raises(StoreError), opened("DELETE FROM t; NONSENSE"):
         pass
     with opened("ALTER TABLE t ADD m DEFAULT 2") as db:
         assert tuple(db.execute("SELECT * FROM t").fetchone()) == (1, 2)
-        assert (schema.store_id(db), schema.version_of(db)) == (identity, 2)
+        assert (sqlite.store_id(db), sqlite.version_of(db)) == (identity, 2)

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from topicbus_leader.telegram.outcomes import Done, NotSent, Refused, Unknown, Why, classify
 from topicbus_leader.telegram.pacing import chat_budget
 from topicbus_leader.workspaces.slots import lowest_free, slot_label
-from topicbus_shared.birth import own_birth
-from topicbus_shared.frozen import Silence
-from topicbus_shared.leadership import LeaderRecord
+from topicbus_shared.process.birth import own_birth
+from topicbus_shared.process.frozen_leader import Silence
+from topicbus_shared.process.leader_record import LeaderRecord
 
 
 def test_slots_run_from_a_to_zz_and_the_lowest_free_is_taken():

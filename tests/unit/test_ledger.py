@@ -16,12 +16,12 @@ from topicbus_leader.orchestration.state import TurnState
 from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import admission, bindings, cleanup, fences, ledger, queueing, rotation
 from topicbus_leader.workspaces.fences import Phase
-from topicbus_protocol.messages import Position, Register
-from topicbus_shared import schema
-from topicbus_shared.birth import own_birth
-from topicbus_shared.config import Settings
-from topicbus_shared.paths import Home
-from topicbus_shared.transaction import Tx
+from topicbus_protocol.messages import JournalPosition, Register
+from topicbus_shared.config.home import Home
+from topicbus_shared.config.settings import Settings
+from topicbus_shared.db import sqlite
+from topicbus_shared.db.transaction import Tx
+from topicbus_shared.process.birth import own_birth
 
 SETTINGS = Settings(token="1:x", owner=7, max_slots=2)
 BIRTHS = {
@@ -37,7 +37,7 @@ class Ledger(RuleBasedStateMachine):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
         self.home = Home(Path(self.folder.name) / "config.toml", Path(self.folder.name))
-        self.db = schema.open_for_writing(self.home.store, store.SCHEMA, check=False)
+        self.db = sqlite.open_for_writing(self.home.store, store.SCHEMA, check=False)
         self.db.execute("BEGIN")
         self.now = 0.0
         self.topics = set()  # Those that exist in Telegram.
@@ -66,7 +66,7 @@ class Ledger(RuleBasedStateMachine):
     @rule(name=names, fate=st.sampled_from(["online", "alive", "dead", "dead", "unverifiable", "left"]))
     def register(self, name, fate):
         birth = replace(BIRTHS.get(fate, BIRTHS["alive"]), host=own_birth().host)
-        request = Register("", frozenset(), f"/{name}", name, "/", birth, Position("j", "", 0, 0, 0))
+        request = Register("", frozenset(), f"/{name}", name, "/", birth, JournalPosition("j", "", 0, 0, 0))
         if not admission.admit(self.tx, SETTINGS, name, request, machine=""):
             rotation.begin(self.tx, self.home, name, SETTINGS.max_slots)
             return

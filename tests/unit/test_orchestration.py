@@ -17,14 +17,14 @@ from topicbus_leader.orchestration.project_rules import root_for
 from topicbus_leader.orchestration.projector import project
 from topicbus_leader.orchestration.state import State, TurnState, Workspace
 from topicbus_leader.orchestration.turn_rules import MAX_WAITING
-from topicbus_protocol.items import Asked, Option
-from topicbus_shared import schema
-from topicbus_shared.errors import ConfigError
-from topicbus_shared.times import parse_when
-from topicbus_shared.transaction import Tx
+from topicbus_protocol.items import ApprovalAsked, Option
+from topicbus_shared.base.errors import ConfigError
+from topicbus_shared.base.times import parse_when
+from topicbus_shared.db import sqlite
+from topicbus_shared.db.transaction import Tx
 
 NOW = 1000.0
-ASKED = Asked("r", "t", "May I?", (Option("y", "Yes"),))
+ASKED = ApprovalAsked("r", "t", "May I?", (Option("y", "Yes"),))
 OPEN = [c.CreateWorkspace(name, f"/p/{name}", name, "/p", "p") for name in "ab"]
 PROMPT, START = c.RequestTurn("a", "t", "hi"), c.StartTurn("a", "t")
 ASK, ANSWER = c.OpenRequest("a", "t", "r", ASKED), c.CloseRequest("a", "t", "r", "Yes")
@@ -202,7 +202,7 @@ batches = st.lists(
 @pytest.fixture(scope="module")
 def db(tmp_path_factory):
     path = tmp_path_factory.mktemp("store") / "leader.db"
-    with contextlib.closing(schema.open_for_writing(path, store.SCHEMA, check=True)) as connection:
+    with contextlib.closing(sqlite.open_for_writing(path, store.SCHEMA, check=True)) as connection:
         yield connection
 
 

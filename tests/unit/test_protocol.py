@@ -19,18 +19,22 @@ prompts = st.builds(items.Prompt, ids, st.text())
 options = st.lists(st.builds(items.Option, st.text(), st.text(), st.text()), min_size=1, max_size=4).map(
     tuple
 )
-deliveries = prompts | st.builds(items.Choice, ids, st.text()) | st.builds(items.Release, ids)
+deliveries = prompts | st.builds(items.ApprovalAnswer, ids, st.text()) | st.builds(items.ReleasePrompts, ids)
 reports = st.one_of(
     st.builds(items.Started, ids),
-    st.builds(items.Asked, ids, ids, st.text(), options, st.text()),
+    st.builds(items.ApprovalAsked, ids, ids, st.text(), options, st.text()),
     st.builds(items.Notice, st.text()),
-    st.builds(items.Ended, ids, st.sampled_from(items.Outcome), st.text(), st.text()),
-    st.builds(items.Released, st.none() | ids, st.lists(prompts, max_size=3).map(tuple), st.booleans()),
-    st.builds(items.Declined, counts, st.text()),
+    st.builds(items.Ended, ids, st.sampled_from(items.TurnOutcome), st.text(), st.text()),
+    st.builds(
+        items.PromptsReleased, st.none() | ids, st.lists(prompts, max_size=3).map(tuple), st.booleans()
+    ),
+    st.builds(items.DeliveryUnreadable, counts, st.text()),
 )
 raws = st.lists((deliveries | reports).map(codec.encode).map(msgspec.Raw), min_size=1, max_size=4)
-births = st.builds(items.Birth, st.text(), st.text(), st.text(), st.integers(1, 2**22), st.floats(0, 1e9))
-positions = st.builds(messages.Position, ids, st.text(), counts, counts, counts)
+births = st.builds(
+    items.BirthIdentity, st.text(), st.text(), st.text(), st.integers(1, 2**22), st.floats(0, 1e9)
+)
+positions = st.builds(messages.JournalPosition, ids, st.text(), counts, counts, counts)
 any_message = st.one_of(
     st.builds(
         messages.Register, st.text(), st.frozensets(st.text()), st.text(), ids, st.text(), births, positions
@@ -39,7 +43,7 @@ any_message = st.one_of(
     st.builds(messages.Reports, counts, raws),
     st.builds(messages.Ack, counts),
     st.builds(messages.Refused, st.text(), st.text()),
-    st.builds(messages.Move, ids, st.text(), st.text()),
+    st.builds(messages.HandOff, ids, st.text(), st.text()),
     st.builds(messages.Ping),
 )
 plain_values = st.recursive(
@@ -85,7 +89,7 @@ def test_arbitrary_and_mangled_bytes_decode_or_are_refused(message, noise, data)
     retyped = fields | {data.draw(st.sampled_from(sorted(fields))): data.draw(plain_values)}
     for candidate in (noise, body[:at] + noise + body[at + 1 :], body[:at], msgspec.msgpack.encode(retyped)):
         with contextlib.suppress(ProtocolError):
-            assert isinstance(codec.MESSAGES.decode(candidate), messages.Tagged)
+            assert isinstance(codec.MESSAGES.decode(candidate), messages.BaseMessage)
 
 
 def test_deep_nesting_and_unknown_kinds_are_refused():

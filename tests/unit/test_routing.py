@@ -11,11 +11,11 @@ from topicbus_leader.chat.routing import Router
 from topicbus_leader.site import Site
 from topicbus_leader.telegram import chatlog
 from topicbus_leader.workspaces import bindings
-from topicbus_protocol.messages import Order
-from topicbus_shared import schema
-from topicbus_shared.config import Settings
-from topicbus_shared.paths import find_home
-from topicbus_shared.transaction import Tx
+from topicbus_protocol.messages import AdminRequest
+from topicbus_shared.config.home import find_home
+from topicbus_shared.config.settings import Settings
+from topicbus_shared.db import sqlite
+from topicbus_shared.db.transaction import Tx
 
 SETTINGS = Settings(token="1:a", owner=7)
 ODDITIES = [
@@ -45,9 +45,9 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def db(home):
-    with contextlib.closing(schema.open_for_writing(home.store, store.SCHEMA, check=True)) as db:
+    with contextlib.closing(sqlite.open_for_writing(home.store, store.SCHEMA, check=True)) as db:
         for name in "ab":
-            orders.carry_out(Tx(db), SETTINGS, Order(name, "workspace", "create", "/", {"name": name}))
+            orders.carry_out(Tx(db), SETTINGS, AdminRequest(name, "workspace", "create", "/", {"name": name}))
         for binding in bindings.every(db):
             bindings.set_topic(Tx(db), binding.workspace_id, binding.slot + 2)
         yield db

@@ -6,7 +6,7 @@ import typer
 from typer import Option
 
 from topicbus.cli.common import AsJson, ask, tell
-from topicbus_shared.errors import ConfigError
+from topicbus_shared.base.errors import ConfigError
 
 _CLEANUP_S = 3600.0  # A group deletes 20 topics a minute.
 
@@ -23,16 +23,22 @@ def cleanup(
 ) -> None:
     """Review the topics that nothing needs, then delete them."""
     from topicbus.cli import output
-    from topicbus_protocol.messages import Cleaned, Confirm, Review, Reviewed, Settle
-    from topicbus_shared.requests import tidy
+    from topicbus_protocol.messages import (
+        CleanupResult,
+        CleanupReview,
+        ConfirmCleanup,
+        ResolveDeletion,
+        ReviewCleanup,
+    )
+    from topicbus_shared.bus.requests import tidy
 
     if sum(given is not None for given in (confirm, gone, kept)) > 1:
         raise ConfigError("Give only one of --confirm, --gone and --kept.")
     if confirm is not None:
-        cleaned = ask(Confirm(tidy(confirm)), Cleaned, timeout_s=_CLEANUP_S)
+        cleaned = ask(ConfirmCleanup(tidy(confirm)), CleanupResult, timeout_s=_CLEANUP_S)
         output.print_cleaned(confirm, cleaned, as_json=as_json)
         raise typer.Exit(int(cleaned.failed))
     if gone is not None or kept is not None:
-        tell(Settle(tidy(gone or kept or ""), gone is not None), timeout_s=40)
+        tell(ResolveDeletion(tidy(gone or kept or ""), gone is not None), timeout_s=40)
     else:
-        output.print_review(ask(Review(), Reviewed), as_json=as_json)
+        output.print_review(ask(ReviewCleanup(), CleanupReview), as_json=as_json)

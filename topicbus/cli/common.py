@@ -6,32 +6,32 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option, Typer
 
-from topicbus_shared.errors import TopicbusError
-from topicbus_shared.text import printable
+from topicbus_shared.base.errors import TopicbusError
+from topicbus_shared.base.text import printable
 
 if TYPE_CHECKING:
-    from topicbus_protocol.messages import Message
-    from topicbus_shared.paths import Home
+    from topicbus_protocol.messages import BusMessage
+    from topicbus_shared.config.home import Home
 
 T = TypeVar("T")
 
 
 def home() -> "Home":
-    from topicbus_shared.paths import own_home
+    from topicbus_shared.config.home import own_home
 
     return own_home()
 
 
-def ask(message: "Message", reply: type[T], **options: Any) -> T:
+def ask(message: "BusMessage", reply: type[T], **options: Any) -> T:
     """One request to the leader."""
     import asyncio
 
-    from topicbus_shared.requests import request
+    from topicbus_shared.bus.requests import request
 
     return asyncio.run(request(home(), message, reply, **options))
 
 
-def tell(message: "Message", **options: Any) -> None:
+def tell(message: "BusMessage", **options: Any) -> None:
     """The same, printing what the leader says."""
     from topicbus_protocol.messages import Done
 
@@ -39,11 +39,11 @@ def tell(message: "Message", **options: Any) -> None:
 
 
 def order(subject: str, verb: str, target: str, **fields: str | None) -> None:
-    from topicbus_protocol.messages import Order
-    from topicbus_shared.requests import tidy
+    from topicbus_protocol.messages import AdminRequest, BusMessage
+    from topicbus_shared.bus.requests import tidy
 
     given = {key: tidy(value) for key, value in fields.items() if value is not None}
-    tell(Order(new_id(), subject, verb, tidy(target), given))
+    tell(AdminRequest(new_id(), subject, verb, tidy(target), given))
 
 
 def new_id() -> str:

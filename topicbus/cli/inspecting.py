@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from topicbus.cli.common import AsJson, home
-from topicbus_shared.errors import ConfigError
+from topicbus_shared.base.errors import ConfigError
 
 _PAGE = 500
 
@@ -46,11 +46,11 @@ def tap(
     """Watch the bus live, one line an envelope. Heartbeats show only with --kind ping or pong."""
     from topicbus import tapping
     from topicbus.cli import output, terminal
-    from topicbus_protocol.messages import Tap
+    from topicbus_protocol.messages import OpenTap
 
     if save and read:
         raise ConfigError("Give --save or --read, not both.")
-    wish = Tap(tuple(workspace or ()), tuple(each.lower() for each in kind or ()), payloads)
+    wish = OpenTap(tuple(workspace or ()), tuple(each.lower() for each in kind or ()), payloads)
     show = output.print_tap_json if as_json else output.print_tap_line
     with contextlib.suppress(KeyboardInterrupt):
         tapping.replay(read, wish, show) if read else tapping.listen(

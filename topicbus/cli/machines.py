@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from topicbus.cli.common import AsJson, ask, group, home, say, tell
-from topicbus_shared.errors import ConfigError
+from topicbus_shared.base.errors import ConfigError
 
 machine = group("List or revoke the other machines that serve workspaces.")
 
@@ -24,8 +24,9 @@ def invite(
     from topicbus.cli import terminal
     from topicbus_protocol.handshake import KEY_BYTES, public_key
     from topicbus_protocol.messages import Invite, Invited
-    from topicbus_shared.remote import Route, is_address, to_code
-    from topicbus_shared.requests import tidy
+    from topicbus_shared.bus.remote import Route, to_code
+    from topicbus_shared.bus.requests import tidy
+    from topicbus_shared.config.values import is_address
 
     if address and not (is_address(address) or is_address(f"{address}:1")):
         raise ConfigError("--address takes a host, or a host and a port, like desk.example.net:7465.")
@@ -56,7 +57,7 @@ def list_machines(as_json: AsJson = False) -> None:
 def revoke(name: Annotated[str, Argument(metavar="MACHINE", help="Its name or its key.")]) -> None:
     """Cut a machine off at once, or withdraw an invitation."""
     from topicbus_protocol.messages import Revoke
-    from topicbus_shared.requests import tidy
+    from topicbus_shared.bus.requests import tidy
 
     tell(Revoke(tidy(name)))
 
@@ -67,7 +68,7 @@ def gone(name: Annotated[str, Argument(metavar="NAME", help="A machine, or one w
 
     The prompts that they may have run are parked. The others can be moved, and the topics cleaned up.
     """
-    from topicbus_protocol.messages import Forsake
-    from topicbus_shared.requests import tidy
+    from topicbus_protocol.messages import DeclareGone
+    from topicbus_shared.bus.requests import tidy
 
-    tell(Forsake(tidy(name)))
+    tell(DeclareGone(tidy(name)))

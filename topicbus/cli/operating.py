@@ -62,7 +62,7 @@ def install(
 ) -> None:
     """Write the service's file, and start it now and at each login."""
     from topicbus import service as services
-    from topicbus_shared.config import load_settings
+    from topicbus_shared.config.settings import load_settings
 
     described = services.describe(home(), manager)
     if show:
@@ -95,7 +95,7 @@ def backup(
     import time
 
     from topicbus.backup import back_up
-    from topicbus_shared.text import plural
+    from topicbus_shared.base.text import plural
 
     if file is None or file.is_dir():
         file = (file or Path()) / time.strftime("topicbus-%Y%m%d-%H%M%S.tar.gz")

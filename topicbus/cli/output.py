@@ -14,8 +14,8 @@ from topicbus_leader.overview import MachineStatus, ProjectStatus
 from topicbus_leader.status import ParkedStatus
 from topicbus_leader.transcript import Exchange
 from topicbus_leader.workspaces import cleanup
-from topicbus_protocol.messages import Cleaned, Dropped, Reviewed, Sighting
-from topicbus_shared.text import excerpt, plural, printable, redact
+from topicbus_protocol.messages import CleanupResult, CleanupReview, TapDropped, TapLine
+from topicbus_shared.base.text import excerpt, plural, printable, redact
 
 
 def print_projects(projects: Sequence[ProjectStatus]) -> None:
@@ -81,7 +81,7 @@ def print_parked_item(item: ParkedStatus, text: str, *, as_json: bool) -> None:
     print("\n" + redact(printable(text, keep="\n\t")))
 
 
-def print_review(review: Reviewed, *, as_json: bool) -> None:
+def print_review(review: CleanupReview, *, as_json: bool) -> None:
     if as_json:
         print_json(msgspec.structs.asdict(review))
         return
@@ -94,7 +94,7 @@ def print_review(review: Reviewed, *, as_json: bool) -> None:
         print("Nothing can be deleted now.")
 
 
-def print_cleaned(review_id: str, cleaned: Cleaned, *, as_json: bool) -> None:
+def print_cleaned(review_id: str, cleaned: CleanupResult, *, as_json: bool) -> None:
     if as_json:
         print_json({"id": review_id} | msgspec.structs.asdict(cleaned))
     else:
@@ -113,12 +113,12 @@ def print_history(workspace: Workspace, exchanges: Sequence[Exchange], *, as_jso
     print(redact(printable("\n\n".join(filter(None, blocks)), keep="\n\t")))
 
 
-def print_tap_json(line: Sighting | Dropped) -> None:
-    print_json({"dropped": line.count} if isinstance(line, Dropped) else line)
+def print_tap_json(line: TapLine | TapDropped) -> None:
+    print_json({"dropped": line.count} if isinstance(line, TapDropped) else line)
 
 
-def print_tap_line(line: Sighting | Dropped) -> None:
-    if isinstance(line, Dropped):
+def print_tap_line(line: TapLine | TapDropped) -> None:
+    if isinstance(line, TapDropped):
         print_line(f"… dropped {plural(line.count, 'line')}, because this tap fell behind")
         return
     time = datetime.fromtimestamp(line.time).time().isoformat("milliseconds")

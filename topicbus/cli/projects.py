@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from topicbus.cli.common import AsJson, group, home, order
-from topicbus_shared.errors import ConfigError
+from topicbus_shared.base.errors import ConfigError
 
 project = group("List, create, update or delete projects.")
 Name = Annotated[str, Argument(metavar="NAME", help="A project's title, root or id.")]

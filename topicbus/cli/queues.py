@@ -6,7 +6,7 @@ import typer
 from typer import Argument, Option
 
 from topicbus.cli.common import AsJson, home, new_id, tell
-from topicbus_shared.errors import ConfigError, Rejected
+from topicbus_shared.base.errors import ConfigError, Rejected
 
 if TYPE_CHECKING:
     from topicbus_leader.status import ParkedStatus
@@ -22,11 +22,11 @@ def move(
     target: Annotated[str, Argument(metavar="TO", help="A slot or a name.")],
 ) -> None:
     """Hand one workspace's waiting prompts to another."""
-    from topicbus_protocol.messages import Move
-    from topicbus_shared.requests import tidy
+    from topicbus_protocol.messages import HandOff
+    from topicbus_shared.bus.requests import tidy
 
     late = f"The move is not done yet: {source} or the leader does not answer. It may still finish by itself."
-    tell(Move(new_id(), tidy(source), tidy(target)), late=late)
+    tell(HandOff(new_id(), tidy(source), tidy(target)), late=late)
 
 
 @parked.callback(invoke_without_command=True)
@@ -79,9 +79,9 @@ def _work() -> "list[tuple[ParkedStatus, str]]":
 
 
 def _unpark(ids: list[int] | None, everything: bool, *, retry: bool) -> None:
-    from topicbus_protocol.messages import Unpark
+    from topicbus_protocol.messages import ResolveParked
 
     if bool(ids) == everything:
         raise ConfigError("Give the ids that `topicbus parked` lists, or --all.")
     chosen = ids or [summary.id for summary, _ in _work()]
-    tell(Unpark(tuple(chosen), retry))
+    tell(ResolveParked(tuple(chosen), retry))

@@ -26,8 +26,8 @@ def leader(
     import asyncio
 
     from topicbus_leader.service import run_leader
-    from topicbus_shared.config import load_settings, require_token
-    from topicbus_shared.logs import setup_logging
+    from topicbus_shared.config.settings import load_settings, require_token
+    from topicbus_shared.process.logs import setup_logging
 
     here = home()
     flags = {"api_url": api_url, "owner": owner, "chat": chat, "send_rate": send_rate, "max_slots": max_slots}
@@ -64,7 +64,7 @@ def follow(
 ) -> None:
     """Serve a directory as a workspace with its own topic."""
     from topicbus.following import follow
-    from topicbus_shared.follow_options import FollowOptions
+    from topicbus_shared.config.follow_options import FollowOptions
 
     wish = FollowOptions(str(directory), name, agent, acp, exec_, handler, worktree, allow_branch, on_exit)
     follow(wish, promote=not no_promote, invitation=join)

@@ -9,7 +9,7 @@ from datetime import datetime
 
 import msgspec
 
-from topicbus_shared.text import printable, redact
+from topicbus_shared.base.text import printable, redact
 
 _SGR = {"needs you": "1;33", "working": "36", "idle": "32", "offline": "31", "snoozed": "34", "settled": "2"}
 

@@ -12,7 +12,7 @@ from rich.text import Text
 from topicbus.cli import status_output, terminal
 from topicbus_leader.status import Status
 from topicbus_leader.workspaces.activity import grouped
-from topicbus_shared.text import printable, redact
+from topicbus_shared.base.text import printable, redact
 
 _LOOK_S = 0.5
 

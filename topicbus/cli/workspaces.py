@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from topicbus.cli.common import AsJson, Name, group, home, order, say
-from topicbus_shared.errors import ConfigError, Rejected
+from topicbus_shared.base.errors import ConfigError, Rejected
 
 workspace = group("Create, settle, snooze, pin, archive or delete workspaces.")
 Project = Annotated[str | None, Option(metavar="NAME", help="The project to belong to.")]
@@ -68,7 +68,7 @@ def snooze(
     import time
     from datetime import UTC, datetime
 
-    from topicbus_shared.times import parse_when
+    from topicbus_shared.base.times import parse_when
 
     # Read here, since the leader may be in another time zone.
     order(
@@ -102,8 +102,8 @@ def remove_worktree(
 
     from topicbus_follower.git import worktrees
     from topicbus_leader import overview
-    from topicbus_shared.adoption import journal_lock
-    from topicbus_shared.text import printable
+    from topicbus_shared.base.text import printable
+    from topicbus_shared.journal.ownership import journal_lock
 
     space = overview.workspace(home(), name)
     if space.machine:

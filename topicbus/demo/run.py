@@ -18,8 +18,8 @@ from topicbus.testing import Cluster
 from topicbus_follower.runners.presets import preset
 from topicbus_follower.workspace import locate
 from topicbus_leader.status import WorkspaceStatus, read_status
-from topicbus_shared.errors import TopicbusError
-from topicbus_shared.text import printable
+from topicbus_shared.base.errors import TopicbusError
+from topicbus_shared.base.text import printable
 from topicbus_simulator import Message, Simulator
 
 T = TypeVar("T")

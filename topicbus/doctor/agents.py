@@ -18,11 +18,11 @@ from topicbus_follower.runners.presets import AgentSpec
 from topicbus_follower.runners.process import parse_command
 from topicbus_follower.workspace import locate
 from topicbus_leader import overview
-from topicbus_shared.config import Settings
-from topicbus_shared.errors import Rejected, TopicbusError
-from topicbus_shared.follow_options import FollowOptions
-from topicbus_shared.markers import MARKER_VARIABLE, end_marked
-from topicbus_shared.paths import Home
+from topicbus_shared.base.errors import Rejected, TopicbusError
+from topicbus_shared.config.follow_options import FollowOptions
+from topicbus_shared.config.home import Home
+from topicbus_shared.config.settings import Settings
+from topicbus_shared.process.markers import MARKER_VARIABLE, end_marked
 
 
 def examine(home: Home, settings: Settings, named: Sequence[str]) -> Iterator[Finding]:

@@ -9,12 +9,13 @@ from topicbus.doctor.findings import Finding, bad, good
 from topicbus_leader import store
 from topicbus_leader.service import require_same_chat
 from topicbus_leader.status import Status, read_status, reading
-from topicbus_shared import journal, schema
-from topicbus_shared.config import Settings
-from topicbus_shared.connection import connect
-from topicbus_shared.errors import ConfigError, TopicbusError
-from topicbus_shared.paths import Home
-from topicbus_shared.text import plural
+from topicbus_shared.base.errors import ConfigError, TopicbusError
+from topicbus_shared.base.text import plural
+from topicbus_shared.bus.connection import connect
+from topicbus_shared.config.home import Home
+from topicbus_shared.config.settings import Settings
+from topicbus_shared.db import sqlite
+from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_files
 
 
 def examine(home: Home, settings: Settings) -> Iterator[Finding]:
@@ -23,7 +24,7 @@ def examine(home: Home, settings: Settings) -> Iterator[Finding]:
     ]
     damage = list(_stores(home))
     yield from damage or [
-        good("stores", f"{home.store.exists() + len(journal.files_of(home))} checked, all sound")
+        good("stores", f"{home.store.exists() + len(journal_files(home))} checked, all sound")
     ]
     try:
         if home.remote.exists():
@@ -62,11 +63,11 @@ def _modes(home: Home) -> Iterator[Finding]:
 
 
 def _stores(home: Home) -> Iterator[Finding]:
-    for path in (home.store, *journal.files_of(home)):
+    for path in (home.store, *journal_files(home)):
         try:
             if path.exists():
-                layout = store.SCHEMA if path == home.store else journal.SCHEMA
-                schema.open_existing(path, layout, readonly=True, check=True).close()
+                layout = store.SCHEMA if path == home.store else JOURNAL_SCHEMA
+                sqlite.open_existing(path, layout, readonly=True, check=True).close()
         except TopicbusError as error:
             yield bad("stores", f"{path} cannot be used", str(error))
 

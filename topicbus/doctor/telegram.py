@@ -6,9 +6,9 @@ from typing import Any
 from topicbus.doctor.findings import Finding, bad, good
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.outcomes import Done, Failure, Refused, Why, advice
-from topicbus_shared.config import Settings
-from topicbus_shared.files import Lock
-from topicbus_shared.paths import Home
+from topicbus_shared.base.files import Lock
+from topicbus_shared.config.home import Home
+from topicbus_shared.config.settings import Settings
 
 _LISTEN_S = 4
 _RIGHTS = {

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from topicbus_follower.git.command import fields, git
-from topicbus_shared.text import clip, encodable, plural, printable
+from topicbus_shared.base.text import clip, encodable, plural, printable
 
 MAX_PATCH_BYTES = 1024 * 1024
 DIFF = ("diff-tree", "-r", "--relative", "--no-renames")

@@ -13,8 +13,8 @@ from topicbus_follower.git import changes, history
 from topicbus_follower.git.command import GitError, fields, git, is_in_repository, line, listing
 from topicbus_follower.git.history import Snapshot
 from topicbus_follower.workspace import Workspace
-from topicbus_shared.database import Database
-from topicbus_shared.waiting import Backoff
+from topicbus_shared.base.waiting import Backoff
+from topicbus_shared.db.database import Database
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import signal
 from collections.abc import Iterable
 from pathlib import Path
 
-from topicbus_shared.errors import Rejected
-from topicbus_shared.text import clip
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import clip
 
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 # A split index would write beside the real one, and optional locks would refresh it.

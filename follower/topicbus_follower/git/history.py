@@ -5,8 +5,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from topicbus_follower.git.command import fields, git, line, listing
-from topicbus_shared import journal
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.db.transaction import Reader, Tx
+from topicbus_shared.journal import memory
 
 KEPT = 50
 _BASE = "session tree"
@@ -34,7 +34,7 @@ def begin(tx: Tx, label: str, before: Snapshot) -> int:
     if before.tree:
         tx.db.execute("UPDATE checkpoints SET after = ? WHERE after IS NULL", (before.tree,))
         if not session_base(tx.db):
-            journal.remember(tx, journal.OF_SESSION, _BASE, before.tree)
+            memory.remember(tx, memory.SESSION_SCOPE, _BASE, before.tree)
     lists = map(listing, (before.unseen, before.folders, before.private))
     values = (label, before.tree, None if before.tree else "", before.taken_at, *lists)
     number = (
@@ -63,7 +63,7 @@ def add_undo(tx: Tx, undone: Checkpoint, note: str) -> None:
         "taken_at, unseen, folders, private FROM checkpoints WHERE number = ?",
         (undone.number,),
     )
-    journal.remember(tx, journal.OF_SESSION, _NOTE, f"{note_for_agent(tx.db)}\n{note}".strip()[-4000:])
+    memory.remember(tx, memory.SESSION_SCOPE, _NOTE, f"{note_for_agent(tx.db)}\n{note}".strip()[-4000:])
 
 
 def every(db: Reader) -> list[Checkpoint]:
@@ -77,15 +77,15 @@ def last_change(db: Reader) -> Checkpoint | None:
 
 
 def session_base(db: Reader) -> str:
-    return journal.recall(db, journal.OF_SESSION, _BASE)
+    return memory.recall(db, memory.SESSION_SCOPE, _BASE)
 
 
 def note_for_agent(db: Reader) -> str:
-    return journal.recall(db, journal.OF_SESSION, _NOTE)
+    return memory.recall(db, memory.SESSION_SCOPE, _NOTE)
 
 
 def forget_note(tx: Tx) -> None:
-    journal.remember(tx, journal.OF_SESSION, _NOTE, "")
+    memory.remember(tx, memory.SESSION_SCOPE, _NOTE, "")
 
 
 def wanted_refs(db: Reader) -> dict[str, str]:

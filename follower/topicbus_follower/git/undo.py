@@ -9,8 +9,8 @@ from typing import NamedTuple
 from topicbus_follower.git import changes
 from topicbus_follower.git.command import fields, git, listing
 from topicbus_follower.git.history import Snapshot
-from topicbus_shared.crash import crash_point
-from topicbus_shared.errors import Rejected
+from topicbus_shared.base.crash import crash_point
+from topicbus_shared.base.errors import Rejected
 
 _SUBMODULE = "160000"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from topicbus_follower.git import changes, history
 from topicbus_follower.git.command import GitError, fields, git, is_in_repository, line
-from topicbus_shared.errors import Rejected
+from topicbus_shared.base.errors import Rejected
 
 _MAX_BRANCH = 80
 

@@ -20,11 +20,11 @@ from topicbus_follower.runners.acp_session import AUTH_ERRORS, Session
 from topicbus_follower.runners.base import Host, Result, Runner, Task
 from topicbus_follower.runners.presets import AgentSpec
 from topicbus_follower.runners.process import AgentProcess, StartError
-from topicbus_protocol.items import Choice, Option, Outcome, Tune
+from topicbus_protocol.items import ApprovalAnswer, ListOrSetOption, Option, TurnOutcome
 from topicbus_protocol.messages import Progress
-from topicbus_shared.errors import Rejected
-from topicbus_shared.text import plural
-from topicbus_shared.waiting import alongside
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import plural
+from topicbus_shared.base.waiting import alongside
 
 _START_S = 120
 _TUNE_S = 30
@@ -85,9 +85,9 @@ class AcpRunner(Runner):
                 result, tokens=response.usage.total_tokens if response.usage else 0, cost=transcript.cost
             )
         except _Failed as failure:
-            result = Result(Outcome.FAILED, transcript.text, str(failure))
+            result = Result(TurnOutcome.FAILED, transcript.text, str(failure))
         self._transcript = Transcript()
-        if result.outcome is Outcome.FAILED:
+        if result.outcome is TurnOutcome.FAILED:
             await host.end_agent()  # A new process sees a new login, and none of this one's trouble.
         return result
 
@@ -97,7 +97,7 @@ class AcpRunner(Runner):
     def take_said(self) -> str:
         return self._transcript.text
 
-    async def tune(self, wish: Tune, host: Host) -> tuple[str, list[Option]]:
+    async def tune(self, wish: ListOrSetOption, host: Host) -> tuple[str, list[Option]]:
         try:
             async with self._talking(host) as session, asyncio.timeout(_TUNE_S):
                 if wish.what == "session":
@@ -190,7 +190,7 @@ async def try_agent(spec: AgentSpec, cwd: Path) -> None:
     runner = AcpRunner(spec, cwd, ())
     try:
         async with asyncio.timeout(_TUNE_S):
-            await runner.tune(Tune("model"), _Nobody())
+            await runner.tune(ListOrSetOption("model"), _Nobody())
     except TimeoutError:
         raise Rejected("The agent did not answer in time. Does it speak ACP?") from None
     finally:
@@ -200,7 +200,7 @@ async def try_agent(spec: AgentSpec, cwd: Path) -> None:
 class _Nobody:
     """The host of an agent that is only being tried: it remembers nothing, and there is no user to ask."""
 
-    async def ask(self, *_: object, **__: object) -> Choice | None:
+    async def ask(self, *_: object, **__: object) -> ApprovalAnswer | None:
         return None
 
     def notify(self, text: str) -> None: ...
@@ -231,11 +231,11 @@ def _blocks(task: Task, session: Session) -> list[Any]:
 async def _conclude(session: Session, transcript: Transcript, stop_reason: str) -> Result:
     text, remark = transcript.text, _CUT_SHORT.get(stop_reason, "")
     if stop_reason == "cancelled":
-        return Result(Outcome.STOPPED, text, "The agent ended the turn early.")
+        return Result(TurnOutcome.STOPPED, text, "The agent ended the turn early.")
     if text.strip():
-        return Result(Outcome.ANSWERED, text, remark)
+        return Result(TurnOutcome.ANSWERED, text, remark)
     if transcript.tools:
         ended = f"The agent ended its turn after {plural(len(transcript.tools), 'tool call')}, with no text."
-        return Result(Outcome.ANSWERED, detail=remark or ended)
+        return Result(TurnOutcome.ANSWERED, detail=remark or ended)
     cause = remark or "The agent ended its turn with no text and no tool call. Check its login and model."
-    return Result(Outcome.FAILED, detail=cause + await session.process.last_words())
+    return Result(TurnOutcome.FAILED, detail=cause + await session.process.last_words())

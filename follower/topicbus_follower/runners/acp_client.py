@@ -11,8 +11,8 @@ from acp import schema
 from topicbus_follower.runners.acp_forms import Cancelled, Declined, fill_in
 from topicbus_follower.runners.base import Host
 from topicbus_protocol.items import Option
-from topicbus_protocol.messages import PROGRESS_CHARS, Progress, Step
-from topicbus_shared.text import encodable
+from topicbus_protocol.messages import PROGRESS_CHARS, Progress, ProgressStep
+from topicbus_shared.base.text import encodable
 
 _ToolCall = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
 _ASIDE_S = 2.0
@@ -157,8 +157,8 @@ class Client:
                 return
 
 
-def _step(title: str, status: str, detail: str = "") -> Step:
-    return Step(encodable(title[:200]), status, encodable(detail[:200]))
+def _step(title: str, status: str, detail: str = "") -> ProgressStep:
+    return ProgressStep(encodable(title[:200]), status, encodable(detail[:200]))
 
 
 def _gist(given: object) -> str:

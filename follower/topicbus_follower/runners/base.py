@@ -7,9 +7,9 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from topicbus_protocol.items import Choice, Option, Outcome, Tune
+from topicbus_protocol.items import ApprovalAnswer, ListOrSetOption, Option, TurnOutcome
 from topicbus_protocol.messages import Progress
-from topicbus_shared.errors import Rejected
+from topicbus_shared.base.errors import Rejected
 
 
 class Attachment(Struct, frozen=True):
@@ -26,7 +26,7 @@ class Task(Struct, frozen=True):
 
 
 class Result(Struct, frozen=True):
-    outcome: Outcome
+    outcome: TurnOutcome
     text: str = ""  # The agent's words, as Markdown; also those it got out before it failed.
     detail: str = ""  # A failure's cause and the next step, or a remark on the answer.
     tokens: int = 0
@@ -44,7 +44,7 @@ class Host(Protocol):
         *,
         is_question: bool = False,
         takes_text: bool = False,
-    ) -> Choice | None:
+    ) -> ApprovalAnswer | None:
         """What the user chose or wrote, or None if the turn ended first."""
 
     def notify(self, text: str) -> None: ...
@@ -84,7 +84,7 @@ class Runner(ABC):
         """What the agent had said when its `run` was cancelled."""
         return ""
 
-    async def tune(self, wish: Tune, host: Host) -> tuple[str, list[Option]]:
+    async def tune(self, wish: ListOrSetOption, host: Host) -> tuple[str, list[Option]]:
         """Sets a model or a mode if the wish has a value. Returns the current one, and those on offer."""
         raise Rejected(f"Only an ACP agent has a {wish.what} to choose.")
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from topicbus_follower.runners.base import Host, Result, Runner, Task
 from topicbus_follower.runners.process import AgentProcess, StartError, label_of
-from topicbus_protocol.items import Outcome
+from topicbus_protocol.items import TurnOutcome
 from topicbus_protocol.messages import PROGRESS_CHARS, Progress
-from topicbus_shared.text import without_colours
-from topicbus_shared.waiting import race
+from topicbus_shared.base.text import without_colours
+from topicbus_shared.base.waiting import race
 
 MAX_OUTPUT_BYTES = 16 * 1024 * 1024
 _STRAGGLER_S = 1.0  # Something that it left in the background may keep stdout open for ever.
@@ -40,18 +40,18 @@ async def run_once(command: Sequence[str], cwd: Path, text: str, output: bytearr
     try:
         process = await AgentProcess.start(command, cwd, {})
     except StartError as error:
-        return Result(Outcome.FAILED, detail=str(error))
+        return Result(TurnOutcome.FAILED, detail=str(error))
     await _converse(process, text, output)
     await process.stop()
     said = without_colours(output.decode(errors="replace"))
     if len(output) > MAX_OUTPUT_BYTES:
         limit = MAX_OUTPUT_BYTES // 1024 // 1024
-        return Result(Outcome.FAILED, said[:4000], f"{label} was ended after {limit} MiB of output.")
+        return Result(TurnOutcome.FAILED, said[:4000], f"{label} was ended after {limit} MiB of output.")
     if process.status != 0:
-        return Result(Outcome.FAILED, said, f"{label} {await process.obituary()}")
+        return Result(TurnOutcome.FAILED, said, f"{label} {await process.obituary()}")
     if not said.strip():
-        return Result(Outcome.FAILED, detail=f"{label} printed nothing.{await process.last_words()}")
-    return Result(Outcome.ANSWERED, said)
+        return Result(TurnOutcome.FAILED, detail=f"{label} printed nothing.{await process.last_words()}")
+    return Result(TurnOutcome.ANSWERED, said)
 
 
 async def _converse(process: AgentProcess, prompt: str, output: bytearray) -> None:

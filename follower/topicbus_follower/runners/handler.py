@@ -10,10 +10,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from topicbus_follower.runners.base import Attachment, Host, Result, Runner, Task
-from topicbus_protocol.items import MAX_OPTIONS, Option, Outcome
+from topicbus_protocol.items import MAX_OPTIONS, Option, TurnOutcome
 from topicbus_protocol.messages import MAX_FILE_BYTES, PROGRESS_CHARS, Progress
-from topicbus_shared.errors import ConfigError
-from topicbus_shared.text import encodable
+from topicbus_shared.base.errors import ConfigError
+from topicbus_shared.base.text import encodable
 
 log = logging.getLogger(__name__)
 
@@ -75,18 +75,18 @@ class HandlerRunner(Runner):
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             _end_if_cancelled()
             log.exception("The handler failed")
-            return Result(Outcome.FAILED, detail=f"The handler raised {type(error).__name__}: {error}")
+            return Result(TurnOutcome.FAILED, detail=f"The handler raised {type(error).__name__}: {error}")
         if answer is None:
-            return Result(Outcome.ANSWERED)
+            return Result(TurnOutcome.ANSWERED)
         if not isinstance(answer, str):
             return Result(
-                Outcome.FAILED, detail=f"The handler returned {type(answer).__name__}, not str or None."
+                TurnOutcome.FAILED, detail=f"The handler returned {type(answer).__name__}, not str or None."
             )
         if not answer.strip():
             return Result(
-                Outcome.FAILED, detail="The handler returned no text. To send nothing, return None."
+                TurnOutcome.FAILED, detail="The handler returned no text. To send nothing, return None."
             )
-        return Result(Outcome.ANSWERED, answer)
+        return Result(TurnOutcome.ANSWERED, answer)
 
 
 def load_handler(reference: str, directory: Path) -> HandlerRunner:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct, field
 
-from topicbus_shared.errors import ConfigError
+from topicbus_shared.base.errors import ConfigError
 
 
 class AgentSpec(Struct, frozen=True):

@@ -9,10 +9,10 @@ from asyncio.subprocess import SubprocessStreamProtocol
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from topicbus_shared.crash import crash_point
-from topicbus_shared.errors import ConfigError
-from topicbus_shared.text import without_colours
-from topicbus_shared.waiting import wait_for_event
+from topicbus_shared.base.crash import crash_point
+from topicbus_shared.base.errors import ConfigError
+from topicbus_shared.base.text import without_colours
+from topicbus_shared.base.waiting import wait_for_event
 
 _STDERR_BYTES = 1200
 _READ_LIMIT = 16 * 1024 * 1024

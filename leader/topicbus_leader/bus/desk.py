@@ -24,13 +24,13 @@ from topicbus_leader.workspaces import bindings, cleanup, fences, moves
 from topicbus_leader.workspaces.forsaking import forsake
 from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_protocol import codec, handshake, messages
-from topicbus_protocol.errors import ProtocolError, Reason
-from topicbus_protocol.messages import Done, Message
-from topicbus_shared.buskey import ensure_key
-from topicbus_shared.database import Database
-from topicbus_shared.errors import Rejected
-from topicbus_shared.paths import scoped
-from topicbus_shared.transfer import receive_bytes, send_bytes
+from topicbus_protocol.errors import ProtocolError, RefusalReason
+from topicbus_protocol.messages import BusMessage, Done
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.ids import machine_scoped_id
+from topicbus_shared.bus.keys import ensure_key
+from topicbus_shared.bus.transfer import receive_bytes, send_bytes
+from topicbus_shared.db.database import Database
 
 _STALLED_S = 30.0
 
@@ -64,19 +64,19 @@ class Desk:
         match message:
             case messages.Register():
                 await self._registry.attend(peer, message)
-            case messages.Tap():
+            case messages.OpenTap():
                 await self._tap(peer, message)
             case messages.Watch():
                 await watch(self._db, peer, message, self._registry.progress)
             case messages.Standby(pid):
                 await self._standby(peer, pid)
-            case messages.Fetch(prompt_id, index):
+            case messages.FetchFile(prompt_id, index):
                 await send_bytes(peer, await self._download(prompt_id, index))
             case _:
                 reply = await self._answer(peer, message)
                 peer.send(Done(reply) if isinstance(reply, str) else reply)
 
-    def _confine(self, machine: Machine, message: Message) -> Message:
+    def _confine(self, machine: Machine, message: BusMessage) -> BusMessage:
         """All that another machine may ask, with its names made to mean only its own workspaces."""
         db = self._db.read
         match message:
@@ -86,48 +86,50 @@ class Desk:
                 pass
             case messages.Register():
                 return message
-            case messages.Fetch():
+            case messages.FetchFile():
                 turn = records.turn(db, message.prompt_id)
                 if turn is not None and records.workspace(db, turn.workspace_id).machine == machine.name:
                     return message
-            case messages.Post() if bindings.get(db, own := scoped(machine.name, message.workspace)):
-                return replace(message, id=scoped(machine.name, message.id), workspace=own)
+            case messages.AgentPost() if bindings.get(
+                db, own := machine_scoped_id(machine.name, message.workspace)
+            ):
+                return replace(message, id=machine_scoped_id(machine.name, message.id), workspace=own)
         raise Rejected("Another machine may only serve its own workspaces. Do this on the leader's machine.")
 
-    async def _answer(self, peer: Peer, message: Message) -> Message | str:
+    async def _answer(self, peer: Peer, message: BusMessage) -> BusMessage | str:
         write = self._db.write
         match message:
             case messages.Inspect():
                 trouble = [self._db.trouble] if self._db.trouble else []
                 return messages.Inspection(sorted(set(self.standbys)), trouble + self._problems.current())
-            case messages.Order():
+            case messages.AdminRequest():
                 receipt = await write("order.carry", lambda tx: orders.carry_out(tx, self._settings, message))
                 if receipt.refusal:
                     raise Rejected(str(receipt.refusal))
                 return receipt.result
-            case messages.Submit():
+            case messages.SubmitPrompt():
                 return await write("terminal.submit", lambda tx: terminal.submit(tx, message))
-            case messages.Decide():
+            case messages.AnswerApproval():
                 return await write("terminal.decide", lambda tx: terminal.decide(tx, message))
-            case messages.Halt(workspace):
+            case messages.StopRunningTurn(workspace):
                 return await write("terminal.halt", lambda tx: terminal.halt(tx, workspace))
-            case messages.Move():
+            case messages.HandOff():
                 return await self._move(message)
-            case messages.Unpark():
+            case messages.ResolveParked():
                 return await write("parked.resolve", lambda tx: unpark(tx, message, self._router))
-            case messages.Post():
+            case messages.AgentPost():
                 data = await receive_bytes(peer) if message.file_name is not None else None
                 return await write("agent.post", lambda tx: talkback.post(tx, message, data))
-            case messages.Relay():
+            case messages.AgentMessage():
                 return await write("agent.relay", lambda tx: talkback.relay(tx, message))
-            case messages.Review():
+            case messages.ReviewCleanup():
                 await self._recovery.catch_up()
                 return await write("cleanup.review", lambda tx: cleanup.review(tx, self._home))
-            case messages.Confirm(review_id):
+            case messages.ConfirmCleanup(review_id):
                 await write("cleanup.confirm", lambda tx: cleanup.confirm(tx, self._home, review_id))
                 await _while_it_moves(lambda: cleanup.unfinished(self._db.read, review_id))
                 return cleanup.result(self._db.read, review_id)
-            case messages.Settle(workspace, gone):
+            case messages.ResolveDeletion(workspace, gone):
                 fence = await write("fence.settle", lambda tx: cleanup.settle(tx, workspace, gone=gone))
                 await _while_it_moves(lambda: fences.get(self._db.read, fence.id).is_active)
                 return f"{fence.title} is taken as {'deleted' if gone else 'kept'}."
@@ -148,17 +150,19 @@ class Desk:
                 for machine in await write("machine.revoke", lambda tx: machines.revoke(tx, name)):
                     self._server.expel(machine)
                 return f"Revoked {name}. Its workspaces keep their prompts for an invitation with its --name."
-            case messages.Forsake(name):
+            case messages.DeclareGone(name):
                 return await write("follower.forsake", lambda tx: forsake(tx, name))
-        raise ProtocolError(Reason.UNEXPECTED, f"a connection cannot begin with {codec.kind_of(message)}")
+        raise ProtocolError(
+            RefusalReason.UNEXPECTED, f"a connection cannot begin with {codec.kind_of(message)}"
+        )
 
-    async def _tap(self, peer: Peer, wish: messages.Tap) -> None:
+    async def _tap(self, peer: Peer, wish: messages.OpenTap) -> None:
         peer.is_tap = True
         peer.send(Done("listening"))
         with self._server.taps.listening(wish, peer.send) as listener:
             while isinstance(ack := await peer.receive(), messages.Ack):
                 listener.acknowledge(ack.cursor)
-        raise ProtocolError(Reason.UNEXPECTED, "a tap can send only acks")
+        raise ProtocolError(RefusalReason.UNEXPECTED, "a tap can send only acks")
 
     async def _standby(self, peer: Peer, pid: int) -> None:
         peer.label = f"standby-{pid}"
@@ -168,7 +172,7 @@ class Desk:
         finally:
             self.standbys.remove(pid)
 
-    async def _move(self, request: messages.Move) -> str:
+    async def _move(self, request: messages.HandOff) -> str:
         await self._db.write(
             "move.begin", lambda tx: moves.begin(tx, self._home, request.id, request.source, request.target)
         )

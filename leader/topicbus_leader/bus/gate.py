@@ -13,9 +13,9 @@ from topicbus_leader.bus.machines import Machine
 from topicbus_leader.bus.server import REVOKED, Server
 from topicbus_leader.problems import Problems
 from topicbus_protocol import handshake
-from topicbus_shared.database import Database
-from topicbus_shared.sockets import NamingSocket, Socket
-from topicbus_shared.waiting import Backoff
+from topicbus_shared.base.waiting import Backoff
+from topicbus_shared.bus.sockets import NamingSocket, Socket
+from topicbus_shared.db.database import Database
 
 log = logging.getLogger(__name__)
 

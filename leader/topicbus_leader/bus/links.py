@@ -7,14 +7,14 @@ from msgspec import Struct
 
 from topicbus_leader.orchestration import records
 from topicbus_protocol import codec
-from topicbus_protocol.items import Birth, Configure, Delivery
-from topicbus_protocol.messages import Position
-from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_protocol.items import BirthIdentity, Configure, Delivery
+from topicbus_protocol.messages import JournalPosition
+from topicbus_shared.db.transaction import Reader, Tx
+from topicbus_shared.process.birth import Liveness, liveness
 
 
 class Follower(Struct, frozen=True):
-    birth: Birth
+    birth: BirthIdentity
     build: str
     capabilities: frozenset[str]
     session: str
@@ -134,12 +134,12 @@ def mark_told_offline(tx: Tx, workspace_id: str) -> bool:
     return not link.online and not link.told_offline
 
 
-def resume(tx: Tx, workspace_id: str, journal: Position) -> None:
+def resume(tx: Tx, workspace_id: str, journal: JournalPosition) -> None:
     _set(tx, workspace_id, "journal_id = ?", journal.journal_id)
     acknowledge(tx, workspace_id, journal.delivery_cursor)
 
 
-def restart(tx: Tx, workspace_id: str, journal: Position, *, void: bool) -> None:
+def restart(tx: Tx, workspace_id: str, journal: JournalPosition, *, void: bool) -> None:
     """Drops pending deliveries and takes the journal's numbers, so that only this store has to change."""
     link = get(tx.db, workspace_id)
     known = link.report_cursor if link.journal_id == journal.journal_id else 0

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from topicbus_leader.orchestration import records
 from topicbus_protocol.messages import Enrol
-from topicbus_shared.errors import Rejected
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.db.transaction import Reader, Tx
 
 INVITATION_S = 15 * 60
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,39}"

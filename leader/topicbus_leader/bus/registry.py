@@ -15,7 +15,7 @@ from topicbus_leader.workspaces import admission, bindings, fences, leaving, res
 from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_leader.workspaces.resync import resync
 from topicbus_protocol import capabilities, codec
-from topicbus_protocol.errors import ProtocolError, Reason
+from topicbus_protocol.errors import ProtocolError, RefusalReason
 from topicbus_protocol.messages import (
     Ack,
     Deliveries,
@@ -26,15 +26,16 @@ from topicbus_protocol.messages import (
     Registered,
     Reports,
 )
-from topicbus_shared import BUILD, paths
-from topicbus_shared.adoption import already_followed
-from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.database import Database
-from topicbus_shared.errors import Rejected
-from topicbus_shared.logs import about
-from topicbus_shared.streams import StreamSender
-from topicbus_shared.transaction import Tx
-from topicbus_shared.waiting import race
+from topicbus_shared import BUILD
+from topicbus_shared.base import ids
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.waiting import race
+from topicbus_shared.bus.streams import StreamSender
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Tx
+from topicbus_shared.journal.ownership import already_followed
+from topicbus_shared.process.birth import Liveness, liveness
+from topicbus_shared.process.logs import about
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ class Registry:
     async def attend(self, peer: Peer, request: Register) -> None:
         agreed = capabilities.negotiate(request.capabilities, request.requires)
         machine = peer.machine.name if peer.machine else ""
-        workspace_id = paths.scoped(machine, paths.workspace_id(request.path, request.name))
+        workspace_id = ids.machine_scoped_id(machine, ids.workspace_id(request.path, request.name))
         if machine:
             # With no boot it is unverifiable, whatever it says of itself and even if it shares this kernel.
             request = replace(request, birth=replace(request.birth, boot=""))
@@ -119,7 +120,7 @@ class Registry:
         is_gone = state is Liveness.DEAD or (state is Liveness.UNVERIFIABLE and has_journal)
         if earlier.birth != request.birth and not is_gone:
             raise Rejected(already_followed(request.name, earlier.birth.pid))
-        peer.send(Refused(Reason.STALE_GENERATION, "the workspace has registered again"))
+        peer.send(Refused(RefusalReason.STALE_GENERATION, "the workspace has registered again"))
         peer.close()
 
     async def _wait_for_topic(self, workspace_id: str) -> None:
@@ -188,7 +189,9 @@ class Registry:
                             )
                         )
                         if renewal not in (None, links.get(self._db.read, workspace_id).renewal):
-                            peer.send(Refused(Reason.STALE_GENERATION, "a new session has a new generation"))
+                            peer.send(
+                                Refused(RefusalReason.STALE_GENERATION, "a new session has a new generation")
+                            )
                             return
                     case Ack(cursor):
                         stream.acknowledge(cursor)
@@ -208,7 +211,7 @@ class Registry:
                         return
                     case other:
                         raise ProtocolError(
-                            Reason.UNEXPECTED, f"a follower cannot send {codec.kind_of(other)}"
+                            RefusalReason.UNEXPECTED, f"a follower cannot send {codec.kind_of(other)}"
                         )
             except ProtocolError as error:
                 peer.refuse(error)

@@ -12,13 +12,13 @@ from topicbus_leader.bus.machines import Machine
 from topicbus_leader.bus.tap import Taps
 from topicbus_protocol import codec, handshake
 from topicbus_protocol.envelope import Channel, Header
-from topicbus_protocol.errors import ProtocolError, Reason
-from topicbus_protocol.messages import Message, Ping, Pong, Refused
-from topicbus_shared.errors import Rejected, StoreError
-from topicbus_shared.files import inode
-from topicbus_shared.paths import Home, make_private
-from topicbus_shared.sockets import Sent, Socket
-from topicbus_shared.waiting import wait_for_event
+from topicbus_protocol.errors import ProtocolError, RefusalReason
+from topicbus_protocol.messages import BusMessage, Ping, Pong, Refused
+from topicbus_shared.base.errors import Rejected, StoreError
+from topicbus_shared.base.files import inode
+from topicbus_shared.base.waiting import wait_for_event
+from topicbus_shared.bus.sockets import Sent, Socket
+from topicbus_shared.config.home import Home, make_private
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ SILENT_SWEEPS = 10  # About a second each. Sweeps, not seconds, so that the lead
 
 
 REVOKED = ProtocolError(
-    Reason.REJECTED, "This machine's key was revoked. `topicbus invite --name NAME` makes another."
+    RefusalReason.REJECTED, "This machine's key was revoked. `topicbus invite --name NAME` makes another."
 )
 
 
@@ -52,19 +52,19 @@ class Peer:
         self.channel = channel
         self.label = label
         self.aliases: frozenset[str] = frozenset()  # What a tap's filter may call it.
-        self.inbox: asyncio.Queue[Message] = asyncio.Queue(MAX_UNREAD)
+        self.inbox: asyncio.Queue[BusMessage] = asyncio.Queue(MAX_UNREAD)
         self.task: asyncio.Task[None] | None = None
         self.silent_sweeps = 0
         self.is_tap = self.is_vigilant = False
 
-    def send(self, message: Message) -> None:
+    def send(self, message: BusMessage) -> None:
         self._server.send(self, message)
 
-    async def receive(self) -> Message:
+    async def receive(self) -> BusMessage:
         return await self.inbox.get()
 
     def refuse(self, error: ProtocolError) -> None:
-        level = logging.INFO if error.reason == Reason.REJECTED else logging.WARNING
+        level = logging.INFO if error.reason == RefusalReason.REJECTED else logging.WARNING
         log.log(level, "Refused %s: %s", self.label, error)
         self.send(Refused(error.reason, error.detail))
 
@@ -111,7 +111,7 @@ class Server:
     def close(self) -> None:
         self._socket.close()
 
-    def send(self, peer: Peer, message: Message) -> None:
+    def send(self, peer: Peer, message: BusMessage) -> None:
         body = codec.encode(message)
         sent = peer.socket.send([peer.route, *peer.channel.seal(body)])
         if not peer.is_tap:
@@ -139,7 +139,7 @@ class Server:
         except ProtocolError as error:
             peer.refuse(error)
         except Rejected as error:
-            peer.refuse(ProtocolError(Reason.REJECTED, str(error)))
+            peer.refuse(ProtocolError(RefusalReason.REJECTED, str(error)))
         except StoreError:
             raise
         except Exception:
@@ -180,7 +180,7 @@ class Server:
     ) -> None:
         route, frames = routed[0], routed[1:]
         if not self._epoch:
-            starting = ProtocolError(Reason.STARTING, self.excuse() or "it is starting or stopping")
+            starting = ProtocolError(RefusalReason.STARTING, self.excuse() or "it is starting or stopping")
             socket.send([route, *handshake.refusal(starting)])
         elif peer := self._peers.get((socket, route)):
             self._on_envelope(peer, frames) if peer.machine == machine else self.drop(peer)
@@ -201,12 +201,12 @@ class Server:
         self, frames: list[bytes], machine: Machine | None, key: bytes
     ) -> tuple[list[bytes], Channel]:
         if frames[:1] != [handshake.HELLO]:
-            raise ProtocolError(Reason.NO_SESSION, "this connection has no handshake")
+            raise ProtocolError(RefusalReason.NO_SESSION, "this connection has no handshake")
         accepted = handshake.accept(key, frames, self._epoch)
         if len(self._peers) >= MAX_PEERS:
-            raise ProtocolError(Reason.BUSY, f"{MAX_PEERS} peers are connected")
+            raise ProtocolError(RefusalReason.BUSY, f"{MAX_PEERS} peers are connected")
         if machine and sum(each.machine == machine for each in self._peers.values()) >= MAX_MACHINE_PEERS:
-            raise ProtocolError(Reason.BUSY, f"this machine has {MAX_MACHINE_PEERS} connections")
+            raise ProtocolError(RefusalReason.BUSY, f"this machine has {MAX_MACHINE_PEERS} connections")
         return accepted
 
     def _on_envelope(self, peer: Peer, frames: list[bytes]) -> None:
@@ -219,7 +219,7 @@ class Server:
             if not isinstance(message, Ping):  # A ping may cross the reply that gives the generation.
                 peer.channel.require_current(header)
                 if peer.inbox.full():
-                    raise ProtocolError(Reason.BUSY, f"{MAX_UNREAD} of its messages are still unread")
+                    raise ProtocolError(RefusalReason.BUSY, f"{MAX_UNREAD} of its messages are still unread")
         except ProtocolError as error:
             self.taps.see("in", peer.label, peer.aliases, header, size, message, error)
             peer.refuse(error)

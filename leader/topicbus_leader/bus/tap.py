@@ -9,8 +9,8 @@ import msgspec
 from topicbus_protocol import codec
 from topicbus_protocol.envelope import Header
 from topicbus_protocol.errors import ProtocolError
-from topicbus_protocol.messages import Batch, Dropped, Message, Register, Seen, Sighting, Tap
-from topicbus_shared.text import clip, redact
+from topicbus_protocol.messages import Batch, BusMessage, OpenTap, Register, TapDropped, TapLine, TapOutput
+from topicbus_shared.base.text import clip, redact
 
 WINDOW = 256  # Lines that a tap may leave unacknowledged.
 
@@ -20,7 +20,7 @@ _MAX_LIST = 20
 _MAX_PAYLOAD_BYTES = 256 * 1024
 
 
-def wants(wish: Tap, sighting: Sighting, aliases: frozenset[str]) -> bool:
+def wants(wish: OpenTap, sighting: TapLine, aliases: frozenset[str]) -> bool:
     if wish.workspaces and aliases.isdisjoint(name.casefold() for name in wish.workspaces):
         return False
     if not wish.kinds:
@@ -30,22 +30,22 @@ def wants(wish: Tap, sighting: Sighting, aliases: frozenset[str]) -> bool:
 
 
 class Listener:
-    def __init__(self, wish: Tap, send: Callable[[Message], None]) -> None:
+    def __init__(self, wish: OpenTap, send: Callable[[BusMessage], None]) -> None:
         self.wish = wish
         self._send = send
         self._sent = self._acked = self._dropped = 0
 
-    def offer(self, line: Callable[[], Sighting]) -> None:
+    def offer(self, line: Callable[[], TapLine]) -> None:
         if self._sent - self._acked >= WINDOW:
             self._dropped += 1
         else:
             self._sent += 1
-            self._send(Seen(line()))
+            self._send(TapOutput(line()))
 
     def acknowledge(self, lines: int) -> None:
         self._acked = min(lines, self._sent)
         if self._dropped:
-            self._send(Dropped(self._dropped))
+            self._send(TapDropped(self._dropped))
             self._dropped = 0
 
 
@@ -55,7 +55,7 @@ class Taps:
         self._listeners: list[Listener] = []
 
     @contextlib.contextmanager
-    def listening(self, wish: Tap, send: Callable[[Message], None]) -> Iterator[Listener]:
+    def listening(self, wish: OpenTap, send: Callable[[BusMessage], None]) -> Iterator[Listener]:
         self._listeners.append(listener := Listener(wish, send))
         try:
             yield listener
@@ -69,7 +69,7 @@ class Taps:
         aliases: frozenset[str],
         header: Header | None,
         size: int,
-        message: Message | None,
+        message: BusMessage | None,
         refusal: ProtocolError | None = None,
     ) -> None:
         if not self._listeners:
@@ -82,16 +82,16 @@ class Taps:
             tuple(codec.peek_kind(raw) or "?" for raw in message.items) if isinstance(message, Batch) else ()
         )
         refused = redact(str(refusal), self._token) if refusal else None
-        bare = Sighting(time.time(), direction, peer, kind, epoch, generation, counter, size, items, refused)
+        bare = TapLine(time.time(), direction, peer, kind, epoch, generation, counter, size, items, refused)
 
-        def full() -> Sighting:
+        def full() -> TapLine:
             return msgspec.structs.replace(bare, payload=self._payload(message))
 
         for listener in self._listeners:
             if wants(listener.wish, bare, aliases):
                 listener.offer(full if listener.wish.payloads else lambda: bare)
 
-    def _payload(self, message: Message | None) -> object:
+    def _payload(self, message: BusMessage | None) -> object:
         if message is None:
             return None
         try:

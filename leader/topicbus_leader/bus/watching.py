@@ -9,12 +9,12 @@ from topicbus_leader.orchestration import eventlog, events, records
 from topicbus_leader.orchestration.eventlog import Entry
 from topicbus_leader.orchestration.state import TurnState
 from topicbus_leader.workspaces import bindings, moves
-from topicbus_protocol.errors import ProtocolError, Reason
-from topicbus_protocol.messages import PROGRESS_CHARS, Event, Message, News, Progress, Watch
-from topicbus_shared.database import Database
-from topicbus_shared.errors import Rejected
-from topicbus_shared.transaction import Reader
-from topicbus_shared.waiting import wait_for_event
+from topicbus_protocol.errors import ProtocolError, RefusalReason
+from topicbus_protocol.messages import PROGRESS_CHARS, BusMessage, Event, EventPage, Progress, Watch
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.waiting import wait_for_event
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Reader
 
 _LOOK_S = 0.25  # For progress, which is not stored and wakes nobody.
 _PAGE = 200
@@ -22,7 +22,7 @@ _PAGE_CHARS = 200_000
 _OPEN_TURNS = 100
 
 
-async def watch(db: Database, peer: Peer, wish: Message, progress: Mapping[str, Progress]) -> None:
+async def watch(db: Database, peer: Peer, wish: BusMessage, progress: Mapping[str, Progress]) -> None:
     told: dict[str, Progress] = {}
     with db.watching(records.SIGNAL) as changed:
         while isinstance(wish, Watch):
@@ -40,9 +40,9 @@ async def watch(db: Database, peer: Peer, wish: Message, progress: Mapping[str, 
                     await wait_for_event(changed, _LOOK_S)
                 after = cursor
                 await asyncio.sleep(0)
-            peer.send(News(found, cursor, spaces[0] if spaces else ""))
+            peer.send(EventPage(found, cursor, spaces[0] if spaces else ""))
             wish = await peer.receive()
-    raise ProtocolError(Reason.UNEXPECTED, "a watcher can only watch on")
+    raise ProtocolError(RefusalReason.UNEXPECTED, "a watcher can only watch on")
 
 
 def _entries(db: Reader, wish: Watch, spaces: list[str] | None, after: int | None) -> tuple[list[Entry], int]:

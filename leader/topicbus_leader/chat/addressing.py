@@ -13,9 +13,9 @@ from topicbus_leader.telegram.places import Origin, Place
 from topicbus_leader.telegram.updates import Message
 from topicbus_leader.workspaces import bindings, queueing, restore
 from topicbus_protocol import capabilities
-from topicbus_shared.errors import Rejected
-from topicbus_shared.text import clip, excerpt, plural
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import clip, excerpt, plural
+from topicbus_shared.db.transaction import Reader, Tx
 
 SEND = "send"
 HOME = "home"

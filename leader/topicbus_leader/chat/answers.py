@@ -8,8 +8,8 @@ from topicbus_leader.telegram.markdown import render, unlinked
 from topicbus_leader.telegram.splitting import split
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_protocol.items import Ended
-from topicbus_shared.config import Settings
-from topicbus_shared.text import clip
+from topicbus_shared.base.text import clip
+from topicbus_shared.config.settings import Settings
 
 MAX_PARTS = 5
 NOTICEABLE_S = 2.0  # A shorter turn gets no preview, and its duration is not worth a line.

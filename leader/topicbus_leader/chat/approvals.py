@@ -9,11 +9,11 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.outbox import Button, Resolve, Send
 from topicbus_leader.telegram.places import Origin
 from topicbus_leader.telegram.text import Text, styled
-from topicbus_protocol.items import Asked, Choice, Option
-from topicbus_shared.errors import Rejected
-from topicbus_shared.paths import digest
-from topicbus_shared.text import clip, excerpt
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_protocol.items import ApprovalAnswer, ApprovalAsked, Option
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.ids import digest
+from topicbus_shared.base.text import clip, excerpt
+from topicbus_shared.db.transaction import Reader, Tx
 
 BUTTON = "choose"
 
@@ -22,7 +22,7 @@ _EXPIRED = "⌛ No longer needed: the turn has ended."
 _MAX_LABEL = 60
 
 
-def ask(tx: Tx, workspace_id: str, asked: Asked, origin: Origin | None) -> None:
+def ask(tx: Tx, workspace_id: str, asked: ApprovalAsked, origin: Origin | None) -> None:
     # The follower chose the id, so it is scoped: no workspace can touch another's request.
     key = digest(workspace_id, asked.request_id)
     if tx.db.execute("SELECT 1 FROM requests WHERE id = ?", (key,)).fetchone():
@@ -63,10 +63,10 @@ def answer(tx: Tx, key: str, given: int | str, remark: str = "") -> str:
         raise Rejected(_EXPIRED if row["verdict"] == _EXPIRED else f"Already answered: {row['verdict']}")
     request_id, options = msgspec.json.decode(row["options"], type=tuple[str, tuple[Option, ...]])
     if isinstance(given, str) and row["takes_text"]:
-        choice, verdict = Choice(request_id, "", given), f"✅ {excerpt(given)}"
+        choice, verdict = ApprovalAnswer(request_id, "", given), f"✅ {excerpt(given)}"
     elif isinstance(given, int) and given < len(options):
         option = options[given]
-        choice = Choice(request_id, option.id)
+        choice = ApprovalAnswer(request_id, option.id)
         verdict = f"{'🚫' if option.effect.startswith('reject') else '✅'} {_label(option)}"
     else:
         raise Rejected(f"Choose one of its {len(options)} options.")

@@ -7,10 +7,10 @@ from topicbus_leader.chat import questions
 from topicbus_leader.chat.incoming import Incoming
 from topicbus_leader.chat.questions import Blank
 from topicbus_leader.telegram import outbox
-from topicbus_protocol.messages import Order
-from topicbus_shared.config import Settings
-from topicbus_shared.errors import Rejected
-from topicbus_shared.transaction import Tx
+from topicbus_protocol.messages import AdminRequest
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.config.settings import Settings
+from topicbus_shared.db.transaction import Tx
 
 TARGET = "target"  # In place of a field's name.
 
@@ -32,7 +32,7 @@ def take_reply(tx: Tx, settings: Settings, reply: Incoming, key: str, text: str 
     if text is None:
         raise Rejected("Answer this question in text. Nothing was done.")
     filled = {TARGET: blank.target, **blank.fields, blank.field: _unquoted(text)}
-    order = Order(reply.id, blank.subject, blank.verb, filled.pop(TARGET), filled)
+    order = AdminRequest(reply.id, blank.subject, blank.verb, filled.pop(TARGET), filled)
     questions.close(tx, blank, result := orders.result_of(tx, settings, order))
     outbox.reply(tx, reply.origin, result)
     return True

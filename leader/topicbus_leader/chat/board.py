@@ -7,8 +7,8 @@ from topicbus_leader.telegram.outbox import Button
 from topicbus_leader.telegram.text import Mark, Text, styled
 from topicbus_leader.workspaces import bindings
 from topicbus_leader.workspaces.activity import Activity, Standing, grouped, standing
-from topicbus_shared.text import clip
-from topicbus_shared.transaction import Reader
+from topicbus_shared.base.text import clip
+from topicbus_shared.db.transaction import Reader
 
 CARD = "card"
 ORDER = "order"

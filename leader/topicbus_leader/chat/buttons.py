@@ -25,9 +25,9 @@ from topicbus_leader.chat.questions import (
 from topicbus_leader.site import Site
 from topicbus_leader.telegram.updates import CallbackQuery
 from topicbus_leader.workspaces import bindings, cleanup, evidence, leaving, ledger, strays
-from topicbus_shared.errors import Rejected
-from topicbus_shared.paths import digest
-from topicbus_shared.transaction import Tx
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.ids import digest
+from topicbus_shared.db.transaction import Tx
 
 
 def press(tx: Tx, site: Site, tap: CallbackQuery) -> str:

@@ -16,12 +16,12 @@ from topicbus_leader.telegram.outbox import Button
 from topicbus_leader.telegram.places import Origin
 from topicbus_leader.workspaces import admission, bindings, cleanup, moves, sessions
 from topicbus_leader.workspaces.bindings import Binding
-from topicbus_protocol.items import Errand
-from topicbus_protocol.messages import Order
-from topicbus_shared.errors import ConfigError, Rejected
-from topicbus_shared.text import plural
-from topicbus_shared.times import parse_when
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_protocol.items import GitAction
+from topicbus_protocol.messages import AdminRequest
+from topicbus_shared.base.errors import ConfigError, Rejected
+from topicbus_shared.base.text import plural
+from topicbus_shared.base.times import parse_when
+from topicbus_shared.db.transaction import Reader, Tx
 
 _COMMAND = re.compile(r"/([A-Za-z0-9_]+)(?:@([A-Za-z0-9_]+))?(?:\s+(.*))?", re.DOTALL)
 _MOVE_USAGE = "/move TO hands this workspace's waiting prompts to TO. /move FROM TO works anywhere."
@@ -120,7 +120,7 @@ def _orderer(verb: str) -> Callable[[Tx, Call], None]:
     def handle(tx: Tx, call: Call) -> None:
         named, until = ("", call.rest) if verb == "snooze" else (call.rest, "")
         target = named or call.binding(tx).workspace_id
-        order = Order(call.id, "workspace", verb, target, {"until": until} if until else {})
+        order = AdminRequest(call.id, "workspace", verb, target, {"until": until} if until else {})
         managing.give(tx, call.site.settings, call.origin, order)
 
     return handle
@@ -157,7 +157,7 @@ def _project(tx: Tx, call: Call) -> None:
 
 
 def _errand(what: str) -> Callable[[Tx, Call], None]:
-    return lambda tx, call: errands.request(tx, call.binding(tx).workspace_id, Errand(what, call.rest))
+    return lambda tx, call: errands.request(tx, call.binding(tx).workspace_id, GitAction(what, call.rest))
 
 
 def _queue(tx: Tx, call: Call) -> None:
@@ -204,7 +204,9 @@ def _name(tx: Tx, call: Call) -> None:
     if not bots.has_topics(tx.db):
         raise Rejected("This chat has no topics, so there is no title to set.")
     orders.result_of(
-        tx, call.site.settings, Order(call.id, "workspace", "update", workspace_id, {"title": call.rest})
+        tx,
+        call.site.settings,
+        AdminRequest(call.id, "workspace", "update", workspace_id, {"title": call.rest}),
     )
     wanted = admission.wanted_titles(tx.db, bindings.every(tx.db), call.site.settings.title_style)
     outbox.reply(tx, call.origin, f"This topic is now called “{wanted[workspace_id]}”.")

@@ -3,9 +3,9 @@
 from typing import Any
 
 from topicbus_leader.telegram.updates import Message, Replied
-from topicbus_protocol.items import File
-from topicbus_shared.errors import Rejected
-from topicbus_shared.text import clip
+from topicbus_protocol.items import PromptFile
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import clip
 
 _MAX_QUOTE = 1000
 _RICH_WORDS = ("summary", "text", "alternative_text", "expression", "caption", "credit")
@@ -30,7 +30,7 @@ def compose(message: Message, *, replies_address: bool) -> str:
     return f"{_quoted(quote)}\n\n{text}" if quote else text
 
 
-def files(message: Message, limit_mb: int) -> tuple[File, ...]:
+def files(message: Message, limit_mb: int) -> tuple[PromptFile, ...]:
     """Raises `Rejected` for one that a bot cannot fetch."""
     if message.photo:
         role, media, name, mime = "photo", message.photo[-1], f"photo-{message.message_id}.jpg", "image/jpeg"
@@ -45,7 +45,7 @@ def files(message: Message, limit_mb: int) -> tuple[File, ...]:
         raise Rejected(
             f"{name} is over the {limit_mb} MB that this bot can download, so it was not passed on."
         )
-    return (File(media.file_id, name, role, media.mime_type or mime),)
+    return (PromptFile(media.file_id, name, role, media.mime_type or mime),)
 
 
 def _quoted(text: str) -> str:

@@ -11,9 +11,9 @@ from topicbus_leader.telegram.outcomes import Done, Outcome, Refused, Why
 from topicbus_leader.telegram.pacing import Pacer
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces.topics import Topics
-from topicbus_shared.database import Database
-from topicbus_shared.transaction import Tx
-from topicbus_shared.waiting import Backoff, wait_for_event
+from topicbus_shared.base.waiting import Backoff, wait_for_event
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Tx
 
 _FIRST_S = 2.0  # After a failover, everyone is offline for a moment.
 _GAP_S = {True: 2.0, False: 10.0}  # Between edits in a private chat, and in a group.

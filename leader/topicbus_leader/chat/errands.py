@@ -12,16 +12,16 @@ from topicbus_leader.telegram.outbox import Button, Send, Upload
 from topicbus_leader.telegram.text import Text, styled, utf16_length
 from topicbus_leader.workspaces import bindings
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import Errand, Patch, Proposal
-from topicbus_shared.errors import Rejected
-from topicbus_shared.text import clip
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_protocol.items import GitAction, GitProposal, Patch
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import clip
+from topicbus_shared.db.transaction import Reader, Tx
 
 _INLINE_UNITS = 3000
 _MAX_TITLE = 3000
 
 
-def request(tx: Tx, workspace_id: str, errand: Errand) -> None:
+def request(tx: Tx, workspace_id: str, errand: GitAction) -> None:
     bindings.require(tx.db, workspace_id)
     link = links.get(tx.db, workspace_id)
     if link.is_away:
@@ -51,12 +51,12 @@ def show_patch(tx: Tx, workspace_id: str, patch: Patch) -> None:
         outbox.append(tx, workspace_id, Send(Text(), upload=upload))
 
 
-def propose(tx: Tx, workspace_id: str, proposal: Proposal) -> None:
+def propose(tx: Tx, workspace_id: str, proposal: GitProposal) -> None:
     choices = (Button("Confirm", questions.CONFIRM, "danger"), questions.CANCEL_BUTTON)
     question = questions.Confirmation(workspace_id, proposal.errand)
     questions.ask_in_lane(tx, workspace_id, question, unlinked(clip(proposal.text, _MAX_TITLE)), choices)
 
 
 def confirm(tx: Tx, asked: questions.Confirmation) -> str:
-    request(tx, asked.workspace_id, Errand(asked.errand.what, asked.errand.argument, confirmed=True))
+    request(tx, asked.workspace_id, GitAction(asked.errand.what, asked.errand.argument, confirmed=True))
     return "✅ Confirmed."

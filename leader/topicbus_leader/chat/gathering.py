@@ -17,8 +17,8 @@ from topicbus_leader.telegram.poller import Poller
 from topicbus_leader.telegram.text import utf16_length
 from topicbus_leader.telegram.updates import Message
 from topicbus_leader.workspaces import fences
-from topicbus_shared.database import Database
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Reader, Tx
 
 WAIT_S = 1.0
 

@@ -3,13 +3,13 @@
 import msgspec
 
 from topicbus_leader.telegram.places import Origin
-from topicbus_protocol.items import File
+from topicbus_protocol.items import PromptFile
 
 
 class Incoming(msgspec.Struct, frozen=True):
     id: str
     text: str
     origin: Origin
-    files: tuple[File, ...] = ()
+    files: tuple[PromptFile, ...] = ()
     also: tuple[int, ...] = ()  # The ids of the further messages that it was joined from.
     answers: str | None = None  # The key of an agent's question. It is a prompt only if that has closed.

@@ -6,9 +6,9 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.outbox import Button, Resolve
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings, queueing
-from topicbus_shared.errors import Rejected
-from topicbus_shared.text import clip
-from topicbus_shared.transaction import Tx
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import clip
+from topicbus_shared.db.transaction import Tx
 
 RETRY = "retry"
 CONTINUE = "continue"

@@ -11,11 +11,11 @@ from topicbus_leader.telegram.outbox import Button
 from topicbus_leader.telegram.places import Origin, Place
 from topicbus_leader.workspaces import bindings
 from topicbus_leader.workspaces.activity import standing
-from topicbus_protocol.messages import Order
-from topicbus_shared.config import AGENTS, Settings
-from topicbus_shared.errors import Rejected
-from topicbus_shared.text import clip, plural
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_protocol.messages import AdminRequest
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import clip, plural
+from topicbus_shared.config.settings import AGENTS, Settings
+from topicbus_shared.db.transaction import Reader, Tx
 
 PROJECT = "project"
 NEW_PROJECT = "new-project"
@@ -33,7 +33,7 @@ USAGE = {
 }
 
 
-def parse(order_id: str, subject: str, words: list[str]) -> Order:
+def parse(order_id: str, subject: str, words: list[str]) -> AdminRequest:
     """VERB TARGET, then fields as key=value."""
     if len(words) < 2:
         raise Rejected(USAGE[subject])
@@ -44,10 +44,12 @@ def parse(order_id: str, subject: str, words: list[str]) -> Order:
     pairs = [word.lstrip("-—–").partition("=") for word in rest]
     if any(not equals and key != "force" for key, equals, _ in pairs):
         raise Rejected(f'Write each field as key=value, or key="two words".\n\n{USAGE[subject]}')
-    return Order(order_id, subject, verb.lower(), target, {key.lower(): value for key, _, value in pairs})
+    return AdminRequest(
+        order_id, subject, verb.lower(), target, {key.lower(): value for key, _, value in pairs}
+    )
 
 
-def give(tx: Tx, settings: Settings, origin: Origin, order: Order) -> None:
+def give(tx: Tx, settings: Settings, origin: Origin, order: AdminRequest) -> None:
     """A deletion asks first, since a slip on a phone would cost a topic."""
     if order.verb != "delete" or not _ask_to_delete(tx, origin.place, order):
         outbox.reply(tx, origin, orders.told(orders.carry_out(tx, settings, order)))
@@ -65,7 +67,7 @@ def show_card(tx: Tx, place: Place, workspace_id: str) -> None:
 def press(tx: Tx, settings: Settings, order_id: str, workspace_id: str, verb: str, until: str = "") -> str:
     """Raises `Rejected` on a refusal, so that the buttons stay."""
     fields = {"until": until} if until else {}
-    return orders.result_of(tx, settings, Order(order_id, "workspace", verb, workspace_id, fields))
+    return orders.result_of(tx, settings, AdminRequest(order_id, "workspace", verb, workspace_id, fields))
 
 
 def press_on_card(
@@ -77,7 +79,7 @@ def press_on_card(
         return blanks.ask(tx, blank, wanted)
     if verb != "delete":
         return press(tx, settings, order_id, card.workspace_id, verb, until)
-    _ask_to_delete(tx, card.place, Order(order_id, "workspace", verb, card.workspace_id))
+    _ask_to_delete(tx, card.place, AdminRequest(order_id, "workspace", verb, card.workspace_id))
     return "Asking to delete it."
 
 
@@ -85,7 +87,9 @@ def delete(tx: Tx, settings: Settings, order_id: str, asked: questions.Deletion)
     if asked.subject == "project" and not set(_members(tx.db, asked.target)) <= set(asked.members):
         return "Nothing was done: the project has gained a workspace since you asked."
     fields = {"force": ""} if asked.members else {}
-    return orders.result_of(tx, settings, Order(order_id, asked.subject, "delete", asked.target, fields))
+    return orders.result_of(
+        tx, settings, AdminRequest(order_id, asked.subject, "delete", asked.target, fields)
+    )
 
 
 def list_projects(tx: Tx, origin: Origin) -> None:
@@ -127,11 +131,11 @@ def press_on_project(
         blank = questions.Blank(card.place, "project", "update", choice, project.id)
         return blanks.ask(tx, blank, f"the new {choice} of {project.title}")
     if choice == questions.DELETE:
-        order = Order(order_id, "project", "delete", project.id, {"force": ""})
+        order = AdminRequest(order_id, "project", "delete", project.id, {"force": ""})
         if _ask_to_delete(tx, card.place, order):
             return "Asking to delete it."
     else:
-        order = Order(order_id, "project", "update", project.id, {"agent": choice})
+        order = AdminRequest(order_id, "project", "update", project.id, {"agent": choice})
     return orders.result_of(tx, settings, order)
 
 
@@ -140,7 +144,7 @@ def _describe(db: Reader, project: Project) -> str:
     return " · ".join(filter(None, [project.title, project.root, count, project.agent, project.model]))
 
 
-def _ask_to_delete(tx: Tx, place: Place, order: Order) -> bool:
+def _ask_to_delete(tx: Tx, place: Place, order: AdminRequest) -> bool:
     """Returns False if no topic is at stake."""
     if order.subject == "workspace":
         space = find_workspace(tx.db, order.target)

@@ -12,13 +12,13 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.poller import Poller
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.telegram.updates import Message
-from topicbus_shared.config import Settings
-from topicbus_shared.config_file import write_settings
-from topicbus_shared.database import Database
-from topicbus_shared.pairing import LIFE_S, new_code, stored_code
-from topicbus_shared.paths import Home
-from topicbus_shared.transaction import Reader, Tx
-from topicbus_shared.waiting import wait_for_event
+from topicbus_shared.base.waiting import wait_for_event
+from topicbus_shared.config.file import write_settings
+from topicbus_shared.config.home import Home
+from topicbus_shared.config.pairing import LIFE_S, new_code, stored_code
+from topicbus_shared.config.settings import Settings
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Reader, Tx
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import msgspec
 from topicbus_leader.chat.incoming import Incoming
 from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.places import Place
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.db.transaction import Reader, Tx
 
 SIGNAL = "pieces"
 

@@ -22,7 +22,7 @@ from topicbus_leader.telegram.pacing import Pacer
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces import bindings, fences
 from topicbus_protocol.messages import Progress
-from topicbus_shared.database import Database
+from topicbus_shared.db.database import Database
 
 _LOOK_S = 0.25
 _SHOWN = 6  # Prompts of one queue that get signs. Those further back get theirs as they move up.

@@ -10,8 +10,8 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.outbox import Button, Resolve
 from topicbus_leader.telegram.places import Origin, Place
 from topicbus_leader.telegram.text import Text
-from topicbus_protocol.items import Errand
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_protocol.items import GitAction
+from topicbus_shared.db.transaction import Reader, Tx
 
 BUTTON = "answer"
 CANCEL = "cancel"
@@ -80,7 +80,7 @@ class Deletion(Struct, frozen=True, tag="deletion"):
 
 class Confirmation(Struct, frozen=True, tag="confirmation"):
     workspace_id: str
-    errand: Errand
+    errand: GitAction
 
 
 Question = (

@@ -19,38 +19,38 @@ from topicbus_leader.telegram.places import Origin
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings, moves, queueing, sessions
 from topicbus_protocol import codec
-from topicbus_protocol.errors import ProtocolError, Reason
+from topicbus_protocol.errors import ProtocolError, RefusalReason
 from topicbus_protocol.items import (
-    Amended,
-    Asked,
-    Cleared,
-    Declined,
+    ApprovalAsked,
+    DeliveryUnreadable,
     Ended,
-    Hastened,
-    Missed,
+    GitProposal,
+    MovedAhead,
     Notice,
-    Offered,
-    Outcome,
+    OptionsListed,
     Patch,
-    Proposal,
-    Released,
-    Renewed,
+    PromptEdited,
+    PromptsReleased,
+    QueueCleared,
     Report,
+    SessionReplaced,
     Started,
+    TooLate,
+    TurnOutcome,
 )
 from topicbus_protocol.messages import Reports
-from topicbus_shared.config import Settings
-from topicbus_shared.database import Database
-from topicbus_shared.logs import about
-from topicbus_shared.transaction import Tx, is_store_fault
+from topicbus_shared.config.settings import Settings
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Tx, is_store_fault
+from topicbus_shared.process.logs import about
 
 log = logging.getLogger(__name__)
 
 _INLINE_BYTES = 400  # A larger batch is rendered in a thread, so that it holds up no other workspace.
 _HEADINGS = {
-    Outcome.FAILED: "❌ This turn failed.",
-    Outcome.STOPPED: "⏹ Stopped.",
-    Outcome.SKIPPED: "⏭ Skipped.",
+    TurnOutcome.FAILED: "❌ This turn failed.",
+    TurnOutcome.STOPPED: "⏹ Stopped.",
+    TurnOutcome.SKIPPED: "⏭ Skipped.",
 }
 
 # A report with the layout of its answer, or why it is unreadable.
@@ -67,7 +67,7 @@ async def take_reports(
     def commit(tx: Tx) -> int:
         link = links.get(tx.db, workspace_id)
         if link.generation != generation:
-            raise ProtocolError(Reason.STALE_GENERATION, "the workspace has registered again")
+            raise ProtocolError(RefusalReason.STALE_GENERATION, "the workspace has registered again")
         cursor = link.report_cursor
         for cursor, raw in batch.unseen(cursor):  # noqa: B020
             _take(tx, workspace_id, raw, read[cursor - batch.first])
@@ -109,26 +109,26 @@ def _apply(tx: Tx, workspace_id: str, report: Report, answer: Layout) -> None:
     match report:
         case Started():
             engine.execute(tx, StartTurn(workspace_id, report.prompt_id))
-        case Asked():
+        case ApprovalAsked():
             turn = _own_turn(tx, workspace_id, report.prompt_id)
             approvals.ask(tx, workspace_id, report, turn.origin if turn else None)
         case Notice():
             outbox.post(tx, workspace_id, unlinked(report.text))
         case Ended():
             _end(tx, workspace_id, report, answer)
-        case Released():
+        case PromptsReleased():
             moves.take_released(tx, workspace_id, report)
-        case Renewed():
+        case SessionReplaced():
             sessions.renewed(tx, workspace_id, report.id)
-        case Amended() | Hastened() | Missed() | Cleared():
+        case PromptEdited() | MovedAhead() | TooLate() | QueueCleared():
             steering.take(tx, workspace_id, report)
-        case Offered():
+        case OptionsListed():
             tuning.offered(tx, workspace_id, report)
         case Patch():
             errands.show_patch(tx, workspace_id, report)
-        case Proposal():
+        case GitProposal():
             errands.propose(tx, workspace_id, report)
-        case Declined():
+        case DeliveryUnreadable():
             log.error(
                 "%s declined delivery %d: %s", bindings.label(tx.db, workspace_id), report.seq, report.reason
             )
@@ -139,7 +139,7 @@ def _apply(tx: Tx, workspace_id: str, report: Report, answer: Layout) -> None:
 
 def _end(tx: Tx, workspace_id: str, ended: Ended, answer: Layout) -> None:
     turn = _own_turn(tx, workspace_id, ended.prompt_id)
-    if ended.outcome is Outcome.PARKED:
+    if ended.outcome is TurnOutcome.PARKED:
         if turn:
             queueing.park(
                 tx, turn, ended.detail or "its follower gave it up before, so it may have run elsewhere"
@@ -162,7 +162,7 @@ def _end(tx: Tx, workspace_id: str, ended: Ended, answer: Layout) -> None:
     approvals.expire(tx, workspace_id)
     _post_answer(tx, workspace_id, ended, answer, origin)
     footer = Text("\n") + answer.footer if answer.footer.text and not answer.parts else Text()
-    if ended.outcome is Outcome.INTERRUPTED:
+    if ended.outcome is TurnOutcome.INTERRUPTED:
         interruptions.announce(tx, workspace_id, turn, ended.detail)
     elif heading := _HEADINGS.get(ended.outcome):
         text = styled("bold", heading) + (ended.detail and f"\n{ended.detail}") + footer

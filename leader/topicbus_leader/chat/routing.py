@@ -32,10 +32,10 @@ from topicbus_leader.telegram import bots, chatlog, outbox, updates
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.telegram.updates import CallbackQuery, DraftStop, Message, Reaction, Toast, Update
 from topicbus_leader.workspaces import bindings, sightings
-from topicbus_protocol.items import Amend, Hasten, Skip, Stop
-from topicbus_shared.errors import Rejected
-from topicbus_shared.paths import digest
-from topicbus_shared.transaction import Reader, Tx, is_store_fault
+from topicbus_protocol.items import EditPrompt, MoveAhead, SkipPrompt, StopTurn
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.ids import digest
+from topicbus_shared.db.transaction import Reader, Tx, is_store_fault
 
 log = logging.getLogger(__name__)
 
@@ -228,7 +228,7 @@ class Router:
             told = "An edit cannot change a prompt of several messages. React with 👎 and send it again."
             outbox.reply(tx, message.origin, told)
         else:
-            _steer(tx, turn, Amend(turn.id, text))
+            _steer(tx, turn, EditPrompt(turn.id, text))
 
     def _on_draft_stop(self, tx: Tx, stop: DraftStop) -> None:
         """Drafts exist only in a private chat, whose id is its user's."""
@@ -236,16 +236,16 @@ class Router:
         if workspace_id is not None and self.settings.allows(stop.chat.id):
             for turn in records.open_turns(tx.db, workspace_id, limit=1):
                 if signs.draft_id(turn.id) == stop.draft_id:
-                    _steer(tx, turn, Stop(turn.id))
+                    _steer(tx, turn, StopTurn(turn.id))
 
     def _on_reaction(self, tx: Tx, reaction: Reaction) -> None:
         if reaction.user is None or not self.settings.allows(reaction.user.id):
             return
         turn = steering.current(tx.db, chatlog.turn_of(tx.db, reaction.chat.id, reaction.message_id) or "")
         if turn is not None and "👎" in reaction.added:
-            _steer(tx, turn, Skip(turn.id))
+            _steer(tx, turn, SkipPrompt(turn.id))
         elif turn is not None and "👍" in reaction.added:
-            _steer(tx, turn, Hasten(turn.id))
+            _steer(tx, turn, MoveAhead(turn.id))
 
     def _on_tap(self, tx: Tx, query: CallbackQuery) -> Toast | None:
         if not self.settings.allows(query.sender.id):
@@ -274,7 +274,7 @@ def _is_forward_after(message: Message, following: dict[str, Any] | None) -> boo
     return False
 
 
-def _steer(tx: Tx, turn: Turn, wish: Stop | Amend | Skip | Hasten) -> None:
+def _steer(tx: Tx, turn: Turn, wish: StopTurn | EditPrompt | SkipPrompt | MoveAhead) -> None:
     try:
         steering.wish(tx, turn, wish)
     except Rejected as refusal:

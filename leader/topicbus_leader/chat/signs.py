@@ -7,9 +7,9 @@ from msgspec.structs import astuple
 
 from topicbus_leader.chat.answers import duration
 from topicbus_leader.telegram import chatlog
-from topicbus_protocol.messages import Progress, Step
-from topicbus_shared.text import clip, plural
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_protocol.messages import Progress, ProgressStep
+from topicbus_shared.base.text import clip, plural
+from topicbus_shared.db.transaction import Reader, Tx
 
 _MARKS = {"completed": "✓", "failed": "✗", "in_progress": "▸"}
 _TOOLS = {"tools": 4, "verbose": 10}
@@ -71,7 +71,7 @@ def workspaces(db: Reader) -> set[str]:
     return {workspace_id for (workspace_id,) in db.execute("SELECT workspace_id FROM signs")}
 
 
-def _line(step: Step, *, with_detail: bool) -> str:
+def _line(step: ProgressStep, *, with_detail: bool) -> str:
     detail = f": {step.detail}" if with_detail and step.detail else ""
     words = " ".join((step.title + detail).split())
     return f"{_MARKS.get(step.status, '·')} {clip(words, 120 if detail else 70)}"

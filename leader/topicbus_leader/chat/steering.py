@@ -9,21 +9,35 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.outbox import Button
 from topicbus_leader.workspaces import bindings, moves, queueing
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import Amend, Amended, Clear, Cleared, Hasten, Hastened, Missed, Skip, Stop
-from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.errors import Rejected
-from topicbus_shared.text import excerpt, plural
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_protocol.items import (
+    ClearQueue,
+    EditPrompt,
+    MoveAhead,
+    MovedAhead,
+    PromptEdited,
+    QueueCleared,
+    SkipPrompt,
+    StopTurn,
+    TooLate,
+)
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import excerpt, plural
+from topicbus_shared.db.transaction import Reader, Tx
+from topicbus_shared.process.birth import Liveness, liveness
 
-WISHES: dict[str, type[Stop | Skip | Hasten]] = {"stop": Stop, "skip": Skip, "hasten": Hasten}
+WISHES: dict[str, type[StopTurn | SkipPrompt | MoveAhead]] = {
+    "stop": StopTurn,
+    "skip": SkipPrompt,
+    "hasten": MoveAhead,
+}
 
 _LISTED = 10
 _TOO_LATE = "Too late: this prompt has already {}."
 
 
-def wish(tx: Tx, turn: Turn, delivery: Stop | Skip | Hasten | Amend) -> None:
+def wish(tx: Tx, turn: Turn, delivery: StopTurn | SkipPrompt | MoveAhead | EditPrompt) -> None:
     """Raises `Rejected` if it is already known to be too late."""
-    if not turn.is_open or (turn.state is TurnState.RUNNING and not isinstance(delivery, Stop)):
+    if not turn.is_open or (turn.state is TurnState.RUNNING and not isinstance(delivery, StopTurn)):
         raise Rejected(_too_late(turn))
     _send(tx, turn.workspace_id, delivery)
 
@@ -49,13 +63,13 @@ def stop(tx: Tx, workspace_id: str) -> None:
     link = links.get(tx.db, workspace_id)
     if not turns or not (turns[0].state is TurnState.RUNNING or (link.online and not link.paused)):
         raise Rejected("Nothing is running.")
-    wish(tx, turns[0], Stop(turns[0].id))
+    wish(tx, turns[0], StopTurn(turns[0].id))
 
 
 def clear(tx: Tx, workspace_id: str) -> None:
     if not records.workspace(tx.db, workspace_id).waiting:
         raise Rejected("Nothing is waiting.")
-    _send(tx, workspace_id, Clear())
+    _send(tx, workspace_id, ClearQueue())
 
 
 def describe(db: Reader, workspace_id: str) -> tuple[str, tuple[Button, ...]]:
@@ -76,8 +90,8 @@ def describe(db: Reader, workspace_id: str) -> tuple[str, tuple[Button, ...]]:
     return "\n".join(lines) or "Nothing is running or waiting.", tuple(buttons)
 
 
-def take(tx: Tx, workspace_id: str, report: Amended | Hastened | Missed | Cleared) -> None:
-    if isinstance(report, Cleared):
+def take(tx: Tx, workspace_id: str, report: PromptEdited | MovedAhead | TooLate | QueueCleared) -> None:
+    if isinstance(report, QueueCleared):
         for prompt_id in report.prompt_ids:
             engine.execute(tx, EndTurn(workspace_id, prompt_id, TurnState.SKIPPED))
         if report.total is not None:
@@ -87,23 +101,25 @@ def take(tx: Tx, workspace_id: str, report: Amended | Hastened | Missed | Cleare
     if turn is None or turn.workspace_id != workspace_id:
         return
     match report:
-        case Amended():
+        case PromptEdited():
             engine.execute(tx, AmendTurn(workspace_id, turn.id, report.text))
             told = "✏️ The agent will get the new text."
-        case Hastened():
+        case MovedAhead():
             engine.execute(tx, HastenTurn(workspace_id, turn.id, store.next_revision(tx)))
             told = "⏫ Moved ahead."
-        case Missed():
+        case TooLate():
             told = _too_late(turn)
     outbox.post(tx, workspace_id, told, reply_to=turn.origin)
 
 
-def _send(tx: Tx, workspace_id: str, delivery: Stop | Skip | Hasten | Amend | Clear) -> None:
+def _send(
+    tx: Tx, workspace_id: str, delivery: StopTurn | SkipPrompt | MoveAhead | EditPrompt | ClearQueue
+) -> None:
     bindings.require(tx.db, workspace_id)
     link = links.get(tx.db, workspace_id)
     if link.follower is not None and not link.can(capabilities.STEERING):
         raise Rejected("This follower's queue cannot be changed from here.")
-    if link.follower is None and isinstance(delivery, Skip | Clear):
+    if link.follower is None and isinstance(delivery, SkipPrompt | ClearQueue):
         _drop_unserved(tx, workspace_id, delivery)
         return
     links.deliver(tx, workspace_id, delivery)
@@ -112,15 +128,15 @@ def _send(tx: Tx, workspace_id: str, delivery: Stop | Skip | Hasten | Amend | Cl
         outbox.post(tx, workspace_id, "That will be done when this workspace is back online.")
 
 
-def _drop_unserved(tx: Tx, workspace_id: str, wish: Skip | Clear) -> None:
+def _drop_unserved(tx: Tx, workspace_id: str, wish: SkipPrompt | ClearQueue) -> None:
     """Before its first follower, the queue is the leader's alone."""
     dropped = []
     for prompt in queueing.withdraw(tx, workspace_id):
-        if isinstance(wish, Clear) or prompt.id == wish.prompt_id:
+        if isinstance(wish, ClearQueue) or prompt.id == wish.prompt_id:
             dropped.append(prompt.id)
         else:
             links.deliver(tx, workspace_id, prompt)
-    take(tx, workspace_id, Cleared(tuple(dropped), len(dropped)))
+    take(tx, workspace_id, QueueCleared(tuple(dropped), len(dropped)))
 
 
 def _too_late(turn: Turn) -> str:

@@ -9,10 +9,10 @@ from topicbus_leader.telegram.outbox import Send, Upload
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings, queueing
 from topicbus_leader.workspaces.bindings import Binding
-from topicbus_protocol.messages import Post, Relay
-from topicbus_shared.errors import Rejected
-from topicbus_shared.text import clip
-from topicbus_shared.transaction import Tx
+from topicbus_protocol.messages import AgentMessage, AgentPost
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import clip
+from topicbus_shared.db.transaction import Tx
 
 MAX_HOPS = 4
 MAX_UNSENT = 100
@@ -21,7 +21,7 @@ _MAX_PHOTO_BYTES = 10_000_000
 _PHOTOS = (".png", ".jpg", ".jpeg", ".webp")
 
 
-def post(tx: Tx, request: Post, data: bytes | None) -> str:
+def post(tx: Tx, request: AgentPost, data: bytes | None) -> str:
     binding = _speaker(tx, request.workspace)
     if engine.is_first(tx, request.id):
         _require_room(tx, binding)
@@ -34,7 +34,7 @@ def post(tx: Tx, request: Post, data: bytes | None) -> str:
     return f"Queued for the topic of {bindings.label(tx.db, binding.workspace_id)}."
 
 
-def relay(tx: Tx, request: Relay) -> str:
+def relay(tx: Tx, request: AgentMessage) -> str:
     source, target = _speaker(tx, request.workspace), bindings.resolve(tx.db, request.target)
     sender, recipient = (bindings.label(tx.db, each.workspace_id) for each in (source, target))
     if source == target:

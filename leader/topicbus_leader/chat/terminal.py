@@ -6,15 +6,15 @@ from topicbus_leader.orchestration.commands import RequestTurn
 from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import queueing
-from topicbus_protocol.messages import Decide, Submit
-from topicbus_shared.errors import Rejected
-from topicbus_shared.text import clip
-from topicbus_shared.transaction import Tx
+from topicbus_protocol.messages import AnswerApproval, SubmitPrompt
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import clip
+from topicbus_shared.db.transaction import Tx
 
 _SHOWN_CHARS = 3000
 
 
-def submit(tx: Tx, request: Submit) -> str:
+def submit(tx: Tx, request: SubmitPrompt) -> str:
     space = find_workspace(tx.db, request.workspace)
     if not request.text.strip():
         raise Rejected("The prompt is empty.")
@@ -30,7 +30,7 @@ def submit(tx: Tx, request: Submit) -> str:
     return f"Queued for {space.name}."
 
 
-def decide(tx: Tx, request: Decide) -> str:
+def decide(tx: Tx, request: AnswerApproval) -> str:
     return approvals.answer(tx, request.request_id, request.answer, " (from the terminal)")
 
 

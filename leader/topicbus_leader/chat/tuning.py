@@ -6,11 +6,11 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.outbox import Button
 from topicbus_leader.workspaces import bindings, sessions
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import MAX_OPTIONS, Offered, Tune
-from topicbus_shared.errors import Rejected
-from topicbus_shared.paths import digest
-from topicbus_shared.text import clip
-from topicbus_shared.transaction import Tx
+from topicbus_protocol.items import MAX_OPTIONS, ListOrSetOption, OptionsListed
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.ids import digest
+from topicbus_shared.base.text import clip
+from topicbus_shared.db.transaction import Tx
 
 
 def request(tx: Tx, workspace_id: str, what: str, value: str | None) -> None:
@@ -20,10 +20,10 @@ def request(tx: Tx, workspace_id: str, what: str, value: str | None) -> None:
         raise Rejected(f"This follower has no {what} to choose.")
     if link.is_away:
         raise Rejected("This workspace is offline. Try again when it is back.")
-    links.deliver(tx, workspace_id, Tune(what, value))
+    links.deliver(tx, workspace_id, ListOrSetOption(what, value))
 
 
-def offered(tx: Tx, workspace_id: str, offer: Offered) -> None:
+def offered(tx: Tx, workspace_id: str, offer: OptionsListed) -> None:
     names = {option.id: clip(" ".join(option.name.split()) or option.id, 60) for option in offer.options}
     if offer.was_set:
         outbox.post(tx, workspace_id, f"The {offer.what} is now {names.get(offer.current, offer.current)}.")

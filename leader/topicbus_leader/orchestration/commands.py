@@ -7,7 +7,7 @@ from msgspec import Struct
 from topicbus_leader.orchestration.events import Event
 from topicbus_leader.orchestration.state import TurnState
 from topicbus_leader.telegram.places import Origin
-from topicbus_protocol.items import Asked, File
+from topicbus_protocol.items import ApprovalAsked, PromptFile
 
 
 class ProjectCommand(Struct, frozen=True):
@@ -94,7 +94,7 @@ class TurnCommand(Struct, frozen=True):
 class RequestTurn(TurnCommand, frozen=True):
     text: str
     origin: Origin | None = None
-    files: tuple[File, ...] = ()
+    files: tuple[PromptFile, ...] = ()
     hops: int = 0
     inherited: bool = False  # Accepted once already, so it is not turned away.
 
@@ -119,7 +119,7 @@ class EndTurn(TurnCommand, frozen=True):
 
 class OpenRequest(TurnCommand, frozen=True):
     request_id: str
-    asked: Asked
+    asked: ApprovalAsked
 
 
 class CloseRequest(TurnCommand, frozen=True):

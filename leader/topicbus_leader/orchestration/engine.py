@@ -8,7 +8,7 @@ from topicbus_leader.orchestration import eventlog, records
 from topicbus_leader.orchestration.commands import Command, Refusal
 from topicbus_leader.orchestration.decider import decide_all
 from topicbus_leader.orchestration.events import Event
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.db.transaction import Reader, Tx
 
 
 class Receipt(msgspec.Struct, frozen=True):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 
 from topicbus_leader.orchestration.events import Event, TurnEvent, TurnRequested, TurnStarted
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.db.transaction import Reader, Tx
 
 _EVENTS: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from topicbus_leader.orchestration.state import TurnState
 from topicbus_leader.telegram.places import Origin
-from topicbus_protocol.items import Asked, File
+from topicbus_protocol.items import ApprovalAsked, PromptFile
 
 
 class ProjectCreated(Struct, frozen=True, tag="project.created"):
@@ -88,7 +88,7 @@ class TurnEvent(Struct, frozen=True):
 class TurnRequested(TurnEvent, frozen=True, tag="turn.requested"):
     text: str
     origin: Origin | None
-    files: tuple[File, ...]
+    files: tuple[PromptFile, ...]
     hops: int
     at: float
 
@@ -113,7 +113,7 @@ class TurnEnded(TurnEvent, frozen=True, tag="turn.ended"):
 
 class RequestOpened(TurnEvent, frozen=True, tag="request.opened"):
     request_id: str
-    asked: Asked
+    asked: ApprovalAsked
 
 
 class RequestClosed(TurnEvent, frozen=True, tag="request.closed"):

@@ -12,7 +12,7 @@ from topicbus_leader.orchestration.commands import (
 )
 from topicbus_leader.orchestration.events import ProjectCreated, ProjectDeleted, ProjectUpdated
 from topicbus_leader.orchestration.state import Project, State, Workspace
-from topicbus_shared.text import plural
+from topicbus_shared.base.text import plural
 
 UNKNOWN = Refusal(Rule.UNKNOWN_PROJECT, "There is no such project.")
 

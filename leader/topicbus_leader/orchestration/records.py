@@ -7,7 +7,7 @@ import msgspec
 
 from topicbus_leader.orchestration.commands import Command, TurnCommand
 from topicbus_leader.orchestration.state import Project, State, Turn, TurnState, Workspace
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.db.transaction import Reader, Tx
 
 SIGNAL = "records"  # Something that a user would see of a workspace has changed.
 

@@ -5,8 +5,8 @@ from enum import StrEnum
 from msgspec import Struct, field
 
 from topicbus_leader.telegram.places import Origin
-from topicbus_protocol.items import File, Prompt
-from topicbus_shared.naming import follow_command
+from topicbus_protocol.items import Prompt, PromptFile
+from topicbus_shared.base.naming import follow_command
 
 
 class TurnState(StrEnum):
@@ -62,7 +62,7 @@ class Turn(Struct, frozen=True):
     workspace_id: str
     text: str
     origin: Origin | None
-    files: tuple[File, ...] = ()
+    files: tuple[PromptFile, ...] = ()
     hops: int = 0  # How many agents in a row have passed it on. 0 for the user's own.
     state: TurnState = TurnState.WAITING
     rank: int | None = None  # Set once it is hastened: the lowest runs first.

@@ -2,7 +2,7 @@
 
 import time
 
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.db.transaction import Reader, Tx
 
 POLLING = 0  # In place of a chat id, for a wait that getUpdates was given.
 

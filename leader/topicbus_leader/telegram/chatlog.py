@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from topicbus_leader.telegram.outbox import Send
 from topicbus_leader.telegram.text import Text
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.db.transaction import Reader, Tx
 
 
 class Posted(Struct, frozen=True):

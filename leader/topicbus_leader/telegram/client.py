@@ -14,9 +14,9 @@ import msgspec
 
 from topicbus_leader.telegram.outcomes import Done, NotSent, Outcome, Refused, Unknown, Why, classify
 from topicbus_protocol.messages import MAX_FILE_BYTES
-from topicbus_shared.config import Settings, proxy_for
-from topicbus_shared.crash import crash_point
-from topicbus_shared.text import redact
+from topicbus_shared.base.crash import crash_point
+from topicbus_shared.base.text import redact
+from topicbus_shared.config.settings import Settings, proxy_for
 
 _JSON = "application/json"
 _TRANSFER_S = 300

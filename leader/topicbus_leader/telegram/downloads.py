@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.outcomes import Done, NotSent, Outcome, Refused, Unknown, Why, explain
-from topicbus_shared.errors import Rejected
-from topicbus_shared.waiting import Backoff
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.waiting import Backoff
 
 
 async def download(client: BotClient, file_id: str, on_trouble: Callable[[str], object]) -> bytes:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from topicbus_leader.telegram.places import Origin, Place
 from topicbus_leader.telegram.splitting import split
 from topicbus_leader.telegram.text import Text
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.db.transaction import Reader, Tx
 
 SIGNAL = "outbox"
 USER_SPOKE = "user spoke"  # A signal too: whatever made Telegram refuse may have been put right.

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from topicbus_shared.text import clip
+from topicbus_shared.base.text import clip
 
 
 class Why(Enum):

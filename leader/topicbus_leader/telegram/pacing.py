@@ -6,7 +6,7 @@ from collections import deque
 
 from topicbus_leader.telegram import bots
 from topicbus_leader.telegram.outcomes import Outcome, Refused, Why
-from topicbus_shared.database import Database
+from topicbus_shared.db.database import Database
 
 _BURST = 3
 _GROUP_PER_MINUTE = 20

@@ -14,11 +14,11 @@ from topicbus_leader.telegram import bots, updates
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.outcomes import Done, Failure, Outcome, Refused, Unknown, Why, explain
 from topicbus_leader.telegram.updates import Toast
-from topicbus_shared.config import Settings
-from topicbus_shared.database import Database
-from topicbus_shared.errors import ConfigError
-from topicbus_shared.transaction import Tx
-from topicbus_shared.waiting import Backoff, race
+from topicbus_shared.base.errors import ConfigError
+from topicbus_shared.base.waiting import Backoff, race
+from topicbus_shared.config.settings import Settings
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Tx
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from topicbus_leader.telegram.pacing import Pacer
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces import bindings
 from topicbus_leader.workspaces.topics import Topics
-from topicbus_shared.database import Database
-from topicbus_shared.waiting import Backoff, wait_for_event
+from topicbus_shared.base.waiting import Backoff, wait_for_event
+from topicbus_shared.db.database import Database
 
 
 class Sender:

@@ -12,8 +12,8 @@ from topicbus_leader.telegram.outcomes import Done, Failure, NotSent, Outcome, R
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings
-from topicbus_shared.text import clip
-from topicbus_shared.transaction import Tx
+from topicbus_shared.base.text import clip
+from topicbus_shared.db.transaction import Tx
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import contextlib
 
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.updates import Toast
-from topicbus_shared.text import clip
+from topicbus_shared.base.text import clip
 
 _MAX_WAITING = 256
 _WORKERS = 4

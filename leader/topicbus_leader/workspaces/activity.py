@@ -9,8 +9,8 @@ from msgspec import Struct
 from topicbus_leader.orchestration import records
 from topicbus_leader.orchestration.state import TurnState, Workspace
 from topicbus_leader.workspaces.bindings import Binding
-from topicbus_shared.times import show_when
-from topicbus_shared.transaction import Reader
+from topicbus_shared.base.times import show_when
+from topicbus_shared.db.transaction import Reader
 
 T = TypeVar("T")
 

@@ -17,9 +17,9 @@ from topicbus_leader.workspaces.bindings import Binding
 from topicbus_leader.workspaces.slots import lowest_free
 from topicbus_leader.workspaces.titles import Subject, titles
 from topicbus_protocol.messages import Register
-from topicbus_shared.config import Settings
-from topicbus_shared.paths import digest
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.base.ids import digest
+from topicbus_shared.config.settings import Settings
+from topicbus_shared.db.transaction import Reader, Tx
 
 
 def admit(tx: Tx, settings: Settings, workspace_id: str, request: Register, machine: str) -> bool:

@@ -8,8 +8,8 @@ from topicbus_leader import store
 from topicbus_leader.orchestration import records
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces.slots import slot_label
-from topicbus_shared.errors import Rejected
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.db.transaction import Reader, Tx
 
 SIGNAL = "bindings"  # Something that the reconciler looks at has changed.
 

@@ -6,10 +6,11 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces import bindings, evidence, fences, ledger
 from topicbus_leader.workspaces.fences import Fence, Phase
-from topicbus_protocol.messages import Cleaned, Listed, Reviewed
-from topicbus_shared.errors import Rejected
-from topicbus_shared.paths import Home, digest
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_protocol.messages import CleanupEntry, CleanupResult, CleanupReview
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.ids import digest
+from topicbus_shared.config.home import Home
+from topicbus_shared.db.transaction import Reader, Tx
 
 
 class _Candidate(msgspec.Struct, frozen=True):
@@ -20,7 +21,7 @@ class _Candidate(msgspec.Struct, frozen=True):
     blocked: str = ""  # Why the last confirmation passed it over.
 
 
-def review(tx: Tx, home: Home) -> Reviewed:
+def review(tx: Tx, home: Home) -> CleanupReview:
     candidates, kept = [], []
     for binding in bindings.every(tx.db):
         name = bindings.label(tx.db, binding.workspace_id)
@@ -30,12 +31,12 @@ def review(tx: Tx, home: Home) -> Reviewed:
             if fence
             else evidence.for_binding(tx.db, home, binding).why
         ):
-            kept.append(Listed(name, binding.letter, why))
+            kept.append(CleanupEntry(name, binding.letter, why))
         else:
             candidates.append(_Candidate(binding.workspace_id, binding.revision, name, binding.letter))
     review_id = digest("review", *((each.workspace_id, each.revision) for each in candidates))
     _save(tx, review_id, candidates)
-    return Reviewed(review_id, [Listed(each.name, each.slot) for each in candidates], kept)
+    return CleanupReview(review_id, [CleanupEntry(each.name, each.slot) for each in candidates], kept)
 
 
 def confirm(tx: Tx, home: Home, review_id: str, report_to: Place | None = None) -> None:
@@ -58,21 +59,23 @@ def unfinished(db: Reader, review_id: str) -> int:
     return sum(not fence.is_at_rest for fence in _fences(db, review_id).values())
 
 
-def result(db: Reader, review_id: str) -> Cleaned:
-    cleaned = Cleaned([], [], [])
+def result(db: Reader, review_id: str) -> CleanupResult:
+    cleaned = CleanupResult([], [], [])
     latest = _fences(db, review_id)
     failed = False
     for each in _load(db, review_id):
         fence = latest.get(each.workspace_id)
         if each.blocked or fence is None:
-            cleaned.blocked.append(Listed(each.name, each.slot, each.blocked))
+            cleaned.blocked.append(CleanupEntry(each.name, each.slot, each.blocked))
         elif fence.phase == Phase.COMMITTED:
             stays = "only its slot was freed; its topic stays" if fence.place and not fence.deletes else ""
-            cleaned.deleted.append(Listed(each.name, each.slot, stays))
+            cleaned.deleted.append(CleanupEntry(each.name, each.slot, stays))
         elif fence.is_active:
-            cleaned.unknown.append(Listed(each.name, each.slot, fence.detail or "it is not finished yet"))
+            cleaned.unknown.append(
+                CleanupEntry(each.name, each.slot, fence.detail or "it is not finished yet")
+            )
         else:
-            cleaned.blocked.append(Listed(each.name, each.slot, fence.detail))
+            cleaned.blocked.append(CleanupEntry(each.name, each.slot, fence.detail))
             failed |= fence.phase == Phase.REJECTED
     return msgspec.structs.replace(cleaned, failed=failed or bool(cleaned.unknown))
 
@@ -108,7 +111,7 @@ def report(tx: Tx, review_id: str) -> None:
     outbox.tell(tx, msgspec.json.decode(stored, type=Place), "\n".join(describe(result(tx.db, review_id))))
 
 
-def describe(cleaned: Cleaned) -> list[str]:
+def describe(cleaned: CleanupResult) -> list[str]:
     groups = (("Deleted", cleaned.deleted), ("Blocked", cleaned.blocked), ("Unknown", cleaned.unknown))
     lines = [f"{word}: {line(each)}" for word, listed in groups for each in listed]
     if cleaned.unknown:
@@ -118,7 +121,7 @@ def describe(cleaned: Cleaned) -> list[str]:
     return lines or ["There was nothing to delete."]
 
 
-def line(listed: Listed) -> str:
+def line(listed: CleanupEntry) -> str:
     return f"{listed.slot} {listed.name}" + (f" ({listed.reason})" if listed.reason else "")
 
 

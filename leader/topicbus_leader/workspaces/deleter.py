@@ -9,9 +9,9 @@ from topicbus_leader.telegram.poller import Poller
 from topicbus_leader.workspaces import fences, ledger
 from topicbus_leader.workspaces.fences import Fence, Phase
 from topicbus_leader.workspaces.topics import Topics
-from topicbus_shared.database import Database
-from topicbus_shared.paths import Home
-from topicbus_shared.transaction import Tx
+from topicbus_shared.config.home import Home
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Tx
 
 log = logging.getLogger(__name__)
 

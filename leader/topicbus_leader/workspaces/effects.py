@@ -6,9 +6,9 @@ from topicbus_leader.orchestration import events, records
 from topicbus_leader.orchestration.events import Event
 from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import admission, bindings, leaving, queueing
-from topicbus_shared.config import Settings
-from topicbus_shared.errors import Rejected
-from topicbus_shared.transaction import Tx
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.config.settings import Settings
+from topicbus_shared.db.transaction import Tx
 
 
 def follow(tx: Tx, settings: Settings, happened: Iterable[Event]) -> None:

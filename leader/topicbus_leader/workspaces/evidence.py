@@ -11,13 +11,13 @@ from topicbus_leader.telegram import bots, outbox
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces import bindings, moves
 from topicbus_leader.workspaces.bindings import Binding
-from topicbus_shared import journal
-from topicbus_shared.adoption import recorded_owner
-from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.errors import StoreError
-from topicbus_shared.paths import Home
-from topicbus_shared.text import plural
-from topicbus_shared.transaction import Reader
+from topicbus_shared.base.errors import StoreError
+from topicbus_shared.base.text import plural
+from topicbus_shared.config.home import Home
+from topicbus_shared.db.transaction import Reader
+from topicbus_shared.journal.ownership import recorded_owner
+from topicbus_shared.journal.schema import journal_file
+from topicbus_shared.process.birth import Liveness, liveness
 
 
 class Verdict(Enum):
@@ -100,7 +100,7 @@ def _successor(home: Home, link: links.Link) -> Part:
 
 def _other_work(db: Reader, home: Home, link: links.Link) -> Part:
     workspace_id = link.workspace_id
-    if not link.online and not link.recovered and journal.file_in(home.workspace(workspace_id)).exists():
+    if not link.online and not link.recovered and journal_file(home.workspace(workspace_id)).exists():
         return Part(Verdict.UNKNOWN, "its journal has not been read")
     if records.workspace(db, workspace_id).running:
         return Part(Verdict.PROTECTED, "a turn is running")

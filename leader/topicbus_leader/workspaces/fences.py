@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces import bindings
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.db.transaction import Reader, Tx
 
 SIGNAL = "fences"
 

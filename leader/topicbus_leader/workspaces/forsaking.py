@@ -7,10 +7,10 @@ from topicbus_leader.orchestration import records
 from topicbus_leader.orchestration.state import Workspace
 from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import bindings, moves, queueing
-from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.errors import Rejected
-from topicbus_shared.text import plural
-from topicbus_shared.transaction import Tx
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import plural
+from topicbus_shared.db.transaction import Tx
+from topicbus_shared.process.birth import Liveness, liveness
 
 
 def forsake(tx: Tx, said: str) -> str:

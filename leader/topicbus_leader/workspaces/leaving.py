@@ -6,12 +6,12 @@ from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces import bindings, evidence, ledger, queueing
 from topicbus_leader.workspaces.bindings import Binding
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import Dismiss
-from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.errors import Rejected
-from topicbus_shared.paths import Home
-from topicbus_shared.text import plural
-from topicbus_shared.transaction import Tx
+from topicbus_protocol.items import StopFollower
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import plural
+from topicbus_shared.config.home import Home
+from topicbus_shared.db.transaction import Tx
+from topicbus_shared.process.birth import Liveness, liveness
 
 DISCONNECT = "disconnect"  # Delete it, and the user has said so of this very topic.
 KEEP = "keep"
@@ -33,7 +33,7 @@ def disconnect(tx: Tx, workspace_id: str, *, delete: bool) -> None:
             raise Rejected(
                 "Its follower is offline and cannot be proved dead. Start it again, then disconnect it."
             )
-        links.deliver(tx, workspace_id, Dismiss(link.follower.birth))
+        links.deliver(tx, workspace_id, StopFollower(link.follower.birth))
     bindings.update(tx, workspace_id, on_exit=DISCONNECT if delete else KEEP, exit_due=tx.now)
 
 
@@ -50,7 +50,7 @@ def evict(tx: Tx, workspace_id: str) -> None:
         outbox.tell(tx, Place(binding.chat_id, None), f"{text}: see `topicbus parked`.")
     link = links.get(tx.db, workspace_id)
     if link.follower and link.can(capabilities.LIFECYCLE):
-        links.deliver(tx, workspace_id, Dismiss(link.follower.birth))
+        links.deliver(tx, workspace_id, StopFollower(link.follower.birth))
     bindings.revise(tx, workspace_id, on_exit="delete", exit_due=tx.now)
 
 

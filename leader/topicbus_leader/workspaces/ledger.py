@@ -10,9 +10,9 @@ from topicbus_leader.workspaces import bindings, evidence, fences, queueing, str
 from topicbus_leader.workspaces.bindings import Binding
 from topicbus_leader.workspaces.evidence import Evidence
 from topicbus_leader.workspaces.fences import Fence, Phase
-from topicbus_shared.paths import Home
-from topicbus_shared.text import plural
-from topicbus_shared.transaction import Tx
+from topicbus_shared.base.text import plural
+from topicbus_shared.config.home import Home
+from topicbus_shared.db.transaction import Tx
 
 ALIVE_APART_S = 60  # Telegram caches topics for this long, so two sightings closer together are one.
 

@@ -11,13 +11,14 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings, queueing
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import Prompt, Release, Released
-from topicbus_shared import journal
-from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.errors import Rejected
-from topicbus_shared.paths import Home, digest
-from topicbus_shared.text import excerpt, plural
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_protocol.items import Prompt, PromptsReleased, ReleasePrompts
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.ids import digest
+from topicbus_shared.base.text import excerpt, plural
+from topicbus_shared.config.home import Home
+from topicbus_shared.db.transaction import Reader, Tx
+from topicbus_shared.journal.schema import journal_file
+from topicbus_shared.process.birth import Liveness, liveness
 
 _SHOWN = 10  # Moved prompts quoted in the recipient's topic, for each report.
 _SILENT = "The follower (pid {pid}) is silent but alive. Its prompts move once it answers or is ended."
@@ -71,12 +72,12 @@ def begin(tx: Tx, home: Home, move_id: str, source: str, target: str) -> None:
         _finish(tx, move, records.workspace(tx.db, move.source_id).waiting, obstacle)
     else:
         # Behind every prompt before it. If the donor is dead, recovery answers in its place.
-        links.deliver(tx, move.source_id, Release(move_id))
+        links.deliver(tx, move.source_id, ReleasePrompts(move_id))
         if link.told_offline and link.follower and liveness(link.follower.birth) is Liveness.ALIVE:
             outbox.post(tx, move.source_id, _SILENT.format(pid=link.follower.birth.pid))
 
 
-def take_released(tx: Tx, workspace_id: str, released: Released) -> None:
+def take_released(tx: Tx, workspace_id: str, released: PromptsReleased) -> None:
     """Re-routes exactly the prompts that the donor gave up. With no move to follow, they are parked."""
     move = get(tx.db, released.move_id or "")
     if move is None or move.source_id != workspace_id or move.result is not None:
@@ -104,7 +105,7 @@ def _obstacle(link: links.Link, home: Home) -> str | None:
     later = "Move them when it is back, or see `topicbus machine gone --help`"
     state = liveness(link.follower.birth)
     if state is Liveness.DEAD:
-        if journal.file_in(home.workspace(link.workspace_id)).exists():
+        if journal_file(home.workspace(link.workspace_id)).exists():
             return None
         return f"its journal is not here, so nobody can tell which have run. {later}"
     if link.online or state is Liveness.ALIVE:

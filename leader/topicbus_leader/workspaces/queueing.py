@@ -9,10 +9,10 @@ from topicbus_leader.orchestration.state import Turn, TurnState
 from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import bindings, fences
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import Amend, Clear, Configure, Hasten, Prompt, Skip, Stop
-from topicbus_shared.paths import digest, scoped
-from topicbus_shared.text import plural
-from topicbus_shared.transaction import Tx
+from topicbus_protocol.items import ClearQueue, Configure, EditPrompt, MoveAhead, Prompt, SkipPrompt, StopTurn
+from topicbus_shared.base.ids import digest, machine_scoped_id
+from topicbus_shared.base.text import plural
+from topicbus_shared.db.transaction import Tx
 
 
 def enqueue(tx: Tx, *requests: RequestTurn, ending: EndTurn | None = None) -> Receipt:
@@ -72,7 +72,7 @@ def park_released(tx: Tx, workspace_id: str, prompt: Prompt) -> None:
     machine = records.workspace(tx.db, workspace_id).machine
     if machine and records.turn(tx.db, prompt.id) is None:
         # Or another machine could take the id of a prompt to come, or name a file that is not its own.
-        prompt = Prompt(scoped(machine, prompt.id), prompt.text)
+        prompt = Prompt(machine_scoped_id(machine, prompt.id), prompt.text)
     engine.execute(tx, RequestTurn(workspace_id, prompt.id, prompt.text, files=prompt.files, inherited=True))
     turn = records.turn(tx.db, prompt.id)
     if turn is not None and turn.workspace_id == workspace_id:
@@ -87,15 +87,15 @@ def withdraw(tx: Tx, workspace_id: str) -> list[Prompt]:
         match delivery:
             case Prompt():
                 prompts[delivery.id] = delivery
-            case Amend(prompt_id, text) if prompt_id in prompts:
+            case EditPrompt(prompt_id, text) if prompt_id in prompts:
                 engine.execute(tx, AmendTurn(workspace_id, prompt_id, text))
                 prompts[prompt_id] = Prompt(prompt_id, text, prompts[prompt_id].files)
-            case Hasten(prompt_id) if prompt_id in prompts:
+            case MoveAhead(prompt_id) if prompt_id in prompts:
                 prompts = {prompt_id: prompts[prompt_id]} | prompts
-            case Skip(prompt_id) | Stop(prompt_id) if prompt_id in prompts:
+            case SkipPrompt(prompt_id) | StopTurn(prompt_id) if prompt_id in prompts:
                 dropped.append(prompts.pop(prompt_id).id)
             case _:
-                if isinstance(delivery, Clear):
+                if isinstance(delivery, ClearQueue):
                     dropped, prompts = [*dropped, *prompts], {}
                 links.deliver(tx, workspace_id, delivery)
     for prompt_id in dropped:

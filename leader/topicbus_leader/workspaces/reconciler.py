@@ -25,9 +25,9 @@ from topicbus_leader.workspaces import (
 )
 from topicbus_leader.workspaces.planner import Action, Phase, Record, Verb, World
 from topicbus_leader.workspaces.topics import Topics
-from topicbus_shared.database import Database
-from topicbus_shared.transaction import Reader, Tx
-from topicbus_shared.waiting import Backoff, wait_for_event
+from topicbus_shared.base.waiting import Backoff, wait_for_event
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Reader, Tx
 
 _LOOK_S = 1.0
 _IDLE_LOOKS = 10

@@ -14,15 +14,16 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.text import Text, styled
 from topicbus_leader.workspaces import bindings, moves
 from topicbus_leader.workspaces.resync import resync
-from topicbus_protocol.messages import Deliveries, Position, Reports
-from topicbus_shared import intake, journal, turn_queue
-from topicbus_shared.adoption import adopt, journal_lock, recorded_owner
-from topicbus_shared.birth import Liveness, liveness
-from topicbus_shared.database import Database
-from topicbus_shared.streams import next_batch
-from topicbus_shared.text import plural
-from topicbus_shared.transaction import Tx
-from topicbus_shared.waiting import wait_for_event
+from topicbus_protocol.messages import Deliveries, JournalPosition, Reports
+from topicbus_shared.base.text import plural
+from topicbus_shared.base.waiting import wait_for_event
+from topicbus_shared.bus.streams import next_batch
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Tx
+from topicbus_shared.journal import deliveries, reports, turn_queue
+from topicbus_shared.journal.ownership import adopt, journal_lock, recorded_owner
+from topicbus_shared.journal.schema import journal_file
+from topicbus_shared.process.birth import Liveness, liveness
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +75,7 @@ class Recovery:
             and bindings.get(self._db.read, link.workspace_id) is not None
             and link.follower is not None
             and liveness(link.follower.birth) is Liveness.DEAD
-            and journal.file_in(self._home.workspace(link.workspace_id)).exists()
+            and journal_file(self._home.workspace(link.workspace_id)).exists()
         )
 
     def _is_news(self, link: links.Link) -> bool:
@@ -115,32 +116,32 @@ class Recovery:
 
     async def _stand_in(self, workspace_id: str, adopted: Database) -> None:
         """Does what the follower would do on its return, short of running turns."""
-        position = journal.position(adopted.read)
+        position = deliveries.position(adopted.read)
         link = await self._db.write("recovery.begin", lambda tx: _begin(tx, workspace_id, position))
 
         def rejoin(tx: Tx) -> None:
-            intake.rejoin(tx, self._db.id, link.report_cursor, link.void_through)
+            deliveries.rejoin(tx, self._db.id, link.report_cursor, link.void_through)
             turn_queue.interrupt(tx, "Its follower died.")
-            turn_queue.renew(tx)
+            turn_queue.replace_session(tx)
 
         await adopted.write("recovery.rejoin", rejoin)
 
-        deliveries = functools.partial(links.deliveries, self._db.read, workspace_id)
+        rows = functools.partial(links.deliveries, self._db.read, workspace_id)
         cursor = position.delivery_cursor
-        while items := next_batch(deliveries, cursor)[: link.exposed - cursor]:
-            admit = functools.partial(intake.admit, batch=Deliveries(cursor + 1, items))
+        while items := next_batch(rows, cursor)[: link.exposed - cursor]:
+            admit = functools.partial(deliveries.admit, batch=Deliveries(cursor + 1, items))
             cursor, _ = await adopted.write("recovery.admit", admit)
 
         taken = link.report_cursor
-        while items := next_batch(functools.partial(journal.reports, adopted.read), taken):
+        while items := next_batch(functools.partial(reports.after, adopted.read), taken):
             taken = await take_reports(
                 self._db, self._settings, workspace_id, link.generation, Reports(taken + 1, items)
             )
-        await adopted.write("recovery.prune", lambda tx: journal.drop_reports(tx, taken))
+        await adopted.write("recovery.prune", lambda tx: reports.drop_through(tx, taken))
         await self._db.write("recovery.end", lambda tx: links.mark_recovered(tx, workspace_id, cursor))
 
 
-def _begin(tx: Tx, workspace_id: str, position: Position) -> links.Link:
+def _begin(tx: Tx, workspace_id: str, position: JournalPosition) -> links.Link:
     links.go_offline(tx, workspace_id)
     resync(tx, workspace_id, position)
     links.expose(tx, workspace_id)

@@ -7,9 +7,9 @@ from topicbus_leader.telegram.places import Place
 from topicbus_leader.telegram.text import styled
 from topicbus_leader.workspaces import bindings, fences, strays
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import Rehome
-from topicbus_shared.errors import Rejected
-from topicbus_shared.transaction import Tx
+from topicbus_protocol.items import TopicChanged
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.db.transaction import Tx
 
 
 def rehome(tx: Tx, workspace_id: str, place: Place) -> None:
@@ -31,7 +31,7 @@ def rehome(tx: Tx, workspace_id: str, place: Place) -> None:
     wish = "reopen" if known and place.chat_id < 0 else None
     bindings.update(tx, workspace_id, title="", wish=wish, on_exit=None, exit_due=None)
     if links.get(tx.db, workspace_id).can(capabilities.LIFECYCLE):
-        links.deliver(tx, workspace_id, Rehome(place.chat_id, place.thread_id))
+        links.deliver(tx, workspace_id, TopicChanged(place.chat_id, place.thread_id))
     if old.place is not None:
         strays.add_replaced(tx, old, links.get(tx.db, workspace_id).delivery_head)
     name = styled("bold", bindings.label(tx.db, workspace_id))

@@ -9,11 +9,11 @@ from topicbus_leader.chat import approvals
 from topicbus_leader.orchestration import records
 from topicbus_leader.telegram import outbox
 from topicbus_leader.workspaces import bindings, fences, moves, queueing
-from topicbus_protocol.items import Renew
-from topicbus_protocol.messages import Position
-from topicbus_shared import schema
-from topicbus_shared.text import plural
-from topicbus_shared.transaction import Tx
+from topicbus_protocol.items import ReplaceSession
+from topicbus_protocol.messages import JournalPosition
+from topicbus_shared.base.text import plural
+from topicbus_shared.db import sqlite
+from topicbus_shared.db.transaction import Tx
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class Verdict(Enum):
     STORE_LOST = auto()
 
 
-def compare(link: Link, store_id: str, journal: Position) -> Verdict:
+def compare(link: Link, store_id: str, journal: JournalPosition) -> Verdict:
     """Which side, if either, has forgotten something that it once confirmed."""
     if link.journal_id is not None and (
         journal.journal_id != link.journal_id
@@ -42,10 +42,10 @@ def compare(link: Link, store_id: str, journal: Position) -> Verdict:
     return Verdict.IN_STEP
 
 
-def resync(tx: Tx, workspace_id: str, journal: Position) -> None:
+def resync(tx: Tx, workspace_id: str, journal: JournalPosition) -> None:
     """After this the streams go on from the journal's cursors. The workspace must be offline."""
     link = links.get(tx.db, workspace_id)
-    verdict = compare(link, schema.store_id(tx.db), journal)
+    verdict = compare(link, sqlite.store_id(tx.db), journal)
     if verdict is Verdict.IN_STEP:
         links.resume(tx, workspace_id, journal)
         return
@@ -74,7 +74,7 @@ def resync(tx: Tx, workspace_id: str, journal: Position) -> None:
     for turn in turns:
         links.deliver(tx, workspace_id, turn.prompt)
     if link.renewal is not None:
-        links.deliver(tx, workspace_id, Renew(link.renewal, link.renewal_session))
+        links.deliver(tx, workspace_id, ReplaceSession(link.renewal, link.renewal_session))
     moves.abandon(tx, workspace_id, "a store was wiped or restored midway")
     log.warning("%s: %s", bindings.label(tx.db, workspace_id), news)
     outbox.post(tx, workspace_id, f"⚠️ {news}")

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from topicbus_leader.workspaces import bindings, evidence, fences, ledger
 from topicbus_leader.workspaces.evidence import Evidence
 from topicbus_leader.workspaces.fences import Fence
-from topicbus_shared.paths import Home
-from topicbus_shared.transaction import Tx
+from topicbus_shared.config.home import Home
+from topicbus_shared.db.transaction import Tx
 
 
 def pick_victim(found: Mapping[int, Evidence]) -> int | None:

@@ -4,10 +4,10 @@ from topicbus_leader.bus import links
 from topicbus_leader.orchestration import records
 from topicbus_leader.telegram import outbox
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import Renew
-from topicbus_shared.errors import Rejected
-from topicbus_shared.text import plural
-from topicbus_shared.transaction import Tx
+from topicbus_protocol.items import ReplaceSession
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import plural
+from topicbus_shared.db.transaction import Tx
 
 
 def request(tx: Tx, workspace_id: str, intent_id: str, session: str = "") -> None:
@@ -18,7 +18,7 @@ def request(tx: Tx, workspace_id: str, intent_id: str, session: str = "") -> Non
     if link.renewal is not None:
         raise Rejected("That is under way already.")
     links.set_renewal(tx, workspace_id, intent_id, session)
-    links.deliver(tx, workspace_id, Renew(intent_id, session))
+    links.deliver(tx, workspace_id, ReplaceSession(intent_id, session))
     if link.is_away:
         outbox.post(tx, workspace_id, "The session will be replaced when this workspace is back online.")
 

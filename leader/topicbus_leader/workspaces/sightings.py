@@ -7,7 +7,7 @@ from topicbus_leader.telegram import outbox
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.telegram.updates import Message
 from topicbus_leader.workspaces import bindings, fences, strays
-from topicbus_shared.transaction import Tx
+from topicbus_shared.db.transaction import Tx
 
 
 def made_for(tx: Tx, workspace_id: str, place: Place) -> None:

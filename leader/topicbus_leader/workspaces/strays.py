@@ -7,7 +7,7 @@ from topicbus_leader.chat import questions
 from topicbus_leader.telegram.places import Place
 from topicbus_leader.workspaces import bindings
 from topicbus_leader.workspaces.bindings import Binding
-from topicbus_shared.transaction import Reader, Tx
+from topicbus_shared.db.transaction import Reader, Tx
 
 
 class Stray(Struct, frozen=True):

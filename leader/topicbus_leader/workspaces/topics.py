@@ -11,8 +11,8 @@ from topicbus_leader.telegram.places import Place
 from topicbus_leader.telegram.poller import Poller
 from topicbus_leader.workspaces import admission, bindings, fences, sightings
 from topicbus_leader.workspaces.bindings import Binding
-from topicbus_shared.database import Database
-from topicbus_shared.transaction import Tx
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Tx
 
 log = logging.getLogger(__name__)
 

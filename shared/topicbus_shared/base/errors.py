@@ -1,0 +1,57 @@
+"""Errors meant for the user: each message names the cause and the next step."""
+
+from topicbus_protocol.errors import ProtocolError, RefusalReason
+
+
+class TopicbusError(Exception):
+    exit_status = 1
+
+
+class ConfigError(TopicbusError):
+    exit_status = 2
+
+
+class StoreError(TopicbusError):
+    """A store cannot be used. It is left as it was found."""
+
+
+class Unreachable(TopicbusError):
+    """No leader answers, or the connection to it ended."""
+
+
+class Rejected(TopicbusError):
+    """The leader understood, and said no."""
+
+
+class Incompatible(TopicbusError):
+    """The leader shares no protocol version, or lacks a needed capability."""
+
+
+class LeaderNotReady(Unreachable):
+    """The leader ended the connection, or would not start one yet. So it is not frozen."""
+
+
+class UnknownMachineKey(Rejected):
+    """The leader does not know the CURVE key."""
+
+
+def from_refusal(error: ProtocolError) -> TopicbusError:
+    match error.reason:
+        case RefusalReason.INCOMPATIBLE | RefusalReason.UNKNOWN_KIND:
+            return Incompatible(
+                f"The leader is incompatible: {error.detail}. Upgrade topicbus on both sides and restart it."
+            )
+        case RefusalReason.WRONG_KEY:
+            return Rejected("The leader has another bus key. Restart it, so that it reads the key's file.")
+        case RefusalReason.REJECTED:
+            return Rejected(error.detail)
+        case RefusalReason.MALFORMED | RefusalReason.OVERSIZED | RefusalReason.UNEXPECTED:
+            return Rejected(f"A message on the bus was refused ({error}).")
+    return LeaderNotReady(f"The leader is not serving this connection ({error}). Try again in a moment.")
+
+
+def first_cause(error: BaseException) -> BaseException:
+    """The error inside the groups that nested TaskGroups wrap around it."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

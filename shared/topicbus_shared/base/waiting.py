@@ -1,0 +1,88 @@
+"""Small helpers for waiting in asyncio."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any
+
+from topicbus_shared.base.errors import first_cause
+
+_STOP_DEADLINE_S = 20
+LIFELINE_VARIABLE = "TOPICBUS_LIFELINE"  # A pipe that closes when the supervisor dies.
+_LIFELINE = os.environ.pop(LIFELINE_VARIABLE, "")  # At once, since it means nothing to any child.
+
+
+class Backoff:
+    """Delays that double up to a ceiling."""
+
+    def __init__(self, first_s: float, most_s: float) -> None:
+        self._first_s = self._next_s = first_s
+        self._most_s = most_s
+
+    def next(self) -> float:
+        delay_s, self._next_s = self._next_s, min(self._next_s * 2, self._most_s)
+        return delay_s
+
+    def reset(self) -> None:
+        self._next_s = self._first_s
+
+
+async def wait_for_event(event: asyncio.Event, timeout_s: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            await event.wait()
+    return event.is_set()
+
+
+@contextlib.asynccontextmanager
+async def alongside(*coroutines: Coroutine[Any, Any, object]) -> AsyncIterator[asyncio.TaskGroup]:
+    """Runs coroutines while the block runs. The first error ends them all, and is raised unwrapped."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(coroutine) for coroutine in coroutines]
+            try:
+                yield group
+            finally:
+                for task in tasks:
+                    task.cancel()
+    except BaseExceptionGroup as errors:
+        cause = first_cause(errors)
+        raise cause from cause.__cause__
+
+
+async def race(*coroutines: Coroutine[Any, Any, object]) -> None:
+    """Runs coroutines until the first one ends, then cancels the others and waits for them."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()
+
+
+def stop_on_signals() -> asyncio.Event:
+    """An event that Ctrl-C, SIGTERM, a closed terminal and the death of a supervisor set."""
+    stop = asyncio.Event()
+
+    def set_deadline(*_: object) -> None:
+        # SIGALRM ends a process whose loop is blocked, by a handler say. That is as safe as any crash.
+        signal.alarm(signal.alarm(0) or _STOP_DEADLINE_S)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # Respect nohup.
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            signal.signal(number, set_deadline)  # The loop still hears it, through its wakeup descriptor.
+    if _LIFELINE.isdecimal():
+        loop = asyncio.get_running_loop()
+
+        def orphaned() -> None:
+            loop.remove_reader(int(_LIFELINE))
+            signal.raise_signal(signal.SIGTERM)
+
+        loop.add_reader(int(_LIFELINE), orphaned)
+    return stop

@@ -1,0 +1,1 @@
+"""The client's side of the bus: sockets, keys, connections, requests and streams."""

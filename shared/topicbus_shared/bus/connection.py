@@ -1,0 +1,152 @@
+"""A client's connection to one leader. It is never repaired: after any fault, open a new one."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
+
+import zmq
+
+from topicbus_protocol import codec, handshake
+from topicbus_protocol.envelope import Channel
+from topicbus_protocol.errors import ProtocolError, RefusalReason
+from topicbus_protocol.messages import BusMessage, Ping, Pong, Refused, Registered
+from topicbus_shared.base.errors import TopicbusError, UnknownMachineKey, Unreachable, from_refusal
+from topicbus_shared.base.waiting import wait_for_event
+from topicbus_shared.bus.keys import read_key
+from topicbus_shared.bus.remote import Route, route_of
+from topicbus_shared.bus.sockets import Sent, Socket
+from topicbus_shared.config.home import Home
+
+T = TypeVar("T")
+
+_PONG_WAIT_S = 0.25
+_REMOTE_OPEN_S = 5.0
+
+
+class Connection:
+    def __init__(self, home: Home, route: Route | None = None) -> None:
+        self._route = route or route_of(home)
+        self._home = home
+        self._socket = Socket(zmq.DEALER, self._on_frames, self._on_disconnect)
+        self._inbox: asyncio.Queue[BusMessage | TopicbusError] = asyncio.Queue()
+        self._heard = asyncio.Event()
+        self._key = b""
+        self._hello: list[bytes] = []
+        self._channel: Channel | None = None
+        self._ping_interval_s = 0.25
+
+    async def open(self, timeout_s: float) -> None:
+        if route := self._route:
+            self._key, timeout_s = handshake.machine_key(route.secret, route.leader_key), _REMOTE_OPEN_S
+            self._socket.use_curve(route.address, route.secret, route.leader_key)
+            self._socket.connect(f"tcp://{route.address}")
+        elif self._home.socket.exists() and (key := read_key(self._home.bus_key)):
+            self._key = key
+            self._socket.connect(f"ipc://{self._home.socket}")
+        else:
+            raise self._absence()
+        self._hello = handshake.hello(self._key)
+        self._socket.send(self._hello)
+        if not await wait_for_event(self._heard, timeout_s):
+            raise (
+                self._absence()
+                if route
+                else Unreachable("The leader does not answer. See `topicbus status`.")
+            )
+        if self._channel is None:
+            await self.receive()  # Raises the reason.
+
+    def send(self, message: BusMessage) -> None:
+        assert self._channel is not None
+        if self._socket.send(self._channel.seal(codec.encode(message))) is not Sent.QUEUED:
+            self._end(Unreachable("The leader takes no more messages. See `topicbus status`."))
+
+    async def receive(self) -> BusMessage:
+        received = await self._inbox.get()
+        if isinstance(received, TopicbusError):
+            self._inbox.put_nowait(received)
+            raise received
+        return received
+
+    async def request(self, message: BusMessage, reply: type[T]) -> T:
+        self.send(message)
+        return await self.expect(reply)
+
+    async def expect(self, reply: type[T]) -> T:
+        received = await self.receive()
+        if not isinstance(received, reply):
+            raise from_refusal(
+                ProtocolError(RefusalReason.INCOMPATIBLE, f"it answered with {codec.kind_of(received)}")
+            )
+        return received
+
+    async def keep_alive(self, on_silence: Callable[[float], Awaitable[object]] | None = None) -> None:
+        """Pings for ever. An unanswered ping calls `on_silence` with the loop time when it was sent."""
+        while True:
+            self._heard.clear()
+            sent_at = asyncio.get_running_loop().time()
+            self.send(Ping(vigilant=on_silence is not None))
+            if not await wait_for_event(self._heard, _PONG_WAIT_S) and on_silence:
+                await on_silence(sent_at)
+            # Spread out, many followers notice a frozen leader as soon as one eager follower would.
+            await asyncio.sleep(self._ping_interval_s * random.uniform(0.75, 1))
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _on_frames(self, frames: list[bytes]) -> None:
+        self._heard.set()
+        try:
+            if self._channel is None:
+                self._channel = handshake.finish(self._key, self._hello, frames)
+                return
+            handshake.raise_if_refusal(frames)
+            header, body = self._channel.open(frames)
+            message = codec.MESSAGES.decode(body)
+            if isinstance(message, Registered):
+                self._channel.generation = message.generation
+            if isinstance(message, Refused):
+                raise ProtocolError(message.reason, message.detail)
+            self._channel.require_current(header)
+        except ProtocolError as error:
+            self._end(from_refusal(error))
+            return
+        if isinstance(message, Pong):
+            self._ping_interval_s = message.interval_s
+        else:
+            self._inbox.put_nowait(message)
+
+    def _on_disconnect(self) -> None:
+        if self._socket.was_denied:
+            self._end(
+                UnknownMachineKey(
+                    "This machine's key is revoked or unknown. `topicbus invite --name NAME` makes another."
+                )
+            )
+        elif self._channel is None:
+            self._end(self._absence())
+        else:
+            self._end(Unreachable("The connection to the leader closed."))
+
+    def _absence(self) -> Unreachable:
+        if self._route:
+            return Unreachable(
+                f"No leader answers at {self._route.address}. Check its `listen` setting and the network."
+            )
+        return Unreachable("No leader is running. Start one with `topicbus leader`.")
+
+    def _end(self, error: TopicbusError) -> None:
+        self._inbox.put_nowait(error)
+        self._heard.set()
+        self.close()
+
+
+@contextlib.asynccontextmanager
+async def connect(
+    home: Home, timeout_s: float = 5.0, route: Route | None = None
+) -> AsyncIterator[Connection]:
+    with contextlib.closing(Connection(home, route)) as connection:
+        await connection.open(timeout_s)
+        yield connection

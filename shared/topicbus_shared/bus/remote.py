@@ -1,0 +1,74 @@
+"""How a home on another machine reaches its leader, and the code that invites it."""
+
+import base64
+import re
+
+import msgspec
+
+from topicbus_shared.base.errors import ConfigError, Rejected
+from topicbus_shared.base.files import write_atomically
+from topicbus_shared.base.ids import digest
+from topicbus_shared.bus.keys import read_key
+from topicbus_shared.config.home import Home
+from topicbus_shared.config.values import is_address
+
+_PREFIX = "tb1"
+
+
+class Route(msgspec.Struct, frozen=True):
+    address: str
+    leader_key: bytes
+    secret: bytes  # An invitation's, or this machine's own.
+
+
+class Remote(msgspec.Struct, frozen=True):
+    address: str
+    leader_key: bytes
+
+
+def read_remote(home: Home) -> Remote | None:
+    try:
+        return msgspec.json.decode(home.remote.read_bytes(), type=Remote)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, msgspec.DecodeError) as error:
+        raise ConfigError(f"Cannot read {home.remote}: {error}. Delete it, and join again.") from None
+
+
+def require_local(home: Home) -> None:
+    if remote := read_remote(home):
+        raise Rejected(
+            f"This home has joined the leader at {remote.address}. Do this on that machine, "
+            "or use --profile for a bot of this one's own."
+        )
+
+
+def write_remote(home: Home, remote: Remote) -> None:
+    write_atomically(home.remote, msgspec.json.encode(remote))
+
+
+def route_of(home: Home) -> Route | None:
+    if (remote := read_remote(home)) is None:
+        return None
+    if (secret := read_key(home.curve_key)) is None:
+        raise ConfigError(f"{home.curve_key} is missing. Join again, with a new code from `topicbus invite`.")
+    return Route(remote.address, remote.leader_key, secret)
+
+
+def to_code(route: Route) -> str:
+    body = (
+        base64.urlsafe_b64encode(route.leader_key + route.secret + route.address.encode())
+        .decode()
+        .rstrip("=")
+    )
+    return f"{_PREFIX}{body}{digest(body)[:4]}"
+
+
+def from_code(code: str) -> Route:
+    """The check at its end tells a code that was cut short from one that was refused."""
+    found = re.fullmatch(rf"{_PREFIX}([\w-]{{88,500}})(\w{{4}})", "".join(code.split()), re.ASCII)
+    if found and digest(found[1])[:4] == found[2] and len(found[1]) % 4 != 1:
+        data = base64.urlsafe_b64decode(found[1] + "==")
+        if is_address(address := data[64:].decode(errors="replace")):
+            return Route(address, data[:32], data[32:64])
+    raise ConfigError("That is not a whole invitation. Copy the code that `topicbus invite` printed.")

@@ -1,0 +1,66 @@
+"""One request to the leader, on a connection of its own."""
+
+import asyncio
+from typing import TypeVar
+
+from topicbus_protocol.messages import (
+    AdminRequest,
+    AgentMessage,
+    AgentPost,
+    BusMessage,
+    ConfirmCleanup,
+    HandOff,
+    ReviewCleanup,
+    SubmitPrompt,
+)
+from topicbus_shared.base.errors import LeaderNotReady, TopicbusError, Unreachable
+from topicbus_shared.base.text import clip, encodable
+from topicbus_shared.base.waiting import alongside
+from topicbus_shared.bus.connection import connect
+from topicbus_shared.bus.transfer import send_bytes
+from topicbus_shared.config.home import Home
+
+T = TypeVar("T")
+
+REQUEST_S = 20.0
+TRANSFER_S = 600.0
+_SUCCESSOR_S = 10.0
+_REPEATABLE = (HandOff, AdminRequest, ReviewCleanup, ConfirmCleanup, AgentPost, AgentMessage, SubmitPrompt)
+
+
+async def request(
+    home: Home,
+    message: BusMessage,
+    reply: type[T],
+    *,
+    late: str = "The leader did not answer.",
+    timeout_s: float = REQUEST_S,
+    file: bytes | None = None,
+) -> T:
+    """One that is safe to repeat is asked again of the next leader, if that comes soon."""
+    loop = asyncio.get_running_loop()
+    retry_until = 0.0
+    try:
+        async with asyncio.timeout(timeout_s if file is None else TRANSFER_S):
+            while True:
+                was_sent = False
+                try:
+                    async with connect(home) as connection, alongside(connection.keep_alive()):
+                        was_sent = True
+                        connection.send(message)
+                        if file is not None:
+                            await send_bytes(connection, file)
+                        return await connection.expect(reply)
+                except Unreachable as error:
+                    if was_sent and isinstance(message, _REPEATABLE):
+                        retry_until = loop.time() + _SUCCESSOR_S
+                    if loop.time() > retry_until and (was_sent or not isinstance(error, LeaderNotReady)):
+                        raise
+                    await asyncio.sleep(0.05)
+    except TimeoutError:
+        raise TopicbusError(f"{late} See `topicbus status`.") from None
+
+
+def tidy(name: str) -> str:
+    """A name that the user gave, as the bus takes it."""
+    return clip(encodable(name), 4096)

@@ -1,0 +1,87 @@
+"""Readers of single settings, as people write them. Each raises `ValueError` for a bad one."""
+
+import math
+import re
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+_ADDRESS = r"(\[[0-9A-Fa-f:]+\]|[A-Za-z0-9][A-Za-z0-9.-]*):[1-9][0-9]{0,4}"
+
+
+def is_address(text: str) -> bool:
+    """Checks that the text is a host and a port."""
+    return bool(re.fullmatch(_ADDRESS, text)) and int(text.rpartition(":")[2]) < 2**16
+
+
+def matching(pattern: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if not isinstance(value, str) or not re.fullmatch(pattern, value.strip()):
+            raise ValueError
+        return value.strip()
+
+    return parse
+
+
+def url(value: object) -> str:
+    address = matching(r"https?://[^\s?#]+")(value)
+    parts = urlsplit(address)
+    if not parts.hostname or parts.port == 0:
+        raise ValueError
+    return address.rstrip("/")
+
+
+def proxy(value: object) -> str:
+    address = matching(r"(https?|socks5h?)://\S+")(value)
+    parts = urlsplit(address)
+    if not parts.hostname or (parts.port is None and address.startswith("socks")):
+        raise ValueError
+    return address
+
+
+def integer(low: int, high: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        read = int(str(value))
+        if not low <= read <= high or read == 0:
+            raise ValueError
+        return read
+
+    return parse
+
+
+def number(low: float) -> Callable[[object], float]:
+    def parse(value: object) -> float:
+        read = float(str(value))
+        if not math.isfinite(read) or read < low:
+            raise ValueError
+        return read
+
+    return parse
+
+
+user_id = integer(1, 2**53)
+
+
+def switch(value: object) -> bool:
+    word = matching(r"true|yes|on|1|false|no|off|0")(str(value).lower())
+    return word in ("true", "yes", "on", "1")
+
+
+def title_style(value: object) -> str:
+    found = re.fullmatch(
+        r"(?:directory[-_ ])?(name|letter|snake|title)(?:[-_ ]case)?", str(value).strip().lower()
+    )
+    if found is None:
+        raise ValueError
+    return found[1]
+
+
+def listen(value: object) -> str:
+    said = re.sub(r"^(tcp://)?(\*?:|(?=[0-9]+$))", "0.0.0.0:", str(value).strip()).removeprefix("tcp://")
+    if not is_address(address := said.replace("localhost:", "127.0.0.1:")):
+        raise ValueError
+    return address
+
+
+def user_ids(value: object) -> frozenset[int]:
+    listed = value if isinstance(value, list) else re.findall(r"[^\s,\[\]]+", str(value))
+    return frozenset(map(user_id, listed))

@@ -1,0 +1,1 @@
+"""SQLite stores in general: opening and migrating one, and committing writes to it."""

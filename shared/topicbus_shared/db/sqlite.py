@@ -1,0 +1,135 @@
+"""Opening a SQLite store: creating, checking and migrating it, and saying what is wrong with it."""
+
+import secrets
+import sqlite3
+from pathlib import Path
+
+from msgspec import Struct
+
+from topicbus_shared.base.errors import StoreError
+
+
+class Schema(Struct, frozen=True):
+    application_id: int
+    migrations: tuple[str, ...]  # Script N takes a store from version N to N + 1. Never edit a released one.
+
+
+def connect(path: Path, *, readonly: bool) -> sqlite3.Connection:
+    """Opens an existing store. It never creates one."""
+    connection = sqlite3.connect(
+        f"{path.as_uri()}?mode=rw", uri=True, timeout=30, isolation_level=None, check_same_thread=False
+    )
+    connection.row_factory = sqlite3.Row
+    # A savepoint's journal serves only a rollback, so it need not be a file.
+    pragmas = ("query_only=ON",) if readonly else ("synchronous=FULL", "fullfsync=ON", "temp_store=MEMORY")
+    try:
+        for pragma in pragmas:
+            connection.execute(f"PRAGMA {pragma}")
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection
+
+
+def open_existing(path: Path, schema: Schema, *, readonly: bool, check: bool = False) -> sqlite3.Connection:
+    """Opens a store, unless it is damaged, foreign or from a newer version. `check` reads every page."""
+    connection = None
+    try:
+        # SQLite takes an empty file for a new database, but ours are never empty: see _create().
+        if path.stat().st_size == 0:
+            raise damaged(path, "the file is empty")
+        connection = connect(path, readonly=readonly)
+        if _pragma(connection, "application_id") != schema.application_id:
+            raise damaged(path, "it is not this kind of topicbus store")
+        if (version := version_of(connection)) > len(schema.migrations):
+            raise StoreError(
+                f"{path} was written by a newer topicbus (format {version}; this one reads up to "
+                f"{len(schema.migrations)}). Upgrade topicbus. The file is unchanged."
+            )
+        if check and (verdict := _pragma(connection, "quick_check(1)")) != "ok":
+            raise damaged(path, " ".join(str(verdict).split()))
+    except (sqlite3.Error, OSError, StoreError) as error:
+        if connection is not None:
+            connection.close()
+        raise explain(path, error) from None
+    return connection
+
+
+def open_for_writing(path: Path, schema: Schema, *, check: bool) -> sqlite3.Connection:
+    """Opens a store at the current version, making it if there is none. The caller holds its lock."""
+    try:
+        if not path.exists():
+            _create(path, schema)
+        connection = open_existing(path, schema, readonly=False, check=check)
+        try:
+            _migrate(connection, schema)
+        except sqlite3.Error:
+            connection.close()  # Which rolls the migration back.
+            raise
+    except (sqlite3.Error, OSError) as error:
+        raise explain(path, error) from None
+    return connection
+
+
+def version_of(connection: sqlite3.Connection) -> int:
+    return int(str(_pragma(connection, "user_version")))
+
+
+def store_id(connection: sqlite3.Connection) -> str:
+    """Random, and made with the store: another id means that it was wiped."""
+    return str(connection.execute("SELECT id FROM store").fetchone()[0])
+
+
+def renew_id(connection: sqlite3.Connection) -> None:
+    connection.execute("UPDATE store SET id = ?", (secrets.token_hex(8),))
+
+
+def damaged(path: Path, cause: object) -> StoreError:
+    return StoreError(
+        f"{path} is damaged ({cause}). It is kept as it is. Restore it from a backup, or move it and "
+        "its -wal and -shm files away to start with an empty one."
+    )
+
+
+def explain(path: Path, error: Exception) -> StoreError:
+    if isinstance(error, StoreError):
+        return error
+    if primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return damaged(path, error)
+    return StoreError(f"Cannot use {path}: {error}. Check the disk's free space and the file's permissions.")
+
+
+def primary_code(error: BaseException) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def _create(path: Path, schema: Schema) -> None:
+    """Builds the store under another name, so that a crash never leaves half of one."""
+    scratch = path.with_name(f"{path.name}.new")
+    # A log that outlived its store would be replayed into the new one.
+    for stem in (path, scratch):
+        for suffix in ("-wal", "-shm", "-journal"):
+            Path(f"{stem}{suffix}").unlink(missing_ok=True)
+    scratch.unlink(missing_ok=True)
+    scratch.touch(mode=0o600)
+    connection = connect(scratch, readonly=False)
+    try:
+        connection.executescript(
+            f"BEGIN; PRAGMA application_id={schema.application_id}; CREATE TABLE store (id TEXT NOT NULL);"
+            f"INSERT INTO store VALUES ('{secrets.token_hex(8)}'); COMMIT"
+        )
+        _migrate(connection, schema)
+        connection.execute("PRAGMA journal_mode=WAL")
+    finally:
+        connection.close()
+    scratch.replace(path)
+
+
+def _migrate(connection: sqlite3.Connection, schema: Schema) -> None:
+    for version in range(version_of(connection), len(schema.migrations)):
+        script = schema.migrations[version]
+        connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version={version + 1}; COMMIT")
+
+
+def _pragma(connection: sqlite3.Connection, name: str) -> object:
+    return connection.execute(f"PRAGMA {name}").fetchone()[0]

@@ -1,0 +1,48 @@
+"""What the code that owns a table is given: a reader, or a write in progress."""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Hashable, Iterator, Sequence
+
+from topicbus_shared.db import sqlite
+
+Reader = sqlite3.Connection
+
+DISK_TROUBLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY)
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_READONLY)
+
+
+class Tx:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db = db
+        self.now = time.time()
+        self.wakes: set[Hashable] = set()
+
+    def wake(self, signal: Hashable) -> None:
+        """Sets `Database.signal(signal)` once this write is on disk."""
+        self.wakes.add(signal)
+
+    def insert(self, query: str, rows: Sequence[Sequence[object]]) -> None:
+        """Some hundreds at most, in place of its {}. One statement is quicker than `executemany`."""
+        if rows:
+            marks = ",".join([f"({','.join('?' * len(rows[0]))})"] * len(rows))
+            self.db.execute(query.format(marks), [value for row in rows for value in row])
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """A part of the write that is undone alone if it raises."""
+        self.db.execute("SAVEPOINT attempt")
+        try:
+            yield
+        except Exception as error:
+            if not is_store_fault(error):  # Those undo the whole group, and may have done so already.
+                self.db.execute("ROLLBACK TO attempt")
+                self.db.execute("RELEASE attempt")
+            raise
+        self.db.execute("RELEASE attempt")
+
+
+def is_store_fault(error: BaseException) -> bool:
+    """Whether the disk or the file is at fault, and not what was being written."""
+    return sqlite.primary_code(error) in DISK_TROUBLE + _DAMAGE

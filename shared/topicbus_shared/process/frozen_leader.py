@@ -1,0 +1,74 @@
+"""Ending a leader that is frozen."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import time
+
+from topicbus_shared.base.crash import crash_point
+from topicbus_shared.base.errors import LeaderNotReady, TopicbusError, Unreachable
+from topicbus_shared.bus.connection import connect
+from topicbus_shared.config.home import Home
+from topicbus_shared.process.birth import Liveness, liveness
+from topicbus_shared.process.leader_record import LeaderRecord, current_leader
+
+log = logging.getLogger(__name__)
+
+PROBE_S = 0.25
+STARTING_FACTOR = 12  # How much longer a leader gets before it is ready, or while it stops.
+_STALL_S = 1.0  # A round of probing that takes this long says more about the observer than the leader.
+
+
+class Silence:
+    """Counts how long one leader has failed every probe. Pure: the caller brings the clock."""
+
+    def __init__(self, leader: LeaderRecord, frozen_after_s: float, since: float) -> None:
+        self._limit_s = frozen_after_s * (1 if leader.epoch else STARTING_FACTOR)
+        self._since = self._last = since
+
+    def is_frozen(self, now: float, slept_s: float = 0.0) -> bool:
+        """Call after each failed probe. `slept_s` is time that passed unseen by the monotonic clock."""
+        if now - self._last + slept_s > _STALL_S:
+            self._since = now  # Whatever held this process up may have held the leader up too.
+        self._last = now
+        return 0 < self._limit_s <= now - self._since
+
+
+async def end_if_frozen(home: Home, frozen_after_s: float, since: float | None = None) -> None:
+    """Probes the leader until it answers, changes or proves frozen, in which case it is killed."""
+    leader = current_leader(home)
+    if leader is None or not frozen_after_s or liveness(leader.birth) is not Liveness.ALIVE:
+        return
+    loop = asyncio.get_running_loop()
+    silence = Silence(leader, frozen_after_s, loop.time() if since is None else since)
+    while True:
+        began, skew_s = loop.time(), _skew_s()
+        if await _answers(home) or current_leader(home) != leader:
+            return
+        # A laptop's sleep stops the monotonic clock, but not the wall clock.
+        if silence.is_frozen(loop.time(), abs(_skew_s() - skew_s)):
+            break
+        await asyncio.sleep(max(0.0, began + PROBE_S - loop.time()))
+    if liveness(leader.birth) is Liveness.ALIVE:
+        log.warning("The leader (pid %d) is frozen; ending it", leader.birth.pid)
+        crash_point("leader.kill", "before")
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(leader.birth.pid, signal.SIGKILL)
+        crash_point("leader.kill", "after")
+
+
+def _skew_s() -> float:
+    return time.time() - time.monotonic()
+
+
+async def _answers(home: Home) -> bool:
+    """One fresh probe. A refusal counts as an answer."""
+    try:
+        async with connect(home, PROBE_S):
+            return True
+    except Unreachable as error:
+        return isinstance(error, LeaderNotReady)
+    except TopicbusError:
+        return True

@@ -1,0 +1,24 @@
+"""Who leads a home, as others see it."""
+
+import msgspec
+
+from topicbus_protocol.items import BirthIdentity
+from topicbus_shared.config.home import Home
+from topicbus_shared.process.birth import Liveness, liveness
+
+
+class LeaderRecord(msgspec.Struct, frozen=True):
+    """Written by the holder of the leader lock. A hint for observers: only the lock decides who leads."""
+
+    birth: BirthIdentity
+    promoted: bool
+    epoch: int | None = None  # Set while it is ready.
+
+
+def current_leader(home: Home) -> LeaderRecord | None:
+    """The recorded leader, unless it is proved dead."""
+    try:
+        record = msgspec.json.decode(home.leader_record.read_bytes(), type=LeaderRecord)
+    except (OSError, msgspec.DecodeError):
+        return None
+    return None if liveness(record.birth) is Liveness.DEAD else record
