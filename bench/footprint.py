@@ -9,7 +9,7 @@ from pathlib import Path
 from bench.report import against, median, row, spread
 from bench.rig import Rig, cpu_s, rig, rss_mib
 from topicbus.testing import wait_for
-from topicbus_leader.status import read_status
+from topicbus_leader.views.status import read_status
 from topicbus_shared.base.ids import workspace_id
 from topicbus_shared.journal.schema import journal_file
 

@@ -15,7 +15,7 @@ import psutil
 
 from bench import server
 from topicbus.testing import Cluster, Process, wait_for
-from topicbus_leader.status import read_status
+from topicbus_leader.views.status import read_status
 from topicbus_shared.journal.schema import journal_files
 
 GAP_S = 0.02  # Between single updates, so that each finds every process idle.

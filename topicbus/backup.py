@@ -13,8 +13,8 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from topicbus_leader import store
-from topicbus_leader.workspaces.resync import distrust
+from topicbus_leader import api
+from topicbus_leader.api import mark_as_backup
 from topicbus_shared.base.errors import Rejected, TopicbusError
 from topicbus_shared.base.files import Lock, sync_directory
 from topicbus_shared.config.home import Home, make_private
@@ -41,7 +41,9 @@ def back_up(home: Home, archive: Path) -> int:
             with tarfile.open(packed, "w:gz", compresslevel=3, dereference=True) as tar:
                 for source in (*journals, *([home.store] if home.store.exists() else [])):
                     layout, mark = (
-                        (store.SCHEMA, distrust) if source == home.store else (JOURNAL_SCHEMA, _estrange)
+                        (api.STORE_SCHEMA, mark_as_backup)
+                        if source == home.store
+                        else (JOURNAL_SCHEMA, _estrange)
                     )
                     _copy(source, copy := Path(folder) / "copy.db", layout, mark)
                     tar.add(copy, str(source.relative_to(home.state)))
@@ -116,6 +118,6 @@ def _unpack(archive: Path, folder: Path) -> list[str]:
                 file.flush()
                 os.fsync(file.fileno())
             if path.suffix == ".db":
-                layout = store.SCHEMA if path.parent == folder else JOURNAL_SCHEMA
+                layout = api.STORE_SCHEMA if path.parent == folder else JOURNAL_SCHEMA
                 sqlite.open_existing(path, layout, readonly=True, check=True).close()
     return list({member.name for member in members})

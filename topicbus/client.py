@@ -6,7 +6,7 @@ import os
 import secrets
 from collections.abc import AsyncGenerator
 
-from topicbus_leader.status import WorkspaceStatus, read_status
+from topicbus_leader.api import WorkspaceStatus, read_status
 from topicbus_protocol.messages import (
     MAX_PROMPT_CHARS,
     AnswerApproval,

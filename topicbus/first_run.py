@@ -13,8 +13,7 @@ import segno
 
 from topicbus.cli.common import say
 from topicbus_follower.launching import TOPICBUS, Launch, last_words
-from topicbus_leader.telegram.client import BotClient
-from topicbus_leader.telegram.outcomes import Done, Refused, Why, explain
+from topicbus_leader.api import BotClient, CallOk, CallRefused, ErrorKind, explain
 from topicbus_shared.base.errors import ConfigError, TopicbusError
 from topicbus_shared.bus.remote import require_local
 from topicbus_shared.config import pairing
@@ -96,15 +95,15 @@ async def _identify(settings: Settings) -> tuple[str, bool]:
     client = BotClient(settings)
     try:
         match outcome := await client.call("getMe"):
-            case Done({"username": str(username)} as bot):
+            case CallOk({"username": str(username)} as bot):
                 return username, bool(bot.get("has_topics_enabled"))
-            case Done():
+            case CallOk():
                 raise TopicbusError(
                     f"{settings.api_url} does not answer as the Bot API does. Check `api_url`."
                 )
-            case Refused(Why.BAD_TOKEN):
+            case CallRefused(ErrorKind.BAD_TOKEN):
                 raise ConfigError("Telegram does not know this token. Copy it again from @BotFather.")
-            case Refused():
+            case CallRefused():
                 raise TopicbusError(explain(outcome))
         raise TopicbusError(f"Cannot reach Telegram ({outcome.cause}). Check the network, or pass --proxy.")
     finally:

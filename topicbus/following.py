@@ -111,9 +111,9 @@ def with_runner(wish: FollowOptions, home: Home, workspace: Workspace) -> Follow
     """One that names no runner gets its project's default agent."""
     if wish.has_runner:
         return wish
-    from topicbus_leader import overview
+    from topicbus_leader import api
 
-    if agent := overview.default_agent(home, workspace.id, str(workspace.path), str(workspace.project_root)):
+    if agent := api.default_agent(home, workspace.id, str(workspace.path), str(workspace.project_root)):
         return wish.with_agent(agent)
     raise ConfigError(ONE_RUNNER)
 

@@ -5,8 +5,8 @@ import os
 import secrets
 from pathlib import Path
 
-from topicbus_leader import overview
-from topicbus_leader.status import read_status
+from topicbus_leader import api
+from topicbus_leader.api import read_status
 from topicbus_protocol.messages import MAX_FILE_BYTES, MAX_POST_CHARS, AgentMessage, AgentPost, Done
 from topicbus_shared.base.errors import ConfigError, Rejected
 from topicbus_shared.base.text import encodable
@@ -35,7 +35,7 @@ class Voice:
         return self._say(relay)
 
     def send_file(self, path: str, caption: str = "") -> str:
-        root = Path(self._directory or overview.workspace(self._home, self._workspace).path)
+        root = Path(self._directory or api.read_workspace(self._home, self._workspace).path)
         try:
             file = (root / path).resolve()
             # An agent may be talked into anything, so it can send only what it was given to work on.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from topicbus_leader.bus.tap import wants
+from topicbus_leader.api import tap_shows
 from topicbus_protocol import codec
 from topicbus_protocol.messages import Ack, Done, OpenTap, TapDropped, TapLine, TapOutput
 from topicbus_shared.base.errors import ConfigError, LeaderNotReady, TopicbusError, Unreachable
@@ -47,7 +47,7 @@ def replay(capture: Path, wish: OpenTap, show: Show) -> None:
                 ) from None
             if isinstance(line, TapDropped):
                 show(line)
-            elif wants(wish, line, frozenset(line.peer.casefold().split(":", 1))):
+            elif tap_shows(wish, line, frozenset(line.peer.casefold().split(":", 1))):
                 show(line if wish.payloads else msgspec.structs.replace(line, payload=None))
 
 

@@ -16,7 +16,7 @@ from topicbus_protocol.items import BirthIdentity
 from topicbus_shared.process.birth import Liveness, birth_of, liveness, own_birth
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-IMPORTS = "import os, msgspec; from topicbus_shared.birth import *; "
+IMPORTS = "import os, msgspec; from topicbus_shared.process.birth import *; "
 
 
 @pytest.fixture

@@ -6,9 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topicbus_leader.telegram.outcomes import Done, NotSent, Refused, Unknown, Why, classify
-from topicbus_leader.telegram.pacing import chat_budget
-from topicbus_leader.workspaces.slots import lowest_free, slot_label
+from topicbus_leader.model.slots import lowest_free, slot_label
+from topicbus_leader.telegram.rate_limit import chat_budget
+from topicbus_leader.telegram.results import (
+    CallNotSent,
+    CallOk,
+    CallRefused,
+    CallUnknown,
+    ErrorKind,
+    classify,
+)
 from topicbus_shared.process.birth import own_birth
 from topicbus_shared.process.frozen_leader import Silence
 from topicbus_shared.process.leader_record import LeaderRecord
@@ -48,14 +55,14 @@ def test_a_hold_binds_even_with_pacing_off():
 @pytest.mark.parametrize(
     ("status", "description", "why"),
     [
-        (404, "Not Found", Why.BAD_TOKEN),
-        (404, "Not Found: method not found", Why.OTHER),
-        (403, "Forbidden: bot was kicked from the supergroup chat", Why.BLOCKED),
-        (409, "Conflict: terminated by setWebhook request", Why.WEBHOOK),
-        (400, "Bad Request: group chat was upgraded to a supergroup chat", Why.NO_CHAT),
-        (400, "Bad Request: not enough rights to create a topic", Why.NO_RIGHTS),
-        (400, "Bad Request: TOPIC_CLOSED", Why.TOPIC_CLOSED),
-        (400, "Bad Request: ENTITIES_TOO_LONG", Why.OTHER),
+        (404, "Not Found", ErrorKind.BAD_TOKEN),
+        (404, "Not Found: method not found", ErrorKind.OTHER),
+        (403, "Forbidden: bot was kicked from the supergroup chat", ErrorKind.BLOCKED),
+        (409, "Conflict: terminated by setWebhook request", ErrorKind.WEBHOOK),
+        (400, "Bad Request: group chat was upgraded to a supergroup chat", ErrorKind.NO_CHAT),
+        (400, "Bad Request: not enough rights to create a topic", ErrorKind.NO_RIGHTS),
+        (400, "Bad Request: TOPIC_CLOSED", ErrorKind.TOPIC_CLOSED),
+        (400, "Bad Request: ENTITIES_TOO_LONG", ErrorKind.OTHER),
     ],
 )
 def test_refusals_are_told_apart(status, description, why):
@@ -73,7 +80,7 @@ def test_a_long_flood_wait_is_taken_whole():
 )
 def test_any_reply_is_an_outcome_and_never_a_false_success(status, body):
     outcome = classify(status, body)
-    assert isinstance(outcome, Refused | Unknown) and not isinstance(outcome, Done | NotSent)
+    assert isinstance(outcome, CallRefused | CallUnknown) and not isinstance(outcome, CallOk | CallNotSent)
 
 
 def frozen_at(probes, epoch=1, frozen_after_s=5, slept_at=None):

@@ -8,14 +8,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from msgspec.structs import replace
 
-from topicbus_leader import parked, store
-from topicbus_leader.bus import links
-from topicbus_leader.orchestration import engine, records
-from topicbus_leader.orchestration.commands import EndTurn, RequestTurn
-from topicbus_leader.orchestration.state import TurnState
-from topicbus_leader.telegram import outbox
-from topicbus_leader.workspaces import admission, bindings, cleanup, fences, ledger, queueing, rotation
-from topicbus_leader.workspaces.fences import Phase
+from topicbus_leader.model.commands import EndTurn, QueueTurn
+from topicbus_leader.model.state import TurnState
+from topicbus_leader.store import bindings, engine, fences, followers, outbox, parked, records, schema
+from topicbus_leader.store.fences import FencePhase
+from topicbus_leader.topics import cleanup, fence_ledger, slot_eviction
+from topicbus_leader.turns import queue
+from topicbus_leader.workspaces import admission
 from topicbus_protocol.messages import JournalPosition, Register
 from topicbus_shared.config.home import Home
 from topicbus_shared.config.settings import Settings
@@ -37,7 +36,7 @@ class Ledger(RuleBasedStateMachine):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
         self.home = Home(Path(self.folder.name) / "config.toml", Path(self.folder.name))
-        self.db = sqlite.open_for_writing(self.home.store, store.SCHEMA, check=False)
+        self.db = sqlite.open_for_writing(self.home.store, schema.STORE_SCHEMA, check=False)
         self.db.execute("BEGIN")
         self.now = 0.0
         self.topics = set()  # Those that exist in Telegram.
@@ -68,20 +67,20 @@ class Ledger(RuleBasedStateMachine):
         birth = replace(BIRTHS.get(fate, BIRTHS["alive"]), host=own_birth().host)
         request = Register("", frozenset(), f"/{name}", name, "/", birth, JournalPosition("j", "", 0, 0, 0))
         if not admission.admit(self.tx, SETTINGS, name, request, machine=""):
-            rotation.begin(self.tx, self.home, name, SETTINGS.max_slots)
+            slot_eviction.begin(self.tx, self.home, name, SETTINGS.max_slots)
             return
         self.owners[name] = fate
-        links.go_online(self.tx, name)
+        followers.go_online(self.tx, name)
         if fate != "online":
-            links.go_offline(self.tx, name)
+            followers.go_offline(self.tx, name)
         if fate == "left":
-            links.mark_left_cleanly(self.tx, name)
+            followers.mark_left_cleanly(self.tx, name)
 
     @rule(name=names)
     def prompt(self, name):
         if bindings.get(self.db, name):
             self.prompts.append(f"p{len(self.prompts)}")
-            queueing.enqueue(self.tx, RequestTurn(name, self.prompts[-1], "text"))
+            queue.enqueue(self.tx, QueueTurn(name, self.prompts[-1], "text"))
 
     @rule(name=names)
     def answer(self, name):
@@ -106,7 +105,7 @@ class Ledger(RuleBasedStateMachine):
     @rule()
     def issue(self):
         for fence in fences.active(self.db):
-            if permit := ledger.issue(self.tx, self.home, fence.id):
+            if permit := fence_ledger.issue(self.tx, self.home, fence.id):
                 name = fence.workspace_id
                 assert fence.id not in self.issued, "a permit is issued once"
                 assert self.owners[name] in ("dead", "left")
@@ -122,9 +121,9 @@ class Ledger(RuleBasedStateMachine):
             if outcome in ("done", "unknown, done"):
                 self.topics.discard(permit.thread_id)
             if outcome == "done":
-                ledger.saw_gone(self.tx, fence_id)
+                fence_ledger.saw_gone(self.tx, fence_id)
             elif outcome == "refused":
-                ledger.reject(self.tx, fence_id, "no rights")
+                fence_ledger.reject(self.tx, fence_id, "no rights")
 
     @rule()
     def crash(self):
@@ -134,15 +133,17 @@ class Ledger(RuleBasedStateMachine):
     def probe(self, wait_s):
         self.now += wait_s
         for fence in fences.active(self.db):
-            if fence.phase == Phase.ISSUED and fence.id not in self.permits:
-                (ledger.saw_alive if fence.thread_id in self.topics else ledger.saw_gone)(self.tx, fence.id)
-                if fences.get(self.db, fence.id).phase == Phase.REJECTED:
+            if fence.phase == FencePhase.ISSUED and fence.id not in self.permits:
+                (fence_ledger.saw_alive if fence.thread_id in self.topics else fence_ledger.saw_gone)(
+                    self.tx, fence.id
+                )
+                if fences.get(self.db, fence.id).phase == FencePhase.REJECTED:
                     assert self.now - fence.alive_at > 60
 
     @rule()
     def commit(self):
         for fence in fences.active(self.db):
-            ledger.commit(self.tx, self.home, fence.id)
+            fence_ledger.commit(self.tx, self.home, fence.id)
 
     @invariant()
     def whatever_is_needed_has_a_slot(self):

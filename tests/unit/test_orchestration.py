@@ -8,15 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topicbus_leader import store
-from topicbus_leader.orchestration import commands as c
-from topicbus_leader.orchestration import engine, eventlog, records
-from topicbus_leader.orchestration.commands import Refusal, Rule
-from topicbus_leader.orchestration.decider import decide, decide_all
-from topicbus_leader.orchestration.project_rules import root_for
-from topicbus_leader.orchestration.projector import project
-from topicbus_leader.orchestration.state import State, TurnState, Workspace
-from topicbus_leader.orchestration.turn_rules import MAX_WAITING
+from topicbus_leader.model import commands as c
+from topicbus_leader.model.commands import Refusal, Rule
+from topicbus_leader.model.decider import decide, decide_all
+from topicbus_leader.model.project_rules import root_for
+from topicbus_leader.model.projector import project
+from topicbus_leader.model.state import ModelState, TurnState, WorkspaceRecord
+from topicbus_leader.model.turn_rules import MAX_WAITING
+from topicbus_leader.store import engine, event_log, records, schema
 from topicbus_protocol.items import ApprovalAsked, Option
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.times import parse_when
@@ -26,15 +25,15 @@ from topicbus_shared.db.transaction import Tx
 NOW = 1000.0
 ASKED = ApprovalAsked("r", "t", "May I?", (Option("y", "Yes"),))
 OPEN = [c.CreateWorkspace(name, f"/p/{name}", name, "/p", "p") for name in "ab"]
-PROMPT, START = c.RequestTurn("a", "t", "hi"), c.StartTurn("a", "t")
-ASK, ANSWER = c.OpenRequest("a", "t", "r", ASKED), c.CloseRequest("a", "t", "r", "Yes")
+PROMPT, START = c.QueueTurn("a", "t", "hi"), c.StartTurn("a", "t")
+ASK, ANSWER = c.OpenApproval("a", "t", "r", ASKED), c.CloseApproval("a", "t", "r", "Yes")
 DONE, FAIL = (c.EndTurn("a", "t", state) for state in (TurnState.ANSWERED, TurnState.FAILED))
 SETTLE, SNOOZE, PIN, ARCHIVE = c.SettleWorkspace("a"), c.Snooze("a", NOW + 60), c.Pin("a"), c.Archive("a")
 
 
 def after(*steps, state=None, now=NOW):
     """The state after these steps in a project with the workspaces a and b, or their refusal."""
-    decided = decide_all(state or State(), steps if state else [*OPEN, *steps], now)
+    decided = decide_all(state or ModelState(), steps if state else [*OPEN, *steps], now)
     return decided if isinstance(decided, Refusal) else decided[1]
 
 
@@ -45,7 +44,7 @@ def a(*steps, **options):
 @pytest.mark.parametrize(
     ("steps", "rule"),
     [
-        ([c.RequestTurn("z", "t", "hi")], Rule.UNKNOWN_WORKSPACE),
+        ([c.QueueTurn("z", "t", "hi")], Rule.UNKNOWN_WORKSPACE),
         ([c.DeleteWorkspace("a"), PROMPT], Rule.UNKNOWN_WORKSPACE),
         ([c.DeleteWorkspace("a"), PIN], Rule.UNKNOWN_WORKSPACE),
         (OPEN[:1], Rule.WORKSPACE_EXISTS),
@@ -75,10 +74,10 @@ def test_a_refusal_names_its_rule(steps, rule):
 
 
 def test_a_full_queue_refuses_new_prompts_but_not_moved_ones():
-    full = State(workspaces={"a": Workspace("a", "p", "/a", "a", waiting=MAX_WAITING)})
+    full = ModelState(workspaces={"a": WorkspaceRecord("a", "p", "/a", "a", waiting=MAX_WAITING)})
 
     assert decide(full, PROMPT, NOW).rule is Rule.QUEUE_FULL
-    assert len(decide(full, c.RequestTurn("a", "t", "hi", inherited=True), NOW)) == 1
+    assert len(decide(full, c.QueueTurn("a", "t", "hi", inherited=True), NOW)) == 1
 
 
 def test_a_deleted_project_frees_its_root_and_takes_its_workspaces():
@@ -122,7 +121,7 @@ def test_a_prompt_that_a_follower_is_about_to_start_blocks_however_old():
 
 
 def test_a_failed_start_lifts_the_block_at_once():
-    settled = a(PROMPT, c.RequestTurn("a", "u", "next"), START, FAIL, SETTLE)
+    settled = a(PROMPT, c.QueueTurn("a", "u", "next"), START, FAIL, SETTLE)
 
     assert (settled.settled_at, settled.waiting) == (NOW, 1)
 
@@ -135,7 +134,7 @@ def test_an_answered_request_is_not_open():
     assert a(PROMPT, START, ASK, ANSWER, SNOOZE).snoozed_until == NOW + 60
 
 
-@pytest.mark.parametrize("news", [c.RequestTurn("a", "u", "more"), START, ASK, PIN])
+@pytest.mark.parametrize("news", [c.QueueTurn("a", "u", "more"), START, ASK, PIN])
 def test_a_prompt_a_turn_a_request_or_a_pin_unsettles(news):
     settled = after(SETTLE, state=after(PROMPT), now=NOW + 999)
 
@@ -144,7 +143,7 @@ def test_a_prompt_a_turn_a_request_or_a_pin_unsettles(news):
 
 @pytest.mark.parametrize(
     ("news", "wakes"),
-    [(c.RequestTurn("a", "u", "more"), True), (ASK, True), (FAIL, True), (PIN, True), (DONE, False)],
+    [(c.QueueTurn("a", "u", "more"), True), (ASK, True), (FAIL, True), (PIN, True), (DONE, False)],
 )
 def test_a_prompt_a_request_a_failure_or_a_pin_wakes(news, wakes):
     assert a(PROMPT, START, SNOOZE, news).is_snoozed(NOW) != wakes
@@ -187,7 +186,7 @@ commands = st.one_of(
     st.builds(c.UpdateWorkspace, spaces, st.text(max_size=2), projects),
     st.builds(lambda kind, space: kind(space), st.sampled_from(plain), spaces),
     st.builds(c.Snooze, spaces, st.floats(0, 2 * NOW)),
-    st.builds(c.RequestTurn, spaces, turns, st.text(max_size=3)),
+    st.builds(c.QueueTurn, spaces, turns, st.text(max_size=3)),
     st.builds(c.StartTurn, spaces, turns),
     st.builds(c.EndTurn, spaces, turns, st.sampled_from([TurnState.ANSWERED, TurnState.FAILED])),
     st.sampled_from([ASK, ANSWER]),
@@ -202,7 +201,7 @@ batches = st.lists(
 @pytest.fixture(scope="module")
 def db(tmp_path_factory):
     path = tmp_path_factory.mktemp("store") / "leader.db"
-    with contextlib.closing(sqlite.open_for_writing(path, store.SCHEMA, check=True)) as connection:
+    with contextlib.closing(sqlite.open_for_writing(path, schema.STORE_SCHEMA, check=True)) as connection:
         yield connection
 
 
@@ -223,7 +222,7 @@ def execute(db, command_id, now, steps):
 
 
 def stored(db):
-    return records.load(db, [PIN, *(c.StartTurn("a", turn) for turn in "tuv")]), list(eventlog.after(db))
+    return records.load(db, [PIN, *(c.StartTurn("a", turn) for turn in "tuv")]), list(event_log.after(db))
 
 
 @given(batches)
@@ -233,7 +232,7 @@ def test_replaying_the_events_gives_the_stored_state(db, batches):
             execute(db, *batch)
         state, log = stored(db)
 
-        assert functools.reduce(project, (entry.event for entry in log), State()) == state
+        assert functools.reduce(project, (entry.event for entry in log), ModelState()) == state
         live = [each.root for each in state.projects.values() if not each.deleted]
         assert len(set(live)) == len(live)
         for space in state.workspaces.values():

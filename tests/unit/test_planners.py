@@ -5,20 +5,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from topicbus_leader.telegram.places import Place
-from topicbus_leader.workspaces.bindings import Binding
-from topicbus_leader.workspaces.evidence import Evidence, Part, Verdict
-from topicbus_leader.workspaces.fences import Fence
-from topicbus_leader.workspaces.planner import Record, World, is_current, plan
-from topicbus_leader.workspaces.rotation import pick_victim
-from topicbus_leader.workspaces.strays import Stray
-from topicbus_leader.workspaces.titles import Subject, tidy, titles
+from topicbus_leader.model.address import Place
+from topicbus_leader.model.titles import TitleSource, tidy, titles
+from topicbus_leader.store.bindings import Binding
+from topicbus_leader.store.fences import Fence
+from topicbus_leader.store.orphan_topics import OrphanTopic
+from topicbus_leader.topics.evidence import Check, Evidence, Protection
+from topicbus_leader.topics.reconciler_plan import BindingFacts, Facts, is_current, plan
+from topicbus_leader.topics.slot_eviction import pick_victim
 
-PROTECTED, UNKNOWN = Part(Verdict.PROTECTED, "needed"), Part(Verdict.UNKNOWN, "unsure")
+PROTECTED, UNKNOWN = Check(Protection.PROTECTED, "needed"), Check(Protection.UNKNOWN, "unsure")
 NOW = 10_000.0
 HOME = Place(-7, 50)
 BINDING = Binding("w", 0, 1, 0.0, "api", -7, 50, 0.0, False, False, False, False, None, None, None)
-STRAY = Stray(-7, 51, "w", "api", 0.0, False, False, None, False)
+STRAY = OrphanTopic(-7, 51, "w", "api", 0.0, False, False, None, False)
 FENCE = Fence(1, "review", "w", "A", "api", -7, 50, True, False, "fenced", NOW, "", None)
 INACTIVE = Evidence(inactive_since=1.0)
 
@@ -45,9 +45,9 @@ def test_rotation_takes_the_longest_inactive_then_the_lower_slot_then_a_dead_own
 
 
 def planned(record=None, binding=None, **world):
-    whole = Record(replace(BINDING, **binding or {}), "api")
+    whole = BindingFacts(replace(BINDING, **binding or {}), "api")
     phase, actions = plan(
-        World(1, NOW, records=[replace(whole, **record or {})], **{"probe_after_s": 0} | world)
+        Facts(1, NOW, records=[replace(whole, **record or {})], **{"probe_after_s": 0} | world)
     )
     return phase, [action.verb for action in actions]
 
@@ -105,7 +105,7 @@ def test_the_plan(facts, phase, verbs):
 
 
 def test_an_action_is_dropped_once_its_epoch_or_its_binding_is_old():
-    _, [rename] = plan(World(1, NOW, records=[Record(BINDING, "new")], probe_after_s=0))
+    _, [rename] = plan(Facts(1, NOW, records=[BindingFacts(BINDING, "new")], probe_after_s=0))
 
     assert is_current(rename, 1, BINDING)
     assert not any(
@@ -124,11 +124,11 @@ def test_an_action_is_dropped_once_its_epoch_or_its_binding_is_old():
 )
 def test_title_styles(style, expected):
     subjects = [
-        Subject("A", "api", "/src/shop/api"),
-        Subject("B", "api", "/src/blog/api"),
-        Subject("C", "review", "/src/blog/api"),
-        Subject("D", "webApp-v2", "/src/webApp-v2"),
-        Subject("E", "docs", "/src/docs", chosen="Mine"),
+        TitleSource("A", "api", "/src/shop/api"),
+        TitleSource("B", "api", "/src/blog/api"),
+        TitleSource("C", "review", "/src/blog/api"),
+        TitleSource("D", "webApp-v2", "/src/webApp-v2"),
+        TitleSource("E", "docs", "/src/docs", chosen="Mine"),
     ]
     assert titles(subjects, style) == expected
 
@@ -143,7 +143,7 @@ paths = st.lists(st.sampled_from(["a", "b", "_", "é x", "y" * 200]), max_size=3
     st.sampled_from(["name", "snake", "title"]),
 )
 def test_titles_are_distinct_and_as_telegram_would_write_them(workspaces, style):
-    found = titles([Subject("STUVWXYZ"[index], *each) for index, each in enumerate(workspaces)], style)
+    found = titles([TitleSource("STUVWXYZ"[index], *each) for index, each in enumerate(workspaces)], style)
 
     assert len(set(found)) == len(found)
     assert all(title and title == tidy(title) for title in found)

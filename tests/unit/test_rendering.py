@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.simulator.client import Api
-from topicbus_leader.telegram.markdown import render
-from topicbus_leader.telegram.sends import REPEAT_MARK
-from topicbus_leader.telegram.splitting import split
-from topicbus_leader.telegram.text import Text, utf16_length
+from topicbus_leader.render.markdown import render
+from topicbus_leader.render.split import split
+from topicbus_leader.render.text import Text, utf16_length
+from topicbus_leader.telegram.send_results import REPEAT_MARK
 from topicbus_simulator import Simulator
 
 PIECES = [

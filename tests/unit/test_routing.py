@@ -6,11 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topicbus_leader import orders, store
-from topicbus_leader.chat.routing import Router
-from topicbus_leader.site import Site
-from topicbus_leader.telegram import chatlog
-from topicbus_leader.workspaces import bindings
+from topicbus_leader.chat.router import Router
+from topicbus_leader.model.context import LeaderContext
+from topicbus_leader.store import bindings, message_index, schema
+from topicbus_leader.workspaces import admin
 from topicbus_protocol.messages import AdminRequest
 from topicbus_shared.config.home import find_home
 from topicbus_shared.config.settings import Settings
@@ -45,9 +44,9 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def db(home):
-    with contextlib.closing(sqlite.open_for_writing(home.store, store.SCHEMA, check=True)) as db:
+    with contextlib.closing(sqlite.open_for_writing(home.store, schema.STORE_SCHEMA, check=True)) as db:
         for name in "ab":
-            orders.carry_out(Tx(db), SETTINGS, AdminRequest(name, "workspace", "create", "/", {"name": name}))
+            admin.carry_out(Tx(db), SETTINGS, AdminRequest(name, "workspace", "create", "/", {"name": name}))
         for binding in bindings.every(db):
             bindings.set_topic(Tx(db), binding.workspace_id, binding.slot + 2)
         yield db
@@ -77,7 +76,7 @@ def contents(db):
 def test_a_batch_is_routed_as_its_updates_would_be_alone(home, db, drawn):
     batch, router = (
         [update(number, *each) for number, each in enumerate(drawn, 1)],
-        Router(Site(home, SETTINGS)),
+        Router(LeaderContext(home, SETTINGS)),
     )
     with scratch(db) as tx:
         router.route_all(tx, batch)
@@ -91,8 +90,8 @@ def test_a_batch_is_routed_as_its_updates_would_be_alone(home, db, drawn):
 
 def test_a_waiting_prompt_s_message_outlives_retention(home, db):
     with scratch(db) as tx:
-        Router(Site(home, SETTINGS)).route_all(tx, [update(1, 2, {})])
-        chatlog.record(tx, 7, 2, None)
-        chatlog.prune(tx, before=2000)
+        Router(LeaderContext(home, SETTINGS)).route_all(tx, [update(1, 2, {})])
+        message_index.record(tx, 7, 2, None)
+        message_index.prune(tx, before=2000)
 
         assert [row[0] for row in db.execute("SELECT message_id FROM messages")] == [1]

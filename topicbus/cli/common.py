@@ -39,7 +39,7 @@ def tell(message: "BusMessage", **options: Any) -> None:
 
 
 def order(subject: str, verb: str, target: str, **fields: str | None) -> None:
-    from topicbus_protocol.messages import AdminRequest, BusMessage
+    from topicbus_protocol.messages import AdminRequest
     from topicbus_shared.bus.requests import tidy
 
     given = {key: tidy(value) for key, value in fields.items() if value is not None}
@@ -60,10 +60,10 @@ def group(summary: str) -> Typer:
 
 def _names(incomplete: str) -> list[str]:
     """For shell completion."""
-    from topicbus_leader import overview
+    from topicbus_leader import api
 
     try:
-        names = [name for project in overview.projects(home()) for name in project.workspaces]
+        names = [name for project in api.list_projects(home()) for name in project.workspaces]
     except TopicbusError:
         return []
     return [name for name in names if name.startswith(incomplete)]

@@ -19,7 +19,7 @@ def status(
 ) -> None:
     """Show the leader, the workspaces and anything that is wrong."""
     from topicbus.cli import status_output, terminal
-    from topicbus_leader.status import read_status
+    from topicbus_leader.api import read_status
 
     if watch:
         from topicbus.cli.watching import watch_status
@@ -63,9 +63,9 @@ def history(
 ) -> None:
     """Print a workspace's transcript. It is Markdown, and outlives the topic."""
     from topicbus.cli import output
-    from topicbus_leader import overview
+    from topicbus_leader import api
 
-    output.print_history(*overview.history(home(), name), as_json=as_json)
+    output.print_history(*api.read_history(home(), name), as_json=as_json)
 
 
 def events(
@@ -78,12 +78,12 @@ def events(
 ) -> None:
     """List what has happened to projects, workspaces and turns."""
     from topicbus.cli import output
-    from topicbus_leader import overview
+    from topicbus_leader import api
 
-    wanted = overview.workspace(home(), workspace).id if workspace is not None else None
+    wanted = api.read_workspace(home(), workspace).id if workspace is not None else None
     with contextlib.suppress(KeyboardInterrupt):
         while True:
-            entries, names = overview.events(home(), after, _PAGE)
+            entries, names = api.read_events(home(), after, _PAGE)
             for entry in entries:
                 after = entry.seq
                 if wanted in (None, getattr(entry.event, "workspace_id", "")):

@@ -47,9 +47,9 @@ def invite(
 def list_machines(as_json: AsJson = False) -> None:
     """List the machines' keys and the open invitations."""
     from topicbus.cli import output, terminal
-    from topicbus_leader import overview
+    from topicbus_leader import api
 
-    found = overview.enrolled(home())
+    found = api.list_machines(home())
     terminal.print_json(found) if as_json else output.print_machines(found)
 
 

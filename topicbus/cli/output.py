@@ -8,12 +8,15 @@ from datetime import datetime
 import msgspec
 
 from topicbus.cli.terminal import print_json, print_line, print_table, when
-from topicbus_leader.orchestration.eventlog import Entry
-from topicbus_leader.orchestration.state import Workspace
-from topicbus_leader.overview import MachineStatus, ProjectStatus
-from topicbus_leader.status import ParkedStatus
-from topicbus_leader.transcript import Exchange
-from topicbus_leader.workspaces import cleanup
+from topicbus_leader import api
+from topicbus_leader.api import (
+    Exchange,
+    LogEntry,
+    MachineStatus,
+    ParkedStatus,
+    ProjectStatus,
+    WorkspaceRecord,
+)
 from topicbus_protocol.messages import CleanupResult, CleanupReview, TapDropped, TapLine
 from topicbus_shared.base.text import excerpt, plural, printable, redact
 
@@ -53,7 +56,7 @@ def print_machines(machines: Sequence[MachineStatus]) -> None:
     print_table(("Name", "Key", "State", "Since", "Workspaces"), rows)
 
 
-def print_event(entry: Entry, names: Mapping[str, str], *, as_json: bool) -> None:
+def print_event(entry: LogEntry, names: Mapping[str, str], *, as_json: bool) -> None:
     fields = msgspec.to_builtins(entry.event)
     name = names.get(fields.get("workspace_id") or fields["project_id"], "")
     if as_json:
@@ -87,7 +90,7 @@ def print_review(review: CleanupReview, *, as_json: bool) -> None:
         return
     for word, listed in (("Would delete", review.candidates), ("Stays", review.kept)):
         for each in listed:
-            print_line(f"{word}: {cleanup.line(each)}")
+            print_line(f"{word}: {api.describe_cleanup_entry(each)}")
     if review.candidates:
         print(f"\nTranscripts stay on disk. To go ahead: topicbus cleanup --confirm {review.id}")
     else:
@@ -98,11 +101,11 @@ def print_cleaned(review_id: str, cleaned: CleanupResult, *, as_json: bool) -> N
     if as_json:
         print_json({"id": review_id} | msgspec.structs.asdict(cleaned))
     else:
-        for line in cleanup.describe(cleaned):
+        for line in api.describe_cleanup_result(cleaned):
             print_line(line)
 
 
-def print_history(workspace: Workspace, exchanges: Sequence[Exchange], *, as_json: bool) -> None:
+def print_history(workspace: WorkspaceRecord, exchanges: Sequence[Exchange], *, as_json: bool) -> None:
     if as_json:
         print_json({"name": workspace.name, "path": workspace.path, "turns": exchanges})
         return

@@ -31,9 +31,9 @@ def _real(path: str) -> str:
 def list_projects(as_json: AsJson = False) -> None:
     """List the projects."""
     from topicbus.cli import output, terminal
-    from topicbus_leader import overview
+    from topicbus_leader import api
 
-    found = overview.projects(home())
+    found = api.list_projects(home())
     terminal.print_json(found) if as_json else output.print_projects(found)
 
 

@@ -9,7 +9,7 @@ from topicbus.cli.common import AsJson, home, new_id, tell
 from topicbus_shared.base.errors import ConfigError, Rejected
 
 if TYPE_CHECKING:
-    from topicbus_leader.status import ParkedStatus
+    from topicbus_leader.api import ParkedStatus
 
 parked = typer.Typer(rich_markup_mode=None)
 
@@ -73,9 +73,9 @@ def drop(ids: Ids = None, everything: Everything = False) -> None:
 
 
 def _work() -> "list[tuple[ParkedStatus, str]]":
-    from topicbus_leader.status import parked_work
+    from topicbus_leader.api import list_parked
 
-    return parked_work(home())
+    return list_parked(home())
 
 
 def _unpark(ids: list[int] | None, everything: bool, *, retry: bool) -> None:

@@ -25,7 +25,7 @@ def leader(
     """Poll Telegram and serve followers, or wait as a standby."""
     import asyncio
 
-    from topicbus_leader.service import run_leader
+    from topicbus_leader.api import run_leader
     from topicbus_shared.config.settings import load_settings, require_token
     from topicbus_shared.process.logs import setup_logging
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from topicbus.cli.terminal import print_line, print_table, when
-from topicbus_leader.status import ParkedStatus, Status, WorkspaceStatus
+from topicbus_leader.api import ParkedStatus, Status, WorkspaceStatus
 from topicbus_shared.base.text import plural
 
 _PARKED_SHOWN = 10

@@ -46,8 +46,8 @@ def attach(name: Name) -> None:
 
     from topicbus.attachment import Attachment
     from topicbus.client import Client
-    from topicbus_leader import overview
+    from topicbus_leader import api
 
-    space = overview.workspace(home(), name)
+    space = api.read_workspace(home(), name)
     with contextlib.suppress(KeyboardInterrupt):
         asyncio.run(Attachment(Client(), space.id).run(is_asking=bool(space.requests)))

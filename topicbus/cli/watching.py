@@ -10,8 +10,7 @@ from rich.live import Live
 from rich.text import Text
 
 from topicbus.cli import status_output, terminal
-from topicbus_leader.status import Status
-from topicbus_leader.workspaces.activity import grouped
+from topicbus_leader.api import Status, group_by_activity
 from topicbus_shared.base.text import printable, redact
 
 _LOOK_S = 0.5
@@ -46,7 +45,7 @@ def _board(status: Status) -> Text:
         board.append(redact(printable(line)) + "\n", style)
 
     add(status_output.leader_line(status), "dim")
-    groups = grouped(status.workspaces, lambda each: (each.state, each.pinned, each.archived))
+    groups = group_by_activity(status.workspaces, lambda each: (each.state, each.pinned, each.archived))
     for word, members in groups.items():
         add("")
         board.append_text(Text.from_ansi(terminal.coloured(f"{word.capitalize()} ({len(members)})", word)))

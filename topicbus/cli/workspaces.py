@@ -28,7 +28,7 @@ def list_workspaces(as_json: AsJson = False) -> None:
     """List the workspaces."""
 
     from topicbus.cli import status_output, terminal
-    from topicbus_leader.status import read_status
+    from topicbus_leader.api import read_status
 
     found = read_status(home()).workspaces
     terminal.print_json(found) if as_json else status_output.print_workspaces(found)
@@ -101,16 +101,16 @@ def remove_worktree(
     from pathlib import Path
 
     from topicbus_follower.git import worktrees
-    from topicbus_leader import overview
+    from topicbus_leader import api
     from topicbus_shared.base.text import printable
     from topicbus_shared.journal.ownership import journal_lock
 
-    space = overview.workspace(home(), name)
+    space = api.read_workspace(home(), name)
     if space.machine:
         raise Rejected(f"{space.name} is on {space.machine}. Send /unbranch in its topic.")
     if space.running:
         raise Rejected(f"A turn is running in {space.name}. Wait for it, or stop it.")
-    overview.require_alone(home(), space)
+    api.require_unshared_worktree(home(), space)
     question = asyncio.run(worktrees.check_removable(Path(space.path)))
     if not yes:
         typer.confirm(printable(f"{question} Its workspace and topic are deleted."), abort=True)

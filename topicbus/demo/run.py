@@ -17,7 +17,7 @@ from topicbus.demo.samples import make_samples
 from topicbus.testing import Cluster
 from topicbus_follower.runners.presets import preset
 from topicbus_follower.workspace import locate
-from topicbus_leader.status import WorkspaceStatus, read_status
+from topicbus_leader.api import WorkspaceStatus, read_status
 from topicbus_shared.base.errors import TopicbusError
 from topicbus_shared.base.text import printable
 from topicbus_simulator import Message, Simulator

@@ -17,7 +17,7 @@ from topicbus_follower.git.command import is_in_repository
 from topicbus_follower.runners.presets import AgentSpec
 from topicbus_follower.runners.process import parse_command
 from topicbus_follower.workspace import locate
-from topicbus_leader import overview
+from topicbus_leader import api
 from topicbus_shared.base.errors import Rejected, TopicbusError
 from topicbus_shared.config.follow_options import FollowOptions
 from topicbus_shared.config.home import Home
@@ -28,7 +28,7 @@ from topicbus_shared.process.markers import MARKER_VARIABLE, end_marked
 def examine(home: Home, settings: Settings, named: Sequence[str]) -> Iterator[Finding]:
     hide_token(settings.token)
     try:
-        defaults = [each.agent for each in overview.projects(home) if each.agent and not each.machine]
+        defaults = [each.agent for each in api.list_projects(home) if each.agent and not each.machine]
     except TopicbusError:
         defaults = []  # The check of the stores has said why.
     wishes = [*settings.workspaces, *(FollowOptions(".", agent=agent) for agent in (*defaults, *named))]

@@ -6,9 +6,8 @@ import shlex
 from collections.abc import Iterator
 
 from topicbus.doctor.findings import Finding, bad, good
-from topicbus_leader import store
-from topicbus_leader.service import require_same_chat
-from topicbus_leader.status import Status, read_status, reading
+from topicbus_leader import api
+from topicbus_leader.api import Status, read_status, require_promotable
 from topicbus_shared.base.errors import ConfigError, TopicbusError
 from topicbus_shared.base.text import plural
 from topicbus_shared.bus.connection import connect
@@ -66,7 +65,7 @@ def _stores(home: Home) -> Iterator[Finding]:
     for path in (home.store, *journal_files(home)):
         try:
             if path.exists():
-                layout = store.SCHEMA if path == home.store else JOURNAL_SCHEMA
+                layout = api.STORE_SCHEMA if path == home.store else JOURNAL_SCHEMA
                 sqlite.open_existing(path, layout, readonly=True, check=True).close()
         except TopicbusError as error:
             yield bad("stores", f"{path} cannot be used", str(error))
@@ -94,12 +93,10 @@ def _leader(status: Status) -> Iterator[Finding]:
 
 
 def _promotion(home: Home, settings: Settings) -> Iterator[Finding]:
-    with reading(home) as db:
-        try:
-            if db is not None:
-                require_same_chat(db, settings)
-        except ConfigError as error:
-            yield bad("leader", "a follower cannot start one", str(error))
+    try:
+        require_promotable(home, settings)
+    except ConfigError as error:
+        yield bad("leader", "a follower cannot start one", str(error))
 
 
 async def _remote_leader(home: Home) -> Finding:

@@ -4,8 +4,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from topicbus.doctor.findings import Finding, bad, good
-from topicbus_leader.telegram.client import BotClient
-from topicbus_leader.telegram.outcomes import Done, Failure, Refused, Why, advice
+from topicbus_leader.api import BotClient, CallFailure, CallOk, CallRefused, ErrorKind, advice
 from topicbus_shared.base.files import Lock
 from topicbus_shared.config.home import Home
 from topicbus_shared.config.settings import Settings
@@ -19,7 +18,7 @@ _RIGHTS = {
 
 
 class _Failed(Exception):
-    def __init__(self, check: str, failure: Failure) -> None:
+    def __init__(self, check: str, failure: CallFailure) -> None:
         self.finding = bad(
             check, failure.cause, advice(failure) or "Check the network, `proxy` and `api_url`."
         )
@@ -44,14 +43,14 @@ async def examine(home: Home, settings: Settings) -> list[Finding]:
 
 async def _ask(client: BotClient, check: str, method: str, **params: object) -> dict[str, Any]:
     outcome = await client.call(method, params)
-    if not isinstance(outcome, Done):
+    if not isinstance(outcome, CallOk):
         raise _Failed(check, outcome)
     return outcome.result if isinstance(outcome.result, dict) else {}
 
 
 async def _polling(client: BotClient, home: Home) -> Finding:
     if (await _ask(client, "webhook", "getWebhookInfo")).get("url"):
-        return bad("webhook", "one is set, so nobody can poll", advice(Refused(Why.WEBHOOK, "")))
+        return bad("webhook", "one is set, so nobody can poll", advice(CallRefused(ErrorKind.WEBHOOK, "")))
     # A second poll would end the leader's, so this polls only while no leader can.
     lock = Lock(home.leader_lock)
     if home.state.exists() and not lock.try_acquire():
@@ -60,7 +59,7 @@ async def _polling(client: BotClient, home: Home) -> Finding:
         outcome = await client.call("getUpdates", {"limit": 1, "timeout": _LISTEN_S}, long_poll_s=_LISTEN_S)
     finally:
         lock.release()
-    if isinstance(outcome, Done):
+    if isinstance(outcome, CallOk):
         return good(
             "polling",
             "no webhook, and messages wait unread"
@@ -79,7 +78,9 @@ async def _chat(client: BotClient, settings: Settings, bot: dict[str, Any]) -> A
         yield good("topics", "on")
     else:
         yield bad(
-            "topics", "off, so all workspaces share one conversation", advice(Refused(Why.NO_TOPICS, ""))
+            "topics",
+            "off, so all workspaces share one conversation",
+            advice(CallRefused(ErrorKind.NO_TOPICS, "")),
         )
     if chat_id > 0:
         return

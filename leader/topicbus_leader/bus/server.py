@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 
 import zmq
 
-from topicbus_leader.bus.machines import Machine
 from topicbus_leader.bus.tap import Taps
+from topicbus_leader.store.machines import Machine
 from topicbus_protocol import codec, handshake
 from topicbus_protocol.envelope import Channel, Header
 from topicbus_protocol.errors import ProtocolError, RefusalReason
@@ -38,7 +38,7 @@ class Peer:
 
     def __init__(
         self,
-        server: "Server",
+        server: "BusServer",
         socket: Socket,
         route: bytes,
         channel: Channel,
@@ -72,7 +72,7 @@ class Peer:
         self._server.drop(self)
 
 
-class Server:
+class BusServer:
     def __init__(self, home: Home, key: bytes, taps: Taps) -> None:
         self._home = home
         self._key = key

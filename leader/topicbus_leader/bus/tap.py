@@ -20,7 +20,7 @@ _MAX_LIST = 20
 _MAX_PAYLOAD_BYTES = 256 * 1024
 
 
-def wants(wish: OpenTap, sighting: TapLine, aliases: frozenset[str]) -> bool:
+def tap_shows(wish: OpenTap, sighting: TapLine, aliases: frozenset[str]) -> bool:
     if wish.workspaces and aliases.isdisjoint(name.casefold() for name in wish.workspaces):
         return False
     if not wish.kinds:
@@ -29,7 +29,7 @@ def wants(wish: OpenTap, sighting: TapLine, aliases: frozenset[str]) -> bool:
     return not kinds.isdisjoint(wish.kinds)
 
 
-class Listener:
+class TapListener:
     def __init__(self, wish: OpenTap, send: Callable[[BusMessage], None]) -> None:
         self.wish = wish
         self._send = send
@@ -52,11 +52,11 @@ class Listener:
 class Taps:
     def __init__(self, token: str) -> None:
         self._token = token
-        self._listeners: list[Listener] = []
+        self._listeners: list[TapListener] = []
 
     @contextlib.contextmanager
-    def listening(self, wish: OpenTap, send: Callable[[BusMessage], None]) -> Iterator[Listener]:
-        self._listeners.append(listener := Listener(wish, send))
+    def listening(self, wish: OpenTap, send: Callable[[BusMessage], None]) -> Iterator[TapListener]:
+        self._listeners.append(listener := TapListener(wish, send))
         try:
             yield listener
         finally:
@@ -88,7 +88,7 @@ class Taps:
             return msgspec.structs.replace(bare, payload=self._payload(message))
 
         for listener in self._listeners:
-            if wants(listener.wish, bare, aliases):
+            if tap_shows(listener.wish, bare, aliases):
                 listener.offer(full if listener.wish.payloads else lambda: bare)
 
     def _payload(self, message: BusMessage | None) -> object:

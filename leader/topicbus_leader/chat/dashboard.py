@@ -4,13 +4,13 @@ import asyncio
 import time
 from typing import Any
 
-from topicbus_leader.chat import board
-from topicbus_leader.orchestration import records
-from topicbus_leader.telegram import bodies
-from topicbus_leader.telegram.outcomes import Done, Outcome, Refused, Why
-from topicbus_leader.telegram.pacing import Pacer
-from topicbus_leader.telegram.places import Place
-from topicbus_leader.workspaces.topics import Topics
+from topicbus_leader.chat import dashboard_view
+from topicbus_leader.model.address import Place
+from topicbus_leader.store import records
+from topicbus_leader.telegram import params
+from topicbus_leader.telegram.rate_limit import RateLimiter
+from topicbus_leader.telegram.results import CallOk, CallRefused, CallResult, ErrorKind
+from topicbus_leader.telegram.topic_api import TopicApi
 from topicbus_shared.base.waiting import Backoff, wait_for_event
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx
@@ -23,7 +23,7 @@ _SHARE = 0.8  # Of a group's minute. More than any preview gets, since it says w
 
 
 class Dashboard:
-    def __init__(self, db: Database, topics: Topics, pacer: Pacer, bot_id: int, chat_id: int) -> None:
+    def __init__(self, db: Database, topics: TopicApi, pacer: RateLimiter, bot_id: int, chat_id: int) -> None:
         self._db = db
         self._topics = topics
         self._pacer = pacer
@@ -41,10 +41,10 @@ class Dashboard:
                 while not self._pacer.has_spare(self._chat_id, _SHARE):
                     await asyncio.sleep(_CALM_S)
                 changed.clear()
-                every = board.standings(self._db.read, now := time.time())
-                text, buttons = board.dashboard(every)
+                every = dashboard_view.standings(self._db.read, now := time.time())
+                text, buttons = dashboard_view.dashboard(every)
                 if (every or self._message()) and (text, buttons) != self._shown:
-                    if await self._show(bodies.text(text) | {"reply_markup": bodies.keyboard(buttons)}):
+                    if await self._show(params.text(text) | {"reply_markup": params.keyboard(buttons)}):
                         self._shown = (text, buttons)
                         outage.reset()
                     await asyncio.sleep(gap_s if self._shown == (text, buttons) else outage.next())
@@ -56,15 +56,15 @@ class Dashboard:
     async def _show(self, body: dict[str, object]) -> bool:
         if message := self._message():
             outcome = await self._call("editMessageText", {"message_id": message[0]} | body)
-            if isinstance(outcome, Refused) and outcome.why is Why.MESSAGE_GONE:
+            if isinstance(outcome, CallRefused) and outcome.why is ErrorKind.MESSAGE_GONE:
                 await self._record(None)
-            if not isinstance(outcome, Done) and not (
-                isinstance(outcome, Refused) and outcome.why is Why.UNCHANGED
+            if not isinstance(outcome, CallOk) and not (
+                isinstance(outcome, CallRefused) and outcome.why is ErrorKind.UNCHANGED
             ):
                 return False
         else:
             match await self._call("sendMessage", body | {"disable_notification": True}):
-                case Done({"message_id": int(message_id)}):
+                case CallOk({"message_id": int(message_id)}):
                     await self._record(message := (message_id, False))
                 case _:
                     return False
@@ -72,14 +72,14 @@ class Dashboard:
 
     async def _pin(self, message_id: int) -> bool:
         outcome = await self._call("pinChatMessage", {"message_id": message_id, "disable_notification": True})
-        if isinstance(outcome, Done):
+        if isinstance(outcome, CallOk):
             await self._record((message_id, True))
-        elif isinstance(outcome, Refused) and outcome.why is not Why.FLOOD:
+        elif isinstance(outcome, CallRefused) and outcome.why is not ErrorKind.FLOOD:
             # It is of use unpinned too. `topicbus doctor` names the right that is missing.
             self._may_pin = False
-        return isinstance(outcome, Done) or not self._may_pin
+        return isinstance(outcome, CallOk) or not self._may_pin
 
-    async def _call(self, method: str, params: dict[str, Any]) -> Outcome:
+    async def _call(self, method: str, params: dict[str, Any]) -> CallResult:
         return await self._topics.call(method, Place(self._chat_id, None), **params)
 
     def _message(self) -> tuple[int, bool] | None:

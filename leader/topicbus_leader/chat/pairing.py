@@ -6,12 +6,12 @@ import time
 
 from msgspec.structs import replace
 
-from topicbus_leader.problems import Problems
-from topicbus_leader.site import Site
-from topicbus_leader.telegram import outbox
+from topicbus_leader.model.context import LeaderContext
+from topicbus_leader.model.problems import Problems
+from topicbus_leader.render.text import Text, styled
+from topicbus_leader.store import outbox
 from topicbus_leader.telegram.poller import Poller
-from topicbus_leader.telegram.text import Text, styled
-from topicbus_leader.telegram.updates import Message
+from topicbus_leader.telegram.updates import TelegramMessage
 from topicbus_shared.base.waiting import wait_for_event
 from topicbus_shared.config.file import write_settings
 from topicbus_shared.config.home import Home
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _SIGNAL = "paired"
 
 
-def take(tx: Tx, site: Site, message: Message) -> None:
+def take(tx: Tx, site: LeaderContext, message: TelegramMessage) -> None:
     """Takes a message while there is no owner."""
     code, said = stored_code(site.home), (message.text or "").split()[-1:]
     if (
@@ -77,7 +77,9 @@ async def keep(db: Database, home: Home, settings: Settings) -> Settings:
     return paired
 
 
-async def invite(db: Database, site: Site, poller: Poller, problems: Problems, username: str) -> None:
+async def invite(
+    db: Database, site: LeaderContext, poller: Poller, problems: Problems, username: str
+) -> None:
     """Keeps a live code on show. Returns once it has been used."""
     changed = db.signal(_SIGNAL)
     while not with_owner(db.read, site.settings).owner:

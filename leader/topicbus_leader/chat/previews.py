@@ -10,17 +10,23 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from topicbus_leader.bus import links
-from topicbus_leader.chat import signs
-from topicbus_leader.chat.answers import NOTICEABLE_S
-from topicbus_leader.orchestration import eventlog, records
-from topicbus_leader.orchestration.state import Turn, TurnState
-from topicbus_leader.telegram import bots, chatlog, outbox
+from topicbus_leader.model.address import Place
+from topicbus_leader.model.state import TurnRecord, TurnState
+from topicbus_leader.render.answer import NOTICEABLE_S
+from topicbus_leader.store import (
+    bindings,
+    bot_state,
+    event_log,
+    fences,
+    followers,
+    message_index,
+    outbox,
+    preview_messages,
+    records,
+)
 from topicbus_leader.telegram.client import BotClient
-from topicbus_leader.telegram.outcomes import Done, Outcome, Refused, Why
-from topicbus_leader.telegram.pacing import Pacer
-from topicbus_leader.telegram.places import Place
-from topicbus_leader.workspaces import bindings, fences
+from topicbus_leader.telegram.rate_limit import RateLimiter
+from topicbus_leader.telegram.results import CallOk, CallRefused, CallResult, ErrorKind
 from topicbus_protocol.messages import Progress
 from topicbus_shared.db.database import Database
 
@@ -40,7 +46,12 @@ class _Shown:
 
 class Previews:
     def __init__(
-        self, db: Database, client: BotClient, pacer: Pacer, activity: str, progress: Mapping[str, Progress]
+        self,
+        db: Database,
+        client: BotClient,
+        pacer: RateLimiter,
+        activity: str,
+        progress: Mapping[str, Progress],
     ) -> None:
         self._db = db
         self._client = client
@@ -57,7 +68,7 @@ class Previews:
         async with asyncio.TaskGroup() as group:
             while True:
                 work.clear()
-                wanted = signs.workspaces(self._db.read) | records.busy_workspaces(self._db.read)
+                wanted = preview_messages.workspaces(self._db.read) | records.busy_workspaces(self._db.read)
                 for workspace_id in wanted - self._busy:
                     self._busy.add(workspace_id)
                     group.create_task(self._tend(workspace_id))
@@ -74,7 +85,7 @@ class Previews:
             known |= {turn.id for turn in turns}
             over = [
                 sign
-                for sign in signs.of(self._db.read, workspace_id)
+                for sign in preview_messages.of(self._db.read, workspace_id)
                 if sign.turn_id not in {t.id for t in turns}
             ]
             if not turns and not over:
@@ -83,12 +94,12 @@ class Previews:
                 await self._take_down(over[0])
             else:
                 await self._show_one(workspace_id, turns)
-            await asyncio.sleep(_LOOK_S if links.get(self._db.read, workspace_id).online else 1)
+            await asyncio.sleep(_LOOK_S if followers.get(self._db.read, workspace_id).online else 1)
         for turn_id in known:
             self._shown.pop(turn_id, None)
         self._busy.remove(workspace_id)
 
-    async def _show_one(self, workspace_id: str, turns: list[Turn]) -> None:
+    async def _show_one(self, workspace_id: str, turns: list[TurnRecord]) -> None:
         db = self._db.read
         binding = bindings.get(db, workspace_id)
         if binding is None or binding.chat_id is None or outbox.count(db, workspace_id):
@@ -99,12 +110,12 @@ class Previews:
                 if await self._call("setMessageReaction", turn.origin.place.chat_id, seen):
                     self._reacted.append(turn.id)
                 return
-        place = binding.place if bots.has_topics(db) else Place(binding.chat_id, None)
-        if place is None or fences.holds_up(db, workspace_id) or not links.get(db, workspace_id).online:
+        place = binding.place if bot_state.has_topics(db) else Place(binding.chat_id, None)
+        if place is None or fences.holds_up(db, workspace_id) or not followers.get(db, workspace_id).online:
             return
         whose = "" if place.thread_id else f"{binding.letter} · {bindings.label(db, workspace_id)}\n"
         for ahead, turn in enumerate(turns):
-            seconds = time.time() - eventlog.waiting_or_running_since(db, turn.id)
+            seconds = time.time() - event_log.waiting_or_running_since(db, turn.id)
             if turn.state is TurnState.RUNNING:
                 progress = self._progress.get(workspace_id)
                 progress = progress if progress and progress.prompt_id == turn.id else Progress(turn.id)
@@ -113,18 +124,18 @@ class Previews:
                 content: object = (
                     progress,
                     is_asking,
-                    place.chat_id > 0 and chatlog.newest(db, place.chat_id),
+                    place.chat_id > 0 and message_index.newest(db, place.chat_id),
                 )
-                text = signs.running(progress, self._activity, seconds, is_asking=is_asking)
+                text = preview_messages.running(progress, self._activity, seconds, is_asking=is_asking)
             else:
-                content, text = ahead, signs.waiting(ahead)
+                content, text = ahead, preview_messages.waiting(ahead)
             if seconds >= NOTICEABLE_S and await self._update(turn, place, content, whose + text):
                 return
 
-    async def _update(self, turn: Turn, place: Place, content: object, text: str) -> bool:
+    async def _update(self, turn: TurnRecord, place: Place, content: object, text: str) -> bool:
         """Returns whether it was due."""
         is_running = turn.state is TurnState.RUNNING
-        sign = signs.get(self._db.read, turn.id)
+        sign = preview_messages.get(self._db.read, turn.id)
         as_draft = is_running and place.chat_id > 0 and place.thread_id is not None and not self._no_drafts
         shown = self._shown.setdefault(turn.id, _Shown())
         age_s = time.monotonic() - shown.at
@@ -143,9 +154,9 @@ class Previews:
             "link_preview_options": {"is_disabled": True},
         }
         if as_draft:
-            draft = {"draft_id": signs.draft_id(turn.id), "text": text, "can_stop": True}
+            draft = {"draft_id": preview_messages.draft_id(turn.id), "text": text, "can_stop": True}
             outcome = await self._call("sendMessageDraft", place.chat_id, where | draft)
-            self._no_drafts = isinstance(outcome, Refused) and outcome.why is Why.OTHER
+            self._no_drafts = isinstance(outcome, CallRefused) and outcome.why is ErrorKind.OTHER
         elif sign is None:
             outcome = await self._put_up(turn, place, where | body)
         elif sign.message_id is not None:
@@ -158,7 +169,7 @@ class Previews:
             shown.content, shown.at = content, time.monotonic()
         return True
 
-    async def _put_up(self, turn: Turn, place: Place, params: dict[str, object]) -> Outcome | None:
+    async def _put_up(self, turn: TurnRecord, place: Place, params: dict[str, object]) -> CallResult | None:
         if turn.origin is not None and turn.origin.place == place:
             params["reply_parameters"] = {
                 "message_id": turn.origin.message_id,
@@ -166,31 +177,31 @@ class Previews:
             }
         outcome = await self._call("sendMessage", place.chat_id, params | {"disable_notification": True})
         match outcome:
-            case Done({"message_id": int(message_id)}):
-                sign = signs.Sign(turn.id, turn.workspace_id, place.chat_id, message_id)
-            case None | Refused():
+            case CallOk({"message_id": int(message_id)}):
+                sign = preview_messages.PreviewMessage(turn.id, turn.workspace_id, place.chat_id, message_id)
+            case None | CallRefused():
                 return outcome
             case _:
-                sign = signs.Sign(turn.id, turn.workspace_id, place.chat_id, None)
-        await self._db.write("sign.record", functools.partial(signs.add, sign=sign))
+                sign = preview_messages.PreviewMessage(turn.id, turn.workspace_id, place.chat_id, None)
+        await self._db.write("sign.record", functools.partial(preview_messages.add, sign=sign))
         return outcome
 
-    async def _take_down(self, sign: signs.Sign) -> None:
+    async def _take_down(self, sign: preview_messages.PreviewMessage) -> None:
         if sign.message_id is not None:
             outcome = await self._call("deleteMessage", sign.chat_id, {"message_id": sign.message_id})
-            if not isinstance(outcome, Done | Refused) or (
-                isinstance(outcome, Refused) and outcome.why is Why.FLOOD
+            if not isinstance(outcome, CallOk | CallRefused) or (
+                isinstance(outcome, CallRefused) and outcome.why is ErrorKind.FLOOD
             ):
                 await asyncio.sleep(1)
                 return
-        await self._db.write("sign.forget", functools.partial(signs.remove, sign=sign))
+        await self._db.write("sign.forget", functools.partial(preview_messages.remove, sign=sign))
 
-    async def _call(self, method: str, chat_id: int, params: Mapping[str, object]) -> Outcome | None:
+    async def _call(self, method: str, chat_id: int, params: Mapping[str, object]) -> CallResult | None:
         """None if the budget has nothing to spare."""
         if not self._pacer.take_spare(chat_id, _SHARES.get(method)):
             return None
         outcome = await self._client.call(method, {"chat_id": chat_id, **params})
-        if isinstance(outcome, Refused) and outcome.why is Why.FLOOD:
+        if isinstance(outcome, CallRefused) and outcome.why is ErrorKind.FLOOD:
             # Drafts can be given minutes. If the limit binds answers too, their own call will say so.
             self._pacer.rest(chat_id, outcome.retry_after_s)
         return outcome

@@ -12,7 +12,15 @@ from urllib.parse import quote
 import aiohttp
 import msgspec
 
-from topicbus_leader.telegram.outcomes import Done, NotSent, Outcome, Refused, Unknown, Why, classify
+from topicbus_leader.telegram.results import (
+    CallNotSent,
+    CallOk,
+    CallRefused,
+    CallResult,
+    CallUnknown,
+    ErrorKind,
+    classify,
+)
 from topicbus_protocol.messages import MAX_FILE_BYTES
 from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.text import redact
@@ -56,7 +64,7 @@ class BotClient:
 
     async def call(
         self, method: str, params: Mapping[str, object] | None = None, long_poll_s: float = 0
-    ) -> Outcome:
+    ) -> CallResult:
         # Telegram reads a JSON null as the string "null".
         given = {key: value for key, value in (params or {}).items() if value is not None}
         url = f"{self._settings.api_url}/bot{self._settings.token}/{method}"
@@ -71,7 +79,7 @@ class BotClient:
         self.counts[method, str(outcome.__struct_config__.tag)] += 1
         return outcome
 
-    async def get_file(self, path: str) -> Outcome:
+    async def get_file(self, path: str) -> CallResult:
         """Its `Done` holds the bytes."""
         if os.path.isabs(path) and self._settings.api_url != Settings().api_url:
             return await asyncio.to_thread(self._read_local, Path(path))
@@ -84,7 +92,7 @@ class BotClient:
     async def close(self) -> None:
         await self._session.close()
 
-    async def _request(self, url: str, body: object, timeout_s: float) -> Outcome:
+    async def _request(self, url: str, body: object, timeout_s: float) -> CallResult:
         try:
             async with (
                 asyncio.timeout(timeout_s),
@@ -94,23 +102,27 @@ class BotClient:
             ):
                 data = await response.read()
                 if body is None and response.status in (200, 404):
-                    return Done(data) if response.status == 200 else Refused(Why.OTHER, "no such file")
+                    return (
+                        CallOk(data)
+                        if response.status == 200
+                        else CallRefused(ErrorKind.OTHER, "no such file")
+                    )
                 return classify(response.status, data)
         except self._connect_errors as error:
-            return NotSent(self._describe(error))
+            return CallNotSent(self._describe(error))
         except TimeoutError:
-            return Unknown(f"no reply within {timeout_s:g} s")
+            return CallUnknown(f"no reply within {timeout_s:g} s")
         except (aiohttp.ClientError, OSError, EOFError) as error:
-            return Unknown(self._describe(error))
+            return CallUnknown(self._describe(error))
 
-    def _read_local(self, path: Path) -> Outcome:
+    def _read_local(self, path: Path) -> CallResult:
         """A self-hosted server run with --local serves no files. It names them on its own disk."""
         try:
             if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
-                return Done(path.read_bytes())
+                return CallOk(path.read_bytes())
         except OSError as error:
-            return Refused(Why.NO_FILE, self._describe(error))
-        return Refused(Why.NO_FILE, redact(f"the file is at {path}", self._settings.token))
+            return CallRefused(ErrorKind.NO_FILE, self._describe(error))
+        return CallRefused(ErrorKind.NO_FILE, redact(f"the file is at {path}", self._settings.token))
 
     def _describe(self, error: Exception) -> str:
         said = re.sub(r"(?<=//)[^/@\s]+@", "", str(error) or type(error).__name__)  # A proxy's password.

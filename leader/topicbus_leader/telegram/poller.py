@@ -9,10 +9,19 @@ from typing import Any
 
 import msgspec
 
-from topicbus_leader.problems import Problems
-from topicbus_leader.telegram import bots, updates
+from topicbus_leader.model.problems import Problems
+from topicbus_leader.store import bot_state
+from topicbus_leader.telegram import updates
 from topicbus_leader.telegram.client import BotClient
-from topicbus_leader.telegram.outcomes import Done, Failure, Outcome, Refused, Unknown, Why, explain
+from topicbus_leader.telegram.results import (
+    CallFailure,
+    CallOk,
+    CallRefused,
+    CallResult,
+    CallUnknown,
+    ErrorKind,
+    explain,
+)
 from topicbus_leader.telegram.updates import Toast
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.waiting import Backoff, race
@@ -27,7 +36,7 @@ _BATCH = 100
 _TRIP_S = 0.3  # By then a poll has reached Telegram.
 _BRIEF_S = 1  # The shortest long poll.
 
-Route = Callable[[Tx, list[dict[str, Any]]], list[Toast]]
+RouteUpdates = Callable[[Tx, list[dict[str, Any]]], list[Toast]]
 
 
 class _Numbered(msgspec.Struct):
@@ -52,12 +61,12 @@ class Poller:
         """The bot's username and whether its private chats have topics, once the token is accepted."""
         while True:
             match await self._client.call("getMe"):
-                case Done({"username": str(username)} as bot):
+                case CallOk({"username": str(username)} as bot):
                     self._problems.clear(_PROBLEM)
                     return username, bool(bot.get("has_topics_enabled"))
-                case Done():
-                    await self._back_off(Unknown("getMe named no bot"))
-                case Refused(Why.BAD_TOKEN) as refused:
+                case CallOk():
+                    await self._back_off(CallUnknown("getMe named no bot"))
+                case CallRefused(ErrorKind.BAD_TOKEN) as refused:
                     raise ConfigError(explain(refused))
                 case failure:
                     await self._back_off(failure)
@@ -69,11 +78,11 @@ class Poller:
         await done.wait()
 
     async def run(
-        self, route: Route, show: Callable[[Toast], None], expects_more: Callable[[], bool]
+        self, route: RouteUpdates, show: Callable[[Toast], None], expects_more: Callable[[], bool]
     ) -> None:
         """While it `expects_more` its polls are brief, since only one that ends shows that nothing came."""
-        await asyncio.sleep(bots.flood_wait_s(self._db.read, bots.POLLING))
-        offset = bots.offset(self._db.read)
+        await asyncio.sleep(bot_state.flood_wait_s(self._db.read, bot_state.POLLING))
+        offset = bot_state.offset(self._db.read)
         # A poll that repeats the offset of the one before gets a single update, however many wait.
         # That can happen when the one before went unanswered, or was another leader's.
         may_repeat, asks_again = True, False
@@ -82,7 +91,7 @@ class Poller:
             timeout_s = _BRIEF_S if expects_more() else self._settings.poll_timeout
             timeout_s = 0 if self._hurry or waiters else timeout_s
             outcome = await self._poll(None if asks_again else offset, timeout_s)
-            if not isinstance(outcome, Done):
+            if not isinstance(outcome, CallOk):
                 may_repeat = True
                 if outcome is not None:
                     await self._back_off(outcome)
@@ -107,10 +116,10 @@ class Poller:
                     self._drained.remove(waiter)
                     waiter.set()
 
-    async def _poll(self, offset: int | None, timeout_s: int) -> Outcome | None:
+    async def _poll(self, offset: int | None, timeout_s: int) -> CallResult | None:
         """One getUpdates, or None if a wish to drain cut it short."""
         self._drain_wanted.clear()
-        outcome: Outcome | None = None
+        outcome: CallResult | None = None
         if offset is None and self._last_offset is None:
             offset = 1  # It confirms nothing either, and Telegram holds back a poll that repeats an offset.
         self._last_offset = offset
@@ -132,11 +141,11 @@ class Poller:
             await self._drain_wanted.wait()
 
         await (race(call(), cut_short()) if timeout_s else call())
-        if isinstance(outcome, Done):
+        if isinstance(outcome, CallOk):
             try:
                 msgspec.convert(outcome.result, list[_Numbered])
             except msgspec.ValidationError as error:
-                return Unknown(f"not a list of updates: {error}")
+                return CallUnknown(f"not a list of updates: {error}")
         return outcome
 
     def _recover(self) -> None:
@@ -145,20 +154,22 @@ class Poller:
         self._standoff.reset()
         self._problems.clear(_PROBLEM)
 
-    async def _back_off(self, failure: Failure) -> None:
+    async def _back_off(self, failure: CallFailure) -> None:
         self._problems.report(_PROBLEM, f"Cannot fetch updates. {explain(failure)}")
         # A short poll shows at once that the fault is over. But a rival poller would let it pass too.
-        self._hurry = not (isinstance(failure, Refused) and failure.why is Why.FOREIGN_POLLER)
-        if not isinstance(failure, Refused):
+        self._hurry = not (isinstance(failure, CallRefused) and failure.why is ErrorKind.FOREIGN_POLLER)
+        if not isinstance(failure, CallRefused):
             await asyncio.sleep(self._outage.next())
-        elif failure.why is Why.FLOOD:
+        elif failure.why is ErrorKind.FLOOD:
             wait_s = failure.retry_after_s
-            await self._db.write("flood.wait", lambda tx: bots.save_flood_wait(tx, bots.POLLING, wait_s))
+            await self._db.write(
+                "flood.wait", lambda tx: bot_state.save_flood_wait(tx, bot_state.POLLING, wait_s)
+            )
             await asyncio.sleep(wait_s)
         else:
             await asyncio.sleep(self._standoff.next())
 
 
-def _store(tx: Tx, batch: list[dict[str, Any]], offset: int | None, route: Route) -> list[Toast]:
-    bots.set_offset(tx, offset)
+def _store(tx: Tx, batch: list[dict[str, Any]], offset: int | None, route: RouteUpdates) -> list[Toast]:
+    bot_state.set_offset(tx, offset)
     return route(tx, batch)

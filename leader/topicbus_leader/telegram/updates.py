@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from topicbus_leader.telegram.places import Origin, Place
+from topicbus_leader.model.address import Origin, Place
 
 WANTED = ("message", "edited_message", "message_reaction", "callback_query", "stopped_message_generation")
 
@@ -12,17 +12,17 @@ WANTED = ("message", "edited_message", "message_reaction", "callback_query", "st
 IGNORED = frozenset({"my_chat_member", "chat_member", "channel_post"})
 
 
-class User(Struct, frozen=True):
+class TelegramUser(Struct, frozen=True):
     id: int
 
 
-class Chat(Struct, frozen=True):
+class TelegramChat(Struct, frozen=True):
     id: int
     type: str = ""
     is_forum: bool = False
 
 
-class TopicNews(Struct, frozen=True):
+class TopicChange(Struct, frozen=True):
     name: str | None = None
 
 
@@ -49,23 +49,23 @@ class Keyboard(Struct, frozen=True):
     inline_keyboard: tuple[tuple[InlineButton, ...], ...] = ()
 
 
-class Replied(Struct, frozen=True):
+class RepliedMessage(Struct, frozen=True):
     message_id: int
     text: str | None = None
     caption: str | None = None
     rich_message: dict[str, Any] | None = None
-    forum_topic_created: TopicNews | None = None
+    forum_topic_created: TopicChange | None = None
     document: Media | None = None
-    sender: User | None = field(name="from", default=None)
+    sender: TelegramUser | None = field(name="from", default=None)
     reply_markup: Keyboard = Keyboard()
 
 
-class Message(Struct, frozen=True):
+class TelegramMessage(Struct, frozen=True):
     message_id: int
-    chat: Chat
+    chat: TelegramChat
     date: int
-    sender: User | None = field(name="from", default=None)
-    sender_chat: Chat | None = None
+    sender: TelegramUser | None = field(name="from", default=None)
+    sender_chat: TelegramChat | None = None
     message_thread_id: int | None = None
     is_topic_message: bool = False
     text: str | None = None
@@ -81,11 +81,11 @@ class Message(Struct, frozen=True):
     media_group_id: str | None = None
     forward_origin: dict[str, Any] | None = None
     quote: Quote | None = None
-    reply_to_message: Replied | None = None
-    forum_topic_created: TopicNews | None = None
-    forum_topic_edited: TopicNews | None = None
-    forum_topic_closed: TopicNews | None = None
-    forum_topic_reopened: TopicNews | None = None
+    reply_to_message: RepliedMessage | None = None
+    forum_topic_created: TopicChange | None = None
+    forum_topic_edited: TopicChange | None = None
+    forum_topic_closed: TopicChange | None = None
+    forum_topic_reopened: TopicChange | None = None
 
     @property
     def sender_id(self) -> int:
@@ -98,10 +98,10 @@ class Message(Struct, frozen=True):
         return Origin(Place(self.chat.id, thread_id), self.message_id)
 
 
-class Tapped(Struct, frozen=True):
+class TappedMessage(Struct, frozen=True):
     """The message under a button. For an old one, Telegram gives no topic."""
 
-    chat: Chat
+    chat: TelegramChat
     message_thread_id: int | None = None
     is_topic_message: bool = False
 
@@ -112,9 +112,9 @@ class Tapped(Struct, frozen=True):
 
 class CallbackQuery(Struct, frozen=True):
     id: str
-    sender: User = field(name="from")
+    sender: TelegramUser = field(name="from")
     data: str = ""
-    message: Tapped | None = None
+    message: TappedMessage | None = None
 
 
 class Emoji(Struct, frozen=True):
@@ -122,11 +122,11 @@ class Emoji(Struct, frozen=True):
 
 
 class Reaction(Struct, frozen=True):
-    chat: Chat
+    chat: TelegramChat
     message_id: int
     old_reaction: list[Emoji]
     new_reaction: list[Emoji]
-    user: User | None = None
+    user: TelegramUser | None = None
 
     @property
     def added(self) -> set[str]:
@@ -134,15 +134,15 @@ class Reaction(Struct, frozen=True):
 
 
 class DraftStop(Struct, frozen=True):
-    chat: Chat
+    chat: TelegramChat
     draft_id: int
     message_thread_id: int | None = None
 
 
 class Update(Struct, frozen=True):
     update_id: int
-    message: Message | None = None
-    edited_message: Message | None = None
+    message: TelegramMessage | None = None
+    edited_message: TelegramMessage | None = None
     message_reaction: Reaction | None = None
     callback_query: CallbackQuery | None = None
     stopped_message_generation: DraftStop | None = None

@@ -4,18 +4,26 @@ from collections.abc import Sequence
 
 import msgspec
 
-from topicbus_leader import store
-from topicbus_leader.bus import links
-from topicbus_leader.chat import signs
-from topicbus_leader.orchestration import engine, records
-from topicbus_leader.orchestration.commands import CreateWorkspace
-from topicbus_leader.orchestration.project_rules import root_for
-from topicbus_leader.telegram import bots, chatlog, outbox
-from topicbus_leader.telegram.text import Text, styled
-from topicbus_leader.workspaces import bindings, fences, queueing, strays
-from topicbus_leader.workspaces.bindings import Binding
-from topicbus_leader.workspaces.slots import lowest_free
-from topicbus_leader.workspaces.titles import Subject, titles
+from topicbus_leader.model.commands import CreateWorkspace
+from topicbus_leader.model.project_rules import root_for
+from topicbus_leader.model.slots import lowest_free
+from topicbus_leader.model.titles import TitleSource, titles
+from topicbus_leader.render.text import Text, styled
+from topicbus_leader.store import (
+    bindings,
+    bot_state,
+    engine,
+    fences,
+    followers,
+    message_index,
+    orphan_topics,
+    outbox,
+    preview_messages,
+    records,
+    schema,
+)
+from topicbus_leader.store.bindings import Binding
+from topicbus_leader.turns import queue
 from topicbus_protocol.messages import Register
 from topicbus_shared.base.ids import digest
 from topicbus_shared.config.settings import Settings
@@ -28,13 +36,13 @@ def admit(tx: Tx, settings: Settings, workspace_id: str, request: Register, mach
     if is_new and _free_slot(tx.db, settings) is None:
         return False
     known = records.find_workspace(tx.db, workspace_id)
-    before = links.get(tx.db, workspace_id).follower if known else None
-    follower = msgspec.convert(request, links.Follower, from_attributes=True)
+    before = followers.get(tx.db, workspace_id).follower if known else None
+    follower = msgspec.convert(request, followers.FollowerProcess, from_attributes=True)
     is_successor = before is None or before.birth != follower.birth
     # The follower that a deletion dismissed may come back to hear of it. Any other undoes the deletion.
     if known is None or (known.deleted and (is_successor or is_new)):
         root = root_for(records.everything(tx.db), machine, request.path, request.project_root)
-        project_id = digest("project", workspace_id, store.next_revision(tx))
+        project_id = digest("project", workspace_id, schema.next_revision(tx))
         engine.execute(
             tx,
             CreateWorkspace(workspace_id, request.path, request.name, root, project_id, machine),
@@ -42,8 +50,8 @@ def admit(tx: Tx, settings: Settings, workspace_id: str, request: Register, mach
     if is_new or is_successor:
         make_room(tx, settings, workspace_id)
     fences.withdraw(tx, fences.over_workspace(tx.db, workspace_id), "its follower came back")
-    links.introduce(tx, workspace_id, follower)
-    queueing.configure(tx, workspace_id)
+    followers.introduce(tx, workspace_id, follower)
+    queue.configure(tx, workspace_id)
     # Restarts are quiet, but a new agent is news.
     if is_new or before is None or (before.agent, before.caution) != (follower.agent, follower.caution):
         outbox.post(tx, workspace_id, greeting(tx.db, workspace_id))
@@ -60,7 +68,7 @@ def make_room(tx: Tx, settings: Settings, workspace_id: str) -> bool:
         return True
     if (slot := _free_slot(tx.db, settings)) is None:
         return False
-    links.create(tx, workspace_id)
+    followers.create(tx, workspace_id)
     bindings.bind(tx, workspace_id, slot, settings.chat_id)
     title = wanted_titles(tx.db, bindings.every(tx.db), settings.title_style)[workspace_id]
     bindings.update(tx, workspace_id, title=title)
@@ -72,16 +80,16 @@ def wanted_titles(db: Reader, bound: Sequence[Binding], style: str) -> dict[str,
     subjects = []
     for binding in oldest_first:
         workspace = records.workspace(db, binding.workspace_id)
-        subjects.append(Subject(binding.letter, workspace.name, workspace.path, workspace.title))
+        subjects.append(TitleSource(binding.letter, workspace.name, workspace.path, workspace.title))
     return dict(zip((binding.workspace_id for binding in oldest_first), titles(subjects, style), strict=True))
 
 
 def enter_chat(tx: Tx, settings: Settings, username: str, private_topics: bool) -> None:
     """Gives workspaces new topics if the chat has changed, or the bot whose private chat it is."""
-    new_bot = bots.switch_to(tx, settings.bot_id, username)
+    new_bot = bot_state.switch_to(tx, settings.bot_id, username)
     if new_bot:
-        chatlog.forget_messages(tx)
-        signs.forget_all(tx)
+        message_index.forget_messages(tx)
+        preview_messages.forget_all(tx)
     if (chat_id := settings.chat_id) is None:
         return
 
@@ -94,10 +102,10 @@ def enter_chat(tx: Tx, settings: Settings, username: str, private_topics: bool) 
     # The same thread id means another topic now, so nothing recorded about the old ones may act.
     for fence in fences.active(tx.db):
         if is_lost(fence.chat_id):
-            fences.move(tx, fence, fences.Phase.RELEASED, "the bot or its chat changed")
-    for stray in strays.every(tx.db):
+            fences.move(tx, fence, fences.FencePhase.RELEASED, "the bot or its chat changed")
+    for stray in orphan_topics.every(tx.db):
         if is_lost(stray.chat_id):
-            strays.forget(tx, stray.place)
+            orphan_topics.forget(tx, stray.place)
     for binding in lost:
         bindings.set_topic(tx, binding.workspace_id, None)
         bindings.update(tx, binding.workspace_id, chat_id=chat_id)
@@ -105,7 +113,7 @@ def enter_chat(tx: Tx, settings: Settings, username: str, private_topics: bool) 
 
 def switch_topics(tx: Tx, on: bool) -> bool:
     """Returns whether that is a change. What the user agreed to under the other mode no longer holds."""
-    if not bots.set_has_topics(tx, on):
+    if not bot_state.set_has_topics(tx, on):
         return False
     for binding in bindings.every(tx.db):
         bindings.revise(tx, binding.workspace_id, on_exit=None, exit_due=None)
@@ -119,14 +127,14 @@ def _free_slot(db: Reader, settings: Settings) -> int | None:
 
 
 def greeting(db: Reader, workspace_id: str) -> Text:
-    space, follower = records.workspace(db, workspace_id), links.get(db, workspace_id).follower
+    space, follower = records.workspace(db, workspace_id), followers.get(db, workspace_id).follower
     text = styled("bold", space.name) + f" · slot {bindings.require(db, workspace_id).letter}\n"
     text += styled("code", space.path) + (f" on {space.machine}" if space.machine else "")
     if follower and follower.agent:
         text += Text("\nAgent: ") + styled("code", follower.agent)
     if follower and follower.caution:
         text += f"\n\n⚠️ {follower.caution}"
-    if bots.has_topics(db):
+    if bot_state.has_topics(db):
         return text + "\n\nWrite here to send a prompt."
     return text + (
         "\n\nReply here to send a prompt. For a topic of its own, switch on Threaded Mode for the bot at "

@@ -5,14 +5,12 @@ import functools
 import logging
 import time
 
-from topicbus_leader.bus import links
-from topicbus_leader.chat.reports import take_reports
-from topicbus_leader.orchestration import records
-from topicbus_leader.problems import Problems
-from topicbus_leader.site import Site
-from topicbus_leader.telegram import outbox
-from topicbus_leader.telegram.text import Text, styled
-from topicbus_leader.workspaces import bindings, moves
+from topicbus_leader.model.context import LeaderContext
+from topicbus_leader.model.problems import Problems
+from topicbus_leader.render.text import Text, styled
+from topicbus_leader.store import bindings, followers, outbox, records
+from topicbus_leader.turns import handoff
+from topicbus_leader.turns.reports import take_reports
 from topicbus_leader.workspaces.resync import resync
 from topicbus_protocol.messages import Deliveries, JournalPosition, Reports
 from topicbus_shared.base.text import plural
@@ -34,7 +32,7 @@ _QUIET_S = 3.0  # A follower that is back within this was never worth a message.
 
 
 class Recovery:
-    def __init__(self, db: Database, site: Site, problems: Problems) -> None:
+    def __init__(self, db: Database, site: LeaderContext, problems: Problems) -> None:
         self._db = db
         self._home = site.home
         self._settings = site.settings
@@ -46,8 +44,8 @@ class Recovery:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             while True:
-                donors = moves.awaited_donors(self._db.read)
-                for link in links.offline(self._db.read):
+                donors = handoff.awaited_donors(self._db.read)
+                for link in followers.offline(self._db.read):
                     workspace_id = link.workspace_id
                     if (not link.recovered or workspace_id in donors) and self._is_adoptable(link):
                         self._busy.add(workspace_id)
@@ -69,7 +67,7 @@ class Recovery:
             self._look_now.set()
             await asyncio.sleep(0.01)
 
-    def _is_adoptable(self, link: links.Link) -> bool:
+    def _is_adoptable(self, link: followers.FollowerRecord) -> bool:
         return (
             link.workspace_id not in self._busy
             and bindings.get(self._db.read, link.workspace_id) is not None
@@ -78,7 +76,7 @@ class Recovery:
             and journal_file(self._home.workspace(link.workspace_id)).exists()
         )
 
-    def _is_news(self, link: links.Link) -> bool:
+    def _is_news(self, link: followers.FollowerRecord) -> bool:
         return (
             not link.told_offline
             and abs(time.time() - (link.offline_since or 0)) > _QUIET_S
@@ -92,7 +90,7 @@ class Recovery:
         except Exception as error:  # Whatever is wrong with one journal, the leader goes on.
             self._problems.report(problem, f"Failed {problem}: {error}")
             tell = functools.partial(_tell_offline, workspace_id=workspace_id)
-            if self._is_news(links.get(self._db.read, workspace_id)):
+            if self._is_news(followers.get(self._db.read, workspace_id)):
                 await self._db.write("offline.tell", tell)
             await asyncio.sleep(_RETRY_S)
         finally:
@@ -126,7 +124,7 @@ class Recovery:
 
         await adopted.write("recovery.rejoin", rejoin)
 
-        rows = functools.partial(links.deliveries, self._db.read, workspace_id)
+        rows = functools.partial(followers.deliveries, self._db.read, workspace_id)
         cursor = position.delivery_cursor
         while items := next_batch(rows, cursor)[: link.exposed - cursor]:
             admit = functools.partial(deliveries.admit, batch=Deliveries(cursor + 1, items))
@@ -138,19 +136,19 @@ class Recovery:
                 self._db, self._settings, workspace_id, link.generation, Reports(taken + 1, items)
             )
         await adopted.write("recovery.prune", lambda tx: reports.drop_through(tx, taken))
-        await self._db.write("recovery.end", lambda tx: links.mark_recovered(tx, workspace_id, cursor))
+        await self._db.write("recovery.end", lambda tx: followers.mark_recovered(tx, workspace_id, cursor))
 
 
-def _begin(tx: Tx, workspace_id: str, position: JournalPosition) -> links.Link:
-    links.go_offline(tx, workspace_id)
+def _begin(tx: Tx, workspace_id: str, position: JournalPosition) -> followers.FollowerRecord:
+    followers.go_offline(tx, workspace_id)
     resync(tx, workspace_id, position)
-    links.expose(tx, workspace_id)
-    return links.get(tx.db, workspace_id)
+    followers.expose(tx, workspace_id)
+    return followers.get(tx.db, workspace_id)
 
 
 def _tell_offline(tx: Tx, workspace_id: str) -> None:
     workspace = records.workspace(tx.db, workspace_id)
-    if workspace.waiting and links.mark_told_offline(tx, workspace_id):
+    if workspace.waiting and followers.mark_told_offline(tx, workspace_id):
         kept = plural(workspace.waiting, "prompt")
         text = Text(f"💤 {workspace.name} is offline. Keeping {kept}, and any more that you send, until ")
         text += styled("code", workspace.follow_command) + " runs in " + styled("code", workspace.path)

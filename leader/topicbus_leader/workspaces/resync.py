@@ -3,12 +3,9 @@
 import logging
 from enum import Enum, auto
 
-from topicbus_leader.bus import links
-from topicbus_leader.bus.links import Link
-from topicbus_leader.chat import approvals
-from topicbus_leader.orchestration import records
-from topicbus_leader.telegram import outbox
-from topicbus_leader.workspaces import bindings, fences, moves, queueing
+from topicbus_leader.store import bindings, fences, followers, outbox, records
+from topicbus_leader.store.followers import FollowerRecord
+from topicbus_leader.turns import approvals, handoff, queue
 from topicbus_protocol.items import ReplaceSession
 from topicbus_protocol.messages import JournalPosition
 from topicbus_shared.base.text import plural
@@ -18,48 +15,46 @@ from topicbus_shared.db.transaction import Tx
 log = logging.getLogger(__name__)
 
 
-class Verdict(Enum):
+class SyncState(Enum):
     IN_STEP = auto()
     JOURNAL_LOST = auto()
     STORE_LOST = auto()
 
 
-def compare(link: Link, store_id: str, journal: JournalPosition) -> Verdict:
+def compare(link: FollowerRecord, store_id: str, journal: JournalPosition) -> SyncState:
     """Which side, if either, has forgotten something that it once confirmed."""
     if link.journal_id is not None and (
         journal.journal_id != link.journal_id
         or journal.delivery_cursor < link.delivery_acked
         or journal.report_head < link.report_cursor
     ):
-        return Verdict.JOURNAL_LOST
+        return SyncState.JOURNAL_LOST
     if (
         journal.store_id not in ("", store_id)
         # Not the head: a restored store may have numbered new deliveries since.
         or journal.delivery_cursor > link.exposed
         or journal.report_acked > link.report_cursor
     ):
-        return Verdict.STORE_LOST
-    return Verdict.IN_STEP
+        return SyncState.STORE_LOST
+    return SyncState.IN_STEP
 
 
 def resync(tx: Tx, workspace_id: str, journal: JournalPosition) -> None:
     """After this the streams go on from the journal's cursors. The workspace must be offline."""
-    link = links.get(tx.db, workspace_id)
+    link = followers.get(tx.db, workspace_id)
     verdict = compare(link, sqlite.store_id(tx.db), journal)
-    if verdict is Verdict.IN_STEP:
-        links.resume(tx, workspace_id, journal)
+    if verdict is SyncState.IN_STEP:
+        followers.resume(tx, workspace_id, journal)
         return
 
-    unsent = {prompt.id for prompt in queueing.withdraw(tx, workspace_id)}
+    unsent = {prompt.id for prompt in queue.withdraw(tx, workspace_id)}
     turns = records.open_turns(tx.db, workspace_id)
-    if verdict is Verdict.JOURNAL_LOST:
+    if verdict is SyncState.JOURNAL_LOST:
         # Only a prompt that never left this store is sure not to have run.
         doubtful = [turn for turn in turns if turn.id not in unsent]
         turns = [turn for turn in turns if turn.id in unsent]
         for turn in doubtful:
-            queueing.park(
-                tx, turn, "its workspace's journal was wiped or restored, so it may have run already"
-            )
+            queue.park(tx, turn, "its workspace's journal was wiped or restored, so it may have run already")
         approvals.expire(tx, workspace_id)
         news = "This workspace's journal was wiped or restored."
         if doubtful:
@@ -69,30 +64,30 @@ def resync(tx: Tx, workspace_id: str, journal: JournalPosition) -> None:
         approvals.forget(tx, workspace_id)
         news = "The leader's store was wiped or restored. No prompt will run twice."
 
-    links.restart(tx, workspace_id, journal, void=verdict is Verdict.JOURNAL_LOST)
-    queueing.configure(tx, workspace_id, afresh=True)
+    followers.restart(tx, workspace_id, journal, void=verdict is SyncState.JOURNAL_LOST)
+    queue.configure(tx, workspace_id, afresh=True)
     for turn in turns:
-        links.deliver(tx, workspace_id, turn.prompt)
+        followers.deliver(tx, workspace_id, turn.prompt)
     if link.renewal is not None:
-        links.deliver(tx, workspace_id, ReplaceSession(link.renewal, link.renewal_session))
-    moves.abandon(tx, workspace_id, "a store was wiped or restored midway")
+        followers.deliver(tx, workspace_id, ReplaceSession(link.renewal, link.renewal_session))
+    handoff.abandon(tx, workspace_id, "a store was wiped or restored midway")
     log.warning("%s: %s", bindings.label(tx.db, workspace_id), news)
     outbox.post(tx, workspace_id, f"⚠️ {news}")
 
 
-def distrust(tx: Tx) -> None:
+def mark_as_backup(tx: Tx) -> None:
     """Marks a copy of the store as one. Whatever it has yet to do may have been done since it was taken."""
-    links.go_offline(tx)
+    followers.go_offline(tx)
     outbox.mark_all_sending(tx)
     for fence in fences.active(tx.db):
         fences.withdraw(tx, fence, "its store was restored, so a permit may have been issued")
     for binding in bindings.every(tx.db):
         workspace_id = binding.workspace_id
         bindings.revise(tx, workspace_id, on_exit=None, exit_due=None)
-        links.expose(tx, workspace_id)
+        followers.expose(tx, workspace_id)
         # Another machine's journal is not in the backup, and still knows what has run.
         if not records.workspace(tx.db, workspace_id).machine:
             for turn in records.open_turns(tx.db, workspace_id):
-                queueing.park(tx, turn, "it was open when the backup was taken, so it may have run since")
-            links.void_all(tx, workspace_id)
+                queue.park(tx, turn, "it was open when the backup was taken, so it may have run since")
+            followers.void_all(tx, workspace_id)
             approvals.expire(tx, workspace_id)

@@ -1,0 +1,75 @@
+"""All that the command line and the Python API may use of the leader's code. import-linter checks this.
+
+Each name is imported on first use, so that `topicbus status` does not pay for aiohttp.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from topicbus_leader.bus.tap import tap_shows as tap_shows
+    from topicbus_leader.model.state import WorkspaceRecord as WorkspaceRecord
+    from topicbus_leader.process.main import require_promotable as require_promotable
+    from topicbus_leader.process.main import run_leader as run_leader
+    from topicbus_leader.store.event_log import LogEntry as LogEntry
+    from topicbus_leader.store.schema import STORE_SCHEMA as STORE_SCHEMA
+    from topicbus_leader.telegram.client import BotClient as BotClient
+    from topicbus_leader.telegram.results import CallFailure as CallFailure
+    from topicbus_leader.telegram.results import CallOk as CallOk
+    from topicbus_leader.telegram.results import CallRefused as CallRefused
+    from topicbus_leader.telegram.results import ErrorKind as ErrorKind
+    from topicbus_leader.telegram.results import advice as advice
+    from topicbus_leader.telegram.results import explain as explain
+    from topicbus_leader.topics.cleanup import describe_cleanup_entry as describe_cleanup_entry
+    from topicbus_leader.topics.cleanup import describe_cleanup_result as describe_cleanup_result
+    from topicbus_leader.views.activity import group_by_activity as group_by_activity
+    from topicbus_leader.views.listings import MachineStatus as MachineStatus
+    from topicbus_leader.views.listings import ProjectStatus as ProjectStatus
+    from topicbus_leader.views.listings import default_agent as default_agent
+    from topicbus_leader.views.listings import list_machines as list_machines
+    from topicbus_leader.views.listings import list_projects as list_projects
+    from topicbus_leader.views.listings import read_events as read_events
+    from topicbus_leader.views.listings import read_history as read_history
+    from topicbus_leader.views.listings import read_workspace as read_workspace
+    from topicbus_leader.views.listings import require_unshared_worktree as require_unshared_worktree
+    from topicbus_leader.views.status import ParkedStatus as ParkedStatus
+    from topicbus_leader.views.status import Status as Status
+    from topicbus_leader.views.status import WorkspaceStatus as WorkspaceStatus
+    from topicbus_leader.views.status import list_parked as list_parked
+    from topicbus_leader.views.status import read_status as read_status
+    from topicbus_leader.views.transcript import Exchange as Exchange
+    from topicbus_leader.workspaces.resync import mark_as_backup as mark_as_backup
+
+_NAMES_BY_MODULE = {
+    "process.main": ("run_leader", "require_promotable"),
+    "bus.tap": ("tap_shows",),
+    "telegram.client": ("BotClient",),
+    "telegram.results": ("CallFailure", "CallOk", "CallRefused", "ErrorKind", "advice", "explain"),
+    "views.status": ("ParkedStatus", "Status", "WorkspaceStatus", "list_parked", "read_status"),
+    "views.activity": ("group_by_activity",),
+    "views.transcript": ("Exchange",),
+    "views.listings": (
+        "MachineStatus",
+        "ProjectStatus",
+        "default_agent",
+        "list_machines",
+        "list_projects",
+        "read_events",
+        "read_history",
+        "read_workspace",
+        "require_unshared_worktree",
+    ),
+    "workspaces.resync": ("mark_as_backup",),
+    "topics.cleanup": ("describe_cleanup_entry", "describe_cleanup_result"),
+    "store.schema": ("STORE_SCHEMA",),
+    "store.event_log": ("LogEntry",),
+    "model.state": ("WorkspaceRecord",),
+}
+
+if not TYPE_CHECKING:  # Hidden from mypy, which would otherwise accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(importlib.import_module(f"topicbus_leader.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

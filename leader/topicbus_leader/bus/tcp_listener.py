@@ -1,0 +1,79 @@
+"""The TCP socket for other machines. CURVE encrypts it, and only a key on record gets through."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import time
+
+import zmq
+
+from topicbus_leader.bus.server import REVOKED, BusServer
+from topicbus_leader.model.problems import Problems
+from topicbus_leader.store import machines
+from topicbus_leader.store.machines import Machine
+from topicbus_protocol import handshake
+from topicbus_shared.base.waiting import Backoff
+from topicbus_shared.bus.sockets import NamingSocket, Socket
+from topicbus_shared.db.database import Database
+
+log = logging.getLogger(__name__)
+
+_ZAP = "inproc://zeromq.zap.01"  # Where ZeroMQ asks whether a key may connect.
+
+
+class TcpListener:
+    def __init__(self, db: Database, server: BusServer, address: str, secret: bytes) -> None:
+        self._db = db
+        self._server = server
+        self._address = address
+        self._secret = secret
+
+    async def run(self, problems: Problems) -> None:
+        with (
+            contextlib.closing(Socket(zmq.REP, self._authenticate, lambda: None)) as self._zap,
+            contextlib.closing(
+                NamingSocket(zmq.ROUTER, self._on_frames, self._server.on_disconnect)
+            ) as self._socket,
+        ):
+            self._socket.use_curve(self._address, self._secret)
+            # ZAP first: with no handler there, ZeroMQ would let nobody in.
+            for socket, endpoint in ((self._zap, _ZAP), (self._socket, f"tcp://{self._address}")):
+                await _bind(socket, endpoint, problems)
+            log.info("Listening for other machines on %s", self._address)
+            await asyncio.Event().wait()
+
+    def _authenticate(self, request: list[bytes]) -> None:
+        is_known = request[5] == b"CURVE" and self._find(request[6]) is not None
+        if not is_known:
+            log.warning("Refused a key that is not on record, from %s", request[3].decode(errors="replace"))
+        verdict = [b"200", b"", request[6].hex().encode()] if is_known else [b"400", b"unknown key", b""]
+        self._zap.send([*request[:2], *verdict, b""])
+
+    def _on_frames(self, named: list[bytes]) -> None:
+        # Looked up for every message, so that a revoked key is cut off in the middle of its connection.
+        if machine := self._find(bytes.fromhex(named[0].decode())):
+            self._server.take(
+                self._socket,
+                named[1:],
+                machine,
+                functools.partial(handshake.machine_key, self._secret, machine.public_key),
+            )
+        else:
+            self._socket.send([named[1], *handshake.refusal(REVOKED)])
+
+    def _find(self, public_key: bytes) -> Machine | None:
+        return machines.find(self._db.read, public_key, time.time())
+
+
+async def _bind(socket: Socket, endpoint: str, problems: Problems) -> None:
+    backoff = Backoff(0.05, 5)
+    while True:
+        try:
+            socket.bind(endpoint)
+        except zmq.ZMQError as error:
+            problems.report("listening", f"Cannot listen on {endpoint}: {error.strerror}. Check `listen`.")
+            await asyncio.sleep(backoff.next())
+        else:
+            problems.clear("listening")
+            return

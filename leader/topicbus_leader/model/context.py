@@ -1,0 +1,11 @@
+"""Where a leader runs, and how it is set up."""
+
+from msgspec import Struct
+
+from topicbus_shared.config.home import Home
+from topicbus_shared.config.settings import Settings
+
+
+class LeaderContext(Struct, frozen=True):
+    home: Home
+    settings: Settings

@@ -1,1 +1,0 @@
-"""Projects, workspaces and turns: commands become events, and events become state."""

@@ -1,0 +1,89 @@
+"""Prometheus metrics, on loopback only. This is imported only where `metrics_port` is set."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from topicbus_leader.chat import dashboard_view
+from topicbus_leader.model.problems import Problems
+from topicbus_leader.store import event_log, fences, outbox, parked, schema
+from topicbus_leader.telegram.client import BotClient
+from topicbus_leader.views.activity import Activity
+from topicbus_shared.db.database import Database
+
+
+class Metrics(Collector):
+    def __init__(self, db: Database, client: BotClient, problems: Problems) -> None:
+        self._db = db.read
+        self._client = client
+        self._problems = problems
+        self._counted = event_log.head(db.read)
+        self._turns: Counter[str] = Counter()
+
+    async def serve(self, port: int) -> None:
+        registry = CollectorRegistry()
+        registry.register(self)
+        ProcessCollector(registry=registry)
+
+        async def scrape(request: web.BaseRequest) -> web.Response:
+            # The name is checked so that a web page cannot read it by rebinding its own.
+            if request.path != "/metrics" or request.url.host not in ("127.0.0.1", "localhost"):
+                return web.Response(status=404)
+            return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+        runner = web.ServerRunner(web.Server(scrape, access_log=None))
+        await runner.setup()
+        try:
+            while not runner.addresses:
+                try:
+                    await web.TCPSite(runner, "127.0.0.1", port).start()
+                except OSError as error:
+                    self._problems.report(
+                        "metrics", f"Cannot serve metrics: {error.strerror}. Check `metrics_port`."
+                    )
+                    await asyncio.sleep(1)
+            self._problems.clear("metrics")
+            await asyncio.Event().wait()
+        finally:
+            await runner.cleanup()
+
+    def collect(self) -> Iterator[Metric]:
+        db = self._db
+        yield GaugeMetricFamily("topicbus_epoch", "Leaders so far", schema.epoch(db))
+        yield GaugeMetricFamily(
+            "topicbus_problems", "What status lists as wrong", len(self._problems.current())
+        )
+        yield GaugeMetricFamily("topicbus_parked", "Items set aside", parked.count(db))
+        yield GaugeMetricFamily("topicbus_fences", "Deletions under way", len(fences.active(db)))
+        states = GaugeMetricFamily("topicbus_workspaces", "Workspaces", labels=["state"])
+        waiting = GaugeMetricFamily(
+            "topicbus_waiting_prompts", "Prompts not yet started", labels=["slot", "workspace"]
+        )
+        unsent = GaugeMetricFamily(
+            "topicbus_unsent_messages", "Messages not yet sent", labels=["slot", "workspace"]
+        )
+        every = dashboard_view.standings(db, time.time())
+        for word in Activity:
+            states.add_metric([word], sum(each.activity is word for each in every))
+        for each in every:
+            labels = [each.binding.letter, each.workspace.name]
+            waiting.add_metric(labels, each.workspace.waiting)
+            unsent.add_metric(labels, outbox.count(db, each.workspace.id))
+        calls = CounterMetricFamily(
+            "topicbus_api_calls", "Bot API calls in this epoch", labels=["method", "outcome"]
+        )
+        for (method, outcome), count in self._client.counts.items():
+            calls.add_metric([method, outcome], count)
+        turns = CounterMetricFamily("topicbus_turns", "Turns ended in this epoch", labels=["state"])
+        head = event_log.head(db)
+        self._turns.update(event_log.endings(db, self._counted, head))
+        self._counted = head
+        for state, count in self._turns.items():
+            turns.add_metric([state], count)
+        yield from (states, waiting, unsent, calls, turns)

@@ -1,0 +1,1 @@
+"""Text as Telegram shows it: formatting, Markdown and splitting. Pure."""

@@ -1,0 +1,187 @@
+"""Markdown to text with marks. Nothing is ever sent as markup, so no answer can fail to parse. Pure."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from markdown_it import MarkdownIt
+from markdown_it.tree import SyntaxTreeNode as Node
+
+from topicbus_leader.render.text import Mark, Text
+
+_STYLES = {"strong": "bold", "em": "italic", "s": "strikethrough"}
+_WEB_ADDRESS = re.compile(r"https?://([a-z0-9-]+\.)+[a-z]{2,}(:[1-9][0-9]{0,3})?([/?#][!-~]{0,800})?", re.I)
+# Telegram makes links of file names whose ending is also a country's domain, unless they are code.
+_FILE_NAME = re.compile(
+    r"(?<![\w/.:@=?&#%~-])[\w./-]{1,200}\.(md|py|rs|sh|pl|ps|so|cc|mk|tf|ml|zip)(?![\w/]|\.\w)"
+)
+_MAX_TABLE_PADDING = 40
+_MAX_CHARS = 200_000  # Past either, an answer is sent as it was written.
+_MAX_CELLS = 50_000
+
+
+class _Parser(MarkdownIt):
+    """Leaves addresses as they were written; `_WEB_ADDRESS` decides which become links."""
+
+    def validateLink(self, url: str) -> bool:
+        return True
+
+    def normalizeLink(self, url: str) -> str:
+        return url
+
+    def normalizeLinkText(self, link: str) -> str:
+        return link
+
+
+# With no HTML, entities or references, `Vec<String>`, `&amp;` and `[1]: note` stay as written.
+_PARSER = _Parser("commonmark", {"html": False}).enable(["table", "strikethrough"])
+_PARSER.disable(["entity", "reference"])
+
+
+def render(markdown: str) -> Text:
+    lines = markdown.splitlines() or [""]
+    # The parser pads every row to its table's width, so a short text can ask for very many cells.
+    cells = max(line.count("|") for line in lines) * len(lines)
+    if len(markdown) > _MAX_CHARS or cells > _MAX_CELLS:
+        return Text(markdown)
+    writer = _Writer()
+    try:
+        writer.blocks(Node(_PARSER.parse(markdown)), "\n\n")
+    except RecursionError:
+        return Text(markdown)
+    text = writer.result()
+    # The parser drops a few things, such as a table row's extra cells. Plain beats incomplete.
+    kept = Counter(text.text + "".join(mark.extra for mark in text.marks))
+    if not text.text.strip() or any(character.isalnum() for character in Counter(markdown) - kept):
+        return Text(markdown)
+    return text
+
+
+def unlinked(words: str) -> Text:
+    """Plain text in which no file's name becomes a link."""
+    return Text(words, tuple(Mark("code", *found.span()) for found in _FILE_NAME.finditer(words)))
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+        self._length = 0
+        self._marks: list[Mark] = []
+        self._open: list[str] = []
+        self._indent = ""
+
+    def result(self) -> Text:
+        return Text("".join(self._pieces), tuple(self._marks))
+
+    def blocks(self, parent: Node, gap: str) -> None:
+        for index, node in enumerate(parent.children):
+            if index:
+                self._write(gap if node.type in ("fence", "code_block", "table") else gap + self._indent)
+            self._block(node)
+
+    def _block(self, node: Node) -> None:
+        match node.type:
+            case "heading":
+                with self._marked("bold"):
+                    self._inlines(node)
+            case "blockquote":
+                with self._marked("blockquote"):
+                    self.blocks(node, "\n\n")
+            case "bullet_list" | "ordered_list":
+                self.blocks(node, "\n")
+            case "list_item":
+                self._write(f"{node.info}. " if node.info else "• ")
+                self._indent += "    "
+                self.blocks(node, "\n")
+                self._indent = self._indent[:-4]
+            case "fence" | "code_block":
+                self._code(node.content.rstrip("\n"), node.info.strip())
+            case "table":
+                self._code(_grid([row for section in node.children for row in section.children]), "")
+            case "hr":
+                self._write("———")
+            case _:
+                self._inlines(node)
+
+    def _code(self, code: str, info: str) -> None:
+        is_language = re.fullmatch(r"[\w+#.-]{0,32}", info)
+        if not is_language:
+            self._write(f"{info}\n")
+        with self._marked("pre", info if is_language else ""):
+            self._write(code.expandtabs(4))  # Telegram would turn each tab into one space.
+
+    def _inlines(self, parent: Node) -> None:
+        for node in parent.children:
+            match node.type:
+                case "text" | "text_special":
+                    self._words(node.content)
+                case "softbreak" | "hardbreak":
+                    self._write("\n" + self._indent)
+                case "code_inline":
+                    with self._marked("code"):
+                        self._write(node.content)
+                case "link" | "image":
+                    self._link(node)
+                case "strong" | "em" if self._is_literal(node.markup):
+                    self._write(node.markup)
+                    self._inlines(node)
+                    self._write(node.markup)
+                case kind if kind in _STYLES:
+                    with self._marked(_STYLES[kind]):
+                        self._inlines(node)
+                case _:
+                    self._inlines(node)
+
+    def _is_literal(self, markup: str) -> bool:
+        """In __init__.py, src/*/x/*.o and 2*3*4 these are not emphasis."""
+        before = self._pieces[-1][-1:] if self._pieces else ""
+        return markup == "__" or (markup == "*" and bool(re.match(r"[A-Za-z0-9/.]", before)))
+
+    def _link(self, node: Node) -> None:
+        address = str(node.attrs.get("href") or node.attrs.get("src") or "")
+        label = "".join(each.content for each in node.walk(include_self=False) if not each.children)
+        if label.strip() and "text_link" not in self._open and _WEB_ADDRESS.fullmatch(address):
+            with self._marked("text_link", address):
+                self._inlines(node)
+        else:
+            self._inlines(node)
+            if address.removeprefix("mailto:") not in (label, ""):
+                self._words(f" ({address})")
+        if title := node.attrs.get("title"):
+            self._write(f" ({title})")
+
+    def _words(self, words: str) -> None:
+        if "text_link" not in self._open:
+            at = self._length
+            self._marks += [Mark("code", at + m.start(), at + m.end()) for m in _FILE_NAME.finditer(words)]
+        self._write(words)
+
+    def _write(self, text: str) -> None:
+        self._pieces.append(text)
+        self._length += len(text)
+
+    @contextmanager
+    def _marked(self, kind: str, extra: str = "") -> Iterator[None]:
+        # Telegram allows no quote inside a quote, and no code inside a link.
+        wanted = kind not in self._open and not (kind == "code" and "text_link" in self._open)
+        start = self._length
+        self._open.append(kind)
+        yield
+        self._open.pop()
+        if wanted and self._length > start:
+            self._marks.append(Mark(kind, start, self._length, extra))
+
+
+def _grid(rows: list[Node]) -> str:
+    """A table in aligned columns."""
+    cells = [[_cell(cell) for cell in row.children] for row in rows]
+    widths = [min(_MAX_TABLE_PADDING, max(map(len, column))) for column in zip(*cells, strict=False)]
+    cells.insert(1, ["─" * width for width in widths])
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _cell(node: Node) -> str:
+    writer = _Writer()
+    writer.blocks(node, " ")
+    return writer.result().unformatted().text

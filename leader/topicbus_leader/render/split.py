@@ -1,0 +1,74 @@
+"""Cuts text into messages that Telegram accepts, at the most natural places. Pure."""
+
+import re
+from collections import deque
+
+from topicbus_leader.render.text import Mark, Text, utf16_length
+
+MAX_UNITS = 3960  # Telegram's 4096, less room for a workspace's name and the mark on a possible repeat.
+MAX_MARKS = 95  # Telegram silently drops entities past 100.
+
+# Best first. Telegram trims each message, so a cut before an indented line would lose its indent.
+_BREAKS = tuple(re.compile(pattern) for pattern in (r"\n\n(?=\S)", r"\n(?=\S)", r"\n", r" (?=\S)"))
+
+
+def split(whole: Text) -> list[Text]:
+    """Only whitespace at the cuts is lost, and a mark that is cut goes on in the next part."""
+    text = whole.text
+    ahead = deque(sorted(whole.marks, key=lambda mark: (mark.start, -mark.end)))
+    near: list[Mark] = []
+    parts = []
+    start = 0
+    while start < len(text):
+        while ahead and ahead[0].start < start + MAX_UNITS:
+            near.append(ahead.popleft())
+        near = [mark for mark in near if mark.end > start]
+        end = _furthest_end(text, near, start)
+        if end < len(text):
+            end = _natural_end(text, near, start, end)
+        if part := _cut(text, near, start, end):
+            parts.append(part)
+        start = end
+    return parts
+
+
+def _furthest_end(text: str, marks: list[Mark], start: int) -> int:
+    end = min(len(text), start + MAX_UNITS)
+    if len(marks) > MAX_MARKS:
+        end = min(end, max(start + 1, marks[MAX_MARKS].start))
+    while end > start + 1:
+        # Addresses count, so that the part still fits if it must go again without formatting.
+        links = sum(len(m.extra) + 3 for m in marks if m.kind == "text_link" and m.start < end)
+        size = utf16_length(text[start:end]) + links
+        if size <= MAX_UNITS:
+            break
+        end = start + max(1, (end - start) * MAX_UNITS // size)
+    return end
+
+
+def _natural_end(text: str, marks: list[Mark], start: int, end: int) -> int:
+    earliest = start + (end - start) // 2
+    for mark in marks:  # Keep a block whole where it starts late enough to go in the next part.
+        if mark.kind in ("pre", "blockquote") and earliest < mark.start < end < mark.end:
+            return mark.start
+    for pattern in _BREAKS:
+        if cuts := [found.end() for found in pattern.finditer(text, earliest, end + 1) if found.end() <= end]:
+            return cuts[-1]
+    import regex  # Slow to import, and seldom needed.
+
+    # The last character may be incomplete, as in half of a joined emoji.
+    last = list(regex.finditer(r"\X", text[start : end + 1]))[-1].start()
+    return start + last if last else end
+
+
+def _cut(text: str, marks: list[Mark], start: int, end: int) -> Text | None:
+    piece = text[start:end]
+    if not piece.strip():
+        return None
+    start, end = start + len(piece) - len(piece.lstrip("\n")), start + len(piece.rstrip())
+    inside = [
+        Mark(mark.kind, max(mark.start, start) - start, min(mark.end, end) - start, mark.extra)
+        for mark in marks
+        if mark.start < end and mark.end > start
+    ]
+    return Text(text[start:end], tuple(inside))

@@ -1,0 +1,65 @@
+"""The stored events, in the order that they happened."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+
+from topicbus_leader.model.events import ModelEvent, TurnEvent, TurnRequested, TurnStarted
+from topicbus_shared.db.transaction import Reader, Tx
+
+_EVENTS: msgspec.json.Decoder[ModelEvent] = msgspec.json.Decoder(ModelEvent)
+
+
+class LogEntry(msgspec.Struct, frozen=True):
+    seq: int
+    at: float
+    command_id: str | None
+    event: ModelEvent
+
+
+def append(tx: Tx, command_id: str | None, events: Iterable[ModelEvent]) -> None:
+    rows = [
+        (
+            tx.now,
+            command_id,
+            event.turn_id if isinstance(event, TurnEvent) else None,
+            msgspec.json.encode(event).decode(),
+        )
+        for event in events
+    ]
+    tx.insert("INSERT INTO events (at, command_id, turn_id, body) VALUES {}", rows)
+
+
+def after(db: Reader, seq: int = 0, limit: int = -1) -> Iterator[LogEntry]:
+    return _select(db, "seq > ? ORDER BY seq LIMIT ?", seq, limit)
+
+
+def of_turn(db: Reader, turn_id: str) -> Iterator[LogEntry]:
+    return _select(db, "turn_id = ? ORDER BY seq", turn_id)
+
+
+def waiting_or_running_since(db: Reader, turn_id: str) -> float:
+    return max(
+        each.at for each in of_turn(db, turn_id) if isinstance(each.event, TurnRequested | TurnStarted)
+    )
+
+
+def head(db: Reader) -> int:
+    return int(db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()[0])
+
+
+def endings(db: Reader, after: int, through: int) -> dict[str, int]:
+    """How many turns ended in each way."""
+    query = "SELECT json_extract(body, '$.state'), count(*) FROM events WHERE seq > ? AND seq <= ? GROUP BY 1"
+    return {state: count for state, count in db.execute(query, (after, through)) if state}
+
+
+def forget(tx: Tx, turn_ids: Sequence[tuple[str]]) -> None:
+    tx.db.executemany("DELETE FROM events WHERE turn_id = ?", turn_ids)
+
+
+def _select(db: Reader, where: str, *values: object) -> Iterator[LogEntry]:
+    for seq, at, command_id, body in db.execute(
+        f"SELECT seq, at, command_id, body FROM events WHERE {where}", values
+    ):
+        yield LogEntry(seq, at, command_id, _EVENTS.decode(body))

@@ -1,0 +1,174 @@
+"""The layout of the leader's store, and its epoch. Every other table's SQL is in the module named here."""
+
+from topicbus_shared.base.errors import StoreError
+from topicbus_shared.db.sqlite import Schema
+from topicbus_shared.db.transaction import Reader, Tx
+
+STORE_SCHEMA = Schema(
+    application_id=0x54424C31,  # "TBL1"
+    migrations=(
+        """
+        CREATE TABLE leader (epoch INTEGER NOT NULL, revision INTEGER NOT NULL, phase TEXT NOT NULL);
+        INSERT INTO leader VALUES (0, 0, 'stable');
+
+        -- telegram/bots.py
+        CREATE TABLE bots (id INTEGER PRIMARY KEY, username TEXT NOT NULL, current INTEGER NOT NULL,
+                           next_update_id INTEGER);
+        CREATE TABLE chat (has_topics INTEGER NOT NULL, default_workspace TEXT);
+        INSERT INTO chat VALUES (1, NULL);
+        CREATE TABLE flood_waits (chat_id INTEGER PRIMARY KEY, since REAL NOT NULL, seconds REAL NOT NULL);
+
+        -- telegram/outbox.py and chatlog.py
+        CREATE TABLE outbox (id INTEGER PRIMARY KEY AUTOINCREMENT, lane TEXT NOT NULL, body BLOB NOT NULL,
+                             state TEXT NOT NULL DEFAULT 'pending');
+        CREATE INDEX outbox_lane ON outbox (lane, id);
+        CREATE TABLE blobs (id INTEGER PRIMARY KEY AUTOINCREMENT, data BLOB NOT NULL);
+        CREATE TABLE messages (chat_id INTEGER NOT NULL, message_id INTEGER NOT NULL,
+                               workspace_id TEXT, at REAL NOT NULL, ref TEXT, body BLOB, turn_id TEXT,
+                               PRIMARY KEY (chat_id, message_id)) WITHOUT ROWID;
+        CREATE INDEX messages_turn ON messages (turn_id) WHERE turn_id IS NOT NULL;
+        CREATE INDEX messages_ref ON messages (ref) WHERE ref IS NOT NULL;
+
+        -- orchestration/eventlog.py, engine.py and records.py
+        CREATE TABLE events (seq INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, command_id TEXT,
+                             turn_id TEXT, body TEXT NOT NULL);
+        CREATE INDEX events_turn ON events (turn_id);
+        CREATE TABLE receipts (command_id TEXT PRIMARY KEY, at REAL NOT NULL, refusal TEXT,
+                               result TEXT NOT NULL) WITHOUT ROWID;
+        CREATE TABLE projects (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+        CREATE TABLE workspaces (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+        CREATE TABLE turns (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, workspace_id TEXT NOT NULL,
+                            rank REAL NOT NULL, ended_at REAL, body TEXT NOT NULL);
+        CREATE INDEX turns_past ON turns (workspace_id) WHERE ended_at IS NOT NULL;
+        CREATE INDEX turns_ended ON turns (ended_at) WHERE ended_at IS NOT NULL;
+        CREATE INDEX turns_open ON turns (workspace_id, rank, number) WHERE ended_at IS NULL;
+
+        -- bus/links.py
+        CREATE TABLE links (
+            workspace_id TEXT PRIMARY KEY,
+            generation INTEGER NOT NULL DEFAULT 0,
+            follower TEXT,
+            offline_since REAL,
+            recovered INTEGER NOT NULL DEFAULT 1,
+            left_cleanly INTEGER NOT NULL DEFAULT 0,
+            told_offline INTEGER NOT NULL DEFAULT 0,
+            renewal TEXT,
+            renewal_session TEXT NOT NULL DEFAULT '',
+            paused INTEGER NOT NULL DEFAULT 0,
+            model TEXT NOT NULL DEFAULT '',
+            journal_id TEXT,
+            delivery_head INTEGER NOT NULL DEFAULT 0,
+            delivery_acked INTEGER NOT NULL DEFAULT 0,
+            exposed INTEGER NOT NULL DEFAULT 0,
+            report_cursor INTEGER NOT NULL DEFAULT 0,
+            void_through INTEGER NOT NULL DEFAULT 0
+        );
+        CREATE TABLE deliveries (workspace_id TEXT NOT NULL, seq INTEGER NOT NULL, body BLOB NOT NULL,
+                                 PRIMARY KEY (workspace_id, seq)) WITHOUT ROWID;
+
+        -- workspaces/bindings.py
+        CREATE TABLE bindings (
+            workspace_id TEXT PRIMARY KEY,
+            slot INTEGER NOT NULL UNIQUE,
+            revision INTEGER NOT NULL,
+            since REAL NOT NULL,
+            title TEXT NOT NULL,
+            chat_id INTEGER,
+            thread_id INTEGER,
+            topic_since REAL,
+            made_by_user INTEGER NOT NULL DEFAULT 0,
+            closed INTEGER NOT NULL DEFAULT 0,
+            creating INTEGER NOT NULL DEFAULT 0,
+            retried INTEGER NOT NULL DEFAULT 0,
+            wish TEXT,
+            on_exit TEXT,
+            exit_due REAL,
+            UNIQUE (chat_id, thread_id)
+        );
+
+        -- workspaces/strays.py
+        CREATE TABLE strays (chat_id INTEGER NOT NULL, thread_id INTEGER NOT NULL, workspace_id TEXT NOT NULL,
+                             title TEXT NOT NULL, since REAL NOT NULL, made_by_user INTEGER NOT NULL,
+                             is_twin INTEGER NOT NULL, awaited_delivery INTEGER, to_close INTEGER NOT NULL,
+                             PRIMARY KEY (chat_id, thread_id));
+
+        -- workspaces/fences.py and cleanup.py
+        CREATE TABLE fences (id INTEGER PRIMARY KEY AUTOINCREMENT, operation TEXT NOT NULL, workspace_id TEXT,
+                             slot TEXT, title TEXT NOT NULL, chat_id INTEGER, thread_id INTEGER,
+                             deletes INTEGER NOT NULL, parks INTEGER NOT NULL, phase TEXT NOT NULL,
+                             at REAL NOT NULL, detail TEXT NOT NULL DEFAULT '', alive_at REAL);
+        CREATE UNIQUE INDEX fences_active ON fences (workspace_id)
+            WHERE phase IN ('fenced', 'deletion-issued', 'commit-ready');
+        CREATE TABLE reviews (id TEXT PRIMARY KEY, at REAL NOT NULL, candidates TEXT NOT NULL,
+                              report_to TEXT);
+
+        -- workspaces/moves.py
+        CREATE TABLE moves (id TEXT PRIMARY KEY, source_id TEXT NOT NULL, target_id TEXT NOT NULL,
+                            moved INTEGER NOT NULL DEFAULT 0, kept INTEGER NOT NULL DEFAULT 0, result TEXT,
+                            at REAL NOT NULL);
+
+        -- chat/approvals.py
+        CREATE TABLE requests (id TEXT PRIMARY KEY, workspace_id TEXT NOT NULL, turn_id TEXT NOT NULL,
+                               options TEXT NOT NULL, verdict TEXT, at REAL NOT NULL,
+                               message BLOB NOT NULL, takes_text INTEGER NOT NULL);
+
+        -- chat/questions.py and held.py
+        CREATE TABLE questions (id TEXT PRIMARY KEY, at REAL NOT NULL, lane TEXT NOT NULL, body TEXT NOT NULL,
+                                verdict TEXT);
+        CREATE TABLE held (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, chat_id INTEGER NOT NULL,
+                           thread_id INTEGER, body TEXT NOT NULL);
+
+        -- chat/pieces.py and signs.py
+        CREATE TABLE pieces (place TEXT NOT NULL, sender_id INTEGER NOT NULL, body TEXT NOT NULL,
+                             PRIMARY KEY (place, sender_id));
+        CREATE TABLE signs (turn_id TEXT PRIMARY KEY, workspace_id TEXT NOT NULL, chat_id INTEGER NOT NULL,
+                            message_id INTEGER);
+
+        -- chat/dashboard.py
+        CREATE TABLE dashboard (bot_id INTEGER NOT NULL, chat_id INTEGER NOT NULL,
+                                message_id INTEGER NOT NULL, pinned INTEGER NOT NULL);
+
+        -- chat/pairing.py
+        CREATE TABLE pairing (owner INTEGER NOT NULL, chat_id INTEGER);
+        CREATE TABLE spent_codes (code TEXT PRIMARY KEY);
+
+        -- bus/machines.py
+        CREATE TABLE machines (public_key BLOB PRIMARY KEY, name TEXT NOT NULL, since REAL NOT NULL,
+                               is_invitation INTEGER NOT NULL);
+
+        -- parked.py
+        CREATE TABLE parked (id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, kind TEXT NOT NULL,
+                             workspace_id TEXT, reason TEXT NOT NULL, text TEXT NOT NULL, body BLOB NOT NULL)
+        """,
+    ),
+)
+
+
+def begin_epoch(tx: Tx) -> int:
+    tx.db.execute("UPDATE leader SET epoch = epoch + 1")
+    return epoch(tx.db)
+
+
+def require_epoch(db: Reader, own: int) -> None:
+    """Stops a leader from writing once another has begun, which a deleted lock file would allow."""
+    if epoch(db) != own:
+        raise StoreError("Another leader has taken over this store, so this one stops.")
+
+
+def epoch(db: Reader) -> int:
+    return int(db.execute("SELECT epoch FROM leader").fetchone()[0])
+
+
+def next_revision(tx: Tx) -> int:
+    """Higher each time, also for a workspace that is retired and bound again."""
+    tx.db.execute("UPDATE leader SET revision = revision + 1")
+    return int(tx.db.execute("SELECT revision FROM leader").fetchone()[0])
+
+
+def phase(db: Reader) -> str:
+    """The reconciler's, as it last saw things."""
+    return str(db.execute("SELECT phase FROM leader").fetchone()[0])
+
+
+def set_phase(tx: Tx, phase: str) -> None:
+    tx.db.execute("UPDATE leader SET phase = ?", (phase,))

@@ -1,0 +1,130 @@
+"""How a Bot API call ended. Telegram's error strings are matched here and nowhere else."""
+
+import contextlib
+import json
+import re
+from enum import Enum, auto
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from topicbus_shared.base.text import clip
+
+
+class ErrorKind(Enum):
+    FLOOD = auto()
+    BAD_TOKEN = auto()
+    FOREIGN_POLLER = auto()
+    WEBHOOK = auto()
+    BLOCKED = auto()
+    NO_CHAT = auto()
+    NO_TOPICS = auto()
+    NO_RIGHTS = auto()
+    TOPIC_CLOSED = auto()
+    TOPIC_GONE = auto()
+    MESSAGE_GONE = auto()
+    NO_FILE = auto()
+    UNCHANGED = auto()
+    OTHER = auto()  # Something about this one request.
+
+
+class CallOk(Struct, frozen=True, tag="done"):
+    result: Any
+
+
+class CallRefused(Struct, frozen=True, tag="refused"):
+    why: ErrorKind
+    cause: str
+    retry_after_s: float = 0.0
+
+
+class CallNotSent(Struct, frozen=True, tag="notsent"):
+    cause: str
+
+
+class CallUnknown(Struct, frozen=True, tag="unknown"):
+    """It may or may not have taken effect."""
+
+    cause: str
+
+
+CallFailure = CallRefused | CallNotSent | CallUnknown
+CallResult = CallOk | CallFailure
+
+_BAD_REQUESTS = (
+    (ErrorKind.TOPIC_GONE, r"message thread not found|TOPIC_ID_INVALID|TOPIC_DELETED"),
+    (ErrorKind.TOPIC_CLOSED, r"TOPIC_CLOSED"),
+    (ErrorKind.UNCHANGED, r"TOPIC_NOT_MODIFIED|message is not modified"),
+    (ErrorKind.MESSAGE_GONE, r"message to edit not found|message can't be edited|MESSAGE_ID_INVALID"),
+    (ErrorKind.NO_TOPICS, r"the chat is not a (supergroup )?forum"),
+    (ErrorKind.NO_RIGHTS, r"not enough rights|CHAT_WRITE_FORBIDDEN|CHAT_ADMIN_REQUIRED"),
+    (ErrorKind.NO_CHAT, r"chat not found|upgraded to a supergroup"),
+)
+
+_ADVICE = {
+    ErrorKind.FLOOD: "Waiting as long as it asks.",
+    ErrorKind.BAD_TOKEN: (
+        "The token is wrong or revoked: get it from @BotFather, set it, and restart the leader."
+    ),
+    ErrorKind.FOREIGN_POLLER: "Another program polls with this token. Stop it, or give it a bot of its own.",
+    ErrorKind.WEBHOOK: "The bot has a webhook. Remove it with deleteWebhook, or use another bot.",
+    ErrorKind.BLOCKED: "Open the bot in Telegram and press Start, unblock it, or add it to the group again.",
+    ErrorKind.NO_CHAT: "Check `owner` and `chat`, and send the bot /start.",
+    ErrorKind.NO_TOPICS: (
+        "Switch on Threaded Mode for the bot at @BotFather, or Topics in the group's settings."
+    ),
+    ErrorKind.NO_RIGHTS: "Make the bot an admin that may manage topics.",
+    ErrorKind.NO_FILE: "Let the leader read the Bot API server's directory, at the same path.",
+    ErrorKind.TOPIC_CLOSED: "Reopen the topic.",
+}
+
+
+def classify(status: int, body: bytes) -> CallResult:
+    reply = _parse(body)
+    if not isinstance(reply, dict) or "ok" not in reply:
+        # Not the Bot API's voice but a proxy's, which may have passed the call on.
+        cause = f"HTTP {status} with no Bot API reply"
+        if status in (400, 413):
+            return CallRefused(ErrorKind.OTHER, cause)
+        return CallRefused(ErrorKind.FLOOD, cause, 5.0) if status == 429 else CallUnknown(cause)
+    if reply["ok"] is True:
+        return CallOk(reply.get("result"))
+    cause = clip(str(reply.get("description", f"HTTP {status}")), 200)
+    if status == 429:
+        return CallRefused(ErrorKind.FLOOD, cause, _retry_after_s(reply.get("parameters")))
+    return CallRefused(_why(status, cause), cause) if 400 <= status < 500 else CallUnknown(cause)
+
+
+def explain(failure: CallFailure) -> str:
+    """The cause and the next step."""
+    if isinstance(failure, CallRefused):
+        return f'Telegram says "{failure.cause}". {advice(failure)}'.strip()
+    return f"Telegram did not answer properly ({failure.cause}). Trying again."
+
+
+def advice(failure: CallFailure) -> str:
+    return _ADVICE.get(failure.why, "") if isinstance(failure, CallRefused) else ""
+
+
+def _parse(body: bytes) -> object:
+    # The first is faster. The second takes a lone surrogate, which must not spoil a whole batch.
+    for decode in (msgspec.json.decode, json.loads):
+        with contextlib.suppress(msgspec.DecodeError, ValueError, RecursionError):
+            return decode(body)
+    return None
+
+
+def _why(status: int, description: str) -> ErrorKind:
+    if status == 401 or (status == 404 and "method" not in description):
+        return ErrorKind.BAD_TOKEN
+    if status == 403:
+        return ErrorKind.BLOCKED
+    if status == 409:
+        return ErrorKind.WEBHOOK if "webhook" in description.lower() else ErrorKind.FOREIGN_POLLER
+    return next((why for why, pattern in _BAD_REQUESTS if re.search(pattern, description)), ErrorKind.OTHER)
+
+
+def _retry_after_s(parameters: object) -> float:
+    seconds = parameters.get("retry_after") if isinstance(parameters, dict) else None
+    return float(seconds) if isinstance(seconds, int | float) and seconds > 0 else 1.0

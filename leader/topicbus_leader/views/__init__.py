@@ -1,0 +1,1 @@
+"""Read-only pictures of the store, for the command line, the dashboard and metrics."""

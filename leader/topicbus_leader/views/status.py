@@ -1,0 +1,198 @@
+"""What `topicbus status` shows. It needs no leader, and imports little, so that it starts fast."""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from topicbus_leader.store import (
+    bindings,
+    bot_state,
+    fences,
+    followers,
+    outbox,
+    parked,
+    records,
+    schema,
+    unrouted,
+)
+from topicbus_leader.views.activity import standing
+from topicbus_protocol import codec
+from topicbus_protocol.messages import Inspection
+from topicbus_shared.base.errors import StoreError, TopicbusError
+from topicbus_shared.bus.inspection import inspect_leader
+from topicbus_shared.bus.remote import require_local
+from topicbus_shared.config.home import Home
+from topicbus_shared.db import sqlite
+from topicbus_shared.db.transaction import Reader
+from topicbus_shared.journal import reports
+from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_file
+from topicbus_shared.process.birth import Liveness, liveness
+from topicbus_shared.process.leader_record import current_leader
+
+
+class LeaderStatus(Struct, frozen=True):
+    pid: int
+    epoch: int
+    promoted: bool
+    log: str | None
+
+
+class WorkspaceStatus(Struct, frozen=True):
+    name: str
+    slot: str
+    path: str
+    chat_id: int | None
+    thread_id: int | None
+    online: bool
+    pid: int | None
+    generation: int
+    state: str
+    waiting: int
+    unsent: int
+    title: str
+    closed: bool
+    project: str
+    machine: str | None
+    archived: bool
+    pinned: bool
+    settled_at: float | None
+    snoozed_until: float | None
+    remark: str
+
+
+class FenceStatus(Struct, frozen=True):
+    slot: str | None
+    phase: str
+    title: str
+    unknown: bool
+
+
+class ParkedStatus(Struct, frozen=True):
+    id: int
+    kind: str
+    workspace: str | None
+    reason: str
+    at: float
+
+
+class Status(Struct, frozen=True):
+    leader: LeaderStatus | None
+    standbys: list[int]
+    fences: list[FenceStatus]
+    workspaces: list[WorkspaceStatus]
+    parked: list[ParkedStatus]
+    problems: list[str]
+    phase: str = "stable"
+    topics: bool = True
+    held: int = 0
+
+
+def read_status(home: Home) -> Status:
+    require_local(home)
+    leader, inspection = _inspect(home)
+    listed = [summary for summary, _ in list_parked(home)]
+    with reading(home) as db:
+        if db is None:
+            return Status(leader, inspection.standbys, [], [], [], inspection.problems)
+        return Status(
+            leader,
+            inspection.standbys,
+            [FenceStatus(each.slot, each.phase, each.title, each.is_unknown) for each in fences.active(db)],
+            [_workspace(db, home, each, led=leader is not None) for each in bindings.live(db)],
+            listed,
+            inspection.problems,
+            phase=schema.phase(db),
+            topics=bot_state.has_topics(db),
+            held=unrouted.count(db),
+        )
+
+
+def list_parked(home: Home) -> list[tuple[ParkedStatus, str]]:
+    """Each parked item, with its text."""
+    with reading(home) as db:
+        if db is None:
+            return []
+        names = {each.id: each.name for each in records.workspaces(db)}
+        return [
+            (
+                ParkedStatus(item.id, item.kind, names.get(item.workspace_id or ""), item.reason, item.at),
+                item.text,
+            )
+            for item in parked.listed(db)
+        ]
+
+
+def _inspect(home: Home) -> tuple[LeaderStatus | None, Inspection]:
+    record = current_leader(home)
+    if record is None:
+        return None, Inspection([], [])
+    log = str(home.leader_log) if record.promoted else None
+    leader = LeaderStatus(record.birth.pid, record.epoch, record.promoted, log) if record.epoch else None
+    try:
+        return leader, inspect_leader(home)
+    except TopicbusError as error:
+        if liveness(record.birth) is not Liveness.ALIVE:
+            return None, Inspection([], [])
+        how = "does not answer" if leader else "is starting or stopping"
+        return leader, Inspection([], [f"The leader (pid {record.birth.pid}) {how}. {error}"])
+
+
+@contextlib.contextmanager
+def reading(home: Home) -> Iterator[Reader | None]:
+    if not home.store.exists():
+        yield None
+        return
+    with contextlib.closing(sqlite.open_existing(home.store, schema.STORE_SCHEMA, readonly=True)) as db:
+        if sqlite.version_of(db) < len(schema.STORE_SCHEMA.migrations):
+            raise StoreError(f"{home.store} is in an older format. Restart `topicbus leader` to upgrade it.")
+        try:
+            db.execute("BEGIN")  # One snapshot.
+            yield db
+        except sqlite3.Error as error:
+            raise sqlite.explain(home.store, error) from None
+
+
+def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, led: bool) -> WorkspaceStatus:
+    workspace = records.workspace(db, binding.workspace_id)
+    link = followers.get(db, workspace.id)
+    birth = link.follower.birth if link.follower else None
+    online = led and link.online and birth is not None and liveness(birth) is not Liveness.DEAD
+    stands = standing(db, binding, now := time.time(), online=online)
+    return WorkspaceStatus(
+        name=workspace.name,
+        slot=binding.letter,
+        path=workspace.path,
+        chat_id=binding.chat_id,
+        thread_id=binding.thread_id if bot_state.has_topics(db) else None,
+        online=online,
+        pid=birth.pid if birth and online else None,
+        generation=link.generation,
+        state=stands.activity,
+        waiting=workspace.waiting if online else max(0, workspace.waiting - _unreported_starts(home, link)),
+        unsent=outbox.count(db, workspace.id),
+        title=binding.title,
+        closed=bool(binding.closed),
+        project=records.project(db, workspace.project_id).title,
+        machine=workspace.machine or None,
+        archived=workspace.archived,
+        pinned=workspace.pinned,
+        settled_at=workspace.settled_at,
+        snoozed_until=workspace.snoozed_until if workspace.is_snoozed(now) else None,
+        remark=stands.remark,
+    )
+
+
+def _unreported_starts(home: Home, link: followers.FollowerRecord) -> int:
+    """A follower goes on working with no leader, and only its journal knows how far it got."""
+    if link.recovered:
+        return 0
+    path = journal_file(home.workspace(link.workspace_id))
+    try:
+        with contextlib.closing(sqlite.open_existing(path, JOURNAL_SCHEMA, readonly=True)) as db:
+            unread = reports.after(db, link.report_cursor, -1)
+            return sum(codec.peek_kind(body) == "started" for _, body in unread)
+    except (StoreError, sqlite3.Error):
+        return 0
