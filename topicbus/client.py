@@ -21,7 +21,7 @@ from topicbus_shared.base.errors import LeaderNotReady, Rejected, Unreachable
 from topicbus_shared.base.text import encodable
 from topicbus_shared.base.waiting import alongside
 from topicbus_shared.bus.connection import Connection, connect
-from topicbus_shared.bus.requests import request, tidy
+from topicbus_shared.bus.requests import request, sendable_name
 from topicbus_shared.config.home import find_home
 
 
@@ -38,7 +38,7 @@ class Client:
 
     async def send(self, workspace: str, text: str) -> str:
         """Queues a prompt, and returns its turn's id once it is on disk."""
-        prompt = SubmitPrompt(secrets.token_hex(8), tidy(workspace), _checked(text))
+        prompt = SubmitPrompt(secrets.token_hex(8), sendable_name(workspace), _checked(text))
         await request(self._home, prompt, Done)
         return prompt.id
 
@@ -63,18 +63,18 @@ class Client:
         It goes on with each new leader, and misses and repeats nothing but progress. It sets `begun`
         once no new turn can escape it.
         """
-        return self._watch(Watch(tidy(workspace), tidy(turn_id)), begun)
+        return self._watch(Watch(sendable_name(workspace), sendable_name(turn_id)), begun)
 
     async def answer(self, request_id: str, choice: int | str) -> str:
         """Answers a request with an option's index, or in words. Raises `Rejected` if another was first."""
         if isinstance(choice, int) and not 0 <= choice < 2**63:
             raise Rejected("An option's index counts from 0.")
         given = _checked(choice) if isinstance(choice, str) else choice
-        return (await request(self._home, AnswerApproval(tidy(request_id), given), Done)).text
+        return (await request(self._home, AnswerApproval(sendable_name(request_id), given), Done)).text
 
     async def stop(self, workspace: str) -> None:
         """Ends the running turn."""
-        await request(self._home, StopRunningTurn(tidy(workspace)), Done)
+        await request(self._home, StopRunningTurn(sendable_name(workspace)), Done)
 
     async def _watch(self, wish: Watch, begun: asyncio.Event | None = None) -> AsyncGenerator[Event, None]:
         # One ask at a time, and none while the caller holds an event: it may take as long as it likes.

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 import segno
 
 from topicbus.cli.common import say
-from topicbus_follower.launching import TOPICBUS, Launch, last_words
+from topicbus_follower.launch import TOPICBUS_COMMAND, Launch, last_log_line
 from topicbus_leader.api import BotClient, CallOk, CallRefused, ErrorKind, explain
 from topicbus_shared.base.errors import ConfigError, TopicbusError
 from topicbus_shared.bus.remote import require_local
@@ -129,12 +129,12 @@ def _pair(home: Home, username: str, *, wait: bool) -> None:
     leader = (
         None
         if current_leader(home)
-        else Launch((*TOPICBUS, "leader"), dict(os.environ)).start(home.leader_log)
+        else Launch((*TOPICBUS_COMMAND, "leader"), dict(os.environ)).start(home.leader_log)
     )
     try:
         while (owner := load_settings(home, {}).owner) is None:
             if leader and leader.poll() is not None:
-                raise TopicbusError(f"The leader stopped: {last_words(home.leader_log)}")
+                raise TopicbusError(f"The leader stopped: {last_log_line(home.leader_log)}")
             if not code.is_valid(time.time()):
                 raise TopicbusError("The link has expired. Run `topicbus init` again for a new one.")
             time.sleep(0.1)

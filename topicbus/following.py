@@ -12,15 +12,15 @@ from pathlib import Path
 
 from topicbus.joining import join
 from topicbus_follower.git import worktrees
-from topicbus_follower.launching import TOPICBUS, Launch
-from topicbus_follower.plan import Plan
+from topicbus_follower.launch import TOPICBUS_COMMAND, Launch
+from topicbus_follower.main import run_follower
+from topicbus_follower.plan import FollowerPlan
 from topicbus_follower.runners.base import Runner
 from topicbus_follower.runners.exec import ExecRunner
 from topicbus_follower.runners.handler import Handler, HandlerRunner, Turn, load_handler
 from topicbus_follower.runners.presets import AgentSpec, preset
 from topicbus_follower.runners.process import label_of, parse_command
-from topicbus_follower.service import run_follower
-from topicbus_follower.workspace import Workspace, locate
+from topicbus_follower.workspace import LocalWorkspace, locate
 from topicbus_shared.base.crash import CRASH_VARIABLE
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.config.follow_options import ONE_RUNNER, FollowOptions
@@ -75,7 +75,7 @@ def follow(
 
     promotion = branching = None
     if promote and settings.token:
-        promotion = Launch((*TOPICBUS, "leader", "--promoted"), trusted_env)
+        promotion = Launch((*TOPICBUS_COMMAND, "leader", "--promoted"), trusted_env)
     elif promote:
         log.info("With no bot token, this follower cannot start a leader. `topicbus init` sets one.")
     if wish.allow_branch:
@@ -88,13 +88,13 @@ def follow(
             wish.handler,
             allow_branch=True,
         )
-        branching = Launch((*TOPICBUS, *sibling.arguments(promote=promote)), trusted_env)
+        branching = Launch((*TOPICBUS_COMMAND, *sibling.arguments(promote=promote)), trusted_env)
     runner = (
         HandlerRunner(function, getattr(function, "__name__", "handler"))
         if function
         else _runner(wish, origin.path, workspace.path)
     )
-    plan = Plan(workspace, runner, promotion, branching, wish.worktree is not None, wish.on_exit)
+    plan = FollowerPlan(workspace, runner, promotion, branching, wish.worktree is not None, wish.on_exit)
 
     async def run() -> None:
         await run_follower(home, settings, plan)
@@ -107,7 +107,7 @@ def follow(
     asyncio.run(run())
 
 
-def with_runner(wish: FollowOptions, home: Home, workspace: Workspace) -> FollowOptions:
+def with_runner(wish: FollowOptions, home: Home, workspace: LocalWorkspace) -> FollowOptions:
     """One that names no runner gets its project's default agent."""
     if wish.has_runner:
         return wish
@@ -155,7 +155,7 @@ def _runner(wish: FollowOptions, origin: Path, cwd: Path) -> Runner:
         log.warning("%s", spec.caution)
     from topicbus_follower.runners.acp import AcpRunner  # The SDK takes a second to import.
 
-    return AcpRunner(spec, cwd, (*TOPICBUS, "agent", "mcp"))
+    return AcpRunner(spec, cwd, (*TOPICBUS_COMMAND, "agent", "mcp"))
 
 
 def _warn_if_missing(command: Sequence[str], cwd: Path, install: str = "") -> None:

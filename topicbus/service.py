@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from topicbus_follower.launching import TOPICBUS
+from topicbus_follower.launch import TOPICBUS_COMMAND
 from topicbus_shared.base.errors import ConfigError, TopicbusError
 from topicbus_shared.base.files import write_atomically
 from topicbus_shared.config.home import Home
@@ -76,7 +76,7 @@ def describe(home: Home, manager: str | None) -> Service:
     name = "-".join(
         filter(None, ["topicbus", env.get("TOPICBUS_PROFILE", "").encode("punycode").decode().rstrip("-")])
     )
-    command = (*TOPICBUS, "up")
+    command = (*TOPICBUS_COMMAND, "up")
     match manager or ("launchd" if sys.platform == "darwin" else "systemd"):
         case "systemd":
             path = (

@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from topicbus_follower.launching import TOPICBUS
+from topicbus_follower.launch import TOPICBUS_COMMAND
 from topicbus_shared.base.errors import ConfigError, Rejected
 from topicbus_shared.base.files import Lock
 from topicbus_shared.base.waiting import LIFELINE_VARIABLE, Backoff, alongside, race, stop_on_signals
@@ -112,7 +112,7 @@ async def _keep(name: str, arguments: Sequence[str], cwd: Path, *, always: bool)
 async def _run_once(arguments: Sequence[str], cwd: Path) -> int:
     # A session of its own, so that Ctrl-C comes here alone.
     process = await asyncio.create_subprocess_exec(
-        *TOPICBUS,
+        *TOPICBUS_COMMAND,
         *arguments,
         cwd=cwd,
         stdin=subprocess.DEVNULL,

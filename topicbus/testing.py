@@ -14,7 +14,7 @@ from typing import IO, Self, TypeVar
 import psutil
 
 from topicbus.client import Client
-from topicbus_follower.launching import TOPICBUS
+from topicbus_follower.launch import TOPICBUS_COMMAND
 from topicbus_shared.config.home import Home, find_home
 from topicbus_simulator import Message, Simulator, Topic, User
 
@@ -145,7 +145,7 @@ class Cluster:
 
     def spawn(self, *arguments: str, **env: str) -> Process:
         """Starts a `topicbus` command."""
-        return self.start((*TOPICBUS, *arguments), **env)
+        return self.start((*TOPICBUS_COMMAND, *arguments), **env)
 
     def start(self, command: Sequence[str], **env: str) -> Process:
         """Starts any program with this cluster's settings, such as one that calls `topicbus.serve`."""

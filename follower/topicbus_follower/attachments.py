@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from topicbus_follower.runners.base import Attachment, Task
+from topicbus_follower.runners.base import LocalFile, Task
 from topicbus_follower.runners.exec import run_once
 from topicbus_follower.runners.process import parse_command
 from topicbus_protocol.items import Prompt, PromptFile, TurnOutcome
@@ -76,7 +76,7 @@ class Attachments:
             if file.role == "voice":
                 texts.append(await self._transcribe(path))
             else:
-                attachments.append(Attachment(path, file.mime))
+                attachments.append(LocalFile(path, file.mime))
         texts += [f"Attached file: {each.path}" for each in attachments]
         return Task(prompt.id, "\n\n".join(filter(None, texts)), tuple(attachments))
 

@@ -5,12 +5,12 @@ import logging
 import subprocess
 from collections.abc import Callable, Mapping
 
-from topicbus_follower.launching import Launch, last_words
+from topicbus_follower.launch import Launch, last_log_line
 from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.files import Lock
 from topicbus_shared.base.waiting import Backoff
 from topicbus_shared.config.home import Home
-from topicbus_shared.config.settings import variable
+from topicbus_shared.config.settings import variable_name
 from topicbus_shared.process.birth import Liveness, liveness
 from topicbus_shared.process.frozen_leader import end_if_frozen
 from topicbus_shared.process.leader_record import current_leader
@@ -40,7 +40,7 @@ class Promoter:
 
     def inherit(self, overrides: Mapping[str, str]) -> None:
         """A successor must serve the same users in the same chat as the leader that it replaces."""
-        self._inherited = {variable(key): value for key, value in overrides.items()}
+        self._inherited = {variable_name(key): value for key, value in overrides.items()}
 
     async def check_silence(self, since: float | None = None) -> None:
         await end_if_frozen(self._home, self._frozen_after_s, since)
@@ -85,7 +85,7 @@ class Promoter:
         if status <= 0:
             self._backoff.reset()
             return
-        log.error("The leader that was started here failed: %s", last_words(self._home.leader_log))
+        log.error("The leader that was started here failed: %s", last_log_line(self._home.leader_log))
         await self._until_led(self._backoff.next(), lambda: False)
 
     async def _start(self, launch: Launch) -> None:

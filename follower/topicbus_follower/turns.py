@@ -14,7 +14,7 @@ from topicbus_follower.attachments import Attachments, Unusable
 from topicbus_follower.git import history
 from topicbus_follower.git.checkpoints import Checkpoints
 from topicbus_follower.git.history import Snapshot
-from topicbus_follower.hosting import JournalHost
+from topicbus_follower.host import JournalHost
 from topicbus_follower.runners.base import Result, Runner
 from topicbus_protocol.items import (
     MAX_ANSWER_BYTES,

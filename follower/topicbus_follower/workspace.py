@@ -12,7 +12,7 @@ from topicbus_shared.base.naming import workspace_name
 from topicbus_shared.base.text import encodable
 
 
-class Workspace(msgspec.Struct, frozen=True):
+class LocalWorkspace(msgspec.Struct, frozen=True):
     path: Path
     name: str
     project_root: Path
@@ -22,7 +22,7 @@ class Workspace(msgspec.Struct, frozen=True):
         return workspace_id(str(self.path), self.name)
 
 
-def locate(directory: Path, name: str | None) -> Workspace:
+def locate(directory: Path, name: str | None) -> LocalWorkspace:
     try:
         path = directory.expanduser().resolve(strict=True)
     except (OSError, RuntimeError):
@@ -37,7 +37,7 @@ def locate(directory: Path, name: str | None) -> Workspace:
         name = workspace_name(str(path), name)
     except ValueError as rule:
         raise ConfigError(f"{rule} Pass another with --name.") from None
-    return Workspace(path, name, _main_checkout(path) or path)
+    return LocalWorkspace(path, name, _main_checkout(path) or path)
 
 
 def _main_checkout(path: Path) -> Path | None:

@@ -8,7 +8,7 @@ from enum import Enum
 from topicbus_simulator.errors import too_many_requests
 
 
-class Budget(Enum):
+class FloodBudget(Enum):
     """What a method draws on. The value is the longest wait, in seconds, that the server sits out."""
 
     MESSAGES = 8
@@ -31,9 +31,9 @@ class FloodControl:
         self.throttled = 0
         self._clock = clock
         self._overall = _Window(30, 1)
-        self._chats: dict[tuple[int, Budget], _Window] = {}
+        self._chats: dict[tuple[int, FloodBudget], _Window] = {}
 
-    def reserve(self, chat_id: int, budget: Budget) -> float:
+    def reserve(self, chat_id: int, budget: FloodBudget) -> float:
         """Take a place, and return the seconds until it comes up."""
         if (chat_id, budget) not in self._chats:
             self._chats[chat_id, budget] = _Window(20, 60) if chat_id < 0 else _Window(5, 5)

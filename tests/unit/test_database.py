@@ -48,14 +48,14 @@ def test_a_write_to_a_locked_store_names_the_cause_and_lands_once_it_is_free(tmp
         with contextlib.closing(sqlite3.connect(db.path)) as other:
             other.execute("BEGIN IMMEDIATE")
             write = db.write("test", lambda tx: tx.db.execute("INSERT INTO t VALUES (1)").rowcount)
-            while db.trouble is None and not write.done():
+            while db.write_error is None and not write.done():
                 await asyncio.sleep(0.01)
-            trouble = db.trouble
+            trouble = db.write_error
 
         assert await write == 1
         assert "End the other process" in trouble
         assert [n for (n,) in db.read.execute("SELECT n FROM t")] == [1]
-        assert db.trouble is None
+        assert db.write_error is None
         await db.close()
 
     asyncio.run(scenario())

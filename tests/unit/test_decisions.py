@@ -17,7 +17,7 @@ from topicbus_leader.telegram.results import (
     classify,
 )
 from topicbus_shared.process.birth import own_birth
-from topicbus_shared.process.frozen_leader import Silence
+from topicbus_shared.process.frozen_leader import SilenceTimer
 from topicbus_shared.process.leader_record import LeaderRecord
 
 
@@ -84,7 +84,7 @@ def test_any_reply_is_an_outcome_and_never_a_false_success(status, body):
 
 
 def frozen_at(probes, epoch=1, frozen_after_s=5, slept_at=None):
-    silence = Silence(LeaderRecord(own_birth(), False, epoch), frozen_after_s, since=0)
+    silence = SilenceTimer(LeaderRecord(own_birth(), False, epoch), frozen_after_s, since=0)
     return next((now for now in probes if silence.is_frozen(now, 3600 if now == slept_at else 0)), None)
 
 

@@ -30,15 +30,15 @@ def cleanup(
         ResolveDeletion,
         ReviewCleanup,
     )
-    from topicbus_shared.bus.requests import tidy
+    from topicbus_shared.bus.requests import sendable_name
 
     if sum(given is not None for given in (confirm, gone, kept)) > 1:
         raise ConfigError("Give only one of --confirm, --gone and --kept.")
     if confirm is not None:
-        cleaned = ask(ConfirmCleanup(tidy(confirm)), CleanupResult, timeout_s=_CLEANUP_S)
+        cleaned = ask(ConfirmCleanup(sendable_name(confirm)), CleanupResult, timeout_s=_CLEANUP_S)
         output.print_cleaned(confirm, cleaned, as_json=as_json)
         raise typer.Exit(int(cleaned.failed))
     if gone is not None or kept is not None:
-        tell(ResolveDeletion(tidy(gone or kept or ""), gone is not None), timeout_s=40)
+        tell(ResolveDeletion(sendable_name(gone or kept or ""), gone is not None), timeout_s=40)
     else:
         output.print_review(ask(ReviewCleanup(), CleanupReview), as_json=as_json)

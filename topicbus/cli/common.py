@@ -40,10 +40,10 @@ def tell(message: "BusMessage", **options: Any) -> None:
 
 def order(subject: str, verb: str, target: str, **fields: str | None) -> None:
     from topicbus_protocol.messages import AdminRequest
-    from topicbus_shared.bus.requests import tidy
+    from topicbus_shared.bus.requests import sendable_name
 
-    given = {key: tidy(value) for key, value in fields.items() if value is not None}
-    tell(AdminRequest(new_id(), subject, verb, tidy(target), given))
+    given = {key: sendable_name(value) for key, value in fields.items() if value is not None}
+    tell(AdminRequest(new_id(), subject, verb, sendable_name(target), given))
 
 
 def new_id() -> str:

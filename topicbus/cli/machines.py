@@ -25,13 +25,13 @@ def invite(
     from topicbus_protocol.handshake import KEY_BYTES, public_key
     from topicbus_protocol.messages import Invite, Invited
     from topicbus_shared.bus.remote import Route, to_code
-    from topicbus_shared.bus.requests import tidy
+    from topicbus_shared.bus.requests import sendable_name
     from topicbus_shared.config.values import is_address
 
     if address and not (is_address(address) or is_address(f"{address}:1")):
         raise ConfigError("--address takes a host, or a host and a port, like desk.example.net:7465.")
     secret = os.urandom(KEY_BYTES)
-    invited = ask(Invite(public_key(secret), tidy(name)), Invited)
+    invited = ask(Invite(public_key(secret), sendable_name(name)), Invited)
     host, _, port = invited.listen.rpartition(":")
     if not is_address(address):
         address = f"{address or (socket.gethostname() if host in ('0.0.0.0', '[::]') else host)}:{port}"
@@ -57,9 +57,9 @@ def list_machines(as_json: AsJson = False) -> None:
 def revoke(name: Annotated[str, Argument(metavar="MACHINE", help="Its name or its key.")]) -> None:
     """Cut a machine off at once, or withdraw an invitation."""
     from topicbus_protocol.messages import Revoke
-    from topicbus_shared.bus.requests import tidy
+    from topicbus_shared.bus.requests import sendable_name
 
-    tell(Revoke(tidy(name)))
+    tell(Revoke(sendable_name(name)))
 
 
 @machine.command()
@@ -69,6 +69,6 @@ def gone(name: Annotated[str, Argument(metavar="NAME", help="A machine, or one w
     The prompts that they may have run are parked. The others can be moved, and the topics cleaned up.
     """
     from topicbus_protocol.messages import DeclareGone
-    from topicbus_shared.bus.requests import tidy
+    from topicbus_shared.bus.requests import sendable_name
 
-    tell(DeclareGone(tidy(name)))
+    tell(DeclareGone(sendable_name(name)))

@@ -23,10 +23,10 @@ def move(
 ) -> None:
     """Hand one workspace's waiting prompts to another."""
     from topicbus_protocol.messages import HandOff
-    from topicbus_shared.bus.requests import tidy
+    from topicbus_shared.bus.requests import sendable_name
 
     late = f"The move is not done yet: {source} or the leader does not answer. It may still finish by itself."
-    tell(HandOff(new_id(), tidy(source), tidy(target)), late=late)
+    tell(HandOff(new_id(), sendable_name(source), sendable_name(target)), late=late)
 
 
 @parked.callback(invoke_without_command=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 from topicbus_follower.git import changes, history
 from topicbus_follower.git.command import GitError, fields, git, is_in_repository, line, listing
 from topicbus_follower.git.history import Snapshot
-from topicbus_follower.workspace import Workspace
+from topicbus_follower.workspace import LocalWorkspace
 from topicbus_shared.base.waiting import Backoff
 from topicbus_shared.db.database import Database
 
@@ -24,7 +24,7 @@ _OTHERS = ("ls-files", "-z", "--others", "--exclude-standard")
 
 
 class Checkpoints:
-    def __init__(self, db: Database, workspace: Workspace, *, enabled: bool) -> None:
+    def __init__(self, db: Database, workspace: LocalWorkspace, *, enabled: bool) -> None:
         self._db = db
         self._workspace = workspace
         self._directory = workspace.path

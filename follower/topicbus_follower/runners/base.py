@@ -12,7 +12,7 @@ from topicbus_protocol.messages import Progress
 from topicbus_shared.base.errors import Rejected
 
 
-class Attachment(Struct, frozen=True):
+class LocalFile(Struct, frozen=True):
     path: Path
     mime: str
 
@@ -22,7 +22,7 @@ class Task(Struct, frozen=True):
 
     id: str
     text: str
-    files: tuple[Attachment, ...] = ()
+    files: tuple[LocalFile, ...] = ()
 
 
 class Result(Struct, frozen=True):

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-from topicbus_follower.runners.base import Attachment, Host, Result, Runner, Task
+from topicbus_follower.runners.base import Host, LocalFile, Result, Runner, Task
 from topicbus_protocol.items import MAX_OPTIONS, Option, TurnOutcome
 from topicbus_protocol.messages import MAX_FILE_BYTES, PROGRESS_CHARS, Progress
 from topicbus_shared.base.errors import ConfigError
@@ -24,7 +24,7 @@ class Turn:
     def __init__(self, task: Task, host: Host) -> None:
         self.id: str = task.id
         self.text: str = task.text
-        self.files: tuple[Attachment, ...] = task.files
+        self.files: tuple[LocalFile, ...] = task.files
         self.latest_progress = ""
         self._host = host
 

@@ -99,7 +99,7 @@ class Dispatcher:
         write = self._db.write
         match message:
             case messages.Inspect():
-                trouble = [self._db.trouble] if self._db.trouble else []
+                trouble = [self._db.write_error] if self._db.write_error else []
                 return messages.Inspection(sorted(set(self.standbys)), trouble + self._problems.current())
             case messages.AdminRequest():
                 receipt = await write("order.carry", lambda tx: admin.carry_out(tx, self._settings, message))

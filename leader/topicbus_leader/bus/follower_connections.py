@@ -35,7 +35,7 @@ from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal.ownership import already_followed
 from topicbus_shared.process.birth import Liveness, liveness
-from topicbus_shared.process.logs import about
+from topicbus_shared.process.logs import log_context
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class FollowerConnections:
             if self._sessions.get(workspace_id, (None,))[0] is peer:
                 del self._sessions[workspace_id]
                 if admitted:
-                    log.info("%s is offline", request.name, extra=about(request.name))
+                    log.info("%s is offline", request.name, extra=log_context(request.name))
                     self.progress.pop(workspace_id, None)
                     self._db.submit("workspace.leave", lambda tx: followers.go_offline(tx, workspace_id))
 
@@ -150,7 +150,7 @@ class FollowerConnections:
             request.name,
             request.birth.pid,
             link.generation,
-            extra=about(request.name),
+            extra=log_context(request.name),
         )
         peer.send(
             Registered(

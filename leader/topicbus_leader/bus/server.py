@@ -17,7 +17,7 @@ from topicbus_protocol.messages import BusMessage, Ping, Pong, Refused
 from topicbus_shared.base.errors import Rejected, StoreError
 from topicbus_shared.base.files import inode
 from topicbus_shared.base.waiting import wait_for_event
-from topicbus_shared.bus.sockets import Sent, Socket
+from topicbus_shared.bus.sockets import SendStatus, Socket
 from topicbus_shared.config.home import Home, make_private
 
 log = logging.getLogger(__name__)
@@ -118,7 +118,7 @@ class BusServer:
             header = Header(peer.channel.epoch, peer.channel.generation, peer.channel.sent)
             self.taps.see("out", peer.label, peer.aliases, header, len(body), message)
         # A peer that reads nothing is let go: its streams are resent when it is back.
-        if sent is Sent.GONE or (sent is Sent.FULL and not peer.is_tap):
+        if sent is SendStatus.GONE or (sent is SendStatus.FULL and not peer.is_tap):
             self.drop(peer)
 
     def drop(self, peer: Peer) -> None:

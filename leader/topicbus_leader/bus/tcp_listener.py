@@ -14,7 +14,7 @@ from topicbus_leader.store import machines
 from topicbus_leader.store.machines import Machine
 from topicbus_protocol import handshake
 from topicbus_shared.base.waiting import Backoff
-from topicbus_shared.bus.sockets import NamingSocket, Socket
+from topicbus_shared.bus.sockets import PeerKeySocket, Socket
 from topicbus_shared.db.database import Database
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class TcpListener:
         with (
             contextlib.closing(Socket(zmq.REP, self._authenticate, lambda: None)) as self._zap,
             contextlib.closing(
-                NamingSocket(zmq.ROUTER, self._on_frames, self._server.on_disconnect)
+                PeerKeySocket(zmq.ROUTER, self._on_frames, self._server.on_disconnect)
             ) as self._socket,
         ):
             self._socket.use_curve(self._address, self._secret)

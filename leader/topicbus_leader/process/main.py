@@ -78,7 +78,7 @@ async def _lead(
         stack.push_async_callback(client.close)
 
         beginning = db.write("epoch.begin", _begin)
-        server.excuse = lambda: db.trouble
+        server.excuse = lambda: db.write_error
         # A full disk can hold it up for ever.
         await race(asyncio.wait([beginning]), _warn_of_full_disk(db, client, settings), stop.wait())
         if stop.is_set():
@@ -139,11 +139,11 @@ async def _warn_of_full_disk(db: Database, client: BotClient, settings: Settings
     """Straight to Telegram, once for each time, since the outbox is on that disk."""
     text = "⚠️ The leader's disk is full or failing. Messages wait at Telegram, for up to 24 hours."
     while True:
-        while not db.trouble:
+        while not db.write_error:
             await asyncio.sleep(1)
         if settings.chat_id and not bot_state.flood_wait_s(db.read, settings.chat_id):
             await client.call("sendMessage", {"chat_id": settings.chat_id, "text": text})
-        while db.trouble:
+        while db.write_error:
             await asyncio.sleep(1)
 
 

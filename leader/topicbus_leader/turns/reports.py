@@ -47,7 +47,7 @@ from topicbus_protocol.messages import Reports
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx, is_store_fault
-from topicbus_shared.process.logs import about
+from topicbus_shared.process.logs import log_context
 
 log = logging.getLogger(__name__)
 
@@ -163,7 +163,7 @@ def _end(tx: Tx, workspace_id: str, ended: Ended, answer: AnswerLayout) -> None:
     log.info(
         "Recorded the turn as %s",
         ended.outcome,
-        extra=about(bindings.label(tx.db, workspace_id), ended.prompt_id),
+        extra=log_context(bindings.label(tx.db, workspace_id), ended.prompt_id),
     )
     origin = turn.origin if turn else None
     approvals.expire(tx, workspace_id)

@@ -16,7 +16,7 @@ from topicbus_shared.base.errors import TopicbusError, UnknownMachineKey, Unreac
 from topicbus_shared.base.waiting import wait_for_event
 from topicbus_shared.bus.keys import read_key
 from topicbus_shared.bus.remote import Route, route_of
-from topicbus_shared.bus.sockets import Sent, Socket
+from topicbus_shared.bus.sockets import SendStatus, Socket
 from topicbus_shared.config.home import Home
 
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class Connection:
 
     def send(self, message: BusMessage) -> None:
         assert self._channel is not None
-        if self._socket.send(self._channel.seal(codec.encode(message))) is not Sent.QUEUED:
+        if self._socket.send(self._channel.seal(codec.encode(message))) is not SendStatus.QUEUED:
             self._end(Unreachable("The leader takes no more messages. See `topicbus status`."))
 
     async def receive(self) -> BusMessage:

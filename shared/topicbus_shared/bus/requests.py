@@ -61,6 +61,6 @@ async def request(
         raise TopicbusError(f"{late} See `topicbus status`.") from None
 
 
-def tidy(name: str) -> str:
+def sendable_name(name: str) -> str:
     """A name that the user gave, as the bus takes it."""
     return clip(encodable(name), 4096)

@@ -17,7 +17,7 @@ _SILENCE_MS = 10_000  # A cut cable closes no connection, so over TCP ZeroMQ pin
 _FRAMES_PER_TURN = 64  # Then other tasks get a turn.
 
 
-class Sent(Enum):
+class SendStatus(Enum):
     QUEUED = auto()
     FULL = auto()
     GONE = auto()
@@ -77,19 +77,19 @@ class Socket:
         for option, value in (options | {zmq.CURVE_SECRETKEY: secret}).items():
             self._socket.setsockopt(option, value)
 
-    def send(self, frames: list[bytes]) -> Sent:
+    def send(self, frames: list[bytes]) -> SendStatus:
         if self._socket.closed:
-            return Sent.GONE
+            return SendStatus.GONE
         self._read_soon()
         try:
             self._socket.send_multipart(frames, zmq.NOBLOCK)
         except zmq.Again:
-            return Sent.FULL
+            return SendStatus.FULL
         except zmq.ZMQError as error:
             if error.errno != zmq.EHOSTUNREACH:
                 raise
-            return Sent.GONE
-        return Sent.QUEUED
+            return SendStatus.GONE
+        return SendStatus.QUEUED
 
     def close(self) -> None:
         if not self._socket.closed:
@@ -128,7 +128,7 @@ class Socket:
             self._on_disconnect()
 
 
-class NamingSocket(Socket):
+class PeerKeySocket(Socket):
     """A CURVE server that puts the name which its ZAP handler gave the sender ahead of the frames."""
 
     def _receive(self) -> list[bytes]:

@@ -11,7 +11,7 @@ from topicbus_shared.config.home import Home
 LIFE_S = 15 * 60
 
 
-class Code(msgspec.Struct, frozen=True):
+class PairingCode(msgspec.Struct, frozen=True):
     text: str
     made_at: float
 
@@ -22,14 +22,14 @@ class Code(msgspec.Struct, frozen=True):
         return f"https://t.me/{username}?{'startgroup' if group else 'start'}={self.text}"
 
 
-def stored_code(home: Home) -> Code | None:
+def stored_code(home: Home) -> PairingCode | None:
     try:
-        return msgspec.json.decode(home.pairing.read_bytes(), type=Code)
+        return msgspec.json.decode(home.pairing.read_bytes(), type=PairingCode)
     except (OSError, msgspec.DecodeError):
         return None
 
 
-def new_code(home: Home) -> Code:
-    code = Code(secrets.token_hex(12), time.time())
+def new_code(home: Home) -> PairingCode:
+    code = PairingCode(secrets.token_hex(12), time.time())
     write_atomically(home.pairing, msgspec.json.encode(code))
     return code

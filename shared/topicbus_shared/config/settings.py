@@ -118,7 +118,7 @@ def load_settings(home: Home, env: Mapping[str, str], flags: Mapping[str, object
     table = _read(home.config_file)
     workspaces = _workspaces(table.pop("workspaces", []), home.config_file)
     given = {key: (value, f"{key} in {home.config_file}") for key, value in table.items()}
-    variables = [("token", TOKEN_VARIABLES[0]), *((key, variable(key)) for key in _KEYS)]
+    variables = [("token", TOKEN_VARIABLES[0]), *((key, variable_name(key)) for key in _KEYS)]
     above: dict[str, tuple[object, str]]
     above = {key: (env[name], name) for key, name in variables if env.get(name, "").strip()}
     for key, flag in (flags or {}).items():
@@ -131,7 +131,7 @@ def load_settings(home: Home, env: Mapping[str, str], flags: Mapping[str, object
     return Settings(**parsed, workspaces=workspaces)  # type: ignore[arg-type]
 
 
-def variable(key: str) -> str:
+def variable_name(key: str) -> str:
     return f"TOPICBUS_{key.upper()}"
 
 

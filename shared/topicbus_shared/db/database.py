@@ -35,7 +35,7 @@ class Database:
         self.path = path
         self.read: Reader = sqlite.connect(path, readonly=True)  # Sees only what is committed.
         self.id = sqlite.store_id(self.read)
-        self.trouble: str | None = None  # Why writes wait, while they do.
+        self.write_error: str | None = None  # Why writes wait, while they do.
         self.guard: Callable[[Reader], None] = lambda db: None  # Runs first in every commit.
         self._writer = writer
         self._loop = asyncio.get_running_loop()
@@ -136,20 +136,20 @@ class Database:
                     self._writer.rollback()
                 if sqlite.primary_code(error) not in DISK_TROUBLE or self._closing.is_set():
                     return [sqlite.explain(self.path, error)] * len(jobs)
-                if self.trouble is None:
+                if self.write_error is None:
                     is_locked = sqlite.primary_code(error) == sqlite3.SQLITE_BUSY
                     fix = "End the other process that is writing it" if is_locked else "Free some disk space"
-                    self.trouble = (
+                    self.write_error = (
                         f"Cannot write {self.path}: {error}. {fix}; "
                         "nothing is lost, and work resumes by itself."
                     )
-                    log.error("%s", self.trouble)
+                    log.error("%s", self.write_error)
                 self._closing.wait(_RETRY_S)
                 with contextlib.suppress(sqlite3.Error):
                     self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)")  # Lets the log be reused.
             else:
-                if self.trouble is not None and self._writer.total_changes != changes:
-                    self.trouble = None
+                if self.write_error is not None and self._writer.total_changes != changes:
+                    self.write_error = None
                     log.info("%s can be written again", self.path)
                 return results
 

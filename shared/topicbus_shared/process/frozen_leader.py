@@ -21,7 +21,7 @@ STARTING_FACTOR = 12  # How much longer a leader gets before it is ready, or whi
 _STALL_S = 1.0  # A round of probing that takes this long says more about the observer than the leader.
 
 
-class Silence:
+class SilenceTimer:
     """Counts how long one leader has failed every probe. Pure: the caller brings the clock."""
 
     def __init__(self, leader: LeaderRecord, frozen_after_s: float, since: float) -> None:
@@ -42,7 +42,7 @@ async def end_if_frozen(home: Home, frozen_after_s: float, since: float | None =
     if leader is None or not frozen_after_s or liveness(leader.birth) is not Liveness.ALIVE:
         return
     loop = asyncio.get_running_loop()
-    silence = Silence(leader, frozen_after_s, loop.time() if since is None else since)
+    silence = SilenceTimer(leader, frozen_after_s, loop.time() if since is None else since)
     while True:
         began, skew_s = loop.time(), _skew_s()
         if await _answers(home) or current_leader(home) != leader:

@@ -14,7 +14,7 @@ _FILE_BYTES = 5 * 1024 * 1024
 current_prompt: ContextVar[str | None] = ContextVar("current_prompt", default=None)
 
 
-def about(workspace: str, prompt_id: str | None = None) -> dict[str, str | None]:
+def log_context(workspace: str, prompt_id: str | None = None) -> dict[str, str | None]:
     """For a line's `extra`."""
     return {"workspace": workspace, "prompt_id": prompt_id}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 # -P keeps the working directory, which may be anyone's repository, off the import path.
-TOPICBUS = (sys.executable, "-P", "-m", "topicbus")
+TOPICBUS_COMMAND = (sys.executable, "-P", "-m", "topicbus")
 
 
 class Launch(Struct, frozen=True):
@@ -33,7 +33,7 @@ class Launch(Struct, frozen=True):
             )
 
 
-def last_words(log: Path) -> str:
+def last_log_line(log: Path) -> str:
     try:
         return log.read_text(errors="replace").strip().rpartition("\n")[2]
     except OSError:

@@ -9,8 +9,8 @@ from pathlib import Path
 from topicbus_follower.git import changes, history, undo, worktrees
 from topicbus_follower.git.checkpoints import Checkpoints
 from topicbus_follower.git.history import Checkpoint
-from topicbus_follower.launching import last_words
-from topicbus_follower.plan import Plan
+from topicbus_follower.launch import last_log_line
+from topicbus_follower.plan import FollowerPlan
 from topicbus_follower.turns import TurnQueue
 from topicbus_protocol.items import GitAction, GitProposal, Notice, Patch, Report
 from topicbus_shared.base.crash import crash_point
@@ -29,9 +29,9 @@ _START_S = 30.0
 _Result = tuple[Report, Callable[[Tx], None] | None]  # And what to commit with it.
 
 
-class Errands:
+class GitActions:
     def __init__(
-        self, home: Home, db: Database, plan: Plan, turns: TurnQueue, checkpoints: Checkpoints
+        self, home: Home, db: Database, plan: FollowerPlan, turns: TurnQueue, checkpoints: Checkpoints
     ) -> None:
         self._home = home
         self._db = db
@@ -166,7 +166,7 @@ class Errands:
         crash_point("branch.spawn", "after")
         self._branches = [child, *(each for each in self._branches if each.poll() is None)]
         if not await _comes_online(child, log):
-            raise Rejected(f"{path} was made, but its follower is not online: {last_words(log)}")
+            raise Rejected(f"{path} was made, but its follower is not online: {last_log_line(log)}")
         return Notice(f"🌿 {name} now serves {path}, in a topic of its own (pid {child.pid}).")
 
     async def _unbranch(self, errand: GitAction) -> Report:

@@ -7,11 +7,11 @@ import os
 import sqlite3
 
 from topicbus_follower.attachments import Attachments
-from topicbus_follower.errands import Errands
 from topicbus_follower.git.checkpoints import Checkpoints
-from topicbus_follower.hosting import JournalHost
+from topicbus_follower.git_actions import GitActions
+from topicbus_follower.host import JournalHost
 from topicbus_follower.ownership import take_lock
-from topicbus_follower.plan import Plan
+from topicbus_follower.plan import FollowerPlan
 from topicbus_follower.promotion import Promoter
 from topicbus_follower.registration import Registration
 from topicbus_follower.turns import TurnQueue
@@ -36,7 +36,7 @@ from topicbus_shared.process.markers import MARKER_VARIABLE
 log = logging.getLogger(__name__)
 
 
-async def run_follower(home: Home, settings: Settings, plan: Plan) -> None:
+async def run_follower(home: Home, settings: Settings, plan: FollowerPlan) -> None:
     workspace = plan.workspace
     stop = stop_on_signals()
     directory = home.workspace(workspace.id)
@@ -55,7 +55,7 @@ async def run_follower(home: Home, settings: Settings, plan: Plan) -> None:
 
 
 async def _follow(
-    home: Home, settings: Settings, plan: Plan, db: Database, promoter: Promoter, stop: asyncio.Event
+    home: Home, settings: Settings, plan: FollowerPlan, db: Database, promoter: Promoter, stop: asyncio.Event
 ) -> None:
     workspace, runner = plan.workspace, plan.runner
     birth = own_birth()
@@ -64,7 +64,7 @@ async def _follow(
     turns = TurnQueue(
         db, runner, host, Attachments(home, db, workspace.path, settings.transcribe_command), checkpoints
     )
-    errands = Errands(home, db, plan, turns, checkpoints)
+    errands = GitActions(home, db, plan, turns, checkpoints)
 
     def claim(tx: Tx) -> str:
         ownership.claim(tx, birth)
