@@ -22,14 +22,16 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "installed: starts the installed command, not a warm interpreter")
     if config.getoption("lag") == "test":
         lag.slow_tests()
 
 
 @pytest.fixture
-def cluster(tmp_path_factory, pytestconfig):
+def cluster(request, tmp_path_factory, pytestconfig):
     """Every test that uses it also checks that no log holds the token or an unexpected traceback."""
-    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    warm = not any(map(request.node.get_closest_marker, ("installed", "external")))
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"), warm=warm)
     cluster.env["TEST_LAG"] = pytestconfig.getoption("lag")
     token = cluster.sim.token
     yield cluster

@@ -13,7 +13,6 @@ class Rig:
     """Starts one process armed to crash, and restarts it unarmed once it has."""
 
     def __init__(self, cluster, role, point):
-        cluster.warm = True
         self.cluster = cluster
         self.role, self.point = role, point
         self.armed = None

@@ -11,13 +11,16 @@ import sqlite3
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryFile
 
+import msgspec
 import psutil
 import pytest
 
 from tests.support.warm import Fork
 from topicbus import testing
 from topicbus.testing import wait_for
+from topicbus_leader.api import read_status
 from topicbus_shared.base.ids import workspace_id
 
 TOPICBUS = str(Path(sys.executable).with_name("topicbus"))
@@ -136,7 +139,7 @@ def query(path, sql):
 
 
 class Cluster(testing.Cluster):
-    def __init__(self, root):
+    def __init__(self, root, warm=False):
         super().__init__(root)
         self.env = {
             name: value for name, value in self.env.items() if name.startswith(("TOPICBUS_", "TELEGRAM_BOT_"))
@@ -148,7 +151,7 @@ class Cluster(testing.Cluster):
             "PYTHONPATH": str(SUPPORT),
         }
         self.wrapper = ()  # A command that every process is started through.
-        self.warm = False  # Whether processes are forked, and not started through the installed command.
+        self.warm = warm  # Whether `topicbus` is forked, rather than started through the installed command.
 
     def use_group(self, **options):
         self.chat_id = self.sim.add_group("Team", **options)
@@ -158,9 +161,13 @@ class Cluster(testing.Cluster):
         return self.start([*self.wrapper, *wrapper, TOPICBUS, *arguments], **env)
 
     def _open(self, command, env, output):
-        if command[0] == TOPICBUS and (self.warm or command[1:] == ["status", "--json"]):
-            return Fork(command[1:], env, output)
-        return super()._open(command, env, output)
+        with open(os.devnull, "rb") as nothing:
+            return self.popen(command, env=env, stdin=nothing, stdout=output, stderr=output)
+
+    def popen(self, command, **options):
+        if self.warm and command[0] == TOPICBUS:
+            return Fork(command, **options)
+        return subprocess.Popen(command, start_new_session=True, **options)
 
     def stand_by(self):
         standby = self.spawn("leader")
@@ -179,21 +186,25 @@ class Cluster(testing.Cluster):
         return self.workspace(name, *runner, **options).start()
 
     def run(self, *arguments, stdin="", **env):
-        return subprocess.run(
-            [*self.wrapper, TOPICBUS, *arguments],
-            env=self.env | env,
-            input=stdin,
-            capture_output=True,
-            text=True,
-            timeout=60,
-            cwd=self.root,
-        )
+        """Runs a `topicbus` command to its end, as `subprocess.run` does."""
+        command = [*self.wrapper, TOPICBUS, *arguments]
+        with TemporaryFile("w+") as given, TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
+            given.write(stdin)
+            given.seek(0)
+            streams = {"stdin": given, "stdout": stdout, "stderr": stderr}
+            popen = self.popen(command, env=self.env | env, cwd=self.root, **streams)
+            try:
+                status = popen.wait(60)
+            finally:
+                popen.kill()
+            stdout.seek(0), stderr.seek(0)
+            return subprocess.CompletedProcess(command, status, stdout.read(), stderr.read())
 
     def status(self):
-        process = self.spawn("status", "--json")
-        assert process.exit_status() == 0, process.log
-        self.processes.remove(process)
-        return json.loads(process.log)
+        """What `topicbus status --json` prints. Tests poll it, so it is read in process where it can be."""
+        if self.wrapper or not self.warm:
+            return json.loads(self.ok("status", "--json"))
+        return msgspec.json.decode(msgspec.json.encode(read_status(self.home)))
 
     def ok(self, *arguments, **env):
         """The output of a command that must succeed."""

@@ -1,10 +1,18 @@
-"""Starts `topicbus` by forking an interpreter that has imported it, for tests that start hundreds.
+"""Starts `topicbus` by forking a warm interpreter, one that has already imported it.
 
-Imports are most of a start's cost. What runs is still a process of its own, with its own environment.
+Imports are most of the cost of a start. A forked process is still a process of its own, with its own session,
+environment, directory, standard streams and exit status.
+
+Each test process starts one server, which runs this file and forks on request. A request is a socket and the
+three standard streams. On that socket the client sends the arguments, the environment and the directory, and
+the server answers with the pid and later with the exit status.
 """
 
+import atexit
 import contextlib
+import ctypes
 import functools
+import gc
 import importlib
 import json
 import os
@@ -12,31 +20,45 @@ import pkgutil
 import select
 import signal
 import socket
+import subprocess
 import sys
-import traceback
+import threading
 
-PACKAGES = ("topicbus_protocol", "topicbus_shared", "topicbus_leader", "topicbus_follower", "topicbus.cli")
+PACKAGES = ("topicbus_protocol", "topicbus_shared", "topicbus_leader", "topicbus_follower", "topicbus")
+# Slow to import, and of no use to most processes. A process that needs one imports it as usual.
+NOT_PRELOADED = ("topicbus.__main__", "topicbus.pytest_plugin", "topicbus.testing", "topicbus.demo")
+# The variables that are read on import. A forked process that has one set runs that module again.
+READ_ON_IMPORT = {
+    "TOPICBUS_CRASH_AT": "topicbus_shared.base.crash",
+    "TOPICBUS_LIFELINE": "topicbus_shared.base.waiting",
+}
+_ENVIRONMENT_BYTES = 32_768
+_NUMBER_BYTES = 16
 
 
 class Fork:
-    """As much of `subprocess.Popen` as the tests use."""
+    """As much of `subprocess.Popen` as the tests use. The streams are files or descriptors."""
 
-    def __init__(self, arguments, env, output):
+    def __init__(self, command, *, env, stdin, stdout, stderr, cwd=None):
+        self.args = command
         self.returncode = None
-        self._news, theirs = socket.socketpair()
+        self._channel, theirs = socket.socketpair()
+        streams = [each if isinstance(each, int) else each.fileno() for each in (stdin, stdout, stderr)]
         with theirs:
-            socket.send_fds(_server(), [b"."], [theirs.fileno(), output.fileno()])
-        self._news.sendall(json.dumps([arguments, env]).encode() + b"\n")
-        self.pid = self._hear()
+            socket.send_fds(_server(), [b"."], [theirs.fileno(), *streams])
+        request = [list(map(os.fspath, command)), env, os.fspath(cwd or os.getcwd())]
+        self._channel.sendall(json.dumps(request).encode() + b"\n")
+        self.pid = self._receive_number()
 
     def poll(self, timeout=0):
-        if self.returncode is None and select.select([self._news], [], [], timeout)[0]:
-            self.returncode = self._hear()
-            self._news.close()
+        if self.returncode is None and select.select([self._channel], [], [], timeout)[0]:
+            self.returncode = self._receive_number()
+            self._channel.close()
         return self.returncode
 
     def wait(self, timeout=None):
-        assert self.poll(timeout) is not None, f"still running after {timeout} s"
+        if self.poll(timeout) is None:
+            raise subprocess.TimeoutExpired(self.args, timeout)
         return self.returncode
 
     def send_signal(self, number):
@@ -47,68 +69,143 @@ class Fork:
     def kill(self):
         self.send_signal(signal.SIGKILL)
 
-    def _hear(self):
-        return int(self._news.recv(16, socket.MSG_WAITALL))
+    def _receive_number(self):
+        return int(self._channel.recv(_NUMBER_BYTES, socket.MSG_WAITALL))
 
 
 @functools.cache
 def _server():
-    """It ends when this process does."""
+    """Starts the server and returns the socket to it. The server ends when that is closed."""
     ours, theirs = socket.socketpair()
+    env = {"ROOM": "." * _ENVIRONMENT_BYTES, "LANG": "C.UTF-8"}  # See _replace_environment.
     with theirs:
         stdin = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
-        os.posix_spawn(
-            sys.executable, [sys.executable, "-P", __file__], {"LANG": "C.UTF-8"}, file_actions=stdin
-        )
+        os.posix_spawn(sys.executable, [sys.executable, "-P", __file__], env, file_actions=stdin)
     return ours
 
 
-def _serve():
+def preload():
     for package in map(importlib.import_module, PACKAGES):
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    requests = socket.socket(fileno=0)
-    while descriptors := socket.recv_fds(requests, 1, 2)[1]:
-        if not os.fork():
-            try:
-                _parent(socket.socket(fileno=descriptors[0]), descriptors[1])
-            finally:
-                os._exit(0)
-        for descriptor in descriptors:
+        _import_all(package)
+
+
+def _import_all(package):
+    for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        if found.name not in NOT_PRELOADED:
+            module = importlib.import_module(found.name)
+            if found.ispkg:
+                _import_all(module)
+
+
+def _serve():
+    """Forks for each request, and passes on exit statuses. Returns only in a child, with its request."""
+    requests = socket.socket(fileno=os.dup(0))
+    exits, wakeup = socket.socketpair()
+    wakeup.setblocking(False)
+    signal.set_wakeup_fd(wakeup.fileno())
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    channels = {}
+    while True:
+        if exits in select.select([requests, exits], [], [])[0]:
+            exits.recv(4096)
+            while channels and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                with channels.pop(ended[0]) as channel:
+                    _send_number(channel, os.waitstatus_to_exitcode(ended[1]))
+            continue
+        if not (descriptors := socket.recv_fds(requests, 1, 4)[1]):
+            os._exit(0)
+        channel, streams = socket.socket(fileno=descriptors[0]), descriptors[1:]
+        with channel.makefile("rb") as lines:
+            request = json.loads(lines.readline())
+        if not (pid := os.fork()):
+            os.setsid()
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            _become(*request, streams)
+            # Only now does the client learn the pid, so it never sees a process that is half set up.
+            _send_number(channel, os.getpid())
+            for each in (requests, exits, wakeup, channel, *channels.values()):
+                each.close()
+            return
+        channels[pid] = channel
+        for descriptor in streams:
             os.close(descriptor)
 
 
-def _parent(news, output):
-    """Stands between, to pass on the exit status."""
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    arguments, env = json.loads(news.makefile().readline())
-    if not (pid := os.fork()):
-        os.close(news.detach())
-        os._exit(_run(arguments, env, output))
-    news.sendall(b"%16d" % pid)
-    news.sendall(b"%16d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+def _send_number(channel, number):
+    with contextlib.suppress(OSError):  # The client may be gone.
+        channel.sendall(b"%*d" % (_NUMBER_BYTES, number))
 
 
-def _run(arguments, env, output):
-    os.setsid()
-    for target, source in enumerate((os.open(os.devnull, os.O_RDONLY), output, output)):
+def _become(command, env, cwd, streams):
+    """Gives a new child what `exec` and the interpreter's start would have given it."""
+    for target, source in enumerate(streams):
         os.dup2(source, target)
+        os.close(source)
+    sys.stdin = sys.__stdin__ = _text_stream(0, "r", sys.stdin)
+    sys.stdout = sys.__stdout__ = _text_stream(1, "w", sys.stdout)
+    sys.stderr = sys.__stderr__ = _text_stream(2, "w", sys.stderr)
+    os.chdir(cwd)
+    _replace_environment(env)
+    sys.argv, sys.orig_argv = command, [sys.executable, *command]
+    sys.path[:0] = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
+
+
+def _text_stream(descriptor, mode, old):
+    """A new one, since the old one remembers whether the server's was a terminal and could seek."""
+    by_line = descriptor == 2 or os.isatty(descriptor)
+    return open(descriptor, mode, 1 if by_line else -1, old.encoding, old.errors, "\n", closefd=False)
+
+
+def _replace_environment(env):
+    """Also as other processes see it, which is how the product and the tests find what they started.
+
+    They see the block of memory that `exec` filled, whatever `os.environ` says. The server's block starts
+    with a long variable, to leave room for writing over it.
+    """
+    address = ctypes.POINTER(ctypes.c_void_p).in_dll(ctypes.CDLL(None), "environ")[0]
     os.environ.clear()
     os.environ.update(env)
-    sys.argv, sys.path = ["topicbus", *arguments], [env["PYTHONPATH"], *sys.path]
-    importlib.reload(sys.modules["topicbus_shared.base.crash"])  # It reads its variable on import.
-    importlib.import_module("lag").slow_process(env.get("TEST_LAG"), arguments)
+    block = b"".join(b"%s=%s\0" % pair for pair in os.environb.items())
+    assert len(block) < _ENVIRONMENT_BYTES
+    ctypes.memmove(address, block.ljust(_ENVIRONMENT_BYTES, b"\0"), _ENVIRONMENT_BYTES)
+
+
+def _run_command():
+    """Runs the command, and returns the exit status that the interpreter would give."""
     try:
-        sys.modules["topicbus.cli"].main()
+        for variable, module in READ_ON_IMPORT.items():
+            if variable in os.environ:
+                importlib.reload(sys.modules[module])
+        if step := os.environ.get("TEST_LAG"):
+            importlib.import_module("lag").slow_process(step, sys.argv)
+        sys.exit(sys.modules["topicbus.cli"].main())
     except SystemExit as end:
-        return end.code or 0
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        sys.stdout.flush()
+        if isinstance(end.code, int | None):
+            return end.code or 0
+        print(end.code, file=sys.stderr)
+    except BaseException as error:
+        sys.excepthook(*sys.exc_info())
+        if isinstance(error, KeyboardInterrupt):
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)
     return 1
 
 
+def _exit(status):
+    """Does what the interpreter does at its end, but for freeing every module, which is slow."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except OSError:
+        status = 120
+    os._exit(status)
+
+
 if __name__ == "__main__":
+    preload()
+    gc.freeze()  # Or a child's first collection would write to every page that it shares, and so copy it.
     _serve()
+    _exit(_run_command())
