@@ -32,7 +32,7 @@ test-install: .venv/dev-installed
 	PYTHON=$(abspath $(BIN))/python tests/install.sh
 
 test-release: .venv/dev-installed $(RELEASED)/installed
-	$(BIN)/pytest --quiet --numprocesses 2 tests/release/mixed --release $(RELEASED) $(ARGS)
+	$(BIN)/pytest --quiet --numprocesses 2 tests/release/mixed --release=$(RELEASED) $(ARGS)
 
 chaos: .venv/dev-installed
 	$(BIN)/python -m tests.chaos $(ARGS)

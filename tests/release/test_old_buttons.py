@@ -40,7 +40,11 @@ class Buttons:
         return wait_until(f"a dialog after {label!r} of {name!r}", dialogs)[0]
 
     def press_and_reply(self, name, label, text):
-        self.cluster.user.say(text, reply_to=self.press_for_dialog(name, label))
+        dialog = self.press_for_dialog(name, label)
+        # A message shows in the chat a moment before the leader knows its id.
+        known = "SELECT 1 FROM messages WHERE message_id = ?"
+        wait_until("the dialog to be recorded", lambda: query(self.cluster.store, known, dialog.message_id))
+        self.cluster.user.say(text, reply_to=dialog)
 
     def wait_until_closed(self, name):
         old_id = self.home.message(name).message_id
@@ -95,8 +99,7 @@ def test_buttons_about_turns(buttons, home, cluster):
     api = cluster.workspace("api")
     (api.path / "released").touch()
     api.start()
-    continued = events.find("turn.requested", subject="api")[-1]
-    events.wait("turn.ended", turn_id=continued["turn_id"])
+    wait_until("the last answer", lambda: [m for m in home.new_messages("api") if "to continue" in m.text])
     *others, last = started(api)
     assert [text.partition("\n")[0] for text in others] == [
         *("three", "four", "two, edited", "five", "six", "hold to retry")

@@ -118,20 +118,20 @@ class EventLog:
     """What a running `topicbus events --follow --json` has printed."""
 
     def __init__(self, process):
-        self._process = process
+        self.process = process
         self.after = 0  # Events up to this `seq` are left out.
 
     def find(self, kind, **fields):
-        events = map(json.loads, self._process.log.split("\n")[:-1])
+        events = map(json.loads, self.process.log.split("\n")[:-1])
         wanted = ({"type": kind} | fields).items()
         return [event for event in events if event["seq"] > self.after and wanted <= event.items()]
 
     def wait(self, kind, **fields):
         return wait_until(f"the event {kind} {fields}", lambda: self.find(kind, **fields))[0]
 
-    def wait_for_turn(self, text, kind, **fields):
-        """Waits for an event of the turn that was requested with this text."""
-        return self.wait(kind, turn_id=self.wait("turn.requested", text=text)["turn_id"], **fields)
+    def wait_for_turn(self, prompt, kind, **fields):
+        """Waits for an event of the turn that was requested with this prompt."""
+        return self.wait(kind, turn_id=self.wait("turn.requested", text=prompt)["turn_id"], **fields)
 
 
 def started(workspace):

@@ -10,7 +10,7 @@ async def obey(turn):
     with open("started.jsonl", "a") as log:
         log.write(json.dumps(turn.text) + "\n")
     if turn.files:
-        return "read " + " ".join(Path(file.path).read_text() for file in turn.files)
+        return "read " + " ".join(file.path.read_text() for file in turn.files if file.mime == "text/plain")
     verb, _, rest = turn.text.partition(" ")
     match verb:
         case "hold":
