@@ -23,7 +23,9 @@ from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_files
 
 _CONFIG = "config.toml"
-_MEMBER = re.compile(r"config\.toml|curve\.key|remote\.json|leader\.db|workspaces/[0-9a-f]{16}/journal\.db")
+_MEMBER_NAME = re.compile(
+    r"config\.toml|curve\.key|remote\.json|leader\.db|workspaces/[0-9a-f]{16}/journal\.db"
+)
 
 
 def back_up(home: Home, archive: Path) -> int:
@@ -43,9 +45,9 @@ def back_up(home: Home, archive: Path) -> int:
                     layout, mark = (
                         (api.STORE_SCHEMA, mark_as_backup)
                         if source == home.store
-                        else (JOURNAL_SCHEMA, _estrange)
+                        else (JOURNAL_SCHEMA, _mark_journal_as_backup)
                     )
-                    _copy(source, copy := Path(folder) / "copy.db", layout, mark)
+                    _copy_store(source, copy := Path(folder) / "copy.db", layout, mark)
                     tar.add(copy, str(source.relative_to(home.state)))
                     copy.unlink()
                 for source in (home.config_file, home.curve_key, home.remote):
@@ -87,7 +89,7 @@ def restore(home: Home, archive: Path) -> None:
         lock.release()
 
 
-def _copy(source: Path, target: Path, layout: sqlite.Schema, mark: Callable[[Tx], None]) -> None:
+def _copy_store(source: Path, target: Path, layout: sqlite.Schema, mark: Callable[[Tx], None]) -> None:
     target.touch(mode=0o600)
     with (
         contextlib.closing(sqlite.open_existing(source, layout, readonly=True)) as live,
@@ -100,7 +102,7 @@ def _copy(source: Path, target: Path, layout: sqlite.Schema, mark: Callable[[Tx]
         copy.execute("COMMIT")
 
 
-def _estrange(tx: Tx) -> None:
+def _mark_journal_as_backup(tx: Tx) -> None:
     """A leader takes a journal with another id for a lost one, and parks what it may have run."""
     sqlite.renew_id(tx.db)
 
@@ -108,7 +110,7 @@ def _estrange(tx: Tx) -> None:
 def _unpack(archive: Path, folder: Path) -> list[str]:
     with tarfile.open(archive) as tar:
         members = tar.getmembers()
-        if not members or not all(each.isfile() and _MEMBER.fullmatch(each.name) for each in members):
+        if not members or not all(each.isfile() and _MEMBER_NAME.fullmatch(each.name) for each in members):
             raise Rejected(f"{archive} was not made by `topicbus backup`.")
         for member in members:
             (path := folder / member.name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)

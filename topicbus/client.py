@@ -38,7 +38,7 @@ class Client:
 
     async def send(self, workspace: str, text: str) -> str:
         """Queues a prompt, and returns its turn's id once it is on disk."""
-        prompt = SubmitPrompt(secrets.token_hex(8), sendable_name(workspace), _checked(text))
+        prompt = SubmitPrompt(secrets.token_hex(8), sendable_name(workspace), _sendable_text(text))
         await request(self._home, prompt, Done)
         return prompt.id
 
@@ -69,7 +69,7 @@ class Client:
         """Answers a request with an option's index, or in words. Raises `Rejected` if another was first."""
         if isinstance(choice, int) and not 0 <= choice < 2**63:
             raise Rejected("An option's index counts from 0.")
-        given = _checked(choice) if isinstance(choice, str) else choice
+        given = _sendable_text(choice) if isinstance(choice, str) else choice
         return (await request(self._home, AnswerApproval(sendable_name(request_id), given), Done)).text
 
     async def stop(self, workspace: str) -> None:
@@ -106,7 +106,7 @@ def answer_of(ended: Event) -> str:
     return ended.text
 
 
-def _checked(text: str) -> str:
+def _sendable_text(text: str) -> str:
     if len(text) > MAX_PROMPT_CHARS:
         raise Rejected(
             f"The text may have {MAX_PROMPT_CHARS:,} characters. Put more in a file, and name that."

@@ -36,10 +36,10 @@ TimeoutStopSec=30
 WantedBy=default.target
 """
 # A service starts with almost no environment. Secrets are not copied, since a unit is no place for them.
-_KEPT = ("PATH", "TOPICBUS_HOME", "TOPICBUS_PROFILE", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
+_PASSED_VARIABLES = ("PATH", "TOPICBUS_HOME", "TOPICBUS_PROFILE", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
 
 
-class Service(NamedTuple):
+class ServiceDefinition(NamedTuple):
     path: Path
     text: str
     start: Sequence[Sequence[str]]
@@ -48,9 +48,9 @@ class Service(NamedTuple):
 
 
 def systemd_unit(command: Sequence[str], env: Mapping[str, str]) -> str:
-    environment = "\n".join(f"Environment={_quoted(f'{name}={value}')}" for name, value in env.items())
+    environment = "\n".join(f"Environment={_systemd_quote(f'{name}={value}')}" for name, value in env.items())
     return _UNIT.format(
-        command=" ".join(_quoted(word).replace("$", "$$") for word in command), environment=environment
+        command=" ".join(_systemd_quote(word).replace("$", "$$") for word in command), environment=environment
     )
 
 
@@ -70,8 +70,8 @@ def launchd_plist(label: str, command: Sequence[str], env: Mapping[str, str], lo
     return plistlib.dumps(job).decode()
 
 
-def describe(home: Home, manager: str | None) -> Service:
-    env = {name: os.environ[name] for name in _KEPT if os.environ.get(name)}
+def define(home: Home, manager: str | None) -> ServiceDefinition:
+    env = {name: os.environ[name] for name in _PASSED_VARIABLES if os.environ.get(name)}
     # A unit's name is ASCII, and a profile's need not be.
     name = "-".join(
         filter(None, ["topicbus", env.get("TOPICBUS_PROFILE", "").encode("punycode").decode().rstrip("-")])
@@ -91,14 +91,14 @@ def describe(home: Home, manager: str | None) -> Service:
                 (*ctl, "restart", "--no-block", path.name),
             ]
             advice = f"Its log: journalctl --user -u {name} -f\nTo outlast your login: loginctl enable-linger"
-            return Service(
+            return ServiceDefinition(
                 path, systemd_unit(command, env), start, (*ctl, "disable", "--now", path.name), advice
             )
         case "launchd":
             path, log = Path.home() / "Library/LaunchAgents" / f"{name}.plist", home.state / "up.log"
             domain = f"gui/{os.getuid()}"
             text = launchd_plist(name, command, env, str(log))
-            return Service(
+            return ServiceDefinition(
                 path,
                 text,
                 [("launchctl", "bootstrap", domain, str(path))],
@@ -108,7 +108,7 @@ def describe(home: Home, manager: str | None) -> Service:
     raise ConfigError("--manager takes systemd or launchd.")
 
 
-def install(home: Home, service: Service, *, start: bool) -> None:
+def install(home: Home, service: ServiceDefinition, *, start: bool) -> None:
     if not load_settings(home, {}).token and not home.remote.exists():
         raise ConfigError(f"A service reads the token from {home.config_file}. Run `topicbus init` first.")
     if start and service.path.suffix == ".plist" and service.path.exists():
@@ -128,13 +128,13 @@ def install(home: Home, service: Service, *, start: bool) -> None:
 
 def dropped_variables() -> list[str]:
     """Settings that this shell has and the service will not."""
-    found = (name for name, value in os.environ.items() if value and name not in _KEPT)
+    found = (name for name, value in os.environ.items() if value and name not in _PASSED_VARIABLES)
     return sorted(
         name for name in found if re.fullmatch(r"TOPICBUS_\w+|(?i:(https|all)_proxy)|\w+_API_KEY", name)
     )
 
 
-def uninstall(service: Service) -> str:
+def uninstall(service: ServiceDefinition) -> str:
     """Returns why it could not be stopped, if so."""
     if not service.path.exists():
         raise TopicbusError(f"No service is installed at {service.path}.")
@@ -150,6 +150,6 @@ def _run(command: Sequence[str]) -> str:
     return "" if done.returncode == 0 else done.stderr.strip() or f"status {done.returncode}"
 
 
-def _quoted(word: str) -> str:
+def _systemd_quote(word: str) -> str:
     escaped = re.sub(r'[\\"]', r"\\\g<0>", word).replace("\n", "\\n").replace("%", "%%")
     return escaped if re.fullmatch(r"[\w/:=.+-]+", word) else f'"{escaped}"'

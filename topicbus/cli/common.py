@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+AGENT_NAMES = "claude, codex, gemini, opencode or pi"
+
 
 def home() -> "Home":
     from topicbus_shared.config.home import own_home
@@ -22,7 +24,7 @@ def home() -> "Home":
     return own_home()
 
 
-def ask(message: "BusMessage", reply: type[T], **options: Any) -> T:
+def send_request(message: "BusMessage", reply: type[T], **options: Any) -> T:
     """One request to the leader."""
     import asyncio
 
@@ -31,34 +33,34 @@ def ask(message: "BusMessage", reply: type[T], **options: Any) -> T:
     return asyncio.run(request(home(), message, reply, **options))
 
 
-def tell(message: "BusMessage", **options: Any) -> None:
+def send_and_print(message: "BusMessage", **options: Any) -> None:
     """The same, printing what the leader says."""
     from topicbus_protocol.messages import Done
 
-    say(ask(message, Done, **options).text)
+    print_text(send_request(message, Done, **options).text)
 
 
-def order(subject: str, verb: str, target: str, **fields: str | None) -> None:
+def send_admin_request(subject: str, verb: str, target: str, **fields: str | None) -> None:
     from topicbus_protocol.messages import AdminRequest
     from topicbus_shared.bus.requests import sendable_name
 
     given = {key: sendable_name(value) for key, value in fields.items() if value is not None}
-    tell(AdminRequest(new_id(), subject, verb, sendable_name(target), given))
+    send_and_print(AdminRequest(new_request_id(), subject, verb, sendable_name(target), given))
 
 
-def new_id() -> str:
+def new_request_id() -> str:
     return os.urandom(8).hex()
 
 
-def say(text: str) -> None:
+def print_text(text: str) -> None:
     print(printable(text, keep="\n\t" if sys.stdout.isatty() else "\n\t\r"), flush=True)
 
 
-def group(summary: str) -> Typer:
+def command_group(summary: str) -> Typer:
     return Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
 
 
-def _names(incomplete: str) -> list[str]:
+def _complete_workspace(incomplete: str) -> list[str]:
     """For shell completion."""
     from topicbus_leader import api
 
@@ -69,5 +71,7 @@ def _names(incomplete: str) -> list[str]:
     return [name for name in names if name.startswith(incomplete)]
 
 
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-Name = Annotated[str, Argument(metavar="NAME", help="A workspace's slot or name.", autocompletion=_names)]
+JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]
+WorkspaceArgument = Annotated[
+    str, Argument(metavar="NAME", help="A workspace's slot or name.", autocompletion=_complete_workspace)
+]

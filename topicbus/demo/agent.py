@@ -21,7 +21,7 @@ For a real agent behind this page, run `topicbus demo --agent opencode DIR`."""
 
 _MAX_CHARS = 20_000
 _MAX_FILES = 100
-_RUN_S = 60
+_COMMAND_TIMEOUT_S = 60
 _LANGUAGES = {".py": "python", ".js": "javascript", ".md": "markdown", ".toml": "toml", ".html": "html"}
 _OPTIONS = [
     schema.PermissionOption(option_id="allow", name="Allow", kind="allow_once"),
@@ -94,7 +94,7 @@ def _read(name: str) -> str:
         if not path.is_relative_to(Path.cwd()) or not path.is_file():
             return f"There is no file `{name}` in this directory. Try `list`."
         with path.open(errors="replace") as file:
-            return _fenced(file.read(_MAX_CHARS + 1), _LANGUAGES.get(path.suffix, ""))
+            return _code_block(file.read(_MAX_CHARS + 1), _LANGUAGES.get(path.suffix, ""))
     except (OSError, ValueError) as error:
         return f"I cannot read `{name}`: {error}"
 
@@ -110,18 +110,18 @@ async def _execute(command: list[str]) -> str:
     assert process.stdout is not None
     output = b""
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_RUN_S):
+        async with asyncio.timeout(_COMMAND_TIMEOUT_S):
             while len(output) <= _MAX_CHARS and (chunk := await process.stdout.read(4096)):
                 output += chunk
             if len(output) <= _MAX_CHARS:
                 status = await process.wait()
-                return f"It exited with status {status}.\n\n{_fenced(output.decode(errors='replace'))}"
+                return f"It exited with status {status}.\n\n{_code_block(output.decode(errors='replace'))}"
     with contextlib.suppress(ProcessLookupError):
         process.kill()
-    return f"It went on for too long, so I ended it.\n\n{_fenced(output.decode(errors='replace'))}"
+    return f"It went on for too long, so I ended it.\n\n{_code_block(output.decode(errors='replace'))}"
 
 
-def _fenced(text: str, language: str = "") -> str:
+def _code_block(text: str, language: str = "") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     shown = text[:_MAX_CHARS].rstrip() or "(nothing)"
     return f"{fence}{language}\n{shown}\n{fence}" + "\n\nThat is only the start." * (len(text) > _MAX_CHARS)

@@ -25,7 +25,7 @@ from topicbus_simulator import Message, Simulator
 T = TypeVar("T")
 
 _WAIT_S = 120
-_WORD = "pineapple"
+_CHECK_WORD = "pineapple"
 
 
 def run_demo(directories: Sequence[Path], agent: str | None, *, check: bool, port: int) -> None:
@@ -44,8 +44,8 @@ def run_demo(directories: Sequence[Path], agent: str | None, *, check: bool, por
             cluster.spawn("leader")
             for path in (paths := paths or make_samples(cluster.root)):
                 cluster.spawn("follow", str(path), "--no-promote", *runner)
-            workspaces = _wait(cluster, "its workspaces", lambda: _all_online(cluster, len(paths)))
-            (_check if check else _invite)(cluster, workspaces, real=agent is not None)
+            workspaces = _wait_for(cluster, "its workspaces", lambda: _all_online(cluster, len(paths)))
+            (_check if check else _show_page_and_wait)(cluster, workspaces, real=agent is not None)
         except KeyboardInterrupt:
             if check:
                 raise TopicbusError("The check was stopped before it was done.") from None
@@ -59,7 +59,7 @@ def _all_online(cluster: Cluster, count: int) -> list[WorkspaceStatus] | None:
     return online if len(online) == count else None
 
 
-def _wait(cluster: Cluster, what: str, found: Callable[[], T | None]) -> T:
+def _wait_for(cluster: Cluster, what: str, found: Callable[[], T | None]) -> T:
     deadline = time.monotonic() + _WAIT_S
     while not (result := found()):
         for process in cluster.processes:
@@ -82,7 +82,7 @@ def _stop(cluster: Cluster) -> None:
     cluster.close()
 
 
-def _invite(cluster: Cluster, workspaces: list[WorkspaceStatus], *, real: bool) -> None:
+def _show_page_and_wait(cluster: Cluster, workspaces: list[WorkspaceStatus], *, real: bool) -> None:
     print(f"\nOpen {cluster.sim.page_url}\n")
     for workspace in workspaces:
         print(printable(f"  {workspace.slot}  {workspace.name:<8} {workspace.path}"))
@@ -95,21 +95,21 @@ def _invite(cluster: Cluster, workspaces: list[WorkspaceStatus], *, real: bool) 
 
 
 def _check(cluster: Cluster, workspaces: list[WorkspaceStatus], *, real: bool) -> None:
-    prompt = f"Use no tools. Reply with this one word: {_WORD}" if real else "list"
+    prompt = f"Use no tools. Reply with this one word: {_CHECK_WORD}" if real else "list"
     sent = [(each, cluster.user.say(prompt, thread_id=each.thread_id)) for each in workspaces]
     for workspace, message in sent:
-        answer = _wait(
-            cluster, f"an answer from {workspace.name}", functools.partial(_reply_to, cluster.sim, message)
+        answer = _wait_for(
+            cluster, f"an answer from {workspace.name}", functools.partial(_find_answer, cluster.sim, message)
         )
         files = sorted(name for name in os.listdir(workspace.path) if not name.startswith("."))
-        expected = [_WORD] if real else [Path(workspace.path).name, *files[:10]]
+        expected = [_CHECK_WORD] if real else [Path(workspace.path).name, *files[:10]]
         if not all(word.lower() in answer.text.lower() for word in expected):
             raise TopicbusError(f"{workspace.name} gave a wrong answer:\n{answer.text}")
         print(printable(f"ok  {workspace.slot} {workspace.name}: {' '.join(answer.text.split())[:70]}"))
     print(f"All {len(sent)} workspaces answered.")
 
 
-def _reply_to(simulator: Simulator, prompt: Message) -> Message | None:
+def _find_answer(simulator: Simulator, prompt: Message) -> Message | None:
     previews = (["Skip"], ["Stop"])  # By their buttons.
     thread = simulator.messages(prompt.chat_id, prompt.thread_id)
     return next(

@@ -10,9 +10,9 @@ class Finding(Struct, frozen=True):
     fix: str = ""
 
 
-def good(check: str, text: str) -> Finding:
+def passed(check: str, text: str) -> Finding:
     return Finding(check, True, text)
 
 
-def bad(check: str, text: str, fix: str) -> Finding:
+def failed(check: str, text: str, fix: str) -> Finding:
     return Finding(check, False, text, fix)

@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator
 from typing import Any
 
-from topicbus.doctor.findings import Finding, bad, good
+from topicbus.doctor.findings import Finding, failed, passed
 from topicbus_leader.api import BotClient, CallFailure, CallOk, CallRefused, ErrorKind, advice
 from topicbus_shared.base.files import Lock
 from topicbus_shared.config.home import Home
 from topicbus_shared.config.settings import Settings
 
-_LISTEN_S = 4
+_POLL_S = 4
 _RIGHTS = {
     "can_manage_topics": "Manage Topics",
     "can_delete_messages": "Delete Messages",
@@ -17,86 +17,88 @@ _RIGHTS = {
 }
 
 
-class _Failed(Exception):
+class _CheckAborted(Exception):
     def __init__(self, check: str, failure: CallFailure) -> None:
-        self.finding = bad(
+        self.finding = failed(
             check, failure.cause, advice(failure) or "Check the network, `proxy` and `api_url`."
         )
 
 
-async def examine(home: Home, settings: Settings) -> list[Finding]:
+async def check_bot(home: Home, settings: Settings) -> list[Finding]:
     if not settings.token:
-        return [bad("token", "none is set", "Run `topicbus init`.")]
+        return [failed("token", "none is set", "Run `topicbus init`.")]
     client, found = BotClient(settings), []
     try:
-        bot = await _ask(client, "token", "getMe")
-        found.append(good("token", f"@{bot.get('username')}"))
-        found.append(await _polling(client, home))
-        async for finding in _chat(client, settings, bot):
+        bot = await _call(client, "token", "getMe")
+        found.append(passed("token", f"@{bot.get('username')}"))
+        found.append(await _check_polling(client, home))
+        async for finding in _check_chat(client, settings, bot):
             found.append(finding)
-    except _Failed as failed:
-        found.append(failed.finding)
+    except _CheckAborted as aborted:
+        found.append(aborted.finding)
     finally:
         await client.close()
     return found
 
 
-async def _ask(client: BotClient, check: str, method: str, **params: object) -> dict[str, Any]:
+async def _call(client: BotClient, check: str, method: str, **params: object) -> dict[str, Any]:
     outcome = await client.call(method, params)
     if not isinstance(outcome, CallOk):
-        raise _Failed(check, outcome)
+        raise _CheckAborted(check, outcome)
     return outcome.result if isinstance(outcome.result, dict) else {}
 
 
-async def _polling(client: BotClient, home: Home) -> Finding:
-    if (await _ask(client, "webhook", "getWebhookInfo")).get("url"):
-        return bad("webhook", "one is set, so nobody can poll", advice(CallRefused(ErrorKind.WEBHOOK, "")))
+async def _check_polling(client: BotClient, home: Home) -> Finding:
+    if (await _call(client, "webhook", "getWebhookInfo")).get("url"):
+        return failed("webhook", "one is set, so nobody can poll", advice(CallRefused(ErrorKind.WEBHOOK, "")))
     # A second poll would end the leader's, so this polls only while no leader can.
     lock = Lock(home.leader_lock)
     if home.state.exists() and not lock.try_acquire():
-        return good("polling", "no webhook; the leader polls, and reports any rival above")
+        return passed("polling", "no webhook; the leader polls, and reports any rival above")
     try:
-        outcome = await client.call("getUpdates", {"limit": 1, "timeout": _LISTEN_S}, long_poll_s=_LISTEN_S)
+        outcome = await client.call("getUpdates", {"limit": 1, "timeout": _POLL_S}, long_poll_s=_POLL_S)
     finally:
         lock.release()
     if isinstance(outcome, CallOk):
-        return good(
+        return passed(
             "polling",
             "no webhook, and messages wait unread"
             if outcome.result
-            else f"no webhook, and no other poller in {_LISTEN_S} s",
+            else f"no webhook, and no other poller in {_POLL_S} s",
         )
-    return _Failed("polling", outcome).finding
+    return _CheckAborted("polling", outcome).finding
 
 
-async def _chat(client: BotClient, settings: Settings, bot: dict[str, Any]) -> AsyncIterator[Finding]:
+async def _check_chat(client: BotClient, settings: Settings, bot: dict[str, Any]) -> AsyncIterator[Finding]:
     if (chat_id := settings.chat_id) is None:
-        yield bad("owner", "the bot has none, so it serves nobody", "Run `topicbus init`, and open its link.")
+        yield failed(
+            "owner", "the bot has none, so it serves nobody", "Run `topicbus init`, and open its link."
+        )
         return
-    chat = await _ask(client, "chat", "getChat", chat_id=chat_id)
+    chat = await _call(client, "chat", "getChat", chat_id=chat_id)
     if bot.get("has_topics_enabled") if chat_id > 0 else chat.get("is_forum"):
-        yield good("topics", "on")
+        yield passed("topics", "on")
     else:
-        yield bad(
+        yield failed(
             "topics",
             "off, so all workspaces share one conversation",
             advice(CallRefused(ErrorKind.NO_TOPICS, "")),
         )
     if chat_id > 0:
         return
-    member = await _ask(client, "group rights", "getChatMember", chat_id=chat_id, user_id=settings.bot_id)
+    member = await _call(client, "group rights", "getChatMember", chat_id=chat_id, user_id=settings.bot_id)
     is_admin = member.get("status") == "administrator"
     needed = [right for right in _RIGHTS if settings.dashboard or right != "can_pin_messages"]
     if missing := [_RIGHTS[right] for right in needed if not (is_admin and member.get(right))]:
-        yield bad(
+        yield failed(
             "group rights",
             f"the bot lacks {', '.join(missing)}",
             "Make it an admin of the group, with those rights.",
         )
     else:
-        yield good("group rights", "an admin, with all that it needs")
+        yield passed("group rights", "an admin, with all that it needs")
     if is_admin or bot.get("can_read_all_group_messages"):
-        yield good("privacy mode", "the bot sees every message")
+        yield passed("privacy mode", "the bot sees every message")
     else:
         fix = "Make it an admin; or switch the mode off at @BotFather with /setprivacy, and add it again."
-        yield bad("privacy mode", "on, so the bot sees only commands and replies", fix)
+        yield failed("privacy mode", "on, so the bot sees only commands and replies", fix)

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-from topicbus.joining import join
+from topicbus.join import join
 from topicbus_follower.git import worktrees
 from topicbus_follower.launch import TOPICBUS_COMMAND, Launch
 from topicbus_follower.main import run_follower
@@ -31,7 +31,7 @@ from topicbus_shared.process.markers import MARKER_VARIABLE
 
 log = logging.getLogger(__name__)
 
-_THREADS_S = 0.5
+_THREAD_GRACE_S = 0.5
 
 
 def serve(
@@ -48,10 +48,10 @@ def serve(
     """
     if not inspect.iscoroutinefunction(handler):
         raise ConfigError("The handler must be defined with `async def`.")
-    follow(FollowOptions(os.fspath(directory), name), promote=promote, function=handler)
+    run_follow(FollowOptions(os.fspath(directory), name), promote=promote, function=handler)
 
 
-def follow(
+def run_follow(
     wish: FollowOptions, *, promote: bool, invitation: str | None = None, function: Handler | None = None
 ) -> None:
     """Runs until it is stopped. A `function` takes the place of the wish's runner."""
@@ -64,7 +64,7 @@ def follow(
     hide_token(settings.token)  # Before anything is run: making a worktree runs the repository's hooks.
     workspace = origin = locate(Path(wish.path), wish.name)
     if function is None:
-        wish = with_runner(wish, home, origin)
+        wish = with_default_agent(wish, home, origin)
     if wish.worktree is not None:
         path, name = asyncio.run(worktrees.add(origin.path, wish.worktree))
         workspace = locate(path, wish.name or name)
@@ -83,8 +83,8 @@ def follow(
             str(origin.path),
             None,
             wish.agent,
-            _pinned(wish.acp),
-            _pinned(wish.exec),
+            _with_absolute_program(wish.acp),
+            _with_absolute_program(wish.exec),
             wish.handler,
             allow_branch=True,
         )
@@ -92,7 +92,7 @@ def follow(
     runner = (
         HandlerRunner(function, getattr(function, "__name__", "handler"))
         if function
-        else _runner(wish, origin.path, workspace.path)
+        else _make_runner(wish, origin.path, workspace.path)
     )
     plan = FollowerPlan(workspace, runner, promotion, branching, wish.worktree is not None, wish.on_exit)
 
@@ -100,14 +100,14 @@ def follow(
         await run_follower(home, settings, plan)
         if function is None:
             # A handler's thread cannot be cancelled, and must not work on after its turn was interrupted.
-            deadline = threading.Timer(_THREADS_S, os._exit, [0])
+            deadline = threading.Timer(_THREAD_GRACE_S, os._exit, [0])
             deadline.daemon = True
             deadline.start()
 
     asyncio.run(run())
 
 
-def with_runner(wish: FollowOptions, home: Home, workspace: LocalWorkspace) -> FollowOptions:
+def with_default_agent(wish: FollowOptions, home: Home, workspace: LocalWorkspace) -> FollowOptions:
     """One that names no runner gets its project's default agent."""
     if wish.has_runner:
         return wish
@@ -136,12 +136,12 @@ def hide_token(token: str) -> None:
             del os.environ[variable]
 
 
-def _pinned(command: str | None) -> str | None:
+def _with_absolute_program(command: str | None) -> str | None:
     """The same program, from whichever directory it is started."""
     return command and shlex.join(parse_command(command, "--acp or --exec"))
 
 
-def _runner(wish: FollowOptions, origin: Path, cwd: Path) -> Runner:
+def _make_runner(wish: FollowOptions, origin: Path, cwd: Path) -> Runner:
     if wish.handler is not None:
         os.chdir(cwd)
         return load_handler(wish.handler, origin)

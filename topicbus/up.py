@@ -23,8 +23,8 @@ from topicbus_shared.process.logs import setup_logging
 
 log = logging.getLogger(__name__)
 
-_STEADY_S = 60.0  # A process that lasted this long starts again at once.
-_STOP_S = 9.0  # For the followers, and again for the leader.
+_STABLE_RUN_S = 60.0  # A process that lasted this long starts again at once.
+_STOP_TIMEOUT_S = 9.0  # For the followers, and again for the leader.
 
 
 def supervise(home: Home) -> None:
@@ -38,12 +38,12 @@ def supervise(home: Home) -> None:
     if not (lock := Lock(home.state / "up.lock")).try_acquire():
         raise Rejected("`topicbus up` is already running for this home.")
     try:
-        asyncio.run(_run(home, settings, _Systemd()))
+        asyncio.run(_run(home, settings, _SystemdNotifier()))
     finally:
         lock.release()
 
 
-class _Systemd:
+class _SystemdNotifier:
     """The notify socket. Its variables are taken away, so that no child speaks for the service."""
 
     def __init__(self) -> None:
@@ -66,20 +66,23 @@ class _Systemd:
             await asyncio.sleep(self._interval_s)
 
 
-async def _run(home: Home, settings: Settings, systemd: _Systemd) -> None:
+async def _run(home: Home, settings: Settings, systemd: _SystemdNotifier) -> None:
     stop = stop_on_signals()
     leading = (
         []
         if home.remote.exists()
-        else [_keep("The leader", ["leader"], home.state, always=True), _mind_leader(home, settings)]
+        else [
+            _keep_running("The leader", ["leader"], home.state, always=True),
+            _end_frozen_leaders(home, settings),
+        ]
     )
     # Nested, so that the followers stop first and their leader hears them go.
     async with alongside(*leading, systemd.feed_watchdog()):
         if leading:
-            await race(_until_led(home), stop.wait())
+            await race(_wait_for_leader(home), stop.wait())
         here = home.config_file.parent  # Where the config's relative paths start, a program's too.
         following = [
-            _keep(
+            _keep_running(
                 f"The follower of {wish.name or wish.path}", wish.arguments(promote=False), here, always=False
             )
             for wish in settings.workspaces
@@ -93,7 +96,7 @@ async def _run(home: Home, settings: Settings, systemd: _Systemd) -> None:
             systemd.notify("STOPPING=1")
 
 
-async def _keep(name: str, arguments: Sequence[str], cwd: Path, *, always: bool) -> None:
+async def _keep_running(name: str, arguments: Sequence[str], cwd: Path, *, always: bool) -> None:
     """Unless `always`, a clean exit is final: the user disconnected or deleted that workspace."""
     backoff = Backoff(1, 60)
     while True:
@@ -102,7 +105,7 @@ async def _keep(name: str, arguments: Sequence[str], cwd: Path, *, always: bool)
         if status == 0 and not always:
             log.info("%s has left, and is not started again", name)
             return
-        if time.monotonic() - began > _STEADY_S:
+        if time.monotonic() - began > _STABLE_RUN_S:
             backoff.reset()
         delay_s = backoff.next()
         log.warning("%s ended with status %d; starting it again in %g s", name, status, delay_s)
@@ -125,7 +128,7 @@ async def _run_once(arguments: Sequence[str], cwd: Path) -> int:
     finally:
         with contextlib.suppress(ProcessLookupError):
             process.terminate()
-            await race(process.wait(), asyncio.sleep(_STOP_S))
+            await race(process.wait(), asyncio.sleep(_STOP_TIMEOUT_S))
             process.kill()
 
 
@@ -135,12 +138,12 @@ def _lifeline() -> int:
     return os.pipe()[0]
 
 
-async def _until_led(home: Home) -> None:
+async def _wait_for_leader(home: Home) -> None:
     while (leader := current_leader(home)) is None or leader.epoch is None:
         await asyncio.sleep(0.02)
 
 
-async def _mind_leader(home: Home, settings: Settings) -> None:
+async def _end_frozen_leaders(home: Home, settings: Settings) -> None:
     """Its followers do not promote, so they leave a frozen leader to this."""
     while True:
         await asyncio.sleep(2)

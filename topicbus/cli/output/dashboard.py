@@ -9,11 +9,11 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from topicbus.cli import status_output, terminal
+from topicbus.cli.output import status_report, terminal
 from topicbus_leader.api import Status, group_by_activity
 from topicbus_shared.base.text import printable, redact
 
-_LOOK_S = 0.5
+_POLL_S = 0.5
 
 
 def watch_status(look: Callable[[], Status], *, as_json: bool) -> None:
@@ -27,7 +27,7 @@ def watch_status(look: Callable[[], Status], *, as_json: bool) -> None:
         )
         while True:
             status = look()
-            if (view := status if as_json else _board(status)) != shown:
+            if (view := status if as_json else _render(status)) != shown:
                 shown = view
                 if not isinstance(view, Text):
                     terminal.print_json(status)
@@ -35,20 +35,22 @@ def watch_status(look: Callable[[], Status], *, as_json: bool) -> None:
                     live.update(view, refresh=True)
                 else:
                     print(view.plain, flush=True)
-            time.sleep(_LOOK_S)
+            time.sleep(_POLL_S)
 
 
-def _board(status: Status) -> Text:
+def _render(status: Status) -> Text:
     board = Text()
 
     def add(line: str, style: str = "") -> None:
         board.append(redact(printable(line)) + "\n", style)
 
-    add(status_output.leader_line(status), "dim")
+    add(status_report.leader_line(status), "dim")
     groups = group_by_activity(status.workspaces, lambda each: (each.state, each.pinned, each.archived))
     for word, members in groups.items():
         add("")
-        board.append_text(Text.from_ansi(terminal.coloured(f"{word.capitalize()} ({len(members)})", word)))
+        board.append_text(
+            Text.from_ansi(terminal.colour_by_state(f"{word.capitalize()} ({len(members)})", word))
+        )
         add("")
         for each in members:
             add(f"  {each.slot:<2} {each.name}{' 📌' * each.pinned}  {each.remark}".rstrip())

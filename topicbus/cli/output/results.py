@@ -7,7 +7,7 @@ from datetime import datetime
 
 import msgspec
 
-from topicbus.cli.terminal import print_json, print_line, print_table, when
+from topicbus.cli.output.terminal import format_time, print_json, print_line, print_table
 from topicbus_leader import api
 from topicbus_leader.api import (
     Exchange,
@@ -48,7 +48,7 @@ def print_machines(machines: Sequence[MachineStatus]) -> None:
             each.name,
             each.key,
             "invited" if each.invited else "joined",
-            when(each.since),
+            format_time(each.since),
             ", ".join(each.workspaces) or None,
         )
         for each in machines
@@ -70,7 +70,7 @@ def print_event(entry: LogEntry, names: Mapping[str, str], *, as_json: bool) -> 
         if fields.get(key)
     ]
     said += [excerpt(fields["asked"]["title"])] if "asked" in fields else []
-    said += [f"until {when(fields['until'])}"] if "until" in fields else []
+    said += [f"until {format_time(fields['until'])}"] if "until" in fields else []
     time = datetime.fromtimestamp(entry.at).isoformat(" ", "seconds")
     print_line(f"{entry.seq:>6} {time} {fields['type']:<20} {name}  {': '.join(said)}".rstrip())
 
@@ -80,11 +80,11 @@ def print_parked_item(item: ParkedStatus, text: str, *, as_json: bool) -> None:
         print_json(msgspec.structs.asdict(item) | {"text": text})
         return
     where = f" of {item.workspace}" if item.workspace else ""
-    print_line(f"{item.kind.capitalize()}{where}, parked {when(item.at)}: {item.reason}")
+    print_line(f"{item.kind.capitalize()}{where}, parked {format_time(item.at)}: {item.reason}")
     print("\n" + redact(printable(text, keep="\n\t")))
 
 
-def print_review(review: CleanupReview, *, as_json: bool) -> None:
+def print_cleanup_review(review: CleanupReview, *, as_json: bool) -> None:
     if as_json:
         print_json(msgspec.structs.asdict(review))
         return
@@ -97,7 +97,7 @@ def print_review(review: CleanupReview, *, as_json: bool) -> None:
         print("Nothing can be deleted now.")
 
 
-def print_cleaned(review_id: str, cleaned: CleanupResult, *, as_json: bool) -> None:
+def print_cleanup_result(review_id: str, cleaned: CleanupResult, *, as_json: bool) -> None:
     if as_json:
         print_json({"id": review_id} | msgspec.structs.asdict(cleaned))
     else:
@@ -112,7 +112,12 @@ def print_history(workspace: WorkspaceRecord, exchanges: Sequence[Exchange], *, 
     blocks = [f"# {workspace.name}", f"`{workspace.path}`"]
     for each in exchanges:
         quoted = "\n".join(f"> {line}" for line in each.prompt.splitlines())
-        blocks += [f"## {when(each.sent_at)} · {each.state}", quoted, each.answer.strip("\n"), each.detail]
+        blocks += [
+            f"## {format_time(each.sent_at)} · {each.state}",
+            quoted,
+            each.answer.strip("\n"),
+            each.detail,
+        ]
     print(redact(printable("\n\n".join(filter(None, blocks)), keep="\n\t")))
 
 

@@ -6,12 +6,19 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from topicbus.cli.common import AsJson, Name, group, home, order, say
+from topicbus.cli.common import (
+    JsonFlag,
+    WorkspaceArgument,
+    command_group,
+    home,
+    print_text,
+    send_admin_request,
+)
 from topicbus_shared.base.errors import ConfigError, Rejected
 
-workspace = group("Create, settle, snooze, pin, archive or delete workspaces.")
-Project = Annotated[str | None, Option(metavar="NAME", help="The project to belong to.")]
-_PLAIN = {
+workspace = command_group("Create, settle, snooze, pin, archive or delete workspaces.")
+ProjectOption = Annotated[str | None, Option(metavar="NAME", help="The project to belong to.")]
+_SIMPLE_COMMANDS = {
     "settle": "Mark it as done for now.",
     "unsettle": "Take that back.",
     "wake": "End its snooze.",
@@ -24,41 +31,43 @@ _PLAIN = {
 
 
 @workspace.command("list")
-def list_workspaces(as_json: AsJson = False) -> None:
+def list_workspaces(as_json: JsonFlag = False) -> None:
     """List the workspaces."""
 
-    from topicbus.cli import status_output, terminal
+    from topicbus.cli.output import status_report, terminal
     from topicbus_leader.api import read_status
 
     found = read_status(home()).workspaces
-    terminal.print_json(found) if as_json else status_output.print_workspaces(found)
+    terminal.print_json(found) if as_json else status_report.print_workspaces(found)
 
 
 @workspace.command()
 def create(
     directory: Annotated[str, Argument(metavar="[DIR]")] = ".",
     name: Annotated[str | None, Option(metavar="TEXT", help="By default, the directory's name.")] = None,
-    project: Project = None,
+    project: ProjectOption = None,
 ) -> None:
     """Give a directory a topic. It keeps prompts until a follower serves it."""
-    order("workspace", "create", os.path.abspath(os.path.expanduser(directory)), name=name, project=project)
+    send_admin_request(
+        "workspace", "create", os.path.abspath(os.path.expanduser(directory)), name=name, project=project
+    )
 
 
 @workspace.command()
 def update(
-    name: Name,
+    name: WorkspaceArgument,
     title: Annotated[str | None, Option(metavar="TEXT", help="Its topic's title. Empty resets it.")] = None,
-    project: Project = None,
+    project: ProjectOption = None,
 ) -> None:
     """Change its title or its project."""
     if title is None and project is None:
         raise ConfigError("Give --title or --project.")
-    order("workspace", "update", name, title=title, project=project)
+    send_admin_request("workspace", "update", name, title=title, project=project)
 
 
 @workspace.command()
 def snooze(
-    name: Name,
+    name: WorkspaceArgument,
     when: Annotated[
         list[str] | None, Argument(metavar="[WHEN]", help="1h by default; 18:00, tomorrow or a date.")
     ] = None,
@@ -71,7 +80,7 @@ def snooze(
     from topicbus_shared.base.times import parse_when
 
     # Read here, since the leader may be in another time zone.
-    order(
+    send_admin_request(
         "workspace",
         "snooze",
         name,
@@ -81,19 +90,19 @@ def snooze(
     )
 
 
-def _add_plain(verb: str) -> None:
-    @workspace.command(verb, help=_PLAIN[verb])
-    def command(name: Name) -> None:
-        order("workspace", verb, name)
+def _add_simple_command(verb: str) -> None:
+    @workspace.command(verb, help=_SIMPLE_COMMANDS[verb])
+    def command(name: WorkspaceArgument) -> None:
+        send_admin_request("workspace", verb, name)
 
 
-for _verb in _PLAIN:
-    _add_plain(_verb)
+for _verb in _SIMPLE_COMMANDS:
+    _add_simple_command(_verb)
 
 
 @workspace.command()
 def remove_worktree(
-    name: Name, yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False
+    name: WorkspaceArgument, yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False
 ) -> None:
     """Delete it with its git worktree. Uncommitted work prevents that."""
     import asyncio
@@ -115,11 +124,11 @@ def remove_worktree(
     if not yes:
         typer.confirm(printable(f"{question} Its workspace and topic are deleted."), abort=True)
     if not space.deleted:
-        order("workspace", "delete", space.id)
+        send_admin_request("workspace", "delete", space.id)
     lock, deadline = journal_lock(home().workspace(space.id)), time.monotonic() + 30
     while home().workspace(space.id).exists() and not lock.try_acquire():  # Its agent may still be writing.
         if time.monotonic() > deadline:
             raise Rejected("Its follower has not stopped, so the worktree stays. Stop it, and try again.")
         time.sleep(0.05)
     asyncio.run(worktrees.remove(Path(space.path), space.id))
-    say(f"Removed {space.path}.")
+    print_text(f"Removed {space.path}.")

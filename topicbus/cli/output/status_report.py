@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from topicbus.cli.terminal import print_line, print_table, when
+from topicbus.cli.output.terminal import format_time, print_line, print_table
 from topicbus_leader.api import ParkedStatus, Status, WorkspaceStatus
 from topicbus_shared.base.text import plural
 
@@ -60,5 +60,5 @@ def print_parked(items: Sequence[ParkedStatus]) -> None:
     if not items:
         print("Nothing is parked.")
         return
-    rows = [(item.id, when(item.at), item.kind, item.workspace, item.reason) for item in items]
+    rows = [(item.id, format_time(item.at), item.kind, item.workspace, item.reason) for item in items]
     print_table(("Id", "When", "Kind", "Workspace", "Reason"), rows)

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 import segno
 
-from topicbus.cli.common import say
+from topicbus.cli.common import print_text
 from topicbus_follower.launch import TOPICBUS_COMMAND, Launch, last_log_line
 from topicbus_leader.api import BotClient, CallOk, CallRefused, ErrorKind, explain
 from topicbus_shared.base.errors import ConfigError, TopicbusError
@@ -22,16 +22,16 @@ from topicbus_shared.config.home import Home, make_private
 from topicbus_shared.config.settings import AGENTS, TOKEN_VARIABLES, Settings, load_settings, proxy_for
 from topicbus_shared.process.leader_record import current_leader
 
-_TRIES = 3
-_FAREWELL_S = 1.5  # For the leader to tell the new owner so.
-_TOPICS = (
+_TOKEN_ATTEMPTS = 3
+_CONFIRMATION_S = 1.5  # For the leader to tell the new owner so.
+_TOPICS_OFF = (
     "Topics are off, so all workspaces would share one conversation. To give each its own, open\n"
     "@BotFather, choose this bot and switch on Threaded Mode in its settings. Or use a group that has\n"
     "Topics, with the bot as an admin."
 )
 
 
-def init(home: Home, flags: Mapping[str, str | None], *, wait: bool | None) -> None:
+def run_init(home: Home, flags: Mapping[str, str | None], *, wait: bool | None) -> None:
     require_local(home)
     settings, username, has_topics = _find_bot(home, flags)
     # What came from variables is written too, or the next step would work only in this shell.
@@ -46,18 +46,18 @@ def init(home: Home, flags: Mapping[str, str | None], *, wait: bool | None) -> N
     try:
         write_settings(home, {key: value for key, value in values.items() if value})
         make_private(home.state)
-        say(f"The token works: this is @{username}. Wrote {home.config_file}")
+        print_text(f"The token works: this is @{username}. Wrote {home.config_file}")
         if values["proxy"] and not settings.proxy:
-            say("It keeps this shell's proxy. Remove `proxy` from it where you need none.")
+            print_text("It keeps this shell's proxy. Remove `proxy` from it where you need none.")
         if leader := current_leader(home):
-            say(f"A leader is running (pid {leader.birth.pid}). If a setting has changed, restart it.")
-        say("Topics are on (Threaded Mode, at @BotFather)." if has_topics else _TOPICS)
+            print_text(f"A leader is running (pid {leader.birth.pid}). If a setting has changed, restart it.")
+        print_text("Topics are on (Threaded Mode, at @BotFather)." if has_topics else _TOPICS_OFF)
         if settings.owner is None:
             _pair(home, username, wait=sys.stdout.isatty() if wait is None else wait)
     except OSError as error:
         raise TopicbusError(f"Cannot write {error.filename}: {error.strerror}.") from None
     profile = f" --profile {name}" if (name := os.environ.get("TOPICBUS_PROFILE")) else ""
-    say(
+    print_text(
         f"\nNext, in a repository:\n\n  topicbus{profile} follow --agent {AGENTS[0]}"
         f"   # or {', '.join(AGENTS[1:])}"
     )
@@ -69,29 +69,29 @@ def _find_bot(home: Home, flags: Mapping[str, str | None]) -> tuple[Settings, st
     settings = load_settings(home, os.environ, flags)
     if settings.token:
         try:
-            return settings, *asyncio.run(_identify(settings))
+            return settings, *asyncio.run(_check_token(settings))
         except ConfigError:
             if flags["token"] or any(os.environ.get(name) for name in TOKEN_VARIABLES):
                 raise
-            say(f"Telegram no longer knows the token in {home.config_file}.")
-    say("Make a bot at https://t.me/BotFather with /newbot, and paste its token. It is not shown.")
-    for tries_left in reversed(range(_TRIES)):
+            print_text(f"Telegram no longer knows the token in {home.config_file}.")
+    print_text("Make a bot at https://t.me/BotFather with /newbot, and paste its token. It is not shown.")
+    for tries_left in reversed(range(_TOKEN_ATTEMPTS)):
         try:
             token = getpass.getpass("Token: ") if sys.stdin.isatty() else sys.stdin.readline()
             if not token.strip():
                 raise EOFError
             settings = load_settings(home, os.environ, {**flags, "token": token})
-            return settings, *asyncio.run(_identify(settings))
+            return settings, *asyncio.run(_check_token(settings))
         except EOFError:
             break
         except ConfigError as error:
             if not tries_left or not sys.stdin.isatty():
                 raise ConfigError(str(error).replace("--token", "That")) from None
-            say(str(error).replace("--token", "That"))
+            print_text(str(error).replace("--token", "That"))
     raise ConfigError("No token was given. Run `topicbus init` in a terminal, or pass --token.")
 
 
-async def _identify(settings: Settings) -> tuple[str, bool]:
+async def _check_token(settings: Settings) -> tuple[str, bool]:
     client = BotClient(settings)
     try:
         match outcome := await client.call("getMe"):
@@ -116,13 +116,17 @@ def _pair(home: Home, username: str, *, wait: bool) -> None:
     if code is None or not code.is_valid(time.time() + pairing.LIFE_S * 2 / 3):
         code = pairing.new_code(home)
     minutes = round((code.made_at + pairing.LIFE_S - time.time()) / 60)
-    say(f"\nTo become its owner, scan this or open the link within {minutes} minutes, and press Start.\n")
+    print_text(
+        f"\nTo become its owner, scan this or open the link within {minutes} minutes, and press Start.\n"
+    )
     with contextlib.suppress(UnicodeEncodeError):
         segno.make(code.link(username), error="l").terminal(compact=True, border=2)
-    say(f"\n  {code.link(username)}\n\nTo work in a forum group instead: {code.link(username, group=True)}")
+    print_text(
+        f"\n  {code.link(username)}\n\nTo work in a forum group instead: {code.link(username, group=True)}"
+    )
     if not wait:
         return
-    say("\nWaiting…")
+    print_text("\nWaiting…")
     for number in (signal.SIGTERM, signal.SIGHUP):  # So that the leader below is stopped then too.
         signal.signal(number, signal.default_int_handler)
     # Only a leader may poll, so one is started for as long as this takes.
@@ -138,8 +142,8 @@ def _pair(home: Home, username: str, *, wait: bool) -> None:
             if not code.is_valid(time.time()):
                 raise TopicbusError("The link has expired. Run `topicbus init` again for a new one.")
             time.sleep(0.1)
-        say(f"Paired with user {owner}.")
-        time.sleep(_FAREWELL_S)
+        print_text(f"Paired with user {owner}.")
+        time.sleep(_CONFIRMATION_S)
     finally:
         if leader:
             leader.terminate()

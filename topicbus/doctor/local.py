@@ -5,7 +5,7 @@ import os
 import shlex
 from collections.abc import Iterator
 
-from topicbus.doctor.findings import Finding, bad, good
+from topicbus.doctor.findings import Finding, failed, passed
 from topicbus_leader import api
 from topicbus_leader.api import Status, read_status, require_promotable
 from topicbus_shared.base.errors import ConfigError, TopicbusError
@@ -17,88 +17,88 @@ from topicbus_shared.db import sqlite
 from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_files
 
 
-def examine(home: Home, settings: Settings) -> Iterator[Finding]:
-    yield from list(_modes(home)) or [
-        good("file modes", "only you can read the config, the keys and the state")
+def check_home(home: Home, settings: Settings) -> Iterator[Finding]:
+    yield from list(_check_file_modes(home)) or [
+        passed("file modes", "only you can read the config, the keys and the state")
     ]
-    damage = list(_stores(home))
+    damage = list(_check_stores(home))
     yield from damage or [
-        good("stores", f"{home.store.exists() + len(journal_files(home))} checked, all sound")
+        passed("stores", f"{home.store.exists() + len(journal_files(home))} checked, all sound")
     ]
     try:
         if home.remote.exists():
-            yield asyncio.run(_remote_leader(home))
+            yield asyncio.run(_check_remote_leader(home))
         elif not damage:
-            yield from _leader(status := read_status(home))
+            yield from _check_leader(status := read_status(home))
             if status.leader is None and settings.token:
-                yield from _promotion(home, settings)
+                yield from _check_promotion(home, settings)
     except TopicbusError as error:
-        yield bad("leader", "it cannot be asked", str(error))
+        yield failed("leader", "it cannot be asked", str(error))
 
 
-def _modes(home: Home) -> Iterator[Finding]:
+def _check_file_modes(home: Home) -> Iterator[Finding]:
     for path in (home.config_file, home.state, home.bus_key, home.curve_key, home.socket.parent):
         try:
             found = path.stat()
         except FileNotFoundError:
             continue
         except OSError as error:
-            yield bad(
+            yield failed(
                 "file modes", f"{path}: {error.strerror}", "Set TOPICBUS_HOME to a directory of your own."
             )
             continue
         if found.st_uid != os.getuid():
-            yield bad(
+            yield failed(
                 "file modes",
                 f"{path} is another user's",
                 f"Run as that user, or: chown {os.getuid()} {shlex.quote(str(path))}",
             )
         elif found.st_mode & 0o077:
-            yield bad(
+            yield failed(
                 "file modes",
                 f"others can use {path}",
                 f"chmod {700 if path.is_dir() else 600} {shlex.quote(str(path))}",
             )
 
 
-def _stores(home: Home) -> Iterator[Finding]:
+def _check_stores(home: Home) -> Iterator[Finding]:
     for path in (home.store, *journal_files(home)):
         try:
             if path.exists():
                 layout = api.STORE_SCHEMA if path == home.store else JOURNAL_SCHEMA
                 sqlite.open_existing(path, layout, readonly=True, check=True).close()
         except TopicbusError as error:
-            yield bad("stores", f"{path} cannot be used", str(error))
+            yield failed("stores", f"{path} cannot be used", str(error))
 
 
-def _leader(status: Status) -> Iterator[Finding]:
+def _check_leader(status: Status) -> Iterator[Finding]:
     for problem in status.problems:  # Each has its cause first, and then the next step.
         cause, _, fix = problem.rpartition(". ")
-        yield bad("leader", cause or problem, fix)
+        yield failed("leader", cause or problem, fix)
     if status.leader is None and not status.problems:
-        yield good("socket", "no leader is running; the first follower starts one")
+        yield passed("socket", "no leader is running; the first follower starts one")
     elif status.leader and not status.problems:
-        yield good("socket", f"the leader (pid {status.leader.pid}) answers")
+        yield passed("socket", f"the leader (pid {status.leader.pid}) answers")
     stuck = [fence for fence in status.fences if fence.unknown or status.leader is None]
     for fence in stuck:
         which = shlex.quote(fence.slot or fence.title)
         fix = f"See if the topic is still there, then run `topicbus cleanup --kept {which}` or --gone."
-        yield bad(
+        yield failed(
             "fences",
             f"the deletion of {fence.title} stands at {fence.phase}",
             fix if status.leader else "Start a leader, which carries it on.",
         )
     if not stuck:
-        yield good("fences", f"{plural(len(status.fences), 'deletion')} under way")
+        yield passed("fences", f"{plural(len(status.fences), 'deletion')} under way")
 
 
-def _promotion(home: Home, settings: Settings) -> Iterator[Finding]:
+def _check_promotion(home: Home, settings: Settings) -> Iterator[Finding]:
     try:
         require_promotable(home, settings)
     except ConfigError as error:
-        yield bad("leader", "a follower cannot start one", str(error))
+        yield failed("leader", "a follower cannot start one", str(error))
 
 
-async def _remote_leader(home: Home) -> Finding:
+async def _check_remote_leader(home: Home) -> Finding:
     async with connect(home):
-        return good("socket", "the leader answers, and knows this machine's key")
+        return passed("socket", "the leader answers, and knows this machine's key")

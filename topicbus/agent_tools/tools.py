@@ -14,7 +14,7 @@ from topicbus_shared.bus.requests import request
 from topicbus_shared.config.home import DIRECTORY_VARIABLE, WORKSPACE_VARIABLE, find_home
 
 
-class Voice:
+class AgentTools:
     def __init__(self, workspace: str | None = None) -> None:
         self._home = find_home(os.environ)
         self._named = workspace or os.environ.get(WORKSPACE_VARIABLE)
@@ -28,10 +28,12 @@ class Voice:
         return encodable(self._named)[:200]
 
     def notify(self, text: str) -> str:
-        return self._say(AgentPost(secrets.token_hex(8), self._workspace, _checked(text)))
+        return self._say(AgentPost(secrets.token_hex(8), self._workspace, _sendable_text(text)))
 
     def message(self, target: str, text: str) -> str:
-        relay = AgentMessage(secrets.token_hex(8), self._workspace, encodable(target)[:200], _checked(text))
+        relay = AgentMessage(
+            secrets.token_hex(8), self._workspace, encodable(target)[:200], _sendable_text(text)
+        )
         return self._say(relay)
 
     def send_file(self, path: str, caption: str = "") -> str:
@@ -63,7 +65,7 @@ class Voice:
         return asyncio.run(request(self._home, message, Done, file=file)).text
 
 
-def _checked(text: str) -> str:
+def _sendable_text(text: str) -> str:
     if not text.strip() or len(text) > MAX_POST_CHARS:
         raise Rejected(f"The text must have 1 to {MAX_POST_CHARS:,} characters. Send more as a file.")
     return encodable(text)

@@ -12,10 +12,10 @@ from topicbus_shared.base.errors import Rejected, Unreachable
 from topicbus_shared.base.text import printable
 from topicbus_shared.base.waiting import race, wait_for_event
 
-_OVERTAKEN_S = 30.0
+_LATE_ANSWER_S = 30.0
 
 
-class Attachment:
+class AttachedTerminal:
     def __init__(self, client: Client, workspace: str) -> None:
         self._client = client
         self._workspace = workspace
@@ -65,12 +65,12 @@ class Attachment:
             await self._client.stop(self._workspace)
         elif (
             overtaken
-            and time.monotonic() - overtaken[1] < _OVERTAKEN_S
-            and _as_answer(overtaken[0], line) is not None
+            and time.monotonic() - overtaken[1] < _LATE_ANSWER_S
+            and _parse_answer(overtaken[0], line) is not None
         ):
             meant = f"answer “{request.text}”" if request else "send it as a prompt"
             self._say(f"! Already answered: “{overtaken[0].text}”. Enter it again to {meant}.")
-        elif request and (answer := _as_answer(request, line)) is not None:
+        elif request and (answer := _parse_answer(request, line)) is not None:
             self._answered_here.add(request.request_id)
             await self._client.answer(request.request_id, answer)
             self._sent.append(request.turn_id)
@@ -121,7 +121,7 @@ class Attachment:
             self._mid_line = not text.endswith("\n")
 
 
-def _as_answer(request: Event, line: str) -> int | str | None:
+def _parse_answer(request: Event, line: str) -> int | str | None:
     names = [name.casefold() for name in request.options]
     if line.casefold() in names:
         return names.index(line.casefold())

@@ -66,7 +66,7 @@ def _describe(
 
 
 def _call(name: str, arguments: dict[str, Any]) -> tuple[str, bool]:
-    from topicbus.talkback import Voice
+    from topicbus.agent_tools.tools import AgentTools
 
     if name not in _TOOLS:
         return f"There is no tool {name}.", True
@@ -79,6 +79,6 @@ def _call(name: str, arguments: dict[str, Any]) -> tuple[str, bool]:
     if missing := required.keys() - given.keys():
         return f"{name} needs {', '.join(sorted(missing))}, as text.", True
     try:
-        return getattr(Voice(), name)(**given), False
+        return getattr(AgentTools(), name)(**given), False
     except TopicbusError as error:
         return str(error), True

@@ -11,7 +11,14 @@ import msgspec
 
 from topicbus_shared.base.text import printable, redact
 
-_SGR = {"needs you": "1;33", "working": "36", "idle": "32", "offline": "31", "snoozed": "34", "settled": "2"}
+_STATE_STYLES = {
+    "needs you": "1;33",
+    "working": "36",
+    "idle": "32",
+    "offline": "31",
+    "snoozed": "34",
+    "settled": "2",
+}
 
 
 def print_json(value: object) -> None:
@@ -31,25 +38,25 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
     cells = [
         ["-" if cell is None else redact(printable(str(cell))) for cell in row] for row in (headings, *rows)
     ]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(_display_width, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         styles = [
-            "1" if row is cells[0] else _SGR.get(cell, "") * (name == "State")
+            "1" if row is cells[0] else _STATE_STYLES.get(cell, "") * (name == "State")
             for name, cell in zip(headings, row, strict=True)
         ]
         print(
             "  ".join(
-                _styled(cell, style) + " " * (width - _width(cell))
+                _styled(cell, style) + " " * (width - _display_width(cell))
                 for cell, style, width in zip(row, styles, widths, strict=True)
             ).rstrip()
         )
 
 
-def coloured(text: str, state: str) -> str:
-    return _styled(text, _SGR[state])
+def colour_by_state(text: str, state: str) -> str:
+    return _styled(text, _STATE_STYLES[state])
 
 
-def when(at: float) -> str:
+def format_time(at: float) -> str:
     return datetime.fromtimestamp(at).strftime("%Y-%m-%d %H:%M")
 
 
@@ -61,7 +68,7 @@ def _styled(text: str, style: str) -> str:
     )
 
 
-def _width(text: str) -> int:
+def _display_width(text: str) -> int:
     return sum(
         0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF")
         for each in text

@@ -15,18 +15,20 @@ from topicbus_shared.base.errors import ConfigError, LeaderNotReady, TopicbusErr
 from topicbus_shared.bus.connection import Connection, connect
 from topicbus_shared.config.home import Home
 
-Show = Callable[[TapLine | TapDropped], None]
+LineHandler = Callable[[TapLine | TapDropped], None]
 _ACK_EVERY = 32
 
 
-def listen(home: Home, wish: OpenTap, show: Show, note: Callable[[str], None], capture: Path | None) -> None:
+def listen(
+    home: Home, wish: OpenTap, show: LineHandler, note: Callable[[str], None], capture: Path | None
+) -> None:
     """Shows envelopes for ever, going on with each new leader."""
     _require_known_kinds(wish)
     with _saving(capture, show) as show:
         asyncio.run(_listen(home, wish, show, note))
 
 
-def replay(capture: Path, wish: OpenTap, show: Show) -> None:
+def replay(capture: Path, wish: OpenTap, show: LineHandler) -> None:
     _require_known_kinds(wish)
     try:
         file = capture.open("rb")
@@ -58,7 +60,7 @@ def _require_known_kinds(wish: OpenTap) -> None:
 
 
 @contextlib.contextmanager
-def _saving(capture: Path | None, show: Show) -> Iterator[Show]:
+def _saving(capture: Path | None, show: LineHandler) -> Iterator[LineHandler]:
     if capture is None:
         yield show
         return
@@ -85,7 +87,7 @@ def _saving(capture: Path | None, show: Show) -> Iterator[Show]:
         os.close(descriptor)
 
 
-async def _listen(home: Home, wish: OpenTap, show: Show, note: Callable[[str], None]) -> None:
+async def _listen(home: Home, wish: OpenTap, show: LineHandler, note: Callable[[str], None]) -> None:
     has_listened = is_listening = False
     while True:
         try:
@@ -93,7 +95,7 @@ async def _listen(home: Home, wish: OpenTap, show: Show, note: Callable[[str], N
                 await connection.request(wish, Done)
                 has_listened = is_listening = True
                 note("Listening to the bus. Ctrl-C stops.")
-                await _relay(connection, show)
+                await _show_lines(connection, show)
         except Unreachable as error:
             if not has_listened and not isinstance(error, LeaderNotReady):
                 raise
@@ -103,7 +105,7 @@ async def _listen(home: Home, wish: OpenTap, show: Show, note: Callable[[str], N
             await asyncio.sleep(0.05)
 
 
-async def _relay(connection: Connection, show: Show) -> None:
+async def _show_lines(connection: Connection, show: LineHandler) -> None:
     lines = 0
     while True:
         match await connection.receive():

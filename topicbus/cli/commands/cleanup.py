@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from topicbus.cli.common import AsJson, ask, tell
+from topicbus.cli.common import JsonFlag, send_and_print, send_request
 from topicbus_shared.base.errors import ConfigError
 
-_CLEANUP_S = 3600.0  # A group deletes 20 topics a minute.
+_CONFIRM_TIMEOUT_S = 3600.0  # A group deletes 20 topics a minute.
 
 
 def cleanup(
@@ -19,10 +19,10 @@ def cleanup(
     kept: Annotated[
         str | None, Option(metavar="SLOT", help="Settle an unknown outcome: it is still there.")
     ] = None,
-    as_json: AsJson = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Review the topics that nothing needs, then delete them."""
-    from topicbus.cli import output
+    from topicbus.cli.output import results
     from topicbus_protocol.messages import (
         CleanupResult,
         CleanupReview,
@@ -35,10 +35,12 @@ def cleanup(
     if sum(given is not None for given in (confirm, gone, kept)) > 1:
         raise ConfigError("Give only one of --confirm, --gone and --kept.")
     if confirm is not None:
-        cleaned = ask(ConfirmCleanup(sendable_name(confirm)), CleanupResult, timeout_s=_CLEANUP_S)
-        output.print_cleaned(confirm, cleaned, as_json=as_json)
+        cleaned = send_request(
+            ConfirmCleanup(sendable_name(confirm)), CleanupResult, timeout_s=_CONFIRM_TIMEOUT_S
+        )
+        results.print_cleanup_result(confirm, cleaned, as_json=as_json)
         raise typer.Exit(int(cleaned.failed))
     if gone is not None or kept is not None:
-        tell(ResolveDeletion(sendable_name(gone or kept or ""), gone is not None), timeout_s=40)
+        send_and_print(ResolveDeletion(sendable_name(gone or kept or ""), gone is not None), timeout_s=40)
     else:
-        output.print_review(ask(ReviewCleanup(), CleanupReview), as_json=as_json)
+        results.print_cleanup_review(send_request(ReviewCleanup(), CleanupReview), as_json=as_json)

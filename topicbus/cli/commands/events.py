@@ -1,0 +1,37 @@
+"""`topicbus events`"""
+
+import contextlib
+import time
+from typing import Annotated
+
+from typer import Option
+
+from topicbus.cli.common import JsonFlag, home
+
+_PAGE_SIZE = 500
+
+
+def events(
+    as_json: JsonFlag = False,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on showing new ones.")] = False,
+    workspace: Annotated[str | None, Option(metavar="NAME", help="Only this workspace's.")] = None,
+    after: Annotated[
+        int, Option(metavar="SEQ", min=0, max=2**63 - 1, help="Only those after this number.")
+    ] = 0,
+) -> None:
+    """List what has happened to projects, workspaces and turns."""
+    from topicbus.cli.output import results
+    from topicbus_leader import api
+
+    wanted = api.read_workspace(home(), workspace).id if workspace is not None else None
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            entries, names = api.read_events(home(), after, _PAGE_SIZE)
+            for entry in entries:
+                after = entry.seq
+                if wanted in (None, getattr(entry.event, "workspace_id", "")):
+                    results.print_event(entry, names, as_json=as_json)
+            if len(entries) < _PAGE_SIZE:
+                if not follow:
+                    return
+                time.sleep(0.2)

@@ -1,0 +1,18 @@
+"""`topicbus history`"""
+
+from typing import Annotated
+
+from typer import Argument
+
+from topicbus.cli.common import JsonFlag, home
+
+
+def history(
+    name: Annotated[str, Argument(metavar="NAME", help="A slot, a name or a path.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Print a workspace's transcript. It is Markdown, and outlives the topic."""
+    from topicbus.cli.output import results
+    from topicbus_leader import api
+
+    results.print_history(*api.read_history(home(), name), as_json=as_json)

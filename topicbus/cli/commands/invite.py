@@ -1,0 +1,43 @@
+"""`topicbus invite`"""
+
+from typing import Annotated
+
+from typer import Option
+
+from topicbus.cli.common import JsonFlag, print_text, send_request
+from topicbus_shared.base.errors import ConfigError
+
+
+def invite(
+    name: Annotated[
+        str, Option(metavar="TEXT", help="What to call the machine. By default, its host name.")
+    ] = "",
+    address: Annotated[str, Option(metavar="HOST[:PORT]", help="Where it reaches this one.")] = "",
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a one-time code with which another machine can join."""
+    import os
+    import socket
+
+    from topicbus.cli.output import terminal
+    from topicbus_protocol.handshake import KEY_BYTES, public_key
+    from topicbus_protocol.messages import Invite, Invited
+    from topicbus_shared.bus.remote import Route, to_code
+    from topicbus_shared.bus.requests import sendable_name
+    from topicbus_shared.config.values import is_address
+
+    if address and not (is_address(address) or is_address(f"{address}:1")):
+        raise ConfigError("--address takes a host, or a host and a port, like desk.example.net:7465.")
+    secret = os.urandom(KEY_BYTES)
+    invited = send_request(Invite(public_key(secret), sendable_name(name)), Invited)
+    host, _, port = invited.listen.rpartition(":")
+    if not is_address(address):
+        address = f"{address or (socket.gethostname() if host in ('0.0.0.0', '[::]') else host)}:{port}"
+    code = to_code(Route(address, invited.leader_key, secret))
+    if as_json:
+        terminal.print_json({"code": code, "address": address})
+        return
+    print_text(
+        f"On the other machine, within 15 minutes:\n\n  topicbus follow --join {code} --agent claude\n"
+    )
+    print_text(f"It connects to {address}; --address names another. Whoever has the code can use it, once.")

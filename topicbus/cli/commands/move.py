@@ -1,0 +1,19 @@
+"""`topicbus move`"""
+
+from typing import Annotated
+
+from typer import Argument
+
+from topicbus.cli.common import new_request_id, send_and_print
+
+
+def move(
+    source: Annotated[str, Argument(metavar="FROM", help="A slot or a name.")],
+    target: Annotated[str, Argument(metavar="TO", help="A slot or a name.")],
+) -> None:
+    """Hand one workspace's waiting prompts to another."""
+    from topicbus_protocol.messages import HandOff
+    from topicbus_shared.bus.requests import sendable_name
+
+    late = f"The move is not done yet: {source} or the leader does not answer. It may still finish by itself."
+    send_and_print(HandOff(new_request_id(), sendable_name(source), sendable_name(target)), late=late)

@@ -1,0 +1,24 @@
+"""`topicbus status`"""
+
+from typing import Annotated
+
+from typer import Option
+
+from topicbus.cli.common import JsonFlag, home
+
+
+def status(
+    as_json: JsonFlag = False,
+    watch: Annotated[bool, Option("--watch", help="Keep showing which workspace needs you.")] = False,
+) -> None:
+    """Show the leader, the workspaces and anything that is wrong."""
+    from topicbus.cli.output import status_report, terminal
+    from topicbus_leader.api import read_status
+
+    if watch:
+        from topicbus.cli.output.dashboard import watch_status
+
+        watch_status(lambda: read_status(home()), as_json=as_json)
+        return
+    found = read_status(home())
+    terminal.print_json(found) if as_json else status_report.print_status(found)
