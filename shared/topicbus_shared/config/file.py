@@ -1,14 +1,14 @@
 """The text of `config.toml`: reading it however it was saved, and writing settings into it."""
 
-import contextlib
+import errno
 import json
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.files import write_atomically
+from topicbus_shared.config import toml_text
 from topicbus_shared.config.home import Home
 
 _TEMPLATE = """\
@@ -38,40 +38,57 @@ _TEMPLATE = """\
 # agent = "claude"
 """
 
-
-# What a chat app, a word processor or an old Mac makes of spaces, quotes and line ends.
-_PASTED = str.maketrans("\u00a0“”\r", ' ""\n')
+_LINE_END = re.compile(r"\r\r\n|\r\n|\r")  # The first is a CRLF that was converted twice.
 
 
 def read_text(path: Path) -> str:
-    """Empty if there is no such file."""
+    """Reads the config as valid TOML, or raises `ConfigError`. A missing file reads as empty."""
     try:
         data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").replace(
-            "\r\n", "\n"
-        )
+        return toml_text.repair(_LINE_END.sub("\n", data.decode(json.detect_encoding(data))))
     except (FileNotFoundError, NotADirectoryError):
         return ""
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-    with contextlib.suppress(tomllib.TOMLDecodeError):
-        tomllib.loads(text)
-        return text
-    return text.translate(_PASTED)
+    except toml_text.TomlError as error:
+        raise ConfigError(f'{path} is not valid TOML: {error}. Lines look like: key = "text"') from None
 
 
 def write_settings(home: Home, values: Mapping[str, str | int]) -> None:
-    """Keeps whatever else is there. Raises `OSError` if the file cannot be written."""
-    path = home.config_file.resolve()  # A link to a file of dotfiles stays one.
-    # A key below a table's heading would belong to that table.
-    top, *tables = re.split(r"(?m)^(?=[ \t]*\[\[)", read_text(path) or _TEMPLATE, maxsplit=1)
+    """Sets top-level keys in the config, and keeps the rest of it. A new file starts from the template.
+
+    Raises `OSError` if the file cannot be edited or written, and then leaves it as it was.
+    """
+    path = home.config_file.resolve()  # Write the target of a symlink, so that the link stays.
+    try:
+        text = read_text(path) or _TEMPLATE
+    except ConfigError as error:  # The user may have broken the file since this process read it.
+        raise OSError(errno.EINVAL, str(error).removesuffix("."), str(path)) from None
     for key, value in values.items():
-        line = f"{key} = {json.dumps(value)}"
-        spot = re.search(rf"(?m)^[ \t]*[\"']?{key}[\"']?[ \t]*=.*", top) or re.search(
-            rf"(?m)^# {key} = .*", top
-        )
-        top = top[: spot.start()] + line + top[spot.end() :] if spot else f"{line}\n{top}"
+        text = _with_setting(text, key, value)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_atomically(path, "".join([top, *tables]).encode())
+    write_atomically(path, text.encode())
+
+
+def _with_setting(text: str, key: str, value: str | int) -> str:
+    """Sets `key` where it already is, or else in place of its commented example, or else at the top."""
+    import tomlkit  # It takes some 20 ms to import, and only `init` and pairing write the config.
+    from tomlkit.items import AoT, Comment, Table
+
+    document = tomlkit.parse(text)
+    if key in document:
+        document[key] = value
+        return document.as_string()
+    # tomlkit would put a new key below `# [[workspaces]]`, where uncommenting that line would capture it.
+    setting = tomlkit.parse(tomlkit.dumps({key: value})).body
+    place = slice(0, 0)
+    for index, (_, item) in enumerate(document.body):
+        if isinstance(item, AoT | Table):
+            break
+        if isinstance(item, Comment) and item.as_string().startswith(f"# {key} = "):
+            place = slice(index, index + 1)
+            break
+    document.body[place] = setting
+    return document.as_string()

@@ -6,14 +6,14 @@ import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import msgspec
 from msgspec import Struct
 
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.text import redact
-from topicbus_shared.config import values as values
+from topicbus_shared.config import values
 from topicbus_shared.config.file import read_text
 from topicbus_shared.config.follow_options import FollowOptions
 from topicbus_shared.config.home import Home
@@ -23,6 +23,8 @@ AGENTS = ("claude", "codex", "gemini", "opencode", "pi")
 
 
 class Settings(Struct, frozen=True):
+    """The checked settings of one home. docs/configuration.md describes each."""
+
     token: str = ""
     api_url: str = "https://api.telegram.org"
     proxy: str = ""
@@ -49,10 +51,10 @@ class Settings(Struct, frozen=True):
     listen: str = ""
     metrics_port: int | None = None
     workspaces: tuple[FollowOptions, ...] = ()
-    overrides: tuple[tuple[str, str], ...] = ()  # What came from variables and flags, less the token.
+    overrides: tuple[tuple[str, str], ...] = ()  # From variables and flags, for a promoted leader to reuse.
 
     def __repr__(self) -> str:
-        return "Settings(...)"  # Never the token.
+        return "Settings(...)"  # Keeps the token out of logs and tracebacks.
 
     @property
     def bot_id(self) -> int:
@@ -60,7 +62,7 @@ class Settings(Struct, frozen=True):
 
     @property
     def chat_id(self) -> int | None:
-        """Where topics are made. With no owner there is no such place."""
+        """The chat that topics are made in. It is None until the bot has an owner."""
         return self.owner and (self.chat or self.owner)
 
     def allows(self, user_id: int) -> bool:
@@ -68,21 +70,37 @@ class Settings(Struct, frozen=True):
 
 
 def proxy_for(settings: Settings, env: Mapping[str, str]) -> str:
-    """The setting, or else what the usual variables say. Those never apply to this machine itself."""
-    api = urlsplit(settings.api_url)
-    host = api.hostname or ""
-    given = {name.lower(): value.strip() for name, value in sorted(env.items()) if value.strip()}
-    spared = [each.lstrip(".") for each in re.split(r"[\s,]+", given.get("no_proxy", "")) if each]
-    is_local = host in ("localhost", "::1") or host.startswith("127.")
-    if settings.proxy or is_local or any(each in ("*", host) or host.endswith(f".{each}") for each in spared):
+    """Chooses the proxy for `api_url`: the setting, or else the usual variables.
+
+    Returns an http, https, socks5 or socks5h URL, or "" to connect directly.
+    """
+    if settings.proxy:
         return settings.proxy
+    # Lower case sorts last, so it wins. Unlike in urllib's getproxies_environment, which also reads
+    # only os.environ, a blank `https_proxy` counts as unset and does not hide `HTTPS_PROXY`.
+    variables = {name.lower(): value.strip() for name, value in sorted(env.items()) if value.strip()}
+    api = urlsplit(settings.api_url)
     for name in (f"{api.scheme}_proxy", "all_proxy"):
-        if url := given.get(name):
+        if (url := variables.get(name)) and not _bypasses_proxy(api, variables.get("no_proxy", "")):
             return str(_parse("proxy", url if "://" in url else f"http://{url}", name.upper()))
     return ""
 
 
-_KEYS: dict[str, tuple[Callable[[object], object], str]] = {
+def _bypasses_proxy(api: SplitResult, no_proxy: str) -> bool:
+    """Checks whether the Bot API's host is loopback, or is listed in `no_proxy`."""
+    host = api.hostname or ""
+    if host in ("localhost", "::1") or host.startswith("127."):
+        return True
+    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]  # Slow to import.
+
+    address = f"{host}:{api.port or (443 if api.scheme == 'https' else 80)}"
+    # One entry at a time, because urllib splits only at commas and honours `*` only when it stands alone.
+    entries = re.findall(r"[^\s,]+", re.sub(r"[\[\]]", "", no_proxy))  # `host` has no IPv6 brackets either.
+    return any(proxy_bypass_environment(address, {"no": entry.lstrip(".")}) for entry in entries)
+
+
+# Each setting's parser, and the words that finish "KEY must be …" if it refuses a value.
+_PARSERS: dict[str, tuple[Callable[[object], object], str]] = {
     "token": (
         values.matching(r"[1-9][0-9]{0,15}:[A-Za-z0-9_-]+"),
         "a token from @BotFather, like 123456:ABC-def",
@@ -115,23 +133,27 @@ _KEYS: dict[str, tuple[Callable[[object], object], str]] = {
 
 
 def load_settings(home: Home, env: Mapping[str, str], flags: Mapping[str, object] | None = None) -> Settings:
-    table = _read(home.config_file)
-    workspaces = _workspaces(table.pop("workspaces", []), home.config_file)
-    given = {key: (value, f"{key} in {home.config_file}") for key, value in table.items()}
-    variables = [("token", TOKEN_VARIABLES[0]), *((key, variable_name(key)) for key in _KEYS)]
-    above: dict[str, tuple[object, str]]
-    above = {key: (env[name], name) for key, name in variables if env.get(name, "").strip()}
+    """Reads and checks the settings. Raises `ConfigError`, which names the source of a bad value."""
+    table = _read_table(home.config_file)
+    workspaces = _parse_workspaces(table.pop("workspaces", []), home.config_file)
+    from_file = {key: (value, f"{key} in {home.config_file}") for key, value in table.items()}
+    variables = [("token", TOKEN_VARIABLES[0]), *((key, variable_name(key)) for key in _PARSERS)]
+    overrides: dict[str, tuple[object, str]]  # Each value with its source, for an error to name.
+    overrides = {key: (env[name], name) for key, name in variables if env.get(name, "").strip()}
     for key, flag in (flags or {}).items():
         if flag is not None:
-            above[key] = (flag, f"--{key.replace('_', '-')}")
-    parsed = {key: _parse(key, value, source) for key, (value, source) in (given | above).items()}
+            overrides[key] = (flag, f"--{key.replace('_', '-')}")
+    parsed = {key: _parse(key, value, source) for key, (value, source) in (from_file | overrides).items()}
     parsed["overrides"] = tuple(
-        (key, str(value)) for key, (value, _) in above.items() if key not in ("token", "transcribe_command")
+        (key, str(value))
+        for key, (value, _) in overrides.items()
+        if key not in ("token", "transcribe_command")
     )
     return Settings(**parsed, workspaces=workspaces)  # type: ignore[arg-type]
 
 
 def variable_name(key: str) -> str:
+    """Names the environment variable that overrides a setting."""
     return f"TOPICBUS_{key.upper()}"
 
 
@@ -144,7 +166,7 @@ def require_token(settings: Settings) -> None:
 
 
 def _parse(key: str, value: object, source: str) -> object:
-    parse, expected = _KEYS[key]
+    parse, expected = _PARSERS[key]
     try:
         return parse(value)
     except ValueError:
@@ -152,40 +174,39 @@ def _parse(key: str, value: object, source: str) -> object:
         raise ConfigError(f"{source} must be {expected}{shown}.") from None
 
 
-def _read(path: Path) -> dict[str, object]:
-    try:
-        table = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f'{path} is not valid TOML: {error}. Lines look like: key = "text"') from None
-    _require_known(table, [*_KEYS, "workspaces"], str(path))
+def _read_table(path: Path) -> dict[str, object]:
+    table = tomllib.loads(read_text(path))
+    _require_known(table, [*_PARSERS, "workspaces"], str(path))
     return table
 
 
 def _require_known(keys: Iterable[str], known: Sequence[str], where: str) -> None:
     for key in keys:
         if key not in known:
-            near = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.5)
-            hint = f"Did you mean {near[0]!r}?" if near else f"The settings are: {', '.join(known)}."
-            if key in _KEYS:
+            similar = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.5)
+            hint = f"Did you mean {similar[0]!r}?" if similar else f"The settings are: {', '.join(known)}."
+            if key in _PARSERS:
                 hint = "Move it above the first [[workspaces]]."
             raise ConfigError(f"Unknown setting {redact(key)!r} in {where}. {hint}")
 
 
-def _workspaces(tables: object, path: Path) -> tuple[FollowOptions, ...]:
+def _parse_workspaces(tables: object, path: Path) -> tuple[FollowOptions, ...]:
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise ConfigError(f'In {path}, begin each workspace with a line [[workspaces]], then path = "…".')
-    found = []
+    workspaces = []
     for number, table in enumerate(tables, 1):
         where = f"[[workspaces]] number {number} of {path}"
         _require_known(table, FollowOptions.__struct_fields__, where)
         try:
-            wish = msgspec.convert(table, FollowOptions, strict=False)
-            wish.check()
+            options = msgspec.convert(table, FollowOptions, strict=False)
+            options.check()
         except (msgspec.ValidationError, ConfigError) as error:
             raise ConfigError(f"{where}: {error}") from None
         if any("\0" in value for value in table.values() if isinstance(value, str)):
             raise ConfigError(f"{where} holds a NUL character. Remove it.")
-        if wish.agent is not None and wish.agent.lower() not in AGENTS:
-            raise ConfigError(f"agent in {where} must be one of {', '.join(AGENTS)}, not {wish.agent!r}.")
-        found.append(msgspec.structs.replace(wish, path=str(path.parent / os.path.expanduser(wish.path))))
-    return tuple(found)
+        if options.agent is not None and options.agent.lower() not in AGENTS:
+            raise ConfigError(f"agent in {where} must be one of {', '.join(AGENTS)}, not {options.agent!r}.")
+        workspaces.append(
+            msgspec.structs.replace(options, path=str(path.parent / os.path.expanduser(options.path)))
+        )
+    return tuple(workspaces)

@@ -1,4 +1,4 @@
-"""Readers of single settings, as people write them. Each raises `ValueError` for a bad one."""
+"""Parsers of single settings, as people write them. Each raises `ValueError` for a bad value."""
 
 import math
 import re
@@ -31,7 +31,8 @@ def url(value: object) -> str:
 
 
 def proxy(value: object) -> str:
-    address = matching(r"(https?|socks5h?)://\S+")(value)
+    """Parses a proxy's URL. Desktop proxy settings export SOCKS5 as `socks://`, so that is taken too."""
+    address = re.sub(r"^socks:", "socks5:", matching(r"(https?|socks|socks5h?)://\S+")(value))
     parts = urlsplit(address)
     if not parts.hostname or (parts.port is None and address.startswith("socks")):
         raise ValueError
@@ -39,21 +40,23 @@ def proxy(value: object) -> str:
 
 
 def integer(low: int, high: int) -> Callable[[object], int]:
+    """Makes a parser of whole numbers from `low` to `high`. It refuses 0, which no id or limit can be."""
+
     def parse(value: object) -> int:
-        read = int(str(value))
-        if not low <= read <= high or read == 0:
+        parsed = int(str(value))
+        if not low <= parsed <= high or parsed == 0:
             raise ValueError
-        return read
+        return parsed
 
     return parse
 
 
 def number(low: float) -> Callable[[object], float]:
     def parse(value: object) -> float:
-        read = float(str(value))
-        if not math.isfinite(read) or read < low:
+        parsed = float(str(value))
+        if not math.isfinite(parsed) or parsed < low:
             raise ValueError
-        return read
+        return parsed
 
     return parse
 
@@ -67,17 +70,18 @@ def switch(value: object) -> bool:
 
 
 def title_style(value: object) -> str:
-    found = re.fullmatch(
+    match = re.fullmatch(
         r"(?:directory[-_ ])?(name|letter|snake|title)(?:[-_ ]case)?", str(value).strip().lower()
     )
-    if found is None:
+    if match is None:
         raise ValueError
-    return found[1]
+    return match[1]
 
 
 def listen(value: object) -> str:
-    said = re.sub(r"^(tcp://)?(\*?:|(?=[0-9]+$))", "0.0.0.0:", str(value).strip()).removeprefix("tcp://")
-    if not is_address(address := said.replace("localhost:", "127.0.0.1:")):
+    """Parses `host:port`. A bare port, `:port` and `*:port` mean every interface."""
+    text = re.sub(r"^(tcp://)?(\*?:|(?=[0-9]+$))", "0.0.0.0:", str(value).strip()).removeprefix("tcp://")
+    if not is_address(address := text.replace("localhost:", "127.0.0.1:")):
         raise ValueError
     return address
 

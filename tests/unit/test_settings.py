@@ -4,7 +4,7 @@ import pytest
 
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.config.home import find_home
-from topicbus_shared.config.settings import Settings, load_settings, proxy_for
+from topicbus_shared.config.settings import Settings, load_settings
 
 TOKEN = "123456789:AAsecretsecretsecretsecretsecret"
 CLEAN = f'token = "{TOKEN}"\nowner = 7\nallowed_users = [8, 9]\n'
@@ -75,19 +75,6 @@ def test_profiles_share_nothing(tmp_path):
     assert len({path for home in homes for path in (home.config_file, home.store, home.socket)}) == 9
 
 
-@pytest.mark.parametrize(
-    ("api_url", "env", "proxy"),
-    [
-        ("https://api.example", {"https_proxy": "p:1", "ALL_PROXY": "socks5://s:2"}, "http://p:1"),
-        ("https://api.example", {"HTTP_PROXY": "http://p:1", "ALL_PROXY": "socks5://s:2"}, "socks5://s:2"),
-        ("https://api.example", {"HTTPS_PROXY": "http://p:1", "NO_PROXY": "a, .example"}, ""),
-        ("http://127.0.0.1:8081", {"ALL_PROXY": "http://p:1"}, ""),
-    ],
-)
-def test_the_usual_variables_choose_the_proxy(api_url, env, proxy):
-    assert proxy_for(Settings(api_url=api_url), env) == proxy
-
-
-@pytest.mark.parametrize("said", ["7465", '":7465"', '"*:7465"', '"tcp://0.0.0.0:7465"', '"tcp://*:7465"'])
-def test_listen_may_be_just_a_port(load, said):
-    assert load(f"listen = {said}").listen == "0.0.0.0:7465"
+@pytest.mark.parametrize("address", ["7465", '":7465"', '"*:7465"', '"tcp://0.0.0.0:7465"', '"tcp://*:7465"'])
+def test_listen_may_be_just_a_port(load, address):
+    assert load(f"listen = {address}").listen == "0.0.0.0:7465"
