@@ -2,6 +2,7 @@
 
 from topicbus_protocol.errors import ProtocolError, RefusalReason
 
+# Each comment gives the tags that the capability covers: what the leader sends; what the follower sends.
 TURNS = "turns"  # prompt; started, ended, notice, declined
 APPROVALS = "approvals"  # choice; asked
 HANDOFF = "handoff"  # release; released
@@ -16,7 +17,7 @@ REQUIRED = frozenset({TURNS})
 
 
 def negotiate(offered: frozenset[str], required: frozenset[str]) -> frozenset[str]:
-    """What the leader and a follower that offers and requires these will use."""
+    """Chooses the capabilities that both sides have. Refuses a follower if either lacks a required one."""
     for side, missing in (("follower", REQUIRED - offered), ("leader", required - SUPPORTED)):
         if missing:
             raise ProtocolError(

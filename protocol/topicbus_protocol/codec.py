@@ -11,7 +11,7 @@ from topicbus_protocol.messages import BaseMessage, BusMessage
 T = TypeVar("T")
 
 # What hostile bytes can raise: bad UTF-8 is a ValueError, and deep nesting a RecursionError.
-_UNREADABLE = (msgspec.DecodeError, ValueError, OverflowError, RecursionError)
+_DECODE_ERRORS = (msgspec.DecodeError, ValueError, OverflowError, RecursionError)
 
 
 class _TagOnly(msgspec.Struct):
@@ -23,17 +23,21 @@ def encode(value: BaseMessage | StreamItem) -> bytes:
 
 
 def kind_of(value: BaseMessage | StreamItem | type[BaseMessage]) -> str:
+    """Gives the tag that names a message or item on the wire."""
     return str(value.__struct_config__.tag)
 
 
 def peek_kind(data: bytes | msgspec.Raw) -> str | None:
+    """Reads only the tag of an encoded message or item. Returns None if it has none."""
     try:
         return msgspec.msgpack.decode(data, type=_TagOnly).kind[:40]
-    except _UNREADABLE:
+    except _DECODE_ERRORS:
         return None
 
 
 class Decoder(Generic[T]):
+    """Decodes the members of one tagged union, and tells an unknown kind from a malformed one."""
+
     def __init__(self, union: Any) -> None:
         self._decoder = msgspec.msgpack.Decoder(union)
         self.kinds = frozenset(kind_of(member) for member in get_args(union))
@@ -41,7 +45,7 @@ class Decoder(Generic[T]):
     def decode(self, data: bytes | msgspec.Raw) -> T:
         try:
             value: T = self._decoder.decode(data)
-        except _UNREADABLE as error:
+        except _DECODE_ERRORS as error:
             kind = peek_kind(data)
             if kind is not None and kind not in self.kinds:
                 raise ProtocolError(

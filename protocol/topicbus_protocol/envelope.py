@@ -21,6 +21,7 @@ class Header(NamedTuple):
 
 
 def sign(key: bytes, frames: Sequence[bytes]) -> bytes:
+    """Computes the HMAC of these frames."""
     mac = hmac.HMAC(key, hashes.SHA256())
     for frame in frames:
         # The length keeps bytes from being shifted between neighbouring frames.
@@ -30,12 +31,12 @@ def sign(key: bytes, frames: Sequence[bytes]) -> bytes:
 
 
 def is_signed(key: bytes, frames: Sequence[bytes]) -> bool:
-    """Whether the last frame signs those before it."""
+    """Checks that the last frame is the HMAC of those before it."""
     return constant_time.bytes_eq(sign(key, frames[:-1]), frames[-1])
 
 
 class Channel:
-    """One end of a connection whose handshake is done: its two keys and two counters."""
+    """One end of a connection after its handshake. It owns each direction's key and counter."""
 
     def __init__(self, send_key: bytes, receive_key: bytes, epoch: int) -> None:
         self._send_key = send_key
@@ -46,6 +47,7 @@ class Channel:
         self.generation = 0  # Until a registration gives it one.
 
     def seal(self, body: bytes) -> list[bytes]:
+        """Wraps a body in a signed envelope with the next counter."""
         _require_size(body)
         self.sent += 1
         frames = [MARK, _HEADER.pack(self.epoch, self.generation, self.sent), body]
@@ -69,6 +71,7 @@ class Channel:
         return header, frames[2]
 
     def require_current(self, header: Header) -> None:
+        """Refuses an envelope that was meant for another leader or another registration."""
         if header.epoch != self.epoch:
             raise ProtocolError(RefusalReason.STALE_EPOCH, f"epoch {header.epoch} is not {self.epoch}")
         if header.generation != self.generation:

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class RefusalReason(StrEnum):
+    """The reasons that this build gives. docs/protocol.md says what a peer should do about each."""
+
     WRONG_KEY = "wrong-key"
     INCOMPATIBLE = "incompatible"
     NO_SESSION = "no-session"
@@ -22,7 +24,7 @@ class RefusalReason(StrEnum):
 
 
 class ProtocolError(Exception):
-    """`reason` is a plain string, because a newer peer may send one that `Reason` lacks."""
+    """A refusal. `reason` is a plain string, since a newer peer may send one not in `RefusalReason`."""
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(f"{reason}: {detail}")

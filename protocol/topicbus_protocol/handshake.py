@@ -22,52 +22,54 @@ VERSIONS = (1, 1)  # The oldest and the newest that this build speaks.
 KEY_BYTES = 32
 NONCE_BYTES = 32
 
-_RANGE = struct.Struct(">HH")
-_TERMS = struct.Struct(">HQ")
+_VERSION_RANGE = struct.Struct(">HH")
+_VERSION_AND_EPOCH = struct.Struct(">HQ")
 
 
 def hello(bus_key: bytes, versions: tuple[int, int] = VERSIONS) -> list[bytes]:
-    frames = [HELLO, _RANGE.pack(*versions), secrets.token_bytes(NONCE_BYTES)]
+    """Builds the client's first message: its range of versions and a nonce, signed with the bus key."""
+    frames = [HELLO, _VERSION_RANGE.pack(*versions), secrets.token_bytes(NONCE_BYTES)]
     return [*frames, sign(bus_key, frames)]
 
 
 def accept(bus_key: bytes, greeting: Sequence[bytes], epoch: int) -> tuple[list[bytes], Channel]:
-    """The leader's side: the challenge to send back, and its end of the channel."""
-    _require_shape(greeting, HELLO, _RANGE.size)
+    """Checks a client's hello. Returns the challenge to send back, and the leader's end of the channel."""
+    _require_shape(greeting, HELLO, _VERSION_RANGE.size)
     if not is_signed(bus_key, greeting):
         raise ProtocolError(RefusalReason.WRONG_KEY, "the peer's bus key is not the leader's")
-    oldest, newest = _RANGE.unpack(greeting[1])
+    oldest, newest = _VERSION_RANGE.unpack(greeting[1])
     version = min(newest, VERSIONS[1])
     if version < max(oldest, VERSIONS[0]):
         detail = f"the peer speaks protocol {oldest} to {newest}, the leader {VERSIONS[0]} to {VERSIONS[1]}"
         raise ProtocolError(RefusalReason.INCOMPATIBLE, detail)
-    challenge = [CHALLENGE, _TERMS.pack(version, epoch), secrets.token_bytes(NONCE_BYTES)]
-    to_leader, to_client = _derive(bus_key, greeting[2], challenge[2])
+    challenge = [CHALLENGE, _VERSION_AND_EPOCH.pack(version, epoch), secrets.token_bytes(NONCE_BYTES)]
+    to_leader, to_client = _derive_keys(bus_key, greeting[2], challenge[2])
     return [*challenge, sign(to_client, challenge)], Channel(to_client, to_leader, epoch)
 
 
 def finish(bus_key: bytes, greeting: Sequence[bytes], challenge: Sequence[bytes]) -> Channel:
-    """The client's side: its end of the channel, once the leader has proved itself."""
+    """Checks the leader's challenge against the hello that was sent. Returns the client's channel."""
     raise_if_refusal(challenge)
-    _require_shape(challenge, CHALLENGE, _TERMS.size)
-    to_leader, to_client = _derive(bus_key, greeting[2], challenge[2])
+    _require_shape(challenge, CHALLENGE, _VERSION_AND_EPOCH.size)
+    to_leader, to_client = _derive_keys(bus_key, greeting[2], challenge[2])
     if not is_signed(to_client, challenge):
         raise ProtocolError(RefusalReason.WRONG_KEY, "the leader did not prove that it knows the bus key")
-    version, epoch = _TERMS.unpack(challenge[1])
-    oldest, newest = _RANGE.unpack(greeting[1])
+    version, epoch = _VERSION_AND_EPOCH.unpack(challenge[1])
+    oldest, newest = _VERSION_RANGE.unpack(greeting[1])
     if not oldest <= version <= newest:
         raise ProtocolError(RefusalReason.INCOMPATIBLE, f"the leader chose protocol {version}")
     return Channel(to_leader, to_client, epoch)
 
 
 def public_key(secret: bytes) -> bytes:
+    """Derives the public half of a CURVE key."""
     from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey  # Only TCP needs it.
 
     return X25519PrivateKey.from_private_bytes(secret).public_key().public_bytes_raw()
 
 
 def machine_key(own_secret: bytes, other_public: bytes) -> bytes:
-    """The bus key of one other machine. Both ends compute it from their CURVE keys, so neither stores it."""
+    """Derives another machine's bus key. Both ends do so from their CURVE keys, so neither stores it."""
     from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
     shared = X25519PrivateKey.from_private_bytes(own_secret).exchange(
@@ -77,11 +79,12 @@ def machine_key(own_secret: bytes, other_public: bytes) -> bytes:
 
 
 def refusal(error: ProtocolError) -> list[bytes]:
-    """For a peer with no channel. It is unsigned, so it may end a connection and do nothing more."""
+    """Builds the refusal for a peer with no channel. It is unsigned, so it can only end a connection."""
     return [REFUSED, error.reason.encode(), error.detail.encode()]
 
 
 def raise_if_refusal(frames: Sequence[bytes]) -> None:
+    """Raises the `ProtocolError` that these frames carry, if they are an unsigned refusal."""
     if len(frames) == 3 and frames[0] == REFUSED:
         reason, detail = (frame[:500].decode(errors="replace") for frame in frames[1:])
         raise ProtocolError(reason, detail)
@@ -92,7 +95,8 @@ def _require_shape(frames: Sequence[bytes], mark: bytes, size: int) -> None:
         raise ProtocolError(RefusalReason.MALFORMED, f"not a {mark.decode()}")
 
 
-def _derive(bus_key: bytes, client_nonce: bytes, leader_nonce: bytes) -> tuple[bytes, bytes]:
+def _derive_keys(bus_key: bytes, client_nonce: bytes, leader_nonce: bytes) -> tuple[bytes, bytes]:
+    """Derives a connection's keys. Returns the one towards the leader, then the one towards the client."""
     hkdf = HKDF(hashes.SHA256(), 2 * KEY_BYTES, salt=client_nonce + leader_nonce, info=b"topicbus keys")
     keys = hkdf.derive(bus_key)
     return keys[:KEY_BYTES], keys[KEY_BYTES:]

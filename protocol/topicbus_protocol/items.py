@@ -1,4 +1,4 @@
-"""The durable items of a workspace's two streams: deliveries (to it) and reports (from it)."""
+"""The durable items of a workspace's two streams: deliveries (leader → follower) and reports (back)."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -22,14 +22,16 @@ class BirthIdentity(Struct, frozen=True):
     boot: Line
     namespace: Line
     pid: Pid
-    started_s: float  # Since boot, so that setting the clock does not change it.
+    started_s: float  # On Linux since boot, so that setting the clock does not change it.
 
 
 class StreamItem(Struct, frozen=True, tag_field="kind"):
-    """Each subclass pins its `tag`, which is on the wire and in stores: a rename must not change it."""
+    """A delivery or a report. Each subclass pins its `tag`, so that a rename changes no stored bytes."""
 
 
 class PromptFile(Struct, frozen=True):
+    """A file that came with a prompt. The follower gets its bytes with `FetchFile`."""
+
     handle: str  # Means something only to the leader.
     name: str  # As the user's device gave it, so never safe as a path.
     role: str  # "photo", "voice" or "document"
@@ -37,13 +39,15 @@ class PromptFile(Struct, frozen=True):
 
 
 class Prompt(StreamItem, frozen=True, tag="prompt"):
+    """The leader asks the follower to queue this prompt for the agent."""
+
     id: Id
     text: str
     files: tuple[PromptFile, ...] = ()
 
 
 class ApprovalAnswer(StreamItem, frozen=True, tag="choice"):
-    """The user's answer to an `Asked`."""
+    """The leader passes on the user's answer to an `ApprovalAsked`."""
 
     request_id: Id
     option_id: str  # Empty if the user wrote an answer.
@@ -51,76 +55,80 @@ class ApprovalAnswer(StreamItem, frozen=True, tag="choice"):
 
 
 class ReleasePrompts(StreamItem, frozen=True, tag="release"):
-    """Give up every prompt that still waits, so that another workspace can run it."""
+    """The leader asks the follower to give back every waiting prompt, for a handoff."""
 
     move_id: Id
 
 
 class ReplaceSession(StreamItem, frozen=True, tag="renew"):
-    """Stop the running turn, forget the session, and then report `Renewed`."""
+    """The leader asks the follower to stop its turn, drop its session and report `SessionReplaced`."""
 
     id: Id
-    session: str = ""  # One to resume instead.
+    session: str = ""  # A session to resume. If empty, the agent starts a new one.
 
 
 class TopicChanged(StreamItem, frozen=True, tag="rehome"):
-    """The workspace has another topic. Acknowledging this is all that is asked."""
+    """The leader says that the workspace has another topic. The follower only acknowledges it."""
 
     chat_id: int
     thread_id: int
 
 
 class StopFollower(StreamItem, frozen=True, tag="dismiss"):
-    """Exit cleanly. It names the process, so that it cannot stop a later follower."""
+    """The leader asks this follower process to exit. `birth` keeps it from stopping a later one."""
 
     birth: BirthIdentity
 
 
 class StopTurn(StreamItem, frozen=True, tag="stop"):
-    """It names its prompt, so that a late one cannot hit the next."""
+    """The leader asks the follower to stop this prompt's turn, or to skip the prompt if it still waits."""
 
     prompt_id: Id
 
 
 class SkipPrompt(StreamItem, frozen=True, tag="skip"):
+    """The leader asks the follower to end this waiting prompt without running it."""
+
     prompt_id: Id
 
 
 class MoveAhead(StreamItem, frozen=True, tag="hasten"):
-    """Run it before every prompt that has not been hastened."""
+    """The leader asks the follower to run this waiting prompt before all that were not moved ahead."""
 
     prompt_id: Id
 
 
 class EditPrompt(StreamItem, frozen=True, tag="amend"):
+    """The leader asks the follower to replace this waiting prompt's text."""
+
     prompt_id: Id
     text: str
 
 
 class ClearQueue(StreamItem, frozen=True, tag="clear"):
-    """Drop every prompt that waits."""
+    """The leader asks the follower to skip every waiting prompt."""
 
 
 class ListOrSetOption(StreamItem, frozen=True, tag="tune"):
-    """Say which models, modes or sessions the agent has; or set the model or the mode."""
+    """The leader asks for the agent's models, modes or sessions; with `value`, it sets one first."""
 
-    what: str
+    what: str  # "model", "mode" or "session"
     value: str | None = None
 
 
 class Configure(StreamItem, frozen=True, tag="configure"):
-    """What the leader has on record for the workspace. Each replaces the last."""
+    """The leader gives the follower the workspace's stored settings. Each replaces the last."""
 
     paused: bool = False  # Keep prompts, and start none.
     model: str = ""  # For an agent whose model the user has not chosen.
 
 
 class GitAction(StreamItem, frozen=True, tag="errand"):
-    """Something to do in the workspace's repository: "diff", "undo", "branch" or "unbranch"."""
+    """The leader asks the follower to diff, undo, branch or unbranch in its repository."""
 
-    what: str
+    what: str  # "diff", "undo", "branch" or "unbranch"
     argument: str = ""
-    confirmed: bool = False  # The user has agreed to its `Proposal`.
+    confirmed: bool = False  # The user has agreed to its `GitProposal`.
 
 
 PromptChange = StopTurn | SkipPrompt | MoveAhead | EditPrompt
@@ -131,6 +139,8 @@ Delivery = (Prompt | QueueChange | ReleasePrompts | ApprovalAnswer | GitAction) 
 
 
 class TurnOutcome(StrEnum):
+    """How a turn ended."""
+
     ANSWERED = "answered"
     FAILED = "failed"
     STOPPED = "stopped"
@@ -140,30 +150,40 @@ class TurnOutcome(StrEnum):
 
 
 class Started(StreamItem, frozen=True, tag="started"):
+    """The follower says that this prompt's turn has begun."""
+
     prompt_id: Id
 
 
 class Option(Struct, frozen=True):
+    """One thing that the user can choose: an answer to an approval, or a model, mode or session."""
+
     id: str
     name: str
     effect: str = ""  # allow_once, allow_always, reject_once, reject_always, or empty
 
 
 class ApprovalAsked(StreamItem, frozen=True, tag="asked"):
+    """The follower says that its turn waits for the user's permission or answer."""
+
     request_id: Id
     prompt_id: Id
     title: str
     options: Annotated[tuple[Option, ...], Meta(min_length=1, max_length=MAX_OPTIONS)]
     detail: str = ""
-    is_question: bool = False  # Else it asks for permission.
-    takes_text: bool = False
+    is_question: bool = False  # If false, the agent asks for permission.
+    takes_text: bool = False  # The user may write an answer instead of choosing an option.
 
 
 class Notice(StreamItem, frozen=True, tag="notice"):
+    """The follower asks the leader to show this plain text in its topic."""
+
     text: str
 
 
 class Ended(StreamItem, frozen=True, tag="ended"):
+    """The follower says how this prompt's turn ended, and gives the agent's answer."""
+
     prompt_id: Id
     outcome: TurnOutcome
     text: str = ""  # The agent's words, as Markdown.
@@ -175,37 +195,43 @@ class Ended(StreamItem, frozen=True, tag="ended"):
 
 
 class Patch(StreamItem, frozen=True, tag="patch"):
+    """The follower answers a `GitAction` with a unified diff."""
+
     title: str
     text: str
 
 
 class GitProposal(StreamItem, frozen=True, tag="proposal"):
-    """An errand that needs the user's word. If they give it, it is delivered as confirmed."""
+    """The follower asks the user to confirm a `GitAction`, which is then delivered as `confirmed`."""
 
     text: str
     errand: GitAction
 
 
 class PromptsReleased(StreamItem, frozen=True, tag="released"):
-    """Prompts that the follower will never run. With no `move_id` they may have run before."""
+    """The follower gives back prompts that it will never run."""
 
-    move_id: Id | None
+    move_id: Id | None  # The handoff's id. None if the prompts may have run before a restore.
     prompts: tuple[Prompt, ...]
-    last: bool = True
+    last: bool = True  # If false, more reports of this release follow.
 
 
 class DeliveryUnreadable(StreamItem, frozen=True, tag="declined"):
-    """A delivery that the follower could not read, and passed over."""
+    """The follower says that it could not decode delivery number `seq`, and skipped it."""
 
     seq: Count
     reason: str
 
 
 class SessionReplaced(StreamItem, frozen=True, tag="renewed"):
+    """The follower says that it has carried out the `ReplaceSession` with this id."""
+
     id: Id
 
 
 class OptionsListed(StreamItem, frozen=True, tag="offered"):
+    """The follower answers a `ListOrSetOption` with the agent's options and the current one."""
+
     what: str
     options: Annotated[tuple[Option, ...], Meta(max_length=MAX_OPTIONS)]
     current: str = ""
@@ -213,23 +239,29 @@ class OptionsListed(StreamItem, frozen=True, tag="offered"):
 
 
 class MovedAhead(StreamItem, frozen=True, tag="hastened"):
+    """The follower says that it has moved this prompt ahead."""
+
     prompt_id: Id
 
 
 class PromptEdited(StreamItem, frozen=True, tag="amended"):
+    """The follower says that this waiting prompt now has this text."""
+
     prompt_id: Id
     text: str
 
 
 class TooLate(StreamItem, frozen=True, tag="missed"):
-    """A wish about this prompt came too late."""
+    """The follower says that a queue change missed this prompt, which had started or ended."""
 
     prompt_id: Id
 
 
 class QueueCleared(StreamItem, frozen=True, tag="cleared"):
+    """The follower says which prompts a `ClearQueue` skipped. A long list takes several reports."""
+
     prompt_ids: tuple[Id, ...]
-    total: Count | None = None  # In the last report of one `Clear`.
+    total: Count | None = None  # Set only in the last report of one `ClearQueue`.
 
 
 Report = (

@@ -1,4 +1,7 @@
-"""The messages that travel in envelopes. Each is lost with its connection; only items are durable."""
+"""The messages that travel in envelopes. Each is lost with its connection; only items are durable.
+
+A *client* here is any peer that is not serving a workspace: the command line, the Python API or a tool.
+"""
 
 from typing import Annotated, Any
 
@@ -7,13 +10,13 @@ from msgspec import Meta, Raw, Struct
 from topicbus_protocol.errors import ProtocolError, RefusalReason
 from topicbus_protocol.items import BirthIdentity, Count, Id, Line, Pid
 
-MAX_BATCH = 256
+MAX_BATCH = 256  # Items.
 BATCH_BYTES = 1024 * 1024  # A batch takes no further item past this.
 MAX_NAME_CHARS = 100
 MAX_FILE_BYTES = 50_000_000
 MAX_POST_CHARS = 16_000
 MAX_PROMPT_CHARS = 500_000
-PROGRESS_CHARS = 2000
+PROGRESS_CHARS = 2000  # A `Progress` carries this much of the end of the text.
 
 Name = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z", max_length=MAX_NAME_CHARS)]
 
@@ -32,10 +35,12 @@ class JournalPosition(Struct, frozen=True):
 
 
 class BaseMessage(Struct, frozen=True, tag_field="kind"):
-    """Each subclass pins its `tag`, which is on the wire and in stores: a rename must not change it."""
+    """A message on the bus. Each subclass pins its `tag`, so that a rename changes nothing on the wire."""
 
 
 class Register(BaseMessage, frozen=True, tag="register"):
+    """A follower asks to serve a workspace, and says how far its journal has come."""
+
     build: Line
     capabilities: frozenset[str]
     path: Line
@@ -46,10 +51,12 @@ class Register(BaseMessage, frozen=True, tag="register"):
     requires: frozenset[str] = frozenset()
     session: Line = ""
     agent: Line = ""  # What runs the turns, for the topic's greeting.
-    caution: Line = ""  # What the user should know before prompting it.
+    caution: Line = ""  # A warning about the agent, also for the greeting.
 
 
 class Registered(BaseMessage, frozen=True, tag="registered"):
+    """The leader admits a follower, and says where both streams resume."""
+
     build: str
     capabilities: frozenset[str]
     epoch: int
@@ -57,7 +64,7 @@ class Registered(BaseMessage, frozen=True, tag="registered"):
     store_id: str
     report_cursor: int
     void_through: int  # Prompts admitted at or below this delivery must not run.
-    delivery_head: int  # What was asked while it was away must be admitted before a turn starts.
+    delivery_head: int  # The follower admits deliveries up to this one before it starts a turn.
     slot: str
     chat_id: int | None
     thread_id: int | None
@@ -65,55 +72,67 @@ class Registered(BaseMessage, frozen=True, tag="registered"):
 
 
 class Batch(BaseMessage, frozen=True):
-    """Consecutive items. They stay encoded, so that one unreadable item blocks no other."""
+    """Consecutive items of a stream. They stay encoded, so that an unreadable one blocks no other."""
 
     first: Count
     items: Annotated[list[Raw], Meta(min_length=1, max_length=MAX_BATCH)]
 
     def unseen(self, cursor: int) -> list[tuple[int, Raw]]:
-        """The numbered items past `cursor`. A resent one is passed over; a gap is refused."""
+        """Numbers the items, and returns those past `cursor`. Raises if there is a gap before them."""
         if self.first > cursor + 1:
             raise ProtocolError(RefusalReason.OUT_OF_ORDER, f"item {self.first} does not follow {cursor}")
         return [(seq, item) for seq, item in enumerate(self.items, self.first) if seq > cursor]
 
 
 class Deliveries(Batch, frozen=True, tag="deliveries"):
-    pass
+    """The leader sends a follower the next items of its delivery stream."""
 
 
 class Reports(Batch, frozen=True, tag="reports"):
-    pass
+    """A follower sends the leader the next items of its report stream."""
 
 
 class Ack(BaseMessage, frozen=True, tag="ack"):
+    """A receiver says how much it has: a stream's items, a file's bytes or a tap's lines."""
+
     cursor: Count
 
 
 class Ping(BaseMessage, frozen=True, tag="ping"):
-    vigilant: bool = False  # Its sender would replace a frozen leader, so it should ping often.
+    """Any peer says that it is alive, and asks the leader for a `Pong`."""
+
+    vigilant: bool = False  # The sender would replace a frozen leader, so it is told to ping often.
 
 
 class Pong(BaseMessage, frozen=True, tag="pong"):
-    interval_s: float  # When to ping next.
+    """The leader says that it is alive, and when to ping next."""
+
+    interval_s: float
 
 
 class Goodbye(BaseMessage, frozen=True, tag="goodbye"):
+    """A follower says that it is exiting cleanly. The leader answers with its own."""
+
     on_exit: str = "keep"  # Or "close" or "delete": what should become of the topic.
 
 
 class Refused(BaseMessage, frozen=True, tag="refused"):
+    """The leader says why it did not accept a message. `reason` is a `RefusalReason`."""
+
     reason: str
     detail: str
 
 
 class ProgressStep(Struct, frozen=True):
+    """One tool call, or one entry of the agent's plan."""
+
     title: str
     status: str = ""  # pending, in_progress, completed or failed
     detail: str = ""
 
 
 class Progress(BaseMessage, frozen=True, tag="progress"):
-    """The running turn so far. Each replaces the one before."""
+    """A follower shows its running turn so far. Each replaces the one before."""
 
     prompt_id: Id
     text: str = ""
@@ -122,17 +141,21 @@ class Progress(BaseMessage, frozen=True, tag="progress"):
 
 
 class FetchFile(BaseMessage, frozen=True, tag="fetch"):
+    """A follower asks for one of a prompt's files, which comes as `Chunk`s."""
+
     prompt_id: Id
     index: Count
 
 
 class Chunk(BaseMessage, frozen=True, tag="chunk"):
+    """Either side sends the next part of a file, and waits for an `Ack`."""
+
     data: bytes
     last: bool
 
 
 class AgentPost(BaseMessage, frozen=True, tag="post"):
-    """A notice for a workspace's topic; or, with chunks to follow, a file."""
+    """A client asks to show text in a workspace's topic. With `file_name`, a file's `Chunk`s follow."""
 
     id: Id
     workspace: Line
@@ -141,7 +164,7 @@ class AgentPost(BaseMessage, frozen=True, tag="post"):
 
 
 class AgentMessage(BaseMessage, frozen=True, tag="relay"):
-    """A message from one workspace's agent to another's."""
+    """A client asks to pass a message from one workspace's agent to another's."""
 
     id: Id
     workspace: Line
@@ -150,50 +173,66 @@ class AgentMessage(BaseMessage, frozen=True, tag="relay"):
 
 
 class Standby(BaseMessage, frozen=True, tag="standby"):
+    """A standby says that it is waiting to become the leader."""
+
     pid: Pid
 
 
 class Inspect(BaseMessage, frozen=True, tag="inspect"):
-    pass
+    """A client asks the leader for an `Inspection`."""
 
 
 class Inspection(BaseMessage, frozen=True, tag="inspection"):
+    """The leader lists its standbys' pids and its current problems."""
+
     standbys: list[int]
     problems: list[str]
 
 
 class HandOff(BaseMessage, frozen=True, tag="move"):
+    """A client asks to pass the waiting prompts of workspace `source` to workspace `target`."""
+
     id: Id
     source: Line
     target: Line
 
 
 class ResolveParked(BaseMessage, frozen=True, tag="unpark"):
+    """A client asks to retry or drop these parked items."""
+
     ids: tuple[Count, ...]
-    retry: bool  # Else they are dropped.
+    retry: bool  # If false, they are dropped.
 
 
 class ReviewCleanup(BaseMessage, frozen=True, tag="review"):
-    pass
+    """A client asks which topics a cleanup would delete."""
 
 
 class CleanupEntry(Struct, frozen=True, omit_defaults=True):
+    """One topic in a cleanup's review or result."""
+
     name: str
     slot: str
     reason: str = ""
 
 
 class CleanupReview(BaseMessage, frozen=True, tag="reviewed"):
+    """The leader says which topics a cleanup would delete, and which it would keep."""
+
     id: str
     candidates: list[CleanupEntry]
     kept: list[CleanupEntry]
 
 
 class ConfirmCleanup(BaseMessage, frozen=True, tag="confirm"):
+    """A client asks to delete the candidates of the `CleanupReview` with this id."""
+
     id: Line
 
 
 class CleanupResult(BaseMessage, frozen=True, tag="cleaned"):
+    """The leader says what became of each topic in a confirmed cleanup."""
+
     deleted: list[CleanupEntry]
     blocked: list[CleanupEntry]
     unknown: list[CleanupEntry]
@@ -201,24 +240,24 @@ class CleanupResult(BaseMessage, frozen=True, tag="cleaned"):
 
 
 class ResolveDeletion(BaseMessage, frozen=True, tag="settle"):
-    """The operator's word on a deletion whose outcome is unknown."""
+    """A client says whether a topic is gone, after a deletion whose outcome is unknown."""
 
     workspace: Line
     gone: bool
 
 
 class AdminRequest(BaseMessage, frozen=True, tag="order"):
-    """One command about a project or a workspace."""
+    """A client asks to create or change a project or a workspace."""
 
     id: Id
     subject: Line  # "project" or "workspace"
     verb: Line
-    target: Line  # What it is called; or, to create it, its directory.
+    target: Line  # The subject's name or, to create one, its directory.
     fields: dict[Line, Line] = {}
 
 
 class SubmitPrompt(BaseMessage, frozen=True, tag="submit"):
-    """A prompt from a terminal or a program. `id` becomes its turn's."""
+    """A client asks to queue a prompt in a workspace. `id` becomes the turn's id."""
 
     id: Id
     workspace: Line
@@ -226,18 +265,20 @@ class SubmitPrompt(BaseMessage, frozen=True, tag="submit"):
 
 
 class AnswerApproval(BaseMessage, frozen=True, tag="decide"):
-    """An answer to an open request: the place of one of its options, or words."""
+    """A client answers an open approval, with an option's index or with text."""
 
     request_id: Line
     answer: Count | Annotated[str, Meta(max_length=MAX_PROMPT_CHARS)]
 
 
 class StopRunningTurn(BaseMessage, frozen=True, tag="halt"):
+    """A client asks to stop whichever turn is running in a workspace."""
+
     workspace: Line
 
 
 class Watch(BaseMessage, frozen=True, tag="watch"):
-    """Asks for `News`, which comes once there is any. Without `after`, it begins with the open turns."""
+    """A client asks for the next `EventPage`. Without `after`, it begins with the open turns."""
 
     workspace: Line = ""
     turn_id: Line = ""
@@ -250,10 +291,10 @@ class Event(Struct, frozen=True, omit_defaults=True):
     type: str
     workspace: str
     turn_id: str = ""
-    text: str = ""  # A prompt, an answer or the end of one so far, a request's title, or its verdict.
+    text: str = ""  # A prompt, an answer or the end of one so far, an approval's title or result.
     detail: str = ""
     state: str = ""  # How a turn ended.
-    successor: str = ""  # The turn that a moved one goes on as.
+    successor: str = ""  # After a handoff, the id of the turn in the other workspace.
     request_id: str = ""
     options: tuple[str, ...] = ()
     takes_text: bool = False
@@ -261,43 +302,55 @@ class Event(Struct, frozen=True, omit_defaults=True):
 
 
 class EventPage(BaseMessage, frozen=True, tag="news"):
+    """The leader answers a `Watch`, once there are events. `cursor` is the next watch's `after`."""
+
     events: list[Event]
     cursor: Count
-    workspace_id: str = ""  # To ask by from now on, since a name or a slot can come to mean another.
+    workspace_id: str = ""  # Use it in later watches, since a name or a slot can be reused.
 
 
 class Invite(BaseMessage, frozen=True, tag="invite"):
+    """A client asks the leader to accept this one-time key from a new machine."""
+
     public_key: Key
-    machine: Line = ""  # Else the machine proposes its name.
+    machine: Line = ""  # If empty, the machine proposes its own name.
 
 
 class Invited(BaseMessage, frozen=True, tag="invited"):
+    """The leader answers an `Invite` with its public key and the address that it listens on."""
+
     leader_key: Key
     listen: str
 
 
 class Enrol(BaseMessage, frozen=True, tag="enrol"):
-    """The one thing that an invitation's key may say."""
+    """A new machine, connected with an invitation's key, asks the leader to accept its own key instead."""
 
     public_key: Key
     machine: Line
 
 
 class Revoke(BaseMessage, frozen=True, tag="revoke"):
+    """A client asks the leader to stop accepting a machine's key."""
+
     machine: Line
 
 
 class DeclareGone(BaseMessage, frozen=True, tag="forsake"):
-    """The operator's word that a follower which cannot be proved dead is gone."""
+    """A client says, for the operator, that a follower which cannot be proved dead is gone."""
 
     name: Line  # Of a machine, or of one workspace.
 
 
 class Done(BaseMessage, frozen=True, tag="done"):
+    """The leader says that a request succeeded, with text for the user."""
+
     text: str
 
 
 class OpenTap(BaseMessage, frozen=True, tag="tap"):
+    """A client asks to be shown the bus's envelopes, or those of some workspaces or kinds."""
+
     workspaces: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ()
     payloads: bool = False
@@ -320,10 +373,14 @@ class TapLine(Struct, frozen=True, omit_defaults=True):
 
 
 class TapOutput(BaseMessage, frozen=True, tag="seen"):
+    """The leader shows a tap one envelope."""
+
     sighting: TapLine
 
 
 class TapDropped(BaseMessage, frozen=True, tag="dropped"):
+    """The leader tells a tap how many envelopes it missed by reading too slowly."""
+
     count: int
 
 

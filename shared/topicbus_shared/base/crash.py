@@ -9,11 +9,11 @@ import signal
 
 CRASH_VARIABLE = "TOPICBUS_CRASH_AT"
 
-_ARMED = os.environ.get(CRASH_VARIABLE, "").split(":")
-_passes = itertools.count(1)
+_CRASH_AT = os.environ.get(CRASH_VARIABLE, "").split(":")
+_visits = itertools.count(1)
 
 
 def crash_point(step: str, side: str) -> None:
-    """`side` is "before" or "after"."""
-    if step == _ARMED[0] and _ARMED[1:2] == [side] and _ARMED[2:] in ([], [str(next(_passes))]):
+    """Kills this process if the variable names this point. `side` is "before" or "after"."""
+    if step == _CRASH_AT[0] and _CRASH_AT[1:2] == [side] and _CRASH_AT[2:] in ([], [str(next(_visits))]):
         os.kill(os.getpid(), signal.SIGKILL)

@@ -4,10 +4,14 @@ from topicbus_protocol.errors import ProtocolError, RefusalReason
 
 
 class TopicbusError(Exception):
+    """The command line shows its message without a traceback, and exits with `exit_status`."""
+
     exit_status = 1
 
 
 class ConfigError(TopicbusError):
+    """A setting, flag or argument is wrong."""
+
     exit_status = 2
 
 
@@ -20,7 +24,7 @@ class Unreachable(TopicbusError):
 
 
 class Rejected(TopicbusError):
-    """The leader understood, and said no."""
+    """A request was understood and refused. The message tells the user why."""
 
 
 class Incompatible(TopicbusError):
@@ -28,14 +32,15 @@ class Incompatible(TopicbusError):
 
 
 class LeaderNotReady(Unreachable):
-    """The leader ended the connection, or would not start one yet. So it is not frozen."""
+    """The leader ended the connection, or does not accept one yet. It answered, so it is not frozen."""
 
 
 class UnknownMachineKey(Rejected):
-    """The leader does not know the CURVE key."""
+    """The leader does not know this machine's CURVE key."""
 
 
 def from_refusal(error: ProtocolError) -> TopicbusError:
+    """Turns a refusal on the bus into an error for the user."""
     match error.reason:
         case RefusalReason.INCOMPATIBLE | RefusalReason.UNKNOWN_KIND:
             return Incompatible(
@@ -47,11 +52,15 @@ def from_refusal(error: ProtocolError) -> TopicbusError:
             return Rejected(error.detail)
         case RefusalReason.MALFORMED | RefusalReason.OVERSIZED | RefusalReason.UNEXPECTED:
             return Rejected(f"A message on the bus was refused ({error}).")
-    return LeaderNotReady(f"The leader is not serving this connection ({error}). Try again in a moment.")
+        case _:
+            # The other reasons pass with a new connection. A newer leader may also send one that is new.
+            return LeaderNotReady(
+                f"The leader is not serving this connection ({error}). Try again in a moment."
+            )
 
 
 def first_cause(error: BaseException) -> BaseException:
-    """The error inside the groups that nested TaskGroups wrap around it."""
+    """Unwraps the first error from the groups that nested TaskGroups put around it."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error

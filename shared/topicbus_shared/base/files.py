@@ -7,22 +7,26 @@ from topicbus_shared.base.errors import TopicbusError
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
-    """Readers see the old content or the new, never a part. Only this user can read it."""
-    scratch = path.with_name(f"{path.name}.{os.getpid()}.new")
+    """Replaces a file, so that readers see the old content or the new, never a part.
+
+    Only this user can read it. With `durable`, it also survives a power cut.
+    """
+    temporary = path.with_name(f"{path.name}.{os.getpid()}.new")
     try:
-        with open(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(data)
             file.flush()
             if durable:
                 os.fsync(file.fileno())
-        scratch.replace(path)
+        temporary.replace(path)
     finally:
-        scratch.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     if durable:
         sync_directory(path.parent)
 
 
 def sync_directory(path: Path) -> None:
+    """Puts a directory's entries on disk, so that a rename in it survives a power cut."""
     directory = os.open(path, os.O_RDONLY)
     try:
         os.fsync(directory)
@@ -31,6 +35,7 @@ def sync_directory(path: Path) -> None:
 
 
 def inode(path: Path) -> int | None:
+    """Reads a file's inode number, which changes if the file is replaced. Returns None if it is missing."""
     try:
         return path.stat().st_ino
     except FileNotFoundError:
@@ -38,7 +43,7 @@ def inode(path: Path) -> int | None:
 
 
 class Lock:
-    """A kernel lock, so it ends with its holder. A soft lock would outlive a killed one."""
+    """Owns a kernel lock on one file. Unlike a marker file, it is released when its holder is killed."""
 
     def __init__(self, path: Path) -> None:
         from filelock import FileLock  # It imports asyncio, which `status` can do without.

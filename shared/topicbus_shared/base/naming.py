@@ -10,8 +10,8 @@ from topicbus_shared.base.text import encodable
 
 
 def workspace_name(path: str, given: str | None) -> str:
-    """Raises `ValueError`, which states the rule, for one that the bus would refuse."""
-    name = _default(path) if given is None else encodable(given).strip()
+    """Checks the given name, or takes the directory's. Raises `ValueError` if the bus would refuse it."""
+    name = _default_name(path) if given is None else encodable(given).strip()
     try:
         return msgspec.convert(name, Name)
     except msgspec.ValidationError:
@@ -19,9 +19,9 @@ def workspace_name(path: str, given: str | None) -> str:
 
 
 def follow_command(path: str, name: str) -> str:
-    """What serves the workspace, in its directory."""
-    return "topicbus follow" + ("" if name == _default(path) else f" --name {shlex.quote(name)}")
+    """Builds the command that serves this workspace when it is run in the workspace's directory."""
+    return "topicbus follow" + ("" if name == _default_name(path) else f" --name {shlex.quote(name)}")
 
 
-def _default(path: str) -> str:
+def _default_name(path: str) -> str:
     return os.path.basename(path) or "root"

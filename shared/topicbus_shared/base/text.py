@@ -27,6 +27,7 @@ def encodable(text: str) -> str:
 
 
 def clip(text: str, limit: int) -> str:
+    """Cuts text to `limit` characters, the last of which is then an ellipsis."""
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
@@ -35,5 +36,5 @@ def plural(count: int, noun: str) -> str:
 
 
 def excerpt(text: str) -> str:
-    """Enough of a prompt, on one line, to tell which it is."""
+    """Shortens a prompt to one line that is enough to recognise it."""
     return clip(" ".join(text[:1000].split()), 120)

@@ -10,19 +10,19 @@ from typing import Any
 from topicbus_shared.base.errors import first_cause
 
 _STOP_DEADLINE_S = 20
-LIFELINE_VARIABLE = "TOPICBUS_LIFELINE"  # A pipe that closes when the supervisor dies.
-_LIFELINE = os.environ.pop(LIFELINE_VARIABLE, "")  # At once, since it means nothing to any child.
+LIFELINE_VARIABLE = "TOPICBUS_LIFELINE"  # The descriptor of a pipe that closes if the supervisor dies.
+_LIFELINE = os.environ.pop(LIFELINE_VARIABLE, "")  # Removed, since no child inherits that descriptor.
 
 
 class Backoff:
-    """Delays that double up to a ceiling."""
+    """Owns the delay before the next retry, which doubles up to a ceiling."""
 
     def __init__(self, first_s: float, most_s: float) -> None:
         self._first_s = self._next_s = first_s
-        self._most_s = most_s
+        self._max_s = most_s
 
     def next(self) -> float:
-        delay_s, self._next_s = self._next_s, min(self._next_s * 2, self._most_s)
+        delay_s, self._next_s = self._next_s, min(self._next_s * 2, self._max_s)
         return delay_s
 
     def reset(self) -> None:
@@ -30,6 +30,7 @@ class Backoff:
 
 
 async def wait_for_event(event: asyncio.Event, timeout_s: float) -> bool:
+    """Waits for the event, at most `timeout_s`. Returns whether it is set."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout_s):
             await event.wait()
@@ -66,23 +67,27 @@ async def race(*coroutines: Coroutine[Any, Any, object]) -> None:
 
 
 def stop_on_signals() -> asyncio.Event:
-    """An event that Ctrl-C, SIGTERM, a closed terminal and the death of a supervisor set."""
+    """Installs handlers for Ctrl-C, SIGTERM, a closed terminal and a supervisor's death.
+
+    Returns the event that they set.
+    """
     stop = asyncio.Event()
 
     def set_deadline(*_: object) -> None:
-        # SIGALRM ends a process whose loop is blocked, by a handler say. That is as safe as any crash.
+        # If a `--handler` blocks the loop, nothing sees `stop`, so SIGALRM ends the process as a crash would.
+        # A second signal keeps the first deadline.
         signal.alarm(signal.alarm(0) or _STOP_DEADLINE_S)
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # Respect nohup.
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-            signal.signal(number, set_deadline)  # The loop still hears it, through its wakeup descriptor.
+            signal.signal(number, set_deadline)  # The loop's handler still runs, by its wakeup descriptor.
     if _LIFELINE.isdecimal():
         loop = asyncio.get_running_loop()
 
-        def orphaned() -> None:
+        def on_supervisor_death() -> None:
             loop.remove_reader(int(_LIFELINE))
             signal.raise_signal(signal.SIGTERM)
 
-        loop.add_reader(int(_LIFELINE), orphaned)
+        loop.add_reader(int(_LIFELINE), on_supervisor_death)
     return stop

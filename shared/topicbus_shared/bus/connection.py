@@ -26,18 +26,21 @@ _REMOTE_OPEN_S = 5.0
 
 
 class Connection:
+    """Owns one socket to the leader, its signed channel, and the messages received but not yet read."""
+
     def __init__(self, home: Home, route: Route | None = None) -> None:
         self._route = route or route_of(home)
         self._home = home
         self._socket = Socket(zmq.DEALER, self._on_frames, self._on_disconnect)
         self._inbox: asyncio.Queue[BusMessage | TopicbusError] = asyncio.Queue()
-        self._heard = asyncio.Event()
+        self._activity = asyncio.Event()  # Set when any frames arrive, or the connection ends.
         self._key = b""
         self._hello: list[bytes] = []
         self._channel: Channel | None = None
         self._ping_interval_s = 0.25
 
     async def open(self, timeout_s: float) -> None:
+        """Connects and completes the handshake. Over TCP, a fixed timeout replaces `timeout_s`."""
         if route := self._route:
             self._key, timeout_s = handshake.machine_key(route.secret, route.leader_key), _REMOTE_OPEN_S
             self._socket.use_curve(route.address, route.secret, route.leader_key)
@@ -46,24 +49,26 @@ class Connection:
             self._key = key
             self._socket.connect(f"ipc://{self._home.socket}")
         else:
-            raise self._absence()
+            raise self._no_leader_error()
         self._hello = handshake.hello(self._key)
         self._socket.send(self._hello)
-        if not await wait_for_event(self._heard, timeout_s):
+        if not await wait_for_event(self._activity, timeout_s):
             raise (
-                self._absence()
+                self._no_leader_error()
                 if route
                 else Unreachable("The leader does not answer. See `topicbus status`.")
             )
         if self._channel is None:
-            await self.receive()  # Raises the reason.
+            await self.receive()  # The handshake failed, so this raises its error.
 
     def send(self, message: BusMessage) -> None:
+        """Queues a message without waiting. If that fails, the connection ends and `receive` raises."""
         assert self._channel is not None
         if self._socket.send(self._channel.seal(codec.encode(message))) is not SendStatus.QUEUED:
-            self._end(Unreachable("The leader takes no more messages. See `topicbus status`."))
+            self._fail(Unreachable("The leader takes no more messages. See `topicbus status`."))
 
     async def receive(self) -> BusMessage:
+        """Waits for the next message. Once the connection has ended, every call raises the cause."""
         received = await self._inbox.get()
         if isinstance(received, TopicbusError):
             self._inbox.put_nowait(received)
@@ -75,6 +80,7 @@ class Connection:
         return await self.expect(reply)
 
     async def expect(self, reply: type[T]) -> T:
+        """Receives the next message, and raises unless it is a `reply`."""
         received = await self.receive()
         if not isinstance(received, reply):
             raise from_refusal(
@@ -83,21 +89,21 @@ class Connection:
         return received
 
     async def keep_alive(self, on_silence: Callable[[float], Awaitable[object]] | None = None) -> None:
-        """Pings for ever. An unanswered ping calls `on_silence` with the loop time when it was sent."""
+        """Pings until cancelled. An unanswered ping calls `on_silence` with that ping's loop time."""
         while True:
-            self._heard.clear()
+            self._activity.clear()
             sent_at = asyncio.get_running_loop().time()
             self.send(Ping(vigilant=on_silence is not None))
-            if not await wait_for_event(self._heard, _PONG_WAIT_S) and on_silence:
+            if not await wait_for_event(self._activity, _PONG_WAIT_S) and on_silence:
                 await on_silence(sent_at)
-            # Spread out, many followers notice a frozen leader as soon as one eager follower would.
+            # The jitter spreads followers' pings out, so that one of them soon notices a frozen leader.
             await asyncio.sleep(self._ping_interval_s * random.uniform(0.75, 1))
 
     def close(self) -> None:
         self._socket.close()
 
     def _on_frames(self, frames: list[bytes]) -> None:
-        self._heard.set()
+        self._activity.set()
         try:
             if self._channel is None:
                 self._channel = handshake.finish(self._key, self._hello, frames)
@@ -111,7 +117,7 @@ class Connection:
                 raise ProtocolError(message.reason, message.detail)
             self._channel.require_current(header)
         except ProtocolError as error:
-            self._end(from_refusal(error))
+            self._fail(from_refusal(error))
             return
         if isinstance(message, Pong):
             self._ping_interval_s = message.interval_s
@@ -120,26 +126,26 @@ class Connection:
 
     def _on_disconnect(self) -> None:
         if self._socket.was_denied:
-            self._end(
+            self._fail(
                 UnknownMachineKey(
                     "This machine's key is revoked or unknown. `topicbus invite --name NAME` makes another."
                 )
             )
         elif self._channel is None:
-            self._end(self._absence())
+            self._fail(self._no_leader_error())
         else:
-            self._end(Unreachable("The connection to the leader closed."))
+            self._fail(Unreachable("The connection to the leader closed."))
 
-    def _absence(self) -> Unreachable:
+    def _no_leader_error(self) -> Unreachable:
         if self._route:
             return Unreachable(
                 f"No leader answers at {self._route.address}. Check its `listen` setting and the network."
             )
         return Unreachable("No leader is running. Start one with `topicbus leader`.")
 
-    def _end(self, error: TopicbusError) -> None:
+    def _fail(self, error: TopicbusError) -> None:
         self._inbox.put_nowait(error)
-        self._heard.set()
+        self._activity.set()
         self.close()
 
 
@@ -147,6 +153,7 @@ class Connection:
 async def connect(
     home: Home, timeout_s: float = 5.0, route: Route | None = None
 ) -> AsyncIterator[Connection]:
+    """Opens a connection to the home's leader for the length of the block."""
     with contextlib.closing(Connection(home, route)) as connection:
         await connection.open(timeout_s)
         yield connection

@@ -9,10 +9,14 @@ from topicbus_shared.base.errors import Unreachable, from_refusal
 from topicbus_shared.bus.keys import read_key
 from topicbus_shared.config.home import Home
 
-_ANSWER_MS = 2000
+_TIMEOUT_MS = 2000
 
 
 def inspect_leader(home: Home) -> Inspection:
+    """Asks the leader for its standbys and problems.
+
+    The message of an `Unreachable` is written to follow a sentence that names the leader.
+    """
     if (key := read_key(home.bus_key)) is None or not home.socket.exists():
         raise Unreachable("Its socket or its key is missing; a healthy one would make them again.")
     socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
@@ -20,8 +24,8 @@ def inspect_leader(home: Home) -> Inspection:
         for option, value in (
             (zmq.LINGER, 0),
             (zmq.RECONNECT_IVL, -1),
-            (zmq.RCVTIMEO, _ANSWER_MS),
-            (zmq.SNDTIMEO, _ANSWER_MS),
+            (zmq.RCVTIMEO, _TIMEOUT_MS),
+            (zmq.SNDTIMEO, _TIMEOUT_MS),
         ):
             socket.setsockopt(option, value)
         socket.connect(f"ipc://{home.socket}")

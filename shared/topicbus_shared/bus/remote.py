@@ -16,17 +16,22 @@ _PREFIX = "tb1"
 
 
 class Route(msgspec.Struct, frozen=True):
+    """All that it takes to connect to a leader over TCP. An invitation's code holds one."""
+
     address: str
     leader_key: bytes
-    secret: bytes  # An invitation's, or this machine's own.
+    secret: bytes  # An invitation's one-time key, or this machine's own key.
 
 
 class Remote(msgspec.Struct, frozen=True):
+    """The content of `remote.json`: where this home's leader is, and its public key."""
+
     address: str
     leader_key: bytes
 
 
 def read_remote(home: Home) -> Remote | None:
+    """Reads where the home's leader is. Returns None if the home has joined no other machine."""
     try:
         return msgspec.json.decode(home.remote.read_bytes(), type=Remote)
     except (FileNotFoundError, NotADirectoryError):
@@ -36,10 +41,11 @@ def read_remote(home: Home) -> Remote | None:
 
 
 def require_local(home: Home) -> None:
+    """Refuses a command that works only on the leader's machine, if this is not it."""
     if remote := read_remote(home):
         raise Rejected(
             f"This home has joined the leader at {remote.address}. Do this on that machine, "
-            "or use --profile for a bot of this one's own."
+            "or use --profile to run a separate bot on this one."
         )
 
 
@@ -48,6 +54,7 @@ def write_remote(home: Home, remote: Remote) -> None:
 
 
 def route_of(home: Home) -> Route | None:
+    """Builds the home's route to its leader. Returns None if the leader is on this machine."""
     if (remote := read_remote(home)) is None:
         return None
     if (secret := read_key(home.curve_key)) is None:
@@ -56,6 +63,7 @@ def route_of(home: Home) -> Route | None:
 
 
 def to_code(route: Route) -> str:
+    """Encodes a route as an invitation's code."""
     body = (
         base64.urlsafe_b64encode(route.leader_key + route.secret + route.address.encode())
         .decode()
@@ -65,10 +73,10 @@ def to_code(route: Route) -> str:
 
 
 def from_code(code: str) -> Route:
-    """The check at its end tells a code that was cut short from one that was refused."""
-    found = re.fullmatch(rf"{_PREFIX}([\w-]{{88,500}})(\w{{4}})", "".join(code.split()), re.ASCII)
-    if found and digest(found[1])[:4] == found[2] and len(found[1]) % 4 != 1:
-        data = base64.urlsafe_b64decode(found[1] + "==")
+    """Decodes an invitation. Its checksum catches a code that was cut short, before any connection."""
+    match = re.fullmatch(rf"{_PREFIX}([\w-]{{88,500}})(\w{{4}})", "".join(code.split()), re.ASCII)
+    if match and digest(match[1])[:4] == match[2] and len(match[1]) % 4 != 1:
+        data = base64.urlsafe_b64decode(match[1] + "==")
         if is_address(address := data[64:].decode(errors="replace")):
             return Route(address, data[:32], data[32:64])
     raise ConfigError("That is not a whole invitation. Copy the code that `topicbus invite` printed.")

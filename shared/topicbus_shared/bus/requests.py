@@ -24,7 +24,8 @@ T = TypeVar("T")
 
 REQUEST_S = 20.0
 TRANSFER_S = 600.0
-_SUCCESSOR_S = 10.0
+_SUCCESSOR_S = 10.0  # How long a repeatable request waits for the next leader.
+# Sending one of these twice does no more than sending it once.
 _REPEATABLE = (HandOff, AdminRequest, ReviewCleanup, ConfirmCleanup, AgentPost, AgentMessage, SubmitPrompt)
 
 
@@ -37,7 +38,11 @@ async def request(
     timeout_s: float = REQUEST_S,
     file: bytes | None = None,
 ) -> T:
-    """One that is safe to repeat is asked again of the next leader, if that comes soon."""
+    """Sends `message`, and then `file` if there is one, and waits for the reply.
+
+    If the leader goes away, a request that is safe to repeat is sent again to a successor that comes soon.
+    `late` is what the user is told after a timeout.
+    """
     loop = asyncio.get_running_loop()
     retry_until = 0.0
     try:
@@ -54,6 +59,7 @@ async def request(
                 except Unreachable as error:
                     if was_sent and isinstance(message, _REPEATABLE):
                         retry_until = loop.time() + _SUCCESSOR_S
+                    # A leader that is still starting has not seen the request, so any kind can wait for it.
                     if loop.time() > retry_until and (was_sent or not isinstance(error, LeaderNotReady)):
                         raise
                     await asyncio.sleep(0.05)
@@ -62,5 +68,5 @@ async def request(
 
 
 def sendable_name(name: str) -> str:
-    """A name that the user gave, as the bus takes it."""
+    """Makes a name that the user typed short enough, and valid enough, to send on the bus."""
     return clip(encodable(name), 4096)

@@ -14,16 +14,18 @@ from topicbus_protocol.handshake import public_key
 _MAX_FRAME_BYTES = 64 * 1024 * 1024
 _MAX_TCP_FRAME_BYTES = 5 * 1024 * 1024
 _SILENCE_MS = 10_000  # A cut cable closes no connection, so over TCP ZeroMQ pings too.
-_FRAMES_PER_TURN = 64  # Then other tasks get a turn.
+_MESSAGES_PER_READ = 64  # Then it yields, so that a flood cannot starve other tasks.
 
 
 class SendStatus(Enum):
     QUEUED = auto()
-    FULL = auto()
-    GONE = auto()
+    FULL = auto()  # The peer's queue is full, so the message was dropped.
+    GONE = auto()  # The peer has left, or this socket is closed.
 
 
 class Socket:
+    """Owns a ZeroMQ socket and its monitor, and calls back on the loop for messages and disconnects."""
+
     def __init__(
         self, kind: int, on_frames: Callable[[list[bytes]], None], on_disconnect: Callable[[], None]
     ) -> None:
@@ -31,7 +33,7 @@ class Socket:
         self._on_disconnect = on_disconnect
         self._loop = asyncio.get_running_loop()
         self.was_denied = False  # The other end does not know this socket's CURVE key.
-        self._read_is_due = False
+        self._read_is_scheduled = False
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(kind)
         self._socket.setsockopt(zmq.LINGER, 0)
         self._socket.setsockopt(zmq.MAXMSGSIZE, _MAX_FRAME_BYTES)
@@ -41,9 +43,9 @@ class Socket:
         elif kind == zmq.DEALER:
             # A DEALER that reconnected by itself would hand its queued frames to the next leader.
             self._socket.setsockopt(zmq.RECONNECT_IVL, -1)
-        ended = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+        closing_events = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | zmq.EVENT_HANDSHAKE_FAILED_AUTH
         self._monitor: zmq.Socket[bytes] = self._socket.get_monitor_socket(
-            ended, f"inproc://monitor-{id(self)}-{self._loop.time()}"
+            closing_events, f"inproc://monitor-{id(self)}-{self._loop.time()}"
         )
         self._loop.add_reader(self._socket.FD, self._read)
         self._loop.add_reader(self._monitor.FD, self._read_monitor)
@@ -58,7 +60,7 @@ class Socket:
         self._read_soon()
 
     def use_curve(self, address: str, secret: bytes, server_key: bytes | None = None) -> None:
-        """For TCP. Without a `server_key`, this is the server."""
+        """Sets up encryption and heartbeats for TCP. Without a `server_key`, this end is the server."""
         options: dict[int, int | bytes] = {
             zmq.MAXMSGSIZE: _MAX_TCP_FRAME_BYTES,
             zmq.IPV6: address.startswith("["),
@@ -68,7 +70,7 @@ class Socket:
         if server_key is None:
             options |= {zmq.CURVE_SERVER: 1, zmq.ZAP_DOMAIN: b"topicbus", zmq.ZAP_ENFORCE_DOMAIN: 1}
         else:
-            # A route that nobody can guess, so that no other machine can take it over when this one drops.
+            # A random routing id, so that no other machine can claim it when this one disconnects.
             options |= {
                 zmq.CURVE_SERVERKEY: server_key,
                 zmq.CURVE_PUBLICKEY: public_key(secret),
@@ -100,14 +102,14 @@ class Socket:
             self._socket.close()
 
     def _read_soon(self) -> None:
-        # The descriptor signals edges only, and any call on the socket may swallow one.
-        if not self._read_is_due:
-            self._read_is_due = True
+        # ZeroMQ's descriptor is edge-triggered, and any call on the socket may consume the edge.
+        if not self._read_is_scheduled:
+            self._read_is_scheduled = True
             self._loop.call_soon(self._read)
 
     def _read(self) -> None:
-        self._read_is_due = False
-        for _ in range(_FRAMES_PER_TURN):
+        self._read_is_scheduled = False
+        for _ in range(_MESSAGES_PER_READ):
             if self._socket.closed or not _is_readable(self._socket):
                 return
             try:
@@ -124,12 +126,12 @@ class Socket:
         while not self._socket.closed and _is_readable(self._monitor):
             event = int.from_bytes(self._monitor.recv_multipart()[0][:2], sys.byteorder)
             self.was_denied |= event == zmq.EVENT_HANDSHAKE_FAILED_AUTH
-            self._read()  # The peer's last words come before the news that it left.
+            self._read()  # Pass on the peer's last messages before its disconnect.
             self._on_disconnect()
 
 
 class PeerKeySocket(Socket):
-    """A CURVE server that puts the name which its ZAP handler gave the sender ahead of the frames."""
+    """A CURVE server that says who sent each message: the user id from its ZAP handler is frame 0."""
 
     def _receive(self) -> list[bytes]:
         frames = self._socket.recv_multipart(zmq.NOBLOCK, copy=False)

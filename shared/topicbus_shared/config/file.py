@@ -74,7 +74,7 @@ def write_settings(home: Home, values: Mapping[str, str | int]) -> None:
 
 def _with_setting(text: str, key: str, value: str | int) -> str:
     """Sets `key` where it already is, or else in place of its commented example, or else at the top."""
-    import tomlkit  # It takes some 20 ms to import, and only `init` and pairing write the config.
+    import tomlkit  # Here, so that only `init` and pairing pay for the import.
     from tomlkit.items import AoT, Comment, Table
 
     document = tomlkit.parse(text)

@@ -8,6 +8,8 @@ ONE_RUNNER = 'Give exactly one of --agent NAME, --acp "CMD", --exec "CMD" or --h
 
 
 class FollowOptions(Struct, frozen=True):
+    """One workspace's options. The field names are the keys of a `[[workspaces]]` table."""
+
     path: str
     name: str | None = None
     agent: str | None = None
@@ -20,25 +22,26 @@ class FollowOptions(Struct, frozen=True):
 
     @property
     def has_runner(self) -> bool:
-        return self._runners > 0
+        return self._runner_count > 0
 
     @property
-    def _runners(self) -> int:
-        return sum(given is not None for given in (self.agent, self.acp, self.exec, self.handler))
+    def _runner_count(self) -> int:
+        return sum(runner is not None for runner in (self.agent, self.acp, self.exec, self.handler))
 
     def with_agent(self, agent: str) -> "FollowOptions":
         return structs.replace(self, agent=agent)
 
     def check(self) -> None:
-        if self._runners > 1:
+        """Raises `ConfigError` for more than one runner, or for an unknown `on_exit`."""
+        if self._runner_count > 1:
             raise ConfigError(ONE_RUNNER)
         if self.on_exit not in ("keep", "close", "delete"):
             raise ConfigError("--on-exit takes keep, close or delete.")
 
     def arguments(self, *, promote: bool) -> list[str]:
-        """The command line that asks for this. Its path must be absolute."""
-        given = {key: value for key, value in structs.asdict(self).items() if isinstance(value, str)}
-        flags = [f"--{key.replace('_', '-')}={value}" for key, value in given.items() if key != "path"]
+        """Builds the `topicbus` arguments that follow this workspace. `path` must be absolute."""
+        options = {key: value for key, value in structs.asdict(self).items() if isinstance(value, str)}
+        flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items() if key != "path"]
         return [
             "follow",
             self.path,

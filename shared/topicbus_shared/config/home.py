@@ -12,12 +12,14 @@ from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.ids import digest
 
 WORKSPACE_VARIABLE = "TOPICBUS_WORKSPACE"  # A follower gives its agent its workspace's id in this.
+DIRECTORY_VARIABLE = "TOPICBUS_WORKSPACE_DIR"  # And the workspace's directory in this.
 
-DIRECTORY_VARIABLE = "TOPICBUS_WORKSPACE_DIR"
 _MAX_SOCKET_BYTES = 100  # sun_path holds 104 on macOS and 108 on Linux.
 
 
 class Home(Struct, frozen=True):
+    """The paths of one bot's files. docs/configuration.md says what each holds."""
+
     config_file: Path
     state: Path
 
@@ -31,12 +33,12 @@ class Home(Struct, frozen=True):
 
     @property
     def curve_key(self) -> Path:
-        """This home's secret over TCP, as a leader or as another machine."""
+        """This home's secret key for TCP, whether it leads or has joined another machine."""
         return self.state / "curve.key"
 
     @property
     def remote(self) -> Path:
-        """It exists only in a home whose leader is on another machine."""
+        """Where the leader is. This file exists only if the leader is on another machine."""
         return self.state / "remote.json"
 
     @property
@@ -61,9 +63,9 @@ class Home(Struct, frozen=True):
 
     @property
     def socket(self) -> Path:
-        near = self.state / "run" / "bus.sock"
-        if len(os.fsencode(near)) <= _MAX_SOCKET_BYTES:
-            return near
+        preferred = self.state / "run" / "bus.sock"
+        if len(os.fsencode(preferred)) <= _MAX_SOCKET_BYTES:
+            return preferred
         # Not $TMPDIR: every process of a home must find the same path, whatever its environment.
         return Path("/tmp") / f"topicbus-{os.getuid()}-{digest(str(self.state))}" / "bus.sock"
 
@@ -72,6 +74,7 @@ class Home(Struct, frozen=True):
 
 
 def find_home(env: Mapping[str, str]) -> Home:
+    """Locates the home that `TOPICBUS_HOME` and `TOPICBUS_PROFILE` choose, or else the default."""
     if root := env.get("TOPICBUS_HOME"):
         config = state = Path(root).expanduser().resolve()
     else:
@@ -87,7 +90,7 @@ def find_home(env: Mapping[str, str]) -> Home:
 
 
 def own_home() -> Home:
-    """This process's, and that of whatever it starts, in whichever directory."""
+    """Locates this process's home, and makes `TOPICBUS_HOME` absolute so that children find it too."""
     if root := os.environ.get("TOPICBUS_HOME"):
         os.environ["TOPICBUS_HOME"] = str(Path(root).expanduser().resolve())
     return find_home(os.environ)
@@ -97,10 +100,10 @@ def make_private(directory: Path) -> None:
     """Makes sure that `directory` exists and that only this user can enter it."""
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        found = directory.lstat()
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid():
+        status = directory.lstat()
+        if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid():
             raise ConfigError(f"{directory} is not a directory of your own. Move it away, then try again.")
-        if found.st_mode & 0o077:
+        if status.st_mode & 0o077:
             directory.chmod(0o700)
     except OSError as error:
         raise ConfigError(

@@ -1,4 +1,4 @@
-"""The one-time code that makes an owner. It is in a file, so that `init` and any leader show the same."""
+"""The one-time code that makes its sender the bot's owner. A file holds it, for `init` and the leader."""
 
 import secrets
 import time
@@ -19,10 +19,12 @@ class PairingCode(msgspec.Struct, frozen=True):
         return abs(at - self.made_at) <= LIFE_S
 
     def link(self, username: str, *, group: bool = False) -> str:
+        """Builds the link that sends this code to the bot, privately or by adding the bot to a group."""
         return f"https://t.me/{username}?{'startgroup' if group else 'start'}={self.text}"
 
 
 def stored_code(home: Home) -> PairingCode | None:
+    """Reads the code, even an expired one. Returns None if there is none."""
     try:
         return msgspec.json.decode(home.pairing.read_bytes(), type=PairingCode)
     except (OSError, msgspec.DecodeError):
@@ -30,6 +32,7 @@ def stored_code(home: Home) -> PairingCode | None:
 
 
 def new_code(home: Home) -> PairingCode:
+    """Makes and stores a code, which replaces any earlier one."""
     code = PairingCode(secrets.token_hex(12), time.time())
     write_atomically(home.pairing, msgspec.json.encode(code))
     return code

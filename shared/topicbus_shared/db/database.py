@@ -1,4 +1,19 @@
-"""A store in use: one thread commits writes in groups, so the event loop never waits for the disk."""
+"""A store in use: one thread commits writes in groups, so the event loop never waits for the disk.
+
+Rules:
+
+1. A write is a plain function of a `Tx`. Writes run one at a time, in the order that they were made.
+2. A write's result and its signals come only once it is on disk, and `Database.read` sees only commits.
+3. A write that raises is undone alone. The others in its group still commit.
+4. While the disk is full or the file is locked, the whole group is rolled back and run again. So a write
+   must change nothing but the store.
+5. If the file is damaged, or `Database.guard` raises, every write in the group fails with `StoreError`.
+
+How it works: `write` and `submit` add a job to a pending list on the event loop. When the loop next runs
+its callbacks, the list goes to the writer thread. That thread takes every list that waits, runs each job in
+a savepoint of one transaction, and commits with one sync. It then calls back into the loop, which sets the
+signals and resolves the futures. The busier the store is, the more writes share a sync.
+"""
 
 import asyncio
 import contextlib
@@ -21,7 +36,7 @@ T = TypeVar("T")
 
 _RETRY_S = 0.25
 _DEFER_S = 0.05
-_MAX_GROUP = 128  # Hand-overs in one commit.
+_MAX_FLUSHES_PER_COMMIT = 128
 
 
 class _Job(NamedTuple):
@@ -31,25 +46,28 @@ class _Job(NamedTuple):
 
 
 class Database:
+    """Owns one store's two connections, its writer thread, its queue of writes and its signals."""
+
     def __init__(self, path: Path, writer: sqlite3.Connection) -> None:
         self.path = path
         self.read: Reader = sqlite.connect(path, readonly=True)  # Sees only what is committed.
         self.id = sqlite.store_id(self.read)
-        self.write_error: str | None = None  # Why writes wait, while they do.
-        self.guard: Callable[[Reader], None] = lambda db: None  # Runs first in every commit.
+        self.write_error: str | None = None  # For the user: why writes are waiting, if they are.
+        self.guard: Callable[[Reader], None] = lambda db: None  # Runs first in a commit, and may raise.
         self._writer = writer
         self._loop = asyncio.get_running_loop()
         self._signals: dict[Hashable, asyncio.Event] = {}
         self._watchers: dict[Hashable, set[asyncio.Event]] = {}
-        self._gathered: list[_Job] = []  # Not yet handed to the thread.
-        self._handing: asyncio.Handle | None = None
+        self._pending: list[_Job] = []  # Not yet flushed to the writer thread.
+        self._flush_timer: asyncio.Handle | None = None
         self._jobs: queue.SimpleQueue[list[_Job] | None] = queue.SimpleQueue()
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._serve, name="store", daemon=True)
+        self._thread = threading.Thread(target=self._run_writer, name="store", daemon=True)
         self._thread.start()
 
     @classmethod
     async def open(cls, path: Path, layout: sqlite.Schema, *, check: bool = True) -> "Database":
+        """Opens the store, creating or migrating it if need be. The caller must hold its lock."""
         # In a thread, so that a leader answers probes throughout a long migration.
         return cls(path, await asyncio.to_thread(sqlite.open_for_writing, path, layout, check=check))
 
@@ -60,27 +78,27 @@ class Database:
         Cancelling the wait does not cancel the write. `step` names its two crash points. Writes that are
         made with no `await` between them share a commit.
         """
-        return self._gather(step, work, 0)
+        return self._enqueue(step, work, 0)
 
     def submit(self, step: str, work: Callable[[Tx], object], *, can_wait: bool = False) -> None:
-        """A write that nobody waits for, because a crash that loses it does no harm.
+        """Queues a write that nobody waits for, because a crash that loses it does no harm.
 
-        One that `can_wait` shares the next write's commit, if that comes soon, and so costs no sync.
+        With `can_wait`, it is held for a moment, so that it can share the next write's sync.
         """
 
         def log_failure(done: asyncio.Future[object]) -> None:
             if error := done.exception():
                 log.error("Could not commit %s: %s", step, error)
 
-        self._gather(step, work, _DEFER_S if can_wait else 0).add_done_callback(log_failure)
+        self._enqueue(step, work, _DEFER_S if can_wait else 0).add_done_callback(log_failure)
 
     def signal(self, name: Hashable) -> asyncio.Event:
-        """An event that `Tx.wake` sets. Each has one waiter, which clears it before it reads."""
+        """Gets the event that `Tx.wake(name)` sets. Its one waiter clears it before reading the store."""
         return self._signals.setdefault(name, asyncio.Event())
 
     @contextlib.contextmanager
     def watching(self, name: Hashable) -> Iterator[asyncio.Event]:
-        """The same for a further waiter, which gets an event of its own."""
+        """Gives a further waiter its own event for a signal, so that neither clears the other's."""
         watchers = self._watchers.setdefault(name, set())
         watchers.add(event := asyncio.Event())
         try:
@@ -89,47 +107,52 @@ class Database:
             watchers.remove(event)
 
     async def close(self) -> None:
-        self._hand_over()
+        """Commits the queued writes and closes the store. A write that still waits for the disk fails."""
+        self._flush()
         self._closing.set()
         self._jobs.put(None)
         await asyncio.to_thread(self._thread.join)
         self.read.close()
         self._writer.close()
 
-    def _gather(self, step: str, work: Callable[[Tx], T], delay_s: float) -> asyncio.Future[T]:
+    def _enqueue(self, step: str, work: Callable[[Tx], T], delay_s: float) -> asyncio.Future[T]:
         if self._closing.is_set():
             raise StoreError(f"{self.path} is closed.")
         future: asyncio.Future[T] = self._loop.create_future()
-        self._gathered.append(_Job(step, work, future))
+        self._pending.append(_Job(step, work, future))
         if not delay_s:
-            self._loop.call_soon(self._hand_over)
-        elif self._handing is None:
-            self._handing = self._loop.call_later(delay_s, self._hand_over)
+            self._loop.call_soon(self._flush)
+        elif self._flush_timer is None:
+            self._flush_timer = self._loop.call_later(delay_s, self._flush)
         return future
 
-    def _hand_over(self) -> None:
-        if self._handing is not None:
-            self._handing.cancel()
-        if self._gathered:
-            self._jobs.put(self._gathered)
-        self._gathered, self._handing = [], None
+    def _flush(self) -> None:
+        if self._flush_timer is not None:
+            self._flush_timer.cancel()
+        if self._pending:
+            self._jobs.put(self._pending)
+        self._pending, self._flush_timer = [], None
 
-    def _serve(self) -> None:
+    def _run_writer(self) -> None:
         while True:
-            taken = [self._jobs.get()]
-            while len(taken) < _MAX_GROUP and not self._jobs.empty():
-                taken.append(self._jobs.get())
-            if jobs := [job for some in taken if some for job in some]:
+            flushes = [self._jobs.get()]
+            while len(flushes) < _MAX_FLUSHES_PER_COMMIT and not self._jobs.empty():
+                flushes.append(self._jobs.get())
+            if jobs := [job for flush in flushes if flush for job in flush]:
                 wakes: set[Hashable] = set()
                 results = self._commit_patiently(jobs, wakes)
-                self._loop.call_soon_threadsafe(self._deliver, jobs, results, wakes)
-            if taken[-1] is None:
+                self._loop.call_soon_threadsafe(self._publish_results, jobs, results, wakes)
+            if flushes[-1] is None:  # `close` puts it last.
                 return
 
     def _commit_patiently(self, jobs: list[_Job], wakes: set[Hashable]) -> list[Any]:
+        """Commits a group, and retries while the disk is full or the file is locked.
+
+        Returns each job's result or exception.
+        """
         while True:
             try:
-                changes = self._writer.total_changes
+                changes_before = self._writer.total_changes
                 results = self._commit(jobs, wakes)
             except Exception as error:
                 with contextlib.suppress(sqlite3.Error):
@@ -146,9 +169,10 @@ class Database:
                     log.error("%s", self.write_error)
                 self._closing.wait(_RETRY_S)
                 with contextlib.suppress(sqlite3.Error):
-                    self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)")  # Lets the log be reused.
+                    self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)")  # Lets the WAL's space be reused.
             else:
-                if self.write_error is not None and self._writer.total_changes != changes:
+                # A commit that changed nothing does not show that the disk has room again.
+                if self.write_error is not None and self._writer.total_changes != changes_before:
                     self.write_error = None
                     log.info("%s can be written again", self.path)
                 return results
@@ -174,7 +198,7 @@ class Database:
             crash_point(job.step, "after")
         return results
 
-    def _deliver(self, jobs: list[_Job], results: list[Any], wakes: set[Hashable]) -> None:
+    def _publish_results(self, jobs: list[_Job], results: list[Any], wakes: set[Hashable]) -> None:
         for name in wakes:
             for event in (self.signal(name), *self._watchers.get(name, ())):
                 event.set()

@@ -10,6 +10,8 @@ from topicbus_shared.base.errors import StoreError
 
 
 class Schema(Struct, frozen=True):
+    """One kind of store: the id that marks its files, and the scripts that build its tables."""
+
     application_id: int
     migrations: tuple[str, ...]  # Script N takes a store from version N to N + 1. Never edit a released one.
 
@@ -46,8 +48,8 @@ def open_existing(path: Path, schema: Schema, *, readonly: bool, check: bool = F
                 f"{path} was written by a newer topicbus (format {version}; this one reads up to "
                 f"{len(schema.migrations)}). Upgrade topicbus. The file is unchanged."
             )
-        if check and (verdict := _pragma(connection, "quick_check(1)")) != "ok":
-            raise damaged(path, " ".join(str(verdict).split()))
+        if check and (result := _pragma(connection, "quick_check(1)")) != "ok":
+            raise damaged(path, " ".join(str(result).split()))
     except (sqlite3.Error, OSError, StoreError) as error:
         if connection is not None:
             connection.close()
@@ -64,7 +66,7 @@ def open_for_writing(path: Path, schema: Schema, *, check: bool) -> sqlite3.Conn
         try:
             _migrate(connection, schema)
         except sqlite3.Error:
-            connection.close()  # Which rolls the migration back.
+            connection.close()  # Closing rolls the migration back.
             raise
     except (sqlite3.Error, OSError) as error:
         raise explain(path, error) from None
@@ -76,15 +78,17 @@ def version_of(connection: sqlite3.Connection) -> int:
 
 
 def store_id(connection: sqlite3.Connection) -> str:
-    """Random, and made with the store: another id means that it was wiped."""
+    """Reads the random id that was made with the store. A different id means that it was replaced."""
     return str(connection.execute("SELECT id FROM store").fetchone()[0])
 
 
 def renew_id(connection: sqlite3.Connection) -> None:
+    """Gives the store a new id, so that peers treat it as a different store."""
     connection.execute("UPDATE store SET id = ?", (secrets.token_hex(8),))
 
 
 def damaged(path: Path, cause: object) -> StoreError:
+    """Builds the error for a store that cannot be read."""
     return StoreError(
         f"{path} is damaged ({cause}). It is kept as it is. Restore it from a backup, or move it and "
         "its -wal and -shm files away to start with an empty one."
@@ -92,6 +96,7 @@ def damaged(path: Path, cause: object) -> StoreError:
 
 
 def explain(path: Path, error: Exception) -> StoreError:
+    """Turns a SQLite or OS error into one that tells the user what to do."""
     if isinstance(error, StoreError):
         return error
     if primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
@@ -100,19 +105,20 @@ def explain(path: Path, error: Exception) -> StoreError:
 
 
 def primary_code(error: BaseException) -> int:
+    """Extracts SQLite's primary result code. Returns 0 for an error that is not SQLite's."""
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
 def _create(path: Path, schema: Schema) -> None:
     """Builds the store under another name, so that a crash never leaves half of one."""
-    scratch = path.with_name(f"{path.name}.new")
-    # A log that outlived its store would be replayed into the new one.
-    for stem in (path, scratch):
+    temporary = path.with_name(f"{path.name}.new")
+    # A WAL file that outlived its store would be replayed into the new one.
+    for stem in (path, temporary):
         for suffix in ("-wal", "-shm", "-journal"):
             Path(f"{stem}{suffix}").unlink(missing_ok=True)
-    scratch.unlink(missing_ok=True)
-    scratch.touch(mode=0o600)
-    connection = connect(scratch, readonly=False)
+    temporary.unlink(missing_ok=True)
+    temporary.touch(mode=0o600)
+    connection = connect(temporary, readonly=False)
     try:
         connection.executescript(
             f"BEGIN; PRAGMA application_id={schema.application_id}; CREATE TABLE store (id TEXT NOT NULL);"
@@ -122,7 +128,7 @@ def _create(path: Path, schema: Schema) -> None:
         connection.execute("PRAGMA journal_mode=WAL")
     finally:
         connection.close()
-    scratch.replace(path)
+    temporary.replace(path)
 
 
 def _migrate(connection: sqlite3.Connection, schema: Schema) -> None:

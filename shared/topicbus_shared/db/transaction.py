@@ -14,6 +14,8 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_READONL
 
 
 class Tx:
+    """One write in progress. It owns the write's timestamp, and the signals to raise once it commits."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
         self.now = time.time()
@@ -24,19 +26,23 @@ class Tx:
         self.wakes.add(signal)
 
     def insert(self, query: str, rows: Sequence[Sequence[object]]) -> None:
-        """Some hundreds at most, in place of its {}. One statement is quicker than `executemany`."""
+        """Inserts up to some hundreds of rows, whose values replace the `{}` in `query`.
+
+        One statement is quicker than `executemany`.
+        """
         if rows:
-            marks = ",".join([f"({','.join('?' * len(rows[0]))})"] * len(rows))
-            self.db.execute(query.format(marks), [value for row in rows for value in row])
+            placeholders = ",".join([f"({','.join('?' * len(rows[0]))})"] * len(rows))
+            self.db.execute(query.format(placeholders), [value for row in rows for value in row])
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
-        """A part of the write that is undone alone if it raises."""
+        """Runs the block in a savepoint, so that only its own changes are undone if it raises."""
         self.db.execute("SAVEPOINT attempt")
         try:
             yield
         except Exception as error:
-            if not is_store_fault(error):  # Those undo the whole group, and may have done so already.
+            # After a store fault SQLite may have rolled everything back, and then the savepoint is gone.
+            if not is_store_fault(error):
                 self.db.execute("ROLLBACK TO attempt")
                 self.db.execute("RELEASE attempt")
             raise
@@ -44,5 +50,5 @@ class Tx:
 
 
 def is_store_fault(error: BaseException) -> bool:
-    """Whether the disk or the file is at fault, and not what was being written."""
+    """Checks whether the disk or the file is at fault, and not what was being written."""
     return sqlite.primary_code(error) in DISK_TROUBLE + _DAMAGE

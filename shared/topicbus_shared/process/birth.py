@@ -27,13 +27,16 @@ def own_birth() -> BirthIdentity:
 
 
 def birth_of(pid: int) -> BirthIdentity:
-    """The identity of a process that this one can see."""
-    return BirthIdentity(*_surroundings(), pid=pid, started_s=_started_s(pid))
+    """Reads the identity of a process in this PID namespace."""
+    return BirthIdentity(*_host_boot_namespace(), pid=pid, started_s=_started_s(pid))
 
 
 def liveness(birth: BirthIdentity) -> Liveness:
-    """Only DEAD lets anyone take what the process held, so every doubt is UNVERIFIABLE."""
-    host, boot, namespace = _surroundings()
+    """Checks whether a process still runs.
+
+    Only DEAD lets anyone take what the process held, so every doubt is UNVERIFIABLE.
+    """
+    host, boot, namespace = _host_boot_namespace()
     if not boot or not birth.boot:
         return Liveness.UNVERIFIABLE
     if birth.boot != boot:
@@ -44,15 +47,16 @@ def liveness(birth: BirthIdentity) -> Liveness:
         if abs(_started_s(birth.pid) - birth.started_s) > _TICK_S:
             return Liveness.DEAD if _start_times_are_comparable() else Liveness.UNVERIFIABLE
         # is_running() is true for a zombie, so ask for the status.
-        gone = psutil.Process(birth.pid).status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+        has_exited = psutil.Process(birth.pid).status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
     except psutil.NoSuchProcess:
         return Liveness.UNVERIFIABLE if _is_hidden(birth.pid) else Liveness.DEAD
     except (psutil.AccessDenied, OSError):
         return Liveness.UNVERIFIABLE
-    return Liveness.DEAD if gone else Liveness.ALIVE
+    return Liveness.DEAD if has_exited else Liveness.ALIVE
 
 
 def _started_s(pid: int) -> float:
+    """Reads a process's start time, in a form that setting the clock does not change."""
     if sys.platform != "linux":
         return psutil.Process(pid).create_time()  # Fixed when the process starts.
     while True:
@@ -64,12 +68,12 @@ def _started_s(pid: int) -> float:
 
 
 def _start_times_are_comparable() -> bool:
-    """On macOS psutil shifts start times by any clock step since it was imported."""
+    """Checks that the clock was not set since psutil's import, which shifts start times on macOS."""
     return sys.platform == "linux" or psutil.boot_time() == _BOOT_TIME_AT_IMPORT
 
 
 def _is_hidden(pid: int) -> bool:
-    """With /proc mounted hidepid, another user's process looks absent but still refuses signals."""
+    """Checks for another user's process that `hidepid` hides in /proc. It still refuses signals."""
     try:
         os.kill(pid, 0)
     except OSError as error:
@@ -78,22 +82,22 @@ def _is_hidden(pid: int) -> bool:
 
 
 @functools.cache
-def _surroundings() -> tuple[str, str, str]:
-    """This process's host, boot and namespace."""
+def _host_boot_namespace() -> tuple[str, str, str]:
+    """Reads this process's host, boot id and namespaces."""
     if sys.platform != "linux":
         import subprocess
 
-        asked = subprocess.run(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"], capture_output=True)
-        return socket.gethostname(), asked.stdout.decode().strip(), ""
+        sysctl = subprocess.run(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"], capture_output=True)
+        return socket.gethostname(), sysctl.stdout.decode().strip(), ""
     namespaces = []
     for kind in ("pid", "time"):  # A time namespace shifts the start times that /proc shows.
         with contextlib.suppress(OSError):
             namespaces.append(os.readlink(f"/proc/self/ns/{kind}"))
-    host = f"{socket.gethostname()} {_read('/etc/machine-id')}".strip()
-    return host, _read("/proc/sys/kernel/random/boot_id"), " ".join(namespaces)
+    host = f"{socket.gethostname()} {_read_or_empty('/etc/machine-id')}".strip()
+    return host, _read_or_empty("/proc/sys/kernel/random/boot_id"), " ".join(namespaces)
 
 
-def _read(path: str) -> str:
+def _read_or_empty(path: str) -> str:
     try:
         return Path(path).read_text().strip()
     except OSError:

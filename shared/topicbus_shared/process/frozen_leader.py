@@ -1,4 +1,4 @@
-"""Ending a leader that is frozen."""
+"""Detects a leader that is alive but answers nothing, and kills it so that another can take its lock."""
 
 import asyncio
 import contextlib
@@ -17,23 +17,26 @@ from topicbus_shared.process.leader_record import LeaderRecord, current_leader
 log = logging.getLogger(__name__)
 
 PROBE_S = 0.25
-STARTING_FACTOR = 12  # How much longer a leader gets before it is ready, or while it stops.
-_STALL_S = 1.0  # A round of probing that takes this long says more about the observer than the leader.
+STARTING_FACTOR = 12  # A leader that is starting or stopping may be silent this many times as long.
+_STALL_S = 1.0  # A longer gap between probes means that this process was stalled itself.
 
 
 class SilenceTimer:
-    """Counts how long one leader has failed every probe. Pure: the caller brings the clock."""
+    """Owns the time since which one leader has failed every probe. The caller supplies the clock."""
 
     def __init__(self, leader: LeaderRecord, frozen_after_s: float, since: float) -> None:
         self._limit_s = frozen_after_s * (1 if leader.epoch else STARTING_FACTOR)
-        self._since = self._last = since
+        self._silent_since = self._last_probe_at = since
 
     def is_frozen(self, now: float, slept_s: float = 0.0) -> bool:
-        """Call after each failed probe. `slept_s` is time that passed unseen by the monotonic clock."""
-        if now - self._last + slept_s > _STALL_S:
-            self._since = now  # Whatever held this process up may have held the leader up too.
-        self._last = now
-        return 0 < self._limit_s <= now - self._since
+        """Records a failed probe, and returns whether the leader has been silent for too long.
+
+        `slept_s` is time that the monotonic clock missed, because the machine was asleep.
+        """
+        if now - self._last_probe_at + slept_s > _STALL_S:
+            self._silent_since = now  # What stalled this process may have stalled the leader too.
+        self._last_probe_at = now
+        return 0 < self._limit_s <= now - self._silent_since
 
 
 async def end_if_frozen(home: Home, frozen_after_s: float, since: float | None = None) -> None:
@@ -44,13 +47,13 @@ async def end_if_frozen(home: Home, frozen_after_s: float, since: float | None =
     loop = asyncio.get_running_loop()
     silence = SilenceTimer(leader, frozen_after_s, loop.time() if since is None else since)
     while True:
-        began, skew_s = loop.time(), _skew_s()
-        if await _answers(home) or current_leader(home) != leader:
+        probed_at, skew_s = loop.time(), _skew_s()
+        if await _leader_answers(home) or current_leader(home) != leader:
             return
         # A laptop's sleep stops the monotonic clock, but not the wall clock.
         if silence.is_frozen(loop.time(), abs(_skew_s() - skew_s)):
             break
-        await asyncio.sleep(max(0.0, began + PROBE_S - loop.time()))
+        await asyncio.sleep(max(0.0, probed_at + PROBE_S - loop.time()))
     if liveness(leader.birth) is Liveness.ALIVE:
         log.warning("The leader (pid %d) is frozen; ending it", leader.birth.pid)
         crash_point("leader.kill", "before")
@@ -60,11 +63,12 @@ async def end_if_frozen(home: Home, frozen_after_s: float, since: float | None =
 
 
 def _skew_s() -> float:
+    """Measures how far the wall clock is ahead of the monotonic one."""
     return time.time() - time.monotonic()
 
 
-async def _answers(home: Home) -> bool:
-    """One fresh probe. A refusal counts as an answer."""
+async def _leader_answers(home: Home) -> bool:
+    """Probes the leader on a new connection. A refusal counts as an answer."""
     try:
         async with connect(home, PROBE_S):
             return True

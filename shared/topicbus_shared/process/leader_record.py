@@ -1,4 +1,4 @@
-"""Who leads a home, as others see it."""
+"""`leader.json`, which tells other processes who leads a home."""
 
 import msgspec
 
@@ -11,12 +11,12 @@ class LeaderRecord(msgspec.Struct, frozen=True):
     """Written by the holder of the leader lock. A hint for observers: only the lock decides who leads."""
 
     birth: BirthIdentity
-    promoted: bool
-    epoch: int | None = None  # Set while it is ready.
+    promoted: bool  # A follower started it.
+    epoch: int | None = None  # None while the leader is starting or stopping.
 
 
 def current_leader(home: Home) -> LeaderRecord | None:
-    """The recorded leader, unless it is proved dead."""
+    """Reads the leader's record. Returns None if there is none, or if that process is proved dead."""
     try:
         record = msgspec.json.decode(home.leader_record.read_bytes(), type=LeaderRecord)
     except (OSError, msgspec.DecodeError):

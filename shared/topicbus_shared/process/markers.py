@@ -16,25 +16,28 @@ _GIVE_UP_S = 5.0
 
 
 def end_marked(marker: str) -> None:
-    """Asks, then forces, every process that carries `marker` to end. Blocks until none is left."""
-    began = time.monotonic()
-    known: set[psutil.Process] = set()
-    while marker and (waited_s := time.monotonic() - began) < _GIVE_UP_S:
+    """Sends SIGTERM, then SIGKILL, to every process that carries `marker`.
+
+    Blocks until none is left, or for at most `_GIVE_UP_S`.
+    """
+    started_at = time.monotonic()
+    signalled: set[psutil.Process] = set()
+    while marker and (waited_s := time.monotonic() - started_at) < _GIVE_UP_S:
         # Look again each round, since a dying tool may have started another.
-        found = {process for process in known | _find(marker) if _is_live(process)}
+        found = {process for process in signalled | _find_marked(marker) if _is_live(process)}
         if not found:
             return
         for process in found:
             with contextlib.suppress(psutil.Error):
                 if waited_s > _GRACE_S:
                     process.kill()
-                elif process not in known:
+                elif process not in signalled:
                     process.terminate()
-        known = found
+        signalled = found
         time.sleep(0.02)
 
 
-def _find(marker: str) -> set[psutil.Process]:
+def _find_marked(marker: str) -> set[psutil.Process]:
     found: set[psutil.Process] = set()
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
