@@ -50,10 +50,10 @@ def test_a_write_to_a_locked_store_names_the_cause_and_lands_once_it_is_free(tmp
             write = db.write("test", lambda tx: tx.db.execute("INSERT INTO t VALUES (1)").rowcount)
             while db.write_error is None and not write.done():
                 await asyncio.sleep(0.01)
-            trouble = db.write_error
+            write_error = db.write_error
 
         assert await write == 1
-        assert "End the other process" in trouble
+        assert "End the other process" in write_error
         assert [n for (n,) in db.read.execute("SELECT n FROM t")] == [1]
         assert db.write_error is None
         await db.close()
@@ -63,13 +63,13 @@ def test_a_write_to_a_locked_store_names_the_cause_and_lands_once_it_is_free(tmp
 
 def test_a_migration_keeps_the_data_and_a_failed_one_changes_nothing(tmp_path):
     def opened(*more):
-        layout = sqlite.Schema(7, (*V1.migrations, *more))
-        return contextlib.closing(sqlite.open_for_writing(tmp_path / "s.db", layout, check=True))
+        schema = sqlite.Schema(7, (*V1.migrations, *more))
+        return contextlib.closing(sqlite.open_for_writing(tmp_path / "s.db", schema, check=True))
 
     with opened() as db:
         db.execute("INSERT INTO t VALUES (1)")
         identity = sqlite.store_id(db)
-    with pytest.raises(StoreError), opened("DELETE FROM t; NONSENSE"):
+    with pytest.raises(StoreError, match="NONSENSE"), opened("DELETE FROM t; NONSENSE"):
         pass
     with opened("ALTER TABLE t ADD m DEFAULT 2") as db:
         assert tuple(db.execute("SELECT * FROM t").fetchone()) == (1, 2)

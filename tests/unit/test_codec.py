@@ -1,0 +1,134 @@
+"""Every message and item: its pinned tag, its round trip, and what bad bytes do to its decoder."""
+
+import ast
+import inspect
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec import inspect as types
+
+from topicbus_protocol import codec, items, messages
+from topicbus_protocol.errors import ProtocolError
+
+DECODERS = {
+    **dict.fromkeys(get_args(messages.BusMessage), codec.MESSAGES),
+    **dict.fromkeys(get_args(items.Delivery), codec.DELIVERIES),
+    **dict.fromkeys(get_args(items.Report), codec.REPORTS),
+}
+BASES = {messages.BaseMessage, messages.Batch, items.StreamItem}  # Never sent themselves.
+
+plain_values = st.recursive(
+    st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text() | st.binary(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=5,
+)
+
+
+def values_of(info):
+    """Builds a strategy for the valid values of a type that msgspec describes."""
+    match info:
+        case types.StructType():
+            return st.builds(info.cls, **{field.name: values_of(field.type) for field in info.fields})
+        case types.UnionType():
+            return st.one_of(*map(values_of, info.types))
+        case types.ListType() | types.VarTupleType() | types.FrozenSetType():
+            container = {types.ListType: list, types.VarTupleType: tuple}.get(type(info), frozenset)
+            return st.lists(values_of(info.item_type), min_size=info.min_length or 0, max_size=3).map(
+                container
+            )
+        case types.DictType():
+            return st.dictionaries(values_of(info.key_type), values_of(info.value_type), max_size=3)
+        case types.StrType():
+            return st.text("abcXYZ019_-", min_size=1, max_size=40) if info.pattern else st.text(max_size=40)
+        case types.BytesType():
+            return st.binary(min_size=info.min_length or 0, max_size=info.max_length)
+        case types.IntType():
+            return st.integers(-(2**63) if info.ge is None else info.ge, (info.lt or 2**63) - 1)
+        case types.FloatType():
+            return st.floats(info.ge, info.le, allow_nan=False)
+        case types.BoolType():
+            return st.booleans()
+        case types.EnumType():
+            return st.sampled_from(info.cls)
+        case types.RawType():
+            return plain_values.map(msgspec.msgpack.encode).map(msgspec.Raw)
+        case types.NoneType() | types.AnyType():
+            return st.none()
+        case _:
+            raise AssertionError(f"Add a strategy for {info}")
+
+
+STRATEGIES = {kind: values_of(types.type_info(kind)) for kind in DECODERS}
+any_value = st.one_of(*STRATEGIES.values())
+
+
+def subclasses(base):
+    return {base}.union(*map(subclasses, base.__subclasses__()))
+
+
+def pinned_tag(kind):
+    """Reads the literal `tag=` of a class's own definition. At run time, a default tag looks the same."""
+    definition = ast.parse(inspect.getsource(kind)).body[0]
+    tags = [keyword.value for keyword in definition.keywords if keyword.arg == "tag"]
+    return tags[0].value if tags and isinstance(tags[0], ast.Constant) else None
+
+
+def test_every_message_and_item_pins_its_own_tag_and_can_be_decoded():
+    kinds = (subclasses(messages.BaseMessage) | subclasses(items.StreamItem)) - BASES
+
+    assert [kind.__name__ for kind in kinds if pinned_tag(kind) != codec.kind_of(kind)] == []
+    assert kinds == DECODERS.keys()
+
+
+def test_every_message_and_item_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text()
+
+    assert [kind.__name__ for kind in DECODERS if not kind.__doc__] == []
+    assert [tag for tag in map(codec.kind_of, DECODERS) if f"`{tag}`" not in page] == []
+
+
+@pytest.mark.parametrize("kind", DECODERS, ids=codec.kind_of)
+@settings(max_examples=5)
+@given(st.data())
+def test_every_kind_survives_the_codec(kind, data):
+    value = data.draw(STRATEGIES[kind])
+    assert DECODERS[kind].decode(codec.encode(value)) == value
+
+
+@given(any_value, plain_values)
+def test_unknown_fields_are_ignored(value, extra):
+    fields = msgspec.msgpack.decode(codec.encode(value), type=dict[str, msgspec.Raw])
+    extended = msgspec.msgpack.encode(fields | {"from_the_future": extra})
+    assert DECODERS[type(value)].decode(extended) == value
+
+
+@given(any_value, st.binary(), st.data())
+def test_arbitrary_and_mangled_bytes_decode_or_are_refused(value, noise, data):
+    body = codec.encode(value)
+    at = data.draw(st.integers(0, len(body)))
+    fields = msgspec.msgpack.decode(body)
+    retyped = fields | {data.draw(st.sampled_from(sorted(fields))): data.draw(plain_values)}
+    decoder = DECODERS[type(value)]
+    for candidate in (noise, body[:at] + noise + body[at + 1 :], body[:at], msgspec.msgpack.encode(retyped)):
+        try:
+            assert codec.kind_of(decoder.decode(candidate)) in decoder.kinds
+        except ProtocolError as error:
+            assert error.reason in ("malformed", "unknown-kind")
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (b"\x82\xa4kind\xa4ping\xa1x" + b"\x91" * 200_000 + b"\xc0", "malformed"),
+        (msgspec.msgpack.encode({"kind": "dance"}), "unknown-kind"),
+    ],
+    ids=["deep", "unknown"],
+)
+def test_deep_nesting_and_unknown_kinds_are_refused(body, reason):
+    with pytest.raises(ProtocolError) as caught:
+        codec.MESSAGES.decode(body)
+    assert caught.value.reason == reason
