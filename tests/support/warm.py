@@ -25,6 +25,7 @@ import sys
 import threading
 
 PACKAGES = ("topicbus_protocol", "topicbus_shared", "topicbus_leader", "topicbus_follower", "topicbus")
+LIBRARIES = ("filelock", "concurrent.futures.thread", "encodings.idna")  # Imported only on first use.
 # Slow to import, and of no use to most processes. A process that needs one imports it as usual.
 NOT_PRELOADED = ("topicbus.__main__", "topicbus.pytest_plugin", "topicbus.testing", "topicbus.demo")
 # The variables that are read on import. A forked process that has one set runs that module again.
@@ -87,6 +88,8 @@ def _server():
 def preload():
     for package in map(importlib.import_module, PACKAGES):
         _import_all(package)
+    for library in LIBRARIES:
+        importlib.import_module(library)
 
 
 def _import_all(package):
