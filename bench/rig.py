@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 
 from bench import server
-from topicbus.testing import Cluster, Process, wait_for
-from topicbus_leader.views.status import read_status
+from topicbus.testing import Cluster, Process, Workspace, wait_for
+from topicbus_leader.api import read_status
 from topicbus_shared.journal.schema import journal_files
 
 GAP_S = 0.02  # Between single updates, so that each finds every process idle.
@@ -46,6 +46,10 @@ class Rig(Cluster):
         self.followers: list[Process] = []
         self.threads = [1]
 
+    def _has_polled_since(self, began: float) -> bool:
+        """The lean server logs no calls. It keeps each update until a poll comes, so nothing need wait."""
+        return True
+
     def serve(
         self,
         followers: int,
@@ -60,8 +64,10 @@ class Rig(Cluster):
             (directory := self.root / f"w{len(self.followers)}").mkdir()
             if in_git:
                 subprocess.run(["git", "clone", "--quiet", REPOSITORY, directory], check=True)
-            self.followers.append(self.spawn("follow", str(directory), *runner, "--no-promote"))
-            self.followers[-1].wait_for_log("Online in slot")
+            workspace = Workspace(self, directory.name, directory, ())
+            workspace.process = self.spawn("follow", str(directory), *runner, "--no-promote")
+            workspace.process.wait_until(workspace.is_online, f"{workspace.name} to come online")
+            self.followers.append(workspace.process)
         wait_for(lambda: not any(each.unsent for each in read_status(self.home).workspaces))
         self.threads = [each.thread_id for each in read_status(self.home).workspaces]
 

@@ -1,10 +1,11 @@
+import contextlib
 import shutil
 import signal
 
 import pytest
-from hypothesis import settings
+from hypothesis import is_hypothesis_test, settings
 
-from tests.support import lag
+from tests.support import lag, warm
 from tests.support.cluster import Cluster
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -12,6 +13,8 @@ settings.load_profile("seeded")
 
 # A shell ignores SIGINT in a background job, and every process that a test starts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+BATCH = 6  # The most tests that a worker is given at once.
 
 # Without these, Chromium calls its maker's servers as it starts.
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -23,15 +26,34 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "installed: starts the installed command, not a warm interpreter")
+    config.addinivalue_line("markers", "long: takes ten seconds or more, so it is started early")
     if config.getoption("lag") == "test":
         lag.slow_tests()
+    if not hasattr(config, "workerinput"):  # Workers use their controller's server.
+        stack = contextlib.ExitStack()
+        stack.enter_context(warm.server())
+        config.add_cleanup(stack.close)
+    if getattr(config.option, "maxschedchunk", 0) is None:
+        config.option.maxschedchunk = BATCH
+
+
+def pytest_collection_modifyitems(items):
+    """Starts the long tests first, one in each batch, so that no worker is left alone with one at the end."""
+    long = [item for item in items if item.get_closest_marker("long") or _is_property_test(item)]
+    items[:] = [item for item in items if item not in long]
+    for number, item in enumerate(long):
+        items.insert(number * BATCH, item)
+
+
+def _is_property_test(item):
+    return is_hypothesis_test(getattr(item, "obj", None))
 
 
 @pytest.fixture
 def cluster(request, tmp_path_factory, pytestconfig):
     """Every test that uses it also checks that no log holds the token or an unexpected traceback."""
-    warm = not any(map(request.node.get_closest_marker, ("installed", "external")))
-    cluster = Cluster(tmp_path_factory.mktemp("cluster"), warm=warm)
+    is_installed = any(map(request.node.get_closest_marker, ("installed", "external")))
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"), warm=not is_installed)
     cluster.env["TEST_LAG"] = pytestconfig.getoption("lag")
     token = cluster.sim.token
     yield cluster

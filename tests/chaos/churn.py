@@ -61,7 +61,7 @@ class Churn:
         wait_for(self._is_unfenced, 120)
 
         workspace.start(wait=False)
-        wait_for(lambda: "Online in slot" in workspace.process.log and workspace.topic, 120)
+        wait_for(lambda: workspace.topic and workspace.is_online(), 120)
         self.life.append(Moment(time.monotonic(), "online"))
 
     def _prompt(self):

@@ -1,5 +1,6 @@
 """A cluster in which one process is armed to die at a crash point."""
 
+import functools
 import signal
 import time
 from collections import Counter, defaultdict
@@ -38,10 +39,13 @@ class Rig:
     def follow(self, name, *runner, **options):
         self.workspaces[name] = workspace = self.cluster.workspace(name, *runner, **options)
         self.start(name)
-        self.until(lambda: "Online in slot" in workspace.process.log and workspace.saying("slot"))
+        self.until(lambda: workspace.saying("slot") and workspace.is_online())
         return workspace
 
     def until(self, condition):
+        """Waits for a condition. Meanwhile it restarts the armed process, if that has died."""
+
+        @functools.wraps(condition)  # So that a failure names the condition.
         def check():
             if self.armed and not self.crashed and self.armed.popen.poll() == -signal.SIGKILL:
                 self.crashed = True
@@ -49,7 +53,9 @@ class Rig:
                 self.lead() if self.role == "leader" else self.start(self.role)
             return condition()
 
-        return wait_for(check)
+        return wait_for(
+            check, found=lambda: f"The armed process has {'' if self.crashed else 'not '}crashed."
+        )
 
     def say(self, workspace, text):
         self.sent[workspace.name].append(workspace.say(text))

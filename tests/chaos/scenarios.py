@@ -375,7 +375,7 @@ def machines(rig):
     def is_online():
         if far.process is None or not far.process.running:
             far.start(wait=False, **rig.cluster.far("laptop"))
-        return "Online in slot" in far.process.log
+        return far.is_online()
 
     rig.until(is_online)
     [machine] = [each for each in json.loads(rig.run("machine", "list", "--json")) if not each["invited"]]

@@ -1,10 +1,11 @@
 """A bare HTTP client for the simulator, a clock that tests move, and waiting for a condition."""
 
 import json
-import time
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
+
+from topicbus import testing
 
 
 class Clock:
@@ -19,11 +20,7 @@ class Clock:
 
 
 def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.005)
-    return value
+    return testing.wait_for(condition, 60, 0.005)
 
 
 @dataclass

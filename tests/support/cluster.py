@@ -1,4 +1,4 @@
-"""The public test cluster, run through the installed command, with what this project's own tests add."""
+"""The public test cluster, with what this project's own tests add."""
 
 import contextlib
 import itertools
@@ -10,6 +10,8 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -19,9 +21,10 @@ import pytest
 
 from tests.support.warm import Fork
 from topicbus import testing
-from topicbus.testing import wait_for
-from topicbus_leader.api import read_status
+from topicbus.testing import describe_messages, wait_for
+from topicbus_leader.api import Status, read_status
 from topicbus_shared.base.ids import workspace_id
+from topicbus_shared.config.home import find_home
 
 TOPICBUS = str(Path(sys.executable).with_name("topicbus"))
 SUPPORT = Path(__file__).parent
@@ -63,14 +66,32 @@ class Workspace(testing.Workspace):
         super().__init__(*arguments)
         self.process = None
         self._remembered = {}
+        self._env, self._is_contained = {}, False
 
     def start(self, wait=True, topic=True, wrapper=(), **env):
+        self._env = env
+        self._is_contained = "--pid" in wrapper or bool(self.cluster.wrapper)
+        self._earlier_generation = self._online_generation() if self._is_contained else None
         self.process = self.cluster.spawn("follow", str(self.path), *self.arguments, wrapper=wrapper, **env)
         if wait:
-            self.process.wait_for_log("Online in slot")
+            self.process.wait_until(self.is_online, f"{self.name} to come online")
             if self.cluster.env.get("TOPICBUS_OWNER") and topic:
-                wait_for(lambda: self.messages)  # The greeting, or it would meet what the test sets up next.
+                # Or the greeting would meet a fault that the test sets up next.
+                self._wait_in_topic(lambda: self.messages, "the greeting")
         return self
+
+    def is_online(self):
+        if self._is_contained:  # Its pid or its journal is in a namespace that this process cannot see.
+            return self._online_generation() not in (None, self._earlier_generation)
+        return super().is_online()
+
+    def _online_generation(self):
+        online = [each for each in self.cluster.status()["workspaces"] if each["online"]]
+        return next((each["generation"] for each in online if each["name"] == self.name), None)
+
+    @property
+    def _follower_home(self):
+        return find_home(self.cluster.env | self._env)
 
     @property
     def journal(self):
@@ -79,6 +100,14 @@ class Workspace(testing.Workspace):
     @property
     def status(self):
         return next(each for each in self.cluster.status()["workspaces"] if each["name"] == self.name)
+
+    def has_status(self, **fields):
+        """Waits until its status has these values."""
+        wait_for(
+            lambda: self.status.items() >= fields.items(),
+            expected=f"{fields} in the status of {self.name}",
+            found=lambda: f"It is {self.status}.",
+        )
 
     def remember(self):
         """All that the bot has written to it so far. Call it before a topic goes, to keep that one's too."""
@@ -100,8 +129,12 @@ class Workspace(testing.Workspace):
         before = self.started.count("hold")
         (self.path / "released").unlink(missing_ok=True)
         prompt = self.say("hold")
-        wait_for(lambda: self.started.count("hold") > before)
-        wait_for(lambda: self.status["waiting"] == 0)
+        wait_for(
+            lambda: self.started.count("hold") > before,
+            expected=f"the agent of {self.name} to be given 'hold'",
+            found=lambda: f"It was given {self.started}.",
+        )
+        self.has_status(waiting=0)
         return prompt
 
     def release(self):
@@ -110,7 +143,12 @@ class Workspace(testing.Workspace):
     def queue(self, *prompts):
         """Sends prompts behind a held turn, and waits until the journal has them."""
         sent = [self.say(text) for text in prompts]
-        wait_for(lambda: query(self.journal, "SELECT count(*) FROM queue WHERE NOT running") >= len(prompts))
+        count = "SELECT count(*) FROM queue WHERE NOT running"
+        wait_for(
+            lambda: query(self.journal, count) >= len(prompts),
+            expected=f"{len(prompts)} waiting prompts in the journal of {self.name}",
+            found=lambda: f"It has {query(self.journal, count)}.",
+        )
         return sent
 
 
@@ -138,7 +176,14 @@ def query(path, sql):
         return row and row[0]
 
 
+def _feed(pipe, text):
+    with contextlib.suppress(BrokenPipeError), open(pipe, "w") as file:
+        file.write(text)
+
+
 class Cluster(testing.Cluster):
+    """It starts the installed command, or if it is `warm` forks an interpreter (see warm.py)."""
+
     def __init__(self, root, warm=False):
         super().__init__(root)
         self.env = {
@@ -151,7 +196,7 @@ class Cluster(testing.Cluster):
             "PYTHONPATH": str(SUPPORT),
         }
         self.wrapper = ()  # A command that every process is started through.
-        self.warm = warm  # Whether `topicbus` is forked, rather than started through the installed command.
+        self.warm = warm
 
     def use_group(self, **options):
         self.chat_id = self.sim.add_group("Team", **options)
@@ -169,9 +214,13 @@ class Cluster(testing.Cluster):
             return Fork(command, **options)
         return subprocess.Popen(command, start_new_session=True, **options)
 
+    def lead(self, *flags, **env):
+        began = time.monotonic()
+        return self.wait_for_leader(self.spawn("leader", *flags, **env), began, find_home(self.env | env))
+
     def stand_by(self):
         standby = self.spawn("leader")
-        wait_for(lambda: standby.pid in self.status()["standbys"])
+        standby.wait_until(lambda: standby.pid in self.status()["standbys"], "a new standby")
         return standby
 
     def workspace(self, name, *runner, promote=False, directory=None):
@@ -188,11 +237,12 @@ class Cluster(testing.Cluster):
     def run(self, *arguments, stdin="", **env):
         """Runs a `topicbus` command to its end, as `subprocess.run` does."""
         command = [*self.wrapper, TOPICBUS, *arguments]
-        with TemporaryFile("w+") as given, TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
-            given.write(stdin)
-            given.seek(0)
-            streams = {"stdin": given, "stdout": stdout, "stderr": stderr}
+        reading, writing = os.pipe()
+        with TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
+            streams = {"stdin": reading, "stdout": stdout, "stderr": stderr}
             popen = self.popen(command, env=self.env | env, cwd=self.root, **streams)
+            os.close(reading)
+            threading.Thread(target=_feed, args=(writing, stdin), daemon=True).start()
             try:
                 status = popen.wait(60)
             finally:
@@ -202,9 +252,23 @@ class Cluster(testing.Cluster):
 
     def status(self):
         """What `topicbus status --json` prints. Tests poll it, so it is read in process where it can be."""
-        if self.wrapper or not self.warm:
+        if self.wrapper:
             return json.loads(self.ok("status", "--json"))
-        return msgspec.json.decode(msgspec.json.encode(read_status(self.home)))
+        return json.loads(json.dumps(msgspec.to_builtins(read_status(self.home))))
+
+    def read_status(self, home=None):
+        return msgspec.convert(self.status(), Status) if self.wrapper else super().read_status(home)
+
+    def descendants(self):
+        if sys.platform != "linux":
+            return super().descendants()
+        # Every test ends with this, and psutil takes five times as long to parse each environment.
+        found, variable = [], os.fsencode(f"\0TOPICBUS_HOME={self.root}{os.sep}")
+        for pid in psutil.pids():
+            with contextlib.suppress(OSError, psutil.Error), open(f"/proc/{pid}/environ", "rb", 0) as file:
+                if variable in b"\0" + file.read():
+                    found.append(psutil.Process(pid))
+        return found
 
     def ok(self, *arguments, **env):
         """The output of a command that must succeed."""
@@ -257,13 +321,23 @@ class Cluster(testing.Cluster):
 
     def reply_to(self, message):
         """The bot's first reply to a message, in the place where that was written."""
-        place = (message.chat_id, message.thread_id)
+
+        def written():
+            return [each for each in self.sim.messages(message.chat_id, message.thread_id) if each.from_bot]
+
         return wait_for(
-            lambda: [m for m in self.sim.messages(*place) if m.from_bot and m.reply_to == message.message_id]
+            lambda: [each for each in written() if each.reply_to == message.message_id],
+            expected=f"a reply to message {message.message_id}, {message.text[:200]!r}",
+            found=lambda: describe_messages(written()),
         )[0]
 
     def has_problem(self, words):
-        return wait_for(lambda: [text for text in self.status()["problems"] if words in text])[0]
+        """Waits for a problem with these words in the status, and returns it."""
+        return wait_for(
+            lambda: [text for text in self.status()["problems"] if words in text],
+            expected=f"a problem with {words!r}",
+            found=lambda: f"The problems are {self.status()['problems']}.",
+        )[0]
 
     def outside_topics(self, chat_id=None):
         return [message for message in self.sim.messages(chat_id or self.chat_id) if message.from_bot]

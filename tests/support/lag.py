@@ -40,10 +40,15 @@ def slow_tests():
     wait_for.__defaults__ = (timeout_s, 1)
 
 
-def _slow(path, before_s, after_s, chance=1):
+def resolve(path):
+    """Finds `module:Class.method`. Returns the class and the method's name."""
     module, _, dotted = path.partition(":")
     holder, _, name = dotted.rpartition(".")
-    owner = pkgutil.resolve_name(f"{module}:{holder}")
+    return pkgutil.resolve_name(f"{module}:{holder}"), name
+
+
+def _slow(path, before_s, after_s, chance=1):
+    owner, name = resolve(path)
     function = getattr(owner, name)
     sleep = asyncio.sleep
 

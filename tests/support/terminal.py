@@ -35,7 +35,11 @@ class Terminal:
         return self._written.decode(errors="replace")
 
     def shows(self, words, times=1):
-        wait_for(lambda: self.screen.count(words) >= times)
+        wait_for(
+            lambda: self.screen.count(words) >= times,
+            expected=f"{words!r} on the screen" + f", {times} times" * (times > 1),
+            found=lambda: f"The screen ends with {self.screen[-2000:]!r}.",
+        )
 
     def enter(self, line):
         os.write(self._ours, f"{line}\n".encode())

@@ -3,15 +3,14 @@
 Imports are most of the cost of a start. A forked process is still a process of its own, with its own session,
 environment, directory, standard streams and exit status.
 
-Each test process starts one server, which runs this file and forks on request. A request is a socket and the
-three standard streams. On that socket the client sends the arguments, the environment and the directory, and
-the server answers with the pid and later with the exit status.
+One server, which runs this file, serves all of a test run's workers. A client connects and sends the three
+standard streams, the arguments, the environment and the directory. It is told the pid, and later the exit
+status.
 """
 
 import atexit
 import contextlib
 import ctypes
-import functools
 import gc
 import importlib
 import json
@@ -22,6 +21,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 
 PACKAGES = ("topicbus_protocol", "topicbus_shared", "topicbus_leader", "topicbus_follower", "topicbus")
@@ -33,7 +33,8 @@ READ_ON_IMPORT = {
     "TOPICBUS_CRASH_AT": "topicbus_shared.base.crash",
     "TOPICBUS_LIFELINE": "topicbus_shared.base.waiting",
 }
-_ENVIRONMENT_BYTES = 32_768
+SERVER_VARIABLE = "TEST_WARM_SERVER"  # The path of the server's socket, for workers to inherit.
+_ENVIRONMENT_BYTES = 16_384
 _NUMBER_BYTES = 16
 
 
@@ -43,13 +44,14 @@ class Fork:
     def __init__(self, command, *, env, stdin, stdout, stderr, cwd=None):
         self.args = command
         self.returncode = None
-        self._channel, theirs = socket.socketpair()
+        self._channel = socket.socket(socket.AF_UNIX)
+        self._channel.connect(os.environ[SERVER_VARIABLE])
         streams = [each if isinstance(each, int) else each.fileno() for each in (stdin, stdout, stderr)]
-        with theirs:
-            socket.send_fds(_server(), [b"."], [theirs.fileno(), *streams])
+        socket.send_fds(self._channel, [b"."], streams)
         request = [list(map(os.fspath, command)), env, os.fspath(cwd or os.getcwd())]
         self._channel.sendall(json.dumps(request).encode() + b"\n")
         self.pid = self._receive_number()
+        assert self.pid > 1, f"the fork failed before it could run {command}"  # That was an exit status.
 
     def poll(self, timeout=0):
         if self.returncode is None and select.select([self._channel], [], [], timeout)[0]:
@@ -74,15 +76,25 @@ class Fork:
         return int(self._channel.recv(_NUMBER_BYTES, socket.MSG_WAITALL))
 
 
-@functools.cache
-def _server():
-    """Starts the server and returns the socket to it. The server ends when that is closed."""
-    ours, theirs = socket.socketpair()
+@contextlib.contextmanager
+def server():
+    """Runs the server for this process and those that it starts. It also ends if this process is killed."""
     env = {"ROOM": "." * _ENVIRONMENT_BYTES, "LANG": "C.UTF-8"}  # See _replace_environment.
-    with theirs:
-        stdin = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
-        os.posix_spawn(sys.executable, [sys.executable, "-P", __file__], env, file_actions=stdin)
-    return ours
+    # Only this user can enter the directory. It is not in $TMPDIR, which may be too long for a socket.
+    with tempfile.TemporaryDirectory(prefix="warm-", dir="/tmp") as directory:
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(path := f"{directory}/socket")
+            listener.listen(128)
+            process = subprocess.Popen(
+                [sys.executable, "-P", __file__, str(listener.fileno())],
+                env=env,
+                stdin=subprocess.PIPE,
+                pass_fds=[listener.fileno()],
+                start_new_session=True,  # After Ctrl-C, the tests still need it to end their processes.
+            )
+        os.environ[SERVER_VARIABLE] = path
+        with process:
+            yield
 
 
 def preload():
@@ -100,39 +112,34 @@ def _import_all(package):
                 _import_all(module)
 
 
-def _serve():
-    """Forks for each request, and passes on exit statuses. Returns only in a child, with its request."""
-    requests = socket.socket(fileno=os.dup(0))
+def _serve(listener):
+    """Forks for each request, and passes on exit statuses. Returns only in a child, with its channel."""
     exits, wakeup = socket.socketpair()
     wakeup.setblocking(False)
     signal.set_wakeup_fd(wakeup.fileno())
     signal.signal(signal.SIGCHLD, lambda *_: None)
     channels = {}
     while True:
-        if exits in select.select([requests, exits], [], [])[0]:
+        ready = select.select([sys.stdin, listener, exits], [], [])[0]
+        if sys.stdin in ready:  # It was closed: the test run is over.
+            for pid in channels:
+                os.kill(pid, signal.SIGKILL)
+            os._exit(0)
+        if exits in ready:
             exits.recv(4096)
             while channels and (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 with channels.pop(ended[0]) as channel:
                     _send_number(channel, os.waitstatus_to_exitcode(ended[1]))
             continue
-        if not (descriptors := socket.recv_fds(requests, 1, 4)[1]):
-            os._exit(0)
-        channel, streams = socket.socket(fileno=descriptors[0]), descriptors[1:]
-        with channel.makefile("rb") as lines:
-            request = json.loads(lines.readline())
+        channel, _ = listener.accept()
         if not (pid := os.fork()):
             os.setsid()
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            _become(*request, streams)
-            # Only now does the client learn the pid, so it never sees a process that is half set up.
-            _send_number(channel, os.getpid())
-            for each in (requests, exits, wakeup, channel, *channels.values()):
+            for each in (listener, exits, wakeup, *channels.values()):
                 each.close()
-            return
+            return channel
         channels[pid] = channel
-        for descriptor in streams:
-            os.close(descriptor)
 
 
 def _send_number(channel, number):
@@ -140,8 +147,11 @@ def _send_number(channel, number):
         channel.sendall(b"%*d" % (_NUMBER_BYTES, number))
 
 
-def _become(command, env, cwd, streams):
-    """Gives a new child what `exec` and the interpreter's start would have given it."""
+def _set_up(channel):
+    """Reads the request, and gives this child what `exec` and the interpreter's start would have given it."""
+    streams = socket.recv_fds(channel, 1, 3)[1]
+    with channel.makefile("rb") as lines:
+        command, env, cwd = json.loads(lines.readline())
     for target, source in enumerate(streams):
         os.dup2(source, target)
         os.close(source)
@@ -152,6 +162,9 @@ def _become(command, env, cwd, streams):
     _replace_environment(env)
     sys.argv, sys.orig_argv = command, [sys.executable, *command]
     sys.path[:0] = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
+    # Only now does the client learn the pid, so it never sees a process that is half set up.
+    _send_number(channel, os.getpid())
+    channel.close()
 
 
 def _text_stream(descriptor, mode, old):
@@ -208,7 +221,9 @@ def _exit(status):
 
 
 if __name__ == "__main__":
-    preload()
+    listener = socket.socket(fileno=int(sys.argv[1]))
+    if listener in select.select([sys.stdin, listener], [], [])[0]:  # Some runs start no process at all.
+        preload()
     gc.freeze()  # Or a child's first collection would write to every page that it shares, and so copy it.
-    _serve()
+    _set_up(_serve(listener))
     _exit(_run_command())

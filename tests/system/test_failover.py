@@ -173,8 +173,7 @@ def test_a_silent_follower_is_offline_but_nobody_takes_its_work(cluster, api):
 def test_a_promoted_leader_keeps_the_flags_of_the_one_it_replaces(cluster):
     cluster.use_group()
     cluster.configure(owner="", chat="")
-    leader = cluster.spawn("leader", "--owner", str(cluster.user.id), f"--chat={cluster.chat_id}")
-    leader.wait_for_log("Polling as")
+    leader = cluster.lead("--owner", str(cluster.user.id), f"--chat={cluster.chat_id}")
     api = cluster.follow("api", promote=True)
     api.hears("slot A")
     leader.kill()

@@ -223,9 +223,15 @@ def test_old_refs_are_pruned(repo):
     assert len(refs()) == 101 and "3/before" not in refs() and "session" in refs()
 
 
+def wait_until_online(cluster, follower):
+    follower.wait_until(
+        lambda: follower.pid in [each["pid"] for each in cluster.status()["workspaces"]], "it to come online"
+    )
+
+
 def test_a_worktree_is_another_workspace_of_the_project(cluster, repo):
     follower = cluster.spawn("follow", str(repo.path), "--worktree", "fix/login", *HANDLER, "--no-promote")
-    follower.wait_for_log("Online in slot")
+    wait_until_online(cluster, follower)
     tree = cluster.workspace("api-fix-login", directory="api.worktrees/fix-login")
     tree.ask("sh echo two > a")
     assert (tree.status["project"], (repo.path / "a").read_text()) == ("api", "one\n")
@@ -251,7 +257,7 @@ def test_a_checkout_s_hook_is_not_given_the_token(cluster, repo):
     (hook := repo.path / ".git/hooks/post-checkout").parent.mkdir(exist_ok=True)
     hook.write_text('#!/bin/sh\nenv > "$HOME/seen"\n')
     hook.chmod(0o755)
-    cluster.spawn("follow", str(repo.path), "--worktree", "fix", *HANDLER).wait_for_log("Online in slot")
+    wait_until_online(cluster, cluster.spawn("follow", str(repo.path), "--worktree", "fix", *HANDLER))
 
     seen = (cluster.root / "seen").read_text()
     assert "LANG=" in seen and cluster.sim.token not in seen

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -234,8 +235,9 @@ def test_a_leader_that_starts_on_a_full_disk_says_so_and_waits(cluster, filler):
     first.kill()
     with pytest.raises(OSError, match="No space"):
         filler.write_bytes(bytes(20_000_000))
+    began = time.monotonic()
     leader = cluster.spawn("leader")
 
     wait_for(lambda: "disk is full" in "".join(message.text for message in cluster.outside_topics()))
     filler.unlink()
-    leader.wait_for_log("Polling as")
+    cluster.wait_for_leader(leader, began)
