@@ -19,11 +19,11 @@ def test_a_backup_restores_and_its_parked_prompts_can_be_run(release, cluster):
     donor = cluster.follow("donor")
     assert donor.ask("after the restore").text == "echo: after the restore"
     assert started(donor) == ["after the restore"]
+    donor.hears("kept before the checkpoint")
     never_sent = wait_until("an old message", lambda: cluster.workspace("agent").saying("never sent"))
     assert "(possible repeat)" in never_sent[0].text
 
     parked = [str(item["id"]) for item in cluster.json("parked") if item["workspace"] == "donor"]
-    (donor.path / "released").touch()
     cluster.run("parked", "retry", *parked)
     donor.hears("echo: handed over second")
-    assert started(donor) == ["after the restore", "hold", "handed over first", "handed over second"]
+    assert started(donor) == ["after the restore", "handed over first", "handed over second"]

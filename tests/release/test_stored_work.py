@@ -93,13 +93,17 @@ def test_unsent_messages_pending_deletions_and_parked_items_are_finished(home, c
     assert "never sent" in second.text and REPEAT not in second.text
     assert third == upload and upload.attachment.name == "report.txt"
     assert cluster.sim.file_data(upload) == b"an upload"
+    assert wait_for_text(home, "renewing", "a **rich** answer").rich
+    wait_for_text(home, "donor", "kept before the checkpoint")
     assert wait_for_text(home, None, "/queue").thread_id is None  # The answer to /help.
 
     def topic(name):
         return next((each for each in cluster.sim.topics(cluster.chat_id) if each.name == name), None)
 
     wait_until("--on-exit close to be done", lambda: topic("closing").closed)
-    wait_until("the topics to be deleted", lambda: not topic("leaving") and not topic("fenced"))
+    wait_until("a topic to be reopened", lambda: not topic("reopening").closed)
+    wait_until("three topics to go", lambda: not any(map(topic, ("leaving", "disconnected", "fenced"))))
+    wait_for_text(home, "pinned", "fenced")  # The result of a cleanup, where it was confirmed.
     old_topics = {each["id"] for each in home.read_json("chat.json") if each.get("topic") == "web"}
     old_topics.remove(cluster.status_of("web").thread_id)
     wait_until(
@@ -109,10 +113,10 @@ def test_unsent_messages_pending_deletions_and_parked_items_are_finished(home, c
             == [True, True]
         ),
     )
-    gone = {"leaving", "fenced", "issued", "ready"}
+    gone = {"leaving", "disconnected", "fenced", "issued", "ready"}
     wait_until("their slots", lambda: not gone & {each.name for each in cluster.workspaces()})
     # No permit is used twice: the release had issued those of the other two.
-    assert len(cluster.sim.calls("deleteForumTopic")) == 2
+    assert len(cluster.sim.calls("deleteForumTopic")) == 3
 
     (dashboard,) = (each for each in home.read_json("chat.json") if each.get("pinned"))
     edits = cluster.sim.calls
@@ -130,3 +134,19 @@ def test_unsent_messages_pending_deletions_and_parked_items_are_finished(home, c
         ("parked update", "waiting"),
     ]
     assert cluster.sim.calls("createForumTopic") == []
+
+    # A command that comes a second time gets its stored refusal, though it could be obeyed now.
+    cluster.run("workspace", "archive", "plain")
+    command = home.message("refused command")
+    message = {
+        "message_id": command.message_id,
+        "date": home.facts["refused_command_date"],
+        "chat": {"id": command.chat_id, "type": "supergroup", "is_forum": True},
+        "from": {"id": cluster.user.id, "is_bot": False, "first_name": "You"},
+        "message_thread_id": command.thread_id,
+        "is_topic_message": True,
+        "text": command.text,
+    }
+    cluster.sim.inject_update({"message": message})
+    wait_for_text(home, "plain", "not-archived")
+    assert cluster.status_of("plain").archived
