@@ -1,8 +1,9 @@
-"""What a runner can ask of its follower: to ask the user, to tell them, and to remember things."""
+"""The follower's services to its runner: approvals, notices, files, and values that outlive the agent."""
 
 import asyncio
 import secrets
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from topicbus_follower.runners.base import Runner
 from topicbus_protocol.items import MAX_OPTIONS, ApprovalAnswer, ApprovalAsked, Notice, Option, Report
@@ -12,43 +13,59 @@ from topicbus_shared.base.text import encodable, redact
 from topicbus_shared.bus.requests import request
 from topicbus_shared.config.home import Home
 from topicbus_shared.db.database import Database
-from topicbus_shared.journal import memory, reports
-from topicbus_shared.journal.ownership import end_agent
+from topicbus_shared.journal import memory, ownership, reports
 
-_MAX_DETAIL = 2900
-_MAX_NOTICE = 100_000
+_MAX_DETAIL_CHARS = 2900
+_MAX_NOTICE_CHARS = 100_000
+_MAX_CAPTION_CHARS = 900
+
+
+class _PendingApproval(NamedTuple):
+    asked: ApprovalAsked
+    answer: asyncio.Future[ApprovalAnswer | None]
 
 
 class JournalHost:
+    """The `Host` of a real follower. It owns the running turn's open approvals.
+
+    They are kept in memory only, since an approval cannot outlive the agent that waits for it.
+    """
+
     def __init__(self, home: Home, workspace_id: str, db: Database, runner: Runner, token: str) -> None:
         self._home = home
         self._workspace_id = workspace_id
         self._db = db
         self._runner = runner
         self._token = token
-        self._prompt_id: str | None = None  # The turn that may ask.
-        self._requests: dict[str, tuple[ApprovalAsked, asyncio.Future[ApprovalAnswer | None]]] = {}
+        self._prompt_id: str | None = None  # The running turn. Outside a turn, nothing may be asked.
+        self._approvals: dict[str, _PendingApproval] = {}
 
     def open_turn(self, prompt_id: str) -> None:
+        """Lets the runner ask for approvals, on behalf of this prompt's turn."""
         self._prompt_id = prompt_id
 
     def close_turn(self) -> None:
+        """Ends the open approvals unanswered, and refuses new ones."""
         self._prompt_id = None
-        for _, waiting in self._requests.values():
-            if not waiting.done():
-                waiting.set_result(None)
+        for approval in self._approvals.values():
+            if not approval.answer.done():
+                approval.answer.set_result(None)
 
-    def ask_again(self) -> None:
-        """A restored store may not know the open requests. Any other ignores this."""
-        for asked, _ in self._requests.values():
-            self.report(asked)
+    def report_open_approvals(self) -> None:
+        """Reports the open approvals again, for a leader whose restored store lacks them.
 
-    def choose(self, choice: ApprovalAnswer) -> None:
-        _, waiting = self._requests.get(choice.request_id, (None, None))
-        if waiting is None or waiting.done():
+        A leader that has them already ignores the repeat.
+        """
+        for approval in self._approvals.values():
+            self.report(approval.asked)
+
+    def answer_approval(self, answer: ApprovalAnswer) -> None:
+        """Passes the user's answer to the `ask` that waits for it, or tells the user that none does."""
+        approval = self._approvals.get(answer.request_id)
+        if approval is None or approval.answer.done():
             self.notify("That answer came too late: the agent no longer waits for it.")
         else:
-            waiting.set_result(choice)
+            approval.answer.set_result(answer)
 
     async def ask(
         self,
@@ -62,23 +79,23 @@ class JournalHost:
         if self._prompt_id is None or not options:
             return None
         request_id = secrets.token_hex(8)
-        words = (self.tidy(title), self.tidy_options(options), self.tidy(detail))
-        asked = ApprovalAsked(request_id, self._prompt_id, *words, is_question, takes_text)
-        answer: asyncio.Future[ApprovalAnswer | None] = asyncio.get_running_loop().create_future()
-        self._requests[request_id] = (asked, answer)
+        content = (self.sanitize(title), self.sanitize_options(options), self.sanitize(detail))
+        asked = ApprovalAsked(request_id, self._prompt_id, *content, is_question, takes_text)
+        approval = _PendingApproval(asked, asyncio.get_running_loop().create_future())
+        self._approvals[request_id] = approval
         self.report(asked)
         try:
-            return await answer
+            return await approval.answer
         finally:
-            del self._requests[request_id]
+            del self._approvals[request_id]
 
     def notify(self, text: str) -> None:
-        self.report(Notice(self.tidy(text, _MAX_NOTICE)))
+        self.report(Notice(self.sanitize(text, _MAX_NOTICE_CHARS)))
 
     async def send_file(self, name: str, data: bytes, caption: str) -> None:
-        post = AgentPost(
-            secrets.token_hex(8), self._workspace_id, self.tidy(caption, 900), encodable(name)[-255:]
-        )
+        caption = self.sanitize(caption, _MAX_CAPTION_CHARS)
+        # Every attempt has the same id, so the leader posts the file once.
+        post = AgentPost(secrets.token_hex(8), self._workspace_id, caption, encodable(name)[-255:])
         while True:
             try:
                 await request(self._home, post, Done, file=data)
@@ -87,34 +104,36 @@ class JournalHost:
                 await asyncio.sleep(0.5)
 
     def report(self, report: Report) -> None:
-        """Writes keep their order, so it is on disk before the turn's end is."""
+        """Adds a report without waiting. Writes keep their order, so it still precedes the turn's end."""
         self._db.submit("turn.report", lambda tx: reports.add(tx, report))
 
     def recall(self, key: str) -> str:
-        return memory.recall(self._db.read, self._runner.description, key)
+        return memory.recall(self._db.read, self._runner.identity, key)
 
     def default_model(self) -> str:
         return memory.default_model(self._db.read)
 
     async def remember(self, key: str, value: str) -> None:
-        agent = self._runner.description
+        agent = self._runner.identity
         await self._db.write("session.save", lambda tx: memory.remember(tx, agent, key, value))
 
     async def end_agent(self) -> None:
-        # The tree first: once the agent is gone, a tool with a cleared environment cannot be traced to it.
-        await end_agent(self._db)
+        # The process tree goes first. A tool that cleared its environment is found only through its parent.
+        await ownership.end_agent(self._db)
         await self._runner.close()
 
-    def tidy(self, text: str, limit: int = _MAX_DETAIL) -> str:
-        if len(text) > limit:
-            text = f"{text[: limit - 100]}\n… and {len(text) - limit + 100:,} more characters"
+    def sanitize(self, text: str, max_chars: int = _MAX_DETAIL_CHARS) -> str:
+        """Makes an agent's text safe to report: short enough, valid Unicode, and free of bot tokens."""
+        if len(text) > max_chars:
+            text = f"{text[: max_chars - 100]}\n… and {len(text) - max_chars + 100:,} more characters"
         return redact(encodable(text), self._token)
 
-    def without_token(self, text: str) -> str:
-        """For what must stay exact, where `tidy` would also hide whatever looks like one."""
-        return text.replace(self._token, "<token>") if self._token else text
-
-    def tidy_options(self, options: Sequence[Option]) -> tuple[Option, ...]:
+    def sanitize_options(self, options: Sequence[Option]) -> tuple[Option, ...]:
         return tuple(
-            Option(encodable(each.id), self.tidy(each.name), each.effect) for each in options[:MAX_OPTIONS]
+            Option(encodable(option.id), self.sanitize(option.name), option.effect)
+            for option in options[:MAX_OPTIONS]
         )
+
+    def hide_token(self, text: str) -> str:
+        """Hides only this bot's token. A patch must stay exact, and `sanitize` also hides look-alikes."""
+        return text.replace(self._token, "<token>") if self._token else text

@@ -12,7 +12,7 @@ TOPICBUS_COMMAND = (sys.executable, "-P", "-m", "topicbus")
 
 
 class Launch(Struct, frozen=True):
-    """The command line supplies it, since a follower knows nothing of commands."""
+    """How to start a topicbus process. The command line fills it in, since only it knows its own flags."""
 
     command: Sequence[str]
     env: Mapping[str, str]
@@ -20,8 +20,9 @@ class Launch(Struct, frozen=True):
     def start(
         self, log: Path, *arguments: str, env: Mapping[str, str] | None = None
     ) -> subprocess.Popen[bytes]:
+        """Starts the process with these further arguments and variables. Its output is added to `log`."""
         with log.open("ab") as output:
-            # In its own session, so that it outlives this process's terminal too.
+            # A process session of its own lets it outlive this process's terminal too.
             return subprocess.Popen(
                 [*self.command, *arguments],
                 env={**self.env, **(env or {})},
@@ -33,8 +34,9 @@ class Launch(Struct, frozen=True):
             )
 
 
-def last_log_line(log: Path) -> str:
+def last_log_line(log: Path, offset: int = 0) -> str:
+    """Reads the last line after byte `offset`, to show the user why a process failed."""
     try:
-        return log.read_text(errors="replace").strip().rpartition("\n")[2]
+        return log.read_bytes()[offset:].decode(errors="replace").strip().rpartition("\n")[2]
     except OSError:
         return "it left no log"

@@ -1,4 +1,4 @@
-"""The follower process from start to stop."""
+"""The follower process from start to stop: it takes the journal, wires the parts together and runs them."""
 
 import asyncio
 import contextlib
@@ -7,14 +7,15 @@ import os
 import sqlite3
 
 from topicbus_follower.attachments import Attachments
-from topicbus_follower.git.checkpoints import Checkpoints
+from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.git_actions import GitActions
 from topicbus_follower.host import JournalHost
-from topicbus_follower.ownership import take_lock
-from topicbus_follower.plan import FollowerPlan
+from topicbus_follower.ownership import acquire_journal_lock
+from topicbus_follower.plan import FollowerPlan, OnExit
 from topicbus_follower.promotion import Promoter
 from topicbus_follower.registration import Registration
-from topicbus_follower.turns import TurnQueue
+from topicbus_follower.runners.base import OptionKind
+from topicbus_follower.turn_loop import TurnLoop
 from topicbus_protocol import capabilities
 from topicbus_protocol.messages import JournalPosition, Register
 from topicbus_shared import BUILD
@@ -37,6 +38,7 @@ log = logging.getLogger(__name__)
 
 
 async def run_follower(home: Home, settings: Settings, plan: FollowerPlan) -> None:
+    """Serves the plan's workspace until a signal, the leader or /unbranch stops it."""
     workspace = plan.workspace
     stop = stop_on_signals()
     directory = home.workspace(workspace.id)
@@ -44,7 +46,9 @@ async def run_follower(home: Home, settings: Settings, plan: FollowerPlan) -> No
         make_private(folder)
     promoter = Promoter(home, plan.promotion, settings.frozen_after)
     lock = journal_lock(directory)
-    await race(take_lock(lock, directory, workspace.name), _mind_leader(promoter), stop.wait())
+    await race(
+        acquire_journal_lock(lock, directory, workspace.name), _watch_for_frozen_leader(promoter), stop.wait()
+    )
     if stop.is_set():
         return
     try:
@@ -60,17 +64,16 @@ async def _follow(
     workspace, runner = plan.workspace, plan.runner
     birth = own_birth()
     host = JournalHost(home, workspace.id, db, runner, settings.token)
-    checkpoints = Checkpoints(db, workspace, enabled=settings.checkpoints)
-    turns = TurnQueue(
-        db, runner, host, Attachments(home, db, workspace.path, settings.transcribe_command), checkpoints
-    )
-    errands = GitActions(home, db, plan, turns, checkpoints)
+    checkpointer = Checkpointer(db, workspace, enabled=settings.checkpoints)
+    attachments = Attachments(home, db, workspace.path, settings.transcribe_command)
+    turns = TurnLoop(db, runner, host, attachments, checkpointer)
+    git_actions = GitActions(home, db, plan, turns, checkpointer)
 
     def claim(tx: Tx) -> str:
         ownership.claim(tx, birth)
         return ownership.renew_marker(tx)
 
-    def introduce(position: JournalPosition) -> Register:
+    def make_register_request(position: JournalPosition) -> Register:
         return Register(
             build=BUILD,
             capabilities=capabilities.SUPPORTED,
@@ -80,35 +83,45 @@ async def _follow(
             project_root=str(workspace.project_root),
             birth=birth,
             position=position,
-            session=clip(host.recall("session"), 200),
+            session=clip(host.recall(OptionKind.SESSION), 200),
             agent=clip(encodable(runner.label), 200),
             caution=runner.caution,
         )
 
-    # On disk before anything is spawned. In this process's environment, so that every child has it.
+    # The marker is on disk before any child starts, and every child inherits it. So after a crash, the
+    # journal's next owner can find those processes and end them.
     os.environ[MARKER_VARIABLE] = await db.write("journal.claim", claim)
     os.environ |= {WORKSPACE_VARIABLE: workspace.id, DIRECTORY_VARIABLE: str(workspace.path)}
     log.info("Following %s as %s (pid %d)", workspace.path, workspace.name, birth.pid)
-    registration = Registration(home, db, turns, promoter, introduce)
+    registration = Registration(home, db, turns, promoter, make_register_request)
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(alongside(registration.run()))
-        on_exit: str | None = None  # Only a clean exit says goodbye.
+        on_exit: OnExit | None = None  # It stays None after an error, and then no goodbye is sent.
         stack.push_async_callback(lambda: registration.leave(on_exit))
         stack.push_async_callback(turns.close)
-        await race(errands.run(), turns.run(), _mind_journal(db), stop.wait(), registration.dismissed.wait())
-        on_exit = plan.on_exit
+        await race(
+            git_actions.run(),
+            turns.run(),
+            _watch_journal_file(db),
+            stop.wait(),
+            registration.told_to_stop.wait(),
+        )
+        on_exit = OnExit(plan.on_exit)
         log.info("Stopping")
 
 
-async def _mind_leader(promoter: Promoter) -> None:
-    """A leader that froze while it was recovering this journal would hold its lock for ever."""
+async def _watch_for_frozen_leader(promoter: Promoter) -> None:
+    """Ends a frozen leader. One that froze while recovering this journal would never release its lock."""
     while True:
         await asyncio.sleep(1)
-        await promoter.check_silence()
+        await promoter.end_leader_if_frozen()
 
 
-async def _mind_journal(db: Database) -> None:
-    """What is written to a deleted file is lost, and its lock keeps nobody out."""
+async def _watch_journal_file(db: Database) -> None:
+    """Raises `StoreError` once the journal's file is removed or replaced.
+
+    Writes to a deleted journal are lost, and its lock no longer keeps a second follower out.
+    """
     expected = inode(db.path)
     while inode(db.path) == expected:
         await asyncio.sleep(5)

@@ -1,4 +1,6 @@
-"""What a follower is asked to do."""
+"""What the command line asks a follower to do."""
+
+from enum import StrEnum
 
 from msgspec import Struct
 
@@ -7,10 +9,18 @@ from topicbus_follower.runners.base import Runner
 from topicbus_follower.workspace import LocalWorkspace
 
 
+class OnExit(StrEnum):
+    """What becomes of the workspace's topic when its follower exits cleanly."""
+
+    KEEP = "keep"
+    CLOSE = "close"
+    DELETE = "delete"
+
+
 class FollowerPlan(Struct, frozen=True):
     workspace: LocalWorkspace
     runner: Runner
-    promotion: Launch | None = None  # How to start a leader, if it may.
-    branching: Launch | None = None  # How to start a follower like itself, if it may.
+    promotion: Launch | None = None  # How to start a leader. None if this follower may not.
+    branching: Launch | None = None  # How to start a follower for /branch. None if this follower may not.
     may_unbranch: bool = False
-    on_exit: str = "keep"
+    on_exit: str = OnExit.KEEP  # One of the values of `OnExit`.

@@ -1,15 +1,33 @@
-"""The follower's side of the bus: registering with each leader in turn, and running both streams."""
+"""The follower's side of the bus: registering with whichever process leads, and running both streams.
+
+The rules:
+
+1. A delivery is acknowledged only once it is in the journal, and a report leaves the journal only once
+   the leader has acknowledged it. So a connection can break at any moment and lose nothing.
+2. A connection is never repaired. After any fault, the follower connects and registers again.
+3. Turns are enabled once the journal has every delivery that waited at the leader. From then on they also
+   run while there is no leader.
+4. Only a clean exit says goodbye. After an error, the leader treats the follower as one that died.
+
+How it works: on each connection the follower sends `Register` with the journal's cursors, and the leader
+replies `Registered` with its own. Then three tasks run until the connection ends. One sends reports, one
+sends the running turn's progress, and one receives deliveries and acknowledgements. Between connections,
+the `Promoter` may start a leader.
+"""
 
 import asyncio
 import contextlib
 import functools
 import logging
 from collections.abc import Callable
+from typing import assert_never
 
 from msgspec.structs import replace
 
+from topicbus_follower.ownership import record_registration
+from topicbus_follower.plan import OnExit
 from topicbus_follower.promotion import Promoter
-from topicbus_follower.turns import TurnQueue
+from topicbus_follower.turn_loop import TurnLoop
 from topicbus_protocol.items import (
     ApprovalAnswer,
     BirthIdentity,
@@ -33,148 +51,172 @@ from topicbus_shared.bus.connection import Connection, connect
 from topicbus_shared.bus.streams import StreamSender
 from topicbus_shared.config.home import Home
 from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import deliveries, reports, signals
 from topicbus_shared.process.birth import own_birth
 from topicbus_shared.process.frozen_leader import PROBE_S
 
 log = logging.getLogger(__name__)
 
-_FAREWELL_S = 2.0
+_LEAVE_TIMEOUT_S = 2.0
 
 
 class Registration:
+    """Owns the connection to the leader, and the follower's end of both streams."""
+
     def __init__(
         self,
         home: Home,
         db: Database,
-        turns: TurnQueue,
+        turns: TurnLoop,
         promoter: Promoter,
-        introduce: Callable[[JournalPosition], Register],
+        make_request: Callable[[JournalPosition], Register],
     ) -> None:
+        self.told_to_stop = asyncio.Event()  # Set when the leader delivers `StopFollower` for this process.
         self._home = home
         self._db = db
         self._turns = turns
         self._promoter = promoter
-        self._introduce = introduce
-        self._connection: Connection | None = None  # While registered.
-        self.dismissed = asyncio.Event()
-        self._parted = asyncio.Event()
-        self.chat_id: int | None = None
-        self._leaving = self._was_heard = False
-        self._told_waiting = False
-        self._backoff = Backoff(0.01, 0.5)
+        self._make_request = make_request
+        self._connection: Connection | None = None  # Set only while the follower is registered.
+        self._chat_id: int | None = None
+        self._is_leaving = False
+        self._goodbye_confirmed = False
+        self._has_left = asyncio.Event()
+        self._has_logged_waiting = False
+        self._not_ready_backoff = Backoff(0.01, 0.5)
         self._remote_backoff = Backoff(0.05, 2)
 
     async def run(self) -> None:
-        """Stays registered with whoever leads. Raises if a leader rejects it or is incompatible."""
-        on_silence = self._promoter.check_silence if self._promoter.is_vigilant else None
-        while not self._leaving:
+        """Stays registered until `leave`. Raises if a leader rejects the follower or is incompatible."""
+        on_silence = self._promoter.end_leader_if_frozen if self._promoter.ends_frozen_leaders else None
+        while not self._is_leaving:
             try:
                 async with connect(self._home, 2 * PROBE_S) as connection:
                     await race(self._session(connection), connection.keep_alive(on_silence))
             except LeaderNotReady:
-                await asyncio.sleep(self._backoff.next())
+                await asyncio.sleep(self._not_ready_backoff.next())
             except Unreachable as error:
-                if not self._told_waiting:
+                if not self._has_logged_waiting:
                     log.info("Waiting for a leader. %s", error)
-                    self._told_waiting = True
-                if self._home.remote.exists():
+                    self._has_logged_waiting = True
+                if self._home.remote.exists():  # The leader is on another machine, so none is started here.
                     await asyncio.sleep(self._remote_backoff.next())
-                elif not self._leaving:
-                    await self._promoter.provide()
+                elif not self._is_leaving:
+                    await self._promoter.ensure_leader()
             finally:
                 self._connection = None
-        self._parted.set()
+        self._has_left.set()
 
-    async def leave(self, on_exit: str | None) -> None:
-        """Gives the last reports a moment to be taken. Those that are not stay in the journal."""
-        self._leaving = True
-        if on_exit == "close" and self.chat_id is not None and self.chat_id > 0:
+    async def leave(self, on_exit: OnExit | None) -> None:
+        """Waits briefly for the last reports to be acknowledged, then says goodbye unless `on_exit` is None.
+
+        Reports that are not acknowledged in time stay in the journal.
+        """
+        self._is_leaving = True
+        is_private_chat = self._chat_id is not None and self._chat_id > 0
+        if on_exit is OnExit.CLOSE and is_private_chat:
             log.warning("A private chat cannot close topics, so this one stays open")
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_FAREWELL_S):
+            async with asyncio.timeout(_LEAVE_TIMEOUT_S):
                 while self._connection and any(reports.after(self._db.read, 0, 1)):
                     await asyncio.sleep(0.005)
                 if self._connection and on_exit is not None:
-                    self._connection.send(Goodbye(on_exit))
-                    await self._parted.wait()
-        if on_exit not in (None, "keep") and not self._was_heard:
+                    self._connection.send(Goodbye(on_exit.value))
+                    await self._has_left.wait()
+        if on_exit not in (None, OnExit.KEEP) and not self._goodbye_confirmed:
             log.warning("No leader confirmed that this follower left, so its topic may stay as it is")
 
     async def _session(self, connection: Connection) -> None:
-        # Through the writer, so that it comes after whatever the last connection left to commit.
+        """Registers on a new connection, then runs both streams until the connection ends."""
+        # This read is queued as a write, so that it sees whatever the last connection left to commit.
         position = await self._db.write("journal.position", lambda tx: deliveries.position(tx.db))
-        terms = await connection.request(self._introduce(position), Registered)
-        await self._db.write(
-            "journal.rejoin",
-            lambda tx: deliveries.rejoin(tx, terms.store_id, terms.report_cursor, terms.void_through),
-        )
-        self._connection, self._told_waiting = connection, False
-        self.chat_id = terms.chat_id
-        self._promoter.inherit(terms.overrides)
-        self._backoff.reset()
+        request = self._make_request(position)
+        reply = await connection.request(request, Registered)
+        await self._db.write("journal.rejoin", lambda tx: _store_reply(tx, reply, request.birth))
+        self._connection, self._has_logged_waiting = connection, False
+        self._chat_id = reply.chat_id
+        self._promoter.inherit_settings(reply.overrides)
+        self._not_ready_backoff.reset()
         self._remote_backoff.reset()
-        if terms.chat_id is None:
+        if reply.chat_id is None:
             log.warning("The bot has no owner yet. `topicbus init` shows the link that pairs it with you.")
-        self._turns.host.ask_again()
-        if position.delivery_cursor >= terms.delivery_head:
-            self._turns.begin()
-        topic = f"topic {terms.thread_id}" if terms.thread_id else "no topic yet (`topicbus status` says why)"
+        self._turns.host.report_open_approvals()
+        if position.delivery_cursor >= reply.delivery_head:
+            self._turns.enable()
+        topic = f"topic {reply.thread_id}" if reply.thread_id else "no topic yet (`topicbus status` says why)"
         log.info(
-            "Online in slot %s, %s; epoch %d, generation %d", terms.slot, topic, terms.epoch, terms.generation
+            "Online in slot %s, %s; epoch %d, generation %d", reply.slot, topic, reply.epoch, reply.generation
         )
 
-        rows = functools.partial(reports.after, self._db.read)
-        stream = StreamSender(rows, terms.report_cursor, self._db.signal(signals.REPORTS))
-        sending = stream.run(lambda first, items: connection.send(Reports(first, items)))
+        read_reports = functools.partial(reports.after, self._db.read)
+        sender = StreamSender(read_reports, reply.report_cursor, self._db.signal(signals.REPORTS))
         await race(
-            sending,
-            self._turns.show_progress(connection.send),
-            self._listen(connection, stream, terms.delivery_head),
+            sender.run(lambda first, items: connection.send(Reports(first, items))),
+            self._turns.stream_progress(connection.send),
+            self._receive(connection, sender, reply.delivery_head),
         )
 
-    async def _listen(self, connection: Connection, stream: StreamSender, backlog_end: int) -> None:
+    async def _receive(self, connection: Connection, sender: StreamSender, backlog_end: int) -> None:
+        """Handles the leader's messages until it confirms a goodbye."""
         while True:
             match await connection.receive():
                 case Deliveries() as batch:
-                    admitted = self._db.write(
-                        "deliveries.admit", functools.partial(deliveries.admit, batch=batch)
-                    )
-                    self._turns.start_early()
-                    # A choice that is committed is never resent, so it must outlive this connection.
-                    admitted.add_done_callback(self._pass_on)
-                    cursor, _ = await asyncio.shield(admitted)
+                    cursor = await self._admit(batch)
                     connection.send(Ack(cursor))
-                    if cursor >= backlog_end:  # Else a prompt could start just ahead of the wish to skip it.
-                        self._turns.begin()
+                    # The rest of the backlog might skip or edit a prompt of this batch, so turns wait for it.
+                    if cursor >= backlog_end:
+                        self._turns.enable()
                 case Ack(cursor):
-                    stream.acknowledge(cursor)
-                    self._db.submit(
-                        "reports.prune",
-                        functools.partial(reports.drop_through, through=cursor),
-                        can_wait=True,
-                    )
+                    sender.acknowledge(cursor)
+                    prune = functools.partial(reports.drop_through, through=cursor)
+                    self._db.submit("reports.prune", prune, can_wait=True)
                 case Goodbye():
-                    self._was_heard = True
+                    self._goodbye_confirmed = True
                     return
+                case other:
+                    # The leader chooses what it sends, and all that must arrive is in the delivery stream.
+                    log.debug("Ignored a %s from the leader", type(other).__name__)
 
-    def _pass_on(self, admitted: asyncio.Future[tuple[int, list[deliveries.LiveDelivery]]]) -> None:
-        for delivery in admitted.result()[1] if admitted.exception() is None else ():
-            match delivery:
-                case ApprovalAnswer():
-                    self._turns.host.choose(delivery)
-                case ListOrSetOption():
-                    self._turns.tune(delivery)
-                case StopTurn():
-                    self._turns.stop(delivery.prompt_id)
-                case TopicChanged():
-                    log.info("This workspace's home is now topic %d", delivery.thread_id)
-                case StopFollower() if _is_this_process(delivery.birth):
+    async def _admit(self, batch: Deliveries) -> int:
+        """Commits a batch of deliveries and acts on the live ones. Returns the new cursor."""
+        admitted = self._db.write("deliveries.admit", functools.partial(deliveries.admit, batch=batch))
+        self._turns.start_early()
+        # A committed delivery is never resent, so it must be acted on even if this task is cancelled.
+        admitted.add_done_callback(self._on_admitted)
+        cursor, _ = await asyncio.shield(admitted)
+        return cursor
+
+    def _on_admitted(self, admitted: asyncio.Future[tuple[int, list[deliveries.LiveDelivery]]]) -> None:
+        if admitted.exception() is None:
+            _, live = admitted.result()
+            for delivery in live:
+                self._act_on(delivery)
+
+    def _act_on(self, delivery: deliveries.LiveDelivery) -> None:
+        match delivery:
+            case ApprovalAnswer():
+                self._turns.host.answer_approval(delivery)
+            case ListOrSetOption():
+                self._turns.request_option(delivery)
+            case StopTurn():
+                self._turns.stop(delivery.prompt_id)
+            case TopicChanged():
+                log.info("This workspace now uses topic %d", delivery.thread_id)
+            case StopFollower():
+                if _is_this_process(delivery.birth):  # Else it was meant for an earlier follower.
                     log.info("Disconnected from the chat")
-                    self.dismissed.set()
+                    self.told_to_stop.set()
+            case _:
+                assert_never(delivery)
+
+
+def _store_reply(tx: Tx, reply: Registered, birth: BirthIdentity) -> None:
+    deliveries.rejoin(tx, reply.store_id, reply.report_cursor, reply.void_through)
+    record_registration(tx, birth)
 
 
 def _is_this_process(birth: BirthIdentity) -> bool:
-    """The leader keeps no boot for a follower on another machine."""
     own = own_birth()
+    # For a follower on another machine, the leader stores the birth identity without its boot.
     return birth in (own, replace(own, boot=""))

@@ -23,6 +23,7 @@ class LocalWorkspace(msgspec.Struct, frozen=True):
 
 
 def locate(directory: Path, name: str | None) -> LocalWorkspace:
+    """Resolves a directory and a name to a workspace. Raises `ConfigError` if either is unusable."""
     try:
         path = directory.expanduser().resolve(strict=True)
     except (OSError, RuntimeError):
@@ -35,20 +36,21 @@ def locate(directory: Path, name: str | None) -> LocalWorkspace:
         raise ConfigError(f"The path {path} is not UTF-8. Rename the directory.")
     try:
         name = workspace_name(str(path), name)
-    except ValueError as rule:
-        raise ConfigError(f"{rule} Pass another with --name.") from None
+    except ValueError as error:
+        raise ConfigError(f"{error} Pass another with --name.") from None
     return LocalWorkspace(path, name, _main_checkout(path) or path)
 
 
 def _main_checkout(path: Path) -> Path | None:
+    """Finds the root of the repository's main checkout, which all of its worktrees share as their project."""
     if not is_in_repository(path):
         return None
     command = ["git", "rev-parse", "--git-common-dir", "--show-toplevel"]
     try:
-        lines = subprocess.run(
+        output = subprocess.run(
             command, cwd=path, capture_output=True, text=True, timeout=5, check=True
         ).stdout
-        common, top = ((path / line).resolve() for line in lines.splitlines())
+        git_directory, top_level = ((path / line).resolve() for line in output.splitlines())
     except (OSError, ValueError, subprocess.SubprocessError):
         return None
-    return common.parent if common.name == ".git" else top
+    return git_directory.parent if git_directory.name == ".git" else top_level

@@ -1,4 +1,4 @@
-"""Running git, with no shell, no hooks and no say for the variables that point it at another repository."""
+"""Runs git with no shell, no hooks, and none of the variables that could point it at another repository."""
 
 import asyncio
 import contextlib
@@ -10,9 +10,10 @@ from pathlib import Path
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip
 
-_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
-# A split index would write beside the real one, and optional locks would refresh it.
-_QUIETLY = (
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+# The user's index must stay untouched: optional locks would refresh it, and a split index would add files
+# beside it. The other two keep paths unquoted, and keep mixed line endings from failing a command.
+_COMMON_OPTIONS = (
     "--no-optional-locks",
     "-c",
     "core.splitIndex=false",
@@ -26,7 +27,7 @@ _MAX_BYTES = 64 * 1024 * 1024
 
 
 class GitError(Rejected):
-    pass
+    """Git failed, or could not be run. The message is for the user."""
 
 
 def is_in_repository(directory: Path) -> bool:
@@ -38,16 +39,19 @@ async def git(
     *arguments: str,
     index: Path | None = None,
     stdin: bytes = b"",
-    passes: tuple[int, ...] = (0,),
-    limit: int = _MAX_BYTES,
+    ok_statuses: tuple[int, ...] = (0,),
+    max_bytes: int = _MAX_BYTES,
     hooks: bool = False,
 ) -> bytes:
-    """Its output, or a little more than `limit` of it. Raises `GitError` for a status not in `passes`."""
-    env = {name: value for name, value in os.environ.items() if name not in _REDIRECTS}
+    """Runs git and returns its output. Raises `GitError` if its exit status is not in `ok_statuses`.
+
+    Once the output is longer than `max_bytes`, git is ended and the output so far is returned.
+    """
+    env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
     pipe = asyncio.subprocess.PIPE
     try:
         process = await asyncio.create_subprocess_exec(
-            *("git", *_QUIETLY, *(() if hooks else _NO_HOOKS), *arguments),
+            *("git", *_COMMON_OPTIONS, *(() if hooks else _NO_HOOKS), *arguments),
             cwd=cwd,
             env=env | ({"GIT_INDEX_FILE": str(index)} if index else {}),
             stdin=pipe,
@@ -60,34 +64,35 @@ async def git(
     assert process.stdin and process.stdout and process.stderr
     process.stdin.write(stdin)
     process.stdin.close()
-    complaint = asyncio.ensure_future(process.stderr.read())
+    read_stderr = asyncio.ensure_future(process.stderr.read())
     try:
         output = bytearray()
-        while len(output) <= limit and (chunk := await process.stdout.read(65536)):
+        while len(output) <= max_bytes and (chunk := await process.stdout.read(65536)):
             output += chunk
-        if len(output) <= limit and await process.wait() not in passes:
-            said = (await complaint).decode(errors="replace").strip()
-            raise GitError(f"git {arguments[0]} failed: {clip(said, 500)}")
+        if len(output) <= max_bytes and await process.wait() not in ok_statuses:
+            message = (await read_stderr).decode(errors="replace").strip()
+            raise GitError(f"git {arguments[0]} failed: {clip(message, 500)}")
         if len(output) > _MAX_BYTES:
             raise GitError(f"git {arguments[0]} printed too much.")
         return bytes(output)
     finally:
-        complaint.cancel()
+        read_stderr.cancel()
         if process.returncode is None:
-            # Its filters too. On this signal it removes its locks.
+            # The whole group, so that git's filters end too. SIGTERM lets git remove its lock files.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGTERM)
 
 
-async def line(cwd: Path, *arguments: str, index: Path | None = None) -> str:
+async def git_text(cwd: Path, *arguments: str, index: Path | None = None) -> str:
+    """Runs git, and returns its output as text without the final newline."""
     return os.fsdecode(await git(cwd, *arguments, index=index)).removesuffix("\n")
 
 
-def fields(output: bytes) -> list[str]:
-    """Of output asked for with -z."""
+def split_nul(output: bytes) -> list[str]:
+    """Splits the output of a command that was run with -z."""
     return os.fsdecode(output).split("\0")[:-1]
 
 
-def listing(paths: Iterable[str]) -> bytes:
-    """For -z --stdin."""
+def join_nul(paths: Iterable[str]) -> bytes:
+    """Joins paths as the input of a command that is run with -z --stdin."""
     return b"".join(os.fsencode(path) + b"\0" for path in paths)

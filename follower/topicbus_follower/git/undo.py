@@ -1,4 +1,7 @@
-"""Takes back what differs between two trees, and nothing else."""
+"""Undoes a turn: puts back the files that differ between its two trees, and touches no other file.
+
+If any of those files has been edited since the turn, nothing is changed.
+"""
 
 import contextlib
 import os
@@ -7,116 +10,124 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from topicbus_follower.git import changes
-from topicbus_follower.git.command import fields, git, listing
-from topicbus_follower.git.history import Snapshot
+from topicbus_follower.git.command import git, join_nul, split_nul
 from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.errors import Rejected
+from topicbus_shared.journal.checkpoints import Snapshot
 
-_SUBMODULE = "160000"
+_SUBMODULE_MODE = "160000"
 
 
-class Undo(NamedTuple):
+class UndoPlan(NamedTuple):
     restores: list[str]
     deletes: list[str]
-    keeps: list[str]  # New to the tree, and older than the turn.
-    lost: list[str]  # Not in the checkpoint, and no longer where they were.
+    keeps: list[str]  # Files that look new but are older than the turn, so it can only have moved them.
+    lost: list[str]  # Paths that are gone, and cannot be restored because the snapshot left them out.
 
 
-class _Entry(NamedTuple):
-    """A file's content on each side. None where it does not exist."""
+class _BlobPair(NamedTuple):
+    """A file's blob id in each of two trees, or None where the tree lacks the file."""
 
     before: str | None
     after: str | None
 
 
-async def plan(directory: Path, index: Path, before: Snapshot, after: str) -> Undo:
-    """Raises `Rejected`, naming them, if any of the files has been edited since."""
+async def plan(directory: Path, index: Path, before: Snapshot, after: str) -> UndoPlan:
+    """Works out what an undo would do. Raises `Rejected`, naming the files, if it would lose later edits."""
     lost = [path for path in before.unseen if not os.path.lexists(directory / path)]
-    entries = _parse(await git(directory, *changes.DIFF, "-z", before.tree, after))
-    # A file that git could not see before the turn only looks new: where it was, or by its age if it moved.
-    unseen, known = set(map(PurePosixPath, before.unseen)), {entry.before for entry in entries.values()}
-    entries = {path: entry for path, entry in entries.items() if unseen.isdisjoint(_lineage(path))}
+    entries = _parse_raw_diff(await git(directory, *changes.DIFF_TREE, "-z", before.tree, after))
+    # A file that the snapshot left out can look new, as when the turn stopped ignoring it. It must not be
+    # deleted. It is recognised by its path, or by its age if the turn moved it.
+    unseen = set(map(PurePosixPath, before.unseen))
+    old_blobs = {entry.before for entry in entries.values()}
+    entries = {path: entry for path, entry in entries.items() if unseen.isdisjoint(_path_and_parents(path))}
     present = {path for path in entries if _is_file(directory, path)}
     new = [
-        path for path in sorted(present) if entries[path].before is None and entries[path].after not in known
+        path
+        for path in sorted(present)
+        if entries[path].before is None and entries[path].after not in old_blobs
     ]
     keeps = [path for path in new if (directory / path).lstat().st_mtime < before.taken_at]
     for path in keeps:
         del entries[path]
         present.remove(path)
+    # Compare the files as they are now with the tree after the turn, to find later edits.
     index.with_suffix(".index.lock").unlink(missing_ok=True)
     await git(directory, "read-tree", after, index=index)
     await git(
-        directory, "update-index", "--add", "--replace", "-z", "--stdin", index=index, stdin=listing(present)
+        directory, "update-index", "--add", "--replace", "-z", "--stdin", index=index, stdin=join_nul(present)
     )
-    since = _parse(await git(directory, "diff-index", "--cached", "--relative", "-z", after, index=index))
-    going = {path for path in present if entries[path].before is None}
+    later_edits = _parse_raw_diff(
+        await git(directory, "diff-index", "--cached", "--relative", "-z", after, index=index)
+    )
+    deletes = {path for path in present if entries[path].before is None}
     edited = []
     for path, entry in entries.items():
-        now = (since.get(path) or entry).after if path in present else None
-        # One that is already as it was is no obstacle, so an undo that was cut short can be finished.
+        now = (later_edits.get(path) or entry).after if path in present else None
+        # An already restored file does not count as edited, so an interrupted undo can be finished.
         if now not in entry:
             edited.append(path)
-        elif entry.before and now is None and (obstacles := _in_the_way(directory, path, going)):
-            raise Rejected(
-                f"Nothing was undone. In the way of {changes.names([path])}: {changes.names(obstacles)}."
-            )
+        elif entry.before and now is None and (obstacles := _in_the_way(directory, path, deletes)):
+            blocked, blocking = changes.format_paths([path]), changes.format_paths(obstacles)
+            raise Rejected(f"Nothing was undone. In the way of {blocked}: {blocking}.")
     if edited:
-        raise Rejected(f"Nothing was undone. Edited since that turn: {changes.names(edited)}.")
-    return Undo([path for path, entry in entries.items() if entry.before], sorted(going), keeps, lost)
+        raise Rejected(f"Nothing was undone. Edited since that turn: {changes.format_paths(edited)}.")
+    return UndoPlan([path for path, entry in entries.items() if entry.before], sorted(deletes), keeps, lost)
 
 
-async def take_back(directory: Path, index: Path, before: Snapshot, after: str) -> list[str]:
-    """Returns the files that it changed."""
-    undo = await plan(directory, index, before, after)
+async def apply(directory: Path, index: Path, before: Snapshot, after: str) -> list[str]:
+    """Carries out the undo. Returns the paths that it changed."""
+    undo_plan = await plan(directory, index, before, after)
     await git(directory, "read-tree", before.tree, index=index)
-    modes = dict.fromkeys(set(before.private).intersection(undo.restores), 0o600)
-    modes |= {path: _mode(directory / path) for path in undo.restores if _is_file(directory, path)}
+    modes = dict.fromkeys(set(before.private).intersection(undo_plan.restores), 0o600)
+    modes |= {path: _mode(directory / path) for path in undo_plan.restores if _is_file(directory, path)}
     folders = set(map(PurePosixPath, before.folders))
     crash_point("undo.write", "before")
-    for path in undo.deletes:
+    for path in undo_plan.deletes:
         (directory / path).unlink()
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # Remove the turn's new directories, until one is not empty.
             for folder in PurePosixPath(path).parents[:-1]:
-                if folders.isdisjoint(_lineage(str(folder))):
+                if folders.isdisjoint(_path_and_parents(str(folder))):
                     (directory / folder).rmdir()
-    await git(
-        directory, "checkout-index", "--force", "-z", "--stdin", index=index, stdin=listing(undo.restores)
-    )
-    for path, old in modes.items():  # Git knows only the executable bit, and would open a private file.
+    restores = join_nul(undo_plan.restores)
+    await git(directory, "checkout-index", "--force", "-z", "--stdin", index=index, stdin=restores)
+    # Git stores only the executable bit, so it would make a private file readable by all. Each file gets its
+    # old mode back, and is executable where git says so and the old mode lets it be read.
+    for path, old in modes.items():
         if old and (new := _mode(directory / path)):
             (directory / path).chmod(old & ~0o111 | new & old >> 2 & 0o111)
     crash_point("undo.write", "after")
-    return sorted(undo.restores + undo.deletes)
+    return sorted(undo_plan.restores + undo_plan.deletes)
 
 
-def _parse(raw: bytes) -> dict[str, _Entry]:
-    found = fields(raw)
+def _parse_raw_diff(raw: bytes) -> dict[str, _BlobPair]:
+    """Reads git's raw diff format, leaving out submodules."""
+    parts = split_nul(raw)
     entries = {}
-    for header, path in zip(found[::2], found[1::2], strict=True):
+    for header, path in zip(parts[::2], parts[1::2], strict=True):
         old_mode, new_mode, old, new, _ = header[1:].split(" ")
-        if _SUBMODULE not in (old_mode, new_mode):
-            entries[path] = _Entry(old if old.strip("0") else None, new if new.strip("0") else None)
+        if _SUBMODULE_MODE not in (old_mode, new_mode):
+            entries[path] = _BlobPair(old if old.strip("0") else None, new if new.strip("0") else None)
     return entries
 
 
-def _lineage(path: str) -> list[PurePosixPath]:
+def _path_and_parents(path: str) -> list[PurePosixPath]:
     return [PurePosixPath(path), *PurePosixPath(path).parents[:-1]]
 
 
 def _mode(file: Path) -> int:
-    """0 for a link."""
+    """Reads a file's permission bits. A symbolic link gives 0."""
     return 0 if file.is_symlink() else stat.S_IMODE(file.stat().st_mode)
 
 
 def _is_file(directory: Path, path: str) -> bool:
-    """As git sees it: a link is a file, and nothing lies beyond one."""
+    """Checks for a file as git does: a symbolic link is a file, and a path through a link does not exist."""
     file = directory / path
     return os.path.realpath(file.parent) == str(file.parent) and (file.is_symlink() or file.is_file())
 
 
-def _in_the_way(directory: Path, path: str, going: set[str]) -> list[str]:
-    """The files, not the turn's own, that writing this one would replace."""
-    below = (each.relative_to(directory) for each in (directory / path).rglob("*"))
-    near = map(str, [*PurePosixPath(path).parents, *below])
-    return [each for each in near if _is_file(directory, each) and each not in going]
+def _in_the_way(directory: Path, path: str, deletes: set[str]) -> list[str]:
+    """Lists the files that restoring `path` would replace, other than those that the undo deletes anyway."""
+    below = (child.relative_to(directory) for child in (directory / path).rglob("*"))
+    candidates = map(str, [*PurePosixPath(path).parents, *below])
+    return [other for other in candidates if _is_file(directory, other) and other not in deletes]

@@ -1,7 +1,8 @@
-"""The interface between the turn queue and whatever does the work."""
+"""The interface between the turn loop and a runner, which is whatever works on a prompt."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import Protocol
 
@@ -12,22 +13,34 @@ from topicbus_protocol.messages import Progress
 from topicbus_shared.base.errors import Rejected
 
 
+class OptionKind(StrEnum):
+    """What the user can choose for an agent. The values are also keys of the journal's memory.
+
+    `ListOrSetOption.what` is the leader's to fill in, and a newer leader may name a further option. So the
+    functions that take an option take any string.
+    """
+
+    MODEL = "model"
+    MODE = "mode"
+    SESSION = "session"
+
+
 class LocalFile(Struct, frozen=True):
     path: Path
     mime: str
 
 
-class Task(Struct, frozen=True):
-    """One prompt to work on. Its text also names its files."""
+class PreparedPrompt(Struct, frozen=True):
+    """A prompt whose files are on disk. Its text includes their paths, and the words of any voice note."""
 
     id: str
     text: str
     files: tuple[LocalFile, ...] = ()
 
 
-class Result(Struct, frozen=True):
+class TurnResult(Struct, frozen=True):
     outcome: TurnOutcome
-    text: str = ""  # The agent's words, as Markdown; also those it got out before it failed.
+    text: str = ""  # The agent's answer, as Markdown. After a failure, the answer so far.
     detail: str = ""  # A failure's cause and the next step, or a remark on the answer.
     tokens: int = 0
     cost: str = ""
@@ -45,20 +58,22 @@ class Host(Protocol):
         is_question: bool = False,
         takes_text: bool = False,
     ) -> ApprovalAnswer | None:
-        """What the user chose or wrote, or None if the turn ended first."""
+        """Asks the user for an approval. Returns their answer, or None if the turn ended first."""
 
-    def notify(self, text: str) -> None: ...
+    def notify(self, text: str) -> None:
+        """Posts plain text in the workspace's topic, without waiting."""
 
     async def send_file(self, name: str, data: bytes, caption: str) -> None:
-        """Returns once a leader has it on disk."""
+        """Sends a file to the workspace's topic. Returns once a leader has the file on disk."""
 
     def recall(self, key: str) -> str:
-        """The stored "session", "model" or "mode" of this agent; empty if there is none."""
+        """Reads the value that this agent stored for an `OptionKind`. It is empty if there is none."""
 
     def default_model(self) -> str:
-        """The project's, for as long as the user has chosen none."""
+        """Reads the project's model, which applies until the user chooses one."""
 
-    async def remember(self, key: str, value: str) -> None: ...
+    async def remember(self, key: str, value: str) -> None:
+        """Stores a value for `recall`. Returns once it is on disk."""
 
     async def end_agent(self) -> None:
         """Ends every process that the runner started and their tools, then closes the runner."""
@@ -66,32 +81,34 @@ class Host(Protocol):
 
 class Runner(ABC):
     label: str  # For the topic's greeting. Never a command's arguments, which may hold a secret.
-    description: str  # What is remembered is recalled only by a runner with the same one.
-    caution = ""
+    identity: str  # Stored with each remembered value, so that another agent does not recall it.
+    caution = ""  # A warning for the topic's greeting.
 
     @abstractmethod
-    async def run(self, task: Task, host: Host) -> Result: ...
+    async def run(self, prompt: PreparedPrompt, host: Host) -> TurnResult:
+        """Works on one prompt. The turn loop cancels this if the turn is stopped and does not end."""
 
     @property
     def is_ready(self) -> bool:
-        """Whether `tune` would start nothing."""
+        """Whether `list_or_set_option` can run without starting the agent."""
         return True
 
     def progress(self, prompt_id: str) -> Progress | None:
+        """Describes the running turn so far, for its preview."""
         return None
 
-    def take_said(self) -> str:
-        """What the agent had said when its `run` was cancelled."""
+    def partial_answer(self) -> str:
+        """Reads what the agent had answered when `run` was cancelled."""
         return ""
 
-    async def tune(self, wish: ListOrSetOption, host: Host) -> tuple[str, list[Option]]:
-        """Sets a model or a mode if the wish has a value. Returns the current one, and those on offer."""
-        raise Rejected(f"Only an ACP agent has a {wish.what} to choose.")
+    async def list_or_set_option(self, request: ListOrSetOption, host: Host) -> tuple[str, list[Option]]:
+        """Sets an agent option if the request has a value. Returns its current value, and those on offer."""
+        raise Rejected(f"Only an ACP agent has a {request.what} to choose.")
 
     async def cancel(self) -> bool:
-        """Asks the agent to end the running turn. Returns whether there is a way to ask."""
+        """Asks the agent to end the running turn. Returns False if there is no way to ask."""
         return False
 
     async def close(self) -> None:
-        """Lets go of the agent. The next `run` starts it again."""
+        """Releases the agent's process and connection. The next `run` starts the agent again."""
         return

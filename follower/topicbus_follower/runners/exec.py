@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from topicbus_follower.runners.base import Host, Result, Runner, Task
+from topicbus_follower.runners.base import Host, PreparedPrompt, Runner, TurnResult
 from topicbus_follower.runners.process import AgentProcess, StartError, label_of
 from topicbus_protocol.items import TurnOutcome
 from topicbus_protocol.messages import PROGRESS_CHARS, Progress
@@ -13,20 +13,22 @@ from topicbus_shared.base.text import without_colours
 from topicbus_shared.base.waiting import race
 
 MAX_OUTPUT_BYTES = 16 * 1024 * 1024
-_STRAGGLER_S = 1.0  # Something that it left in the background may keep stdout open for ever.
+_DRAIN_S = 1.0  # How long to read after the command exits: a background child may keep stdout open for ever.
 
 
 class ExecRunner(Runner):
+    """Owns the running command's output so far, which is the turn's progress."""
+
     def __init__(self, command: Sequence[str], cwd: Path) -> None:
         self.label = label_of(command)
-        self.description = shlex.join(command)
+        self.identity = shlex.join(command)
         self._command = command
         self._cwd = cwd
         self._output = bytearray()
 
-    async def run(self, task: Task, host: Host) -> Result:
+    async def run(self, prompt: PreparedPrompt, host: Host) -> TurnResult:
         try:
-            return await run_once(self._command, self._cwd, task.text, self._output)
+            return await run_once(self._command, self._cwd, prompt.text, self._output)
         finally:
             self._output.clear()
 
@@ -34,27 +36,34 @@ class ExecRunner(Runner):
         return Progress(prompt_id, without_colours(self._output[-PROGRESS_CHARS:].decode(errors="replace")))
 
 
-async def run_once(command: Sequence[str], cwd: Path, text: str, output: bytearray | None = None) -> Result:
-    """If it is cancelled, the command is left for `Host.end_agent`, which needs it to trace its children."""
+async def run_once(
+    command: Sequence[str], cwd: Path, text: str, output: bytearray | None = None
+) -> TurnResult:
+    """Runs a command with `text` on its stdin, and collects its stdout in `output`.
+
+    Cancelling this leaves the command running: `Host.end_agent` needs it alive to find its children.
+    """
     label, output = label_of(command), bytearray() if output is None else output
     try:
         process = await AgentProcess.start(command, cwd, {})
     except StartError as error:
-        return Result(TurnOutcome.FAILED, detail=str(error))
-    await _converse(process, text, output)
+        return TurnResult(TurnOutcome.FAILED, detail=str(error))
+    await _communicate(process, text, output)
     await process.stop()
-    said = without_colours(output.decode(errors="replace"))
+    stdout = without_colours(output.decode(errors="replace"))
     if len(output) > MAX_OUTPUT_BYTES:
         limit = MAX_OUTPUT_BYTES // 1024 // 1024
-        return Result(TurnOutcome.FAILED, said[:4000], f"{label} was ended after {limit} MiB of output.")
+        return TurnResult(
+            TurnOutcome.FAILED, stdout[:4000], f"{label} was ended after {limit} MiB of output."
+        )
     if process.status != 0:
-        return Result(TurnOutcome.FAILED, said, f"{label} {await process.obituary()}")
-    if not said.strip():
-        return Result(TurnOutcome.FAILED, detail=f"{label} printed nothing.{await process.last_words()}")
-    return Result(TurnOutcome.ANSWERED, said)
+        return TurnResult(TurnOutcome.FAILED, stdout, f"{label} {await process.describe_exit()}")
+    if not stdout.strip():
+        return TurnResult(TurnOutcome.FAILED, detail=f"{label} printed nothing.{await process.stderr_tail()}")
+    return TurnResult(TurnOutcome.ANSWERED, stdout)
 
 
-async def _converse(process: AgentProcess, prompt: str, output: bytearray) -> None:
+async def _communicate(process: AgentProcess, prompt: str, output: bytearray) -> None:
     stdin, stdout = process.pipes
 
     async def read() -> None:
@@ -64,10 +73,10 @@ async def _converse(process: AgentProcess, prompt: str, output: bytearray) -> No
                 return
         await process.exited.wait()
 
-    async def give_up() -> None:
+    async def wait_out_drain() -> None:
         await process.exited.wait()
-        await asyncio.sleep(_STRAGGLER_S)
+        await asyncio.sleep(_DRAIN_S)
 
     stdin.write(prompt.encode())
     stdin.close()
-    await race(read(), give_up())
+    await race(read(), wait_out_drain())

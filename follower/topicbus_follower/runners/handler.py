@@ -9,7 +9,7 @@ import sys
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-from topicbus_follower.runners.base import Host, LocalFile, Result, Runner, Task
+from topicbus_follower.runners.base import Host, LocalFile, PreparedPrompt, Runner, TurnResult
 from topicbus_protocol.items import MAX_OPTIONS, Option, TurnOutcome
 from topicbus_protocol.messages import MAX_FILE_BYTES, PROGRESS_CHARS, Progress
 from topicbus_shared.base.errors import ConfigError
@@ -21,10 +21,10 @@ log = logging.getLogger(__name__)
 class Turn:
     """One prompt, and what a handler can do while it works on it."""
 
-    def __init__(self, task: Task, host: Host) -> None:
-        self.id: str = task.id
-        self.text: str = task.text
-        self.files: tuple[LocalFile, ...] = task.files
+    def __init__(self, prompt: PreparedPrompt, host: Host) -> None:
+        self.id: str = prompt.id
+        self.text: str = prompt.text
+        self.files: tuple[LocalFile, ...] = prompt.files
         self.latest_progress = ""
         self._host = host
 
@@ -44,52 +44,57 @@ class Turn:
         await self._host.send_file(file.name, await asyncio.to_thread(file.read_bytes), caption)
 
     async def ask(self, question: str, options: Sequence[str] = ()) -> str | None:
-        """The option that the user chose; or, with no options, their words. None if they skip it."""
+        """Asks the user. Returns the option chosen; or, with no options, their words, or None for a skip."""
         if isinstance(options, str) or len(options) > MAX_OPTIONS:
             raise ValueError(f"options must be a list of at most {MAX_OPTIONS}")
         offered = [Option(str(index), name) for index, name in enumerate(options)] or [Option("skip", "Skip")]
-        choice = await self._host.ask(question, "", offered, is_question=True, takes_text=not options)
-        if choice is None:
+        answer = await self._host.ask(question, "", offered, is_question=True, takes_text=not options)
+        if answer is None:
             await asyncio.Event().wait()  # The turn is being stopped, which cancels this.
             return None
-        return options[int(choice.option_id)] if options else choice.text or None
+        return options[int(answer.option_id)] if options else answer.text or None
 
 
 Handler = Callable[[Turn], Awaitable[object]]
 
 
 class HandlerRunner(Runner):
+    """Owns the latest `Turn`, whose progress it reads."""
+
     def __init__(self, handler: Handler, label: str) -> None:
-        self.label = self.description = label
+        self.label = self.identity = label
         self._handler = handler
         self._turn: Turn | None = None
 
     def progress(self, prompt_id: str) -> Progress | None:
-        said = self._turn.latest_progress if self._turn and self._turn.id == prompt_id else ""
-        return Progress(prompt_id, encodable(str(said))[-PROGRESS_CHARS:]) if said else None
+        text = self._turn.latest_progress if self._turn and self._turn.id == prompt_id else ""
+        return Progress(prompt_id, encodable(str(text))[-PROGRESS_CHARS:]) if text else None
 
-    async def run(self, task: Task, host: Host) -> Result:
-        self._turn = Turn(task, host)
+    async def run(self, prompt: PreparedPrompt, host: Host) -> TurnResult:
+        self._turn = Turn(prompt, host)
         try:
             answer = await self._handler(self._turn)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            _end_if_cancelled()
+            _raise_if_cancelled()
             log.exception("The handler failed")
-            return Result(TurnOutcome.FAILED, detail=f"The handler raised {type(error).__name__}: {error}")
+            return TurnResult(
+                TurnOutcome.FAILED, detail=f"The handler raised {type(error).__name__}: {error}"
+            )
         if answer is None:
-            return Result(TurnOutcome.ANSWERED)
+            return TurnResult(TurnOutcome.ANSWERED)
         if not isinstance(answer, str):
-            return Result(
+            return TurnResult(
                 TurnOutcome.FAILED, detail=f"The handler returned {type(answer).__name__}, not str or None."
             )
         if not answer.strip():
-            return Result(
+            return TurnResult(
                 TurnOutcome.FAILED, detail="The handler returned no text. To send nothing, return None."
             )
-        return Result(TurnOutcome.ANSWERED, answer)
+        return TurnResult(TurnOutcome.ANSWERED, answer)
 
 
 def load_handler(reference: str, directory: Path) -> HandlerRunner:
+    """Imports `module:function` from the directory. Raises `ConfigError` unless it is an async function."""
     module_name, _, function_name = reference.partition(":")
     if not module_name or not function_name:
         raise ConfigError(f"--handler takes module:function, such as bot:answer, not {reference!r}.")
@@ -110,8 +115,8 @@ def load_handler(reference: str, directory: Path) -> HandlerRunner:
     return HandlerRunner(handler, reference)
 
 
-def _end_if_cancelled() -> None:
-    """Tells the follower's own stop from a cancellation inside the handler."""
+def _raise_if_cancelled() -> None:
+    """Raises if the follower is cancelling the turn. Any other `CancelledError` is the handler's failure."""
     task = asyncio.current_task()
     if task is not None and task.cancelling():
         raise asyncio.CancelledError

@@ -8,13 +8,15 @@ from topicbus_shared.base.errors import ConfigError
 
 
 class AgentSpec(Struct, frozen=True):
+    """How to start one ACP agent, and what to tell the user when that fails."""
+
     name: str
     command: tuple[str, ...]
     env: Mapping[str, str] = field(default_factory=dict)  # Defaults: the user's own variables win.
-    ask_mode: str | None = None
-    install: str = ""
+    ask_mode: str | None = None  # The mode in which the agent asks before it changes things.
+    install: str = ""  # The command that installs the agent.
     sign_in: str = "Sign in with the agent's own command, or set its API key and restart the follower."
-    caution: str = ""
+    caution: str = ""  # A warning for the topic's greeting.
 
 
 PRESETS = {
@@ -38,7 +40,8 @@ PRESETS = {
         AgentSpec(
             "gemini",
             ("gemini", "--acp"),
-            env={"GEMINI_CLI_NO_RELAUNCH": "true"},  # Else its exit would leave a prompt hanging.
+            # Else it relaunches itself as a child, whose exit would go unseen and leave a prompt hanging.
+            env={"GEMINI_CLI_NO_RELAUNCH": "true"},
             ask_mode="default",
             install="npm install -g @google/gemini-cli",
             sign_in="Sign in with `gemini`, or set GEMINI_API_KEY and restart the follower.",
@@ -46,7 +49,7 @@ PRESETS = {
         AgentSpec(
             "opencode",
             ("opencode", "acp"),
-            env={"OPENCODE_PERMISSION": '{"edit":"ask","bash":"ask"}'},  # It has no mode for this.
+            env={"OPENCODE_PERMISSION": '{"edit":"ask","bash":"ask"}'},  # It has no ask-first mode.
             install="npm install -g opencode-ai",
             sign_in="Sign in with `opencode auth login`.",
             caution="With no provider set up, opencode sends prompts to a free hosted model.",

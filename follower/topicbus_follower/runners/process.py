@@ -15,28 +15,31 @@ from topicbus_shared.base.text import without_colours
 from topicbus_shared.base.waiting import wait_for_event
 
 _STDERR_BYTES = 1200
-_READ_LIMIT = 16 * 1024 * 1024
+_READ_LIMIT_BYTES = 16 * 1024 * 1024
 
 
 class StartError(Exception):
-    pass
+    """The program could not be started. The message is for the user."""
 
 
 class AgentProcess(SubprocessStreamProtocol):
-    """Not an asyncio Process, whose wait() lasts as long as any tool keeps one of the pipes open."""
+    """Owns one child process, its pipes and the end of its stderr.
+
+    It is not an asyncio `Process`, whose wait() lasts as long as any tool keeps one of the pipes open.
+    """
 
     def __init__(self) -> None:
-        super().__init__(limit=_READ_LIMIT, loop=asyncio.get_running_loop())
+        super().__init__(limit=_READ_LIMIT_BYTES, loop=asyncio.get_running_loop())
         self.exited = asyncio.Event()
         self._stderr_ended = asyncio.Event()
-        self._stderr_tail = b""
-        self._process: asyncio.SubprocessTransport
+        self._stderr_buffer = b""
+        self._subprocess: asyncio.SubprocessTransport
 
     @classmethod
     async def start(cls, command: Sequence[str], cwd: Path, extra_env: Mapping[str, str]) -> "AgentProcess":
         crash_point("agent.spawn", "before")
         try:
-            # Its own session, so that Ctrl-C reaches the follower alone, which then ends it in order.
+            # In a process session of its own, so that Ctrl-C reaches only the follower, which ends the agent.
             transport, process = await asyncio.get_running_loop().subprocess_exec(
                 cls,
                 *command,
@@ -52,7 +55,7 @@ class AgentProcess(SubprocessStreamProtocol):
                     f"The program {command[0]} was not found. Install it, or fix PATH."
                 ) from None
             raise StartError(f"The program {command[0]} cannot be run: {error.strerror}.") from None
-        process._process = transport
+        process._subprocess = transport
         crash_point("agent.spawn", "after")
         return process
 
@@ -63,15 +66,16 @@ class AgentProcess(SubprocessStreamProtocol):
 
     @property
     def status(self) -> int | None:
-        return self._process.get_returncode()
+        return self._subprocess.get_returncode()
 
-    async def last_words(self) -> str:
+    async def stderr_tail(self) -> str:
+        """Formats the end of stderr as a paragraph to add to a message. It is empty if stderr was."""
         await wait_for_event(self._stderr_ended, 0.5 if self.exited.is_set() else 0)
-        said = without_colours(self._stderr_tail.decode(errors="replace")).strip()
-        return f"\n\nIts last words on stderr:\n{said}" if said else ""
+        stderr = without_colours(self._stderr_buffer.decode(errors="replace")).strip()
+        return f"\n\nIts last words on stderr:\n{stderr}" if stderr else ""
 
-    async def obituary(self) -> str:
-        """How it ended, as the rest of a sentence."""
+    async def describe_exit(self) -> str:
+        """Describes the exit as a sentence without its subject, such as `exited with status 4`."""
         await wait_for_event(self.exited, 1)
         if self.status is None:
             how = "closed its output"
@@ -79,20 +83,20 @@ class AgentProcess(SubprocessStreamProtocol):
             how = f"was killed by signal {-self.status} ({signal.strsignal(-self.status)})"
         else:
             how = f"exited with status {self.status}"
-        return f"{how}.{await self.last_words()}"
+        return f"{how}.{await self.stderr_tail()}"
 
     async def stop(self) -> None:
-        """Ends its process group, gently at first."""
+        """Ends the process group with SIGTERM, and then with SIGKILL if the process is still running."""
         for number in (signal.SIGTERM, signal.SIGKILL):
             if not self.exited.is_set():
                 with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self._process.get_pid(), number)
+                    os.killpg(self._subprocess.get_pid(), number)
                 await wait_for_event(self.exited, 2)
-        self._process.close()
+        self._subprocess.close()
 
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         if fd == 2 and isinstance(data, bytes):  # An unread stderr would fill up and hang the agent.
-            self._stderr_tail = (self._stderr_tail + data)[-_STDERR_BYTES:]
+            self._stderr_buffer = (self._stderr_buffer + data)[-_STDERR_BYTES:]
         else:
             super().pipe_data_received(fd, data)
 
@@ -107,7 +111,7 @@ class AgentProcess(SubprocessStreamProtocol):
 
 
 def label_of(command: Sequence[str]) -> str:
-    """A short name for a command. Its other arguments stay private, since one may be a secret."""
+    """Names a command by its program or Python module. The arguments are left out: one may be a secret."""
     return (
         command[command.index("-m") + 1]
         if "-m" in command[1:-1] and "python" in command[0]
@@ -116,6 +120,7 @@ def label_of(command: Sequence[str]) -> str:
 
 
 def parse_command(line: str, flag: str) -> list[str]:
+    """Splits a command line as a shell would. `flag` names the line's source in a `ConfigError`."""
     try:
         command = shlex.split(line)
     except ValueError as error:
@@ -123,7 +128,7 @@ def parse_command(line: str, flag: str) -> list[str]:
     if not command:
         raise ConfigError(f"{flag} needs a command.")
     program = os.path.expanduser(command[0])
-    # A relative path means what it does in the user's shell, if it is there; else it is found in DIR.
+    # A relative program is looked for in the current directory first, and else in the workspace's.
     return [
         os.path.abspath(program) if os.sep in program and os.path.isfile(program) else program,
         *command[1:],

@@ -1,0 +1,350 @@
+"""The turn loop: it takes prompts from the journal's queue and gives them to the runner.
+
+The rules:
+
+1. One turn runs at a time, in the queue's order.
+2. A turn is on disk as started before the agent hears of it. So a prompt starts at most once: a turn that
+   is found running after a crash ends as interrupted, and is never run again unasked.
+3. No turn starts before `enable`. Until a leader has compared cursors with the journal, the journal might
+   be a restored one whose prompts have run, or a skip might still be on its way.
+4. A stop names its prompt, so a late one cannot hit the next turn. A stopped turn always ends the agent's
+   processes, whether or not the agent obeyed.
+5. Whatever the runner raises, the turn ends and the loop goes on. Only a broken journal stops the loop.
+
+How it works: `_run_turns` sleeps on the journal's PROMPTS signal. On waking it takes the agent lock and
+does one step. If a session replacement is pending, that is the step. Otherwise the step is one turn:
+
+    snapshot -> commit "started" -> run the prompt -> snapshot -> commit "ended"
+
+The snapshots are taken only in a git repository. A stop interrupts "run the prompt", and the turn ends as
+usual. A session replacement cancels the whole turn, and the next step ends it in the journal.
+
+`start_early` is a shortcut for an idle loop: "started" shares the commit that admits the prompt, which
+saves one sync to disk.
+"""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from topicbus_follower.attachments import Attachments, UnusablePrompt
+from topicbus_follower.git.checkpointer import Checkpointer
+from topicbus_follower.host import JournalHost
+from topicbus_follower.runners.base import Runner, TurnResult
+from topicbus_protocol.items import (
+    MAX_ANSWER_BYTES,
+    Ended,
+    ListOrSetOption,
+    OptionsListed,
+    Prompt,
+    TurnOutcome,
+)
+from topicbus_protocol.messages import Progress
+from topicbus_shared.base.crash import crash_point
+from topicbus_shared.base.errors import Rejected, StoreError
+from topicbus_shared.base.files import write_atomically
+from topicbus_shared.base.text import encodable, excerpt
+from topicbus_shared.base.waiting import race
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Reader, Tx
+from topicbus_shared.journal import checkpoints, signals, turn_queue
+from topicbus_shared.journal.checkpoints import Snapshot
+from topicbus_shared.process.logs import current_prompt
+
+log = logging.getLogger(__name__)
+
+_CLOSE_TIMEOUT_S = 3.0
+_STOP_GRACE_S = 3.0  # How long an agent gets to obey a stop.
+_PROGRESS_INTERVAL_S = 0.5
+
+
+class _OpenCheckpoint(NamedTuple):
+    """A checkpoint that has its tree from before the turn, and waits for the one after."""
+
+    number: int
+    before: str
+
+
+class _StartedTurn(NamedTuple):
+    prompt: Prompt
+    checkpoint: _OpenCheckpoint | None
+
+
+class TurnLoop:
+    """Owns the running turn and the agent lock. The queue itself is in the journal."""
+
+    def __init__(
+        self,
+        db: Database,
+        runner: Runner,
+        host: JournalHost,
+        attachments: Attachments,
+        checkpointer: Checkpointer,
+    ) -> None:
+        self.host = host
+        self.enabled = asyncio.Event()
+        self._db = db
+        self._runner = runner
+        self._attachments = attachments
+        self._checkpointer = checkpointer
+        self._agent_lock = asyncio.Lock()  # Held by whoever may start or end the agent's process.
+        self._is_retired = False
+        self._is_idle = False  # Whether `_run_turns` sleeps on its signal.
+        self._early_start: asyncio.Future[_StartedTurn | None] | None = None
+        self._running_id: str | None = None
+        self._turn_is_running = asyncio.Event()
+        self._stopped_id: str | None = None  # The prompt that the latest stop named.
+        self._stop_requested = asyncio.Event()
+        self._option_requests: asyncio.Queue[ListOrSetOption] = asyncio.Queue()
+
+    def enable(self) -> None:
+        """Lets turns start. Call it once the journal has every delivery that waited at the leader."""
+        self.enabled.set()
+
+    def stop(self, prompt_id: str) -> None:
+        """Stops this prompt's turn. The stop is remembered, since the turn may be only about to begin."""
+        self._stopped_id = prompt_id
+        self._stop_requested.set()
+
+    def request_option(self, request: ListOrSetOption) -> None:
+        """Queues a request to list or set an agent option. Its result is sent as a report."""
+        self._option_requests.put_nowait(request)
+
+    def start_early(self) -> None:
+        """If the loop is idle, starts the next turn in the commit that admits its prompt.
+
+        Call it right after the write that admits deliveries, with no `await` between them.
+        """
+        is_free = self._is_idle and self._early_start is None and not self._agent_lock.locked()
+        # With checkpoints on, a snapshot has to come before the start.
+        if is_free and not self._is_retired and not self._checkpointer.is_on:
+            self._early_start = self._commit_start(None)
+
+    def retire(self) -> None:
+        """Lets no further turn start. Call it when the workspace's directory has been removed."""
+        self._is_retired = True
+
+    @contextlib.asynccontextmanager
+    async def pause(self) -> AsyncIterator[None]:
+        """Keeps turns from starting in the block. Raises `Rejected` if one is running."""
+        if self._agent_lock.locked() or turn_queue.has_running(self._db.read):
+            raise Rejected("The agent is at work, so nothing was done. Wait for it, or /stop it.")
+        async with self._agent_lock:
+            yield
+
+    async def run(self) -> None:
+        """Waits for `enable`, then runs turns and their background tasks until it is cancelled."""
+        await self.enabled.wait()
+        await self._interrupt("Its follower died.")
+        await race(
+            self._run_turns(),
+            self._serve_option_requests(),
+            self._attachments.prefetch(),
+            self._checkpointer.keep_refs_updated(),
+        )
+
+    async def close(self) -> None:
+        """Ends the agent, and records a running turn as interrupted. Call it once `run` is cancelled."""
+        await self.host.end_agent()
+        if self.enabled.is_set():
+            # On a full disk the write never ends. The journal's next owner then interrupts the turn.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSE_TIMEOUT_S):
+                    await self._interrupt("Its follower was stopped.")
+
+    async def stream_progress(self, send: Callable[[Progress], None]) -> None:
+        """Sends the running turn's progress whenever it has changed, until this is cancelled."""
+        sent = None
+        while True:
+            await self._turn_is_running.wait()
+            await asyncio.sleep(_PROGRESS_INTERVAL_S)
+            if self._running_id and (latest := self._runner.progress(self._running_id)) not in (None, sent):
+                send(sent := latest)
+
+    async def _run_turns(self) -> None:
+        queue_changed = self._db.signal(signals.PROMPTS)
+        while True:
+            queue_changed.clear()
+            async with self._agent_lock:
+                if await self._step():
+                    continue
+            self._is_idle = True
+            try:
+                await queue_changed.wait()
+            finally:
+                self._is_idle = False
+
+    async def _step(self) -> bool:
+        """Replaces the session or runs one turn. Returns False if there was nothing to do."""
+        starting, self._early_start = self._early_start, None
+        if starting is None:
+            if turn_queue.pending_replacement(self._db.read):
+                await self.host.end_agent()
+                await self._db.write("session.renew", turn_queue.replace_session)
+                return True
+            if self._is_retired or not turn_queue.can_start(self._db.read):
+                return False
+            # The snapshot comes first, so that a crash during it leaves the prompt waiting, not interrupted.
+            before = await self._checkpointer.before_turn() if self._checkpointer.is_on else None
+            starting = self._commit_start(before)
+        if turn := await starting:
+            await race(self._run_turn(turn), self._wait_for_session_replacement())
+        return True
+
+    def _commit_start(self, before: Snapshot | None) -> asyncio.Future[_StartedTurn | None]:
+        return self._db.write("turn.start", functools.partial(_start_turn, before=before))
+
+    async def _run_turn(self, turn: _StartedTurn) -> None:
+        """Runs a turn whose start is committed, and commits its end."""
+        prompt = turn.prompt
+        if turn.checkpoint:
+            self._checkpointer.update_refs_soon()
+        current_prompt.set(prompt.id)
+        log.info("Turn started")
+        self._running_id, started_at = prompt.id, time.monotonic()
+        self._turn_is_running.set()
+        self.host.open_turn(prompt.id)
+        crash_point("agent.prompt", "before")
+        try:
+            result = await self._run_until_stopped(prompt)
+        finally:
+            self._running_id = None
+            self._turn_is_running.clear()
+            self.host.close_turn()
+        crash_point("agent.prompt", "after")
+        ended = self._make_ending(prompt.id, result, time.monotonic() - started_at)
+        after = None
+        if turn.checkpoint:
+            # The answer is saved first, so that a crash during the snapshot does not lose it.
+            await self._db.write("turn.keep", functools.partial(turn_queue.save_ending, ended=ended))
+            after, summary = await self._checkpointer.after_turn(turn.checkpoint.before)
+            ended = replace(ended, changes=summary)
+        await self._db.write("turn.end", functools.partial(_end_turn, turn=turn, ended=ended, after=after))
+        if after is not None:
+            self._checkpointer.update_refs_soon()
+
+    async def _wait_for_session_replacement(self) -> None:
+        requested = self._db.signal(signals.SESSION_REPLACEMENT)
+        while not turn_queue.pending_replacement(self._db.read):
+            requested.clear()
+            await requested.wait()
+
+    async def _run_until_stopped(self, prompt: Prompt) -> TurnResult:
+        """Runs the prompt until it ends or is stopped. A stopped turn keeps the answer so far."""
+        result = None
+
+        async def run() -> None:
+            nonlocal result
+            result = await self._run_prompt(prompt)
+
+        async def cancel_on_stop() -> None:
+            while self._stopped_id != prompt.id:
+                self._stop_requested.clear()
+                await self._stop_requested.wait()
+            self.host.close_turn()  # An agent that waits for an approval could not obey.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_STOP_GRACE_S):
+                    if await self._runner.cancel():
+                        await asyncio.Event().wait()  # If the agent obeys, `run` returns and ends the race.
+
+        await race(run(), cancel_on_stop())
+        if self._stopped_id != prompt.id and result is not None:
+            return result
+        text = result.text if result else self._runner.partial_answer()
+        await self.host.end_agent()  # Even if the agent obeyed, its tools may still be running.
+        return TurnResult(TurnOutcome.STOPPED, text)
+
+    async def _run_prompt(self, prompt: Prompt) -> TurnResult:
+        """Gives the prompt to the runner. Any error but the journal's becomes a failed turn."""
+        try:
+            prepared = await self._attachments.prepare(prompt)
+            if self._stopped_id == prompt.id:
+                return TurnResult(TurnOutcome.STOPPED)
+            if any(file.role == "voice" for file in prompt.files):
+                self.host.notify(f"🎙 {prepared.text}")
+            if note := _undo_note_for(self._db.read, prompt):
+                prepared = replace(prepared, text=f"{prepared.text}\n\n{note}")
+            return await self._runner.run(prepared, self.host)
+        except UnusablePrompt as error:
+            return TurnResult(TurnOutcome.FAILED, detail=str(error))
+        except StoreError:
+            raise
+        except Exception as error:
+            log.exception("The turn met an unexpected error")
+            await self.host.end_agent()
+            return TurnResult(TurnOutcome.FAILED, detail=f"Unexpected {type(error).__name__}: {error}")
+
+    def _make_ending(self, prompt_id: str, result: TurnResult, seconds: float) -> Ended:
+        """Makes the report of a turn's end. An answer too long for a report is cut, and saved in a file."""
+        text, detail = encodable(result.text), self.host.sanitize(result.detail)
+        if len(text.encode()) > MAX_ANSWER_BYTES:
+            remark = _save_long_answer(self._db.path.with_name(f"answer-{prompt_id}.md"), text)
+            detail = f"{detail}\n{remark}".strip()
+            text = text.encode()[:MAX_ANSWER_BYTES].decode(errors="ignore")
+        cause = f": {detail}" if result.outcome is TurnOutcome.FAILED else ""
+        log.info("Turn %s%s", result.outcome, cause)
+        return Ended(prompt_id, result.outcome, text, detail, seconds, result.tokens, encodable(result.cost))
+
+    async def _interrupt(self, cause: str) -> None:
+        await self._db.write("turn.interrupt", lambda tx: turn_queue.interrupt(tx, cause))
+
+    async def _serve_option_requests(self) -> None:
+        """Lists and sets agent options. A request waits for the agent to start, but not for a turn to end."""
+        while True:
+            request = await self._option_requests.get()
+            while self._agent_lock.locked() and not self._runner.is_ready:
+                await asyncio.sleep(0.1)
+            # A turn's agent is shared. With no turn, the request may start the agent, so it takes the lock.
+            async with contextlib.nullcontext() if self._agent_lock.locked() else self._agent_lock:
+                try:
+                    current, options = await self._runner.list_or_set_option(request, self.host)
+                except Rejected as refusal:
+                    self.host.notify(str(refusal))
+                else:
+                    listed, was_set = self.host.sanitize_options(options), request.value is not None
+                    self.host.report(OptionsListed(request.what, listed, current, was_set))
+
+
+def _start_turn(tx: Tx, before: Snapshot | None) -> _StartedTurn | None:
+    """Marks the next prompt as running and opens its checkpoint. Returns None if no prompt can start."""
+    if (prompt := turn_queue.start_next(tx)) is None:
+        return None
+    if before is None:
+        return _StartedTurn(prompt, None)
+    # A failed snapshot is recorded too, so that /diff and /undo can warn of the gap.
+    number = checkpoints.begin(tx, excerpt(prompt.text), before)
+    return _StartedTurn(prompt, _OpenCheckpoint(number, before.tree) if before.tree else None)
+
+
+def _end_turn(tx: Tx, turn: _StartedTurn, ended: Ended, after: str | None) -> None:
+    turn_queue.end(tx, ended)
+    if turn.checkpoint and after is not None:
+        checkpoints.complete(tx, turn.checkpoint.number, after, exact=True)
+    # Only an answer shows that the agent read the note. After any other outcome, the next prompt repeats it.
+    if ended.outcome is TurnOutcome.ANSWERED and _undo_note_for(tx.db, turn.prompt):
+        checkpoints.forget_undo_note(tx)
+
+
+def _undo_note_for(db: Reader, prompt: Prompt) -> str:
+    """Reads the note about an undo that goes with this prompt, if any.
+
+    Slash commands get no note: the agent would read it as the command's argument.
+    """
+    return "" if prompt.text.startswith("/") else checkpoints.undo_note(db)
+
+
+def _save_long_answer(path: Path, text: str) -> str:
+    """Writes the whole answer to a file. Returns a remark that tells the user where it is."""
+    cut = f"The answer is cut at {MAX_ANSWER_BYTES // 1024 // 1024} MiB."
+    try:
+        write_atomically(path, text.encode())
+    except OSError as error:
+        return f"{cut} The rest could not be saved: {error.strerror}."
+    return f"{cut} All of it is in {path}"
