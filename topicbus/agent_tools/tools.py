@@ -1,4 +1,4 @@
-"""The four things that an agent or a script can do for a workspace, behind both `agent …` and MCP."""
+"""The four tools themselves. The MCP server and `topicbus agent …` both call them."""
 
 import asyncio
 import os
@@ -15,32 +15,39 @@ from topicbus_shared.config.home import DIRECTORY_VARIABLE, WORKSPACE_VARIABLE, 
 
 
 class AgentTools:
+    """Acts for one workspace: the named one, or else the one whose follower started this process.
+
+    It keeps no connection. Each tool returns a text for the agent to read, or raises `TopicbusError`.
+    """
+
     def __init__(self, workspace: str | None = None) -> None:
         self._home = find_home(os.environ)
-        self._named = workspace or os.environ.get(WORKSPACE_VARIABLE)
-        # On another machine there is no store to look it up in.
+        self._workspace_name = workspace or os.environ.get(WORKSPACE_VARIABLE)
+        # The follower passes the directory too, because a joined machine has no leader's store to look in.
         self._directory = None if workspace else os.environ.get(DIRECTORY_VARIABLE)
 
     @property
     def _workspace(self) -> str:
-        if not self._named:
-            raise ConfigError("This was not started by a follower, so name a workspace with --workspace.")
-        return encodable(self._named)[:200]
+        if not self._workspace_name:
+            raise ConfigError(
+                "This command was not run by a workspace's agent, so name a workspace with --workspace."
+            )
+        return encodable(self._workspace_name)[:200]
 
     def notify(self, text: str) -> str:
-        return self._say(AgentPost(secrets.token_hex(8), self._workspace, _sendable_text(text)))
+        return self._send(AgentPost(secrets.token_hex(8), self._workspace, _sendable_text(text)))
 
     def message(self, target: str, text: str) -> str:
-        relay = AgentMessage(
+        message = AgentMessage(
             secrets.token_hex(8), self._workspace, encodable(target)[:200], _sendable_text(text)
         )
-        return self._say(relay)
+        return self._send(message)
 
     def send_file(self, path: str, caption: str = "") -> str:
         root = Path(self._directory or api.read_workspace(self._home, self._workspace).path)
         try:
             file = (root / path).resolve()
-            # An agent may be talked into anything, so it can send only what it was given to work on.
+            # A prompt injection could ask for any file, so allow only the workspace's, and never our secrets.
             if (
                 not file.is_relative_to(root)
                 or file.is_relative_to(self._home.state)
@@ -50,18 +57,20 @@ class AgentTools:
             if not file.is_file() or not 0 < file.stat().st_size <= MAX_FILE_BYTES:
                 raise Rejected(f"{path} must be a file of 1 byte to 50 MB.")
             data = file.read_bytes()
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RuntimeError) as error:  # RuntimeError is a loop of symbolic links.
             raise Rejected(f"Cannot read {path}: {error}") from None
         post = AgentPost(
             secrets.token_hex(8), self._workspace, encodable(caption)[:1000], encodable(file.name)
         )
-        return self._say(post, data)
+        return self._send(post, data)
 
     def list_workspaces(self) -> str:
-        found = read_status(self._home).workspaces
-        return "\n".join(f"{each.slot} {each.name} ({each.state}) {each.path}" for each in found)
+        return "\n".join(
+            f"{workspace.slot} {workspace.name} ({workspace.state}) {workspace.path}"
+            for workspace in read_status(self._home).workspaces
+        )
 
-    def _say(self, message: AgentPost | AgentMessage, file: bytes | None = None) -> str:
+    def _send(self, message: AgentPost | AgentMessage, file: bytes | None = None) -> str:
         return asyncio.run(request(self._home, message, Done, file=file)).text
 
 
