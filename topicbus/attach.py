@@ -12,107 +12,130 @@ from topicbus_shared.base.errors import Rejected, Unreachable
 from topicbus_shared.base.text import printable
 from topicbus_shared.base.waiting import race, wait_for_event
 
+# For this long after an approval was answered elsewhere, a typed answer may still have been meant for it.
 _LATE_ANSWER_S = 30.0
+_OPEN_APPROVAL_WAIT_S = 5.0
+_NO_SUCH_OPTION = 99  # An index that the leader refuses as out of range.
 
 
 class AttachedTerminal:
+    """Prints one workspace's events, and turns typed lines into prompts and answers.
+
+    It owns stdin and stdout while it runs, and remembers which approvals are open and what it has printed.
+    """
+
     def __init__(self, client: Client, workspace: str) -> None:
         self._client = client
         self._workspace = workspace
-        self._open: dict[str, Event] = {}
-        self._watching = asyncio.Event()
-        self._asked = asyncio.Event()
+        self._watch_begun = asyncio.Event()
+        self._open_approvals: dict[str, Event] = {}
+        self._approval_seen = asyncio.Event()
         self._answered_here: set[str] = set()
-        # A request that was closed elsewhere, and when. An answer that is being typed may still mean it.
-        self._overtaken: tuple[Event, float] | None = None
-        self._sent: list[str] = []  # The turns that were prompted or answered from here.
-        self._ended: set[str] = set()
-        self._streamed = ""  # Of the running turn's answer.
-        self._tools: set[str] = set()
+        self._answered_elsewhere: tuple[Event, float] | None = None  # The last such approval, and when.
+        self._own_turns: list[str] = []  # Those prompted or answered from this terminal.
+        self._ended_turns: set[str] = set()
+        self._printed_answer = ""  # The running turn's answer, as far as it has been printed.
+        self._printed_tools: set[str] = set()
         self._mid_line = False
 
-    async def run(self, *, is_asking: bool) -> None:
+    async def run(self, *, has_open_approval: bool) -> None:
+        """Runs until Ctrl-D, or with piped input until the turns that it started have ended."""
         if sys.stdin.isatty():
-            self._say("Type a prompt, or /stop. Ctrl-D leaves, and the agent goes on.")
-        await race(self._watch(), self._listen(is_asking))
+            self._print_line("Type a prompt, or /stop. Ctrl-D leaves, and the agent goes on.")
+        await race(self._print_events(), self._read_input(has_open_approval))
 
-    async def _watch(self) -> None:
-        async for event in self._client.watch(self._workspace, begun=self._watching):
-            self._show(event)
+    async def _print_events(self) -> None:
+        async for event in self._client.watch(self._workspace, begun=self._watch_begun):
+            self._handle_event(event)
 
-    async def _listen(self, is_asking: bool) -> None:
-        await self._watching.wait()  # Or a quick turn could end unseen, and this would never exit.
-        if is_asking:  # Or a piped answer would be read before its request, and pass for a prompt.
-            await wait_for_event(self._asked, 5)
-        lines, count, refusal = _read_lines(), 0, None
+    async def _read_input(self, has_open_approval: bool) -> None:
+        # Send nothing before the watch begins: a quick turn could end unseen, and be awaited for ever.
+        await self._watch_begun.wait()
+        if has_open_approval:  # A piped answer that is read before its approval would be sent as a prompt.
+            await wait_for_event(self._approval_seen, _OPEN_APPROVAL_WAIT_S)
+        lines, had_input, first_error = _read_lines(), False, None
         while (line := await lines.get()) is not None:
-            count += 1
+            had_input = True
             try:
-                await self._take(line.strip())
+                await self._handle_line(line.strip())
             except (Rejected, Unreachable) as error:
-                self._say(f"! {error}")
-                refusal = refusal or error
-        # Input from a pipe ends before its answers do. With none at all, this only watches.
-        while not sys.stdin.isatty() and not (count and self._ended.issuperset(self._sent)):
+                self._print_line(f"! {error}")
+                first_error = first_error or error
+        if sys.stdin.isatty():
+            return
+        # A pipe ends before its prompts are answered, so wait for them. With an empty pipe, watch for ever.
+        while not (had_input and self._ended_turns.issuperset(self._own_turns)):
             await asyncio.sleep(0.05)
-        if refusal and not sys.stdin.isatty():  # A script has only the exit status to go by.
-            raise refusal
+        if first_error:  # A script can only tell from the exit status that a line was refused.
+            raise first_error
 
-    async def _take(self, line: str) -> None:
-        overtaken, self._overtaken = self._overtaken, None
-        request = next(iter(self._open.values()), None)
+    async def _handle_line(self, line: str) -> None:
+        missed = self._pop_missed_approval()
+        approval = next(iter(self._open_approvals.values()), None)
         if line == "/stop":
             await self._client.stop(self._workspace)
-        elif (
-            overtaken
-            and time.monotonic() - overtaken[1] < _LATE_ANSWER_S
-            and _parse_answer(overtaken[0], line) is not None
-        ):
-            meant = f"answer “{request.text}”" if request else "send it as a prompt"
-            self._say(f"! Already answered: “{overtaken[0].text}”. Enter it again to {meant}.")
-        elif request and (answer := _parse_answer(request, line)) is not None:
-            self._answered_here.add(request.request_id)
-            await self._client.answer(request.request_id, answer)
-            self._sent.append(request.turn_id)
+        elif missed and _parse_answer(missed, line) is not None:
+            # A late "Allow" must not approve the agent's next request, so the user has to repeat it.
+            effect = f"answer “{approval.text}”" if approval else "send it as a prompt"
+            self._print_line(f"! Already answered: “{missed.text}”. Enter it again to {effect}.")
+        elif approval and (answer := _parse_answer(approval, line)) is not None:
+            self._answered_here.add(approval.request_id)
+            await self._client.answer(approval.request_id, answer)
+            self._own_turns.append(approval.turn_id)
         elif line:
-            self._sent.append(await self._client.send(self._workspace, line))
+            self._own_turns.append(await self._client.send(self._workspace, line))
 
-    def _show(self, event: Event) -> None:
+    def _pop_missed_approval(self) -> Event | None:
+        """Forgets the approval that was last answered elsewhere. Returns it, if that happened just now."""
+        if self._answered_elsewhere is None:
+            return None
+        (approval, answered_at), self._answered_elsewhere = self._answered_elsewhere, None
+        return approval if time.monotonic() - answered_at < _LATE_ANSWER_S else None
+
+    def _handle_event(self, event: Event) -> None:
         match event.type:
             case "turn.requested" | "turn.amended":
-                self._say("\n".join(f"> {line}" for line in event.text.splitlines()))
+                self._print_line("\n".join(f"> {line}" for line in event.text.splitlines()))
             case "turn.started":
-                self._streamed, self._tools = "", set()
+                self._printed_answer, self._printed_tools = "", set()
             case "turn.progress":
-                for title in (step.title for step in event.tools if step.title not in self._tools):
-                    self._tools.add(title)
-                    self._say(f"· {title}")
-                self._stream(event.text)
+                for title in (step.title for step in event.tools if step.title not in self._printed_tools):
+                    self._printed_tools.add(title)
+                    self._print_line(f"· {title}")
+                self._print_answer(event.text)
             case "request.opened":
-                self._open[event.request_id] = event
-                self._asked.set()
-                self._say("\n".join(filter(None, [f"? {event.text}", event.detail, _how_to_answer(event)])))
+                self._open_approvals[event.request_id] = event
+                self._approval_seen.set()
+                lines = [f"? {event.text}", event.detail, _how_to_answer(event)]
+                self._print_line("\n".join(filter(None, lines)))
             case "request.closed":
-                if (
-                    closed := self._open.pop(event.request_id, None)
-                ) and event.request_id not in self._answered_here:
-                    self._overtaken = (closed, time.monotonic())
-                self._say(f"= {event.text}")
+                approval = self._open_approvals.pop(event.request_id, None)
+                if approval and event.request_id not in self._answered_here:
+                    self._answered_elsewhere = (approval, time.monotonic())
+                self._print_line(f"= {event.text}")
             case "turn.ended":
-                self._ended.add(event.turn_id)
+                self._ended_turns.add(event.turn_id)
                 if event.text:
-                    self._stream(event.text, whole=True)
-                self._say(f"[{event.state}] {event.detail}".rstrip())
+                    self._print_answer(event.text, whole=True)
+                self._print_line(f"[{event.state}] {event.detail}".rstrip())
+            case _:
+                # The type is an open string, so that a newer leader can add events. Those left today (pins,
+                # snoozes, a prompt moved ahead) are not part of the conversation.
+                pass
 
-    def _stream(self, text: str, *, whole: bool = False) -> None:
-        """Progress holds only the end of a long answer, so streaming stops there and the end catches up."""
-        if text.startswith(self._streamed):
-            self._write(text.removeprefix(self._streamed))
-            self._streamed = text
+    def _print_answer(self, text: str, *, whole: bool = False) -> None:
+        """Prints the part of the answer that is new.
+
+        Progress carries only the tail of a long answer. Once the tail no longer extends what was printed,
+        nothing more is printed until the `whole` answer arrives.
+        """
+        if text.startswith(self._printed_answer):
+            self._write(text.removeprefix(self._printed_answer))
+            self._printed_answer = text
         elif whole:
-            self._say(text)
+            self._print_line(text)
 
-    def _say(self, text: str) -> None:
+    def _print_line(self, text: str) -> None:
         self._write("\n" * self._mid_line + text + "\n")
 
     def _write(self, text: str) -> None:
@@ -121,27 +144,33 @@ class AttachedTerminal:
             self._mid_line = not text.endswith("\n")
 
 
-def _parse_answer(request: Event, line: str) -> int | str | None:
-    names = [name.casefold() for name in request.options]
+def _parse_answer(approval: Event, line: str) -> int | str | None:
+    """Reads a line as an answer. Returns an option's index or free text, or None if it is no answer."""
+    names = [name.casefold() for name in approval.options]
     if line.casefold() in names:
         return names.index(line.casefold())
-    if request.takes_text:
+    if approval.takes_text:
         return line or None
-    return (int(line) or 100) - 1 if line.isdecimal() and len(line) < 3 else None
+    if line.isdecimal() and len(line) < 3:
+        return int(line) - 1 if int(line) else _NO_SUCH_OPTION  # Options are shown from 1.
+    return None
 
 
-def _how_to_answer(request: Event) -> str:
-    if request.takes_text:
-        return f"Type your answer, or one of: {', '.join(request.options)}"
-    return "  ".join(f"[{number}] {name}" for number, name in enumerate(request.options, 1))
+def _how_to_answer(approval: Event) -> str:
+    if approval.takes_text:
+        return f"Type your answer, or one of: {', '.join(approval.options)}"
+    return "  ".join(f"[{number}] {name}" for number, name in enumerate(approval.options, 1))
 
 
 def _read_lines() -> asyncio.Queue[str | None]:
-    """None marks the end. A thread reads, since stdin may be a file, which the loop cannot watch."""
+    """Starts reading stdin into a queue of lines, which ends with None.
+
+    A thread does the reading, since stdin may be a regular file, which the event loop cannot watch.
+    """
     loop, lines = asyncio.get_running_loop(), asyncio.Queue[str | None]()
 
     def read() -> None:
-        # Not sys.stdin, whose lock this thread would still hold when the interpreter exits.
+        # Read a duplicate: this thread would otherwise hold the lock of sys.stdin when Python exits.
         with open(os.dup(0), errors="replace") as stdin:
             for line in stdin:
                 loop.call_soon_threadsafe(lines.put_nowait, line)

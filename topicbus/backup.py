@@ -1,4 +1,4 @@
-"""A copy of a running home in one archive, and putting it back."""
+"""`topicbus backup` and `topicbus restore`: copies a running home into one archive, and back."""
 
 import contextlib
 import io
@@ -29,25 +29,29 @@ _MEMBER_NAME = re.compile(
 
 
 def back_up(home: Home, archive: Path) -> int:
-    """Returns how many journals it holds. Work goes on after a copy is taken, so each is marked as one."""
+    """Writes the config, the TCP key and a snapshot of each store to `archive`. Returns the journals' count.
+
+    Work goes on after the snapshot, so each copy is marked as a backup. A restored system then parks the
+    prompts that were open, instead of running them a second time.
+    """
     journals = journal_files(home)
     if not home.store.exists() and not journals:
         raise Rejected("This home has nothing to back up yet.")
     if archive.exists():
         raise Rejected(f"{archive} exists. Name a new file.")
-    logging.disable(logging.WARNING)  # What is parked in the copy is not parked here.
+    logging.disable(logging.WARNING)  # Marking the copy logs its work as parked, but the live work is not.
     try:
         with tempfile.TemporaryDirectory(dir=archive.absolute().parent, prefix=".topicbus-") as folder:
             packed = Path(folder) / "archive"
             packed.touch(mode=0o600)
             with tarfile.open(packed, "w:gz", compresslevel=3, dereference=True) as tar:
                 for source in (*journals, *([home.store] if home.store.exists() else [])):
-                    layout, mark = (
+                    schema, mark = (
                         (api.STORE_SCHEMA, mark_as_backup)
                         if source == home.store
                         else (JOURNAL_SCHEMA, _mark_journal_as_backup)
                     )
-                    _copy_store(source, copy := Path(folder) / "copy.db", layout, mark)
+                    _copy_store(source, copy := Path(folder) / "copy.db", schema, mark)
                     tar.add(copy, str(source.relative_to(home.state)))
                     copy.unlink()
                 for source in (home.config_file, home.curve_key, home.remote):
@@ -63,8 +67,8 @@ def back_up(home: Home, archive: Path) -> int:
     return len(journals)
 
 
-def restore(home: Home, archive: Path) -> None:
-    """Only into a home with no stores, so it overwrites nothing. A config that is there stays."""
+def restore_backup(home: Home, archive: Path) -> None:
+    """Unpacks a backup into a home that has no stores. An existing config is kept."""
     make_private(home.state)
     lock = Lock(home.leader_lock)
     if not lock.try_acquire() or home.store.exists() or journal_files(home):
@@ -74,12 +78,12 @@ def restore(home: Home, archive: Path) -> None:
         )
     try:
         with tempfile.TemporaryDirectory(dir=home.state) as folder:
-            # The leader's store last: a restore that is cut short does not pass for a whole one.
+            # Move the leader's store last, so that an interrupted restore does not look complete.
             for name in sorted(_unpack(archive, Path(folder)), key=lambda name: name == home.store.name):
                 target = home.config_file if name == _CONFIG else home.state / name
                 if name != _CONFIG or not target.exists():
                     target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                    for suffix in ("-wal", "-shm"):  # A log that outlived its store would be replayed.
+                    for suffix in ("-wal", "-shm"):  # SQLite would replay an old store's log into this one.
                         Path(f"{target}{suffix}").unlink(missing_ok=True)
                     shutil.move(Path(folder) / name, target)
                     sync_directory(target.parent)
@@ -89,28 +93,32 @@ def restore(home: Home, archive: Path) -> None:
         lock.release()
 
 
-def _copy_store(source: Path, target: Path, layout: sqlite.Schema, mark: Callable[[Tx], None]) -> None:
+def _copy_store(source: Path, target: Path, schema: sqlite.Schema, mark: Callable[[Tx], None]) -> None:
+    """Copies a store that may be in use, then applies `mark` to the copy."""
     target.touch(mode=0o600)
     with (
-        contextlib.closing(sqlite.open_existing(source, layout, readonly=True)) as live,
+        contextlib.closing(sqlite.open_existing(source, schema, readonly=True)) as live,
         contextlib.closing(sqlite.connect(target, readonly=False)) as copy,
     ):
-        live.backup(copy)  # One snapshot, which holds up no writer.
-    with contextlib.closing(sqlite.open_for_writing(target, layout, check=True)) as copy:
+        live.backup(copy)  # A consistent snapshot, which blocks no writer.
+    with contextlib.closing(sqlite.open_for_writing(target, schema, check=True)) as copy:
         copy.execute("BEGIN")
         mark(Tx(copy))
         copy.execute("COMMIT")
 
 
 def _mark_journal_as_backup(tx: Tx) -> None:
-    """A leader takes a journal with another id for a lost one, and parks what it may have run."""
+    """Gives the copy a new id. The leader then treats the journal as lost, and parks what it may have run."""
     sqlite.renew_id(tx.db)
 
 
 def _unpack(archive: Path, folder: Path) -> list[str]:
+    """Extracts the archive into `folder` and checks its stores. Returns the files' relative paths."""
     with tarfile.open(archive) as tar:
         members = tar.getmembers()
-        if not members or not all(each.isfile() and _MEMBER_NAME.fullmatch(each.name) for each in members):
+        if not members or not all(
+            member.isfile() and _MEMBER_NAME.fullmatch(member.name) for member in members
+        ):
             raise Rejected(f"{archive} was not made by `topicbus backup`.")
         for member in members:
             (path := folder / member.name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -120,6 +128,6 @@ def _unpack(archive: Path, folder: Path) -> list[str]:
                 file.flush()
                 os.fsync(file.fileno())
             if path.suffix == ".db":
-                layout = api.STORE_SCHEMA if path.parent == folder else JOURNAL_SCHEMA
-                sqlite.open_existing(path, layout, readonly=True, check=True).close()
+                schema = api.STORE_SCHEMA if path.parent == folder else JOURNAL_SCHEMA
+                sqlite.open_existing(path, schema, readonly=True, check=True).close()
     return list({member.name for member in members})

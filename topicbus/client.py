@@ -1,4 +1,4 @@
-"""Prompting and observing workspaces from a program on the leader's machine."""
+"""`Client`: prompts and watches workspaces, from a program on the leader's machine."""
 
 import asyncio
 import contextlib
@@ -26,14 +26,18 @@ from topicbus_shared.config.home import find_home
 
 
 class Client:
-    """It holds no connection between calls, so there is nothing to close. A workspace is a name or a slot."""
+    """Sends prompts to the workspaces of one bot, and watches their events.
+
+    A `workspace` argument is a name or a slot. Each call opens its own connection, so there is nothing to
+    close. A refusal raises `Rejected`, and a missing leader `Unreachable`.
+    """
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
-        """By default, the home that the command line would use."""
+        """`home` is the directory of the bot's config and state. By default, it is the command line's."""
         self._home = find_home(os.environ if home is None else {"TOPICBUS_HOME": os.fspath(home)})
 
     async def workspaces(self) -> list[WorkspaceStatus]:
-        """Works with no leader too."""
+        """Lists the workspaces and their states. This works without a leader."""
         return (await asyncio.to_thread(read_status, self._home)).workspaces
 
     async def send(self, workspace: str, text: str) -> str:
@@ -43,7 +47,7 @@ class Client:
         return prompt.id
 
     async def wait(self, turn_id: str) -> Event:
-        """The turn's `turn.ended` event, however long that takes. It follows a prompt that is moved."""
+        """Waits for a turn to end, following its prompt if that is moved. Returns its `turn.ended` event."""
         while True:
             async with contextlib.aclosing(self._watch(Watch(turn_id=turn_id))) as events:
                 ended = await anext(event async for event in events if event.type == "turn.ended")
@@ -52,55 +56,59 @@ class Client:
             turn_id = ended.successor
 
     async def ask(self, workspace: str, text: str) -> str:
-        """The answer to a prompt. Raises `Rejected` if its turn ends in any other way."""
+        """Sends a prompt and waits for the answer. Raises `Rejected` if the turn ends in any other way."""
         return answer_of(await self.wait(await self.send(workspace, text)))
 
     def watch(
         self, workspace: str = "", *, turn_id: str = "", begun: asyncio.Event | None = None
     ) -> AsyncGenerator[Event, None]:
-        """The open turns so far, then all that happens: in one workspace or turn, or everywhere.
+        """Yields the past events of the open turns, then each new event.
 
-        It goes on with each new leader, and misses and repeats nothing but progress. It sets `begun`
-        once no new turn can escape it.
+        It covers one workspace, one turn, or by default everything. When the leader changes, it continues
+        with the new one, and only progress events can be missed or repeated. It sets `begun` once it is sure
+        to see any turn that starts afterwards.
         """
         return self._watch(Watch(sendable_name(workspace), sendable_name(turn_id)), begun)
 
     async def answer(self, request_id: str, choice: int | str) -> str:
-        """Answers a request with an option's index, or in words. Raises `Rejected` if another was first."""
+        """Answers an approval with an option's index or with text. Raises `Rejected` if it is closed."""
         if isinstance(choice, int) and not 0 <= choice < 2**63:
             raise Rejected("An option's index counts from 0.")
-        given = _sendable_text(choice) if isinstance(choice, str) else choice
-        return (await request(self._home, AnswerApproval(sendable_name(request_id), given), Done)).text
+        answer = _sendable_text(choice) if isinstance(choice, str) else choice
+        return (await request(self._home, AnswerApproval(sendable_name(request_id), answer), Done)).text
 
     async def stop(self, workspace: str) -> None:
-        """Ends the running turn."""
+        """Stops the workspace's running turn."""
         await request(self._home, StopRunningTurn(sendable_name(workspace)), Done)
 
-    async def _watch(self, wish: Watch, begun: asyncio.Event | None = None) -> AsyncGenerator[Event, None]:
-        # One ask at a time, and none while the caller holds an event: it may take as long as it likes.
-        has_begun = bool(wish.turn_id)
+    async def _watch(self, query: Watch, begun: asyncio.Event | None = None) -> AsyncGenerator[Event, None]:
+        # The next page is requested only after the caller has consumed this one, so a slow caller makes
+        # nothing pile up, in the leader or here.
+        has_begun = bool(query.turn_id)
         while True:
             try:
                 async with connect(self._home) as connection:
                     while True:
-                        news = await _next_news(connection, wish)
-                        wish, has_begun = Watch(news.workspace_id, wish.turn_id, news.cursor), True
+                        page = await _next_news(connection, query)
+                        query, has_begun = Watch(page.workspace_id, query.turn_id, page.cursor), True
                         if begun:
                             begun.set()
-                        for event in news.events:
+                        for event in page.events:
                             yield event
             except Unreachable as error:
+                # A missing leader is an error only at the start. After that, wait for its successor.
                 if not has_begun and not isinstance(error, LeaderNotReady):
                     raise
                 await asyncio.sleep(0.1)
 
 
-async def _next_news(connection: Connection, wish: Watch) -> EventPage:
+async def _next_news(connection: Connection, query: Watch) -> EventPage:
     async with alongside(connection.keep_alive()):
-        return await connection.request(wish, EventPage)
+        return await connection.request(query, EventPage)
 
 
 def answer_of(ended: Event) -> str:
+    """Reads the answer from a `turn.ended` event. Raises `Rejected` if the turn was not answered."""
     if ended.state != "answered":
         raise Rejected(f"The turn ended as {ended.state}. {ended.detail}".strip())
     return ended.text
@@ -109,6 +117,7 @@ def answer_of(ended: Event) -> str:
 def _sendable_text(text: str) -> str:
     if len(text) > MAX_PROMPT_CHARS:
         raise Rejected(
-            f"The text may have {MAX_PROMPT_CHARS:,} characters. Put more in a file, and name that."
+            f"The text may have {MAX_PROMPT_CHARS:,} characters. "
+            "Put a longer one in a file, and give the agent its path."
         )
     return encodable(text)

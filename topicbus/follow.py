@@ -1,4 +1,4 @@
-"""Wires up a follower: its workspace, its runner, its environment, and what it may start."""
+"""`topicbus follow` and `topicbus.serve`: builds a follower's plan from its options, and runs it."""
 
 import asyncio
 import inspect
@@ -43,8 +43,9 @@ def serve(
 ) -> None:
     """Serves a directory as a workspace whose prompts go to `handler`, until Ctrl-C or SIGTERM.
 
-    It is the whole program, like `topicbus follow`: it takes the signals, and removes the token from the
-    environment. What the handler returns is the answer, as Markdown; None sends nothing.
+    Call it as the program's last step. Like `topicbus follow`, it installs signal handlers, and removes the
+    bot's token from the environment. The handler returns the answer as Markdown, or None to send nothing.
+    With `promote`, this process starts a leader whenever none is running.
     """
     if not inspect.iscoroutinefunction(handler):
         raise ConfigError("The handler must be defined with `async def`.")
@@ -52,22 +53,23 @@ def serve(
 
 
 def run_follow(
-    wish: FollowOptions, *, promote: bool, invitation: str | None = None, function: Handler | None = None
+    options: FollowOptions, *, promote: bool, invitation: str | None = None, function: Handler | None = None
 ) -> None:
-    """Runs until it is stopped. A `function` takes the place of the wish's runner."""
-    wish.check()
+    """Runs a follower until it is stopped. A `function` is the handler, in place of the options' runner."""
+    options.check()
     home = own_home()
     settings = load_settings(home, os.environ)
-    os.environ.pop(CRASH_VARIABLE, None)  # It is meant for this process alone.
+    os.environ.pop(CRASH_VARIABLE, None)  # A crash point is for this process, not for those it starts.
+    # If an agent started this follower, what it starts must not be ended together with that agent.
     os.environ.pop(MARKER_VARIABLE, None)
-    trusted_env = dict(os.environ)
-    hide_token(settings.token)  # Before anything is run: making a worktree runs the repository's hooks.
-    workspace = origin = locate(Path(wish.path), wish.name)
+    trusted_env = dict(os.environ)  # With the token, for the leader and the followers that this one starts.
+    hide_token(settings.token)  # Do this first: adding a worktree runs the repository's git hooks.
+    workspace = origin = locate(Path(options.path), options.name)
     if function is None:
-        wish = with_default_agent(wish, home, origin)
-    if wish.worktree is not None:
-        path, name = asyncio.run(worktrees.add(origin.path, wish.worktree))
-        workspace = locate(path, wish.name or name)
+        options = with_default_agent(options, home, origin)
+    if options.worktree is not None:
+        path, name = asyncio.run(worktrees.add(origin.path, options.worktree))
+        workspace = locate(path, options.name or name)
     setup_logging(settings, workspace=workspace.name)
     if invitation is not None:
         asyncio.run(join(home, invitation))
@@ -78,28 +80,30 @@ def run_follow(
         promotion = Launch((*TOPICBUS_COMMAND, "leader", "--promoted"), trusted_env)
     elif promote:
         log.info("With no bot token, this follower cannot start a leader. `topicbus init` sets one.")
-    if wish.allow_branch:
-        sibling = FollowOptions(
+    if options.allow_branch:
+        branch_options = FollowOptions(
             str(origin.path),
             None,
-            wish.agent,
-            _with_absolute_program(wish.acp),
-            _with_absolute_program(wish.exec),
-            wish.handler,
+            options.agent,
+            _with_absolute_program(options.acp),
+            _with_absolute_program(options.exec),
+            options.handler,
             allow_branch=True,
         )
-        branching = Launch((*TOPICBUS_COMMAND, *sibling.arguments(promote=promote)), trusted_env)
+        branching = Launch((*TOPICBUS_COMMAND, *branch_options.arguments(promote=promote)), trusted_env)
     runner = (
         HandlerRunner(function, getattr(function, "__name__", "handler"))
         if function
-        else _make_runner(wish, origin.path, workspace.path)
+        else _make_runner(options, origin.path, workspace.path)
     )
-    plan = FollowerPlan(workspace, runner, promotion, branching, wish.worktree is not None, wish.on_exit)
+    plan = FollowerPlan(
+        workspace, runner, promotion, branching, options.worktree is not None, options.on_exit
+    )
 
     async def run() -> None:
         await run_follower(home, settings, plan)
         if function is None:
-            # A handler's thread cannot be cancelled, and must not work on after its turn was interrupted.
+            # Force the exit if a handler's thread lingers: it cannot be cancelled, and its turn is over.
             deadline = threading.Timer(_THREAD_GRACE_S, os._exit, [0])
             deadline.daemon = True
             deadline.start()
@@ -107,21 +111,21 @@ def run_follow(
     asyncio.run(run())
 
 
-def with_default_agent(wish: FollowOptions, home: Home, workspace: LocalWorkspace) -> FollowOptions:
-    """One that names no runner gets its project's default agent."""
-    if wish.has_runner:
-        return wish
+def with_default_agent(options: FollowOptions, home: Home, workspace: LocalWorkspace) -> FollowOptions:
+    """Fills in the project's default agent, if the options name no runner."""
+    if options.has_runner:
+        return options
     from topicbus_leader import api
 
     if agent := api.default_agent(home, workspace.id, str(workspace.path), str(workspace.project_root)):
-        return wish.with_agent(agent)
+        return options.with_agent(agent)
     raise ConfigError(ONE_RUNNER)
 
 
-def agent_spec(wish: FollowOptions) -> AgentSpec:
-    if wish.acp is None:
-        return preset(wish.agent or "")
-    command = parse_command(wish.acp, "--acp")
+def agent_spec(options: FollowOptions) -> AgentSpec:
+    if options.acp is None:
+        return preset(options.agent or "")
+    command = parse_command(options.acp, "--acp")
     return AgentSpec(label_of(command), tuple(command))
 
 
@@ -130,26 +134,27 @@ def is_installed(command: Sequence[str], cwd: Path) -> bool:
 
 
 def hide_token(token: str) -> None:
-    """From agents, handlers and whatever they start, under any name."""
+    """Removes every variable that holds the token, so that agents and handlers cannot inherit it."""
     for variable, value in list(os.environ.items()):
         if variable in TOKEN_VARIABLES or (token and token in value):
             del os.environ[variable]
 
 
 def _with_absolute_program(command: str | None) -> str | None:
-    """The same program, from whichever directory it is started."""
+    """Makes the program's path absolute, so that the command also works from another directory."""
     return command and shlex.join(parse_command(command, "--acp or --exec"))
 
 
-def _make_runner(wish: FollowOptions, origin: Path, cwd: Path) -> Runner:
-    if wish.handler is not None:
+def _make_runner(options: FollowOptions, origin: Path, cwd: Path) -> Runner:
+    """Builds the runner. `origin` is the directory that the user gave; `cwd` is that, or its worktree."""
+    if options.handler is not None:
         os.chdir(cwd)
-        return load_handler(wish.handler, origin)
-    if wish.exec is not None:
-        command = parse_command(wish.exec, "--exec")
+        return load_handler(options.handler, origin)
+    if options.exec is not None:
+        command = parse_command(options.exec, "--exec")
         _warn_if_missing(command, cwd)
         return ExecRunner(command, cwd)
-    spec = agent_spec(wish)
+    spec = agent_spec(options)
     _warn_if_missing(spec.command, cwd, spec.install)
     if spec.caution:
         log.warning("%s", spec.caution)

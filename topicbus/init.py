@@ -1,4 +1,4 @@
-"""`topicbus init`: from a token to a paired bot."""
+"""`topicbus init`: checks the bot's token, writes the config, and pairs the bot with its owner."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,7 @@ from topicbus_shared.config.settings import AGENTS, TOKEN_VARIABLES, Settings, l
 from topicbus_shared.process.leader_record import current_leader
 
 _TOKEN_ATTEMPTS = 3
-_CONFIRMATION_S = 1.5  # For the leader to tell the new owner so.
+_CONFIRMATION_S = 1.5  # Time for the leader to confirm the pairing in the chat, before it is stopped.
 _TOPICS_OFF = (
     "Topics are off, so all workspaces would share one conversation. To give each its own, open\n"
     "@BotFather, choose this bot and switch on Threaded Mode in its settings. Or use a group that has\n"
@@ -34,7 +34,7 @@ _TOPICS_OFF = (
 def run_init(home: Home, flags: Mapping[str, str | None], *, wait: bool | None) -> None:
     require_local(home)
     settings, username, has_topics = _find_bot(home, flags)
-    # What came from variables is written too, or the next step would work only in this shell.
+    # Settings from environment variables are saved too, so that later commands work in any shell.
     values: dict[str, str | int | None] = {
         "token": settings.token,
         "owner": settings.owner,
@@ -48,7 +48,7 @@ def run_init(home: Home, flags: Mapping[str, str | None], *, wait: bool | None) 
         make_private(home.state)
         print_text(f"The token works: this is @{username}. Wrote {home.config_file}")
         if values["proxy"] and not settings.proxy:
-            print_text("It keeps this shell's proxy. Remove `proxy` from it where you need none.")
+            print_text("The config keeps this shell's proxy. Remove `proxy` from it if you need none.")
         if leader := current_leader(home):
             print_text(f"A leader is running (pid {leader.birth.pid}). If a setting has changed, restart it.")
         print_text("Topics are on (Threaded Mode, at @BotFather)." if has_topics else _TOPICS_OFF)
@@ -64,6 +64,10 @@ def run_init(home: Home, flags: Mapping[str, str | None], *, wait: bool | None) 
 
 
 def _find_bot(home: Home, flags: Mapping[str, str | None]) -> tuple[Settings, str, bool]:
+    """Finds a token that works, asking for one if needed.
+
+    Returns the settings with that token, the bot's username, and whether its private chats have topics.
+    """
     if flags["token"] == "-":
         flags = {**flags, "token": sys.stdin.readline()}
     settings = load_settings(home, os.environ, flags)
@@ -80,39 +84,48 @@ def _find_bot(home: Home, flags: Mapping[str, str | None]) -> tuple[Settings, st
             token = getpass.getpass("Token: ") if sys.stdin.isatty() else sys.stdin.readline()
             if not token.strip():
                 raise EOFError
-            settings = load_settings(home, os.environ, {**flags, "token": token})
+            settings = _with_pasted_token(home, flags, token)
             return settings, *asyncio.run(_check_token(settings))
         except EOFError:
             break
         except ConfigError as error:
             if not tries_left or not sys.stdin.isatty():
-                raise ConfigError(str(error).replace("--token", "That")) from None
-            print_text(str(error).replace("--token", "That"))
+                raise
+            print_text(str(error))
     raise ConfigError("No token was given. Run `topicbus init` in a terminal, or pass --token.")
 
 
+def _with_pasted_token(home: Home, flags: Mapping[str, str | None], token: str) -> Settings:
+    try:
+        return load_settings(home, os.environ, {**flags, "token": token})
+    except ConfigError:
+        # The other settings loaded a moment ago, so the token is at fault. It came from no flag or file.
+        raise ConfigError("That must be a token from @BotFather, like 123456:ABC-def.") from None
+
+
 async def _check_token(settings: Settings) -> tuple[str, bool]:
+    """Asks Telegram whose token this is. Returns the bot's username, and whether it has topics on."""
     client = BotClient(settings)
     try:
-        match outcome := await client.call("getMe"):
-            case CallOk({"username": str(username)} as bot):
-                return username, bool(bot.get("has_topics_enabled"))
-            case CallOk():
-                raise TopicbusError(
-                    f"{settings.api_url} does not answer as the Bot API does. Check `api_url`."
-                )
-            case CallRefused(ErrorKind.BAD_TOKEN):
-                raise ConfigError("Telegram does not know this token. Copy it again from @BotFather.")
-            case CallRefused():
-                raise TopicbusError(explain(outcome))
-        raise TopicbusError(f"Cannot reach Telegram ({outcome.cause}). Check the network, or pass --proxy.")
+        outcome = await client.call("getMe")
     finally:
         await client.close()
+    if isinstance(outcome, CallRefused):
+        if outcome.why is ErrorKind.BAD_TOKEN:
+            raise ConfigError("Telegram does not know this token. Copy it again from @BotFather.")
+        raise TopicbusError(explain(outcome))
+    if not isinstance(outcome, CallOk):
+        raise TopicbusError(f"Cannot reach Telegram ({outcome.cause}). Check the network, or pass --proxy.")
+    bot = outcome.result
+    if not isinstance(bot, dict) or not isinstance(bot.get("username"), str):
+        raise TopicbusError(f"{settings.api_url} does not answer as the Bot API does. Check `api_url`.")
+    return bot["username"], bool(bot.get("has_topics_enabled"))
 
 
 def _pair(home: Home, username: str, *, wait: bool) -> None:
+    """Shows the pairing link. With `wait`, it returns only once someone has opened it."""
     code = pairing.stored_code(home)
-    # One that a leader has just shown stays good, unless too little of its time is left.
+    # Reuse a recent code, so that a link which a running leader has just shown keeps working.
     if code is None or not code.is_valid(time.time() + pairing.LIFE_S * 2 / 3):
         code = pairing.new_code(home)
     minutes = round((code.made_at + pairing.LIFE_S - time.time()) / 60)
@@ -127,9 +140,12 @@ def _pair(home: Home, username: str, *, wait: bool) -> None:
     if not wait:
         return
     print_text("\nWaiting…")
-    for number in (signal.SIGTERM, signal.SIGHUP):  # So that the leader below is stopped then too.
+    for number in (
+        signal.SIGTERM,
+        signal.SIGHUP,
+    ):  # Treat these as Ctrl-C, so that `finally` stops the leader.
         signal.signal(number, signal.default_int_handler)
-    # Only a leader may poll, so one is started for as long as this takes.
+    # Only a leader may poll for the owner's message, so run one until the pairing is done.
     leader = (
         None
         if current_leader(home)

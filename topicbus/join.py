@@ -1,4 +1,4 @@
-"""Enrolling this machine with a leader on another."""
+"""`topicbus follow --join`: enrols this machine with a leader on another machine."""
 
 import socket
 
@@ -12,18 +12,18 @@ from topicbus_shared.config.home import Home, make_private
 
 
 async def join(home: Home, code: str) -> None:
-    """It does nothing new where this machine is enrolled already, so the same command can be run again."""
+    """Registers this machine's key with the leader, and saves the leader's address. It is safe to repeat."""
     invitation = from_code(code)
     if home.store.exists():
         raise ConfigError(
-            "This home has a leader of its own. Join from another: topicbus --profile NAME follow …"
+            "This home has a leader of its own. Join from another profile: topicbus --profile NAME follow …"
         )
     if (known := read_remote(home)) and known.leader_key != invitation.leader_key:
         raise ConfigError(
             f"This home has joined the leader at {known.address}. Use --profile, or delete {home.remote}."
         )
     make_private(home.state)
-    # Its key is stored before it is sent, so an enrolment whose reply was lost is found here too.
+    # The key is saved before it is sent, so this also detects an enrolment whose reply was lost.
     if not await _is_enrolled(home, invitation):
         try:
             async with connect(home, route=invitation) as connection:

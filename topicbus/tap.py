@@ -1,4 +1,4 @@
-"""The tap's side of the bus, and its captures: files of the JSON lines that `tap --json` prints."""
+"""`topicbus tap`: shows the envelopes on the bus, live or from a capture (a file of `tap --json` lines)."""
 
 import asyncio
 import contextlib
@@ -16,20 +16,21 @@ from topicbus_shared.bus.connection import Connection, connect
 from topicbus_shared.config.home import Home
 
 LineHandler = Callable[[TapLine | TapDropped], None]
-_ACK_EVERY = 32
+_ACK_EVERY = 32  # Lines. The leader drops lines for a tap that falls too far behind in its acks.
 
 
 def listen(
-    home: Home, wish: OpenTap, show: LineHandler, note: Callable[[str], None], capture: Path | None
+    home: Home, request: OpenTap, show: LineHandler, note: Callable[[str], None], capture: Path | None
 ) -> None:
-    """Shows envelopes for ever, going on with each new leader."""
-    _require_known_kinds(wish)
+    """Shows envelopes until interrupted, reconnecting to each new leader. Also appends them to `capture`."""
+    _require_known_kinds(request)
     with _saving(capture, show) as show:
-        asyncio.run(_listen(home, wish, show, note))
+        asyncio.run(_listen(home, request, show, note))
 
 
-def replay(capture: Path, wish: OpenTap, show: LineHandler) -> None:
-    _require_known_kinds(wish)
+def replay(capture: Path, request: OpenTap, show: LineHandler) -> None:
+    """Shows the lines of a capture that pass the request's filters."""
+    _require_known_kinds(request)
     try:
         file = capture.open("rb")
     except OSError as error:
@@ -49,23 +50,24 @@ def replay(capture: Path, wish: OpenTap, show: LineHandler) -> None:
                 ) from None
             if isinstance(line, TapDropped):
                 show(line)
-            elif tap_shows(wish, line, frozenset(line.peer.casefold().split(":", 1))):
-                show(line if wish.payloads else msgspec.structs.replace(line, payload=None))
+            elif tap_shows(request, line, frozenset(line.peer.casefold().split(":", 1))):
+                show(line if request.payloads else msgspec.structs.replace(line, payload=None))
 
 
-def _require_known_kinds(wish: OpenTap) -> None:
+def _require_known_kinds(request: OpenTap) -> None:
     known = codec.MESSAGES.kinds | codec.DELIVERIES.kinds | codec.REPORTS.kinds
-    for kind in set(wish.kinds) - known:
+    for kind in set(request.kinds) - known:
         raise ConfigError(f"There is no kind {kind!r}. The kinds are: {', '.join(sorted(known))}.")
 
 
 @contextlib.contextmanager
 def _saving(capture: Path | None, show: LineHandler) -> Iterator[LineHandler]:
+    """Wraps `show` so that it also appends each line to `capture`, if there is one."""
     if capture is None:
         yield show
         return
     try:
-        # Private, since it may hold users' text.
+        # Only the owner may read the file, since it can hold users' text.
         descriptor = os.open(capture, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     except OSError as error:
         raise ConfigError(f"Cannot write {capture}: {error.strerror}.") from None
@@ -87,12 +89,12 @@ def _saving(capture: Path | None, show: LineHandler) -> Iterator[LineHandler]:
         os.close(descriptor)
 
 
-async def _listen(home: Home, wish: OpenTap, show: LineHandler, note: Callable[[str], None]) -> None:
+async def _listen(home: Home, request: OpenTap, show: LineHandler, note: Callable[[str], None]) -> None:
     has_listened = is_listening = False
     while True:
         try:
             async with connect(home) as connection:
-                await connection.request(wish, Done)
+                await connection.request(request, Done)
                 has_listened = is_listening = True
                 note("Listening to the bus. Ctrl-C stops.")
                 await _show_lines(connection, show)
@@ -106,13 +108,17 @@ async def _listen(home: Home, wish: OpenTap, show: LineHandler, note: Callable[[
 
 
 async def _show_lines(connection: Connection, show: LineHandler) -> None:
-    lines = 0
+    shown = 0
     while True:
         match await connection.receive():
-            case TapOutput(sighting):
-                show(sighting)
-                lines += 1
-                if lines % _ACK_EVERY == 0:
-                    connection.send(Ack(lines))
+            case TapOutput(line):
+                show(line)
+                shown += 1
+                if shown % _ACK_EVERY == 0:
+                    connection.send(Ack(shown))
             case TapDropped() as dropped:
                 show(dropped)
+            case _:
+                # Any bus message can arrive, but only those two are for a tap. Ignoring the rest lets a
+                # newer leader add messages without ending an older tap.
+                pass

@@ -1,4 +1,4 @@
-"""`topicbus up`: keeps a leader and the config's workspaces running, and tells systemd so."""
+"""`topicbus up`: keeps a leader and the config's workspaces running, and reports its health to systemd."""
 
 import asyncio
 import contextlib
@@ -23,11 +23,12 @@ from topicbus_shared.process.logs import setup_logging
 
 log = logging.getLogger(__name__)
 
-_STABLE_RUN_S = 60.0  # A process that lasted this long starts again at once.
-_STOP_TIMEOUT_S = 9.0  # For the followers, and again for the leader.
+_STABLE_RUN_S = 60.0  # After a process has run this long, its restart delay is back at the minimum.
+_STOP_TIMEOUT_S = 9.0  # From SIGTERM to SIGKILL: once for the followers, and again for the leader.
 
 
 def supervise(home: Home) -> None:
+    """Runs the leader and the followers as child processes, until a signal stops them all."""
     settings = load_settings(home, os.environ)
     if not home.remote.exists():
         require_token(settings)
@@ -44,13 +45,16 @@ def supervise(home: Home) -> None:
 
 
 class _SystemdNotifier:
-    """The notify socket. Its variables are taken away, so that no child speaks for the service."""
+    """Owns systemd's notify socket and watchdog. Outside systemd it does nothing.
+
+    It removes their variables from the environment, so that no child process reports in the service's name.
+    """
 
     def __init__(self) -> None:
         self._address = os.environ.pop("NOTIFY_SOCKET", "")
-        watchdog = os.environ.pop("WATCHDOG_USEC", "")
+        watchdog_us = os.environ.pop("WATCHDOG_USEC", "")
         os.environ.pop("WATCHDOG_PID", None)
-        self._interval_s = int(watchdog) / 3e6 if watchdog.isdecimal() else 0
+        self._interval_s = int(watchdog_us) / 3e6 if watchdog_us.isdecimal() else 0  # A third of the timeout.
 
     def notify(self, state: str) -> None:
         if self._address:
@@ -68,41 +72,49 @@ class _SystemdNotifier:
 
 async def _run(home: Home, settings: Settings, systemd: _SystemdNotifier) -> None:
     stop = stop_on_signals()
-    leading = (
+    leader_tasks = (
         []
         if home.remote.exists()
         else [
-            _keep_running("The leader", ["leader"], home.state, always=True),
+            _keep_running("The leader", ["leader"], home.state, restart_after_clean_exit=True),
             _end_frozen_leaders(home, settings),
         ]
     )
-    # Nested, so that the followers stop first and their leader hears them go.
-    async with alongside(*leading, systemd.feed_watchdog()):
-        if leading:
+    # The blocks are nested so that the followers stop first, while the leader can still record their exit.
+    async with alongside(*leader_tasks, systemd.feed_watchdog()):
+        if leader_tasks:
             await race(_wait_for_leader(home), stop.wait())
-        here = home.config_file.parent  # Where the config's relative paths start, a program's too.
-        following = [
+        config_directory = home.config_file.parent  # Relative paths in the config start there.
+        follower_tasks = [
             _keep_running(
-                f"The follower of {wish.name or wish.path}", wish.arguments(promote=False), here, always=False
+                f"The follower of {options.name or options.path}",
+                options.arguments(promote=False),
+                config_directory,
+                restart_after_clean_exit=False,
             )
-            for wish in settings.workspaces
+            for options in settings.workspaces
         ]
-        async with alongside(*following):
+        async with alongside(*follower_tasks):
             if not stop.is_set():
                 systemd.notify("READY=1")
-            if not following:
+            if not follower_tasks:
                 log.info("No [[workspaces]] are listed in %s, so only the leader runs", home.config_file)
             await stop.wait()
             systemd.notify("STOPPING=1")
 
 
-async def _keep_running(name: str, arguments: Sequence[str], cwd: Path, *, always: bool) -> None:
-    """Unless `always`, a clean exit is final: the user disconnected or deleted that workspace."""
+async def _keep_running(
+    name: str, arguments: Sequence[str], cwd: Path, *, restart_after_clean_exit: bool
+) -> None:
+    """Runs a topicbus command, and restarts it with a growing delay whenever it ends.
+
+    A follower exits cleanly when the user disconnects or deletes its workspace, and must then stay stopped.
+    """
     backoff = Backoff(1, 60)
     while True:
         began = time.monotonic()
         status = await _run_once(arguments, cwd)
-        if status == 0 and not always:
+        if status == 0 and not restart_after_clean_exit:
             log.info("%s has left, and is not started again", name)
             return
         if time.monotonic() - began > _STABLE_RUN_S:
@@ -113,7 +125,7 @@ async def _keep_running(name: str, arguments: Sequence[str], cwd: Path, *, alway
 
 
 async def _run_once(arguments: Sequence[str], cwd: Path) -> int:
-    # A session of its own, so that Ctrl-C comes here alone.
+    # The child gets its own session, so that Ctrl-C reaches only `up`, which stops the children in order.
     process = await asyncio.create_subprocess_exec(
         *TOPICBUS_COMMAND,
         *arguments,
@@ -134,7 +146,11 @@ async def _run_once(arguments: Sequence[str], cwd: Path) -> int:
 
 @functools.cache
 def _lifeline() -> int:
-    """Its other end stays open here. Children that outlived a killed `up` would keep the next one out."""
+    """Opens a pipe that closes only when this process dies. Returns its read end, which each child watches.
+
+    A child stops when the pipe closes. One that outlived a killed `up` would hold the locks that the next
+    `up` needs.
+    """
     return os.pipe()[0]
 
 
@@ -144,7 +160,7 @@ async def _wait_for_leader(home: Home) -> None:
 
 
 async def _end_frozen_leaders(home: Home, settings: Settings) -> None:
-    """Its followers do not promote, so they leave a frozen leader to this."""
+    """Ends the leader whenever it is frozen. The followers of `up` run with --no-promote, so they do not."""
     while True:
         await asyncio.sleep(2)
         await end_if_frozen(home, settings.frozen_after)

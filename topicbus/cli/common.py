@@ -1,4 +1,4 @@
-"""What several commands share. It imports little, since `--help` imports it."""
+"""Helpers and arguments that several commands share. Keep the imports light: `--help` loads this module."""
 
 import os
 import sys
@@ -19,13 +19,14 @@ AGENT_NAMES = "claude, codex, gemini, opencode or pi"
 
 
 def home() -> "Home":
+    """Finds the home that the environment and `--profile` select."""
     from topicbus_shared.config.home import own_home
 
     return own_home()
 
 
 def send_request(message: "BusMessage", reply: type[T], **options: Any) -> T:
-    """One request to the leader."""
+    """Sends one request to the leader, and returns its reply."""
     import asyncio
 
     from topicbus_shared.bus.requests import request
@@ -34,13 +35,14 @@ def send_request(message: "BusMessage", reply: type[T], **options: Any) -> T:
 
 
 def send_and_print(message: "BusMessage", **options: Any) -> None:
-    """The same, printing what the leader says."""
+    """Sends one request to the leader, and prints the text of its reply."""
     from topicbus_protocol.messages import Done
 
     print_text(send_request(message, Done, **options).text)
 
 
 def send_admin_request(subject: str, verb: str, target: str, **fields: str | None) -> None:
+    """Asks the leader to change a project or a workspace, and prints the result. Omits fields set to None."""
     from topicbus_protocol.messages import AdminRequest
     from topicbus_shared.bus.requests import sendable_name
 
@@ -53,6 +55,7 @@ def new_request_id() -> str:
 
 
 def print_text(text: str) -> None:
+    """Prints text that may span lines, without control characters that could drive the terminal."""
     print(printable(text, keep="\n\t" if sys.stdout.isatty() else "\n\t\r"), flush=True)
 
 
@@ -61,7 +64,7 @@ def command_group(summary: str) -> Typer:
 
 
 def _complete_workspace(incomplete: str) -> list[str]:
-    """For shell completion."""
+    """Lists the workspace names that start with `incomplete`, for shell completion."""
     from topicbus_leader import api
 
     try:
@@ -71,7 +74,7 @@ def _complete_workspace(incomplete: str) -> list[str]:
     return [name for name in names if name.startswith(incomplete)]
 
 
-JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]
+JsonFlag = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 WorkspaceArgument = Annotated[
     str, Argument(metavar="NAME", help="A workspace's slot or name.", autocompletion=_complete_workspace)
 ]

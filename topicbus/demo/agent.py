@@ -30,29 +30,33 @@ _OPTIONS = [
 
 
 class DemoAgent:
+    """Answers ACP requests. Its only state is the connection to the follower that started it."""
+
     def on_connect(self, client: acp.Client) -> None:
         self._client = client
 
     async def initialize(self, protocol_version: int, **_: Any) -> schema.InitializeResponse:
-        able = schema.AgentCapabilities(load_session=True)
-        return schema.InitializeResponse(protocol_version=acp.PROTOCOL_VERSION, agent_capabilities=able)
+        capabilities = schema.AgentCapabilities(load_session=True)
+        return schema.InitializeResponse(
+            protocol_version=acp.PROTOCOL_VERSION, agent_capabilities=capabilities
+        )
 
     async def new_session(self, cwd: str, **_: Any) -> schema.NewSessionResponse:
         return schema.NewSessionResponse(session_id=secrets.token_hex(8))
 
     async def load_session(self, cwd: str, session_id: str, **_: Any) -> schema.LoadSessionResponse:
-        return schema.LoadSessionResponse()  # It remembers nothing, so any session will do.
+        return schema.LoadSessionResponse()  # This agent keeps no history, so it accepts any session id.
 
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
         words = " ".join(block.text for block in prompt if isinstance(block, schema.TextContentBlock))
-        match words.partition("\n\n")[0].split(maxsplit=1):  # What follows is topicbus's own notes.
+        match words.partition("\n\n")[0].split(maxsplit=1):  # topicbus appends notes after a blank line.
             case [verb, *_] if verb.lower() in ("list", "ls"):
-                answer = _list()
+                answer = _list_files()
             case [verb, name] if verb.lower() in ("read", "cat"):
-                answer = _read(name.strip())
+                answer = _read_file(name.strip())
             case [verb, line] if verb.lower() == "run":
                 answer = await self._run(session_id, line)
-            case _:
+            case _:  # The prompt is free text, so anything else gets the help.
                 answer = HELP
         block = schema.TextContentBlock(type="text", text=answer)
         chunk = schema.AgentMessageChunk(session_update="agent_message_chunk", content=block)
@@ -80,7 +84,7 @@ class DemoAgent:
         return await _execute(command)
 
 
-def _list() -> str:
+def _list_files() -> str:
     here = Path.cwd()
     entries = sorted(entry for entry in here.iterdir() if not entry.name.startswith("."))
     lines = [f"- `{entry.name}{'/' * entry.is_dir()}`" for entry in entries[:_MAX_FILES]]
@@ -88,7 +92,7 @@ def _list() -> str:
     return "\n".join([f"**{here.name}** holds:", *(lines or ["nothing"])])
 
 
-def _read(name: str) -> str:
+def _read_file(name: str) -> str:
     try:
         path = Path(name).resolve()
         if not path.is_relative_to(Path.cwd()) or not path.is_file():
@@ -100,6 +104,7 @@ def _read(name: str) -> str:
 
 
 async def _execute(command: list[str]) -> str:
+    """Runs a command, and kills it if it takes too long or prints too much. Returns a report in Markdown."""
     pipes = asyncio.subprocess
     try:
         process = await asyncio.create_subprocess_exec(
@@ -122,6 +127,7 @@ async def _execute(command: list[str]) -> str:
 
 
 def _code_block(text: str, language: str = "") -> str:
+    """Wraps text in a Markdown code block, whose fence is longer than any run of backticks inside."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     shown = text[:_MAX_CHARS].rstrip() or "(nothing)"
     return f"{fence}{language}\n{shown}\n{fence}" + "\n\nThat is only the start." * (len(text) > _MAX_CHARS)

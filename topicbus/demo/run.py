@@ -26,12 +26,15 @@ T = TypeVar("T")
 
 _WAIT_S = 120
 _CHECK_WORD = "pineapple"
+# How the button data of a preview starts. Releases keep it, so that old buttons go on working.
+_PREVIEW_ACTIONS = ("stop:", "skip:")
 
 
 def run_demo(directories: Sequence[Path], agent: str | None, *, check: bool, port: int) -> None:
+    """Runs the demo until it is stopped, or with `check` until every workspace has answered one prompt."""
     paths = list(dict.fromkeys(locate(directory, None).path for directory in directories))
-    bundled = shlex.join([sys.executable, "-P", "-m", "topicbus.demo.agent"])
-    runner = ("--agent", preset(agent).name) if agent else ("--acp", bundled)
+    demo_agent = shlex.join([sys.executable, "-P", "-m", "topicbus.demo.agent"])
+    runner = ("--agent", preset(agent).name) if agent else ("--acp", demo_agent)
     _on_signals(signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="topicbus-demo-") as scratch:
         try:
@@ -40,12 +43,12 @@ def run_demo(directories: Sequence[Path], agent: str | None, *, check: bool, por
             raise TopicbusError(f"Cannot listen on port {port}: {error.strerror}. Try --port 0.") from None
         try:
             print("Starting a simulated Telegram, a leader and the followers…", flush=True)
-            cluster.configure(activity="", dashboard="")
+            cluster.configure(activity="", dashboard="")  # Back to the defaults: a test cluster has both off.
             cluster.spawn("leader")
             for path in (paths := paths or make_samples(cluster.root)):
                 cluster.spawn("follow", str(path), "--no-promote", *runner)
             workspaces = _wait_for(cluster, "its workspaces", lambda: _all_online(cluster, len(paths)))
-            (_check if check else _show_page_and_wait)(cluster, workspaces, real=agent is not None)
+            (_check if check else _show_page_and_wait)(cluster, workspaces, real_agent=agent is not None)
         except KeyboardInterrupt:
             if check:
                 raise TopicbusError("The check was stopped before it was done.") from None
@@ -55,13 +58,15 @@ def run_demo(directories: Sequence[Path], agent: str | None, *, check: bool, por
 
 
 def _all_online(cluster: Cluster, count: int) -> list[WorkspaceStatus] | None:
-    online = [each for each in read_status(cluster.home).workspaces if each.online and each.thread_id]
+    workspaces = read_status(cluster.home).workspaces
+    online = [workspace for workspace in workspaces if workspace.online and workspace.thread_id]
     return online if len(online) == count else None
 
 
-def _wait_for(cluster: Cluster, what: str, found: Callable[[], T | None]) -> T:
+def _wait_for(cluster: Cluster, what: str, condition: Callable[[], T | None]) -> T:
+    """Polls `condition` until it returns something. Fails at once if a process of the demo has exited."""
     deadline = time.monotonic() + _WAIT_S
-    while not (result := found()):
+    while not (result := condition()):
         for process in cluster.processes:
             if not process.running:
                 raise TopicbusError(f"One of the demo's processes exited:\n{process.log[-2000:]}")
@@ -82,11 +87,11 @@ def _stop(cluster: Cluster) -> None:
     cluster.close()
 
 
-def _show_page_and_wait(cluster: Cluster, workspaces: list[WorkspaceStatus], *, real: bool) -> None:
+def _show_page_and_wait(cluster: Cluster, workspaces: list[WorkspaceStatus], *, real_agent: bool) -> None:
     print(f"\nOpen {cluster.sim.page_url}\n")
     for workspace in workspaces:
         print(printable(f"  {workspace.slot}  {workspace.name:<8} {workspace.path}"))
-    if not real:
+    if not real_agent:
         print("\nIn a topic, write `list`, `read README.md` or `run rm README.md`; then /diff or /undo.")
     print(f"To look inside: TOPICBUS_HOME={cluster.home.state} {sys.argv[0]} status")
     print("Ctrl-C stops everything.", flush=True)
@@ -94,15 +99,15 @@ def _show_page_and_wait(cluster: Cluster, workspaces: list[WorkspaceStatus], *, 
         time.sleep(3600)
 
 
-def _check(cluster: Cluster, workspaces: list[WorkspaceStatus], *, real: bool) -> None:
-    prompt = f"Use no tools. Reply with this one word: {_CHECK_WORD}" if real else "list"
-    sent = [(each, cluster.user.say(prompt, thread_id=each.thread_id)) for each in workspaces]
+def _check(cluster: Cluster, workspaces: list[WorkspaceStatus], *, real_agent: bool) -> None:
+    prompt = f"Use no tools. Reply with this one word: {_CHECK_WORD}" if real_agent else "list"
+    sent = [(workspace, cluster.user.say(prompt, thread_id=workspace.thread_id)) for workspace in workspaces]
     for workspace, message in sent:
         answer = _wait_for(
             cluster, f"an answer from {workspace.name}", functools.partial(_find_answer, cluster.sim, message)
         )
         files = sorted(name for name in os.listdir(workspace.path) if not name.startswith("."))
-        expected = [_CHECK_WORD] if real else [Path(workspace.path).name, *files[:10]]
+        expected = [_CHECK_WORD] if real_agent else [Path(workspace.path).name, *files[:10]]
         if not all(word.lower() in answer.text.lower() for word in expected):
             raise TopicbusError(f"{workspace.name} gave a wrong answer:\n{answer.text}")
         print(printable(f"ok  {workspace.slot} {workspace.name}: {' '.join(answer.text.split())[:70]}"))
@@ -110,11 +115,15 @@ def _check(cluster: Cluster, workspaces: list[WorkspaceStatus], *, real: bool) -
 
 
 def _find_answer(simulator: Simulator, prompt: Message) -> Message | None:
-    previews = (["Skip"], ["Stop"])  # By their buttons.
+    """Finds the bot's reply to a prompt, other than a preview of the turn's progress."""
     thread = simulator.messages(prompt.chat_id, prompt.thread_id)
-    return next(
-        (each for each in thread if each.reply_to == prompt.message_id and each.buttons not in previews), None
-    )
+    replies = (message for message in thread if message.reply_to == prompt.message_id)
+    return next((reply for reply in replies if not _is_preview(reply)), None)
+
+
+def _is_preview(message: Message) -> bool:
+    buttons = (button for row in message.keyboard for button in row)
+    return any(button.get("callback_data", "").startswith(_PREVIEW_ACTIONS) for button in buttons)
 
 
 def _on_signals(handler: Callable[..., object] | signal.Handlers) -> None:

@@ -1,4 +1,4 @@
-"""The three scratch workspaces."""
+"""The three sample directories that the demo serves when it is given none."""
 
 import contextlib
 import subprocess

@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import secrets
+import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
 from importlib.machinery import PathFinder
@@ -25,71 +26,86 @@ from topicbus_shared.config.settings import Settings
 from topicbus_shared.process.markers import MARKER_VARIABLE, end_marked
 
 
-def check_agents(home: Home, settings: Settings, named: Sequence[str]) -> Iterator[Finding]:
+def check_agents(home: Home, settings: Settings, named_agents: Sequence[str]) -> Iterator[Finding]:
+    """Checks the agents of `[[workspaces]]`, the projects' default agents, and those named with --agent."""
     hide_token(settings.token)
     try:
-        defaults = [each.agent for each in api.list_projects(home) if each.agent and not each.machine]
+        defaults = [
+            project.agent for project in api.list_projects(home) if project.agent and not project.machine
+        ]
     except TopicbusError:
-        defaults = []  # The check of the stores has said why.
-    wishes = [*settings.workspaces, *(FollowOptions(".", agent=agent) for agent in (*defaults, *named))]
-    if not wishes:
+        defaults = []  # The store cannot be read, which `check_home` has reported.
+    entries = [
+        *settings.workspaces,
+        *(FollowOptions(".", agent=agent) for agent in (*defaults, *named_agents)),
+    ]
+    if not entries:
         yield passed("agents", "none is configured; --agent NAME checks one")
     yield from _check_workspace_list(settings.workspaces)
     tried: set[tuple[str, ...]] = set()
-    for wish in wishes:
+    for options in entries:
         try:
-            workspace = locate(Path(wish.path), wish.name)
-            wish = with_default_agent(wish, home, workspace)
-            if wish.handler is not None:
-                yield _check_handler(wish.handler, workspace.path)
+            workspace = locate(Path(options.path), options.name)
+            options = with_default_agent(options, home, workspace)
+            if options.handler is not None:
+                yield _check_handler(options.handler, workspace.path)
                 continue
-            spec = _resolve_spec(home, wish)
+            spec = _resolve_spec(home, options)
         except TopicbusError as error:
-            yield failed("workspace", f"{wish.path} cannot be followed", str(error))
+            yield failed("workspace", f"{options.path} cannot be followed", str(error))
             continue
         if not is_installed(spec.command, workspace.path):
             fix = spec.install or "Install it, or fix PATH."
-            yield failed("agent", f"{spec.command[0]} was not found from {wish.path}, or cannot be run", fix)
+            yield failed(
+                "agent", f"{spec.command[0]} was not found from {options.path}, or cannot be run", fix
+            )
         elif spec.command not in tried:
             tried.add(spec.command)
-            yield _check_program(spec, workspace.path, speaks_acp=wish.exec is None)
+            if options.exec is not None:
+                yield passed("agent", f"{spec.command[0]} is installed")
+            else:
+                yield _check_session(spec, workspace.path, is_preset=options.agent is not None)
 
 
-def _check_workspace_list(wishes: Sequence[FollowOptions]) -> Iterator[Finding]:
+def _check_workspace_list(entries: Sequence[FollowOptions]) -> Iterator[Finding]:
     seen = set()
-    for wish in wishes:
+    for options in entries:
         try:
-            workspace = locate(Path(wish.path), wish.name)
+            workspace = locate(Path(options.path), options.name)
         except TopicbusError:
-            continue  # The check of its agent says why.
-        if (identity := (workspace.id, wish.worktree)) in seen:
-            yield failed("workspace", f"{wish.path} is listed twice", "Give one of them a `name`.")
+            continue  # `check_agents` reports this when it comes to the workspace.
+        if (identity := (workspace.id, options.worktree)) in seen:
+            yield failed("workspace", f"{options.path} is listed twice", "Give one of them a `name`.")
         seen.add(identity)
-        if wish.worktree is not None and not is_in_repository(workspace.path):
-            yield failed("workspace", f"{wish.path} is not in a git repository", "Remove its `worktree`.")
+        if options.worktree is not None and not is_in_repository(workspace.path):
+            yield failed("workspace", f"{options.path} is not in a git repository", "Remove its `worktree`.")
 
 
-def _resolve_spec(home: Home, wish: FollowOptions) -> AgentSpec:
-    if wish.agent is not None:  # It may come from --agent, with no config directory to enter.
-        return agent_spec(wish)
-    with contextlib.chdir(home.config_file.parent):  # As under `up`.
-        if wish.exec is not None:
-            return AgentSpec("exec", tuple(parse_command(wish.exec, "exec")))
-        return agent_spec(wish)
+def _resolve_spec(home: Home, options: FollowOptions) -> AgentSpec:
+    if options.agent is not None:  # A preset has no relative path, and the config's directory may not exist.
+        return agent_spec(options)
+    with contextlib.chdir(home.config_file.parent):  # `topicbus up` resolves relative paths from there.
+        if options.exec is not None:
+            return AgentSpec("exec", tuple(parse_command(options.exec, "exec")))
+        return agent_spec(options)
 
 
 def _check_handler(reference: str, directory: Path) -> Finding:
-    """It is not imported, since that would run it."""
+    """Checks that a handler's module exists. It does not import the module, which would run its code."""
     module, _, function = reference.partition(":")
-    top = module.removesuffix(".py").partition(".")[0]
-    spec = (PathFinder.find_spec(top, [str(directory)]) or find_spec(top)) if top and function else None
+    top_module = module.removesuffix(".py").partition(".")[0]
+    spec = (
+        (PathFinder.find_spec(top_module, [str(directory)]) or find_spec(top_module))
+        if top_module and function
+        else None
+    )
     if spec is not None:
-        # A package's function may be anywhere in it, but a plain module must at least name it.
-        is_plain = spec.origin is not None and spec.origin.endswith(f"{top}.py")
-        if not is_plain or re.search(
+        # A package may import the function from anywhere, but a single file must at least mention its name.
+        is_single_file = spec.origin is not None and spec.origin.endswith(f"{top_module}.py")
+        if not is_single_file or re.search(
             rf"\b{re.escape(function)}\b", Path(str(spec.origin)).read_text(errors="replace")
         ):
-            return passed("agent", f"the module of {reference} is there")
+            return passed("agent", f"the module of {reference} exists")
     return failed(
         "agent",
         f"{reference} is not in {directory}",
@@ -97,20 +113,19 @@ def _check_handler(reference: str, directory: Path) -> Finding:
     )
 
 
-def _check_program(spec: AgentSpec, directory: Path, *, speaks_acp: bool) -> Finding:
-    program = spec.command[0]
-    if not speaks_acp:
-        return passed("agent", f"{program} is installed")
+def _check_session(spec: AgentSpec, directory: Path, *, is_preset: bool) -> Finding:
+    """Starts an ACP agent and opens a session, without a prompt. Then ends whatever the agent started."""
     from topicbus_follower.runners.acp import try_agent
 
+    program = spec.command[0]
     os.environ[MARKER_VARIABLE] = marker = secrets.token_hex(16)
-    # A preset is tried elsewhere, so that the empty session does not show among the workspace's own.
+    # A preset runs in a scratch directory, to keep the empty session out of the workspace's /sessions.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         try:
-            asyncio.run(try_agent(spec, Path(scratch) if spec.install else directory))
-        except Rejected as refusal:
-            cause, _, fix = str(refusal).partition("\n")
-            return failed("agent", f"{program}: {cause}", fix.strip() or "Run it by hand to see why.")
+            asyncio.run(try_agent(spec, Path(scratch) if is_preset else directory))
+        except Rejected as error:
+            fix = f"Correct that, or run `{shlex.join(spec.command)}` by hand to see more."
+            return failed("agent", f"{program}: {error}", fix)
         finally:
             end_marked(marker)
     return passed("agent", f"{program} opens a session")

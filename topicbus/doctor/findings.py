@@ -4,6 +4,8 @@ from msgspec import Struct
 
 
 class Finding(Struct, frozen=True):
+    """One line of the report. The fields are public, as the `checks` of `topicbus doctor --json`."""
+
     check: str
     ok: bool
     text: str

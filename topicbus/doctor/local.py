@@ -1,4 +1,4 @@
-"""Checks of a home's files, its stores and its leader."""
+"""Checks of what is on this machine: the home's file modes, its stores and its leader."""
 
 import asyncio
 import os
@@ -23,7 +23,7 @@ def check_home(home: Home, settings: Settings) -> Iterator[Finding]:
     ]
     damage = list(_check_stores(home))
     yield from damage or [
-        passed("stores", f"{home.store.exists() + len(journal_files(home))} checked, all sound")
+        passed("stores", f"{home.store.exists() + len(journal_files(home))} checked, none damaged")
     ]
     try:
         if home.remote.exists():
@@ -33,13 +33,13 @@ def check_home(home: Home, settings: Settings) -> Iterator[Finding]:
             if status.leader is None and settings.token:
                 yield from _check_promotion(home, settings)
     except TopicbusError as error:
-        yield failed("leader", "it cannot be asked", str(error))
+        yield failed("leader", "its status cannot be read", str(error))
 
 
 def _check_file_modes(home: Home) -> Iterator[Finding]:
     for path in (home.config_file, home.state, home.bus_key, home.curve_key, home.socket.parent):
         try:
-            found = path.stat()
+            stat = path.stat()
         except FileNotFoundError:
             continue
         except OSError as error:
@@ -47,13 +47,13 @@ def _check_file_modes(home: Home) -> Iterator[Finding]:
                 "file modes", f"{path}: {error.strerror}", "Set TOPICBUS_HOME to a directory of your own."
             )
             continue
-        if found.st_uid != os.getuid():
+        if stat.st_uid != os.getuid():
             yield failed(
                 "file modes",
-                f"{path} is another user's",
+                f"{path} belongs to another user",
                 f"Run as that user, or: chown {os.getuid()} {shlex.quote(str(path))}",
             )
-        elif found.st_mode & 0o077:
+        elif stat.st_mode & 0o077:
             yield failed(
                 "file modes",
                 f"others can use {path}",
@@ -65,28 +65,27 @@ def _check_stores(home: Home) -> Iterator[Finding]:
     for path in (home.store, *journal_files(home)):
         try:
             if path.exists():
-                layout = api.STORE_SCHEMA if path == home.store else JOURNAL_SCHEMA
-                sqlite.open_existing(path, layout, readonly=True, check=True).close()
+                schema = api.STORE_SCHEMA if path == home.store else JOURNAL_SCHEMA
+                sqlite.open_existing(path, schema, readonly=True, check=True).close()
         except TopicbusError as error:
             yield failed("stores", f"{path} cannot be used", str(error))
 
 
 def _check_leader(status: Status) -> Iterator[Finding]:
-    for problem in status.problems:  # Each has its cause first, and then the next step.
-        cause, _, fix = problem.rpartition(". ")
-        yield failed("leader", cause or problem, fix)
+    for problem in status.problems:
+        yield failed("leader", problem, "Correct that, and run this again. The leader's log may say more.")
     if status.leader is None and not status.problems:
         yield passed("socket", "no leader is running; the first follower starts one")
     elif status.leader and not status.problems:
         yield passed("socket", f"the leader (pid {status.leader.pid}) answers")
     stuck = [fence for fence in status.fences if fence.unknown or status.leader is None]
     for fence in stuck:
-        which = shlex.quote(fence.slot or fence.title)
-        fix = f"See if the topic is still there, then run `topicbus cleanup --kept {which}` or --gone."
+        topic = shlex.quote(fence.slot or fence.title)
+        fix = f"See if the topic is still there, then run `topicbus cleanup --kept {topic}` or --gone."
         yield failed(
             "fences",
-            f"the deletion of {fence.title} stands at {fence.phase}",
-            fix if status.leader else "Start a leader, which carries it on.",
+            f"the deletion of {fence.title} is stuck in phase {fence.phase}",
+            fix if status.leader else "Start a leader, which will continue the deletion.",
         )
     if not stuck:
         yield passed("fences", f"{plural(len(status.fences), 'deletion')} under way")
@@ -96,7 +95,7 @@ def _check_promotion(home: Home, settings: Settings) -> Iterator[Finding]:
     try:
         require_promotable(home, settings)
     except ConfigError as error:
-        yield failed("leader", "a follower cannot start one", str(error))
+        yield failed("leader", "none is running, and a follower could not start one", str(error))
 
 
 async def _check_remote_leader(home: Home) -> Finding:

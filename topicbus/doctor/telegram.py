@@ -18,43 +18,52 @@ _RIGHTS = {
 
 
 class _CheckAborted(Exception):
-    def __init__(self, check: str, failure: CallFailure) -> None:
-        self.finding = failed(
-            check, failure.cause, advice(failure) or "Check the network, `proxy` and `api_url`."
-        )
+    """A Bot API call failed, so the checks that follow it cannot run."""
+
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
+
+
+def _call_failed(check: str, failure: CallFailure) -> Finding:
+    return failed(check, failure.cause, advice(failure) or "Check the network, `proxy` and `api_url`.")
 
 
 async def check_bot(home: Home, settings: Settings) -> list[Finding]:
     if not settings.token:
-        return [failed("token", "none is set", "Run `topicbus init`.")]
-    client, found = BotClient(settings), []
+        return [failed("token", "no token is set", "Run `topicbus init`.")]
+    client, findings = BotClient(settings), []
     try:
         bot = await _call(client, "token", "getMe")
-        found.append(passed("token", f"@{bot.get('username')}"))
-        found.append(await _check_polling(client, home))
+        findings.append(passed("token", f"@{bot.get('username')}"))
+        findings.append(await _check_polling(client, home))
         async for finding in _check_chat(client, settings, bot):
-            found.append(finding)
+            findings.append(finding)
     except _CheckAborted as aborted:
-        found.append(aborted.finding)
+        findings.append(aborted.finding)
     finally:
         await client.close()
-    return found
+    return findings
 
 
 async def _call(client: BotClient, check: str, method: str, **params: object) -> dict[str, Any]:
+    """Calls a Bot API method and returns its result. A failure is reported under the name `check`."""
     outcome = await client.call(method, params)
     if not isinstance(outcome, CallOk):
-        raise _CheckAborted(check, outcome)
+        raise _CheckAborted(_call_failed(check, outcome))
     return outcome.result if isinstance(outcome.result, dict) else {}
 
 
 async def _check_polling(client: BotClient, home: Home) -> Finding:
     if (await _call(client, "webhook", "getWebhookInfo")).get("url"):
-        return failed("webhook", "one is set, so nobody can poll", advice(CallRefused(ErrorKind.WEBHOOK, "")))
-    # A second poll would end the leader's, so this polls only while no leader can.
+        return failed(
+            "webhook",
+            "a webhook is set, so topicbus cannot poll for messages",
+            advice(CallRefused(ErrorKind.WEBHOOK, "")),
+        )
+    # Telegram ends a poll when another starts, so poll only while holding the lock that keeps leaders out.
     lock = Lock(home.leader_lock)
     if home.state.exists() and not lock.try_acquire():
-        return passed("polling", "no webhook; the leader polls, and reports any rival above")
+        return passed("polling", "no webhook; the leader is polling, and would report another poller")
     try:
         outcome = await client.call("getUpdates", {"limit": 1, "timeout": _POLL_S}, long_poll_s=_POLL_S)
     finally:
@@ -66,17 +75,18 @@ async def _check_polling(client: BotClient, home: Home) -> Finding:
             if outcome.result
             else f"no webhook, and no other poller in {_POLL_S} s",
         )
-    return _CheckAborted("polling", outcome).finding
+    return _call_failed("polling", outcome)
 
 
 async def _check_chat(client: BotClient, settings: Settings, bot: dict[str, Any]) -> AsyncIterator[Finding]:
     if (chat_id := settings.chat_id) is None:
         yield failed(
-            "owner", "the bot has none, so it serves nobody", "Run `topicbus init`, and open its link."
+            "owner", "the bot has no owner, so it serves nobody", "Run `topicbus init`, and open its link."
         )
         return
     chat = await _call(client, "chat", "getChat", chat_id=chat_id)
-    if bot.get("has_topics_enabled") if chat_id > 0 else chat.get("is_forum"):
+    is_private = chat_id > 0  # Groups have negative ids.
+    if bot.get("has_topics_enabled") if is_private else chat.get("is_forum"):
         yield passed("topics", "on")
     else:
         yield failed(
@@ -84,7 +94,7 @@ async def _check_chat(client: BotClient, settings: Settings, bot: dict[str, Any]
             "off, so all workspaces share one conversation",
             advice(CallRefused(ErrorKind.NO_TOPICS, "")),
         )
-    if chat_id > 0:
+    if is_private:
         return
     member = await _call(client, "group rights", "getChatMember", chat_id=chat_id, user_id=settings.bot_id)
     is_admin = member.get("status") == "administrator"
@@ -96,7 +106,7 @@ async def _check_chat(client: BotClient, settings: Settings, bot: dict[str, Any]
             "Make it an admin of the group, with those rights.",
         )
     else:
-        yield passed("group rights", "an admin, with all that it needs")
+        yield passed("group rights", "the bot is an admin, with all the rights it needs")
     if is_admin or bot.get("can_read_all_group_messages"):
         yield passed("privacy mode", "the bot sees every message")
     else:

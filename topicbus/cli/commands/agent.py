@@ -1,4 +1,4 @@
-"""The commands with which an agent or a script speaks for a workspace."""
+"""`topicbus agent …`"""
 
 import os
 from typing import TYPE_CHECKING, Annotated
@@ -10,9 +10,10 @@ from topicbus.cli.common import command_group, print_text
 if TYPE_CHECKING:
     from topicbus.agent_tools.tools import AgentTools
 
-agent = command_group("Speak for a workspace, from its agent or a script.")
+agent = command_group("Let an agent or a script notify you or other workspaces.")
 WorkspaceOption = Annotated[
-    str | None, Option(metavar="NAME", help="By default, the one whose follower started this.")
+    str | None,
+    Option(metavar="NAME", help="The workspace to act as. Default: the one whose agent runs this command."),
 ]
 
 
@@ -23,32 +24,46 @@ def _tools(workspace: str | None) -> "AgentTools":
 
 
 @agent.command()
-def notify(text: str, workspace: WorkspaceOption = None) -> None:
+def notify(
+    text: Annotated[str, Argument(metavar="TEXT", help="The notice, as plain text.")],
+    workspace: WorkspaceOption = None,
+) -> None:
     """Post a notice in the workspace's topic."""
     print_text(_tools(workspace).notify(text))
 
 
 @agent.command()
-def send_file(path: str, caption: Annotated[str, Argument()] = "", workspace: WorkspaceOption = None) -> None:
+def send_file(
+    path: Annotated[str, Argument(metavar="PATH", help="A file inside the workspace, of up to 50 MB.")],
+    caption: Annotated[str, Argument(metavar="[CAPTION]", help="Text to show with the file.")] = "",
+    workspace: WorkspaceOption = None,
+) -> None:
     """Send one of the workspace's files or images to its topic."""
     print_text(_tools(workspace).send_file(os.path.abspath(path), caption))
 
 
 @agent.command()
-def message(target: str, text: str, workspace: WorkspaceOption = None) -> None:
+def message(
+    target: Annotated[str, Argument(metavar="TARGET", help="The other workspace's slot or name.")],
+    text: Annotated[str, Argument(metavar="TEXT", help="The message, which its agent gets as a prompt.")],
+    workspace: WorkspaceOption = None,
+) -> None:
     """Queue a message for another workspace's agent."""
     print_text(_tools(workspace).message(target, text))
 
 
 @agent.command("list")
 def list_workspaces() -> None:
-    """List the workspaces."""
+    """List each workspace's slot, name, state and path."""
     print_text(_tools(None).list_workspaces())
 
 
 @agent.command()
 def mcp() -> None:
-    """Serve the same four as MCP tools, on stdio."""
+    """Offer the other `agent` commands as MCP tools.
+
+    The server speaks on stdin and stdout. ACP agents are given it automatically.
+    """
     from topicbus.agent_tools.mcp_server import serve
 
     serve()

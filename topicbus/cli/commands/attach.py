@@ -4,7 +4,11 @@ from topicbus.cli.common import WorkspaceArgument, home
 
 
 def attach(name: WorkspaceArgument) -> None:
-    """Talk to a workspace in the terminal. It shows every turn, and takes prompts and answers."""
+    """Chat with a workspace's agent in this terminal.
+
+    Shows every turn, including those started from Telegram. Type a prompt, an answer to the agent's
+    question, or /stop. Ctrl-D leaves, and the agent keeps working.
+    """
     import asyncio
     import contextlib
 
@@ -12,6 +16,6 @@ def attach(name: WorkspaceArgument) -> None:
     from topicbus.client import Client
     from topicbus_leader import api
 
-    space = api.read_workspace(home(), name)
+    workspace = api.read_workspace(home(), name)
     with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(AttachedTerminal(Client(), space.id).run(is_asking=bool(space.requests)))
+        asyncio.run(AttachedTerminal(Client(), workspace.id).run(has_open_approval=bool(workspace.requests)))

@@ -10,10 +10,17 @@ from topicbus.cli.common import home, print_text
 
 def backup(
     file: Annotated[
-        Path | None, Argument(metavar="[FILE]", help="A new archive, or a directory for it.")
+        Path | None,
+        Argument(
+            metavar="[FILE]",
+            help="The archive to create, or a directory for it. Default: the current directory.",
+        ),
     ] = None,
 ) -> None:
-    """Copy the config and the stores into one archive. They may be in use."""
+    """Save the config and all stored work in one archive.
+
+    This is safe while topicbus runs. The archive holds the bot's token, so keep it private.
+    """
     import time
 
     from topicbus.backup import back_up
@@ -21,7 +28,6 @@ def backup(
 
     if file is None or file.is_dir():
         file = (file or Path()) / time.strftime("topicbus-%Y%m%d-%H%M%S.tar.gz")
-    count = back_up(home(), file)
-    print_text(
-        f"Wrote {file}, with {plural(count, 'workspace')}. It holds the config, so guard it like the token."
-    )
+    workspace_count = back_up(home(), file)
+    contents = plural(workspace_count, "workspace")
+    print_text(f"Wrote {file}, with {contents}. It holds the config, so guard it like the token.")

@@ -10,7 +10,7 @@ from topicbus.cli.common import JsonFlag, home, print_text
 
 def doctor(
     agent: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Check this agent too. Repeatable.")
+        list[str] | None, Option(metavar="NAME", help="Also check this agent, such as claude. Repeatable.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -22,8 +22,9 @@ def doctor(
     for finding in run_checks(home(), agent or ()):
         findings.append(finding)
         if not as_json:
-            fix = finding.fix and f"\n{'':18}Fix: {finding.fix}"
-            print_text(f"{'ok' if finding.ok else 'FAIL':<4} {finding.check:<12} {finding.text}{fix}")
+            details = finding.text + (f"\nFix: {finding.fix}" if finding.fix else "")
+            heading = f"{'ok' if finding.ok else 'FAIL':<4} {finding.check:<12} "
+            print_text(heading + details.replace("\n", "\n" + " " * len(heading)))
     healthy = all(finding.ok for finding in findings)
     if as_json:
         terminal.print_json({"healthy": healthy, "checks": findings})

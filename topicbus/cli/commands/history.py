@@ -8,10 +8,13 @@ from topicbus.cli.common import JsonFlag, home
 
 
 def history(
-    name: Annotated[str, Argument(metavar="NAME", help="A slot, a name or a path.")],
+    name: Annotated[str, Argument(metavar="NAME", help="A workspace's slot, name or path.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Print a workspace's transcript. It is Markdown, and outlives the topic."""
+    """Print a workspace's transcript, as Markdown.
+
+    This works without a leader, and after the topic has been deleted.
+    """
     from topicbus.cli.output import results
     from topicbus_leader import api
 

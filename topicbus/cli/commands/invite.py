@@ -10,12 +10,21 @@ from topicbus_shared.base.errors import ConfigError
 
 def invite(
     name: Annotated[
-        str, Option(metavar="TEXT", help="What to call the machine. By default, its host name.")
+        str, Option(metavar="TEXT", help="A name for the other machine. Default: its host name.")
     ] = "",
-    address: Annotated[str, Option(metavar="HOST[:PORT]", help="Where it reaches this one.")] = "",
+    address: Annotated[
+        str,
+        Option(
+            metavar="HOST[:PORT]",
+            help="The address at which the other machine reaches this one. Default: from `listen`.",
+        ),
+    ] = "",
     as_json: JsonFlag = False,
 ) -> None:
-    """Make a one-time code with which another machine can join."""
+    """Make a one-time code that lets another machine join.
+
+    Use the code there with `topicbus follow --join`. The config's `listen` must be set on this machine.
+    """
     import os
     import socket
 
@@ -40,4 +49,6 @@ def invite(
     print_text(
         f"On the other machine, within 15 minutes:\n\n  topicbus follow --join {code} --agent claude\n"
     )
-    print_text(f"It connects to {address}; --address names another. Whoever has the code can use it, once.")
+    print_text(
+        f"It connects to {address}; use --address to change that. Anyone with the code can use it once."
+    )

@@ -11,17 +11,17 @@ machine = command_group("List or revoke the other machines that serve workspaces
 
 @machine.command("list")
 def list_machines(as_json: JsonFlag = False) -> None:
-    """List the machines' keys and the open invitations."""
+    """List the machines that have joined or are invited."""
     from topicbus.cli.output import results, terminal
     from topicbus_leader import api
 
-    found = api.list_machines(home())
-    terminal.print_json(found) if as_json else results.print_machines(found)
+    machines = api.list_machines(home())
+    terminal.print_json(machines) if as_json else results.print_machines(machines)
 
 
 @machine.command()
-def revoke(name: Annotated[str, Argument(metavar="MACHINE", help="Its name or its key.")]) -> None:
-    """Cut a machine off at once, or withdraw an invitation."""
+def revoke(name: Annotated[str, Argument(metavar="MACHINE", help="The machine's name or key.")]) -> None:
+    """Withdraw a machine's access or invitation, at once."""
     from topicbus_protocol.messages import Revoke
     from topicbus_shared.bus.requests import sendable_name
 
@@ -29,10 +29,14 @@ def revoke(name: Annotated[str, Argument(metavar="MACHINE", help="Its name or it
 
 
 @machine.command()
-def gone(name: Annotated[str, Argument(metavar="NAME", help="A machine, or one workspace.")]) -> None:
-    """Declare gone a follower whose death the leader cannot see.
+def gone(
+    name: Annotated[str, Argument(metavar="NAME", help="A machine's name, or one workspace's.")],
+) -> None:
+    """Declare that an offline follower will not come back.
 
-    The prompts that they may have run are parked. The others can be moved, and the topics cleaned up.
+    The leader cannot see a process die on another machine or in a container, so it keeps waiting for it. This
+    parks the prompts that the follower may have run. You can then move the other prompts and clean up the
+    topic.
     """
     from topicbus_protocol.messages import DeclareGone
     from topicbus_shared.bus.requests import sendable_name

@@ -8,10 +8,12 @@ from topicbus.cli.common import new_request_id, send_and_print
 
 
 def move(
-    source: Annotated[str, Argument(metavar="FROM", help="A slot or a name.")],
-    target: Annotated[str, Argument(metavar="TO", help="A slot or a name.")],
+    source: Annotated[
+        str, Argument(metavar="FROM", help="The workspace to take prompts from, by slot or name.")
+    ],
+    target: Annotated[str, Argument(metavar="TO", help="The workspace to queue them in, by slot or name.")],
 ) -> None:
-    """Hand one workspace's waiting prompts to another."""
+    """Move one workspace's waiting prompts to another's queue."""
     from topicbus_protocol.messages import HandOff
     from topicbus_shared.bus.requests import sendable_name
 

@@ -13,13 +13,20 @@ if TYPE_CHECKING:
 
 parked = typer.Typer(rich_markup_mode=None)
 
-IdsArgument = Annotated[list[int] | None, Argument(metavar="ID...", min=1, max=2**63 - 1, show_default=False)]
-AllFlag = Annotated[bool, Option("--all", help="Everything that is parked.")]
+IdsArgument = Annotated[
+    list[int] | None,
+    Argument(metavar="ID...", min=1, max=2**63 - 1, show_default=False, help="Ids from `topicbus parked`."),
+]
+AllFlag = Annotated[bool, Option("--all", help="Apply to every parked item.")]
 
 
 @parked.callback(invoke_without_command=True)
 def _list_by_default(context: typer.Context, as_json: JsonFlag = False) -> None:
-    """List, show, retry or drop work that was set aside."""
+    """List, show, retry or drop work that was set aside.
+
+    Work is parked when topicbus cannot safely go on with it: a prompt that may have run already, or a message
+    that Telegram refused. Without a command, this lists the parked items.
+    """
     if context.invoked_subcommand is None:
         list_parked(as_json)
 
@@ -37,8 +44,11 @@ def list_parked(as_json: JsonFlag = False) -> None:
 
 
 @parked.command()
-def show(parked_id: Annotated[int, Argument(metavar="ID")], as_json: JsonFlag = False) -> None:
-    """Print one item whole."""
+def show(
+    parked_id: Annotated[int, Argument(metavar="ID", help="An id from `topicbus parked`.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Print a parked item's full text."""
     from topicbus.cli.output import results
 
     for summary, text in _read_parked():
@@ -49,15 +59,18 @@ def show(parked_id: Annotated[int, Argument(metavar="ID")], as_json: JsonFlag = 
 
 
 @parked.command()
-def retry(ids: IdsArgument = None, everything: AllFlag = False) -> None:
-    """Try items again. A prompt goes to the end of its queue."""
-    _resolve(ids, everything, retry=True)
+def retry(ids: IdsArgument = None, all_items: AllFlag = False) -> None:
+    """Try parked items again.
+
+    A prompt goes to the end of its workspace's queue.
+    """
+    _resolve(ids, all_items, retry=True)
 
 
 @parked.command()
-def drop(ids: IdsArgument = None, everything: AllFlag = False) -> None:
-    """Forget items."""
-    _resolve(ids, everything, retry=False)
+def drop(ids: IdsArgument = None, all_items: AllFlag = False) -> None:
+    """Discard parked items for good."""
+    _resolve(ids, all_items, retry=False)
 
 
 def _read_parked() -> "list[tuple[ParkedStatus, str]]":
@@ -66,10 +79,10 @@ def _read_parked() -> "list[tuple[ParkedStatus, str]]":
     return list_parked(home())
 
 
-def _resolve(ids: list[int] | None, everything: bool, *, retry: bool) -> None:
+def _resolve(ids: list[int] | None, all_items: bool, *, retry: bool) -> None:
     from topicbus_protocol.messages import ResolveParked
 
-    if bool(ids) == everything:
+    if bool(ids) == all_items:
         raise ConfigError("Give the ids that `topicbus parked` lists, or --all.")
     chosen = ids or [summary.id for summary, _ in _read_parked()]
     send_and_print(ResolveParked(tuple(chosen), retry))

@@ -10,13 +10,19 @@ from topicbus.cli.common import JsonFlag, WorkspaceArgument, print_text
 
 def send(
     name: WorkspaceArgument,
-    text: Annotated[str, Argument(metavar="TEXT", help="The prompt; - reads it from stdin.")],
+    text: Annotated[str, Argument(metavar="TEXT", help="The prompt. Give - to read it from stdin.")],
     wait: Annotated[
-        bool, Option("--wait", help="Print the answer. Exit 1 if the turn ends otherwise.")
+        bool,
+        Option(
+            "--wait", help="Wait for the answer and print it. Exit with 1 if the turn fails or is cut short."
+        ),
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Prompt a workspace. Its topic shows the prompt and the answer too."""
+    """Send a prompt to a workspace's agent.
+
+    The prompt and the answer also appear in the workspace's topic.
+    """
     import asyncio
 
     from topicbus.cli.output import terminal
@@ -36,4 +42,4 @@ def send(
         )
     elif ended.text:
         print_text(ended.text.removesuffix("\n"))
-    answer_of(ended)
+    answer_of(ended)  # Raises unless the turn was answered, which sets the exit status.

@@ -9,7 +9,9 @@ from topicbus.cli.common import JsonFlag, home
 
 def status(
     as_json: JsonFlag = False,
-    watch: Annotated[bool, Option("--watch", help="Keep showing which workspace needs you.")] = False,
+    watch: Annotated[
+        bool, Option("--watch", help="Show a live dashboard of the workspaces, until Ctrl-C.")
+    ] = False,
 ) -> None:
     """Show the leader, the workspaces and anything that is wrong."""
     from topicbus.cli.output import status_report, terminal
@@ -20,5 +22,5 @@ def status(
 
         watch_status(lambda: read_status(home()), as_json=as_json)
         return
-    found = read_status(home())
-    terminal.print_json(found) if as_json else status_report.print_status(found)
+    current = read_status(home())
+    terminal.print_json(current) if as_json else status_report.print_status(current)

@@ -12,25 +12,41 @@ from topicbus_shared.base.errors import ConfigError
 
 def tap(
     as_json: JsonFlag = False,
-    payloads: Annotated[bool, Option("--payloads", help="Show contents, users' text included.")] = False,
+    payloads: Annotated[
+        bool, Option("--payloads", help="Also show each message's contents, including users' text.")
+    ] = False,
     workspace: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Only this workspace, by name or slot. Repeatable.")
+        list[str] | None,
+        Option(metavar="NAME", help="Show only this workspace, by slot or name. Repeatable."),
     ] = None,
     kind: Annotated[
         list[str] | None,
-        Option("--kind", metavar="KIND", help="Only this kind of message or item, or `refused`. Repeatable."),
+        Option(
+            "--kind", metavar="KIND", help="Show only this kind, such as prompt, ack or refused. Repeatable."
+        ),
     ] = None,
-    save: Annotated[Path | None, Option(metavar="FILE", help="Also append the lines to a capture.")] = None,
-    read: Annotated[Path | None, Option(metavar="FILE", help="Show a capture, and not the bus.")] = None,
+    save: Annotated[
+        Path | None, Option(metavar="FILE", help="Also append the lines to FILE, as JSON.")
+    ] = None,
+    read: Annotated[
+        Path | None, Option(metavar="FILE", help="Show a file written by --save, instead of live traffic.")
+    ] = None,
 ) -> None:
-    """Watch the bus live, one line an envelope. Heartbeats show only with --kind ping or pong."""
+    """Watch the messages between the leader and its followers.
+
+    Prints one line for each message on the bus. Heartbeats are hidden, unless you pass --kind ping or
+    --kind pong.
+    """
     from topicbus.cli.output import results, terminal
     from topicbus.tap import listen, replay
     from topicbus_protocol.messages import OpenTap
 
     if save and read:
         raise ConfigError("Give --save or --read, not both.")
-    wish = OpenTap(tuple(workspace or ()), tuple(each.lower() for each in kind or ()), payloads)
+    request = OpenTap(tuple(workspace or ()), tuple(name.lower() for name in kind or ()), payloads)
     show = results.print_tap_json if as_json else results.print_tap_line
     with contextlib.suppress(KeyboardInterrupt):
-        replay(read, wish, show) if read else listen(home(), wish, show, terminal.print_note, save)
+        if read:
+            replay(read, request, show)
+        else:
+            listen(home(), request, show, terminal.print_note, save)

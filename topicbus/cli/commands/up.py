@@ -4,7 +4,10 @@ from topicbus.cli.common import home
 
 
 def up() -> None:
-    """Keep a leader and the config's workspaces running."""
+    """Keep a leader and the config's workspaces running.
+
+    Starts a follower for each [[workspaces]] table of the config, and restarts any process that fails.
+    """
     from topicbus.up import supervise
 
     supervise(home())

@@ -16,18 +16,26 @@ from topicbus.cli.common import (
 )
 from topicbus_shared.base.errors import ConfigError, Rejected
 
-workspace = command_group("Create, settle, snooze, pin, archive or delete workspaces.")
-ProjectOption = Annotated[str | None, Option(metavar="NAME", help="The project to belong to.")]
+workspace = command_group(
+    "List, create, organise or delete workspaces.\n\n"
+    "A workspace is a directory with its own agent, queue and topic."
+)
+ProjectOption = Annotated[
+    str | None, Option(metavar="NAME", help="The project that the workspace belongs to.")
+]
+# The commands that take only a workspace's name, and their help.
 _SIMPLE_COMMANDS = {
-    "settle": "Mark it as done for now.",
-    "unsettle": "Take that back.",
-    "wake": "End its snooze.",
-    "pin": "Keep it first in its group.",
-    "unpin": "Take that back.",
-    "archive": "Hide it, and hold its prompts back.",
-    "unarchive": "Show it again, and run what it kept.",
-    "delete": "Stop its follower and delete its topic. Its files and transcript stay.",
+    "settle": "Mark a workspace as done until its next prompt.",
+    "unsettle": "Mark a settled workspace as active again.",
+    "wake": "End a workspace's snooze.",
+    "pin": "List a workspace first in its dashboard group.",
+    "unpin": "Stop listing a workspace first.",
+    "archive": "Hide a workspace, and keep its prompts waiting.",
+    "unarchive": "Show a workspace again, and run its waiting prompts.",
+    "delete": "Stop a workspace's follower and delete its topic.\n\n"
+    "This does not ask first. Waiting prompts are parked. The files and the transcript stay.",
 }
+_FOLLOWER_EXIT_S = 30
 
 
 @workspace.command("list")
@@ -37,17 +45,22 @@ def list_workspaces(as_json: JsonFlag = False) -> None:
     from topicbus.cli.output import status_report, terminal
     from topicbus_leader.api import read_status
 
-    found = read_status(home()).workspaces
-    terminal.print_json(found) if as_json else status_report.print_workspaces(found)
+    workspaces = read_status(home()).workspaces
+    terminal.print_json(workspaces) if as_json else status_report.print_workspaces(workspaces)
 
 
 @workspace.command()
 def create(
-    directory: Annotated[str, Argument(metavar="[DIR]")] = ".",
-    name: Annotated[str | None, Option(metavar="TEXT", help="By default, the directory's name.")] = None,
+    directory: Annotated[str, Argument(metavar="[DIR]", help="The workspace's directory.")] = ".",
+    name: Annotated[
+        str | None, Option(metavar="TEXT", help="The workspace's name. Default: the directory's name.")
+    ] = None,
     project: ProjectOption = None,
 ) -> None:
-    """Give a directory a topic. It keeps prompts until a follower serves it."""
+    """Create a workspace and its topic, with no agent yet.
+
+    Prompts wait until you run `topicbus follow` in the directory.
+    """
     send_admin_request(
         "workspace", "create", os.path.abspath(os.path.expanduser(directory)), name=name, project=project
     )
@@ -56,10 +69,12 @@ def create(
 @workspace.command()
 def update(
     name: WorkspaceArgument,
-    title: Annotated[str | None, Option(metavar="TEXT", help="Its topic's title. Empty resets it.")] = None,
+    title: Annotated[
+        str | None, Option(metavar="TEXT", help="The topic's title. An empty value resets it.")
+    ] = None,
     project: ProjectOption = None,
 ) -> None:
-    """Change its title or its project."""
+    """Change a workspace's title or project."""
     if title is None and project is None:
         raise ConfigError("Give --title or --project.")
     send_admin_request("workspace", "update", name, title=title, project=project)
@@ -69,25 +84,27 @@ def update(
 def snooze(
     name: WorkspaceArgument,
     when: Annotated[
-        list[str] | None, Argument(metavar="[WHEN]", help="1h by default; 18:00, tomorrow or a date.")
+        list[str] | None,
+        Argument(
+            metavar="[WHEN]", help="When to wake: 2h, 18:00, tomorrow or 2030-01-31 18:00. Default: 1h."
+        ),
     ] = None,
-    until: Annotated[str | None, Option("--until", "--for", metavar="WHEN", help="The same.")] = None,
+    until: Annotated[
+        str | None, Option("--until", "--for", metavar="WHEN", help="Another way to give WHEN.")
+    ] = None,
 ) -> None:
-    """Silence it until then, or until it needs you."""
+    """Silence a workspace's notifications for a while.
+
+    A new prompt, an approval or a failed turn wakes it early.
+    """
     import time
     from datetime import UTC, datetime
 
     from topicbus_shared.base.times import parse_when
 
-    # Read here, since the leader may be in another time zone.
-    send_admin_request(
-        "workspace",
-        "snooze",
-        name,
-        until=datetime.fromtimestamp(
-            parse_when(until or " ".join(when or ["1h"]), time.time()), UTC
-        ).isoformat(),
-    )
+    # The time is parsed here, since the leader may be in another time zone.
+    wake_at = parse_when(until or " ".join(when or ["1h"]), time.time())
+    send_admin_request("workspace", "snooze", name, until=datetime.fromtimestamp(wake_at, UTC).isoformat())
 
 
 def _add_simple_command(verb: str) -> None:
@@ -102,9 +119,13 @@ for _verb in _SIMPLE_COMMANDS:
 
 @workspace.command()
 def remove_worktree(
-    name: WorkspaceArgument, yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False
+    name: WorkspaceArgument,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
 ) -> None:
-    """Delete it with its git worktree. Uncommitted work prevents that."""
+    """Delete a workspace together with its git worktree.
+
+    Refuses if the worktree has uncommitted changes, or a turn is running.
+    """
     import asyncio
     import time
     from pathlib import Path
@@ -114,21 +135,23 @@ def remove_worktree(
     from topicbus_shared.base.text import printable
     from topicbus_shared.journal.ownership import journal_lock
 
-    space = api.read_workspace(home(), name)
-    if space.machine:
-        raise Rejected(f"{space.name} is on {space.machine}. Send /unbranch in its topic.")
-    if space.running:
-        raise Rejected(f"A turn is running in {space.name}. Wait for it, or stop it.")
-    api.require_unshared_worktree(home(), space)
-    question = asyncio.run(worktrees.check_removable(Path(space.path)))
+    record = api.read_workspace(home(), name)
+    if record.machine:
+        raise Rejected(f"{record.name} is on {record.machine}. Send /unbranch in its topic.")
+    if record.running:
+        raise Rejected(f"A turn is running in {record.name}. Wait for it, or stop it.")
+    api.require_unshared_worktree(home(), record)
+    question = asyncio.run(worktrees.check_removable(Path(record.path)))
     if not yes:
         typer.confirm(printable(f"{question} Its workspace and topic are deleted."), abort=True)
-    if not space.deleted:
-        send_admin_request("workspace", "delete", space.id)
-    lock, deadline = journal_lock(home().workspace(space.id)), time.monotonic() + 30
-    while home().workspace(space.id).exists() and not lock.try_acquire():  # Its agent may still be writing.
+    if not record.deleted:
+        send_admin_request("workspace", "delete", record.id)
+    # The agent may still be writing files, so wait until its follower has exited and released the journal.
+    journal_directory = home().workspace(record.id)
+    lock, deadline = journal_lock(journal_directory), time.monotonic() + _FOLLOWER_EXIT_S
+    while journal_directory.exists() and not lock.try_acquire():
         if time.monotonic() > deadline:
             raise Rejected("Its follower has not stopped, so the worktree stays. Stop it, and try again.")
         time.sleep(0.05)
-    asyncio.run(worktrees.remove(Path(space.path), space.id))
-    print_text(f"Removed {space.path}.")
+    asyncio.run(worktrees.remove(Path(record.path), record.id))
+    print_text(f"Removed {record.path}.")

@@ -16,8 +16,8 @@ from topicbus_shared.base.text import printable, redact
 _POLL_S = 0.5
 
 
-def watch_status(look: Callable[[], Status], *, as_json: bool) -> None:
-    """In a terminal it redraws. Anywhere else it prints each change."""
+def watch_status(read_status: Callable[[], Status], *, as_json: bool) -> None:
+    """Shows the dashboard until Ctrl-C. In a terminal it redraws; elsewhere it prints each change."""
     console, shown = Console(), None
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         live = (
@@ -26,7 +26,7 @@ def watch_status(look: Callable[[], Status], *, as_json: bool) -> None:
             else None
         )
         while True:
-            status = look()
+            status = read_status()
             if (view := status if as_json else _render(status)) != shown:
                 shown = view
                 if not isinstance(view, Text):
@@ -39,24 +39,26 @@ def watch_status(look: Callable[[], Status], *, as_json: bool) -> None:
 
 
 def _render(status: Status) -> Text:
-    board = Text()
+    dashboard = Text()
 
     def add(line: str, style: str = "") -> None:
-        board.append(redact(printable(line)) + "\n", style)
+        dashboard.append(redact(printable(line)) + "\n", style)
 
     add(status_report.leader_line(status), "dim")
-    groups = group_by_activity(status.workspaces, lambda each: (each.state, each.pinned, each.archived))
-    for word, members in groups.items():
+    groups = group_by_activity(
+        status.workspaces, lambda workspace: (workspace.state, workspace.pinned, workspace.archived)
+    )
+    for state, members in groups.items():
         add("")
-        board.append_text(
-            Text.from_ansi(terminal.colour_by_state(f"{word.capitalize()} ({len(members)})", word))
-        )
+        heading = terminal.colour_by_state(f"{state.capitalize()} ({len(members)})", state)
+        dashboard.append_text(Text.from_ansi(heading))
         add("")
-        for each in members:
-            add(f"  {each.slot:<2} {each.name}{' 📌' * each.pinned}  {each.remark}".rstrip())
-    if archived := [each.name for each in status.workspaces if each.archived]:
+        for workspace in members:
+            pin = " 📌" if workspace.pinned else ""
+            add(f"  {workspace.slot:<2} {workspace.name}{pin}  {workspace.remark}".rstrip())
+    if archived := [workspace.name for workspace in status.workspaces if workspace.archived]:
         add("")
         add(f"Archived: {', '.join(archived)}", "dim")
     for problem in status.problems:
         add(f"Problem: {problem}", "red")
-    return board
+    return dashboard

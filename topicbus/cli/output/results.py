@@ -1,4 +1,4 @@
-"""How the other commands' results look in a terminal."""
+"""Prints the results of the commands other than `status`."""
 
 import json
 from collections import Counter
@@ -27,14 +27,14 @@ def print_projects(projects: Sequence[ProjectStatus]) -> None:
         return
     rows = [
         (
-            each.id,
-            each.title,
-            each.agent,
-            each.model,
-            ", ".join(each.workspaces) or None,
-            f"{each.machine}:{each.root}" if each.machine else each.root,
+            project.id,
+            project.title,
+            project.agent,
+            project.model,
+            ", ".join(project.workspaces) or None,
+            f"{project.machine}:{project.root}" if project.machine else project.root,
         )
-        for each in projects
+        for project in projects
     ]
     print_table(("Id", "Title", "Agent", "Model", "Workspaces", "Root"), rows)
 
@@ -45,18 +45,19 @@ def print_machines(machines: Sequence[MachineStatus]) -> None:
         return
     rows = [
         (
-            each.name,
-            each.key,
-            "invited" if each.invited else "joined",
-            format_time(each.since),
-            ", ".join(each.workspaces) or None,
+            machine.name,
+            machine.key,
+            "invited" if machine.invited else "joined",
+            format_time(machine.since),
+            ", ".join(machine.workspaces) or None,
         )
-        for each in machines
+        for machine in machines
     ]
     print_table(("Name", "Key", "State", "Since", "Workspaces"), rows)
 
 
 def print_event(entry: LogEntry, names: Mapping[str, str], *, as_json: bool) -> None:
+    """Prints one line of `topicbus events`. `names` maps workspace and project ids to names."""
     fields = msgspec.to_builtins(entry.event)
     name = names.get(fields.get("workspace_id") or fields["project_id"], "")
     if as_json:
@@ -64,15 +65,15 @@ def print_event(entry: LogEntry, names: Mapping[str, str], *, as_json: bool) -> 
             {"seq": entry.seq, "time": entry.at, "command_id": entry.command_id, "subject": name} | fields
         )
         return
-    said = [
+    details = [
         excerpt(fields[key])
         for key in ("state", "text", "answer", "verdict", "root", "path")
         if fields.get(key)
     ]
-    said += [excerpt(fields["asked"]["title"])] if "asked" in fields else []
-    said += [f"until {format_time(fields['until'])}"] if "until" in fields else []
+    details += [excerpt(fields["asked"]["title"])] if "asked" in fields else []
+    details += [f"until {format_time(fields['until'])}"] if "until" in fields else []
     time = datetime.fromtimestamp(entry.at).isoformat(" ", "seconds")
-    print_line(f"{entry.seq:>6} {time} {fields['type']:<20} {name}  {': '.join(said)}".rstrip())
+    print_line(f"{entry.seq:>6} {time} {fields['type']:<20} {name}  {': '.join(details)}".rstrip())
 
 
 def print_parked_item(item: ParkedStatus, text: str, *, as_json: bool) -> None:
@@ -88,20 +89,20 @@ def print_cleanup_review(review: CleanupReview, *, as_json: bool) -> None:
     if as_json:
         print_json(msgspec.structs.asdict(review))
         return
-    for word, listed in (("Would delete", review.candidates), ("Stays", review.kept)):
-        for each in listed:
-            print_line(f"{word}: {api.describe_cleanup_entry(each)}")
+    for label, entries in (("Would delete", review.candidates), ("Stays", review.kept)):
+        for entry in entries:
+            print_line(f"{label}: {api.describe_cleanup_entry(entry)}")
     if review.candidates:
         print(f"\nTranscripts stay on disk. To go ahead: topicbus cleanup --confirm {review.id}")
     else:
         print("Nothing can be deleted now.")
 
 
-def print_cleanup_result(review_id: str, cleaned: CleanupResult, *, as_json: bool) -> None:
+def print_cleanup_result(review_id: str, result: CleanupResult, *, as_json: bool) -> None:
     if as_json:
-        print_json({"id": review_id} | msgspec.structs.asdict(cleaned))
+        print_json({"id": review_id} | msgspec.structs.asdict(result))
     else:
-        for line in api.describe_cleanup_result(cleaned):
+        for line in api.describe_cleanup_result(result):
             print_line(line)
 
 
@@ -110,14 +111,10 @@ def print_history(workspace: WorkspaceRecord, exchanges: Sequence[Exchange], *, 
         print_json({"name": workspace.name, "path": workspace.path, "turns": exchanges})
         return
     blocks = [f"# {workspace.name}", f"`{workspace.path}`"]
-    for each in exchanges:
-        quoted = "\n".join(f"> {line}" for line in each.prompt.splitlines())
-        blocks += [
-            f"## {format_time(each.sent_at)} · {each.state}",
-            quoted,
-            each.answer.strip("\n"),
-            each.detail,
-        ]
+    for turn in exchanges:
+        quoted = "\n".join(f"> {line}" for line in turn.prompt.splitlines())
+        heading = f"## {format_time(turn.sent_at)} · {turn.state}"
+        blocks += [heading, quoted, turn.answer.strip("\n"), turn.detail]
     print(redact(printable("\n\n".join(filter(None, blocks)), keep="\n\t")))
 
 

@@ -1,4 +1,4 @@
-"""How `status` looks in a terminal."""
+"""Prints `topicbus status`. It is apart from `results`, whose imports would slow that command down."""
 
 from collections.abc import Sequence
 
@@ -22,9 +22,9 @@ def print_status(status: Status) -> None:
     print_line(leader_line(status))
     if status.standbys:
         print(f"Standbys: {', '.join(f'pid {pid}' for pid in status.standbys)}")
-    plain = "" if status.topics else "; they are switched off, so all workspaces share the chat"
+    topics_off = "" if status.topics else "; they are switched off, so all workspaces share the chat"
     if status.leader:
-        print(f"Topics: {status.phase}{plain}")
+        print(f"Topics: {status.phase}{topics_off}")
     print()
     print_workspaces(status.workspaces)
     for fence in status.fences:
@@ -46,14 +46,14 @@ def print_workspaces(workspaces: Sequence[WorkspaceStatus]) -> None:
         return
     rows = [
         (
-            each.slot,
-            each.name + " (pinned)" * each.pinned + " (archived)" * each.archived,
-            *(each.state, each.waiting, each.unsent, each.pid, each.thread_id),
-            f"{each.machine}:{each.path}" if each.machine else each.path,
+            workspace.slot,
+            workspace.name + " (pinned)" * workspace.pinned + " (archived)" * workspace.archived,
+            *(workspace.state, workspace.waiting, workspace.unsent, workspace.pid, workspace.thread_id),
+            f"{workspace.machine}:{workspace.path}" if workspace.machine else workspace.path,
         )
-        for each in workspaces
+        for workspace in workspaces
     ]
-    print_table(("Slot", "Name", "State", "Waiting", "Unsent", "Pid", "Topic", "Path"), rows)
+    print_table(("Slot", "Name", "State", "Waiting", "Unsent", "Pid", "Topic", "Path"), rows, state_column=2)
 
 
 def print_parked(items: Sequence[ParkedStatus]) -> None:

@@ -1,4 +1,4 @@
-"""Printing. All text from elsewhere passes through `printable`."""
+"""Prints lines, tables and JSON. Text from users and agents is stripped of control characters first."""
 
 import json
 import os
@@ -11,6 +11,8 @@ import msgspec
 
 from topicbus_shared.base.text import printable, redact
 
+_BOLD = "1"
+# The ANSI style of char state that a workspace can be in.
 _STATE_STYLES = {
     "needs you": "1;33",
     "working": "36",
@@ -30,26 +32,28 @@ def print_line(text: str) -> None:
 
 
 def print_note(text: str) -> None:
+    """Prints to stderr, so that the note stays out of piped output."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
-def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """Not with rich, whose import alone takes as long as the rest of `status`. The last column may wrap."""
-    cells = [
+def print_table(
+    headings: Sequence[str], rows: Sequence[Sequence[object]], *, state_column: int | None = None
+) -> None:
+    """Prints aligned columns, and colours the workspace states in `state_column`. The last column may wrap.
+
+    This avoids rich, whose import alone takes as long as the rest of `topicbus status`.
+    """
+    table = [
         ["-" if cell is None else redact(printable(str(cell))) for cell in row] for row in (headings, *rows)
     ]
-    widths = [max(map(_display_width, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        styles = [
-            "1" if row is cells[0] else _STATE_STYLES.get(cell, "") * (name == "State")
-            for name, cell in zip(headings, row, strict=True)
-        ]
-        print(
-            "  ".join(
-                _styled(cell, style) + " " * (width - _display_width(cell))
-                for cell, style, width in zip(row, styles, widths, strict=True)
-            ).rstrip()
-        )
+    widths = [max(map(_display_width, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        cells = []
+        for column, cell in enumerate(row):
+            state_style = _STATE_STYLES.get(cell, "") if column == state_column else ""
+            padding = " " * (widths[column] - _display_width(cell))
+            cells.append(_styled(cell, _BOLD if row is table[0] else state_style) + padding)
+        print("  ".join(cells).rstrip())
 
 
 def colour_by_state(text: str, state: str) -> str:
@@ -69,7 +73,8 @@ def _styled(text: str, style: str) -> str:
 
 
 def _display_width(text: str) -> int:
+    """Counts terminal cells: two for a wide character, and none for a combining one."""
     return sum(
-        0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF")
-        for each in text
+        0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
+        for char in text
     )
