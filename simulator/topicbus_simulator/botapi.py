@@ -5,6 +5,7 @@ import json
 import secrets
 from collections.abc import Awaitable
 from inspect import isawaitable
+from typing import assert_never
 
 from aiohttp import web
 
@@ -25,10 +26,12 @@ _PROXY_PAGE = (
 
 
 class _ProxyFailure(ApiError):
-    """Answered by the front proxy, in HTML."""
+    """A failure of the proxy in front of Telegram, which answers in HTML instead of JSON."""
 
 
 class BotApi:
+    """Serves the Bot API's routes. It owns the call log, the active faults and the flood limits."""
+
     def __init__(self, world: World, flood_limits: bool) -> None:
         self.calls = CallLog()
         self.faults = Faults(world.clock)
@@ -48,13 +51,13 @@ class BotApi:
         try:
             params = await read_params(request)
         except UnparsableBody:
-            return self._refuse_unread(name, web.Response(status=400))
+            return self._log_unreadable(name, web.Response(status=400))
         except ApiError as error:
-            return self._refuse_unread(name, error_response(error))
+            return self._log_unreadable(name, error_response(error))
 
         decoded, fault = params.decoded(), None
         outcome: object
-        # One hold of the lock, so whoever sees the call in the log also sees what it did.
+        # Log and run the call under one lock, so that a test which sees it logged also sees its effects.
         with self._world.lock:
             number = self.calls.open(name, decoded)
             try:
@@ -65,7 +68,7 @@ class BotApi:
                 outcome = self._start(method, params, fault)
             except ApiError as error:
                 outcome = error
-            if not isawaitable(outcome) and not _silences(fault):
+            if not isawaitable(outcome) and not _withholds_reply(fault):
                 return self._answer(number, outcome)
 
         if isawaitable(outcome):
@@ -75,11 +78,12 @@ class BotApi:
                 outcome = error
         if fault and fault.kind == "lost_reply" and request.transport:
             request.transport.close()
-        if _silences(fault):
-            await asyncio.Future()  # The end of the connection cancels this.
+        if _withholds_reply(fault):
+            await asyncio.Future()  # Hang until the connection closes, which cancels this handler.
         return self._answer(number, outcome)
 
     def _start(self, method: Method, params: Params, fault: Fault | None) -> object | Awaitable[object]:
+        """Applies the fault and flood limits, and runs the method. Returns an awaitable if it must wait."""
         if fault:
             match fault.kind:
                 case "429":
@@ -94,6 +98,10 @@ class BotApi:
                     return None
                 case "stray":
                     params.stray = True
+                case "lost_reply" | "hang_after":
+                    pass  # The method runs as usual, and `_call` withholds its reply.
+                case _:
+                    assert_never(fault.kind)
         if self.flood and method.budget:
             chat_id = params.integer("chat_id")
             if chat_id in self._world.chats and (wait_s := self.flood.reserve(chat_id, method.budget)):
@@ -116,7 +124,7 @@ class BotApi:
         result = outcome if isinstance(outcome, Encoded) else json.dumps(outcome)
         return web.Response(body=f'{{"ok":true,"result":{result}}}'.encode(), content_type="application/json")
 
-    def _refuse_unread(self, name: str, response: web.Response) -> web.Response:
+    def _log_unreadable(self, name: str, response: web.Response) -> web.Response:
         with self._world.lock:
             self.calls.close(self.calls.open(name, Params().decoded()), response.status)
         return response
@@ -147,5 +155,5 @@ def error_response(error: ApiError) -> web.Response:
     return web.json_response(error.body(), status=error.status, headers=headers)
 
 
-def _silences(fault: Fault | None) -> bool:
+def _withholds_reply(fault: Fault | None) -> bool:
     return fault is not None and fault.kind in ("lost_reply", "hang", "hang_after")

@@ -8,6 +8,8 @@ from topicbus_simulator.records import Call
 
 
 class CallLog:
+    """Holds the most recent calls. `open` logs one as it arrives, and `close` adds its outcome."""
+
     def __init__(self) -> None:
         self._calls: dict[int, Call] = {}
         self._count = 0

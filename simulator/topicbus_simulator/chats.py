@@ -23,7 +23,7 @@ class Draft:
 
 @dataclass(slots=True)
 class Thread:
-    """A topic, or with `topic` None everything outside the topics."""
+    """The messages, chat action and draft of one topic. If `topic` is None, those outside all topics."""
 
     topic: Topic | None = None
     messages: OrderedDict[int, Message] = field(default_factory=OrderedDict)
@@ -38,6 +38,8 @@ class Thread:
 
 @dataclass(slots=True)
 class Chat:
+    """A private chat or a group. It owns its threads, and the index from message ids to threads."""
+
     id: int
     title: str
     user: Account | None = None
@@ -50,7 +52,7 @@ class Chat:
     last_bot_id: int | None = None
     pinned_id: int | None = None
     threads: dict[int | None, Thread] = field(default_factory=lambda: {None: Thread()})
-    _homes: OrderedDict[int, Thread] = field(default_factory=OrderedDict)
+    _thread_of_message: OrderedDict[int, Thread] = field(default_factory=OrderedDict)
 
     @property
     def is_private(self) -> bool:
@@ -68,20 +70,20 @@ class Chat:
         return thread.topic if thread else None
 
     def find(self, message_id: int | None) -> Message | None:
-        if message_id is None or message_id not in self._homes:
+        if message_id is None or message_id not in self._thread_of_message:
             return None
-        return self._homes[message_id].messages[message_id]
+        return self._thread_of_message[message_id].messages[message_id]
 
     def put(self, message: Message) -> None:
-        """Add a message, or replace the one with its id."""
-        thread = self._homes[message.message_id] = self.threads[message.thread_id]
+        """Adds a message, or replaces the one with the same id."""
+        thread = self._thread_of_message[message.message_id] = self.threads[message.thread_id]
         thread.messages[message.message_id] = message
-        if len(self._homes) > limits.MESSAGES_PER_CHAT:
-            self.remove(next(iter(self._homes)))
+        if len(self._thread_of_message) > limits.MESSAGES_PER_CHAT:
+            self.remove(next(iter(self._thread_of_message)))
 
     def remove(self, message_id: int) -> None:
-        del self._homes.pop(message_id).messages[message_id]
+        del self._thread_of_message.pop(message_id).messages[message_id]
 
     def remove_topic(self, thread_id: int) -> None:
         for message_id in self.threads.pop(thread_id).messages:
-            del self._homes[message_id]
+            del self._thread_of_message[message_id]

@@ -1,4 +1,4 @@
-"""Faults that a test asks for, and the choice of which one a call meets."""
+"""Faults that a test asks for, and the choice of which one applies to a call."""
 
 from collections.abc import Callable
 from threading import RLock
@@ -11,6 +11,8 @@ FaultKind = Literal["429", "500", "502", "html", "lost_reply", "hang", "hang_aft
 
 
 class Fault:
+    """One rule made by `Simulator.fail`. It counts the calls that it has hit, and knows when it is over."""
+
     def __init__(
         self,
         lock: RLock,
@@ -37,11 +39,11 @@ class Fault:
 
     @property
     def hits(self) -> int:
-        with self._lock:  # So a hit is never seen before the effects of the call that made it.
+        with self._lock:  # With the lock, a test never sees a hit before that call's effects.
             return self._hits
 
     def clear(self) -> None:
-        """Spare later calls. Those that hang already go on hanging."""
+        """Ends the fault for later calls. Calls that are hanging already go on hanging."""
         with self._lock:
             self._times = 0
 
@@ -49,6 +51,7 @@ class Fault:
         return now >= self._ends_at or (self._times is not None and self._hits >= self._times)
 
     def strikes(self, method: Method, params: Json, now: float) -> bool:
+        """Counts a hit if this fault applies to the call. Returns whether it does."""
         if not self._matches(method, params):
             return False
         if self._hits == 0 and self._seconds is not None:
@@ -68,12 +71,14 @@ class Fault:
 
 
 class Faults:
+    """Holds the active faults, oldest first."""
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self.active: list[Fault] = []
         self._clock = clock
 
     def pick(self, method: Method, params: Json) -> Fault | None:
-        """The oldest fault that applies."""
+        """Finds the oldest fault that applies to the call, and counts the hit."""
         now = self._clock()
         self.active = [fault for fault in self.active if not fault.is_over(now)]
         return next((fault for fault in self.active if fault.strikes(method, params, now)), None)

@@ -25,6 +25,8 @@ class StoredFile:
 
 
 class FileStore:
+    """Holds the files' bytes by file id. Past its size limit, it forgets the oldest."""
+
     def __init__(self) -> None:
         self._files: OrderedDict[str, StoredFile] = OrderedDict()
         self._bytes = 0
@@ -45,7 +47,7 @@ class FileStore:
 
     def get(self, file_id: str) -> StoredFile | None:
         stored = self._files.get(file_id.removesuffix("-small"))
-        # A photo's small size has other bytes, so that a client which picks it is found out.
+        # A photo's thumbnail has different bytes, so that a test notices if the bot downloads that size.
         return StoredFile(stored.attachment, THUMBNAIL) if stored and file_id.endswith("-small") else stored
 
     def _add(self, attachment: Attachment, data: bytes) -> Attachment:

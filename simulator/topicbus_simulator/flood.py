@@ -9,7 +9,7 @@ from topicbus_simulator.errors import too_many_requests
 
 
 class FloodBudget(Enum):
-    """What a method draws on. The value is the longest wait, in seconds, that the server sits out."""
+    """The allowance that a method uses. Its value is the longest delay, in seconds, before a 429 is sent."""
 
     MESSAGES = 8
     SIGNALS = 2
@@ -27,6 +27,8 @@ class _Window:
 
 
 class FloodControl:
+    """Holds the times of recent calls: for each chat and budget, and for the bot as a whole."""
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self.throttled = 0
         self._clock = clock
@@ -34,7 +36,7 @@ class FloodControl:
         self._chats: dict[tuple[int, FloodBudget], _Window] = {}
 
     def reserve(self, chat_id: int, budget: FloodBudget) -> float:
-        """Take a place, and return the seconds until it comes up."""
+        """Books the earliest time for a call. Returns the seconds to wait, or raises a 429 if too many."""
         if (chat_id, budget) not in self._chats:
             self._chats[chat_id, budget] = _Window(20, 60) if chat_id < 0 else _Window(5, 5)
         chat, now = self._chats[chat_id, budget], self._clock()

@@ -41,6 +41,8 @@ Form = Mapping[str, str]
 
 
 class Page:
+    """Serves the chat page and its actions. It owns the secret in the page's address."""
+
     def __init__(self, world: World, owner: User) -> None:
         self._world = world
         self._owner = owner
@@ -87,7 +89,7 @@ class Page:
         return web.Response(body=body, content_type=_STATIC[name], charset="utf-8")
 
     async def _state(self, request: web.Request) -> web.Response:
-        """A long poll: it waits while the page's `version` is current."""
+        """Returns what the page shows. As a long poll, it waits while the page's `version` is current."""
         world, query = self._world, request.query
         with world.lock:
             wait_s = min(_POLL_S, view.next_expiry_s(world) + 0.05)
@@ -106,7 +108,7 @@ class Page:
             raise web.HTTPNotFound
         if stored.attachment.kind == "photo":
             return web.Response(body=stored.data, content_type=stored.attachment.mime_type)
-        # Never its own type: an HTML or SVG document would run with the page's rights.
+        # Never serve a document with its own MIME type: HTML or SVG would run with the page's rights.
         name = quote(stored.attachment.name, safe="", errors="replace")
         headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"}
         return web.Response(body=stored.data, content_type="application/octet-stream", headers=headers)

@@ -29,7 +29,7 @@ _FLAG_NAMES = frozenset(
 
 
 class UnparsableBody(Exception):
-    """Telegram answers these with a bare 400."""
+    """The request's body cannot be parsed. Telegram answers that with a 400 that has no body."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +52,7 @@ class Params:
         return require_utf8(self.values.get(name, ""))
 
     def integer(self, name: str, default: int = 0) -> int:
-        """Like Telegram, reads the leading digits and takes anything else for 0."""
+        """Reads the leading digits, as Telegram does. A value with none counts as 0."""
         if not (value := self.values.get(name)):
             return default
         digits = _INTEGER.match(value)
@@ -71,7 +71,7 @@ class Params:
         return self.uploads.get(self.values.get(name, name).removeprefix("attach://"))
 
     def decoded(self) -> Json:
-        """The same view whatever the encoding, for the call log and fault predicates."""
+        """Decodes the parameters for the call log and for faults, alike for every body encoding."""
         view = {name: self._decode(name, value) for name, value in self.values.items()}
         for name, upload in self.uploads.items():
             view[name] = FrozenDict(file_name=upload.name, file_size=len(upload.data))

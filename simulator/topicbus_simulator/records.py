@@ -77,7 +77,7 @@ class Message:
 
     @property
     def typed(self) -> bool:
-        """Whether a user's composer could have made it, and so can edit it."""
+        """Whether a user could have typed this message. Only such messages can be edited."""
         return not (self.rich or self.forwarded_from or self.sticker)
 
     @property

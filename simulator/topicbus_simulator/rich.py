@@ -31,12 +31,12 @@ def read_markdown(params: Params) -> str:
     if len(source) > limits.RICH_CHARS:
         raise bad_request("RICH_MESSAGE_TEXT_TOO_LONG")
     _check_structure(source)
-    # Telegram is reported to cut here, and to say nothing.
+    # Users report that Telegram silently cuts the source at this size.
     return source.encode()[: limits.RICH_BYTES].decode(errors="ignore")
 
 
 def plain_text(node: Any) -> str:
-    """The words of any blocks, a line for each."""
+    """Extracts the text of rich blocks, one line for each block."""
     if isinstance(node, list):
         return "\n".join(filter(None, map(plain_text, node)))
     if not isinstance(node, dict):
@@ -65,11 +65,11 @@ def _check_structure(source: str) -> None:
         media += sum(child.type == "image" for child in token.children or ())
         columns = 0 if kind == "tr" else columns + (kind == "th")
         deepest, widest = max(deepest, depth), max(widest, columns)
-    for found, limit, error in (
+    for count, limit, error in (
         (blocks, limits.RICH_BLOCKS, "BLOCKS_TOO_MANY"),
         (deepest, limits.RICH_DEPTH, "DEPTH_INVALID"),
         (media, limits.RICH_MEDIA, "MEDIA_TOO_MANY"),
         (widest, limits.RICH_COLUMNS, "TABLE_COLS_TOO_MANY"),
     ):
-        if found > limit:
+        if count > limit:
             raise bad_request(f"RICH_MESSAGE_{error}")

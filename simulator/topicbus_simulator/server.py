@@ -1,4 +1,4 @@
-"""The loopback listener: its thread, its Host and Origin guard, and its prompt stop."""
+"""The loopback listener: its thread, its check of Host and Origin, and its quick shutdown."""
 
 import asyncio
 import re
@@ -18,7 +18,7 @@ _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]{1,5})?", re.IGNORE
 
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Any web page can make a browser call loopback, directly or through a name that it rebinds."""
+    """Refuses a foreign Host or Origin: any web page can make a browser call loopback, even by name."""
     host = request.headers.get("Host", "")
     if not _LOOPBACK_HOST.fullmatch(host):
         return error_response(forbidden("the simulator answers only as 127.0.0.1 or localhost"))
@@ -31,7 +31,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 class Server:
-    """Serves from construction until `stop`."""
+    """Owns the listening socket and its event loop's thread. It serves from construction until `stop`."""
 
     def __init__(self, port: int, routes: list[web.RouteDef]) -> None:
         self._listener = socket.create_server(("127.0.0.1", port), backlog=1024)
@@ -61,7 +61,7 @@ class Server:
         runner = web.AppRunner(
             app,
             access_log=None,  # Paths hold the token and the page's secret.
-            handler_cancellation=True,  # A poll ends the moment its client goes.
+            handler_cancellation=True,  # A poll ends as soon as its client disconnects.
             shutdown_timeout=0.1,
             max_line_size=limits.REQUEST_LINE_BYTES,
         )

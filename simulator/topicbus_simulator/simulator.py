@@ -41,7 +41,7 @@ class Simulator:
         self._page = Page(self._world, self.owner)
 
     def start(self) -> Self:
-        """After a `stop`, this serves on the same port again."""
+        """Starts the server. After a `stop`, it uses the same port again."""
         if self._server is None:
             self._server = Server(self._port, self._api.routes() + self._page.routes())
             self._port = self._server.port
@@ -59,7 +59,7 @@ class Simulator:
         self.stop()
 
     def keep_files_in(self, directory: Path) -> None:
-        """As a self-hosted server run with --local: `getFile` names a path there, and no file is served."""
+        """Acts like a self-hosted server with --local: `getFile` gives a path in `directory`, not a URL."""
         self._world.local_files = directory
 
     @property
@@ -87,7 +87,7 @@ class Simulator:
     # People and chats
 
     def add_user(self, name: str, *, started: bool = False) -> User:
-        """Unless `started`, the bot cannot write to this user before they write to it."""
+        """Adds a user. Unless `started`, the bot cannot write to them until they have written to it."""
         with self._lock:
             return User(self._world, self._world.add_user(name, started))
 
@@ -96,7 +96,7 @@ class Simulator:
             return self._world.add_group(title, forum, "administrator" if bot_admin else "member").id
 
     def set_bot_status(self, chat_id: int, status: BotStatus) -> None:
-        """Promote, demote, mute or remove the bot in a group."""
+        """Promotes, demotes, mutes or removes the bot in a group."""
         with self._lock:
             self._world.set_bot_status(self._world.chat(chat_id), self._world.owner, status)
 
@@ -107,7 +107,7 @@ class Simulator:
             return self._world.chat(chat_id).topics()
 
     def messages(self, chat_id: int, thread_id: int | None = None) -> list[Message]:
-        """Oldest first, without service messages. A deleted topic has none."""
+        """Lists a thread's messages, oldest first, without service messages. A deleted topic has none."""
         with self._lock:
             thread = self._world.chat(chat_id).threads.get(thread_id)
             messages = list(thread.messages.values()) if thread else []
@@ -143,14 +143,14 @@ class Simulator:
             return self._world.bot.updates.pending()
 
     def throttled_calls(self) -> int:
-        """How many calls the flood limits have delayed or refused."""
+        """Counts the calls that the flood limits have delayed or refused."""
         with self._lock:
             return self._api.flood.throttled if self._api.flood else 0
 
     # What Telegram or the bot's owner can do to a running bot
 
     def inject_update(self, body: Json) -> int:
-        """Queue any JSON object, whatever `allowed_updates` says, and return its update id."""
+        """Queues any JSON object as an update, whatever `allowed_updates` says. Returns its update id."""
         with self._lock:
             return self._world.bot.updates.push(body)
 
@@ -194,7 +194,7 @@ class Simulator:
         retry_after: int = 1,
         when: Callable[[Json], object] | None = None,
     ) -> Fault:
-        """Make calls that arrive from now on fail. `when` runs in the server's thread."""
+        """Makes calls that arrive from now on fail. `when` runs in the server's thread."""
         fault = Fault(self._lock, kind, method, times, seconds, retry_after, when)
         with self._lock:
             self._api.faults.active.append(fault)

@@ -58,7 +58,7 @@ def command_entities(text: str) -> list[Json]:
 
 
 def read_formatted(params: Params, text_name: str, entities_name: str) -> tuple[str, list[Json]]:
-    """The text and entities as a chat would show them. Length and emptiness are the caller's to check."""
+    """Reads a text and its entities as a chat would show them. The caller checks the length."""
     text = params.text(text_name)
     if len(text.encode()) > limits.TEXT_BYTES:
         raise bad_request("text is too long")
@@ -73,7 +73,7 @@ def read_formatted(params: Params, text_name: str, entities_name: str) -> tuple[
 
 
 def check_url(url: str, what: str) -> str:
-    """The URL with a scheme. `what` names it in the error."""
+    """Checks a URL, and returns it with a scheme. `what` names the URL in the error."""
     scheme = _SCHEME.match(url)
     protocol = scheme[1].lower() if scheme else "http"
     authority = re.split(r"[/?#]", url[scheme.end() :] if scheme else url, maxsplit=1)[0].rpartition("@")[2]
@@ -93,7 +93,7 @@ def check_url(url: str, what: str) -> str:
 
 
 def _utf16_offsets(text: str) -> list[int] | range:
-    """The UTF-16 offset of each code point, and of the end."""
+    """Lists the UTF-16 offset of each code point, and of the end."""
     if utf16_length(text) == len(text):
         return range(len(text) + 1)
     return list(accumulate((2 if char > "\uffff" else 1 for char in text), initial=0))
@@ -169,7 +169,7 @@ def _outermost_first(spans: list[_Span]) -> list[_Span]:
 
 
 def _repair(spans: list[_Span]) -> list[_Span]:
-    """Drop what may not nest, and cut styles so that every overlap is containment."""
+    """Drops entities that may not nest, and splits styles so that no two entities partly overlap."""
     spans = _outermost_first(spans)[: limits.ENTITIES]
     kept: list[_Span] = []
     for span in (span for span in spans if span.kind not in _STYLES):
@@ -185,7 +185,7 @@ def _repair(spans: list[_Span]) -> list[_Span]:
         for start, end in pairwise(cuts):
             if not any(other.start <= start and end <= other.end for other in code):
                 kept.append(replace(span, start=start, end=end))
-        if len(kept) > 4 * limits.ENTITIES:  # Cuts can multiply, and all but the first are dropped anyway.
+        if len(kept) > 4 * limits.ENTITIES:  # Splits can multiply, and Telegram keeps only the first ones.
             break
     return _outermost_first(kept)[: limits.ENTITIES]
 

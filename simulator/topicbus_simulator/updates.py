@@ -42,7 +42,10 @@ class _Poll:
 
 
 class UpdateQueue:
-    """Callers hold `lock`; a waiting poll takes it again each time it wakes."""
+    """Owns one bot's unconfirmed updates, its webhook setting, and the one poll that may be waiting.
+
+    Callers must hold `lock`. A waiting poll acquires it again each time it wakes.
+    """
 
     def __init__(self, lock: RLock, clock: Callable[[], float]) -> None:
         self.allowed: list[str] = []
@@ -81,7 +84,7 @@ class UpdateQueue:
         self._callbacks.clear()
 
     def restart_ids(self, first_id: int) -> None:
-        self.drop_pending()  # Nothing outlives an idle week.
+        self.drop_pending()  # Telegram restarts ids only after an idle week, when all updates have expired.
         self._next_id = first_id
 
     def set_webhook(self, url: str) -> None:
@@ -109,7 +112,7 @@ class UpdateQueue:
         self._previous = (offset, now)
         if offset < 0:
             self._keep_last(-offset)
-        batch = self._take(offset, limit)
+        batch = self._confirm_and_read(offset, limit)
         if batch or not timeout_s:
             return _encode(batch)
         self._end_with_conflict(_OTHER_POLL)
@@ -125,7 +128,7 @@ class UpdateQueue:
                     with self._lock:
                         if poll.error:
                             break
-                        if batch := self._take(poll.offset, poll.limit):
+                        if batch := self._confirm_and_read(poll.offset, poll.limit):
                             return _encode(batch)
         except TimeoutError:
             pass
@@ -135,7 +138,7 @@ class UpdateQueue:
                     self._waiting = None
         return await _refuse(poll.error, poll.hold_s) if poll.error else _encode([])
 
-    def _take(self, offset: int, limit: int) -> list[str]:
+    def _confirm_and_read(self, offset: int, limit: int) -> list[str]:
         self._expire()
         if offset <= self._next_id + 10:
             while self._pending and next(iter(self._pending)) < offset:
@@ -158,7 +161,7 @@ class UpdateQueue:
             self.end_poll(*self._conflict(reason))
 
     def _conflict(self, reason: str) -> tuple[ApiError, float]:
-        """The error, and how long to hold it back."""
+        """Builds a 409 error. Returns it with its delay: Telegram slows down repeated conflicts."""
         error, now = ApiError(409, f"Conflict: {reason}"), self._clock()
         if now < self._last_conflict + _CONFLICT_HOLD_S:
             return error, _CONFLICT_HOLD_S

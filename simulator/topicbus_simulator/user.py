@@ -14,7 +14,7 @@ _GENERAL = 1
 
 
 class User:
-    """A `chat_id` of None means this user's private chat with the bot."""
+    """Acts as one person in Telegram. A `chat_id` of None means their private chat with the bot."""
 
     def __init__(self, world: World, account: Account) -> None:
         self.id = account.id
@@ -34,7 +34,7 @@ class User:
         *,
         quote: str | None = None,
     ) -> Message:
-        """The text goes as given: it is neither trimmed nor split."""
+        """Sends a text message exactly as given: it is neither trimmed nor split."""
         if not text:
             raise ValueError("a message needs text")
         return self._post(text, chat_id, thread_id, reply_to, quote=quote)
@@ -87,7 +87,7 @@ class User:
     def forward(
         self, text: str, from_name: str = "Ada", chat_id: int | None = None, thread_id: int | None = None
     ) -> Message:
-        """Pass on what someone else wrote. Each forward has a new author, whatever the name."""
+        """Forwards someone else's message. Its author gets a new id each time, even with the same name."""
         if not text or not from_name:
             raise ValueError("a forward needs text and an author")
         with self._world.lock:
@@ -97,7 +97,7 @@ class User:
     def send_rich(
         self, blocks: list[Json], chat_id: int | None = None, thread_id: int | None = None
     ) -> Message:
-        """The blocks go as given. The bot gets no `text`; the snapshot's holds their words."""
+        """Sends a rich message, unchecked. The bot gets no `text`, but the returned `Message` has one."""
         if not blocks:
             raise ValueError("a rich message needs blocks")
         return self._post(rich.plain_text(blocks), chat_id, thread_id, None, blocks=freeze(blocks))
@@ -106,7 +106,7 @@ class User:
         return self._post(None, chat_id, thread_id, None, sticker="👍")
 
     def stop_draft(self, chat_id: int | None = None, thread_id: int | None = None) -> None:
-        """Press the stop button on the bot's draft."""
+        """Presses the stop button on the bot's draft."""
         with self._world.lock:
             chat = self._writable(chat_id)
             thread = chat.threads.get(thread_id)
@@ -135,13 +135,13 @@ class User:
             return edited
 
     def delete(self, message: Message) -> None:
-        """No update tells the bot."""
+        """Deletes a message. As in Telegram, the bot gets no update about it."""
         with self._world.lock:
             self._current(message)[0].remove(message.message_id)
             self._world.changed()
 
     def react(self, message: Message, emoji: str | None) -> Message:
-        """None takes the reaction back."""
+        """Sets this user's reaction to a message. None removes it."""
         with self._world.lock:
             chat, current = self._current(message)
             old = dict(current.reacted).get(self.id)
@@ -158,14 +158,14 @@ class User:
             return self._world.react(chat, current, self._account, emoji)
 
     def tap(self, message: Message, label: str) -> Tap:
-        """Press a button as this snapshot shows it, even if the message has changed or gone since."""
+        """Presses a button as this snapshot shows it, even if the message has changed or gone since."""
         for button in (button for row in message.keyboard for button in row):
             if button["text"] == label and "callback_data" in button:
                 return self.tap_data(message, button["callback_data"])
         raise ValueError(f"no callback button {label!r} among {message.buttons}")
 
     def tap_data(self, message: Message, data: str) -> Tap:
-        """Send any callback data for a message, as a modified client can."""
+        """Sends any callback data for a message, as a modified client can."""
         with self._world.lock:
             chat, tap = self._world.chat(message.chat_id), self._world.open_tap()
             current = chat.find(message.message_id)
@@ -182,7 +182,7 @@ class User:
             return tap
 
     def create_topic(self, name: str, chat_id: int | None = None, *, implicit: bool = False) -> Topic:
-        """`implicit` marks a name that the client made up from a first message."""
+        """Creates a topic. `implicit` says that the client made its name up from the first message."""
         with self._world.lock:
             chat = self._writable(chat_id)
             if not self._world.has_topics(chat):
@@ -208,7 +208,7 @@ class User:
         return self._set_closed(topic, False)
 
     def delete_topic(self, topic: Topic) -> None:
-        """Its messages go too. No update tells the bot."""
+        """Deletes a topic and its messages. As in Telegram, the bot gets no update about it."""
         with self._world.lock:
             self._world.delete_topic(self._live(topic))
 

@@ -16,7 +16,7 @@ def owners_chats(world: World) -> list[Chat]:
 
 
 def pick_thread(world: World, chat_id: int | None, thread_id: int | None) -> tuple[Chat, Thread]:
-    """The thread asked for if it exists, else the first topic, else the private chat."""
+    """Picks the thread to show: the requested one if it exists, else the first topic or the private chat."""
     chats = owners_chats(world)
     for chat in chats:
         if chat.id == chat_id and thread_id in chat.threads:
@@ -29,12 +29,12 @@ def state(world: World, chat: Chat, thread: Thread) -> Json:
     now = world.clock()
     newest = list(islice(reversed(thread.messages.values()), limits.PAGE_MESSAGES))
     draft = thread.live_draft(now)
-    commands = {each["command"]: each for scope in world.bot.commands.values() for each in scope}
+    commands = {entry["command"]: entry for scope in world.bot.commands.values() for entry in scope}
     pinned = next((message for message in newest if message.pinned), None)
     return {
         "version": world.version,
         "bot": {"username": world.bot.account.username, "commands": list(commands.values())},
-        "chats": [_chat(world, each, now) for each in owners_chats(world)],
+        "chats": [_chat(world, owners_chat, now) for owners_chat in owners_chats(world)],
         "open": {
             "chat": chat.id,
             "thread": thread.topic.thread_id if thread.topic else None,
@@ -48,7 +48,7 @@ def state(world: World, chat: Chat, thread: Thread) -> Json:
 
 
 def next_expiry_s(world: World) -> float:
-    """Seconds until an action or a draft runs out, which changes the page with no call behind it."""
+    """Finds the seconds until a chat action or a draft expires, which changes the page without any call."""
     now = world.clock()
     threads = [thread for chat in owners_chats(world) for thread in chat.threads.values()]
     ends = [thread.action_until for thread in threads] + [t.draft.until for t in threads if t.draft]

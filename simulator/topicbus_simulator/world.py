@@ -32,6 +32,8 @@ class Tap:
 
 @dataclass(slots=True)
 class Bot:
+    """The bot's account and token, its update queue, its command menus, and the taps that it may answer."""
+
     account: Account
     updates: UpdateQueue
     token: str = ""
@@ -47,7 +49,7 @@ def clean_topic_name(name: str) -> str:
 
 
 class World:
-    """The server's thread and the caller's threads share this. Hold `lock` for every use."""
+    """Owns the bot, the chats and the files. Several threads share it, so hold `lock` for every use."""
 
     def __init__(self, clock: Callable[[], float], private_topics: bool) -> None:
         self.lock = RLock()
@@ -66,7 +68,7 @@ class World:
         self.owner = self.add_user("You", started=True)
 
     def changed(self) -> None:
-        """Tell the open pages. Each watcher is called once."""
+        """Wakes the chat pages that wait for a change. Each watcher is called once, and then removed."""
         self.version += 1
         while self.watchers:
             self.watchers.pop()()
@@ -81,7 +83,7 @@ class World:
 
     def add_group(self, title: str, forum: bool, bot_status: BotStatus) -> Chat:
         chat_id = -1_002_000_000_000 - next(self._serials)
-        # Id 1 is General's, so no message, and hence no topic, may take it.
+        # A topic's id is that of its first message, and id 1 is reserved for the General topic.
         self.chats[chat_id] = Chat(chat_id, title, is_forum=forum, bot_status=bot_status, last_message_id=1)
         self.changed()
         return self.chats[chat_id]
@@ -115,7 +117,7 @@ class World:
         self.bot.updates.offer("my_chat_member", change)
 
     def post(self, chat: Chat, thread_id: int | None, sender: Account, **content: Any) -> Message:
-        """Add a message, and pass it to the bot if the bot may see it."""
+        """Adds a message, and passes it to the bot if the bot may see it."""
         chat.last_message_id += 1
         if not (chat.is_private or chat.is_forum) and (target := chat.find(content.get("reply_to"))):
             content["reply_root"] = target.reply_root or target.message_id
@@ -155,7 +157,7 @@ class World:
         return tap
 
     def create_topic(self, chat: Chat, by: Account, name: str, color: int = 0, **extra: Any) -> Topic:
-        """`extra` goes into the service message."""
+        """Creates a topic, and posts the service message about it, which also gets the `extra` fields."""
         thread_id = next(self._private_thread_ids) if chat.is_private else chat.last_message_id + 1
         color = color or TOPIC_COLORS[(len(chat.threads) - 1) % len(TOPIC_COLORS)]
         topic = Topic(chat.id, thread_id, name, False, color, extra.get("icon_custom_emoji_id", ""), by.id)

@@ -123,7 +123,7 @@ def answer_callback_query(world: World, params: Params) -> bool:
 
 
 def _allowed(params: Params) -> list[str] | None:
-    """None keeps the old value."""
+    """Reads `allowed_updates`. Returns None if the previous value is to be kept."""
     try:
         kinds = params.json("allowed_updates", "allowed updates") if "allowed_updates" in params else None
     except ApiError:

@@ -52,12 +52,12 @@ def delete_message(world: World, params: Params) -> bool:
 
 def delete_messages(world: World, params: Params) -> bool:
     ids = params.json("message_ids", "message_ids") if params.text("message_ids") else []
-    if not isinstance(ids, list) or not ids or not all(type(each) is int for each in ids):
+    if not isinstance(ids, list) or not ids or not all(type(value) is int for value in ids):
         raise bad_request("message identifiers are not specified")
     if len(ids) > 100:
         raise bad_request("too many message identifiers specified")
     chat = require_chat(world, params)
-    return _delete(world, chat, [message for each in set(ids) if (message := chat.find(each))])
+    return _delete(world, chat, [message for message_id in set(ids) if (message := chat.find(message_id))])
 
 
 def pin_chat_message(world: World, params: Params) -> bool:
@@ -81,7 +81,7 @@ def unpin_chat_message(world: World, params: Params) -> bool:
 
 def set_message_reaction(world: World, params: Params) -> bool:
     chosen = params.json("reaction", "reaction types") if params.text("reaction") else []
-    if not isinstance(chosen, list) or not all(isinstance(each, dict) for each in chosen):
+    if not isinstance(chosen, list) or not all(isinstance(reaction, dict) for reaction in chosen):
         raise bad_request("expected an Array of ReactionType")
     chat = require_writable_chat(world, params)
     message = require_message(chat, params, "react")

@@ -28,7 +28,7 @@ def require_writable_chat(world: World, params: Params) -> Chat:
 
 
 def require_thread(world: World, chat: Chat, params: Params) -> int | None:
-    """The topic that a send goes to."""
+    """Checks the topic that a send goes to. Returns its id, or None for a send outside the topics."""
     thread_id = params.integer("message_thread_id")
     if thread_id <= 0 or params.stray or not (chat.is_private or chat.is_forum):
         return None

@@ -45,7 +45,7 @@ class _Send:
 def send_message(world: World, params: Params) -> Json:
     if not params.text("text"):
         raise bad_request("message text is empty")
-    # The thread is checked before the text, which makes a blank text a probe for the topic.
+    # Like Telegram, check the topic before the text, so a bot can test for a topic with a blank text.
     send = _prepare(world, params, "text messages")
     text, entities = read_formatted(params, "text", "entities")
     if not text:

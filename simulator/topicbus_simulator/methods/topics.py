@@ -28,7 +28,7 @@ def edit_forum_topic(world: World, params: Params) -> bool:
     if "icon_custom_emoji_id" in params:
         wanted["icon_custom_emoji_id"] = params.text("icon_custom_emoji_id")
     if not wanted:
-        return True  # Telegram does not look the topic up, so this is no probe.
+        return True  # Telegram accepts an empty edit without checking that the topic exists.
     topic = _require_topic(chat, thread_id)
     require_right(_may_manage(world, chat, topic), "edit the topic")
     changes = {name: value for name, value in wanted.items() if value != getattr(topic, name)}
