@@ -1,4 +1,5 @@
 import contextlib
+import os
 import shutil
 import signal
 
@@ -29,7 +30,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "long: takes ten seconds or more, so it is started early")
     if config.getoption("lag") == "test":
         lag.slow_tests()
-    if not hasattr(config, "workerinput"):  # Workers use their controller's server.
+    if hasattr(config, "workerinput"):
+        # Linux shares the CPU between sessions first. Each process of a cluster has one of its own, so
+        # workers that shared one would starve, and with them their simulators.
+        os.setsid()
+    else:  # Workers use their controller's server.
         stack = contextlib.ExitStack()
         stack.enter_context(warm.server())
         config.add_cleanup(stack.close)
@@ -37,16 +42,21 @@ def pytest_configure(config):
         config.option.maxschedchunk = BATCH
 
 
+@pytest.hookimpl(trylast=True)  # After deselection.
 def pytest_collection_modifyitems(items):
-    """Starts the long tests first, one in each batch, so that no worker is left alone with one at the end."""
-    long = [item for item in items if item.get_closest_marker("long") or _is_property_test(item)]
-    items[:] = [item for item in items if item not in long]
-    for number, item in enumerate(long):
-        items.insert(number * BATCH, item)
+    """Starts the long tests first, one in each batch, so that no worker is left alone with one at the end.
 
-
-def _is_property_test(item):
-    return is_hypothesis_test(getattr(item, "obj", None))
+    Those that are marked `long(together=True)` share the first batch.
+    """
+    together, long, properties, rest = [], [], [], []
+    for item in items:
+        if mark := item.get_closest_marker("long"):
+            (together if mark.kwargs.get("together") else long).append(item)
+        else:
+            (properties if is_hypothesis_test(getattr(item, "obj", None)) else rest).append(item)
+    for number, item in enumerate(long + properties):
+        rest.insert(number * BATCH, item)
+    items[:] = together + rest
 
 
 @pytest.fixture

@@ -4,7 +4,10 @@ import asyncio
 
 import pytest
 
-pytestmark = pytest.mark.timeout(400)  # On a busy machine, its import alone can take minutes.
+pytestmark = [
+    pytest.mark.timeout(400),  # On a busy machine, its import alone can take minutes.
+    pytest.mark.long(together=True),  # So that only one worker imports it.
+]
 
 
 @pytest.fixture(scope="module")
