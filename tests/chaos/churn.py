@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.chaos.checker import Moment, unfinished
 from tests.support.cluster import wait_for
 
+EXTRA_ROUNDS = 20
+
 
 class Churn:
     def __init__(self, cluster, seed, sent, kills):
@@ -30,6 +32,10 @@ class Churn:
         def repeat():
             while not stop.is_set():
                 self._leave_and_return()
+            # While others are down no review is confirmed, so a short run might check no deletion at all.
+            for _ in range(EXTRA_ROUNDS):
+                if not self.cluster.sim.calls("deleteForumTopic"):
+                    self._leave_and_return()
 
         with ThreadPoolExecutor(1) as pool:
             work = pool.submit(repeat)

@@ -42,7 +42,9 @@ def approval(rig):
         assert len({m.text.removesuffix(checker.REPEAT) for m in api.saying("chose")}) == 1
     else:
         rig.until(lambda: api.saying("interrupted"))
-        assert not any(message.buttons for message in api.saying("Delete the build"))
+        shown = api.saying("Delete the build")
+        assert bool(shown) == (rig.point == "turn.report:after")
+        assert not any(message.buttons for message in shown)
     assert api.started == ["ask"]
     rig.until(lambda: rig.crashed)
     return UNCHECKED
@@ -386,5 +388,5 @@ def machines(rig):
     )
     rig.run("machine", "gone", "far")
     rig.until(lambda: rig.crashed and far.saying("declared gone"))
-    assert machine["key"] not in rig.run("machine", "list")
+    assert machine["key"] not in rig.run("machine", "list") + rig.run("machine", "list", "--json")
     return UNCHECKED

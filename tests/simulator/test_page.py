@@ -43,6 +43,7 @@ def test_a_foreign_host_or_origin_is_refused_even_with_the_secret_or_the_token(s
 
 def test_every_static_file_is_served_under_a_strict_policy_and_none_holds_the_token(sim):
     names = [f"static/{file.name}" for file in (files("topicbus_simulator") / "static").iterdir()]
+    assert "static/app.js" in names
 
     for path in ["", "state", *names]:
         reply = fetch(sim.page_url + path)

@@ -38,8 +38,10 @@ async def obey(turn):
             return json.loads(rest)
         case "raise":
             raise {"exit": SystemExit, "cancel": asyncio.CancelledError}.get(rest, ValueError)(rest)
-        case "stall":
+        case "stall":  # Blocks the follower's event loop for this long, and then until it is released.
             time.sleep(float(rest))
+            while not Path("released").exists():
+                time.sleep(0.01)
         case "thread":
             await asyncio.to_thread(time.sleep, 600)
         case "nap":

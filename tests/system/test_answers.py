@@ -175,10 +175,11 @@ def test_a_lost_reply_to_creating_a_topic_makes_no_second_one(cluster, leader):
     api = cluster.follow("api")
 
     api.hears("slot A")
-    assert len(cluster.sim.topics(cluster.chat_id)) == 1
+    assert len(cluster.sim.topics(cluster.chat_id)) == len(cluster.sim.calls("createForumTopic")) == 1
     assert api.ask("hi").text == "echo: hi"
 
 
+@pytest.mark.long
 def test_default_pacing_keeps_to_a_message_a_second_and_topics_take_turns(cluster):
     cluster.configure(send_rate="")
     cluster.lead()

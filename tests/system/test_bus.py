@@ -1,5 +1,6 @@
 """The bus, as a follower in another language meets it."""
 
+import json
 import os
 import stat
 
@@ -123,7 +124,7 @@ def test_registering_again_ends_the_older_generation(cluster, leader, wire):
 
 def test_a_follower_cannot_end_another_workspace_s_turn(cluster, api, wire):
     prompt = api.hold()
-    turn_id = api.process.log.split("Turn ")[1].split()[0]
+    [turn_id] = [turn["id"] for turn in json.loads(cluster.ok("history", "api", "--json"))["turns"]]
     peer = wire()
     peer.register("alien")
     peer.send(reports(1, {"kind": "ended", "prompt_id": turn_id, "outcome": "answered", "text": "forged"}))

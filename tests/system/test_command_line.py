@@ -23,8 +23,9 @@ def lines(tap):
     ]
 
 
+@pytest.mark.installed
 def test_status_works_before_anything_has_run_and_creates_nothing(cluster):
-    status = cluster.status()
+    status = json.loads(cluster.ok("status", "--json"))
 
     assert (status["leader"], status["standbys"], status["fences"], status["workspaces"]) == (
         None,
@@ -36,6 +37,7 @@ def test_status_works_before_anything_has_run_and_creates_nothing(cluster):
     assert not cluster.home.state.exists()
 
 
+@pytest.mark.installed
 def test_status_shows_the_work_with_and_without_a_leader(cluster, leader, api):
     api.hold()
     api.queue("one", "two")
@@ -61,6 +63,7 @@ def test_status_shows_the_work_with_and_without_a_leader(cluster, leader, api):
         "project": "api",
         "remark": "2 waiting",
     }
+    assert json.loads(cluster.ok("status", "--json")) == cluster.status()
     assert re.search(rf"A +api +working +2 +0 +{api.process.pid}", cluster.run("status").stdout)
 
     leader.kill()
@@ -68,6 +71,7 @@ def test_status_shows_the_work_with_and_without_a_leader(cluster, leader, api):
     wait_for(lambda: len(api.started) == 3)
     assert cluster.status()["leader"] is None
     assert (api.status["state"], api.status["waiting"]) == ("offline", 0)
+    assert json.loads(cluster.ok("status", "--json")) == cluster.status()
 
 
 def test_the_tap_shows_both_directions_and_hides_text_unless_asked(cluster, api):
@@ -119,6 +123,7 @@ def test_a_stopped_tap_drops_lines_with_a_count_and_holds_nothing_up(cluster, ap
     peer = wire()
     peer.hello()
     for _ in range(500):
+        peer.send({"kind": "ping"})  # Noise is no sign of life, and the leader drops a silent peer.
         peer.send({"kind": "noise"})
         peer.receive()
     assert api.ask("hi").text == "echo: hi"
@@ -165,6 +170,8 @@ def test_wrong_usage_exits_2_and_names_the_next_step(cluster, arguments, env, wo
     assert words in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.long
+@pytest.mark.installed
 def test_the_demo_checks_itself_without_the_user_s_settings(cluster):
     done = cluster.run("demo", "--check", TOPICBUS_OWNER="not even a number")
 
@@ -173,6 +180,7 @@ def test_the_demo_checks_itself_without_the_user_s_settings(cluster):
     assert cluster.sim.calls() == []
 
 
+@pytest.mark.long
 def test_the_demo_serves_its_page_and_ctrl_c_leaves_nothing_behind(cluster):
     demo = cluster.spawn("demo", TMPDIR=str(cluster.root))
     demo.wait_for_log("Ctrl-C")
@@ -180,7 +188,7 @@ def test_the_demo_serves_its_page_and_ctrl_c_leaves_nothing_behind(cluster):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     assert opener.open(re.search(r"Open (\S+)", demo.log)[1]).status == 200
-    assert len(children) == 4
+    assert len(children) == 4 and len(list(cluster.root.glob("topicbus-demo-*"))) == 1
     assert demo.stop(signal.SIGINT) == 0
     assert not any(is_running(child.pid) for child in children)
     assert not list(cluster.root.glob("topicbus-demo-*"))

@@ -6,6 +6,8 @@ import signal
 import sqlite3
 import time
 
+import pytest
+
 from tests.support.cluster import SCRIPTED, is_running, wait_for
 
 
@@ -13,10 +15,12 @@ def leader_of(cluster, other_than=None):
     return wait_for(lambda: (found := cluster.status()["leader"]) and found["pid"] != other_than and found)
 
 
+@pytest.mark.installed
 def test_a_standby_does_nothing_until_the_leader_dies(cluster, leader, api):
     standby = cluster.stand_by()
     topic = api.topic
     assert "Leading" not in standby.log and "Polling" not in standby.log
+    assert (cluster.status()["leader"]["pid"], len(cluster.sim.calls("setMyCommands"))) == (leader.pid, 1)
     leader.kill()
 
     assert api.ask("hi").text == "echo: hi"
@@ -153,6 +157,7 @@ def test_a_leader_in_a_long_migration_is_not_taken_for_frozen(cluster, leader):
     assert leader_of(cluster)["pid"] == slow.pid
 
 
+@pytest.mark.long
 def test_a_silent_follower_is_offline_but_nobody_takes_its_work(cluster, api):
     web = cluster.follow("web")
     held = api.hold()

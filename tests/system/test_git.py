@@ -210,6 +210,7 @@ def test_a_directory_without_git_has_no_checkpoints_and_no_branches(api):
     command(api, "/branch x", "--allow-branch")
 
 
+@pytest.mark.long
 def test_old_refs_are_pruned(repo):
     for number in range(53):
         repo.say(f"sh echo {number} > a")
@@ -271,7 +272,8 @@ def test_branch_and_unbranch_work_from_the_phone(cluster, repo):
     command(repo, "/unbranch", "Only a workspace that was started with --worktree")
     repo.process.stop()
     assert tree.status["online"] and tree.status["pid"] != repo.process.pid
-    assert cluster.sim.token not in tree.ask("env").text
+    environment = tree.ask("env").text  # The follower would redact a token in it, as <token>.
+    assert "LANG=" in environment and cluster.sim.token not in environment and "<token>" not in environment
 
     question = command(tree, "/unbranch", "Remove the worktree")
     (tree.path / "draft").touch()

@@ -1,9 +1,10 @@
 """Projects and workspaces as one inbox: orders from the command line, the chat and buttons; the dashboard."""
 
-import itertools
 import json
 import re
 import signal
+
+import pytest
 
 from tests.support.cluster import SCRIPTED, query, wait_for
 from tests.support.terminal import Terminal
@@ -84,7 +85,7 @@ def test_an_archived_workspace_keeps_its_prompts_across_restarts(cluster, leader
 
 def test_a_snooze_silences_answers_but_not_a_failure(cluster, api):
     first = api.hold()
-    api.queue("raise no")
+    api.queue("nap 600", "raise no")  # The nap keeps the failure, which ends a snooze, from coming early.
     assert "rule: time-past" in cluster.refused("workspace", "snooze", "api", "2001-01-01")
     assert "Write 2h" in cluster.refused("workspace", "snooze", "api", "soon", status=2)
     assert "Snoozed api until" in api.ask("/snooze 2h").text
@@ -93,7 +94,10 @@ def test_a_snooze_silences_answers_but_not_a_failure(cluster, api):
     assert api.hears("psst").silent
     api.release()
 
-    api.reply_to(first)
+    assert api.reply_to(first).silent
+    wait_for(lambda: api.started == ["hold", "nap 600"])
+    api.has_status(waiting=1)
+    api.say("/stop")
     assert not api.hears("This turn failed").silent
     assert (state(api), api.status["remark"]) == ("idle", "last turn failed")
 
@@ -285,7 +289,30 @@ def test_in_a_terminal_the_board_is_redrawn_with_pinned_ones_first_until_ctrl_c(
         assert watch.popen.wait(40) == 0
 
 
-def test_a_deleted_dashboard_comes_back_and_a_burst_costs_few_edits(cluster):
+@pytest.mark.long
+@pytest.mark.parametrize(("in_group", "gap_s"), [(False, 2), (True, 10)], ids=["private chat", "forum"])
+def test_a_burst_of_changes_costs_one_dashboard_edit_in_each_gap(cluster, in_group, gap_s):
+    if in_group:
+        cluster.use_group()
+    cluster.configure(dashboard="true")
+    cluster.lead()
+    api = cluster.follow("api")
+    api.hold()
+    board(cluster)
+    sent = []
+
+    def change_until_edited_twice():
+        sent.append(api.say("one more"))  # The dashboard counts waiting prompts, so each is a change.
+        edits = cluster.sim.calls("editMessageText")
+        return len(edits) >= 2 and edits[:2]
+
+    earlier, later = wait_for(change_until_edited_twice, 60, 0.25)
+    assert later.at - earlier.at >= gap_s - 0.1
+    assert earlier.params["text"] != later.params["text"] and len(sent) > 2
+
+
+@pytest.mark.long
+def test_a_group_s_dashboard_links_to_its_topics_and_comes_back_when_deleted(cluster):
     cluster.use_group()
     cluster.configure(dashboard="true")
     cluster.lead()
@@ -293,10 +320,6 @@ def test_a_deleted_dashboard_comes_back_and_a_burst_costs_few_edits(cluster):
     link = f"/{api.topic.thread_id}"  # The first version may be older than the topic.
     wait_for(lambda: any(each.get("url", "").endswith(link) for each in board(cluster).entities))
     first = board(cluster)
-    for number in range(30):
-        api.ask(str(number))
-    edits = cluster.sim.calls("editMessageText")
-    assert all(later.at - earlier.at >= 9 for earlier, later in itertools.pairwise(edits))
 
     cluster.user.delete(first)
     api.ask("/settle")

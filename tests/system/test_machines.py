@@ -5,6 +5,7 @@ import json
 import socket
 
 import msgspec
+import psutil
 import pytest
 
 from tests.support.cluster import HANDLER, TOPICBUS, free_port, make_repository, query, wait_for
@@ -37,11 +38,9 @@ def test_nothing_listens_by_default(cluster):
     leader = cluster.lead()
 
     assert "not listening" in cluster.refused("invite")
-    assert [
-        each
-        for each in cluster.descendants()
-        if each.pid == leader.pid and any(c.status == "LISTEN" for c in each.net_connections())
-    ] == []
+    connections = psutil.Process(leader.pid).net_connections()
+    assert connections, "its poll is one"
+    assert [each for each in connections if each.status == psutil.CONN_LISTEN] == []
 
 
 def test_files_and_checkpoints_cross_the_bus(cluster, leader):
@@ -198,5 +197,6 @@ def test_a_remote_follower_never_leads_and_outlasts_its_leader(cluster, leader):
     cluster.lead()
 
     assert far.reply_to(prompt).text == "echo: hi" and "starting one" not in far.process.log
+    assert not find_home(cluster.far("laptop")).leader_log.exists()
     cluster.user.tap(far.ask("/disconnect"), "Disconnect")
     assert far.process.exit_status() == 0

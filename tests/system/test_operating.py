@@ -25,6 +25,7 @@ def list_workspaces(cluster, *names):
     cluster.home.config_file.write_text("".join(tables))
 
 
+@pytest.mark.long
 def test_up_restarts_what_fails_tells_systemd_and_stops_in_order(cluster):
     list_workspaces(cluster, "api", "missing")
     cluster.configure(frozen_after=2)
@@ -35,7 +36,8 @@ def test_up_restarts_what_fails_tells_systemd_and_stops_in_order(cluster):
         up = cluster.spawn("up", NOTIFY_SOCKET=address, WATCHDOG_USEC="3000000")
         heard = list(iter(lambda: systemd.recv(100), b"READY=1"))
         assert cluster.status()["leader"] and set(heard) <= {b"WATCHDOG=1"} == {systemd.recv(100)}
-        assert "NOTIFY_SOCKET" not in api.ask("env").text
+        environment = api.ask("env").text
+        assert "LANG=" in environment and "NOTIFY_SOCKET" not in environment
         assert "already running" in cluster.refused("up")
 
         os.kill(api.status["pid"], signal.SIGKILL)
@@ -53,6 +55,7 @@ def test_up_leaves_a_disconnected_workspace_stopped(cluster):
     cluster.user.tap(api.ask("/disconnect"), "Disconnect")
 
     up.wait_for_log("is not started again")
+    assert {each.pid for each in cluster.descendants()} == {up.pid, cluster.status()["leader"]["pid"]}
 
 
 def test_under_up_a_relative_program_does_not_depend_on_where_up_was_started(cluster):
@@ -67,10 +70,12 @@ def test_under_up_a_relative_program_does_not_depend_on_where_up_was_started(clu
     assert api.ask("whose?").text == "its own"
 
 
+@pytest.mark.installed
 def test_nothing_outlives_a_killed_up(cluster):
     list_workspaces(cluster, "api")
     api, up = cluster.workspace("api"), cluster.spawn("up")
     api.ask("hi")
+    assert len(cluster.descendants()) == 3  # Itself, the leader and the follower.
     up.kill()
 
     wait_for(lambda: not cluster.descendants())

@@ -82,6 +82,7 @@ def test_a_long_429_on_a_preview_holds_up_no_answer(cluster):
     assert len(drafts(cluster)) == 1
 
 
+@pytest.mark.long
 def test_within_a_group_s_budget_every_running_turn_gets_its_stop_button(cluster):
     cluster.use_group()
     leader = cluster.lead()

@@ -78,6 +78,7 @@ def test_nothing_of_the_old_agent_is_left_when_the_turn_is_called_interrupted(cl
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "Ctrl-C"])
+@pytest.mark.installed
 def test_a_signal_stops_both_cleanly_and_leaves_no_agent(cluster, leader, number):
     agent = cluster.follow("api", "--acp", SCRIPTED)
     pids = start_tools(agent)
@@ -199,6 +200,7 @@ def test_a_move_that_makes_no_sense_is_refused(cluster, leader, api):
     assert "No leader is running" in cluster.run("move", "A", "B").stderr
 
 
+@pytest.mark.installed
 def test_a_handler_s_thread_does_not_outlast_its_follower(api):
     api.say("thread")
     wait_for(lambda: api.started)

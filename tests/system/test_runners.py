@@ -58,7 +58,8 @@ def test_a_stalled_follower_repeats_nothing_and_delays_nobody(cluster, api):
     stalled = api.say("stall 2")
     wait_for(lambda: api.started)
 
-    assert web.ask("hi").text == "echo: hi"
+    assert web.ask("hi").text == "echo: hi" and api.answers == []
+    api.release()
     api.reply_to(stalled)
     assert (api.started, api.status["generation"]) == (["stall 2"], 1)
 
@@ -85,13 +86,17 @@ def test_exec_failures_name_their_cause(cluster, leader):
 
 def test_no_agent_is_given_the_token(cluster, leader):
     cluster.env["DISGUISED"] = f"https://example.com/bot{cluster.sim.token}/"
+    secret = cluster.sim.token.partition(":")[2]
+    # The follower redacts the token in an answer, so each agent also writes its environment to a file.
+    handler = cluster.follow("handler")
+    handler.ask("sh env > seen")
     for workspace, prompt in (
-        (cluster.follow("handler"), "env"),
-        (cluster.follow("exec", "--exec", "env"), "go"),
-        (cluster.follow("acp", "--acp", SCRIPTED), "about"),
+        (handler, "env"),
+        (cluster.follow("exec", "--exec", "sh -c 'env | tee seen'"), "go"),
+        (cluster.follow("acp", "--acp", shlex.join(["sh", "-c", f"env > seen; exec {SCRIPTED}"])), "about"),
     ):
-        environment = workspace.ask(prompt).text
-        assert "LANG" in environment and cluster.sim.token.partition(":")[2] not in environment
+        for environment in (workspace.ask(prompt).text, (workspace.path / "seen").read_text()):
+            assert "LANG" in environment and secret not in environment and "<token>" not in environment
 
 
 def test_an_agent_s_chunks_arrive_in_order_however_much_it_logs(agent):

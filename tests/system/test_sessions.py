@@ -77,6 +77,9 @@ def test_finished_rows_and_old_transcripts_are_pruned_but_open_work_is_not(clust
     api.hold()
     wait_for(lambda: count(cluster.home.store, "deliveries") + count(api.journal, "reports") == 0)
     leader.stop()
+    old_events = "events WHERE body LIKE '%old\"%' AND body NOT LIKE '%hold%'"
+    assert all(count(cluster.home.store, rows) for rows in (old_events, "receipts"))
+    assert count(cluster.home.store, "messages") > 1
     query(cluster.home.store, "UPDATE turns SET ended_at = ended_at - 10 * 86400 WHERE number = 1")
     query(cluster.home.store, "UPDATE messages SET at = at - 8 * 86400")
     query(cluster.home.store, "UPDATE receipts SET at = at - 31 * 86400")
@@ -85,4 +88,4 @@ def test_finished_rows_and_old_transcripts_are_pruned_but_open_work_is_not(clust
     wait_for(lambda: (count(cluster.home.store, "messages"), count(cluster.home.store, "receipts")) == (1, 0))
     turns = json.loads(cluster.run("history", "api", "--json").stdout)["turns"]
     assert [turn["prompt"] for turn in turns] == ["recent", "hold"]
-    assert count(cluster.home.store, "events WHERE body LIKE '%old\"%' AND body NOT LIKE '%hold%'") == 0
+    assert count(cluster.home.store, old_events) == 0

@@ -113,7 +113,7 @@ def test_an_expired_or_forwarded_code_is_replaced(fresh):
     fresh.user.forward(forwarded := code_in(leader.log))
 
     wait_for(lambda: code_in(leader.log) not in (expired, forwarded))
-    assert "owner" not in config(fresh)
+    assert forwarded != expired and "owner" not in config(fresh)
 
 
 def test_a_pairing_holds_where_the_config_cannot_be_written(fresh):
@@ -150,9 +150,8 @@ def test_doctor_finds_a_running_system_healthy_and_leaves_it_alone(cluster, api)
     cluster.sim.clear_calls()
 
     assert "FAIL" not in cluster.ok("doctor")
-    assert {call.method for call in cluster.sim.calls() if call.params.get("limit") != 100} <= {
-        *("getMe", "getWebhookInfo", "getChat", "editForumTopic")
-    }
+    methods = {call.method for call in cluster.sim.calls() if call.params.get("limit") != 100}
+    assert methods - {"editForumTopic"} == {"getMe", "getWebhookInfo", "getChat"}
     assert cluster.status()["problems"] == [] and cluster.status()["leader"]["epoch"] == 1
 
 

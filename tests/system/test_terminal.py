@@ -166,8 +166,10 @@ def test_a_handler_that_is_asking_can_be_stopped(api):
 
     api.hears("Stopped")
     assert question.buttons == ["a", "b"] and api.ask("next").text == "echo: next"
+    wait_for(lambda: api.hears("Which?").buttons == [])
 
 
+@pytest.mark.long
 def test_the_manual_s_examples_work(cluster, leader):
     for code, name in re.findall(r"```python\n(# (\w+\.py)\n.*?)```", MANUAL.read_text(), re.DOTALL):
         (cluster.root / name).write_text(code)

@@ -54,16 +54,27 @@ def test_a_rename_that_fails_shows_as_sync_required_and_is_retried(cluster, api)
     wait_for(lambda: cluster.topic_names() == ["later"] and cluster.status()["problems"] == [])
 
 
+def let_the_reconciler_work(cluster, workspace):
+    """Has it rename the topic and back, so that whatever else it means to do there has been done."""
+    topic = workspace.topic
+    for command, title in (("/name other", "other"), ("/name", workspace.name)):
+        say_in(cluster, topic, command)
+        wait_for(lambda title=title: cluster.topic_names() == [title])
+
+
 def test_closing_and_reopening_by_hand_are_followed_and_not_fought(cluster):
     cluster.use_group()
     cluster.lead()
     api = cluster.follow("api")
     cluster.user.close_topic(api.topic)
-    wait_for(lambda: api.status["closed"])
+    api.has_status(closed=True)
+    let_the_reconciler_work(cluster, api)
+    assert api.topic.closed
     cluster.user.reopen_topic(api.topic)
 
-    wait_for(lambda: not api.status["closed"])
-    assert cluster.sim.calls("reopenForumTopic") == []
+    api.has_status(closed=False)
+    let_the_reconciler_work(cluster, api)
+    assert cluster.sim.calls("reopenForumTopic") == cluster.sim.calls("closeForumTopic") == []
 
 
 def test_a_topic_deleted_under_an_idle_follower_is_made_anew_with_its_open_request(cluster):
@@ -186,6 +197,7 @@ def test_rotation_unbinds_a_topic_that_the_user_made_but_never_deletes_it(cluste
     assert "held" in cluster.reply_to(say_in(cluster, mine, "anyone?")).text
 
 
+@pytest.mark.long
 def test_without_topics_answers_are_signed_and_replies_and_use_pick_the_workspace(cluster):
     cluster.sim.set_private_topics(False)
     cluster.lead()
@@ -220,6 +232,7 @@ def test_without_topics_a_command_and_its_answer_belong_to_their_workspace(clust
     assert (api.started, web.started) == (["one", "two", "three"], [])
 
 
+@pytest.mark.long
 def test_switching_topics_off_and_on_again_loses_neither_an_answer_nor_a_topic(cluster, api):
     topic = api.topic
     api.hold()
@@ -279,3 +292,4 @@ def test_freeing_a_slot_with_topics_off_is_no_consent_to_delete_one_once_they_ar
 
     tap = cluster.user.tap(question, "Disconnect and free the slot")
     assert "Nothing was done" in wait_for(lambda: tap.answer)
+    assert (cluster.status()["fences"], cluster.topic_names(), api.process.running) == ([], ["api"], True)
