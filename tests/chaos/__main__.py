@@ -29,7 +29,7 @@ finally:
     cluster.close()
 
 answers = [answer for posts in history.posts.values() for _, answer in checker.endings(posts)]
-moved = set(history.sent["donor"]) & set(history.started["recipient"])
+moved = set(history.sent["source"]) & set(history.started["target"])
 figures = {
     "seconds": round(time.monotonic() - began),
     "prompts": sum(map(len, history.sent.values())),

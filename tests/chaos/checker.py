@@ -17,11 +17,11 @@ class Post:
 
 @dataclass(frozen=True)
 class Moment:
-    """A topic's follower came "online", the user gave their "say", or the bot called "delete" on it."""
+    """A topic's follower came "online", the user gave "consent", or the bot called "delete" on it."""
 
     at: float
     what: str
-    unfinished: tuple[str, ...] = ()  # With a say: the prompts that had been sent and had not ended.
+    unfinished: tuple[str, ...] = ()  # With consent: the prompts that had been sent and had not ended.
 
 
 @dataclass
@@ -30,7 +30,7 @@ class History:
     started: dict[str, list[str]]  # What each workspace's agent was given, in order.
     posts: dict[str, list[Post]]  # What the bot wrote in each topic, in order.
     kills: Counter = field(default_factory=Counter)  # How often each workspace's follower was killed.
-    moves: set[tuple[str, str]] = field(default_factory=set)
+    handoffs: set[tuple[str, str]] = field(default_factory=set)
     lives: dict[str, list[Moment]] = field(default_factory=dict)
     conflicts: int = 0  # Polls that Telegram ended because another was waiting.
 
@@ -63,18 +63,18 @@ def endings(posts):
 
 
 def violations(history):
-    home = {prompt: topic for topic, prompts in history.sent.items() for prompt in prompts}
+    sent_to = {prompt: topic for topic, prompts in history.sent.items() for prompt in prompts}
     number = {prompt: index for prompts in history.sent.values() for index, prompt in enumerate(prompts)}
     ended = {topic: endings(posts) for topic, posts in history.posts.items()}
     starts = Counter(prompt for prompts in history.started.values() for prompt in prompts)
     ends = Counter(prompt for turns in ended.values() for prompt, _ in turns)
 
-    found = [f"lost: {prompt}" for prompt in home if not ends[prompt]]
+    found = [f"lost: {prompt}" for prompt in sent_to if not ends[prompt]]
     found += [f"started twice: {prompt}" for prompt, count in starts.items() if count > 1]
     found += [f"ended twice: {prompt}" for prompt, count in ends.items() if count > 1]
-    found += [f"never sent: {prompt}" for prompt in (starts | ends) if prompt not in home]
+    found += [f"never sent: {prompt}" for prompt in (starts | ends) if prompt not in sent_to]
     for topic, started in history.started.items():
-        found += _misplaced(topic, [p for p in started if p in home], home, number, history.moves)
+        found += _misplaced(topic, [p for p in started if p in sent_to], sent_to, number, history.handoffs)
         found += _misanswered(topic, started, ended[topic], history.kills[topic])
     for topic, moments in history.lives.items():
         found += _misdeleted(topic, moments)
@@ -82,14 +82,14 @@ def violations(history):
 
 
 def _misdeleted(topic, moments):
-    """One say allows one call, and only if nothing needed the topic then or has come back to it since."""
-    say = None
+    """One consent allows one call, and only if nothing needed the topic then or has come back to it since."""
+    consent = None
     for moment in sorted(moments, key=lambda each: each.at):
-        if moment.what == "delete" and say is None:
+        if moment.what == "delete" and consent is None:
             yield f"deleted without a permit: {topic}"
-        elif moment.what == "delete" and say.unfinished:
+        elif moment.what == "delete" and consent.unfinished:
             yield f"deleted with work unfinished: {topic}"
-        say = moment if moment.what == "say" else None
+        consent = moment if moment.what == "consent" else None
 
 
 def unfinished(workspace, sent):
@@ -102,11 +102,11 @@ def _posts(workspace, texts):
     return [Post(message.text, texts.get(message.reply_to)) for message in workspace.remember()]
 
 
-def _misplaced(topic, started, home, number, moves):
+def _misplaced(topic, started, sent_to, number, handoffs):
     latest = {}
     for prompt in started:
-        source = home[prompt]
-        if source != topic and (source, topic) not in moves:
+        source = sent_to[prompt]
+        if source != topic and (source, topic) not in handoffs:
             yield f"ran in {topic}: {prompt}"
         if number[prompt] < latest.get(source, -1):
             yield f"started out of order: {prompt}"
@@ -128,7 +128,7 @@ def _misanswered(topic, started, ended, kills):
         yield f"more interruptions than kills in {topic}"
 
 
-def observe(cluster, workspaces, sent, kills, moves=(), lives=None):
+def observe(cluster, workspaces, sent, kills, handoffs=(), lives=None):
     """`sent` maps each workspace's name to the user's messages in its topic."""
     texts = {message.message_id: message.text for messages in sent.values() for message in messages}
     lives = defaultdict(list, {name: list(moments) for name, moments in (lives or {}).items()})
@@ -141,7 +141,7 @@ def observe(cluster, workspaces, sent, kills, moves=(), lives=None):
         posts={each.name: _posts(each, texts) for each in workspaces},
         lives=lives,
         kills=Counter(kills),
-        moves=set(moves),
+        handoffs=set(handoffs),
         # A leader may give up its own long poll for one that returns at once.
         conflicts=sum(
             poll.status == 409 and after.params["timeout"] > 0

@@ -61,7 +61,7 @@ class Churn:
         if [each["name"] for each in review["candidates"]] == ["churn"]:
             if rng.random() < 0.2:
                 self._prompt()
-            self.life.append(Moment(time.monotonic(), "say", unfinished(workspace, self._sent)))
+            self.life.append(Moment(time.monotonic(), "consent", unfinished(workspace, self._sent)))
             for _ in range(rng.choice([1, 2])):
                 self.cluster.run("cleanup", "--confirm", review["id"])
         wait_for(self._is_unfenced, 120)

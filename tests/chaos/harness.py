@@ -18,7 +18,7 @@ from topicbus_shared.process.leader_record import current_leader
 KILL_EVERY_S = 0.9
 FAULTS = ("429", "500", "502", "html", "lost_reply", "hang", "hang_after")
 METHODS = ("sendMessage",) * 6 + ("getUpdates",) * 3
-NAMES = ("donor", "plain", "acp", "recipient")
+NAMES = ("source", "plain", "acp", "target")
 
 
 def schedule(seed, prompts, kills):
@@ -87,7 +87,7 @@ class Chaos:
             workspaces,
             self.sent,
             self.kills,
-            [("donor", "recipient")],
+            [("source", "target")],
             {"churn": self.churn.life},
         )
 
@@ -118,7 +118,7 @@ class Chaos:
 
     def move(self):
         self.done["moves"] += 1
-        self.workspaces["donor"].say("/move recipient")
+        self.workspaces["source"].say("/move target")
 
     def _later(self, delay_s, function, *arguments):
         heapq.heappush(self._due, (time.monotonic() + delay_s, next(self._numbers), function, arguments))

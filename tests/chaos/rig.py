@@ -67,13 +67,13 @@ class Rig:
             self.say(workspace, text)
             self.until(lambda count=count: query(workspace.journal, "SELECT count(*) FROM queue") > count)
 
-    def retire(self, name, *flags):
+    def follow_and_stop(self, name, *flags):
         """A workspace that has answered and left, and whose topic the user is willing to lose."""
         workspace = self.follow(name, *HANDLER, *flags)
         self.say(workspace, f"one for {name}")
         self.until(lambda: workspace.answers and self.cluster.has_sent_all())
         self.lives[name].append(
-            Moment(time.monotonic(), "say", checker.unfinished(workspace, self.sent[name]))
+            Moment(time.monotonic(), "consent", checker.unfinished(workspace, self.sent[name]))
         )
         workspace.process.stop()
         return workspace
@@ -88,7 +88,7 @@ class Rig:
 
         return self.until(attempt)
 
-    def deleted(self, workspace):
+    def wait_until_deleted(self, workspace):
         """Waits for the deletion. A permit that died with its leader is settled by hand."""
 
         def is_over():

@@ -50,20 +50,20 @@ def approval(rig):
     return UNCHECKED
 
 
-def live_move(rig):
+def live_handoff(rig):
     rig.lead()
     api, web = rig.follow("api"), rig.follow("web")
     rig.hold(api, "one", "two")
     api.say("/move web")
     rig.until(lambda: api.saying("Moved"))
     api.release()
-    # A donor that comes back may start a prompt before it hears of the move. And an idle recipient starts
+    # A source that comes back may start a prompt before it hears of the handoff. And an idle target starts
     # one in the commit that admits it, so dying just after that interrupts it.
     if rig.role == "leader" or (rig.role == "web" and "before" in rig.point):
         rig.until(lambda: web.started == ["one", "two"])
 
 
-def dead_move(rig):
+def dead_handoff(rig):
     rig.lead()
     api, web = rig.follow("api"), rig.follow("web")
     rig.hold(api, "one")
@@ -75,7 +75,7 @@ def dead_move(rig):
     rig.start("api")
 
 
-def move_command(rig):
+def handoff_command(rig):
     rig.lead()
     api, web = rig.follow("api"), rig.follow("web")
     rig.hold(api, "one", "two")
@@ -121,26 +121,26 @@ def frozen(rig):
     rig.say(api, "one")
 
 
-def reviewed(rig):
+def cleanup(rig):
     rig.lead()
     rig.follow("api")
-    old = rig.retire("old")
+    old = rig.follow_and_stop("old")
     review = json.loads(rig.run("cleanup", "--json"))
     confirming = rig.cluster.spawn("cleanup", "--confirm", review["id"])
     rig.until(lambda: not confirming.running and rig.crashed)
     again = rig.cluster.spawn("cleanup", "--confirm", review["id"])
-    rig.deleted(old)
+    rig.wait_until_deleted(old)
     rig.until(lambda: not again.running)
 
 
 def lost_reply(rig):
     rig.cluster.sim.fail("lost_reply", "deleteForumTopic")
-    reviewed(rig)
+    cleanup(rig)
 
 
-def settled(rig):
+def fence_settled_by_hand(rig):
     rig.lead()
-    old = rig.retire("old")
+    old = rig.follow_and_stop("old")
     rig.cluster.sim.fail("502", "deleteForumTopic")
     assert rig.cluster.confirm(rig.cluster.review()) == {"unknown": ["old"]}
     rig.cluster.user.delete_topic(old.topic)
@@ -148,26 +148,26 @@ def settled(rig):
     rig.until(lambda: rig.cluster.status()["workspaces"] == [])
 
 
-def from_chat(rig):
+def cleanup_from_chat(rig):
     rig.lead()
-    api, old = rig.follow("api"), rig.retire("old")
+    api, old = rig.follow("api"), rig.follow_and_stop("old")
     rig.cluster.user.tap(api.ask("/cleanup"), "Delete 1 topic")
-    rig.deleted(old)
+    rig.wait_until_deleted(old)
     rig.until(lambda: api.saying("Deleted: B old"))
     assert len([m for m in api.saying("Deleted") if checker.REPEAT not in m.text]) <= 1
 
 
-def rotation(rig):
+def slot_eviction(rig):
     rig.cluster.configure(max_slots=2)
     rig.lead()
-    old, spare = rig.retire("old"), rig.retire("spare")
+    old, spare = rig.follow_and_stop("old"), rig.follow_and_stop("spare")
     rig.follow("api")
-    rig.deleted(old)
+    rig.wait_until_deleted(old)
     assert spare.topic, "one retirement for one registration"
     rig.start("spare")
 
 
-def no_room(rig):
+def no_slot(rig):
     rig.cluster.configure(max_slots=1)
     rig.lead()
     rig.follow("api")
@@ -179,20 +179,20 @@ def no_room(rig):
 def on_exit(rig):
     rig.cluster.configure(exit_grace=0)
     rig.lead()
-    old = rig.retire("old", "--on-exit", "delete")
-    if rig.point == "workspace.goodbye:before":  # No leader ever heard the wish, so the topic stays.
+    old = rig.follow_and_stop("old", "--on-exit", "delete")
+    if rig.point == "workspace.goodbye:before":  # No leader ever heard of --on-exit, so the topic stays.
         rig.until(lambda: rig.crashed)
         assert "may stay" in old.process.log
         rig.start("old")
     else:
-        rig.deleted(old)
+        rig.wait_until_deleted(old)
 
 
 def closing(rig):
     rig.cluster.use_group()
     rig.cluster.configure(exit_grace=0)
     rig.lead()
-    api = rig.retire("api", "--on-exit", "close")
+    api = rig.follow_and_stop("api", "--on-exit", "close")
     rig.until(lambda: api.topic.closed)
     rig.start("api")
     rig.until(lambda: not api.topic.closed)
@@ -207,23 +207,23 @@ def renaming(rig):
         rig.until(lambda title=title: rig.cluster.topic_names() == [title])
 
 
-def restore(rig):
+def rebind(rig):
     rig.lead()
     api, new = rig.follow("api"), rig.cluster.user.create_topic("Mine")
-    rig.sent["api"].append(rig.cluster.user.say("held", thread_id=new.thread_id))
+    rig.sent["api"].append(rig.cluster.user.say("unrouted", thread_id=new.thread_id))
     [question] = rig.until(
         lambda: [m for m in rig.cluster.sim.messages(new.chat_id, new.thread_id) if m.buttons]
     )
     api.remember()
     rig.cluster.user.tap(question, "Move A api here")
     offer = rig.until(lambda: api.saying("Delete the old topic"))[0]
-    rig.lives["api"].append(Moment(time.monotonic(), "say"))
+    rig.lives["api"].append(Moment(time.monotonic(), "consent"))
     rig.cluster.user.tap(offer, "Delete it")
     rig.until(lambda: len(rig.cluster.topic_names()) == 1)
     assert len(api.saying("Delete the old topic")) == 1
 
 
-def new_session(rig):
+def session_replacement(rig):
     rig.lead()
     api = rig.follow("api", "--acp", SCRIPTED)
     rig.say(api, "one")
@@ -259,7 +259,7 @@ def album(rig):
     return UNCHECKED
 
 
-def talkback(rig):
+def agent_tools(rig):
     rig.cluster.configure(rich_messages="true")
     rig.lead()
     api, web = rig.follow("api"), rig.follow("web")
@@ -286,7 +286,7 @@ def previews(rig):
     return UNCHECKED
 
 
-def orders(rig):
+def admin_requests(rig):
     rig.cluster.configure(dashboard="true")
     rig.lead()
     rig.follow("api")
@@ -308,7 +308,7 @@ def undoing(rig):
     api.say("sh echo two > a; touch new")
     rig.until(lambda: api.saying("done") or api.saying("interrupted"))
     assert bool(api.saying("interrupted")) == (rig.point == "turn.keep:before")
-    rig.until(lambda: api.status["online"])  # An errand is refused while it is not.
+    rig.until(lambda: api.status["online"])  # A git action is refused while it is not.
     api.say("/undo")
     [question] = rig.until(lambda: api.saying("Take back"))
     rig.until(lambda: api.status["online"])

@@ -45,11 +45,11 @@ def gemini(cluster):
 
 def test_from_prompt_through_approval_to_a_file_and_on_after_a_kill(cluster, gemini, leader):
     api = cluster.follow("api", "--agent", "gemini")
-    request = api.ask("write hello")
-    assert "+hello from the agent" in request.text
+    approval = api.ask("write hello")
+    assert "+hello from the agent" in approval.text
     assert not (api.path / "hello.txt").exists()
 
-    cluster.user.tap(request, "Allow")
+    cluster.user.tap(approval, "Allow")
     answer = api.hears("I wrote")
     assert answer.text == "I wrote hello.txt."
     assert (api.path / "hello.txt").read_text() == "hello from the agent\n"

@@ -36,11 +36,11 @@ def opencode(cluster):
 
 def test_from_prompt_through_approval_to_a_file_and_on_after_a_kill(cluster, opencode, leader):
     api = cluster.follow("api", "--agent", "opencode")
-    request = api.ask("write hello")
-    assert "+hello from the agent" in request.text
+    approval = api.ask("write hello")
+    assert "+hello from the agent" in approval.text
     assert not (api.path / "hello.txt").exists()
 
-    cluster.user.tap(request, "Allow once")
+    cluster.user.tap(approval, "Allow once")
     assert api.hears("I wrote").text == "I wrote hello.txt."
     assert (api.path / "hello.txt").read_text() == "hello from the agent\n"
 

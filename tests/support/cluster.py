@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -151,6 +152,23 @@ class Workspace(testing.Workspace):
         )
         return sent
 
+    def say_and_hear(self, text, words):
+        """Writes `text`, and waits for a new message with these words."""
+        return self._hear_after(lambda: self.say(text), words)
+
+    def confirm(self, dialog, words):
+        """Taps a dialog's Confirm, and waits for a new message with these words."""
+        return self._hear_after(lambda: self.cluster.user.tap(dialog, "Confirm"), words)
+
+    def _hear_after(self, action, words):
+        seen = len(self.saying(words))
+        action()
+        return self._wait_in_topic(lambda: self.saying(words)[seen:], f"a new message with {words!r}")[0]
+
+
+def attached_files(prompt):
+    return [Path(path) for path in re.findall("Attached file: (.*)", prompt)]
+
 
 def git(directory, *arguments):
     identity = ("-c", "user.name=t", "-c", "user.email=t@example.com")
@@ -234,6 +252,13 @@ class Cluster(testing.Cluster):
     def follow(self, name, *runner, **options):
         return self.workspace(name, *runner, **options).start()
 
+    def follow_and_stop(self, name, *flags):
+        """A workspace whose follower has come online and then exited cleanly."""
+        workspace = self.follow(name, *HANDLER, *flags)
+        wait_for(self.has_sent_all)
+        workspace.process.stop()
+        return workspace
+
     def run(self, *arguments, stdin="", **env):
         """Runs a `topicbus` command to its end, as `subprocess.run` does."""
         command = [*self.wrapper, TOPICBUS, *arguments]
@@ -313,6 +338,20 @@ class Cluster(testing.Cluster):
 
     def topic_names(self):
         return [topic.name for topic in self.sim.topics(self.chat_id)]
+
+    def slots(self):
+        return {each["slot"]: each["name"] for each in self.status()["workspaces"]}
+
+    def count_deletions(self):
+        return len(self.sim.calls("deleteForumTopic"))
+
+    def say_in(self, topic, text):
+        return self.user.say(text, chat_id=topic.chat_id, thread_id=topic.thread_id)
+
+    def tap(self, message, label):
+        """Presses a button, and waits for the toast that the bot answers with."""
+        tapped = self.user.tap(message, label)
+        return wait_for(lambda: tapped.answer, expected=f"an answer to a tap on {label!r}")
 
     def age_topics(self):
         """As if they were all made long ago."""

@@ -1,6 +1,20 @@
 import pytest
 
+from tests.support.cluster import HANDLER, SCRIPTED, make_repository
 from tests.support.wire import Wire
+
+
+@pytest.fixture
+def agent(cluster, leader):
+    """A workspace served by tests/support/scripted_agent.py over ACP, under a leader."""
+    return cluster.follow("api", "--acp", SCRIPTED)
+
+
+@pytest.fixture
+def repo(cluster, leader):
+    """A workspace in a git repository whose one commit has the files `a` and `b`."""
+    make_repository(cluster.root / "api", b="keep\n")
+    return cluster.follow("api", *HANDLER, "--allow-branch")
 
 
 @pytest.fixture

@@ -46,9 +46,9 @@ def test_a_follower_works_on_with_no_leader_and_nothing_is_lost(cluster, leader,
 
 def test_an_approval_survives_a_failover(cluster, leader):
     agent = cluster.follow("api", "--acp", SCRIPTED)
-    request = agent.ask("ask")
+    approval = agent.ask("ask")
     leader.stop()
-    cluster.user.tap(request, "Allow once")
+    cluster.user.tap(approval, "Allow once")
 
     cluster.lead()
     assert agent.hears("chose").text == "chose y"

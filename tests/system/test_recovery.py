@@ -1,4 +1,4 @@
-"""A follower dies, stops or comes back, and its queue moves."""
+"""A follower dies, stops or comes back: no prompt is lost, and none runs twice unasked."""
 
 import json
 import signal
@@ -60,11 +60,11 @@ def test_the_session_is_resumed_and_its_history_is_not_posted(cluster, leader, r
     assert not agent.saying("REPLAYED")
 
 
-@pytest.mark.parametrize("adopter", ["leader", "follower"])
-def test_nothing_of_the_old_agent_is_left_when_the_turn_is_called_interrupted(cluster, leader, adopter):
+@pytest.mark.parametrize("recovered_by", ["leader", "follower"])
+def test_nothing_of_the_old_agent_is_left_when_the_turn_is_called_interrupted(cluster, leader, recovered_by):
     agent = cluster.follow("api", "--acp", SCRIPTED)
     pids = start_tools(agent)
-    if adopter == "follower":
+    if recovered_by == "follower":
         leader.stop()
         agent.process.kill()
         agent.start(wait=False).process.wait_for_log("Following")
@@ -104,16 +104,6 @@ def test_an_answer_finished_with_no_leader_is_sent_though_its_follower_never_ret
     assert not api.saying("interrupted")
 
 
-def test_an_approval_dies_with_its_agent(cluster, leader):
-    agent = cluster.follow("api", "--acp", SCRIPTED)
-    request = agent.ask("ask")
-    agent.process.kill()
-
-    assert agent.hears("No longer needed").buttons == []
-    tap = cluster.user.tap(request, "Allow once")
-    assert "No longer needed" in wait_for(lambda: tap.answer)
-
-
 def test_prompts_for_an_offline_workspace_are_kept_and_the_topic_is_told_once(cluster, leader, api):
     api.process.stop()
     api.say("one")
@@ -139,65 +129,6 @@ def test_in_a_new_container_the_lock_is_proof_enough(cluster, leader):
 
     api.start(wrapper=CONTAINER).hears("echo: next")
     assert len(api.saying("interrupted")) == 1
-
-
-def test_a_live_donor_hands_its_waiting_prompts_to_the_recipient_s_tail(cluster, api):
-    web = cluster.follow("web")
-    api.hold(), web.hold()
-    web.queue("own")
-    api.queue("one", "two")
-
-    done = cluster.run("move", "api", "B")
-    assert (done.returncode, done.stdout) == (0, "Moved 2 waiting prompts from api to web.\n")
-    assert [each["waiting"] for each in cluster.status()["workspaces"]] == [0, 3]
-    assert "• one\n• two" in web.hears("came here from api").text
-
-    api.release(), web.release()
-    web.hears("echo: two"), api.ask("after")
-    assert (api.started, web.started) == (["hold", "after"], ["hold", "own", "one", "two"])
-
-
-def test_a_dead_donor_s_queue_moves_from_chat_and_can_come_back(cluster, api):
-    web = cluster.follow("web")
-    api.hold(), web.hold()
-    api.queue("admitted")
-    api.process.kill()
-    api.say("never sent")
-
-    api.say("/move web")
-    api.hears("Moved 2 waiting prompts")
-    api.start()
-    cluster.user.say("/move B a")
-    api.hears("echo: never sent")
-    assert (api.started, web.started) == (["hold", "admitted", "never sent"], ["hold"])
-
-
-def test_an_unverifiable_donor_keeps_what_it_admitted(cluster, leader):
-    need_namespaces()
-    api, web = cluster.workspace("api").start(wrapper=CONTAINER), cluster.follow("web")
-    api.hold()
-    api.queue("admitted")
-    api.process.kill()
-    api.hears("is offline")
-    api.say("never sent")
-    wait_for(lambda: api.status["waiting"] == 2)
-
-    done = cluster.run("move", "api", "web")
-    assert done.returncode == 1
-    assert "Moved 1" in done.stderr and "keeps 1 prompt" in done.stderr and "unverifiable" in done.stderr
-    api.start(wrapper=CONTAINER).hears("echo: admitted"), web.hears("echo: never sent")
-    assert (api.started, web.started) == (["hold", "admitted"], ["never sent"])
-
-
-def test_a_move_that_makes_no_sense_is_refused(cluster, leader, api):
-    for target, words in (("api", "Both are api"), ("nowhere", "There are: A api")):
-        done = cluster.run("move", "A", target)
-        assert done.returncode == 1 and words in done.stderr
-    assert "/move FROM TO" in api.ask("/move").text
-    assert "No workspace is named my web" in api.ask("/move “my web”").text
-
-    leader.stop()
-    assert "No leader is running" in cluster.run("move", "A", "B").stderr
 
 
 @pytest.mark.installed

@@ -1,10 +1,8 @@
 """From a message to the right agent, and from nobody else."""
 
-import subprocess
-
 import pytest
 
-from tests.support.cluster import query, wait_for
+from tests.support.cluster import wait_for
 
 
 @pytest.mark.parametrize("in_group", [False, True], ids=["private chat", "forum"])
@@ -84,71 +82,6 @@ def test_a_message_outside_the_topics_is_answered_without_a_thread_id(cluster):
     assert api.started == cluster.outside_topics(other_group) == []
 
 
-def test_commands_are_the_bot_s_and_other_slashes_are_prompts(cluster, api):
-    assert "Each workspace has its own topic" in api.ask(f"/HELP@{cluster.sim.bot_username}").text
-    api.say("/help@some_other_bot")
-    assert api.ask("/usr/bin/env is missing").text == "echo: /usr/bin/env is missing"
-    assert api.started == ["/usr/bin/env is missing"]
-
-
 def test_what_is_not_text_gets_a_short_answer(cluster, api):
     sticker = cluster.user.send_sticker(thread_id=api.topic.thread_id)
     assert "Only text" in api.reply_to(sticker).text
-
-
-def test_slots_and_topics_are_kept_across_restarts(cluster, leader, api):
-    web = cluster.follow("web")
-    before = [(w["name"], w["slot"], w["thread_id"]) for w in cluster.status()["workspaces"]]
-    assert [each.stop() for each in (api.process, web.process, leader)] == [0, 0, 0]
-
-    cluster.lead()
-    web.start(), api.start()
-    status = cluster.status()
-    assert [(w["name"], w["slot"], w["thread_id"]) for w in status["workspaces"]] == before
-    assert (status["leader"]["epoch"], status["workspaces"][0]["generation"]) == (2, 2)
-    assert api.ask("again").text == "echo: again"
-    assert len(cluster.sim.calls("createForumTopic")) == 2
-    assert len(api.saying("slot A")) == 1
-
-
-def test_a_second_follower_is_refused_even_through_a_symlink(cluster, api):
-    (cluster.root / "link").symlink_to(api.path)
-    second = cluster.run("follow", "link", "--exec", "cat")
-
-    assert second.returncode == 1
-    assert f"pid {api.process.pid}" in second.stderr and "--name" in second.stderr
-    assert cluster.follow("review", "--exec", "cat", directory="api").ask("meow").text == "meow"
-    assert api.ask("mine").text == "echo: mine"
-
-
-def test_two_directories_of_one_name_get_topics_that_can_be_told_apart(cluster, api):
-    cluster.follow("api", directory="other/api")
-
-    wait_for(lambda: [topic.name for topic in cluster.sim.topics(cluster.chat_id)] == ["api", "api (B)"])
-    assert "Use a slot" in cluster.run("move", "api", "B").stderr
-
-
-def test_a_follower_past_the_last_slot_is_refused(cluster):
-    cluster.configure(max_slots=1)
-    cluster.lead()
-    cluster.follow("api")
-    late = cluster.workspace("web").start(wait=False).process
-
-    assert late.exit_status() == 1
-    assert "max_slots" in late.log
-    assert len(cluster.status()["workspaces"]) == 1
-
-
-def test_a_worktree_belongs_to_its_main_checkout_s_project(cluster, leader):
-    for words in ("init -q shop", "-C shop commit -q --allow-empty -m x", "-C shop worktree add -q ../fix"):
-        git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words.split()]
-        subprocess.run(git, cwd=cluster.root, env=cluster.env, check=True)
-    cluster.follow("fix")
-    cluster.follow("shop").ask("hi")
-
-    events = query(cluster.home.store, "SELECT group_concat(json_extract(body, '$.type'), ' ') FROM events")
-    assert events.split() == [
-        *("project.created", "workspace.created", "workspace.created"),
-        *("turn.requested", "turn.started", "turn.ended"),
-    ]
-    assert query(cluster.home.store, "SELECT json_extract(body, '$.title') FROM projects") == "shop"

@@ -11,11 +11,6 @@ import pytest
 from tests.support.cluster import SCRIPTED, is_running, wait_for
 
 
-@pytest.fixture
-def agent(cluster, leader):
-    return cluster.follow("api", "--acp", SCRIPTED)
-
-
 def install(cluster, program, script):
     """Puts a program on the cluster's PATH."""
     path = cluster.root / "bin" / program
@@ -102,36 +97,6 @@ def test_no_agent_is_given_the_token(cluster, leader):
 def test_an_agent_s_chunks_arrive_in_order_however_much_it_logs(agent):
     assert agent.ask("chatter").text == " ".join(map(str, range(500)))
     assert agent.ask("remember").text == "earlier: chatter;"
-
-
-def test_an_approval_shows_the_agent_s_options_and_acts_at_once(cluster, agent):
-    request = agent.ask("ask")
-    waiting = agent.say("behind it")
-    assert request.buttons == ["Allow once", "Always <allow>", "Reject"]
-    assert "Delete the build" in request.text and "rm -r build" in request.text
-    assert agent.status["state"] == "needs you"
-
-    first, second = cluster.user.tap(request, "Reject"), cluster.user.tap(request, "Allow once")
-    agent.reply_to(waiting)
-    assert [m.text for m in agent.saying("chose")] == ["chose n"]
-    assert agent.hears("🚫 Reject").buttons == []
-    assert "Reject" in wait_for(lambda: first.answer)
-    assert "Already answered" in wait_for(lambda: second.answer)
-
-
-def test_a_stranger_s_tap_approves_nothing(cluster):
-    cluster.use_group()
-    cluster.lead()
-    agent = cluster.follow("api", "--acp", SCRIPTED)
-    request = agent.ask("ask")
-
-    tap = cluster.sim.add_user("Stranger").tap(request, "Allow once")
-    assert "Only allowed users" in wait_for(lambda: tap.answer)
-    for data in ("", "choose:nothing:0", "choose:x:-1", "retry:nothing"):
-        odd = cluster.user.tap_data(request, data)
-        assert "no longer" in wait_for(lambda odd=odd: odd.answer)
-    cluster.user.tap(request, "Reject")
-    assert agent.hears("chose").text == "chose n"
 
 
 @pytest.mark.parametrize("prompt", ["exit", "exit leaving a tool"])
@@ -223,15 +188,3 @@ def test_nothing_that_an_agent_says_is_dropped(agent):
     assert agent.ask("halves").text == "😀"
     agent.say("afterword")
     agent.hears("the background job is done")
-
-
-def test_an_open_request_is_shown_again_to_a_leader_that_has_forgotten_it(cluster, leader, agent):
-    agent.ask("ask")
-    old = agent.topic
-    leader.stop()
-    cluster.home.store.unlink()
-    cluster.lead()
-    wait_for(lambda: agent.topic != old)
-
-    cluster.user.tap(agent.hears("Delete the build"), "Allow once")
-    assert agent.hears("chose").text == "chose y"

@@ -1,4 +1,4 @@
-"""Stopping a turn and changing the queue from the chat."""
+"""Stopping a turn, and skipping, editing, moving ahead and clearing waiting prompts."""
 
 import json
 import shutil
@@ -79,7 +79,7 @@ def test_stop_ends_an_agent_that_ignores_it_and_all_its_tools_and_the_session_go
     assert agent.reply_to(after).text == "earlier: tools;"
 
 
-def test_an_agent_that_obeys_keeps_what_it_had_said_and_its_request_is_closed(cluster, leader):
+def test_an_agent_that_obeys_keeps_what_it_had_said_and_its_approval_is_closed(cluster, leader):
     agent = cluster.follow("api", "--acp", SCRIPTED)
     agent.say("listen")
     wait_for((agent.path / "listening").exists)
@@ -147,37 +147,23 @@ def test_a_queue_that_no_follower_has_served_yet_is_changed_at_once_or_says_when
     assert api.started == ["edited, corrected"] and len(api.saying("Dropped")) == 2
 
 
-def test_editing_a_command_says_to_send_it_again(cluster, api):
-    cluster.user.edit(api.say("/snooze 2x"), "/snooze 2h")
-
-    api.hears("Send it again")
-    assert api.status["state"] == "idle"
-
-
-def test_an_edit_follows_a_prompt_that_is_held_or_has_moved(cluster, api):
+def test_an_edit_follows_a_prompt_that_is_unrouted_or_was_handed_off(cluster, api):
     web = cluster.follow("web")
     api.hold(), web.hold()
     [moved] = api.queue("moved")
     api.say("/move web")
     web.hears("came here")
-    held = cluster.user.say("held")
-    cluster.user.edit(moved, "moved, corrected"), cluster.user.edit(held, "held, corrected")
+    unrouted = cluster.user.say("unrouted")
+    cluster.user.edit(moved, "moved, corrected"), cluster.user.edit(unrouted, "unrouted, corrected")
     cluster.user.say("/use web")
     web.hears("new text")
 
     web.release()
-    web.hears("echo: held, corrected")
-    assert web.started == ["hold", "moved, corrected", "held, corrected"]
+    web.hears("echo: unrouted, corrected")
+    assert web.started == ["hold", "moved, corrected", "unrouted, corrected"]
 
 
-def test_the_menu_is_registered(cluster, leader):
-    call = wait_for(lambda: [call for call in cluster.sim.calls("setMyCommands") if call.status])[0]
-    assert call.status == 200 and {"stop", "queue", "new"} <= {
-        each["command"] for each in call.params["commands"]
-    }
-
-
-def test_what_a_deaf_agent_had_said_is_kept(cluster, leader):
+def test_what_an_agent_that_ignores_a_stop_had_said_is_kept(cluster, leader):
     agent = cluster.follow("api", "--acp", SCRIPTED)
     agent.say("work")
     wait_for(lambda: agent.started)
@@ -185,3 +171,12 @@ def test_what_a_deaf_agent_had_said_is_kept(cluster, leader):
 
     agent.hears("Stopped")
     assert agent.saying("Looking closely")
+
+
+def test_a_handler_that_is_asking_can_be_stopped(api):
+    question = api.ask("choose a b")
+    api.say("/stop")
+
+    api.hears("Stopped")
+    assert question.buttons == ["a", "b"] and api.ask("next").text == "echo: next"
+    wait_for(lambda: api.hears("Which?").buttons == [])

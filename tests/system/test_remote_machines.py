@@ -126,7 +126,7 @@ def test_a_machine_can_do_nothing_but_serve_its_own(cluster, api):
     assert [each["machine"] for each in cluster.status()["workspaces"]] == [None, "laptop", "laptop"]
 
 
-def test_a_machine_cannot_slip_prompts_to_another_workspace_through_a_move(cluster, api):
+def test_a_machine_cannot_slip_prompts_to_another_workspace_through_a_handoff(cluster, api):
     cluster.join("far").process.stop()
 
     async def invent():
@@ -169,7 +169,7 @@ def test_plain_tcp_gets_nowhere_and_harms_nothing(cluster, leader):
     assert far.ask("hi").text == "echo: hi"
 
 
-def test_a_remote_owner_is_never_judged_dead_until_the_operator_says_so(cluster, api):
+def test_a_remote_follower_is_never_judged_dead_until_it_is_declared_gone(cluster, api):
     far = cluster.join("far")
     far.hold()
     far.say("admitted")

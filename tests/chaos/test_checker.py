@@ -1,26 +1,10 @@
-"""A short run of the fault harness, and proof that its checker can fail."""
+"""The checker accepts what the promises allow, and finds each promise that is broken."""
 
 from collections import Counter
 
 import pytest
 
 from tests.chaos.checker import REPEAT, History, Moment, Post, expected_answer, violations
-from tests.chaos.harness import Chaos, schedule
-
-
-@pytest.mark.timeout(300)
-@pytest.mark.long
-def test_the_promises_hold_under_a_short_schedule_of_faults(cluster):
-    chaos = Chaos(cluster, seed=7)
-    history = chaos.run(schedule(seed=7, prompts=400, kills=24))
-
-    assert chaos.faults(history) == []
-    assert sum(map(len, history.sent.values())) > 400 and chaos.kills.total() >= 24
-    assert "delete" in [moment.what for moment in history.lives["churn"]]
-
-
-def test_a_seed_fixes_the_schedule():
-    assert schedule(1, 50, 10) == schedule(1, 50, 10) != schedule(2, 50, 10)
 
 
 def history(started="a b c", posts=None, **more):
@@ -41,7 +25,7 @@ CUT = Post("This turn was interrupted.", reply_to="b")
     "sound",
     [
         history(),
-        life("online", "say", "delete", "online", "say", "delete"),
+        life("online", "consent", "delete", "online", "consent", "delete"),
         history(posts=["echo: a", "echo: a" + REPEAT, "echo: b" + REPEAT, "echo: c"]),
         history(posts=["echo: a", CUT, "echo: c"], kills=Counter(api=1)),
         history("a c", posts=["echo: a", CUT, "echo: c"], kills=Counter(api=1)),
@@ -64,10 +48,10 @@ def test_the_checker_accepts_what_the_promises_allow(sound):
         (history("a b", posts=["echo: a", "echo: b", "echo: c"]), "answered in api without running there: c"),
         (history(posts=["echo: a", CUT, "echo: c"]), "more interruptions than kills in api"),
         (life("online", "delete"), "deleted without a permit: api"),
-        (life("say", "delete", "delete"), "deleted without a permit: api"),
-        (life("say", "online", "delete"), "deleted without a permit: api"),
+        (life("consent", "delete", "delete"), "deleted without a permit: api"),
+        (life("consent", "online", "delete"), "deleted without a permit: api"),
         (
-            history(lives={"api": [Moment(0, "say", ("c",)), Moment(1, "delete")]}),
+            history(lives={"api": [Moment(0, "consent", ("c",)), Moment(1, "delete")]}),
             "deleted with work unfinished: api",
         ),
         (history(conflicts=1), "two pollers at once, 1 times"),

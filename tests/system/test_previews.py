@@ -1,4 +1,4 @@
-"""What shows while a prompt waits and runs."""
+"""The previews that show a turn's progress or its place in the queue."""
 
 import re
 

@@ -1,51 +1,8 @@
-"""/new, transcripts and retention."""
+"""`history` and `events`, and how long what they show is kept."""
 
 import json
 
-from tests.support.cluster import SCRIPTED, is_running, query, wait_for
-
-
-def test_new_replaces_the_session_in_the_same_topic_under_a_new_generation(cluster, leader):
-    agent = cluster.follow("api", "--acp", SCRIPTED)
-    agent.ask("one")
-    before = agent.status
-    assert "takes no text" in agent.ask("/new and do this").text
-    agent.say("/new")
-
-    assert agent.ask("remember").text == "earlier:"
-    after = wait_for(lambda: (status := agent.status)["online"] and status)
-    assert (after["slot"], after["thread_id"], after["generation"]) == ("A", before["thread_id"], 2)
-    assert len(agent.saying("New session")) == 1 and len(list(agent.path.glob("*.session"))) == 2
-
-
-def test_new_stops_the_running_turn_and_nothing_of_the_old_session_follows_its_notice(cluster, leader):
-    agent = cluster.follow("api", "--acp", SCRIPTED)
-    request = agent.ask("ask")
-    agent.say("remember"), agent.say("/new")
-    notice = agent.hears("New session")
-    cluster.user.tap(request, "Allow once")
-    agent.say("tools")
-    wait_for((agent.path / "pids.json").exists)
-    agent.say("/new")
-    wait_for(lambda: len(agent.saying("New session")) == 2)
-
-    assert not any(map(is_running, json.loads((agent.path / "pids.json").read_text())))
-    assert "1 waiting prompt" in notice.text
-    later = [
-        message.text.split("\n")[0] for message in agent.messages if message.message_id > notice.message_id
-    ]
-    assert later[:2] == ["earlier:", "⏹ Stopped."] and len(later) == 3
-
-
-def test_new_waits_for_an_offline_follower(cluster, leader):
-    agent = cluster.follow("api", "--acp", SCRIPTED)
-    agent.ask("one")
-    agent.process.stop()
-    agent.say("/new")
-    assert "under way" in agent.ask("/new").text
-
-    assert agent.start().ask("remember").text == "earlier:"
-    assert len(agent.saying("New session")) == 1
+from tests.support.cluster import query, wait_for
 
 
 def test_history_prints_markdown_or_json_with_no_leader(cluster, leader, api):
@@ -89,3 +46,15 @@ def test_finished_rows_and_old_transcripts_are_pruned_but_open_work_is_not(clust
     turns = json.loads(cluster.run("history", "api", "--json").stdout)["turns"]
     assert [turn["prompt"] for turn in turns] == ["recent", "hold"]
     assert count(cluster.home.store, old_events) == 0
+
+
+def test_events_can_be_followed_and_filtered(cluster, api):
+    web = cluster.follow("web")
+    following = cluster.spawn("events", "--follow", "--workspace", "api")
+    web.ask("not this")
+    api.ask("this \x1b[31m one")
+
+    following.wait_for_log("turn.ended")
+    kinds = [line.split()[3] for line in following.log.splitlines()]
+    assert kinds == ["workspace.created", "turn.requested", "turn.started", "turn.ended"]
+    assert "\x1b" not in following.log

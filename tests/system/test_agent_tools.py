@@ -1,91 +1,14 @@
-"""Agents' questions, their models, modes and sessions, and what they can say back."""
+"""What an agent can send, through the MCP server or `topicbus agent`: files, notices and messages."""
 
 import json
 import shlex
 import subprocess
 
-import pytest
-
-from tests.support.cluster import SCRIPTED, TOPICBUS, wait_for
-
-
-@pytest.fixture
-def agent(cluster, leader):
-    return cluster.follow("api", "--acp", SCRIPTED)
-
-
-def about(agent):
-    return json.loads(agent.ask("about").text)
-
-
-def test_a_form_is_answered_field_by_field_by_button_or_reply(cluster, agent):
-    def question(words):
-        return wait_for(lambda: [message for message in agent.saying(words) if message.buttons])[0]
-
-    colour = agent.ask("form")
-    assert colour.buttons == ["Red", "Blue", "Skip", "Don't answer"]
-    cluster.user.say("teal", reply_to=colour)
-    cluster.user.say("none", reply_to=question("How many?"))
-    agent.hears("not a number")
-    cluster.user.say("3", reply_to=question("How many?"))
-    cluster.user.say("1, 3", reply_to=question("Extras"))
-    content = {"colour_other": "teal", "count": 3, "extras": ["x", "z"]}
-    assert json.loads(agent.hears("accept").text) == {"action": "accept", "content": content}
-
-    cluster.user.tap(agent.ask("form"), "Blue")
-    cluster.user.tap(question("How many?"), "Don't answer")
-    agent.hears("decline")
-    assert agent.started == ["form", "form"]
-
-
-def test_a_reply_answers_a_question_that_the_leader_never_knew_had_arrived(cluster, api):
-    cluster.sim.fail("lost_reply", "sendMessage", when=lambda params: "Which?" in params["text"])
-    first_copy = api.ask("choose")
-    cluster.user.say("teal", reply_to=first_copy)
-
-    assert api.hears("chose").text == "chose teal" and api.started == ["choose"]
-
-
-def test_model_and_mode_come_from_the_agent_and_are_kept_across_restarts(cluster, agent):
-    agent.say("/model")
-    offer = agent.hears("Which model")
-    assert offer.buttons == ["✓ Small", "Large", "Cancel"]
-    cluster.user.tap(offer, "Large")
-    agent.hears("model is now Large")
-    agent.say("/mode nonsense"), agent.say("/mode read-only")
-    agent.hears("offers no mode nonsense"), agent.hears("mode is now read-only")
-
-    agent.process.stop()
-    assert "offline" in agent.ask("/model").text
-    assert about(agent.start()).items() >= {"model": "large", "mode": "read-only"}.items()
-
-
-def test_a_list_of_modes_does_not_wait_behind_the_turn_and_other_runners_say_that_they_have_none(
-    cluster, agent
-):
-    agent.hold()
-    agent.say("/mode")
-    assert "✓ auto" in agent.hears("Which mode").buttons
-
-    web = cluster.follow("web")
-    web.say("/sessions")
-    web.hears("Only an ACP agent")
-
-
-def test_an_earlier_session_can_be_resumed(cluster, agent):
-    agent.ask("first")
-    agent.say("/new"), agent.ask("second"), agent.say("/sessions")
-    cluster.user.tap(agent.hears("Resume which"), "first;")
-
-    assert agent.ask("remember").text == "earlier: first;"
-
-
-def test_the_agent_s_own_commands_pass_through(cluster, agent):
-    assert agent.ask(f"/compact@{cluster.sim.bot_username} now").text == "echo: /compact now"
+from tests.support.cluster import TOPICBUS, wait_for
 
 
 def test_the_mcp_server_that_an_agent_is_offered_works_with_only_the_environment_it_is_given(cluster, agent):
-    [server] = about(agent)["servers"]
+    [server] = json.loads(agent.ask("about").text)["servers"]
     (agent.path / "plot.png").write_bytes(b"picture")
     (agent.path / "leak").symlink_to(cluster.home.bus_key)
     calls = [

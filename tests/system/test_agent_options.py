@@ -1,0 +1,39 @@
+"""Choosing the agent's model, mode and session from the chat."""
+
+import json
+
+
+def test_model_and_mode_come_from_the_agent_and_are_kept_across_restarts(cluster, agent):
+    agent.say("/model")
+    offer = agent.hears("Which model")
+    assert offer.buttons == ["✓ Small", "Large", "Cancel"]
+    cluster.user.tap(offer, "Large")
+    agent.hears("model is now Large")
+    agent.say("/mode nonsense"), agent.say("/mode read-only")
+    agent.hears("offers no mode nonsense"), agent.hears("mode is now read-only")
+
+    agent.process.stop()
+    assert "offline" in agent.ask("/model").text
+    assert (
+        json.loads(agent.start().ask("about").text).items() >= {"model": "large", "mode": "read-only"}.items()
+    )
+
+
+def test_a_list_of_modes_does_not_wait_behind_the_turn_and_other_runners_say_that_they_have_none(
+    cluster, agent
+):
+    agent.hold()
+    agent.say("/mode")
+    assert "✓ auto" in agent.hears("Which mode").buttons
+
+    web = cluster.follow("web")
+    web.say("/sessions")
+    web.hears("Only an ACP agent")
+
+
+def test_an_earlier_session_can_be_resumed(cluster, agent):
+    agent.ask("first")
+    agent.say("/new"), agent.ask("second"), agent.say("/sessions")
+    cluster.user.tap(agent.hears("Resume which"), "first;")
+
+    assert agent.ask("remember").text == "earlier: first;"
