@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import shutil
 import signal
@@ -11,6 +12,9 @@ from tests.support.cluster import Cluster
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
+
+# At the default of 700, each worker spends much of its start collecting among objects that imports keep.
+gc.set_threshold(50_000)
 
 # A shell ignores SIGINT in a background job, and every process that a test starts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

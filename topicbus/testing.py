@@ -50,12 +50,15 @@ def wait_for(
     """
     __tracebackhide__ = True  # pytest then shows the failure in the caller.
     deadline = time.monotonic() + timeout_s
-    while not (result := condition()):
+    while True:
+        cpu_before_s = time.thread_time()
+        if result := condition():
+            return result
         if time.monotonic() > deadline:
             instead = found() if found else f"Its last result was {result!r}."
             raise AssertionError(f"Waited {timeout_s:g} s for {expected or _describe(condition)}.\n{instead}")
-        time.sleep(every_s)
-    return result
+        # A costly condition is asked less often, or it would slow down the processes that it waits for.
+        time.sleep(max(every_s, min(10 * (time.thread_time() - cpu_before_s), 0.2)))
 
 
 def _describe(condition: Callable[[], object]) -> str:

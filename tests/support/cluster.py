@@ -224,8 +224,7 @@ class Cluster(testing.Cluster):
         return self.start([*self.wrapper, *wrapper, TOPICBUS, *arguments], **env)
 
     def _open(self, command, env, output):
-        with open(os.devnull, "rb") as nothing:
-            return self.popen(command, env=env, stdin=nothing, stdout=output, stderr=output)
+        return self.popen(command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
 
     def popen(self, command, **options):
         if self.warm and command[0] == TOPICBUS:

@@ -80,6 +80,14 @@ def test_the_cluster_finds_it_and_ends_it(cluster):
     wait_for(lambda: not cluster.descendants())
 
 
+def test_a_leader_that_it_promotes_is_forked_too(cluster):
+    api = cluster.follow("api", promote=True)
+    leader = psutil.Process(cluster.status()["leader"]["pid"])
+
+    assert leader.ppid() == psutil.Process(api.process.pid).ppid()
+    assert leader.cwd() == str(cluster.home.state) and leader in cluster.descendants()
+
+
 NOTE_READS = """
 import json, os, sys, warm
 

@@ -1,7 +1,7 @@
 """Starts `topicbus` by forking a warm interpreter, one that has already imported it.
 
 Imports are most of the cost of a start. A forked process is still a process of its own, with its own session,
-environment, directory, standard streams and exit status.
+environment, directory, standard streams and exit status, as test_warm.py checks.
 
 One server, which runs this file, serves all of a test run's workers. A client connects and sends the three
 standard streams, the arguments, the environment and the directory. It is told the pid, and later the exit
@@ -39,16 +39,18 @@ _NUMBER_BYTES = 16
 
 
 class Fork:
-    """As much of `subprocess.Popen` as the tests use. The streams are files or descriptors."""
+    """As much of `subprocess.Popen` as the tests and the product use. No stream can be `PIPE`."""
 
-    def __init__(self, command, *, env, stdin, stdout, stderr, cwd=None):
+    def __init__(self, command, *, env, stdin, stdout, stderr, cwd=None, server_path=None):
         self.args = command
         self.returncode = None
         self._channel = socket.socket(socket.AF_UNIX)
-        self._channel.connect(os.environ[SERVER_VARIABLE])
-        streams = [each if isinstance(each, int) else each.fileno() for each in (stdin, stdout, stderr)]
-        socket.send_fds(self._channel, [b"."], streams)
-        request = [list(map(os.fspath, command)), env, os.fspath(cwd or os.getcwd())]
+        self._channel.connect(server_path or os.environ[SERVER_VARIABLE])
+        with open(os.devnull, "r+b", 0) as nothing:
+            streams = [nothing if each == subprocess.DEVNULL else each for each in (stdin, stdout, stderr)]
+            descriptors = [each if isinstance(each, int) else each.fileno() for each in streams]
+            socket.send_fds(self._channel, [b"."], descriptors)
+        request = [list(map(os.fspath, command)), dict(env), os.fspath(cwd or os.getcwd())]
         self._channel.sendall(json.dumps(request).encode() + b"\n")
         self.pid = self._receive_number()
         assert self.pid > 1, f"the fork failed before it could run {command}"  # That was an exit status.
@@ -68,6 +70,9 @@ class Fork:
         if self.poll() is None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
 
     def kill(self):
         self.send_signal(signal.SIGKILL)
@@ -187,6 +192,21 @@ def _replace_environment(env):
     ctypes.memmove(address, block.ljust(_ENVIRONMENT_BYTES, b"\0"), _ENVIRONMENT_BYTES)
 
 
+def _fork_successors(server_path):
+    """Has the server also fork each topicbus that this one starts in a new session, as a promoted leader."""
+    module = [sys.executable, "-P", "-m", "topicbus"]
+    usual = {"env", "stdin", "stdout", "stderr", "start_new_session"}
+
+    class Popen(subprocess.Popen):
+        def __new__(cls, args, *more, **options):
+            if list(args[:4]) != module or more or options.keys() - {"cwd"} != usual:
+                return super().__new__(cls)
+            del options["start_new_session"]
+            return Fork(args[3:], server_path=server_path, **options)
+
+    subprocess.Popen = Popen
+
+
 def _run_command():
     """Runs the command, and returns the exit status that the interpreter would give."""
     try:
@@ -221,9 +241,12 @@ def _exit(status):
 
 
 if __name__ == "__main__":
+    gc.disable()
     listener = socket.socket(fileno=int(sys.argv[1]))
     if listener in select.select([sys.stdin, listener], [], [])[0]:  # Some runs start no process at all.
         preload()
     gc.freeze()  # Or a child's first collection would write to every page that it shares, and so copy it.
+    gc.enable()
+    _fork_successors(listener.getsockname())
     _set_up(_serve(listener))
     _exit(_run_command())

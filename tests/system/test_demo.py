@@ -11,7 +11,6 @@ from tests.support.cluster import is_running
 
 
 @pytest.mark.long
-@pytest.mark.installed
 def test_the_demo_checks_itself_without_the_user_s_settings(cluster):
     done = cluster.run("demo", "--check", TOPICBUS_OWNER="not even a number")
 
@@ -21,6 +20,7 @@ def test_the_demo_checks_itself_without_the_user_s_settings(cluster):
 
 
 @pytest.mark.long
+@pytest.mark.installed
 def test_the_demo_serves_its_page_and_ctrl_c_leaves_nothing_behind(cluster):
     demo = cluster.spawn("demo", TMPDIR=str(cluster.root))
     demo.wait_for_log("Ctrl-C")

@@ -72,6 +72,7 @@ def test_followers_promote_one_leader_which_leaves_with_the_last_of_them(cluster
     wait_for(lambda: not is_running(second["pid"]))
 
 
+@pytest.mark.installed
 def test_a_promoted_leader_yields_to_one_started_by_hand(cluster):
     api = cluster.follow("api", promote=True)
     promoted = leader_of(cluster)["pid"]
