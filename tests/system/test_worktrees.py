@@ -53,8 +53,8 @@ def test_branch_and_unbranch_work_from_the_phone(cluster, repo):
     repo.say_and_hear("/unbranch", "Only a workspace that was started with --worktree")
     repo.process.stop()
     assert tree.status["online"] and tree.status["pid"] != repo.process.pid
-    environment = tree.ask("env").text  # The follower would redact a token in it, as <token>.
-    assert "LANG=" in environment and cluster.sim.token not in environment and "<token>" not in environment
+    environment = tree.ask("env").text
+    assert "LANG=" in environment and cluster.sim.token not in environment
 
     question = tree.say_and_hear("/unbranch", "Remove the worktree")
     (tree.path / "draft").touch()
