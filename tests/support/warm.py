@@ -25,7 +25,8 @@ import tempfile
 import threading
 
 PACKAGES = ("topicbus_protocol", "topicbus_shared", "topicbus_leader", "topicbus_follower", "topicbus")
-LIBRARIES = ("filelock", "concurrent.futures.thread", "encodings.idna")  # Imported only on first use.
+# These are imported only on first use.
+LIBRARIES = ("filelock", "concurrent.futures.thread", "encodings.idna", "encodings.utf_16_le")
 # Slow to import, and of no use to most processes. A process that needs one imports it as usual.
 NOT_PRELOADED = ("topicbus.__main__", "topicbus.pytest_plugin", "topicbus.testing", "topicbus.demo")
 # The variables that are read on import. A forked process that has one set runs that module again.

@@ -15,7 +15,6 @@ def leader_of(cluster, other_than=None):
     return wait_for(lambda: (found := cluster.status()["leader"]) and found["pid"] != other_than and found)
 
 
-@pytest.mark.installed
 def test_a_standby_does_nothing_until_the_leader_dies(cluster, leader, api):
     standby = cluster.stand_by()
     topic = api.topic

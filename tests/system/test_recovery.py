@@ -77,11 +77,7 @@ def test_nothing_of_the_old_agent_is_left_when_the_turn_is_called_interrupted(cl
     assert not any(map(is_running, pids))
 
 
-@pytest.mark.parametrize(
-    "number",
-    [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.installed)],
-    ids=["SIGTERM", "Ctrl-C"],
-)
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "Ctrl-C"])
 def test_a_signal_stops_both_cleanly_and_leaves_no_agent(cluster, leader, number):
     agent = cluster.follow("api", "--acp", SCRIPTED)
     pids = start_tools(agent)

@@ -22,7 +22,6 @@ def test_status_works_before_anything_has_run_and_creates_nothing(cluster):
     assert not cluster.home.state.exists()
 
 
-@pytest.mark.installed
 def test_status_shows_the_work_with_and_without_a_leader(cluster, leader, api):
     api.hold()
     api.queue("one", "two")
