@@ -111,7 +111,7 @@ async def _check_token(settings: Settings) -> tuple[str, bool]:
     finally:
         await client.close()
     if isinstance(outcome, CallRefused):
-        if outcome.why is ErrorKind.BAD_TOKEN:
+        if outcome.kind is ErrorKind.BAD_TOKEN:
             raise ConfigError("Telegram does not know this token. Copy it again from @BotFather.")
         raise TopicbusError(explain(outcome))
     if not isinstance(outcome, CallOk):

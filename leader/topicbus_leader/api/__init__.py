@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from topicbus_leader.views.listings import MachineStatus as MachineStatus
     from topicbus_leader.views.listings import ProjectStatus as ProjectStatus
     from topicbus_leader.views.listings import default_agent as default_agent
+    from topicbus_leader.views.listings import has_open_approval as has_open_approval
     from topicbus_leader.views.listings import list_machines as list_machines
     from topicbus_leader.views.listings import list_projects as list_projects
     from topicbus_leader.views.listings import read_events as read_events
@@ -52,6 +53,7 @@ _NAMES_BY_MODULE = {
         "MachineStatus",
         "ProjectStatus",
         "default_agent",
+        "has_open_approval",
         "list_machines",
         "list_projects",
         "read_events",

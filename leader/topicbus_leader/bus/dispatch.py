@@ -1,26 +1,25 @@
-"""Where a peer's first message leads: a follower's session, a watch of some kind, or one request."""
+"""Hands each new connection to whatever serves its first message: a follower, a stream, or one request."""
 
-import asyncio
 import functools
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from topicbus_leader.bus.event_stream import watch
+from topicbus_leader.bus.event_stream import stream_events
 from topicbus_leader.bus.follower_connections import FollowerConnections
-from topicbus_leader.bus.retry_parked import unpark
+from topicbus_leader.bus.retry_parked import resolve_parked
 from topicbus_leader.bus.server import BusServer, Peer
-from topicbus_leader.chat.router import Router
 from topicbus_leader.model.context import LeaderContext
-from topicbus_leader.model.problems import Problems
-from topicbus_leader.store import bindings, fences, machines, records
+from topicbus_leader.model.problems import Job, Problems
+from topicbus_leader.store import bindings, fences, handoffs, machines, records, signals
 from topicbus_leader.store.machines import Machine
+from topicbus_leader.store.waiting import wait_until
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.downloads import download
 from topicbus_leader.topics import cleanup
 from topicbus_leader.turns import agent_posts, client_requests, handoff
 from topicbus_leader.workspaces import admin
-from topicbus_leader.workspaces.declare_gone import forsake
+from topicbus_leader.workspaces.declare_gone import declare_gone
 from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_protocol import codec, handshake, messages
 from topicbus_protocol.errors import ProtocolError, RefusalReason
@@ -35,168 +34,176 @@ _STALLED_S = 30.0
 
 
 class Dispatcher:
+    """Serves every connection of one epoch. It owns the list of standby leaders that are connected."""
+
     def __init__(
         self,
         db: Database,
-        site: LeaderContext,
+        context: LeaderContext,
         client: BotClient,
         server: BusServer,
-        registry: FollowerConnections,
+        followers: FollowerConnections,
         recovery: Recovery,
         problems: Problems,
     ) -> None:
         self._db = db
-        self._home = site.home
-        self._settings = site.settings
+        self._context = context
         self._client = client
         self._server = server
-        self._registry = registry
+        self._followers = followers
         self._recovery = recovery
-        self._router = Router(site)
         self._problems = problems
-        self.standbys: list[int] = []
+        self.standby_pids: list[int] = []
 
-    async def attend(self, peer: Peer) -> None:
+    async def handle(self, peer: Peer) -> None:
         message = await peer.receive()
         if peer.machine is not None:
-            message = self._confine(peer.machine, message)
+            message = self._restrict_to_machine(peer.machine, message)
         match message:
             case messages.Register():
-                await self._registry.attend(peer, message)
+                await self._followers.serve(peer, message)
             case messages.OpenTap():
-                await self._tap(peer, message)
+                await self._serve_tap(peer, message)
             case messages.Watch():
-                await watch(self._db, peer, message, self._registry.progress)
+                await stream_events(self._db, peer, message, self._followers.progress)
             case messages.Standby(pid):
-                await self._standby(peer, pid)
+                await self._serve_standby(peer, pid)
             case messages.FetchFile(prompt_id, index):
                 await send_bytes(peer, await self._download(prompt_id, index))
             case _:
-                reply = await self._answer(peer, message)
+                reply = await self._answer_request(peer, message)
                 peer.send(Done(reply) if isinstance(reply, str) else reply)
 
-    def _confine(self, machine: Machine, message: BusMessage) -> BusMessage:
-        """All that another machine may ask, with its names made to mean only its own workspaces."""
+    def _restrict_to_machine(self, machine: Machine, message: BusMessage) -> BusMessage:
+        """Refuses whatever another machine may not ask. Maps its ids to its own workspaces."""
         db = self._db.read
-        match message:
-            case messages.Enrol() if machine.is_invitation:
+        if machine.is_invitation:
+            if isinstance(message, messages.Enrol):
                 return message
-            case _ if machine.is_invitation:
-                pass
-            case messages.Register():
+        elif isinstance(message, messages.Register):
+            return message
+        elif isinstance(message, messages.FetchFile):
+            turn = records.turn(db, message.prompt_id)
+            if turn is not None and records.workspace(db, turn.workspace_id).machine == machine.name:
                 return message
-            case messages.FetchFile():
-                turn = records.turn(db, message.prompt_id)
-                if turn is not None and records.workspace(db, turn.workspace_id).machine == machine.name:
-                    return message
-            case messages.AgentPost() if bindings.get(
-                db, own := machine_scoped_id(machine.name, message.workspace)
-            ):
-                return replace(message, id=machine_scoped_id(machine.name, message.id), workspace=own)
+        elif isinstance(message, messages.AgentPost):
+            workspace_id = machine_scoped_id(machine.name, message.workspace)
+            if bindings.get(db, workspace_id):
+                return replace(
+                    message, id=machine_scoped_id(machine.name, message.id), workspace=workspace_id
+                )
         raise Rejected("Another machine may only serve its own workspaces. Do this on the leader's machine.")
 
-    async def _answer(self, peer: Peer, message: BusMessage) -> BusMessage | str:
-        write = self._db.write
-        match message:
+    async def _answer_request(self, peer: Peer, request: BusMessage) -> BusMessage | str:
+        """Carries out one request. Returns its reply, or the text of a plain `Done`."""
+        db, home, settings = self._db, self._context.home, self._context.settings
+        match request:
             case messages.Inspect():
-                trouble = [self._db.write_error] if self._db.write_error else []
-                return messages.Inspection(sorted(set(self.standbys)), trouble + self._problems.current())
+                problems = [*filter(None, [db.write_error]), *self._problems.current()]
+                return messages.Inspection(sorted(set(self.standby_pids)), problems)
             case messages.AdminRequest():
-                receipt = await write("order.carry", lambda tx: admin.carry_out(tx, self._settings, message))
+                receipt = await db.write("order.carry", lambda tx: admin.execute(tx, settings, request))
                 if receipt.refusal:
                     raise Rejected(str(receipt.refusal))
                 return receipt.result
             case messages.SubmitPrompt():
-                return await write("terminal.submit", lambda tx: client_requests.submit(tx, message))
+                return await db.write(
+                    "terminal.submit", lambda tx: client_requests.submit_prompt(tx, request)
+                )
             case messages.AnswerApproval():
-                return await write("terminal.decide", lambda tx: client_requests.decide(tx, message))
-            case messages.StopRunningTurn(workspace):
-                return await write("terminal.halt", lambda tx: client_requests.halt(tx, workspace))
+                return await db.write(
+                    "terminal.decide", lambda tx: client_requests.answer_approval(tx, request)
+                )
+            case messages.StopRunningTurn():
+                return await db.write("terminal.halt", lambda tx: client_requests.stop_turn(tx, request))
             case messages.HandOff():
-                return await self._move(message)
+                return await self._hand_off(request)
             case messages.ResolveParked():
-                return await write("parked.resolve", lambda tx: unpark(tx, message, self._router))
+                return await db.write("parked.resolve", lambda tx: resolve_parked(tx, self._context, request))
             case messages.AgentPost():
-                data = await receive_bytes(peer) if message.file_name is not None else None
-                return await write("agent.post", lambda tx: agent_posts.post(tx, message, data))
+                data = await receive_bytes(peer) if request.file_name is not None else None
+                return await db.write("agent.post", lambda tx: agent_posts.post(tx, request, data))
             case messages.AgentMessage():
-                return await write("agent.relay", lambda tx: agent_posts.relay(tx, message))
+                return await db.write("agent.relay", lambda tx: agent_posts.message_other_agent(tx, request))
             case messages.ReviewCleanup():
                 await self._recovery.catch_up()
-                return await write("cleanup.review", lambda tx: cleanup.review(tx, self._home))
+                return await db.write("cleanup.review", lambda tx: cleanup.review(tx, home))
             case messages.ConfirmCleanup(review_id):
-                await write("cleanup.confirm", lambda tx: cleanup.confirm(tx, self._home, review_id))
-                await _while_it_moves(lambda: cleanup.unfinished(self._db.read, review_id))
-                return cleanup.result(self._db.read, review_id)
+                await db.write("cleanup.confirm", lambda tx: cleanup.confirm(tx, home, review_id))
+                await self._wait_for_fences(lambda: cleanup.count_under_way(db.read, review_id))
+                return cleanup.result(db.read, review_id)
             case messages.ResolveDeletion(workspace, gone):
-                fence = await write("fence.settle", lambda tx: cleanup.settle(tx, workspace, gone=gone))
-                await _while_it_moves(lambda: fences.get(self._db.read, fence.id).is_active)
+                fence = await db.write(
+                    "fence.settle", lambda tx: cleanup.resolve_unknown(tx, workspace, gone=gone)
+                )
+                await self._wait_for_fences(lambda: fences.get(db.read, fence.id).is_active)
                 return f"{fence.title} is taken as {'deleted' if gone else 'kept'}."
             case messages.Invite(public_key, name):
-                if not self._settings.listen:
+                if not settings.listen:
                     raise Rejected(
                         'The leader is not listening. Set listen = "0.0.0.0:7465", and restart it.'
                     )
-                await write("machine.invite", lambda tx: machines.invite(tx, public_key, name))
-                return messages.Invited(
-                    handshake.public_key(ensure_key(self._home.curve_key)), self._settings.listen
-                )
+                await db.write("machine.invite", lambda tx: machines.invite(tx, public_key, name))
+                return messages.Invited(handshake.public_key(ensure_key(home.curve_key)), settings.listen)
             case messages.Enrol() if invitation := peer.machine:
-                return await write(
-                    "machine.enrol", lambda tx: machines.enrol(tx, invitation.public_key, message)
+                return await db.write(
+                    "machine.enrol", lambda tx: machines.enrol(tx, invitation.public_key, request)
                 )
             case messages.Revoke(name):
-                for machine in await write("machine.revoke", lambda tx: machines.revoke(tx, name)):
-                    self._server.expel(machine)
+                for machine in await db.write("machine.revoke", lambda tx: machines.revoke(tx, name)):
+                    self._server.disconnect_machine(machine)
                 return f"Revoked {name}. Its workspaces keep their prompts for an invitation with its --name."
             case messages.DeclareGone(name):
-                return await write("follower.forsake", lambda tx: forsake(tx, name))
-        raise ProtocolError(
-            RefusalReason.UNEXPECTED, f"a connection cannot begin with {codec.kind_of(message)}"
-        )
+                return await db.write("follower.forsake", lambda tx: declare_gone(tx, name))
+            case _:
+                raise ProtocolError(
+                    RefusalReason.UNEXPECTED, f"a connection cannot begin with {codec.kind_of(request)}"
+                )
 
-    async def _tap(self, peer: Peer, wish: messages.OpenTap) -> None:
+    async def _serve_tap(self, peer: Peer, request: messages.OpenTap) -> None:
         peer.is_tap = True
         peer.send(Done("listening"))
-        with self._server.taps.listening(wish, peer.send) as listener:
+        with self._server.taps.listening(request, peer.send) as listener:
             while isinstance(ack := await peer.receive(), messages.Ack):
                 listener.acknowledge(ack.cursor)
         raise ProtocolError(RefusalReason.UNEXPECTED, "a tap can send only acks")
 
-    async def _standby(self, peer: Peer, pid: int) -> None:
+    async def _serve_standby(self, peer: Peer, pid: int) -> None:
         peer.label = f"standby-{pid}"
-        self.standbys.append(pid)
+        self.standby_pids.append(pid)
         try:
-            await peer.receive()
+            await peer.receive()  # A standby sends nothing more, so this lasts as long as its connection.
         finally:
-            self.standbys.remove(pid)
+            self.standby_pids.remove(pid)
 
-    async def _move(self, request: messages.HandOff) -> str:
-        await self._db.write(
-            "move.begin", lambda tx: handoff.begin(tx, self._home, request.id, request.source, request.target)
+    async def _hand_off(self, request: messages.HandOff) -> str:
+        db, home = self._db, self._context.home
+        await db.write(
+            "move.begin", lambda tx: handoff.begin(tx, home, request.id, request.source, request.target)
         )
-        while (move := handoff.get(self._db.read, request.id)) is None or move.result is None:
-            await asyncio.sleep(0.02)
-        if move.kept:
-            raise Rejected(move.result)
-        return move.result
+        await wait_until(
+            db, signals.HANDOFF_FINISHED, lambda: not handoffs.require(db.read, request.id).is_pending
+        )
+        finished = handoffs.require(db.read, request.id)
+        assert finished.result is not None
+        if finished.kept:
+            raise Rejected(finished.result)
+        return finished.result
+
+    async def _wait_for_fences(self, count_left: Callable[[], int]) -> None:
+        """Waits until no fence is left, or until none has ended for long: Telegram may be out of reach."""
+        while left := count_left():
+            if not await wait_until(self._db, signals.BINDINGS, lambda: count_left() != left, _STALLED_S):
+                return
 
     async def _download(self, prompt_id: str, index: int) -> bytes:
         turn = records.turn(self._db.read, prompt_id)
         if turn is None or index >= len(turn.files):
             raise Rejected("The leader no longer knows that file. Send it again.")
-        problem = f"fetching a file for {prompt_id}"
+        job = Job(f"fetching a file for {prompt_id}")
         try:
             return await download(
-                self._client, turn.files[index].handle, functools.partial(self._problems.report, problem)
+                self._client, turn.files[index].handle, functools.partial(self._problems.report, job)
             )
         finally:
-            self._problems.clear(problem)
-
-
-async def _while_it_moves(left: Callable[[], int]) -> None:
-    """Waits until nothing is left, or that has not changed for long: Telegram may be out of reach."""
-    before, idle_s = None, 0.0
-    while (now := left()) and idle_s < _STALLED_S:
-        before, idle_s = now, idle_s + 0.05 if now == before else 0.0
-        await asyncio.sleep(0.05)
+            self._problems.clear(job)

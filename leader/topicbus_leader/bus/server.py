@@ -1,4 +1,4 @@
-"""The ROUTER socket: handshakes, verified envelopes, heartbeats, and one task for each peer."""
+"""The bus server. It does handshakes, verifies envelopes, answers pings and runs a task for each peer."""
 
 import asyncio
 import itertools
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 MAX_PEERS = 2048
 MAX_MACHINE_PEERS = 256
 MAX_UNREAD = 256  # Messages from one peer that wait for its task.
-SILENT_SWEEPS = 10  # About a second each. Sweeps, not seconds, so that the leader's own stall is not counted.
+SILENT_SWEEPS = 10  # A sweep takes a second. Counting sweeps leaves out time in which the leader stalled.
 
 
 REVOKED = ProtocolError(
@@ -34,7 +34,7 @@ REVOKED = ProtocolError(
 
 
 class Peer:
-    """A connection whose hello was good."""
+    """One connection whose handshake has begun. It owns the channel's counters and the unread messages."""
 
     def __init__(
         self,
@@ -73,6 +73,8 @@ class Peer:
 
 
 class BusServer:
+    """Owns the Unix socket and every peer, including those that come through the TCP listener."""
+
     def __init__(self, home: Home, key: bytes, taps: Taps) -> None:
         self._home = home
         self._key = key
@@ -80,11 +82,13 @@ class BusServer:
         self._socket = Socket(zmq.ROUTER, self._on_frames, self.on_disconnect)
         self._bound: int | None = None
         self._peers: dict[tuple[Socket, bytes], Peer] = {}
-        self._dropped: deque[bytes] = deque(maxlen=64)  # A last ping from one of these is no news.
+        self._dropped: deque[bytes] = deque(
+            maxlen=64
+        )  # A late message from one of these is not worth a warning.
         self._numbers = itertools.count(1)
         self._someone_left = asyncio.Event()
-        self._epoch = 0  # While it is 0, every hello is told to come back.
-        self.excuse: Callable[[], str | None] = lambda: None  # Why that is so, if it is more than a moment.
+        self._epoch = 0  # While this is 0, every hello is told to try again later.
+        self.not_ready_reason: Callable[[], str | None] = lambda: None
         self._start: Callable[[Peer], asyncio.Task[None]] | None = None
 
     def listen(self) -> None:
@@ -96,10 +100,10 @@ class BusServer:
             self._socket.bind(f"ipc://{self._home.socket}")
             self._bound = inode(self._home.socket)
 
-    async def serve(self, epoch: int, attend: Callable[[Peer], Awaitable[None]]) -> None:
+    async def serve(self, epoch: int, handle: Callable[[Peer], Awaitable[None]]) -> None:
         try:
             async with asyncio.TaskGroup() as group:
-                self._start = lambda peer: group.create_task(self._attend(peer, attend))
+                self._start = lambda peer: group.create_task(self._run_peer(peer, handle))
                 self._epoch = epoch
                 try:
                     await self._sweep()
@@ -116,8 +120,8 @@ class BusServer:
         sent = peer.socket.send([peer.route, *peer.channel.seal(body)])
         if not peer.is_tap:
             header = Header(peer.channel.epoch, peer.channel.generation, peer.channel.sent)
-            self.taps.see("out", peer.label, peer.aliases, header, len(body), message)
-        # A peer that reads nothing is let go: its streams are resent when it is back.
+            self.taps.show("out", peer.label, peer.aliases, header, len(body), message)
+        # A peer that has stopped reading is dropped. Its streams are resent when it is back.
         if sent is SendStatus.GONE or (sent is SendStatus.FULL and not peer.is_tap):
             self.drop(peer)
 
@@ -128,14 +132,14 @@ class BusServer:
             if peer.task is not None and peer.task is not asyncio.current_task():
                 peer.task.cancel()
 
-    def expel(self, machine: Machine) -> None:
-        for peer in [each for each in self._peers.values() if each.machine == machine]:
+    def disconnect_machine(self, machine: Machine) -> None:
+        for peer in [other for other in self._peers.values() if other.machine == machine]:
             peer.refuse(REVOKED)
             peer.close()
 
-    async def _attend(self, peer: Peer, attend: Callable[[Peer], Awaitable[None]]) -> None:
+    async def _run_peer(self, peer: Peer, handle: Callable[[Peer], Awaitable[None]]) -> None:
         try:
-            await attend(peer)
+            await handle(peer)
         except ProtocolError as error:
             peer.refuse(error)
         except Rejected as error:
@@ -148,11 +152,12 @@ class BusServer:
             self.drop(peer)
 
     async def _sweep(self) -> None:
+        """Drops the peers that have left or have gone silent."""
         loop = asyncio.get_running_loop()
         due = loop.time() + 1
         while True:
             if await wait_for_event(self._someone_left, due - loop.time()):
-                # ZeroMQ does not say who left, but it will not send to them once it has tidied up.
+                # ZeroMQ does not say who left. But a moment later a send to them fails, and drops them.
                 await asyncio.sleep(0.02)
                 self._someone_left.clear()
                 for peer in list(self._peers.values()):
@@ -165,32 +170,37 @@ class BusServer:
                         self.drop(peer)
 
     def _pong(self, peer: Peer) -> Pong:
-        # About four vigilant pings a second in all: enough to notice a freeze, and cheap when idle.
-        vigilant = sum(each.is_vigilant for each in self._peers.values()) if peer.is_vigilant else MAX_PEERS
+        # Peers that would replace a frozen leader share four pings a second: enough to notice, and cheap.
+        vigilant = sum(other.is_vigilant for other in self._peers.values()) if peer.is_vigilant else MAX_PEERS
         return Pong(interval_s=min(5.0, max(1, vigilant) / 4))
 
     def on_disconnect(self) -> None:
         self._someone_left.set()
 
     def _on_frames(self, routed: list[bytes]) -> None:
-        self.take(self._socket, routed, None, lambda: self._key)
+        self.handle_frames(self._socket, routed, None, lambda: self._key)
 
-    def take(
+    def handle_frames(
         self, socket: Socket, routed: list[bytes], machine: Machine | None, key: Callable[[], bytes]
     ) -> None:
         route, frames = routed[0], routed[1:]
         if not self._epoch:
-            starting = ProtocolError(RefusalReason.STARTING, self.excuse() or "it is starting or stopping")
+            starting = ProtocolError(
+                RefusalReason.STARTING, self.not_ready_reason() or "it is starting or stopping"
+            )
             socket.send([route, *handshake.refusal(starting)])
         elif peer := self._peers.get((socket, route)):
-            self._on_envelope(peer, frames) if peer.machine == machine else self.drop(peer)
+            if peer.machine == machine:
+                self._on_envelope(peer, frames)
+            else:  # Another key has taken over the route.
+                self.drop(peer)
         else:
             try:
                 challenge, channel = self._accept(frames, machine, key())
             except ProtocolError as error:
                 level = logging.DEBUG if route in self._dropped else logging.WARNING
                 log.log(level, "Refused an unknown peer: %s", error)
-                self.taps.see("in", "unknown", frozenset(), None, sum(map(len, frames)), None, error)
+                self.taps.show("in", "unknown", frozenset(), None, sum(map(len, frames)), None, error)
                 socket.send([route, *handshake.refusal(error)])
             else:
                 label = f"{(machine and machine.name) or 'peer'}-{next(self._numbers)}"
@@ -205,7 +215,7 @@ class BusServer:
         accepted = handshake.accept(key, frames, self._epoch)
         if len(self._peers) >= MAX_PEERS:
             raise ProtocolError(RefusalReason.BUSY, f"{MAX_PEERS} peers are connected")
-        if machine and sum(each.machine == machine for each in self._peers.values()) >= MAX_MACHINE_PEERS:
+        if machine and sum(other.machine == machine for other in self._peers.values()) >= MAX_MACHINE_PEERS:
             raise ProtocolError(RefusalReason.BUSY, f"this machine has {MAX_MACHINE_PEERS} connections")
         return accepted
 
@@ -221,12 +231,12 @@ class BusServer:
                 if peer.inbox.full():
                     raise ProtocolError(RefusalReason.BUSY, f"{MAX_UNREAD} of its messages are still unread")
         except ProtocolError as error:
-            self.taps.see("in", peer.label, peer.aliases, header, size, message, error)
+            self.taps.show("in", peer.label, peer.aliases, header, size, message, error)
             peer.refuse(error)
             return
         peer.silent_sweeps = 0
         if not peer.is_tap:
-            self.taps.see("in", peer.label, peer.aliases, header, size, message)
+            self.taps.show("in", peer.label, peer.aliases, header, size, message)
         if isinstance(message, Ping):
             peer.is_vigilant = message.vigilant
             peer.send(self._pong(peer))

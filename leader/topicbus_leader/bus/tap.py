@@ -1,4 +1,4 @@
-"""Showing envelopes to taps. One that falls behind misses lines, and is told how many."""
+"""Shows envelopes to `topicbus tap`. A tap that falls behind misses lines, and is told how many."""
 
 import contextlib
 import time
@@ -20,27 +20,30 @@ _MAX_LIST = 20
 _MAX_PAYLOAD_BYTES = 256 * 1024
 
 
-def tap_shows(wish: OpenTap, sighting: TapLine, aliases: frozenset[str]) -> bool:
-    if wish.workspaces and aliases.isdisjoint(name.casefold() for name in wish.workspaces):
+def tap_shows(request: OpenTap, line: TapLine, aliases: frozenset[str]) -> bool:
+    """Checks a line against a tap's filters. `aliases` are the names by which its peer may be picked."""
+    if request.workspaces and aliases.isdisjoint(name.casefold() for name in request.workspaces):
         return False
-    if not wish.kinds:
-        return sighting.kind not in _HEARTBEATS
-    kinds = {sighting.kind, *sighting.items, *(["refused"] if sighting.refused else [])}
-    return not kinds.isdisjoint(wish.kinds)
+    if not request.kinds:
+        return line.kind not in _HEARTBEATS
+    kinds = {line.kind, *line.items, *(["refused"] if line.refused else [])}
+    return not kinds.isdisjoint(request.kinds)
 
 
 class TapListener:
-    def __init__(self, wish: OpenTap, send: Callable[[BusMessage], None]) -> None:
-        self.wish = wish
+    """One tap. It owns the counts of lines that were sent, acknowledged and dropped."""
+
+    def __init__(self, request: OpenTap, send: Callable[[BusMessage], None]) -> None:
+        self.request = request
         self._send = send
         self._sent = self._acked = self._dropped = 0
 
-    def offer(self, line: Callable[[], TapLine]) -> None:
+    def offer(self, make_line: Callable[[], TapLine]) -> None:
         if self._sent - self._acked >= WINDOW:
             self._dropped += 1
         else:
             self._sent += 1
-            self._send(TapOutput(line()))
+            self._send(TapOutput(make_line()))
 
     def acknowledge(self, lines: int) -> None:
         self._acked = min(lines, self._sent)
@@ -50,19 +53,21 @@ class TapListener:
 
 
 class Taps:
+    """Owns the list of taps, and keeps the token and large payloads out of what they are shown."""
+
     def __init__(self, token: str) -> None:
         self._token = token
         self._listeners: list[TapListener] = []
 
     @contextlib.contextmanager
-    def listening(self, wish: OpenTap, send: Callable[[BusMessage], None]) -> Iterator[TapListener]:
-        self._listeners.append(listener := TapListener(wish, send))
+    def listening(self, request: OpenTap, send: Callable[[BusMessage], None]) -> Iterator[TapListener]:
+        self._listeners.append(listener := TapListener(request, send))
         try:
             yield listener
         finally:
             self._listeners.remove(listener)
 
-    def see(
+    def show(
         self,
         direction: str,
         peer: str,
@@ -82,14 +87,14 @@ class Taps:
             tuple(codec.peek_kind(raw) or "?" for raw in message.items) if isinstance(message, Batch) else ()
         )
         refused = redact(str(refusal), self._token) if refusal else None
-        bare = TapLine(time.time(), direction, peer, kind, epoch, generation, counter, size, items, refused)
+        plain = TapLine(time.time(), direction, peer, kind, epoch, generation, counter, size, items, refused)
 
-        def full() -> TapLine:
-            return msgspec.structs.replace(bare, payload=self._payload(message))
+        def with_payload() -> TapLine:
+            return msgspec.structs.replace(plain, payload=self._payload(message))
 
         for listener in self._listeners:
-            if tap_shows(listener.wish, bare, aliases):
-                listener.offer(full if listener.wish.payloads else lambda: bare)
+            if tap_shows(listener.request, plain, aliases):
+                listener.offer(with_payload if listener.request.payloads else lambda: plain)
 
     def _payload(self, message: BusMessage | None) -> object:
         if message is None:
@@ -103,11 +108,12 @@ class Taps:
     def _abridged(self, value: object) -> object:
         match value:
             case dict():
-                return {self._abridged(str(key)): self._abridged(each) for key, each in value.items()}
+                return {self._abridged(str(key)): self._abridged(item) for key, item in value.items()}
             case list():
                 return [*map(self._abridged, value[:_MAX_LIST]), *["…"] * (len(value) > _MAX_LIST)]
             case bytes():
                 return f"{len(value)} bytes"
             case None | bool() | int() | float():
                 return value
-        return clip(redact(str(value), self._token), _MAX_STRING)
+            case _:
+                return clip(redact(str(value), self._token), _MAX_STRING)

@@ -9,7 +9,7 @@ import time
 import zmq
 
 from topicbus_leader.bus.server import REVOKED, BusServer
-from topicbus_leader.model.problems import Problems
+from topicbus_leader.model.problems import Job, Problems
 from topicbus_leader.store import machines
 from topicbus_leader.store.machines import Machine
 from topicbus_protocol import handshake
@@ -19,10 +19,13 @@ from topicbus_shared.db.database import Database
 
 log = logging.getLogger(__name__)
 
+_LISTENING = Job("listening")
 _ZAP = "inproc://zeromq.zap.01"  # Where ZeroMQ asks whether a key may connect.
 
 
 class TcpListener:
+    """Owns the TCP socket and its authenticator. What they receive goes to the same `BusServer`."""
+
     def __init__(self, db: Database, server: BusServer, address: str, secret: bytes) -> None:
         self._db = db
         self._server = server
@@ -37,30 +40,31 @@ class TcpListener:
             ) as self._socket,
         ):
             self._socket.use_curve(self._address, self._secret)
-            # ZAP first: with no handler there, ZeroMQ would let nobody in.
+            # The authenticator is bound first: without one, ZeroMQ would let nobody in.
             for socket, endpoint in ((self._zap, _ZAP), (self._socket, f"tcp://{self._address}")):
                 await _bind(socket, endpoint, problems)
             log.info("Listening for other machines on %s", self._address)
             await asyncio.Event().wait()
 
     def _authenticate(self, request: list[bytes]) -> None:
+        """Answers a ZAP request, whose frames 3, 5 and 6 are the address, the mechanism and the key."""
         is_known = request[5] == b"CURVE" and self._find(request[6]) is not None
         if not is_known:
             log.warning("Refused a key that is not on record, from %s", request[3].decode(errors="replace"))
         verdict = [b"200", b"", request[6].hex().encode()] if is_known else [b"400", b"unknown key", b""]
         self._zap.send([*request[:2], *verdict, b""])
 
-    def _on_frames(self, named: list[bytes]) -> None:
+    def _on_frames(self, keyed_frames: list[bytes]) -> None:
         # Looked up for every message, so that a revoked key is cut off in the middle of its connection.
-        if machine := self._find(bytes.fromhex(named[0].decode())):
-            self._server.take(
+        if machine := self._find(bytes.fromhex(keyed_frames[0].decode())):
+            self._server.handle_frames(
                 self._socket,
-                named[1:],
+                keyed_frames[1:],
                 machine,
                 functools.partial(handshake.machine_key, self._secret, machine.public_key),
             )
         else:
-            self._socket.send([named[1], *handshake.refusal(REVOKED)])
+            self._socket.send([keyed_frames[1], *handshake.refusal(REVOKED)])
 
     def _find(self, public_key: bytes) -> Machine | None:
         return machines.find(self._db.read, public_key, time.time())
@@ -72,8 +76,8 @@ async def _bind(socket: Socket, endpoint: str, problems: Problems) -> None:
         try:
             socket.bind(endpoint)
         except zmq.ZMQError as error:
-            problems.report("listening", f"Cannot listen on {endpoint}: {error.strerror}. Check `listen`.")
+            problems.report(_LISTENING, f"Cannot listen on {endpoint}: {error.strerror}. Check `listen`.")
             await asyncio.sleep(backoff.next())
         else:
-            problems.clear("listening")
+            problems.clear(_LISTENING)
             return

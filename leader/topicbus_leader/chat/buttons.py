@@ -1,96 +1,126 @@
-"""What each tap does."""
+"""What each tap does. A button's data is a prefix and its arguments, joined by colons.
 
-from topicbus_leader.chat import admin_menus, dashboard_view, target
+Buttons stay in the chat for ever, so the data of a released button must keep its meaning.
+"""
+
+from typing import assert_never
+
+from topicbus_leader.chat import admin_menus, dashboard_view, queue_view, target
+from topicbus_leader.model.address import Place
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.store import bindings, dialogs, orphan_topics, unrouted
-from topicbus_leader.store.dialogs import (
-    CANCEL,
-    DELETE,
-    KEEP,
-    CleanupDialog,
-    Dialog,
-    DisconnectDialog,
-    OldTopicDialog,
-    RouteDialog,
-)
+from topicbus_leader.store.dialogs import CANCEL, CONFIRM, DELETE, KEEP
 from topicbus_leader.telegram.updates import CallbackQuery
 from topicbus_leader.topics import cleanup, evidence, fence_ledger
-from topicbus_leader.turns import agent_options, approvals, git_actions, queue_control, retry
+from topicbus_leader.turns import agent_options, approvals, git_actions, retry
 from topicbus_leader.workspaces import disconnect
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.ids import digest
 from topicbus_shared.db.transaction import Tx
 
+_MENU_SHOWN = "Its buttons are below."
 
-def press(tx: Tx, site: LeaderContext, tap: CallbackQuery) -> str:
-    """Returns what to tell the user."""
-    told, tap_id = None, digest("tap", tap.id)
+
+def press(tx: Tx, context: LeaderContext, tap: CallbackQuery) -> str:
+    """Acts on a tap, and returns its toast. A refused tap changes nothing, so its buttons stay."""
     try:
         with tx.attempt():
-            match tap.data.split(":"):
-                case [approvals.BUTTON, key, index] if index.isdecimal():
-                    told = approvals.answer(tx, key, int(index))
-                case [retry.RETRY | retry.CONTINUE as action, turn_id]:
-                    told = retry.run_again(tx, action, turn_id)
-                case [action, turn_id] if action in queue_control.WISHES:
-                    told = queue_control.press(tx, action, turn_id)
-                case [dashboard_view.ORDER, verb, workspace_id] if verb != "delete":
-                    told = admin_menus.press(tx, site.settings, tap_id, workspace_id, verb)
-                case [dashboard_view.CARD, workspace_id] if tap.message:
-                    admin_menus.show_card(tx, tap.message.place, workspace_id)
-                    told = "Its buttons are below."
-                case [admin_menus.PROJECT, project_id] if tap.message:
-                    admin_menus.show_project(tx, tap.message.place, project_id)
-                    told = "Its buttons are below."
-                case [admin_menus.NEW_PROJECT] if tap.message:
-                    told = admin_menus.ask_for_project(tx, tap.message.place)
-                case [dialogs.BUTTON, key, *choice] if asked := dialogs.get(tx.db, key):
-                    question, verdict = asked
-                    if verdict is not None:
-                        return f"Already answered: {verdict}"
-                    if told := _answer(tx, site, tap_id, question, choice):
-                        dialogs.close(tx, question, told)
+            return _press(tx, context, tap) or "This button no longer does anything."
     except Rejected as refusal:
         return str(refusal)
-    return told or "This button no longer does anything."
 
 
-def _answer(tx: Tx, site: LeaderContext, tap_id: str, question: Dialog, choice: list[str]) -> str | None:
-    match question, choice:
-        case RouteDialog(place), [target.SEND | target.HOME as verb, workspace_id]:
-            if bindings.get(tx.db, workspace_id) is None:
-                raise Rejected("That workspace has been retired. Choose another.")
-            return target.release(tx, place, workspace_id, make_home=verb == target.HOME)
-        case RouteDialog(place), [dialogs.CANCEL]:
-            unrouted.take(tx, place)
-            return "Cancelled: nothing was sent."
-        case OldTopicDialog(place), [dialogs.DELETE]:
-            if why := evidence.for_stray(tx.db, place).why:
-                raise Rejected(f"The old topic is in use: {why}.")
-            if stray := orphan_topics.get(tx.db, place):
-                fence_ledger.fence_stray(tx, stray)
-            return "🗑 Deleting the old topic."
-        case OldTopicDialog(), [dialogs.KEEP]:
-            return "The old topic stays."
-        case dialogs.OptionDialog(), [index] if index.isdecimal():
-            return agent_options.pick(tx, question, int(index))
-        case dialogs.WorkspaceMenu(), [verb, *until] if verb != CANCEL:
-            return admin_menus.press_on_card(tx, site.settings, tap_id, question, verb, "".join(until))
-        case dialogs.ProjectMenu(), [verb] if verb != CANCEL:
-            return admin_menus.press_on_project(tx, site.settings, tap_id, question, verb)
-        case dialogs.DeleteDialog(), [dialogs.DELETE]:
-            return admin_menus.delete(tx, site.settings, tap_id, question)
-        case dialogs.GitDialog(), [dialogs.CONFIRM]:
-            return git_actions.confirm(tx, question)
-        case CleanupDialog(review_id, place), [dialogs.DELETE]:
-            cleanup.confirm(tx, site.home, review_id, report_to=place)
-            return "🗑 Confirmed."
-        case DisconnectDialog(workspace_id, revision), [dialogs.KEEP | dialogs.DELETE as verb]:
-            binding = bindings.get(tx.db, workspace_id)
-            if binding is None or binding.revision != revision:
-                return "Nothing was done: its follower or its topic has changed since you asked."
-            disconnect.disconnect(tx, workspace_id, delete=verb == DELETE)
+def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery) -> str | None:
+    request_id = digest("tap", tap.id)
+    match tap.data.split(":"):
+        case [approvals.BUTTON_PREFIX, approval_id, index] if index.isdecimal():
+            return approvals.answer(tx, approval_id, int(index))
+        case [retry.RETRY | retry.CONTINUE as action, turn_id]:
+            return retry.press(tx, action, turn_id)
+        case [action, turn_id] if action in queue_view.BUTTON_CHANGES:
+            return queue_view.press(tx, action, turn_id)
+        case [dashboard_view.ADMIN_PREFIX, verb, workspace_id] if verb != "delete":  # That needs its dialog.
+            return admin_menus.run_verb(tx, context.settings, request_id, workspace_id, verb)
+        case [dashboard_view.WORKSPACE_MENU_PREFIX, workspace_id] if tap.message:
+            admin_menus.show_workspace_menu(tx, tap.message.place, workspace_id)
+            return _MENU_SHOWN
+        case [admin_menus.PROJECT_MENU_PREFIX, project_id] if tap.message:
+            admin_menus.show_project_menu(tx, tap.message.place, project_id)
+            return _MENU_SHOWN
+        case [admin_menus.NEW_PROJECT] if tap.message:
+            return admin_menus.ask_for_project_root(tx, tap.message.place)
+        case [dialogs.BUTTON_PREFIX, key, choice, *arguments] if stored := dialogs.get(tx.db, key):
+            if stored.verdict is not None:
+                return f"Already answered: {stored.verdict}"
+            verdict = _answer_dialog(tx, context, request_id, stored.dialog, choice, "".join(arguments))
+            if verdict is not None:
+                dialogs.close(tx, stored.dialog, verdict)
+            return verdict
+        case _:
+            return None  # Another program's button, or one of a dialog that has been pruned.
+
+
+def _answer_dialog(
+    tx: Tx, context: LeaderContext, request_id: str, dialog: dialogs.Dialog, choice: str, argument: str
+) -> str | None:
+    """Carries out a choice, and returns the verdict. Returns None if the dialog has no such choice."""
+    settings = context.settings
+    match dialog:
+        case dialogs.RouteDialog(place):
+            return _route_unrouted(tx, place, choice, argument)
+        case _ if choice == CANCEL:
+            return "Cancelled."
+        case dialogs.OldTopicDialog(place):
             return (
-                "🔌 Disconnecting. The topic stays." if verb == KEEP else "🔌 Disconnecting, then deleting."
+                _delete_old_topic(tx, place)
+                if choice == DELETE
+                else "The old topic stays."
+                if choice == KEEP
+                else None
             )
-    return "Cancelled." if choice == [CANCEL] else None
+        case dialogs.OptionDialog():
+            return agent_options.choose(tx, dialog, int(choice)) if choice.isdecimal() else None
+        case dialogs.WorkspaceMenu():
+            return admin_menus.choose_in_workspace_menu(tx, settings, request_id, dialog, choice, argument)
+        case dialogs.ProjectMenu():
+            return admin_menus.choose_in_project_menu(tx, settings, request_id, dialog, choice)
+        case dialogs.DeleteDialog():
+            return admin_menus.confirm_delete(tx, settings, request_id, dialog) if choice == DELETE else None
+        case dialogs.GitDialog():
+            return git_actions.confirm(tx, dialog) if choice == CONFIRM else None
+        case dialogs.CleanupDialog(review_id, place) if choice == DELETE:
+            cleanup.confirm(tx, context.home, review_id, report_to=place)
+            return "🗑 Confirmed."
+        case dialogs.DisconnectDialog() if choice in (KEEP, DELETE):
+            return _disconnect(tx, dialog, delete=choice == DELETE)
+        case dialogs.CleanupDialog() | dialogs.DisconnectDialog() | dialogs.InputDialog():
+            return None
+        case _:
+            assert_never(dialog)
+
+
+def _route_unrouted(tx: Tx, place: Place, choice: str, workspace_id: str) -> str | None:
+    if choice == CANCEL:
+        unrouted.pop_all(tx, place)
+        return "Cancelled: nothing was sent."
+    if choice not in (target.SEND_THERE, target.REBIND_HERE):
+        return None
+    if bindings.get(tx.db, workspace_id) is None:
+        raise Rejected("That workspace has been retired. Choose another.")
+    return target.send_unrouted(tx, place, workspace_id, rebind_here=choice == target.REBIND_HERE)
+
+
+def _delete_old_topic(tx: Tx, place: Place) -> str:
+    if not (found := evidence.for_orphan(tx.db, place)).all_clear:
+        raise Rejected(f"The old topic is in use: {found.reasons}.")
+    if orphan := orphan_topics.get(tx.db, place):
+        fence_ledger.fence_orphan(tx, orphan)
+    return "🗑 Deleting the old topic."
+
+
+def _disconnect(tx: Tx, dialog: dialogs.DisconnectDialog, *, delete: bool) -> str:
+    binding = bindings.get(tx.db, dialog.workspace_id)
+    if binding is None or binding.revision != dialog.revision:
+        return "Nothing was done: its follower or its topic has changed since you asked."
+    disconnect.disconnect(tx, dialog.workspace_id, delete=delete)
+    return "🔌 Disconnecting, then deleting." if delete else "🔌 Disconnecting. The topic stays."

@@ -1,6 +1,6 @@
 """Joins the messages that are one prompt: an album, a paste that the client split, a forward and its comment.
 
-Nothing marks the last piece, so the pieces wait on disk for a moment. An ordinary message never does.
+Nothing marks the last part, so the parts wait in the store for a moment. An ordinary message never waits.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from topicbus_leader.chat import target
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.user_message import UserMessage
 from topicbus_leader.render.text import utf16_length
-from topicbus_leader.store import fences, message_parts
+from topicbus_leader.store import fences, message_parts, signals
 from topicbus_leader.store.message_parts import PartialPrompt
 from topicbus_leader.telegram.poller import Poller
 from topicbus_leader.telegram.updates import TelegramMessage
@@ -23,86 +23,101 @@ from topicbus_shared.db.transaction import Reader, Tx
 WAIT_S = 1.0
 
 _OVERDUE_S = 5.0
-_LONG = 3600  # A piece this long may have more behind it.
-_FULL = 4095  # One this long was cut in the middle of a line.
-_APART_S = 2
-_MAX_PIECES = 100
+_MAYBE_SPLIT = 3600  # A text this long may be one part of a paste.
+_SPLIT_MID_LINE = 4095  # A text this long was cut in the middle of a line.
+_MAX_APART_S = 2
+_MAX_PARTS = 100
 
 
-def take(
-    tx: Tx, message: TelegramMessage, piece: UserMessage, workspace_id: str | None, *, forward_follows: bool
+def add_part(
+    tx: Tx, message: TelegramMessage, part: UserMessage, workspace_id: str | None, *, forward_follows: bool
 ) -> None:
-    sender_id = message.sender_id
-    length = utf16_length(message.text or "")  # As the clients count, when they split.
+    """Joins `part` to the sender's earlier ones. The prompt is dispatched unless more may follow."""
+    length = utf16_length(message.text or "")  # Clients count in UTF-16 when they split.
     is_forward = message.forward_origin is not None
-    earlier = message_parts.take(tx, piece.origin.place, sender_id)
+    joined = part
+    earlier = message_parts.pop(tx, part.origin.place, message.sender_id)
     if earlier is not None and _continues(earlier, message):
-        gap = "" if earlier.length >= _FULL else "\n" if earlier.length >= _LONG else "\n\n"
-        whole, workspace_id = earlier.whole, earlier.workspace_id
-        # The rest of a paste repeats its reply and its origin, which do not belong in the middle of it.
-        more = message.text if earlier.length >= _LONG and message.text else piece.text
-        text = gap.join(filter(None, [whole.text, more]))
-        piece = replace(
-            whole, text=text, files=whole.files + piece.files, also=(*whole.also, message.message_id)
-        )
+        joined, workspace_id = _join(earlier, message, part), earlier.workspace_id
     elif earlier is not None:
-        target.pass_on(tx, earlier.workspace_id, earlier.whole)
+        target.dispatch(tx, earlier.workspace_id, earlier.message)
 
-    if message.media_group_id or is_forward or forward_follows or length >= _LONG:
-        wants = message.media_group_id if not is_forward else None
-        message_parts.put(
-            tx, sender_id, PartialPrompt(piece, workspace_id, wants, length, message.date, tx.now)
-        )
-        fences.withdraw(tx, fences.over_workspace(tx.db, workspace_id or ""), "a prompt arrived")
+    if message.media_group_id or is_forward or forward_follows or length >= _MAYBE_SPLIT:
+        album = None if is_forward else message.media_group_id
+        partial = PartialPrompt(joined, workspace_id, album, length, message.date, tx.now)
+        message_parts.add(tx, message.sender_id, partial)
+        fences.release(tx, fences.over_workspace(tx.db, workspace_id or ""), "a prompt arrived")
     else:
-        target.pass_on(tx, workspace_id, piece)
+        target.dispatch(tx, workspace_id, joined)
 
 
-def is_whole(message: TelegramMessage) -> bool:
-    """Whether it is a text that can have no further piece."""
-    return message.forward_origin is None and message.text is not None and utf16_length(message.text) < _LONG
+def is_complete(message: TelegramMessage) -> bool:
+    """Checks that this is a text which can have no further part."""
+    return (
+        message.forward_origin is None
+        and message.text is not None
+        and utf16_length(message.text) < _MAYBE_SPLIT
+    )
 
 
-def is_rest_of_paste(db: Reader, message: TelegramMessage) -> bool:
+def continues_paste(db: Reader, message: TelegramMessage) -> bool:
     earlier = message_parts.get(db, message.origin.place, message.sender_id)
-    return earlier is not None and earlier.length >= _LONG and _continues(earlier, message)
+    return earlier is not None and earlier.last_length >= _MAYBE_SPLIT and _continues(earlier, message)
 
 
 def finish(tx: Tx, place: Place, sender_id: int) -> None:
-    if gathered := message_parts.take(tx, place, sender_id):
-        target.pass_on(tx, gathered.workspace_id, gathered.whole)
+    """Dispatches the sender's partial prompt as it stands, if there is one."""
+    if partial := message_parts.pop(tx, place, sender_id):
+        target.dispatch(tx, partial.workspace_id, partial.message)
 
 
 async def finish_when_due(db: Database, poller: Poller) -> None:
-    more = db.signal(message_parts.SIGNAL)
+    """Dispatches each partial prompt once a poll has shown that no part followed it within `WAIT_S`."""
+    added = db.signal(signals.MESSAGE_PARTS)
     while True:
-        more.clear()
-        if not message_parts.any_wait(db.read):
-            await more.wait()
+        added.clear()
+        if not message_parts.any_waiting(db.read):
+            await added.wait()
         await asyncio.sleep(0.1)
-        # After a restart or an outage, the next piece may still be at Telegram.
-        before = poller.heard_until - WAIT_S
-        if _due(db.read, before):
-            await db.write("pieces.finish", functools.partial(_finish_due, before=before))
-        elif _due(db.read, time.time() - _OVERDUE_S):
+        # Not the clock: after a restart or an outage, the next part may still be at Telegram.
+        before = poller.stored_until - WAIT_S
+        if _stored_before(db.read, before):
+            await db.write("pieces.finish", functools.partial(_finish_stored_before, before=before))
+        elif _stored_before(db.read, time.time() - _OVERDUE_S):
             await poller.drain()  # A long poll was open already, as when a parked update is retried.
 
 
-def _due(db: Reader, before: float) -> list[tuple[int, PartialPrompt]]:
-    """A piece from the future was stored before the clock was set back."""
+def _join(earlier: PartialPrompt, message: TelegramMessage, part: UserMessage) -> UserMessage:
+    is_paste = earlier.last_length >= _MAYBE_SPLIT
+    separator = "" if earlier.last_length >= _SPLIT_MID_LINE else "\n" if is_paste else "\n\n"
+    # Each part of a paste repeats its quote and its author, which do not belong in the middle of the text.
+    addition = message.text if is_paste and message.text else part.text
+    return replace(
+        earlier.message,
+        text=separator.join(filter(None, [earlier.message.text, addition])),
+        files=earlier.message.files + part.files,
+        later_message_ids=(*earlier.message.later_message_ids, message.message_id),
+    )
+
+
+def _stored_before(db: Reader, before: float) -> list[tuple[int, PartialPrompt]]:
+    """Lists those stored before this time. One from the future counts too: the clock was set back."""
+    now = time.time()
     return [
-        (sender, each) for sender, each in message_parts.every(db) if not before <= each.at <= time.time()
+        (sender_id, partial)
+        for sender_id, partial in message_parts.every(db)
+        if not before <= partial.stored_at <= now
     ]
 
 
-def _finish_due(tx: Tx, before: float) -> None:
-    for sender_id, each in _due(tx.db, before):
-        finish(tx, each.whole.origin.place, sender_id)
+def _finish_stored_before(tx: Tx, before: float) -> None:
+    for sender_id, partial in _stored_before(tx.db, before):
+        finish(tx, partial.message.origin.place, sender_id)
 
 
 def _continues(earlier: PartialPrompt, message: TelegramMessage) -> bool:
-    if len(earlier.whole.also) >= _MAX_PIECES:
+    if len(earlier.message.later_message_ids) >= _MAX_PARTS:
         return False
     if earlier.album is not None:
         return message.media_group_id == earlier.album
-    return abs(message.date - earlier.date) <= _APART_S
+    return abs(message.date - earlier.last_date) <= _MAX_APART_S

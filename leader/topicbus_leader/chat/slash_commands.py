@@ -1,21 +1,34 @@
-"""The bot's own slash commands. Any other text, slash or not, is a prompt."""
+"""The bot's own slash commands. `COMMANDS`, at the end, makes the menu, /help and the dispatch.
+
+Any other text, with a slash or not, is a prompt.
+"""
 
 import contextlib
 import re
 import shlex
 from collections.abc import Callable
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from topicbus_leader.chat import admin_menus, dashboard_view, target
+from topicbus_leader.chat import admin_menus, dashboard_view, queue_view, target
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.context import LeaderContext
-from topicbus_leader.store import bindings, bot_state, dialogs, message_index, outbox, unrouted
+from topicbus_leader.store import (
+    bindings,
+    bot_state,
+    dialogs,
+    lookup,
+    message_index,
+    outbox,
+    records,
+    unrouted,
+)
 from topicbus_leader.store.bindings import Binding
-from topicbus_leader.store.lookup import find_workspace
 from topicbus_leader.store.outbox import Button
 from topicbus_leader.topics import cleanup
 from topicbus_leader.turns import agent_options, agent_session, git_actions, handoff, queue_control
+from topicbus_leader.views.activity import summarize_all
 from topicbus_leader.workspaces import admin, admission
 from topicbus_protocol.items import GitAction
 from topicbus_protocol.messages import AdminRequest
@@ -24,84 +37,75 @@ from topicbus_shared.base.text import plural
 from topicbus_shared.base.times import parse_when
 from topicbus_shared.db.transaction import Reader, Tx
 
-_COMMAND = re.compile(r"/([A-Za-z0-9_]+)(?:@([A-Za-z0-9_]+))?(?:\s+(.*))?", re.DOTALL)
+_SYNTAX = re.compile(r"/([A-Za-z0-9_]+)(?:@([A-Za-z0-9_]+))?(?:\s+(.*))?", re.DOTALL)
 _MOVE_USAGE = "/move TO hands this workspace's waiting prompts to TO. /move FROM TO works anywhere."
-MENU = {
-    "stop": "End the running turn",
-    "queue": "Show what runs and waits",
-    "clear": "Drop the waiting prompts",
-    "status": "Show which workspace needs you",
-    "diff": "Show what the last turn changed; /diff session for all",
-    "undo": "Take back what the last turn changed",
-    "settle": "Mark this workspace as done for now",
-    "snooze": "Silence it for 1h, or the time that you give",
-    "workspace": "Pin, archive or delete it, and more",
-    "project": "List, create, update or delete projects",
-    "branch": "Serve a new git worktree in a topic of its own",
-    "unbranch": "Remove this worktree",
-    "new": "Start a new agent session",
-    "model": "Choose the agent's model",
-    "mode": "Choose how freely the agent acts",
-    "sessions": "Resume an earlier session",
-    "name": "Set this topic's title, or reset it",
-    "move": "Hand the waiting prompts to another workspace",
-    "use": "Send the messages held here to a workspace",
-    "disconnect": "Stop this workspace's follower",
-    "cleanup": "Delete the topics that nothing needs",
-    "help": "Show how this works",
-}
-_HELP = "\n".join(f"/{name} · {what}" for name, what in MENU.items()) + (
-    "\n\nEdit a waiting prompt to change it. React with 👍 to move it ahead, or 👎 to skip it."
-    "\nAny other /command goes to the agent."
+_GESTURES = (
+    "Edit a waiting prompt to change it. React with 👍 to move it ahead, or 👎 to skip it.\n"
+    "Any other /command goes to the agent."
 )
 
 
 class ParsedCommand(Struct, frozen=True):
     name: str
-    addressee: str  # The bot that it names, if any.
-    rest: str
+    bot_name: str  # The part after an @, if there is one.
+    argument: str
 
     def is_for(self, username: str) -> bool:
-        return self.addressee in ("", username.lower())
+        return self.bot_name in ("", username.lower())
 
 
 class Invocation(Struct, frozen=True):
-    """One use of a command."""
+    """One use of a slash command."""
 
-    site: LeaderContext
-    id: str
+    context: LeaderContext
+    id: str  # The same if the update is routed again.
     origin: Origin
-    workspace_id: str | None  # The one that a prompt written here would go to.
-    rest: str
+    workspace_id: str | None  # The workspace that a prompt written here would go to.
+    argument: str
 
     def binding(self, tx: Tx) -> Binding:
-        """With no topic to say so, it records that this message, and so any reply, is that workspace's."""
+        """Finds the workspace that the command is about. Raises `Rejected` if it was sent outside any."""
         has_topics = bot_state.has_topics(tx.db)
         if self.workspace_id is None:
             where = "in a workspace's topic" if has_topics else "in reply to a workspace's message"
             raise Rejected(f"Send this {where}.")
-        if not has_topics:
+        if not has_topics:  # A reply to this message, or to its answer, must go to the same workspace.
             message_index.record(tx, self.origin.place.chat_id, self.origin.message_id, self.workspace_id)
         return bindings.require(tx.db, self.workspace_id)
 
     def words(self) -> list[str]:
         try:
-            return shlex.split(re.sub("[“”„]", '"', self.rest))  # Phones curl their quotes.
+            return shlex.split(re.sub("[“”„]", '"', self.argument))  # Phones curl their quotes.
         except ValueError:
             raise Rejected(
                 'A quote is not closed. Write a name with spaces or an apostrophe as "Bob\'s app".'
             ) from None
 
 
+CommandHandler = Callable[[Tx, Invocation], None]
+
+
+class SlashCommand(NamedTuple):
+    summary: str
+    run: CommandHandler
+
+
 def parse(text: str) -> ParsedCommand | None:
-    found = _COMMAND.fullmatch(text)
+    found = _SYNTAX.fullmatch(text)
     return (
         ParsedCommand(found[1].lower(), (found[2] or "").lower(), (found[3] or "").strip()) if found else None
     )
 
 
-def _directory(db: Reader) -> str:
-    lines = [f"{each.letter} · {bindings.label(db, each.workspace_id)}" for each in bindings.live(db)]
+def menu() -> list[dict[str, str]]:
+    """Lists the commands as setMyCommands takes them."""
+    return [{"command": name, "description": command.summary} for name, command in COMMANDS.items()]
+
+
+def _list_workspaces(db: Reader) -> str:
+    lines = [
+        f"{binding.slot_label} · {records.name_of(db, binding.workspace_id)}" for binding in bindings.live(db)
+    ]
     return "\n".join(lines) or dashboard_view.NO_WORKSPACE
 
 
@@ -109,24 +113,28 @@ def _help(tx: Tx, call: Invocation) -> None:
     how = "Each workspace has its own topic. Write there to prompt its agent."
     if not bot_state.has_topics(tx.db):
         how = "Reply to a workspace's message to prompt its agent, or pick one with /use."
-    outbox.reply(tx, call.origin, f"{how}\n\n{_directory(tx.db)}\n\n{_HELP}")
+    commands = "\n".join(f"/{name} · {command.summary}" for name, command in COMMANDS.items())
+    outbox.reply(tx, call.origin, "\n\n".join([how, _list_workspaces(tx.db), commands, _GESTURES]))
 
 
 def _status(tx: Tx, call: Invocation) -> None:
-    text, buttons = dashboard_view.dashboard(dashboard_view.standings(tx.db, tx.now))
-    outbox.tell(tx, call.origin.place, text, reply_to=call.origin, buttons=buttons)
+    outbox.reply(tx, call.origin, *dashboard_view.dashboard(summarize_all(tx.db, tx.now)))
 
 
-def _orderer(verb: str) -> Callable[[Tx, Invocation], None]:
-    """For the workspace of this topic, or the one that is named. After /snooze comes a time."""
+def _admin_verb(verb: str) -> CommandHandler:
+    """Makes the handler that applies this verb to the workspace that is named, or else to this topic's."""
 
-    def handle(tx: Tx, call: Invocation) -> None:
-        named, until = ("", call.rest) if verb == "snooze" else (call.rest, "")
-        target = named or call.binding(tx).workspace_id
-        order = AdminRequest(call.id, "workspace", verb, target, {"until": until} if until else {})
-        admin_menus.give(tx, call.site.settings, call.origin, order)
+    def run(tx: Tx, call: Invocation) -> None:
+        request = AdminRequest(call.id, "workspace", verb, call.argument or call.binding(tx).workspace_id)
+        admin_menus.run_typed(tx, call.context.settings, call.origin, request)
 
-    return handle
+    return run
+
+
+def _snooze(tx: Tx, call: Invocation) -> None:
+    fields = {"until": call.argument} if call.argument else {}
+    request = AdminRequest(call.id, "workspace", "snooze", call.binding(tx).workspace_id, fields)
+    admin_menus.run_typed(tx, call.context.settings, call.origin, request)
 
 
 def _workspace(tx: Tx, call: Invocation) -> None:
@@ -134,17 +142,19 @@ def _workspace(tx: Tx, call: Invocation) -> None:
     if words == ["list"]:
         _status(tx, call)
     elif len(words) == 1 and words[0].lower() not in admin.VERBS["workspace"]:
-        admin_menus.show_card(tx, call.origin.place, find_workspace(tx.db, words[0]).id)
-    elif not call.rest and call.workspace_id is not None:
-        admin_menus.show_card(tx, call.origin.place, call.workspace_id)
+        admin_menus.show_workspace_menu(tx, call.origin.place, lookup.find_workspace(tx.db, words[0]).id)
+    elif not call.argument and call.workspace_id is not None:
+        admin_menus.show_workspace_menu(tx, call.origin.place, call.workspace_id)
     else:
-        if call.workspace_id and words[0] != "create" and not _names_one(words, tx.now):
+        if call.workspace_id and words[0] != "create" and not _names_a_workspace(words, tx.now):
             words.insert(1, call.workspace_id)
-        admin_menus.give(tx, call.site.settings, call.origin, admin_menus.parse(call.id, "workspace", words))
+        admin_menus.run_typed(
+            tx, call.context.settings, call.origin, admin_menus.parse(call.id, "workspace", words)
+        )
 
 
-def _names_one(words: list[str], now: float) -> bool:
-    """Whether a workspace's name follows the verb, and not a field or a time."""
+def _names_a_workspace(words: list[str], now: float) -> bool:
+    """Checks that the verb is followed by a workspace's name, and not by a field or a time."""
     if words[0].lower() == "snooze":
         with contextlib.suppress(ConfigError):
             parse_when(" ".join(words[1:]), now)
@@ -153,21 +163,21 @@ def _names_one(words: list[str], now: float) -> bool:
 
 
 def _project(tx: Tx, call: Invocation) -> None:
-    if call.rest in ("", "list"):
+    if call.argument in ("", "list"):
         admin_menus.list_projects(tx, call.origin)
     else:
-        admin_menus.give(
-            tx, call.site.settings, call.origin, admin_menus.parse(call.id, "project", call.words())
-        )
+        request = admin_menus.parse(call.id, "project", call.words())
+        admin_menus.run_typed(tx, call.context.settings, call.origin, request)
 
 
-def _errand(what: str) -> Callable[[Tx, Invocation], None]:
-    return lambda tx, call: git_actions.request(tx, call.binding(tx).workspace_id, GitAction(what, call.rest))
+def _git_action(action: str) -> CommandHandler:
+    return lambda tx, call: git_actions.request(
+        tx, call.binding(tx).workspace_id, GitAction(action, call.argument)
+    )
 
 
 def _queue(tx: Tx, call: Invocation) -> None:
-    text, buttons = queue_control.describe(tx.db, call.binding(tx).workspace_id)
-    outbox.tell(tx, call.origin.place, text, reply_to=call.origin, buttons=buttons)
+    outbox.reply(tx, call.origin, *queue_view.describe(tx.db, call.binding(tx).workspace_id))
 
 
 def _stop(tx: Tx, call: Invocation) -> None:
@@ -178,113 +188,120 @@ def _clear(tx: Tx, call: Invocation) -> None:
     queue_control.clear(tx, call.binding(tx).workspace_id)
 
 
-def _tuner(what: str) -> Callable[[Tx, Invocation], None]:
-    def handle(tx: Tx, call: Invocation) -> None:
-        value = call.rest if call.rest and what != "session" else None
-        agent_options.request(tx, call.binding(tx).workspace_id, what, value)
+def _agent_option(kind: str) -> CommandHandler:
+    return lambda tx, call: agent_options.request(
+        tx, call.binding(tx).workspace_id, kind, call.argument or None
+    )
 
-    return handle
+
+def _sessions(tx: Tx, call: Invocation) -> None:
+    agent_options.request(tx, call.binding(tx).workspace_id, agent_options.SESSION, None)
 
 
 def _move(tx: Tx, call: Invocation) -> None:
     names = call.words()
     if len(names) == 1:
-        names.insert(0, call.binding(tx).letter)
+        names.insert(0, call.binding(tx).slot_label)
     if len(names) != 2:
-        raise Rejected(f"{_MOVE_USAGE}\n\n{_directory(tx.db)}")
-    handoff.begin(tx, call.site.home, call.id, *names)
-    donor = bindings.resolve(tx.db, names[0])
-    if donor.workspace_id != call.workspace_id and bot_state.has_topics(tx.db):
-        outbox.reply(tx, call.origin, f"Asked. The result will be in the topic {donor.title}.")
+        raise Rejected(f"{_MOVE_USAGE}\n\n{_list_workspaces(tx.db)}")
+    handoff.begin(tx, call.context.home, call.id, *names)
+    source = lookup.find_binding(tx.db, names[0])
+    if source.workspace_id != call.workspace_id and bot_state.has_topics(tx.db):
+        outbox.reply(tx, call.origin, f"Asked. The result will be in the topic {source.title}.")
 
 
 def _new(tx: Tx, call: Invocation) -> None:
-    if call.rest:
+    if call.argument:
         raise Rejected("/new takes no text, so nothing was done. Send it alone, and then your prompt.")
-    agent_session.request(tx, call.binding(tx).workspace_id, call.id)
+    agent_session.request_replacement(tx, call.binding(tx).workspace_id, call.id)
 
 
 def _name(tx: Tx, call: Invocation) -> None:
-    workspace_id = call.binding(tx).workspace_id
+    workspace_id, settings = call.binding(tx).workspace_id, call.context.settings
     if not bot_state.has_topics(tx.db):
         raise Rejected("This chat has no topics, so there is no title to set.")
-    admin.result_of(
-        tx,
-        call.site.settings,
-        AdminRequest(call.id, "workspace", "update", workspace_id, {"title": call.rest}),
+    admin.execute_or_raise(
+        tx, settings, AdminRequest(call.id, "workspace", "update", workspace_id, {"title": call.argument})
     )
-    wanted = admission.wanted_titles(tx.db, bindings.every(tx.db), call.site.settings.title_style)
-    outbox.reply(tx, call.origin, f"This topic is now called “{wanted[workspace_id]}”.")
+    title = admission.wanted_titles(tx.db, bindings.every(tx.db), settings.title_style)[workspace_id]
+    outbox.reply(tx, call.origin, f"This topic is now called “{title}”.")
 
 
 def _use(tx: Tx, call: Invocation) -> None:
-    if not call.rest:
-        if target.offer_held(tx, call.origin):
+    if not call.argument:
+        if target.offer_unrouted(tx, call.origin):
             return
-        raise Rejected(f"/use NAME picks a workspace, by name or slot.\n\n{_directory(tx.db)}")
-    workspace_id = bindings.resolve(tx.db, call.rest).workspace_id
-    place, told = call.origin.place, []
+        raise Rejected(f"/use NAME picks a workspace, by name or slot.\n\n{_list_workspaces(tx.db)}")
+    workspace_id = lookup.find_binding(tx.db, call.argument).workspace_id
+    place, results = call.origin.place, []
     if unrouted.count(tx.db, place):
-        told.append(target.release(tx, place, workspace_id))
-        dialogs.close(tx, dialogs.RouteDialog(place), told[0])
+        results.append(target.send_unrouted(tx, place, workspace_id))
+        dialogs.close(tx, dialogs.RouteDialog(place), results[0])
     if not bot_state.has_topics(tx.db):
         bot_state.set_default_workspace(tx, workspace_id)
-        told.append(f"Messages that reply to nothing now go to {bindings.label(tx.db, workspace_id)}.")
-    outbox.reply(tx, call.origin, " ".join(told) or "Nothing is held here. /use alone shows what is held.")
+        results.append(f"Messages that reply to nothing now go to {records.name_of(tx.db, workspace_id)}.")
+    outbox.reply(tx, call.origin, " ".join(results) or "Nothing is held here. /use alone shows what is held.")
 
 
 def _disconnect(tx: Tx, call: Invocation) -> None:
     binding = call.binding(tx)
-    name = bindings.label(tx.db, binding.workspace_id)
+    name = records.name_of(tx.db, binding.workspace_id)
     text = (
         f"Stop the follower of {name}? A running turn is cut short, and only a terminal can start it again."
     )
-    goes = "delete the topic" if bot_state.has_topics(tx.db) else "free the slot"
+    removal = "delete the topic" if bot_state.has_topics(tx.db) else "free the slot"
     choices = (
         Button("Disconnect", dialogs.KEEP),
-        Button(f"Disconnect and {goes}", dialogs.DELETE, "danger"),
+        Button(f"Disconnect and {removal}", dialogs.DELETE, "danger"),
+        dialogs.CANCEL_BUTTON,
     )
-    question = dialogs.DisconnectDialog(binding.workspace_id, binding.revision)
-    dialogs.ask(tx, call.origin, question, text, (*choices, dialogs.CANCEL_BUTTON))
+    dialogs.ask_in_reply(
+        tx, call.origin, dialogs.DisconnectDialog(binding.workspace_id, binding.revision), text, choices
+    )
 
 
 def _cleanup(tx: Tx, call: Invocation) -> None:
-    review = cleanup.review(tx, call.site.home)
+    review = cleanup.review(tx, call.context.home)
     if not review.candidates:
         raise Rejected(
             "\n".join(["Nothing can be deleted now.", *map(cleanup.describe_cleanup_entry, review.kept)])
         )
     count = plural(len(review.candidates), "topic" if bot_state.has_topics(tx.db) else "workspace")
-    lines = [
-        f"No longer needed, {count}:",
-        *map(cleanup.describe_cleanup_entry, review.candidates),
-        "",
-        "Transcripts stay on disk.",
-    ]
+    listed = "\n".join(map(cleanup.describe_cleanup_entry, review.candidates))
+    text = f"No longer needed, {count}:\n{listed}\n\nTranscripts stay on disk."
     choices = (Button(f"Delete {count}", dialogs.DELETE, "danger"), dialogs.CANCEL_BUTTON)
-    dialogs.ask(
-        tx, call.origin, dialogs.CleanupDialog(review.id, call.origin.place), "\n".join(lines), choices
-    )
+    dialogs.ask_in_reply(tx, call.origin, dialogs.CleanupDialog(review.id, call.origin.place), text, choices)
 
 
-HANDLERS: dict[str, Callable[[Tx, Invocation], None]] = {
-    "start": _help,
-    "help": _help,
-    "status": _status,
-    "queue": _queue,
-    "stop": _stop,
-    "clear": _clear,
-    "model": _tuner("model"),
-    "mode": _tuner("mode"),
-    "sessions": _tuner("session"),
-    "move": _move,
-    "new": _new,
-    "name": _name,
-    "use": _use,
-    "disconnect": _disconnect,
-    "cleanup": _cleanup,
-    "workspace": _workspace,
-    "project": _project,
-    **{what: _errand(what) for what in ("diff", "undo", "branch", "unbranch")},
-    **{verb: _orderer(verb) for verb in admin.VERBS["workspace"] if verb not in ("create", "update")},
+COMMANDS = {
+    "stop": SlashCommand("End the running turn", _stop),
+    "queue": SlashCommand("Show what runs and waits", _queue),
+    "clear": SlashCommand("Drop the waiting prompts", _clear),
+    "status": SlashCommand("Show which workspace needs you", _status),
+    "diff": SlashCommand("Show what the last turn changed; /diff session for all", _git_action("diff")),
+    "undo": SlashCommand("Take back what the last turn changed", _git_action("undo")),
+    "settle": SlashCommand("Mark this workspace as done for now", _admin_verb("settle")),
+    "snooze": SlashCommand("Silence it for 1h, or the time that you give", _snooze),
+    "workspace": SlashCommand("Pin, archive or delete it, and more", _workspace),
+    "project": SlashCommand("List, create, update or delete projects", _project),
+    "branch": SlashCommand("Serve a new git worktree in a topic of its own", _git_action("branch")),
+    "unbranch": SlashCommand("Remove this worktree", _git_action("unbranch")),
+    "new": SlashCommand("Start a new agent session", _new),
+    "model": SlashCommand("Choose the agent's model", _agent_option("model")),
+    "mode": SlashCommand("Choose how freely the agent acts", _agent_option("mode")),
+    "sessions": SlashCommand("Resume an earlier session", _sessions),
+    "name": SlashCommand("Set this topic's title, or reset it", _name),
+    "move": SlashCommand("Hand the waiting prompts to another workspace", _move),
+    "use": SlashCommand("Send the messages held here to a workspace", _use),
+    "unsettle": SlashCommand("Make a settled workspace active again", _admin_verb("unsettle")),
+    "wake": SlashCommand("End this workspace's snooze", _admin_verb("wake")),
+    "pin": SlashCommand("List this workspace first on the dashboard", _admin_verb("pin")),
+    "unpin": SlashCommand("Stop listing this workspace first", _admin_verb("unpin")),
+    "archive": SlashCommand("Hide this workspace, and start none of its prompts", _admin_verb("archive")),
+    "unarchive": SlashCommand("Bring an archived workspace back", _admin_verb("unarchive")),
+    "delete": SlashCommand("Delete this workspace and its topic", _admin_verb("delete")),
+    "disconnect": SlashCommand("Stop this workspace's follower", _disconnect),
+    "cleanup": SlashCommand("Delete the topics that nothing needs", _cleanup),
+    "help": SlashCommand("Show how this works", _help),
+    "start": SlashCommand("The same as /help", _help),
 }

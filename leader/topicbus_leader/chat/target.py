@@ -25,34 +25,36 @@ from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip, excerpt, plural
 from topicbus_shared.db.transaction import Reader, Tx
 
-SEND = "send"
-HOME = "home"
+# The choices of a `RouteDialog`.
+SEND_THERE = "send"
+REBIND_HERE = "home"
 
-_MAX_OFFERED = 20
-_MAX_PLACES = 5
+_MAX_OFFERED_WORKSPACES = 20
+_MAX_OFFERED_PLACES = 5
 
 
 def workspace_for(db: Reader, message: TelegramMessage, bot_id: int) -> str | None:
+    """Finds a message's workspace: by its topic, or without topics by what it replies to, or the default."""
     if bot_state.has_topics(db) or message.is_topic_message:
-        return bindings.owner_of(db, message.origin.place)
+        return bindings.workspace_at(db, message.origin.place)
     replied = message.reply_to_message
-    writer = message_index.owner_of(db, message.chat.id, replied.message_id) if replied else None
-    if replied and (writer or (replied.sender and replied.sender.id == bot_id)):
-        # Never the default instead: the user meant whoever wrote that.
-        return writer if writer and bindings.get(db, writer) else None
-    every = [binding.workspace_id for binding in bindings.live(db)]
-    chosen = bot_state.default_workspace(db)
-    if chosen is not None:
-        return chosen if chosen in every else None
-    return every[0] if len(every) == 1 else None
+    author = message_index.workspace_of(db, message.chat.id, replied.message_id) if replied else None
+    if replied and (author or (replied.sender and replied.sender.id == bot_id)):
+        # The user meant whichever workspace wrote that message, so the default must not stand in for it.
+        return author if author and bindings.get(db, author) else None
+    live = [binding.workspace_id for binding in bindings.live(db)]
+    if (default := bot_state.default_workspace(db)) is not None:
+        return default if default in live else None
+    return live[0] if len(live) == 1 else None
 
 
-def pass_on(tx: Tx, workspace_id: str | None, message: UserMessage) -> None:
+def dispatch(tx: Tx, workspace_id: str | None, message: UserMessage) -> None:
+    """Uses a complete message: as an approval's answer, as a prompt, or else holds it as unrouted."""
     try:
-        if message.answers and approvals.takes_reply(tx.db, message.answers):
-            approvals.answer(tx, message.answers, message.text)
+        if message.approval_id and approvals.takes_reply(tx.db, message.approval_id):
+            approvals.answer(tx, message.approval_id, message.text)
         elif workspace_id is None:
-            hold(tx, message)
+            _hold(tx, message)
         else:
             submit(tx, [(workspace_id, message)])
     except Rejected as refusal:
@@ -60,88 +62,79 @@ def pass_on(tx: Tx, workspace_id: str | None, message: UserMessage) -> None:
 
 
 def submit(tx: Tx, prompts: Sequence[tuple[str, UserMessage]]) -> None:
-    """Queues each message for its workspace: in one step, unless one of them is refused."""
+    """Queues each message for its workspace. That takes one step, unless one of them is refused."""
     for workspace_id, message in prompts:
-        if (
-            message.files
-            and (link := followers.get(tx.db, workspace_id)).follower
-            and not link.can(capabilities.FILES)
-        ):
+        if message.files and followers.get(tx.db, workspace_id).lacks(capabilities.FILES):
             raise Rejected("This workspace's follower takes no files, so this was not passed on.")
-    receipt = queue.enqueue(
-        tx, *(QueueTurn(to, each.id, each.text, each.origin, each.files) for to, each in prompts)
-    )
+    commands = [
+        QueueTurn(workspace_id, message.id, message.text, message.origin, message.files)
+        for workspace_id, message in prompts
+    ]
+    receipt = queue.enqueue(tx, *commands)
     if not receipt.applied and len(prompts) > 1:
         for prompt in prompts:
             submit(tx, [prompt])
         return
-    message_index.record_prompts(
-        tx,
-        (
-            (each.origin.place.chat_id, message_id, to, each.id)
-            for to, each in prompts
-            for message_id in (each.origin.message_id, *each.also)
-        ),
-    )
+    message_index.record_prompts(tx, prompts)
     if receipt.refusal:
         outbox.reply(tx, prompts[0][1].origin, receipt.refusal.text)
     for workspace_id, last in dict(prompts).items():
-        if receipt.applied and (space := records.workspace(tx.db, workspace_id)).archived:
-            text = f"🗄 {space.name} is archived, and keeps {plural(space.waiting, 'prompt')} for later."
-            offer = dashboard_view.order_button(space.id, "unarchive")
-            outbox.tell(tx, last.origin.place, text, reply_to=last.origin, buttons=(offer,))
+        if receipt.applied and (workspace := records.workspace(tx.db, workspace_id)).archived:
+            text = (
+                f"🗄 {workspace.name} is archived, and keeps {plural(workspace.waiting, 'prompt')} for later."
+            )
+            outbox.reply(tx, last.origin, text, (dashboard_view.admin_button(workspace.id, "unarchive"),))
 
 
-def hold(tx: Tx, message: UserMessage) -> None:
+def offer_unrouted(tx: Tx, origin: Origin) -> bool:
+    """Asks here where unrouted messages should go, since their own dialog may have gone with its topic.
+
+    Returns whether there are any.
+    """
+    oldest = unrouted.oldest_of_each_place(tx.db)[:_MAX_OFFERED_PLACES]
+    for message in oldest:
+        count = plural(unrouted.count(tx.db, message.origin.place), "message")
+        _ask_where(
+            tx, origin, message.origin.place, f"Held elsewhere: {count}, from “{excerpt(message.text)}”."
+        )
+    return bool(oldest)
+
+
+def send_unrouted(tx: Tx, place: Place, workspace_id: str, *, rebind_here: bool = False) -> str:
+    """Sends this place's unrouted messages to a workspace, in order. Returns what to tell the user."""
+    bindings.require(tx.db, workspace_id)
+    if rebind_here:
+        rebind.rebind(tx, workspace_id, place)
+    if messages := unrouted.pop_all(tx, place):
+        submit(tx, [(workspace_id, message) for message in messages])
+    return f"➡️ Sent {plural(len(messages), 'message')} to {records.name_of(tx.db, workspace_id)}."
+
+
+def _hold(tx: Tx, message: UserMessage) -> None:
     place = message.origin.place
-    if unrouted.count(tx.db, place) >= unrouted.MAX_HELD:
+    if unrouted.count(tx.db, place) >= unrouted.MAX_PER_PLACE:
         raise Rejected(
-            f"{unrouted.MAX_HELD} messages are held here already, so this one is not. Answer for those first."
+            f"{unrouted.MAX_PER_PLACE} messages are held here already, so this one is not. "
+            "Answer for those first."
         )
     unrouted.add(tx, message)
-
     count = unrouted.count(tx.db, place)
     text = f"No workspace is here, so {'this message is' if count == 1 else f'{count} messages are'} held."
-    _ask(tx, message.origin, place, text)
+    _ask_where(tx, message.origin, place, text)
 
 
-def offer_held(tx: Tx, origin: Origin) -> bool:
-    """Asks here about what is held elsewhere, since its buttons may have gone with a deleted topic."""
-    firsts = unrouted.firsts(tx.db)[:_MAX_PLACES]
-    for first in firsts:
-        place = first.origin.place
-        _ask(
-            tx,
-            origin,
-            place,
-            f"Held elsewhere: {plural(unrouted.count(tx.db, place), 'message')}, "
-            f"from “{excerpt(first.text)}”.",
-        )
-    return bool(firsts)
-
-
-def _ask(tx: Tx, origin: Origin, place: Place, text: str) -> None:
-    every = bindings.live(tx.db)
-    every.sort(key=lambda binding: not followers.get(tx.db, binding.workspace_id).online)
-    if not every:
+def _ask_where(tx: Tx, origin: Origin, place: Place, text: str) -> None:
+    live = sorted(
+        bindings.live(tx.db), key=lambda binding: not followers.get(tx.db, binding.workspace_id).online
+    )
+    if not live:
         text += " Run `topicbus follow` in a directory, then send /use NAME here."
-    elif len(every) > _MAX_OFFERED:
+    elif len(live) > _MAX_OFFERED_WORKSPACES:
         text += " For a workspace that is not listed, send /use NAME."
     choices = []
-    for binding in every[:_MAX_OFFERED]:
-        name = clip(f"{binding.letter} {bindings.label(tx.db, binding.workspace_id)}", 24)
-        choices.append(Button(f"Send to {name}", f"{SEND}:{binding.workspace_id}"))
+    for binding in live[:_MAX_OFFERED_WORKSPACES]:
+        name = clip(f"{binding.slot_label} {records.name_of(tx.db, binding.workspace_id)}", 24)
+        choices.append(Button(f"Send to {name}", f"{SEND_THERE}:{binding.workspace_id}"))
         if place == origin.place and place.thread_id is not None and place.chat_id == binding.chat_id:
-            choices.append(Button(f"Move {name} here", f"{HOME}:{binding.workspace_id}", beside=True))
-    choices.append(dialogs.CANCEL_BUTTON)
-    dialogs.ask(tx, origin, dialogs.RouteDialog(place), text, choices)
-
-
-def release(tx: Tx, place: Place, workspace_id: str, *, make_home: bool = False) -> str:
-    """Sends everything held in this place to a workspace, in order. Returns what to tell the user."""
-    name = bindings.label(tx.db, bindings.require(tx.db, workspace_id).workspace_id)
-    if make_home:
-        rebind.rehome(tx, workspace_id, place)
-    if messages := unrouted.take(tx, place):
-        submit(tx, [(workspace_id, message) for message in messages])
-    return f"➡️ Sent {plural(len(messages), 'message')} to {name}."
+            choices.append(Button(f"Move {name} here", f"{REBIND_HERE}:{binding.workspace_id}", beside=True))
+    dialogs.ask_in_reply(tx, origin, dialogs.RouteDialog(place), text, [*choices, dialogs.CANCEL_BUTTON])

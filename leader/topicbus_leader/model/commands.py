@@ -1,4 +1,4 @@
-"""What can be asked of projects, workspaces and turns, and how it is refused."""
+"""What can be asked of projects, workspaces and turns, and how the rules refuse it."""
 
 from enum import StrEnum
 
@@ -10,17 +10,17 @@ from topicbus_leader.model.state import TurnState
 from topicbus_protocol.items import ApprovalAsked, PromptFile
 
 
-class ProjectCommand(Struct, frozen=True):
+class _OnProject(Struct, frozen=True):
     project_id: str
 
 
-class CreateProject(ProjectCommand, frozen=True):
+class CreateProject(_OnProject, frozen=True):
     root: str
-    title: str = ""  # By default, its directory's name.
+    title: str = ""  # By default, the name of its directory.
     machine: str = ""
 
 
-class UpdateProject(ProjectCommand, frozen=True):
+class UpdateProject(_OnProject, frozen=True):
     """None leaves a field as it is."""
 
     title: str | None = None
@@ -29,108 +29,122 @@ class UpdateProject(ProjectCommand, frozen=True):
     model: str | None = None
 
 
-class DeleteProject(ProjectCommand, frozen=True):
-    force: bool = False
+class DeleteProject(_OnProject, frozen=True):
+    force: bool = False  # Delete its workspaces too.
 
 
-class WorkspaceCommand(Struct, frozen=True):
+ProjectCommand = CreateProject | UpdateProject | DeleteProject
+
+
+class _OnWorkspace(Struct, frozen=True):
     workspace_id: str
 
 
-class CreateWorkspace(WorkspaceCommand, frozen=True):
+class CreateWorkspace(_OnWorkspace, frozen=True):
+    """The workspace joins the project at `root`. If there is none, one is created as `new_project_id`."""
+
     path: str
     name: str
-    root: str  # It joins the project that has this root. If none has, one is created,
-    new_project_id: str  # with this id.
+    root: str
+    new_project_id: str
     machine: str = ""
 
 
-class UpdateWorkspace(WorkspaceCommand, frozen=True):
-    title: str | None = None  # Empty resets it.
+class UpdateWorkspace(_OnWorkspace, frozen=True):
+    title: str | None = None  # An empty title restores the default one.
     project_id: str | None = None
 
 
-class DeleteWorkspace(WorkspaceCommand, frozen=True):
+class DeleteWorkspace(_OnWorkspace, frozen=True):
     pass
 
 
-class Archive(WorkspaceCommand, frozen=True):
+class Archive(_OnWorkspace, frozen=True):
     pass
 
 
-class Unarchive(WorkspaceCommand, frozen=True):
+class Unarchive(_OnWorkspace, frozen=True):
     pass
 
 
-class SettleWorkspace(WorkspaceCommand, frozen=True):
-    attended: bool = False  # A follower is online, so whatever waits is about to start.
+class Settle(_OnWorkspace, frozen=True):
+    online: bool = False  # With its follower online, a waiting prompt is about to start.
 
 
-class Unsettle(WorkspaceCommand, frozen=True):
+class Unsettle(_OnWorkspace, frozen=True):
     pass
 
 
-class Snooze(WorkspaceCommand, frozen=True):
+class Snooze(_OnWorkspace, frozen=True):
     until: float
 
 
-class Wake(WorkspaceCommand, frozen=True):
+class Wake(_OnWorkspace, frozen=True):
     pass
 
 
-class Pin(WorkspaceCommand, frozen=True):
+class Pin(_OnWorkspace, frozen=True):
     pass
 
 
-class Unpin(WorkspaceCommand, frozen=True):
+class Unpin(_OnWorkspace, frozen=True):
     pass
 
 
-class TurnCommand(Struct, frozen=True):
+WorkspaceCommand = (CreateWorkspace | UpdateWorkspace | DeleteWorkspace | Archive | Unarchive) | (
+    Settle | Unsettle | Snooze | Wake | Pin | Unpin
+)
+
+
+class _OnTurn(Struct, frozen=True):
     workspace_id: str
     turn_id: str
 
 
-class QueueTurn(TurnCommand, frozen=True):
+class QueueTurn(_OnTurn, frozen=True):
     text: str
     origin: Origin | None = None
     files: tuple[PromptFile, ...] = ()
     hops: int = 0
-    inherited: bool = False  # Accepted once already, so it is not turned away.
+    accepted_before: bool = False  # It is handed off or retried, so a full queue must not lose it.
 
 
-class StartTurn(TurnCommand, frozen=True):
+class StartTurn(_OnTurn, frozen=True):
     pass
 
 
-class EditTurn(TurnCommand, frozen=True):
+class EditTurn(_OnTurn, frozen=True):
     text: str
 
 
-class MoveTurnAhead(TurnCommand, frozen=True):
-    rank: int  # Above every earlier one.
+class MoveTurnAhead(_OnTurn, frozen=True):
+    moved_at: int  # Higher than that of any earlier move.
 
 
-class EndTurn(TurnCommand, frozen=True):
+class EndTurn(_OnTurn, frozen=True):
     state: TurnState
     answer: str = ""
     detail: str = ""
 
 
-class OpenApproval(TurnCommand, frozen=True):
-    request_id: str
+class OpenApproval(_OnTurn, frozen=True):
+    approval_id: str
     asked: ApprovalAsked
 
 
-class CloseApproval(TurnCommand, frozen=True):
-    request_id: str
+class CloseApproval(_OnTurn, frozen=True):
+    approval_id: str
     verdict: str
+    expired: bool = False
 
 
+TurnCommand = QueueTurn | StartTurn | EditTurn | MoveTurnAhead | EndTurn | OpenApproval | CloseApproval
 Command = ProjectCommand | WorkspaceCommand | TurnCommand
 
 
 class Rule(StrEnum):
+    """The rule that a refused command broke. Users see these values, and receipts store them."""
+
     UNKNOWN_PROJECT = "unknown-project"
     PROJECT_EXISTS = "project-exists"
     ROOT_TAKEN = "root-taken"
@@ -141,7 +155,7 @@ class Rule(StrEnum):
     ALREADY_ARCHIVED = "already-archived"
     NOT_ARCHIVED = "not-archived"
     TURN_RUNNING = "turn-running"
-    REQUEST_OPEN = "request-open"
+    APPROVAL_OPEN = "request-open"
     PROMPT_WAITING = "prompt-waiting"
     TIME_PAST = "time-past"
     UNKNOWN_TURN = "unknown-turn"

@@ -1,6 +1,6 @@
-"""What happened. Events are stored, so their names and fields may only be added to."""
+"""What happened. Events are stored, so their tags and stored field names must never change."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.state import TurnState
@@ -26,66 +26,74 @@ class ProjectDeleted(Struct, frozen=True, tag="project.deleted"):
     project_id: str
 
 
-class WorkspaceEvent(Struct, frozen=True):
+ProjectEvent = ProjectCreated | ProjectUpdated | ProjectDeleted
+
+
+class _OfWorkspace(Struct, frozen=True):
     workspace_id: str
 
 
-class WorkspaceCreated(WorkspaceEvent, frozen=True, tag="workspace.created"):
+class WorkspaceCreated(_OfWorkspace, frozen=True, tag="workspace.created"):
     project_id: str
     path: str
     name: str
     machine: str
 
 
-class WorkspaceUpdated(WorkspaceEvent, frozen=True, tag="workspace.updated"):
+class WorkspaceUpdated(_OfWorkspace, frozen=True, tag="workspace.updated"):
     project_id: str
     title: str | None
 
 
-class WorkspaceDeleted(WorkspaceEvent, frozen=True, tag="workspace.deleted"):
+class WorkspaceDeleted(_OfWorkspace, frozen=True, tag="workspace.deleted"):
     pass
 
 
-class Archived(WorkspaceEvent, frozen=True, tag="workspace.archived"):
+class Archived(_OfWorkspace, frozen=True, tag="workspace.archived"):
     pass
 
 
-class Unarchived(WorkspaceEvent, frozen=True, tag="workspace.unarchived"):
+class Unarchived(_OfWorkspace, frozen=True, tag="workspace.unarchived"):
     pass
 
 
-class Settled(WorkspaceEvent, frozen=True, tag="workspace.settled"):
+class Settled(_OfWorkspace, frozen=True, tag="workspace.settled"):
     at: float
 
 
-class Unsettled(WorkspaceEvent, frozen=True, tag="workspace.unsettled"):
+class Unsettled(_OfWorkspace, frozen=True, tag="workspace.unsettled"):
     pass
 
 
-class Snoozed(WorkspaceEvent, frozen=True, tag="workspace.snoozed"):
+class Snoozed(_OfWorkspace, frozen=True, tag="workspace.snoozed"):
     until: float
 
 
-class Woken(WorkspaceEvent, frozen=True, tag="workspace.woken"):
+class Woken(_OfWorkspace, frozen=True, tag="workspace.woken"):
     pass
 
 
-class Pinned(WorkspaceEvent, frozen=True, tag="workspace.pinned"):
+class Pinned(_OfWorkspace, frozen=True, tag="workspace.pinned"):
     pass
 
 
-class Unpinned(WorkspaceEvent, frozen=True, tag="workspace.unpinned"):
+class Unpinned(_OfWorkspace, frozen=True, tag="workspace.unpinned"):
     pass
 
 
-class TurnEvent(Struct, frozen=True):
-    """These are forgotten with their turn, so whatever must outlast it is an event of its own."""
+WorkspaceEvent = (WorkspaceCreated | WorkspaceUpdated | WorkspaceDeleted | Archived | Unarchived) | (
+    Settled | Unsettled | Snoozed | Woken | Pinned | Unpinned
+)
+
+
+class _OfTurn(Struct, frozen=True):
+    """Retention deletes these with their turn. Whatever must outlast a turn is a workspace's event."""
 
     workspace_id: str
     turn_id: str
 
 
-class TurnRequested(TurnEvent, frozen=True, tag="turn.requested"):
+class TurnQueued(_OfTurn, frozen=True, tag="turn.requested"):
     text: str
     origin: Origin | None
     files: tuple[PromptFile, ...]
@@ -93,45 +101,36 @@ class TurnRequested(TurnEvent, frozen=True, tag="turn.requested"):
     at: float
 
 
-class TurnStarted(TurnEvent, frozen=True, tag="turn.started"):
+class TurnStarted(_OfTurn, frozen=True, tag="turn.started"):
     pass
 
 
-class TurnEdited(TurnEvent, frozen=True, tag="turn.amended"):
+class TurnEdited(_OfTurn, frozen=True, tag="turn.amended"):
     text: str
 
 
-class TurnMovedAhead(TurnEvent, frozen=True, tag="turn.hastened"):
-    rank: int
+class TurnMovedAhead(_OfTurn, frozen=True, tag="turn.hastened"):
+    moved_at: int = field(name="rank")
 
 
-class TurnEnded(TurnEvent, frozen=True, tag="turn.ended"):
+class TurnEnded(_OfTurn, frozen=True, tag="turn.ended"):
     state: TurnState
     answer: str
     detail: str
 
 
-class ApprovalOpened(TurnEvent, frozen=True, tag="request.opened"):
-    request_id: str
+class ApprovalOpened(_OfTurn, frozen=True, tag="request.opened"):
+    approval_id: str = field(name="request_id")
     asked: ApprovalAsked
 
 
-class ApprovalClosed(TurnEvent, frozen=True, tag="request.closed"):
-    request_id: str
-    verdict: str
+class ApprovalClosed(_OfTurn, frozen=True, tag="request.closed"):
+    approval_id: str = field(name="request_id")
+    verdict: str  # What the chat shows in place of its buttons.
+    expired: bool = False
 
 
-ModelEvent = (
-    (ProjectCreated | ProjectUpdated | ProjectDeleted)
-    | (WorkspaceCreated | WorkspaceUpdated | WorkspaceDeleted | Archived | Unarchived)
-    | (Settled | Unsettled | Snoozed | Woken | Pinned | Unpinned)
-    | (
-        TurnRequested
-        | TurnStarted
-        | TurnEdited
-        | TurnMovedAhead
-        | TurnEnded
-        | ApprovalOpened
-        | ApprovalClosed
-    )
+TurnEvent = (
+    TurnQueued | TurnStarted | TurnEdited | TurnMovedAhead | TurnEnded | ApprovalOpened | ApprovalClosed
 )
+ModelEvent = ProjectEvent | WorkspaceEvent | TurnEvent

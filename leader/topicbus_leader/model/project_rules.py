@@ -1,10 +1,12 @@
-"""The rules for projects. Pure."""
+"""The rules for projects."""
 
 from pathlib import PurePosixPath
+from typing import assert_never
 
 from topicbus_leader.model.commands import (
     CreateProject,
     Decision,
+    DeleteProject,
     ProjectCommand,
     Refusal,
     Rule,
@@ -14,7 +16,7 @@ from topicbus_leader.model.events import ProjectCreated, ProjectDeleted, Project
 from topicbus_leader.model.state import ModelState, ProjectRecord, WorkspaceRecord
 from topicbus_shared.base.text import plural
 
-UNKNOWN = Refusal(Rule.UNKNOWN_PROJECT, "There is no such project.")
+UNKNOWN_PROJECT = Refusal(Rule.UNKNOWN_PROJECT, "There is no such project.")
 
 
 def decide(state: ModelState, command: ProjectCommand) -> Decision:
@@ -22,45 +24,50 @@ def decide(state: ModelState, command: ProjectCommand) -> Decision:
         return _create(state, command)
     project = state.projects.get(command.project_id)
     if project is None or project.deleted:
-        return UNKNOWN
-    if isinstance(command, UpdateProject):
-        return _update(state, project, command)
-    if count := len(members(state, project.id)):
-        text = f"{project.title} still has {plural(count, 'workspace')}. To delete them with it, use --force."
-        return Refusal(Rule.PROJECT_NOT_EMPTY, text)
-    return [ProjectDeleted(project.id)]
+        return UNKNOWN_PROJECT
+    match command:
+        case UpdateProject():
+            return _update(state, project, command)
+        case DeleteProject():
+            return _delete(state, project)
+        case _:
+            assert_never(command)
 
 
 def rooted_at(state: ModelState, machine: str, root: str) -> ProjectRecord | None:
-    live = (each for each in state.projects.values() if not each.deleted)
-    return next((each for each in live if (each.machine, each.root) == (machine, root)), None)
+    for project in state.projects.values():
+        if not project.deleted and (project.machine, project.root) == (machine, root):
+            return project
+    return None
 
 
 def root_for(state: ModelState, machine: str, path: str, checkout: str | None) -> str:
-    """The root of the project that a new workspace belongs in. `checkout` is its main one, if known."""
+    """Chooses the root of a new workspace's project. `checkout` is its main git checkout, if known."""
     if checkout and not PurePosixPath(path).is_relative_to(checkout):
-        # A worktree goes where its checkout is.
-        spaces = (each for each in state.workspaces.values() if not each.deleted)
-        sibling = next((each for each in spaces if (each.machine, each.path) == (machine, checkout)), None)
-        return state.projects[sibling.project_id].root if sibling else checkout
-    around = [
-        str(each)
-        for each in (PurePosixPath(path), *PurePosixPath(path).parents)
-        if each.is_relative_to(checkout or "/")
-    ]
-    return next((root for root in around if rooted_at(state, machine, root)), checkout or path)
+        # A worktree joins the project of the workspace that serves its main checkout.
+        for workspace in state.workspaces.values():
+            if not workspace.deleted and (workspace.machine, workspace.path) == (machine, checkout):
+                return state.projects[workspace.project_id].root
+        return checkout
+    for folder in (PurePosixPath(path), *PurePosixPath(path).parents):
+        if folder.is_relative_to(checkout or "/") and rooted_at(state, machine, str(folder)):
+            return str(folder)
+    return checkout or path
 
 
 def members(state: ModelState, project_id: str) -> list[WorkspaceRecord]:
-    return [each for each in state.workspaces.values() if each.project_id == project_id and not each.deleted]
+    workspaces = state.workspaces.values()
+    return [
+        workspace for workspace in workspaces if workspace.project_id == project_id and not workspace.deleted
+    ]
 
 
 def _create(state: ModelState, command: CreateProject) -> Decision:
     if command.project_id in state.projects:
         return Refusal(Rule.PROJECT_EXISTS, "This project was created before.")
-    title = command.title or _title_for(command.root)
+    title = command.title or _default_title(command.root)
     created = ProjectCreated(command.project_id, command.root, title, command.machine)
-    return _require_free_root(state, command.project_id, command.machine, command.root) or [created]
+    return _check_root_is_free(state, command.project_id, command.machine, command.root) or [created]
 
 
 def _update(state: ModelState, project: ProjectRecord, command: UpdateProject) -> Decision:
@@ -68,19 +75,26 @@ def _update(state: ModelState, project: ProjectRecord, command: UpdateProject) -
     updated = ProjectUpdated(
         project.id,
         root,
-        project.title if command.title is None else command.title or _title_for(root),
+        project.title if command.title is None else command.title or _default_title(root),
         project.agent if command.agent is None else command.agent,
         project.model if command.model is None else command.model,
     )
-    return _require_free_root(state, project.id, project.machine, root) or [updated]
+    return _check_root_is_free(state, project.id, project.machine, root) or [updated]
 
 
-def _require_free_root(state: ModelState, project_id: str, machine: str, root: str) -> Refusal | None:
+def _delete(state: ModelState, project: ProjectRecord) -> Decision:
+    if count := len(members(state, project.id)):
+        text = f"{project.title} still has {plural(count, 'workspace')}. To delete them with it, use --force."
+        return Refusal(Rule.PROJECT_NOT_EMPTY, text)
+    return [ProjectDeleted(project.id)]
+
+
+def _check_root_is_free(state: ModelState, project_id: str, machine: str, root: str) -> Refusal | None:
     holder = rooted_at(state, machine, root)
     if holder is not None and holder.id != project_id:
         return Refusal(Rule.ROOT_TAKEN, f"The project {holder.title} already has the root {root}.")
     return None
 
 
-def _title_for(root: str) -> str:
+def _default_title(root: str) -> str:
     return PurePosixPath(root).name or root

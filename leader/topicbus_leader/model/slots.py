@@ -1,4 +1,4 @@
-"""Slots: the short labels A…Z, AA…ZZ. Pure."""
+"""Slots: the short labels A…Z, AA…ZZ."""
 
 from collections.abc import Container
 from string import ascii_uppercase

@@ -1,4 +1,4 @@
-"""What each topic should be called. Pure."""
+"""What each topic should be called, for each `title_style`."""
 
 import re
 from collections import Counter
@@ -7,54 +7,59 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 MAX_TITLE = 128
+_SLOT_SUFFIX_CHARS = len(" (ZZ)")
 
 
 class TitleSource(NamedTuple):
-    letter: str
+    slot_label: str
     name: str
     path: str
-    chosen: str | None = None
+    chosen: str | None = None  # The user's own title, which is used as it is.
 
 
-def titles(subjects: Sequence[TitleSource], style: str) -> list[str]:
-    """One each, in order. Give the oldest first: where two would be the same, the later one adds its slot."""
-    tails = _shortest_tails({subject.path for subject in subjects}) if style in ("snake", "title") else {}
-    taken = {subject.chosen for subject in subjects}
-    found = []
-    for subject in subjects:
-        title = subject.chosen
+def titles(sources: Sequence[TitleSource], style: str) -> list[str]:
+    """Makes a title for each source. Pass the oldest first: of two equal titles, the later adds its slot."""
+    tails = _shortest_unique_tails({source.path for source in sources}) if style in ("snake", "title") else {}
+    taken = {source.chosen for source in sources}
+    result = []
+    for source in sources:
+        title = source.chosen
         if title is None:
-            title = tidy(_styled(subject, style, tails), MAX_TITLE - 5) or subject.letter
-            title += f" ({subject.letter})" * (title in taken)
+            title = (
+                normalize(_styled(source, style, tails), MAX_TITLE - _SLOT_SUFFIX_CHARS) or source.slot_label
+            )
+            if title in taken:
+                title += f" ({source.slot_label})"
             taken.add(title)
-        found.append(title)
-    return found
+        result.append(title)
+    return result
 
 
-def tidy(title: str, limit: int = MAX_TITLE) -> str:
-    """As Telegram will write it, so that what is wanted can be compared with what is shown."""
+def normalize(title: str, limit: int = MAX_TITLE) -> str:
+    """Cleans a title up as Telegram will, so that the wanted title can be compared with the shown one."""
     return " ".join(re.sub(r"[\x00-\x1f]", " ", title).split())[:limit].rstrip()
 
 
-def _styled(subject: TitleSource, style: str, tails: dict[str, tuple[str, ...]]) -> str:
+def _styled(source: TitleSource, style: str, tails: dict[str, tuple[str, ...]]) -> str:
     if not tails:
-        return subject.letter if style == "letter" else subject.name
-    parts = tails[subject.path]
-    if subject.name != PurePosixPath(subject.path).name:  # Two names may share a directory.
-        parts = (*parts, subject.name)
+        return source.slot_label if style == "letter" else source.name
+    parts = tails[source.path]
+    if source.name != PurePosixPath(source.path).name:  # Two names may share a directory.
+        parts = (*parts, source.name)
     spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", " ".join(parts))
     words = [word for word in re.split(r"[\s_./-]+", spaced) if word]
-    return (
-        "_".join(words).lower()
-        if style == "snake"
-        else " ".join(word[0].upper() + word[1:] for word in words)
-    )
+    if style == "snake":
+        return "_".join(words).lower()
+    return " ".join(word[0].upper() + word[1:] for word in words)
 
 
-def _shortest_tails(paths: set[str]) -> dict[str, tuple[str, ...]]:
-    parts = {path: PurePosixPath(path).parts for path in paths}
-    uses = Counter(each[start:] for each in parts.values() for start in range(len(each)))
+def _shortest_unique_tails(paths: set[str]) -> dict[str, tuple[str, ...]]:
+    """Finds for each path the fewest last components that no other path ends in."""
+    split = {path: PurePosixPath(path).parts for path in paths}
+    uses = Counter(parts[start:] for parts in split.values() for start in range(len(parts)))
     return {
-        path: next((each[start:] for start in reversed(range(len(each))) if uses[each[start:]] == 1), each)
-        for path, each in parts.items()
+        path: next(
+            (parts[start:] for start in reversed(range(len(parts))) if uses[parts[start:]] == 1), parts
+        )
+        for path, parts in split.items()
     }

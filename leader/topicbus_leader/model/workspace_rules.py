@@ -1,130 +1,103 @@
-"""The rules for workspaces. Pure. Asking for what already holds succeeds, except in archiving."""
+"""The rules for workspaces. Asking for what already holds succeeds, except for archive and unarchive."""
 
-from topicbus_leader.model import project_rules
-from topicbus_leader.model.commands import (
-    Archive,
-    CreateWorkspace,
-    Decision,
-    DeleteWorkspace,
-    Pin,
-    Refusal,
-    Rule,
-    SettleWorkspace,
-    Snooze,
-    Unarchive,
-    Unpin,
-    Unsettle,
-    UpdateWorkspace,
-    Wake,
-    WorkspaceCommand,
-)
-from topicbus_leader.model.events import (
-    Archived,
-    ModelEvent,
-    Pinned,
-    Settled,
-    Snoozed,
-    Unarchived,
-    Unpinned,
-    Unsettled,
-    Woken,
-    WorkspaceCreated,
-    WorkspaceDeleted,
-    WorkspaceUpdated,
-)
-from topicbus_leader.model.state import ModelState, WorkspaceRecord
+from typing import assert_never
 
-UNCLAIMED_S = 120
-UNKNOWN = Refusal(Rule.UNKNOWN_WORKSPACE, "There is no such workspace, or it was deleted.")
+from topicbus_leader.model import commands, events, project_rules
+from topicbus_leader.model.commands import Decision, Refusal, Rule
+from topicbus_leader.model.state import ApprovalState, ModelState, WorkspaceRecord
+
+FRESH_PROMPT_S = 120  # For this long, a waiting prompt keeps even an offline workspace from being settled.
+UNKNOWN_WORKSPACE = Refusal(Rule.UNKNOWN_WORKSPACE, "There is no such workspace, or it was deleted.")
 
 
-def decide(state: ModelState, command: WorkspaceCommand, now: float) -> Decision:
-    if isinstance(command, CreateWorkspace):
+def decide(state: ModelState, command: commands.WorkspaceCommand, now: float) -> Decision:
+    if isinstance(command, commands.CreateWorkspace):
         return _create(state, command)
-    space = state.workspaces.get(command.workspace_id)
-    if space is None or space.deleted:
-        return UNKNOWN
+    workspace = state.workspaces.get(command.workspace_id)
+    if workspace is None or workspace.deleted:
+        return UNKNOWN_WORKSPACE
     match command:
-        case UpdateWorkspace():
-            return _update(state, space, command)
-        case DeleteWorkspace():
-            return [WorkspaceDeleted(space.id)]
-        case Archive() if space.archived:
-            return Refusal(Rule.ALREADY_ARCHIVED, f"{space.name} is already archived.")
-        case Archive():
-            return [Archived(space.id)]
-        case Unarchive() if not space.archived:
-            return Refusal(Rule.NOT_ARCHIVED, f"{space.name} is not archived.")
-        case Unarchive():
-            return [Unarchived(space.id)]
-        case Unsettle():
-            return unsettle(space)
-        case Wake():
-            return wake(space)
-        case Unpin():
-            return _unpin(space)
-        case _ if space.archived:
-            return Refusal(Rule.ARCHIVED, f"{space.name} is archived. Unarchive it first.")
-        case SettleWorkspace():
-            return _settle(space, command, now)
-        case Snooze():
-            return _snooze(space, command, now)
-        case Pin():
-            return [*([] if space.pinned else [Pinned(space.id)]), *unsettle(space), *wake(space)]
-    raise TypeError(command)
+        case commands.UpdateWorkspace():
+            return _update(state, workspace, command)
+        case commands.DeleteWorkspace():
+            return [events.WorkspaceDeleted(workspace.id)]
+        case commands.Archive() if workspace.archived:
+            return Refusal(Rule.ALREADY_ARCHIVED, f"{workspace.name} is already archived.")
+        case commands.Archive():
+            return [events.Archived(workspace.id)]
+        case commands.Unarchive() if not workspace.archived:
+            return Refusal(Rule.NOT_ARCHIVED, f"{workspace.name} is not archived.")
+        case commands.Unarchive():
+            return [events.Unarchived(workspace.id)]
+        case commands.Unsettle():
+            return unsettle(workspace)
+        case commands.Wake():
+            return wake(workspace)
+        case commands.Unpin():
+            return _unpin(workspace)
+        case _ if workspace.archived:
+            return Refusal(Rule.ARCHIVED, f"{workspace.name} is archived. Unarchive it first.")
+        case commands.Settle():
+            return _check_no_open_approval(state, workspace) or _settle(workspace, command, now)
+        case commands.Snooze(_, until) if not until > now:
+            return Refusal(
+                Rule.TIME_PAST, "That time has passed. Snoozing needs one in the future, such as 2h."
+            )
+        case commands.Snooze(_, until):
+            return _check_no_open_approval(state, workspace) or [events.Snoozed(workspace.id, until)]
+        case commands.Pin():
+            pinned = [] if workspace.pinned else [events.Pinned(workspace.id)]
+            return [*pinned, *unsettle(workspace), *wake(workspace)]
+        case _:
+            assert_never(command)
 
 
-def unsettle(space: WorkspaceRecord) -> list[ModelEvent]:
-    return [] if space.settled_at is None else [Unsettled(space.id)]
+def unsettle(workspace: WorkspaceRecord) -> list[events.ModelEvent]:
+    return [] if workspace.settled_at is None else [events.Unsettled(workspace.id)]
 
 
-def wake(space: WorkspaceRecord) -> list[ModelEvent]:
-    return [] if space.snoozed_until is None else [Woken(space.id)]
+def wake(workspace: WorkspaceRecord) -> list[events.ModelEvent]:
+    return [] if workspace.snoozed_until is None else [events.Woken(workspace.id)]
 
 
-def _unpin(space: WorkspaceRecord) -> list[ModelEvent]:
-    return [Unpinned(space.id)] if space.pinned else []
+def _unpin(workspace: WorkspaceRecord) -> list[events.ModelEvent]:
+    return [events.Unpinned(workspace.id)] if workspace.pinned else []
 
 
-def _create(state: ModelState, command: CreateWorkspace) -> Decision:
+def _create(state: ModelState, command: commands.CreateWorkspace) -> Decision:
     known = state.workspaces.get(command.workspace_id)
     if known is not None and not known.deleted:
         return Refusal(Rule.WORKSPACE_EXISTS, f"{command.path} already has a workspace named {command.name}.")
     if (project := project_rules.rooted_at(state, command.machine, command.root)) is None:
-        return project_rules.UNKNOWN
-    return [WorkspaceCreated(command.workspace_id, project.id, command.path, command.name, command.machine)]
+        return project_rules.UNKNOWN_PROJECT
+    return [
+        events.WorkspaceCreated(command.workspace_id, project.id, command.path, command.name, command.machine)
+    ]
 
 
-def _update(state: ModelState, space: WorkspaceRecord, command: UpdateWorkspace) -> Decision:
-    project = state.projects.get(command.project_id or space.project_id)
+def _update(state: ModelState, workspace: WorkspaceRecord, command: commands.UpdateWorkspace) -> Decision:
+    project = state.projects.get(command.project_id or workspace.project_id)
     if project is None or project.deleted:
-        return project_rules.UNKNOWN
-    title = space.title if command.title is None else command.title or None
-    return [WorkspaceUpdated(space.id, project.id, title)]
+        return project_rules.UNKNOWN_PROJECT
+    title = workspace.title if command.title is None else command.title or None
+    return [events.WorkspaceUpdated(workspace.id, project.id, title)]
 
 
-def _settle(space: WorkspaceRecord, command: SettleWorkspace, now: float) -> Decision:
-    if refusal := _require_no_request(space):
-        return refusal
-    if space.running:
-        return Refusal(Rule.TURN_RUNNING, f"A turn is running in {space.name}. Wait for it, or stop it.")
-    # Both ways, or a prompt stamped by a clock that ran ahead would block for as long as it was off.
-    is_fresh = space.unclaimed_since is not None and abs(now - space.unclaimed_since) <= UNCLAIMED_S
-    if space.waiting and (command.attended or is_fresh):
-        text = f"A prompt is waiting in {space.name}. Let it run, clear it, or try again in two minutes."
+def _settle(workspace: WorkspaceRecord, command: commands.Settle, now: float) -> Decision:
+    if workspace.running:
+        return Refusal(Rule.TURN_RUNNING, f"A turn is running in {workspace.name}. Wait for it, or stop it.")
+    # abs(), so that a prompt stamped by a clock that ran ahead does not block until that time comes.
+    is_fresh = workspace.last_queued_at is not None and abs(now - workspace.last_queued_at) <= FRESH_PROMPT_S
+    if workspace.waiting and (command.online or is_fresh):
+        text = f"A prompt is waiting in {workspace.name}. Let it run, clear it, or try again in two minutes."
         return Refusal(Rule.PROMPT_WAITING, text)
-    return [*([Settled(space.id, now)] if space.settled_at is None else []), *_unpin(space)]
+    settled = [events.Settled(workspace.id, now)] if workspace.settled_at is None else []
+    return [*settled, *_unpin(workspace)]
 
 
-def _snooze(space: WorkspaceRecord, command: Snooze, now: float) -> Decision:
-    if not command.until > now:
-        return Refusal(Rule.TIME_PAST, "That time has passed. Snoozing needs one in the future, such as 2h.")
-    return _require_no_request(space) or [Snoozed(space.id, command.until)]
-
-
-def _require_no_request(space: WorkspaceRecord) -> Refusal | None:
-    if space.requests:
-        return Refusal(
-            Rule.REQUEST_OPEN, f"An approval or a question is open in {space.name}. Answer it first."
-        )
+def _check_no_open_approval(state: ModelState, workspace: WorkspaceRecord) -> Refusal | None:
+    for approval in state.approvals.values():
+        if approval.workspace_id == workspace.id and approval.state is ApprovalState.OPEN:
+            text = f"An approval or a question is open in {workspace.name}. Answer it first."
+            return Refusal(Rule.APPROVAL_OPEN, text)
     return None

@@ -1,4 +1,4 @@
-"""The leader process from start to stop: it takes the seat, opens the store and the bus, and leads."""
+"""The leader process from start to stop: it gets the leader lock, opens the store and the bus, and leads."""
 
 import asyncio
 import contextlib
@@ -17,9 +17,10 @@ from topicbus_leader.chat import pairing
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.process.election import LeaderLock
 from topicbus_leader.process.wiring import Leader
-from topicbus_leader.store import bindings, bot_state, followers, schema
+from topicbus_leader.store import bindings, bot_state, followers, leader_state
+from topicbus_leader.store.schema import STORE_SCHEMA, add_indexes
+from topicbus_leader.store.snapshot import read_snapshot
 from topicbus_leader.telegram.client import BotClient
-from topicbus_leader.views.status import reading
 from topicbus_shared.base.errors import ConfigError, TopicbusError
 from topicbus_shared.base.files import inode
 from topicbus_shared.base.waiting import alongside, race, stop_on_signals
@@ -33,95 +34,97 @@ from topicbus_shared.db.transaction import Reader, Tx
 
 log = logging.getLogger(__name__)
 
-_LOOK_S = 0.5
-_WIND_DOWN_S = 3.0
+_CHECK_FILES_S = 0.5
+_FINISH_SENDS_S = 3.0
 
 
 async def run_leader(
     home: Home, settings: Settings, reload: Callable[[], Settings], *, promoted: bool
 ) -> None:
+    """Leads until a signal stops it. `promoted` means that a follower started this process."""
     stop = stop_on_signals()
     require_local(home)
     make_private(home.state)
     if home.store.exists():
-        # Before the lock, so that a standby has done it long before it is needed.
-        sqlite.open_existing(home.store, schema.STORE_SCHEMA, readonly=True, check=True).close()
-    gc.freeze()  # Modules stay for good, and a collection that looks through them stalls a prompt.
-    seat = LeaderLock(home, promoted=promoted)
+        # The slow check comes before the lock, so that a standby has done it long before it is needed.
+        sqlite.open_existing(home.store, STORE_SCHEMA, readonly=True, check=True).close()
+    gc.freeze()  # Imported modules stay for good, and a collection that scans them would stall a prompt.
+    lock = LeaderLock(home, promoted=promoted)
     try:
-        await race(seat.wait(settings.frozen_after), stop.wait())
+        await race(lock.acquire(settings.frozen_after), stop.wait())
         if settings.owner is None:
-            settings = reload()  # The leader that this one stood by for may have been paired.
-        while seat.taken and not stop.is_set() and await _lead(home, settings, seat, stop, promoted=promoted):
+            settings = reload()  # The bot may have been paired while this process was a standby.
+        while (
+            lock.is_held
+            and not stop.is_set()
+            and await _lead_epoch(home, settings, lock, stop, promoted=promoted)
+        ):
             pass
     except sqlite3.Error as error:
         raise sqlite.explain(home.store, error) from None
     except (OSError, zmq.ZMQError) as error:
         raise TopicbusError(f"Cannot use {home.state}: {error}. Check its disk and permissions.") from None
     finally:
-        seat.leave()
+        lock.release()
 
 
-async def _lead(
-    home: Home, settings: Settings, seat: LeaderLock, stop: asyncio.Event, *, promoted: bool
+def require_promotable(home: Home, settings: Settings) -> None:
+    """Raises `ConfigError` if a leader that a follower started with these settings would refuse to lead."""
+    with read_snapshot(home) as db:
+        if db is not None:
+            _require_same_chat(db, settings)
+
+
+async def _lead_epoch(
+    home: Home, settings: Settings, lock: LeaderLock, stop: asyncio.Event, *, promoted: bool
 ) -> bool:
-    """One epoch. Returns whether another should follow."""
+    """Leads for one epoch. Returns whether another should follow, as it does after pairing."""
     async with contextlib.AsyncExitStack() as stack:
         key, taps = ensure_key(home.bus_key), Taps(settings.token)
         server = stack.enter_context(contextlib.closing(BusServer(home, key, taps)))
-        server.listen()  # First, so that observers can tell a slow start from a frozen leader.
-        db = await Database.open(home.store, schema.STORE_SCHEMA, check=False)
+        server.listen()  # This comes first, so that observers can tell a slow start from a frozen leader.
+        db = await Database.open(home.store, STORE_SCHEMA, check=False)
         stack.push_async_callback(db.close)
         if promoted:
-            require_same_chat(db.read, settings)
+            _require_same_chat(db.read, settings)
         client = BotClient(settings)
         stack.push_async_callback(client.close)
 
-        beginning = db.write("epoch.begin", _begin)
-        server.excuse = lambda: db.write_error
-        # A full disk can hold it up for ever.
+        beginning = db.write("epoch.begin", _begin_epoch)
+        server.not_ready_reason = lambda: db.write_error
+        # On a full disk this write waits for ever, and the process must still be able to stop.
         await race(asyncio.wait([beginning]), _warn_of_full_disk(db, client, settings), stop.wait())
         if stop.is_set():
             beginning.cancel()
             return False
         epoch = beginning.result()
-        db.guard = functools.partial(schema.require_epoch, own=epoch)
-        settings = await pairing.keep(db, home, settings)
+        db.guard = functools.partial(leader_state.require_epoch, own=epoch)
+        settings = await pairing.save_owner_to_config(db, home, settings)
         leader = Leader(LeaderContext(home, settings), db, client, server)
 
-        def keep_house() -> None:
-            seat.require_intact()
-            if inode(home.store) != store_inode:
-                raise TopicbusError(
-                    f"{home.store} was removed or replaced, so this leader stops. Start it again."
-                )
-            server.listen()
-            if not home.bus_key.exists():
-                ensure_key(home.bus_key, key)
-
-        store_inode = inode(home.store)
-        serving = server.serve(epoch, leader.desk.attend)
+        serving = server.serve(epoch, leader.dispatcher.handle)
         async with alongside(serving, leader.run(), _warn_of_full_disk(db, client, settings)):
-            seat.announce(epoch)
+            lock.announce(epoch)
             log.info("Leading: pid %d, epoch %d%s", os.getpid(), epoch, ", promoted" * promoted)
-            ends = [stop.wait(), leader.paired.wait(), *([leader.outlive_use()] if promoted else [])]
-            await race(_repeat(keep_house), *ends)
+            endings = [
+                stop.wait(),
+                leader.paired.wait(),
+                *([leader.wait_until_unneeded()] if promoted else []),
+            ]
+            await race(_keep_checking_files(home, lock, server, key, inode(home.store)), *endings)
             if not leader.paired.is_set():
                 log.info("Stopping")
-            await leader.sender.wind_down(_WIND_DOWN_S)
-            seat.announce(None)
+            await leader.sender.finish_sends(_FINISH_SENDS_S)
+            lock.announce(None)
         return leader.paired.is_set()
 
 
-def require_promotable(home: Home, settings: Settings) -> None:
-    with reading(home) as db:
-        if db is not None:
-            require_same_chat(db, settings)
+def _require_same_chat(db: Reader, settings: Settings) -> None:
+    """Refuses to lead with another bot or chat than the store has.
 
-
-def require_same_chat(db: Reader, settings: Settings) -> None:
-    """A follower's environment may lack a setting. Leading with it would ignore prompts and move topics."""
-    settings = pairing.with_owner(db, settings)
+    A follower's environment may lack a setting, and leading with it would ignore prompts and move topics.
+    """
+    settings = pairing.settings_with_owner(db, settings)
     chats = {binding.chat_id for binding in bindings.every(db)} - {None}
     if chats - {settings.chat_id} or bot_state.current_id(db) not in (None, settings.bot_id):
         raise ConfigError(
@@ -130,13 +133,30 @@ def require_same_chat(db: Reader, settings: Settings) -> None:
         )
 
 
-def _begin(tx: Tx) -> int:
+def _begin_epoch(tx: Tx) -> int:
+    add_indexes(tx)
     followers.go_offline(tx)
-    return schema.begin_epoch(tx)
+    return leader_state.begin_epoch(tx)
+
+
+async def _keep_checking_files(
+    home: Home, lock: LeaderLock, server: BusServer, key: bytes, store_inode: int | None
+) -> None:
+    """Stops the leader if its lock or store is removed, and puts back its socket and key if they are."""
+    while True:
+        await asyncio.sleep(_CHECK_FILES_S)
+        lock.require_intact()
+        if inode(home.store) != store_inode:
+            raise TopicbusError(
+                f"{home.store} was removed or replaced, so this leader stops. Start it again."
+            )
+        server.listen()
+        if not home.bus_key.exists():
+            ensure_key(home.bus_key, key)
 
 
 async def _warn_of_full_disk(db: Database, client: BotClient, settings: Settings) -> None:
-    """Straight to Telegram, once for each time, since the outbox is on that disk."""
+    """Tells the chat whenever writes begin to fail. It bypasses the outbox, which is on that disk."""
     text = "⚠️ The leader's disk is full or failing. Messages wait at Telegram, for up to 24 hours."
     while True:
         while not db.write_error:
@@ -145,9 +165,3 @@ async def _warn_of_full_disk(db: Database, client: BotClient, settings: Settings
             await client.call("sendMessage", {"chat_id": settings.chat_id, "text": text})
         while db.write_error:
             await asyncio.sleep(1)
-
-
-async def _repeat(chore: Callable[[], None]) -> None:
-    while True:
-        await asyncio.sleep(_LOOK_S)
-        chore()

@@ -10,20 +10,23 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from topicbus_leader.chat import dashboard_view
-from topicbus_leader.model.problems import Problems
-from topicbus_leader.store import event_log, fences, outbox, parked, schema
+from topicbus_leader.model.problems import Job, Problems
+from topicbus_leader.store import event_log, fences, leader_state, outbox, parked
 from topicbus_leader.telegram.client import BotClient
-from topicbus_leader.views.activity import Activity
+from topicbus_leader.views.activity import Activity, summarize_all
 from topicbus_shared.db.database import Database
+
+_SERVING = Job("metrics")
 
 
 class Metrics(Collector):
+    """Owns the metrics server, and the counts of turns that have ended in this epoch."""
+
     def __init__(self, db: Database, client: BotClient, problems: Problems) -> None:
         self._db = db.read
         self._client = client
         self._problems = problems
-        self._counted = event_log.head(db.read)
+        self._counted_through = event_log.last_seq(db.read)
         self._turns: Counter[str] = Counter()
 
     async def serve(self, port: int) -> None:
@@ -32,7 +35,7 @@ class Metrics(Collector):
         ProcessCollector(registry=registry)
 
         async def scrape(request: web.BaseRequest) -> web.Response:
-            # The name is checked so that a web page cannot read it by rebinding its own.
+            # The host is checked so that a web page cannot read the metrics through DNS rebinding.
             if request.path != "/metrics" or request.url.host not in ("127.0.0.1", "localhost"):
                 return web.Response(status=404)
             return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
@@ -45,17 +48,17 @@ class Metrics(Collector):
                     await web.TCPSite(runner, "127.0.0.1", port).start()
                 except OSError as error:
                     self._problems.report(
-                        "metrics", f"Cannot serve metrics: {error.strerror}. Check `metrics_port`."
+                        _SERVING, f"Cannot serve metrics: {error.strerror}. Check `metrics_port`."
                     )
                     await asyncio.sleep(1)
-            self._problems.clear("metrics")
+            self._problems.clear(_SERVING)
             await asyncio.Event().wait()
         finally:
             await runner.cleanup()
 
     def collect(self) -> Iterator[Metric]:
         db = self._db
-        yield GaugeMetricFamily("topicbus_epoch", "Leaders so far", schema.epoch(db))
+        yield GaugeMetricFamily("topicbus_epoch", "Leaders so far", leader_state.epoch(db))
         yield GaugeMetricFamily(
             "topicbus_problems", "What status lists as wrong", len(self._problems.current())
         )
@@ -68,22 +71,22 @@ class Metrics(Collector):
         unsent = GaugeMetricFamily(
             "topicbus_unsent_messages", "Messages not yet sent", labels=["slot", "workspace"]
         )
-        every = dashboard_view.standings(db, time.time())
-        for word in Activity:
-            states.add_metric([word], sum(each.activity is word for each in every))
-        for each in every:
-            labels = [each.binding.letter, each.workspace.name]
-            waiting.add_metric(labels, each.workspace.waiting)
-            unsent.add_metric(labels, outbox.count(db, each.workspace.id))
+        summaries = summarize_all(db, time.time())
+        for activity in Activity:
+            states.add_metric([activity], sum(summary.activity is activity for summary in summaries))
+        for summary in summaries:
+            labels = [summary.binding.slot_label, summary.workspace.name]
+            waiting.add_metric(labels, summary.workspace.waiting)
+            unsent.add_metric(labels, outbox.count(db, summary.workspace.id))
         calls = CounterMetricFamily(
             "topicbus_api_calls", "Bot API calls in this epoch", labels=["method", "outcome"]
         )
         for (method, outcome), count in self._client.counts.items():
             calls.add_metric([method, outcome], count)
         turns = CounterMetricFamily("topicbus_turns", "Turns ended in this epoch", labels=["state"])
-        head = event_log.head(db)
-        self._turns.update(event_log.endings(db, self._counted, head))
-        self._counted = head
+        head = event_log.last_seq(db)
+        self._turns.update(event_log.count_endings(db, self._counted_through, head))
+        self._counted_through = head
         for state, count in self._turns.items():
             turns.add_metric([state], count)
         yield from (states, waiting, unsent, calls, turns)

@@ -3,44 +3,47 @@
 import asyncio
 import functools
 
-from topicbus_leader.store import dialogs, engine, fences, message_index
-from topicbus_leader.topics import cleanup
-from topicbus_leader.turns import approvals, handoff
+from topicbus_leader.store import (
+    approval_records,
+    cleanup_reviews,
+    dialogs,
+    engine,
+    fences,
+    handoffs,
+    message_index,
+)
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx
 
 _DAY_S = 86_400
 _FINISHED_DAYS = 30
-_FIRST_S = 2.0  # Not in the way of a failover.
-_EVERY_S = 600.0
+_START_DELAY_S = 2.0  # So that pruning does not slow a failover.
+_INTERVAL_S = 600.0
 
 
 async def keep_pruning(db: Database, transcript_days: float) -> None:
-    await asyncio.sleep(_FIRST_S)
+    interval_s = min(_INTERVAL_S, max(1.0, transcript_days * _DAY_S / 4)) if transcript_days else _INTERVAL_S
+    await asyncio.sleep(_START_DELAY_S)
     while True:
-        # In small steps, so that no prompt waits behind a long one.
-        while await db.write("store.prune", functools.partial(_prune, transcript_days=transcript_days)):
+        while await db.write("store.prune", functools.partial(_prune_some, transcript_days=transcript_days)):
             await asyncio.sleep(0.01)
-        await asyncio.sleep(
-            min(_EVERY_S, max(1.0, transcript_days * _DAY_S / 4) if transcript_days else _EVERY_S)
-        )
+        await asyncio.sleep(interval_s)
 
 
-def _prune(tx: Tx, transcript_days: float) -> bool:
-    """Returns whether there is more to do."""
-    if transcript_days and engine.forget_turns(tx, tx.now - transcript_days * _DAY_S):
+def _prune_some(tx: Tx, transcript_days: float) -> bool:
+    """Prunes a little, so that no prompt waits behind a long write. Returns whether there is more to do."""
+    if transcript_days and engine.prune_turns(tx, tx.now - transcript_days * _DAY_S):
         return True
-    # A row for each message, so these are bounded as transcripts are.
+    # The index has a row for each message, so it is never kept longer than the transcripts.
     if message_index.prune(tx, tx.now - min(transcript_days or _FINISHED_DAYS, _FINISHED_DAYS) * _DAY_S):
         return True
-    before = tx.now - _FINISHED_DAYS * _DAY_S
     for prune in (
-        engine.prune,
-        approvals.prune,
+        engine.prune_receipts,
+        approval_records.prune,
         dialogs.prune,
-        handoff.prune,
-        cleanup.prune,
+        handoffs.prune,
+        cleanup_reviews.prune,
         fences.prune,
     ):
-        prune(tx, before)
+        prune(tx, tx.now - _FINISHED_DAYS * _DAY_S)
     return False

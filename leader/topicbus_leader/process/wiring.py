@@ -1,22 +1,20 @@
-"""The parts that run for one epoch, wired together."""
+"""Builds the parts that run for one epoch, and runs them."""
 
 import asyncio
+import functools
 import logging
 
 from topicbus_leader.bus.dispatch import Dispatcher
 from topicbus_leader.bus.follower_connections import FollowerConnections
 from topicbus_leader.bus.server import BusServer
 from topicbus_leader.bus.tcp_listener import TcpListener
-from topicbus_leader.chat import pairing
+from topicbus_leader.chat import multipart, pairing, router, slash_commands
 from topicbus_leader.chat.dashboard import Dashboard
-from topicbus_leader.chat.multipart import finish_when_due
 from topicbus_leader.chat.previews import Previews
-from topicbus_leader.chat.router import Router
-from topicbus_leader.chat.slash_commands import MENU
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.problems import Problems
 from topicbus_leader.process.retention import keep_pruning
-from topicbus_leader.store import message_parts, outbox, schema
+from topicbus_leader.store import leader_state, message_parts, outbox
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.poller import Poller
 from topicbus_leader.telegram.rate_limit import RateLimiter
@@ -25,8 +23,8 @@ from topicbus_leader.telegram.sender import Sender
 from topicbus_leader.telegram.toasts import Toasts
 from topicbus_leader.telegram.topic_api import TopicApi
 from topicbus_leader.telegram.topic_deleter import TopicDeleter
+from topicbus_leader.topics.chat_changes import adopt_bot_and_chat
 from topicbus_leader.topics.reconciler_plan import ReconcilerPhase
-from topicbus_leader.workspaces import admission
 from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_shared.base.waiting import alongside, race
 from topicbus_shared.bus.keys import ensure_key
@@ -34,82 +32,85 @@ from topicbus_shared.db.database import Database
 
 log = logging.getLogger(__name__)
 
-_LOOK_S = 0.25
-_LINGER_S = 3.0  # How long a promoted leader outlives its last follower,
-_LINGER_BUSY_S = 60.0  # and how long if it still has messages to send or a topic to tidy.
+_IDLE_CHECK_S = 0.25
+_LINGER_S = 3.0  # How long a promoted leader outlives its last follower.
+_LINGER_BUSY_S = 60.0  # The same while it still has messages to send or topics to change.
 
 
 class Leader:
-    def __init__(self, site: LeaderContext, db: Database, client: BotClient, server: BusServer) -> None:
-        self._site = site
+    """Owns every long-running part of one epoch. If one of them fails, they all stop."""
+
+    def __init__(self, context: LeaderContext, db: Database, client: BotClient, server: BusServer) -> None:
+        self._context = context
         self._db = db
         self._client = client
         self._server = server
         self._problems = problems = Problems()
-        self._poller = Poller(db, client, site.settings, problems)
-        self._pacer = RateLimiter(db, site.settings.send_rate)
-        self._topics = TopicApi(db, client, self._pacer, self._poller)
-        self._recovery = Recovery(db, site, problems)
-        self._registry = FollowerConnections(db, site, self._recovery)
-        self.sender = Sender(db, client, self._pacer, self._topics, problems)
-        self.desk = Dispatcher(db, site, client, server, self._registry, self._recovery, problems)
-        self.paired = asyncio.Event()  # Its settings are out of date, so another epoch must begin.
+        self._poller = Poller(db, client, context.settings, problems)
+        self._limiter = RateLimiter(db, context.settings.send_rate)
+        self._topics = TopicApi(db, client, self._limiter, self._poller)
+        self._recovery = Recovery(db, context, problems)
+        self._followers = FollowerConnections(db, context, self._recovery)
+        self.sender = Sender(db, client, self._limiter, self._topics, problems)
+        self.dispatcher = Dispatcher(db, context, client, server, self._followers, self._recovery, problems)
+        self.paired = asyncio.Event()  # The bot has just got an owner, so a new epoch must use new settings.
 
     async def run(self) -> None:
-        settings = self._site.settings
-        parts = [self._talk(), self._recovery.run(), keep_pruning(self._db, settings.transcript_days)]
+        settings = self._context.settings
+        parts = [self._run_telegram(), self._recovery.run(), keep_pruning(self._db, settings.transcript_days)]
         if settings.listen:
-            gate = TcpListener(self._db, self._server, settings.listen, ensure_key(self._site.home.curve_key))
-            parts.append(gate.run(self._problems))
+            listener = TcpListener(
+                self._db, self._server, settings.listen, ensure_key(self._context.home.curve_key)
+            )
+            parts.append(listener.run(self._problems))
         if settings.metrics_port:
             from topicbus_leader.process.metrics import Metrics
 
             parts.append(Metrics(self._db, self._client, self._problems).serve(settings.metrics_port))
         await race(*parts)
 
-    async def outlive_use(self) -> None:
-        """Returns when a promoted leader is no longer wanted."""
-        idle_s = 0.0
-        while not self.desk.standbys:
-            await asyncio.sleep(_LOOK_S)
-            idle_s = 0.0 if len(self._registry) else idle_s + _LOOK_S
+    async def wait_until_unneeded(self) -> None:
+        """Returns when a promoted leader should stop: it has no follower left, or a standby has come."""
+        db, idle_s = self._db.read, 0.0
+        while not self.dispatcher.standby_pids:
+            await asyncio.sleep(_IDLE_CHECK_S)
+            idle_s = 0.0 if len(self._followers) else idle_s + _IDLE_CHECK_S
             is_busy = idle_s and (
-                outbox.lanes(self._db.read) or schema.phase(self._db.read) != ReconcilerPhase.STABLE
+                outbox.lanes(db) or leader_state.reconciler_phase(db) != ReconcilerPhase.STABLE
             )
-            if idle_s > (_LINGER_BUSY_S + self._site.settings.exit_grace if is_busy else _LINGER_S):
+            if idle_s > (_LINGER_BUSY_S + self._context.settings.exit_grace if is_busy else _LINGER_S):
                 log.info("No follower is left")
                 return
-        log.info("Yielding to the leader started by hand (pid %d)", self.desk.standbys[0])
+        log.info("Yielding to the leader started by hand (pid %d)", self.dispatcher.standby_pids[0])
 
-    async def _talk(self) -> None:
-        """Everything that needs Telegram. The bus serves without it."""
-        db, site, settings = self._db, self._site, self._site.settings
-        username, private_topics = await self._poller.identify()
+    async def _run_telegram(self) -> None:
+        """Runs every part that needs Telegram. The bus serves followers even while that is unreachable."""
+        db, context, settings = self._db, self._context, self._context.settings
+        username, has_private_topics = await self._poller.identify()
         await db.write(
-            "bot.identify", lambda tx: admission.enter_chat(tx, settings, username, private_topics)
+            "bot.identify", lambda tx: adopt_bot_and_chat(tx, settings, username, has_private_topics)
         )
         log.info("Polling as @%s", username)
-        toasts = Toasts(self._client)
+        toasts, route = Toasts(self._client), functools.partial(router.route_batch, context=context)
         parts = [
-            self._poller.run(Router(site).route_all, toasts.show, lambda: message_parts.any_wait(db.read)),
+            self._poller.run(route, toasts.show, lambda: message_parts.any_waiting(db.read)),
             toasts.run(),
-            TopicDeleter(db, site.home, self._topics, self._poller).run(),
+            TopicDeleter(db, context.home, self._topics, self._poller).run(),
         ]
         if (chat_id := settings.chat_id) is None:
             async with alongside(*parts):
-                await pairing.invite(db, site, self._poller, self._problems, username)
+                await pairing.wait_for_owner(db, context, self._poller, self._problems, username)
             self.paired.set()
             return
         parts += [
             self.sender.run(),
-            Previews(db, self._client, self._pacer, settings.activity, self._registry.progress).run(),
-            finish_when_due(db, self._poller),
-            self._topics.watch_mode(chat_id),
-            Reconciler(db, site, self._topics, self._problems).run(),
+            Previews(db, self._client, self._limiter, settings.activity, self._followers.progress).run(),
+            multipart.finish_when_due(db, self._poller),
+            self._topics.watch_has_topics(chat_id),
+            Reconciler(db, context, self._topics, self._problems).run(),
         ]
         if settings.dashboard:
-            parts.append(Dashboard(db, self._topics, self._pacer, settings.bot_id, chat_id).run())
-        menu = [{"command": name, "description": what} for name, what in MENU.items()]
-        # One try for each epoch: the commands work without their menu.
-        async with alongside(self._client.call("setMyCommands", {"commands": menu})):
+            parts.append(Dashboard(db, self._topics, self._limiter, settings.bot_id, chat_id).run())
+        # The menu gets one try in each epoch, since the commands work without it.
+        async with alongside(self._client.call("setMyCommands", {"commands": slash_commands.menu()})):
             await race(*parts)

@@ -1,4 +1,4 @@
-"""How a turn's end is laid out as messages. Pure, and slow enough to be done outside a transaction."""
+"""Lays a turn's answer out as messages. It can be slow, so callers do it outside the transaction."""
 
 import re
 
@@ -21,13 +21,13 @@ _RICH_HAZARDS = re.compile(r"[<$]|==|\|\||!\[")
 
 class AnswerLayout(Struct, frozen=True):
     parts: list[Text] = []
-    attached: bool = False  # The parts are only the start, and the whole goes as a file.
-    rich: str | None = None  # Markdown to send instead; the parts are for if Telegram refuses it.
-    footer: Text = Text()  # If the parts do not have it.
+    attached: bool = False  # The parts hold only the start, and the whole answer goes as a file.
+    rich: str | None = None  # Markdown to send instead. The parts are sent only if Telegram refuses it.
+    footer: Text = Text()  # Set only if it is not already in the parts.
 
 
 def lay_out(ended: Ended, settings: Settings) -> AnswerLayout:
-    usage = "" if settings.activity == "off" else _footer(ended)
+    usage = "" if settings.activity == "off" else _usage_line(ended)
     footer = (
         styled("italic", usage) + "\n" * bool(usage and ended.changes) + unlinked(clip(ended.changes, 400))
     )
@@ -51,15 +51,11 @@ def lay_out(ended: Ended, settings: Settings) -> AnswerLayout:
 
 def duration(seconds: float) -> str:
     minutes, rest = divmod(int(seconds), 60)
-    return (
-        f"{minutes // 60} h {minutes % 60} min"
-        if minutes >= 60
-        else f"{minutes} min {rest} s"
-        if minutes
-        else f"{rest} s"
-    )
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
-def _footer(ended: Ended) -> str:
+def _usage_line(ended: Ended) -> str:
     usage = [f"{ended.tokens:,} tokens"] * bool(ended.tokens) + [clip(ended.cost, 30)] * bool(ended.cost)
     return " · ".join([duration(ended.seconds), *usage]) if usage or ended.seconds >= NOTICEABLE_S else ""

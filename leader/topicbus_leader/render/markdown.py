@@ -1,4 +1,4 @@
-"""Markdown to text with marks. Nothing is ever sent as markup, so no answer can fail to parse. Pure."""
+"""Converts Markdown to text with marks. Nothing is sent as markup, so no answer can fail to parse."""
 
 import re
 from collections import Counter
@@ -17,7 +17,7 @@ _FILE_NAME = re.compile(
     r"(?<![\w/.:@=?&#%~-])[\w./-]{1,200}\.(md|py|rs|sh|pl|ps|so|cc|mk|tf|ml|zip)(?![\w/]|\.\w)"
 )
 _MAX_TABLE_PADDING = 40
-_MAX_CHARS = 200_000  # Past either, an answer is sent as it was written.
+_MAX_CHARS = 200_000  # Past this or `_MAX_CELLS`, an answer is sent unformatted.
 _MAX_CELLS = 50_000
 
 
@@ -51,7 +51,7 @@ def render(markdown: str) -> Text:
     except RecursionError:
         return Text(markdown)
     text = writer.result()
-    # The parser drops a few things, such as a table row's extra cells. Plain beats incomplete.
+    # The parser drops a few things, such as a table row's extra cells. Then the source is sent instead.
     kept = Counter(text.text + "".join(mark.extra for mark in text.marks))
     if not text.text.strip() or any(character.isalnum() for character in Counter(markdown) - kept):
         return Text(markdown)
@@ -59,20 +59,22 @@ def render(markdown: str) -> Text:
 
 
 def unlinked(words: str) -> Text:
-    """Plain text in which no file's name becomes a link."""
+    """Marks the file names in plain text as code, so that Telegram does not turn them into links."""
     return Text(words, tuple(Mark("code", *found.span()) for found in _FILE_NAME.finditer(words)))
 
 
 class _Writer:
+    """Walks a Markdown tree. It owns the text and marks written so far, and the marks still open."""
+
     def __init__(self) -> None:
-        self._pieces: list[str] = []
+        self._chunks: list[str] = []
         self._length = 0
         self._marks: list[Mark] = []
         self._open: list[str] = []
         self._indent = ""
 
     def result(self) -> Text:
-        return Text("".join(self._pieces), tuple(self._marks))
+        return Text("".join(self._chunks), tuple(self._marks))
 
     def blocks(self, parent: Node, gap: str) -> None:
         for index, node in enumerate(parent.children):
@@ -134,13 +136,13 @@ class _Writer:
                     self._inlines(node)
 
     def _is_literal(self, markup: str) -> bool:
-        """In __init__.py, src/*/x/*.o and 2*3*4 these are not emphasis."""
-        before = self._pieces[-1][-1:] if self._pieces else ""
+        """Checks for stars and underscores that are not emphasis, as in __init__.py, src/*/*.o and 2*3*4."""
+        before = self._chunks[-1][-1:] if self._chunks else ""
         return markup == "__" or (markup == "*" and bool(re.match(r"[A-Za-z0-9/.]", before)))
 
     def _link(self, node: Node) -> None:
         address = str(node.attrs.get("href") or node.attrs.get("src") or "")
-        label = "".join(each.content for each in node.walk(include_self=False) if not each.children)
+        label = "".join(leaf.content for leaf in node.walk(include_self=False) if not leaf.children)
         if label.strip() and "text_link" not in self._open and _WEB_ADDRESS.fullmatch(address):
             with self._marked("text_link", address):
                 self._inlines(node)
@@ -158,7 +160,7 @@ class _Writer:
         self._write(words)
 
     def _write(self, text: str) -> None:
-        self._pieces.append(text)
+        self._chunks.append(text)
         self._length += len(text)
 
     @contextmanager
@@ -174,7 +176,7 @@ class _Writer:
 
 
 def _grid(rows: list[Node]) -> str:
-    """A table in aligned columns."""
+    """Lays a table out in aligned columns."""
     cells = [[_cell(cell) for cell in row.children] for row in rows]
     widths = [min(_MAX_TABLE_PADDING, max(map(len, column))) for column in zip(*cells, strict=False)]
     cells.insert(1, ["─" * width for width in widths])

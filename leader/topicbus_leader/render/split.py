@@ -1,4 +1,4 @@
-"""Cuts text into messages that Telegram accepts, at the most natural places. Pure."""
+"""Cuts text into messages that Telegram accepts, at the most natural places."""
 
 import re
 from collections import deque
@@ -8,25 +8,25 @@ from topicbus_leader.render.text import Mark, Text, utf16_length
 MAX_UNITS = 3960  # Telegram's 4096, less room for a workspace's name and the mark on a possible repeat.
 MAX_MARKS = 95  # Telegram silently drops entities past 100.
 
-# Best first. Telegram trims each message, so a cut before an indented line would lose its indent.
+# Where to cut, best first. Telegram trims each message, so an indented line must not start one.
 _BREAKS = tuple(re.compile(pattern) for pattern in (r"\n\n(?=\S)", r"\n(?=\S)", r"\n", r" (?=\S)"))
 
 
 def split(whole: Text) -> list[Text]:
-    """Only whitespace at the cuts is lost, and a mark that is cut goes on in the next part."""
+    """Splits text into messages. Only whitespace at a cut is lost, and formatting carries across it."""
     text = whole.text
-    ahead = deque(sorted(whole.marks, key=lambda mark: (mark.start, -mark.end)))
-    near: list[Mark] = []
+    later_marks = deque(sorted(whole.marks, key=lambda mark: (mark.start, -mark.end)))
+    near_marks: list[Mark] = []
     parts = []
     start = 0
     while start < len(text):
-        while ahead and ahead[0].start < start + MAX_UNITS:
-            near.append(ahead.popleft())
-        near = [mark for mark in near if mark.end > start]
-        end = _furthest_end(text, near, start)
+        while later_marks and later_marks[0].start < start + MAX_UNITS:
+            near_marks.append(later_marks.popleft())
+        near_marks = [mark for mark in near_marks if mark.end > start]
+        end = _furthest_end(text, near_marks, start)
         if end < len(text):
-            end = _natural_end(text, near, start, end)
-        if part := _cut(text, near, start, end):
+            end = _natural_end(text, near_marks, start, end)
+        if part := _cut(text, near_marks, start, end):
             parts.append(part)
         start = end
     return parts
@@ -37,7 +37,7 @@ def _furthest_end(text: str, marks: list[Mark], start: int) -> int:
     if len(marks) > MAX_MARKS:
         end = min(end, max(start + 1, marks[MAX_MARKS].start))
     while end > start + 1:
-        # Addresses count, so that the part still fits if it must go again without formatting.
+        # Links' addresses count too, since they are written out if the part is resent without formatting.
         links = sum(len(m.extra) + 3 for m in marks if m.kind == "text_link" and m.start < end)
         size = utf16_length(text[start:end]) + links
         if size <= MAX_UNITS:
@@ -62,10 +62,10 @@ def _natural_end(text: str, marks: list[Mark], start: int, end: int) -> int:
 
 
 def _cut(text: str, marks: list[Mark], start: int, end: int) -> Text | None:
-    piece = text[start:end]
-    if not piece.strip():
+    part = text[start:end]
+    if not part.strip():
         return None
-    start, end = start + len(piece) - len(piece.lstrip("\n")), start + len(piece.rstrip())
+    start, end = start + len(part) - len(part.lstrip("\n")), start + len(part.rstrip())
     inside = [
         Mark(mark.kind, max(mark.start, start) - start, min(mark.end, end) - start, mark.extra)
         for mark in marks

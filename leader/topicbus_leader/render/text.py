@@ -1,4 +1,4 @@
-"""Text with formatting, counted in code points until the moment it is sent."""
+"""Text with formatting. Offsets count code points, and become UTF-16 units only when it is sent."""
 
 from itertools import accumulate
 
@@ -25,20 +25,26 @@ class Text(Struct, frozen=True):
         return Text(self.text + other.text, (*self.marks, *moved))
 
     def entities(self) -> list[dict[str, object]]:
-        """The marks as the Bot API wants them, in UTF-16 units."""
+        """Converts the marks to Bot API entities, whose offsets count UTF-16 units."""
         if not self.marks:
             return []
-        at = [0, *accumulate(2 if character > "\uffff" else 1 for character in self.text)]
+        offsets = [0, *accumulate(2 if character > "\uffff" else 1 for character in self.text)]
         return [
-            {"type": mark.kind, "offset": at[mark.start], "length": at[mark.end] - at[mark.start]}
+            {
+                "type": mark.kind,
+                "offset": offsets[mark.start],
+                "length": offsets[mark.end] - offsets[mark.start],
+            }
             | ({"url" if mark.kind == "text_link" else "language": mark.extra} if mark.extra else {})
             for mark in self.marks
         ]
 
     def unformatted(self) -> "Text":
-        """The same words with no marks. Links keep their addresses."""
+        """Drops the marks. Each link's address is written out after its text."""
         text = self.text
-        for link in sorted((m for m in self.marks if m.kind == "text_link"), key=lambda m: -m.end):
+        for link in sorted(
+            (mark for mark in self.marks if mark.kind == "text_link"), key=lambda mark: -mark.end
+        ):
             text = f"{text[: link.end]} ({link.extra}){text[link.end :]}"
         return Text(text)
 

@@ -1,37 +1,56 @@
-"""Which slot and topic each workspace has."""
+"""Which slot and topic each workspace has, and the transitions that change that.
 
-from collections.abc import Iterable
+A binding's `revision` rises whenever its topic or its follower is replaced. A cleanup review, a dialog or a
+planned action remembers the revision that it saw, and does nothing once that is out of date.
+"""
 
-from msgspec import Struct
+from enum import StrEnum
+
+from msgspec import Struct, field
 
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.slots import slot_label
-from topicbus_leader.store import records, schema
+from topicbus_leader.store import leader_state, records, signals
+from topicbus_leader.store.rows import from_row
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Reader, Tx
 
-SIGNAL = "bindings"  # Something that the reconciler looks at has changed.
+
+class PendingCall(StrEnum):
+    """What the reconciler has yet to ask Telegram to do to the topic."""
+
+    CLOSE = "close"
+    REOPEN = "reopen"
+
+
+class ExitAction(StrEnum):
+    """What becomes of the topic once its follower has left."""
+
+    KEEP = "keep"
+    CLOSE = "close"
+    DELETE = "delete"  # A topic that the user made is only unbound.
+    DELETE_CONFIRMED = "disconnect"  # The user confirmed it for this very topic, so it goes whoever made it.
 
 
 class Binding(Struct, frozen=True):
     workspace_id: str
     slot: int
-    revision: int  # New whenever its topic or its follower is, so an old review or question cannot act on it.
-    since: float
+    revision: int
+    bound_at: float = field(name="since")
     title: str  # As Telegram shows it.
-    chat_id: int | None  # None while no owner is set.
+    chat_id: int | None  # None while the bot has no owner.
     thread_id: int | None  # None until its topic is made.
-    topic_since: float | None  # None if it has never had one.
+    topic_since: float | None  # None if it has never had a topic.
     made_by_user: bool
     closed: bool
-    creating: bool  # A createForumTopic may have gone out, and its outcome is not known.
-    retried: bool  # One went out after such an outcome, so a twin of its topic may turn up.
-    wish: str | None  # "close" or "reopen", until Telegram has done it.
-    on_exit: str | None  # "close", "delete", or "disconnect" (delete, and the user has said so).
-    exit_due: float | None
+    creating: bool  # A createForumTopic call may have gone out, and its result is unknown.
+    retried: bool  # A second call went out after such a result, so a duplicate topic may turn up.
+    pending_call: PendingCall | None = field(name="wish")
+    on_exit: ExitAction | None
+    exit_due: float | None  # When `on_exit` is carried out, unless a follower returns first.
 
     @property
-    def letter(self) -> str:
+    def slot_label(self) -> str:
         return slot_label(self.slot)
 
     @property
@@ -41,7 +60,7 @@ class Binding(Struct, frozen=True):
 
 def get(db: Reader, workspace_id: str) -> Binding | None:
     row = db.execute("SELECT * FROM bindings WHERE workspace_id = ?", (workspace_id,)).fetchone()
-    return Binding(**row) if row else None
+    return from_row(row, Binding) if row else None
 
 
 def require(db: Reader, workspace_id: str) -> Binding:
@@ -54,82 +73,118 @@ def require(db: Reader, workspace_id: str) -> Binding:
 
 
 def every(db: Reader) -> list[Binding]:
-    return [Binding(**row) for row in db.execute("SELECT * FROM bindings ORDER BY slot")]
+    return [from_row(row, Binding) for row in db.execute("SELECT * FROM bindings ORDER BY slot")]
 
 
 def live(db: Reader) -> list[Binding]:
-    """Without those of deleted workspaces, which only wait for their topics to go."""
-    return [each for each in every(db) if not records.workspace(db, each.workspace_id).deleted]
+    """Reads all bindings but those of deleted workspaces, which only wait for their topics to go."""
+    return [binding for binding in every(db) if not records.workspace(db, binding.workspace_id).deleted]
 
 
-def label(db: Reader, lane: str) -> str:
-    """What to call a workspace, or any other lane of the outbox."""
-    chat_id, is_fixed, _ = lane.partition(":")
-    return f"chat {chat_id}" if is_fixed else records.workspace(db, lane).name
-
-
-def owner_of(db: Reader, place: Place) -> str | None:
+def workspace_at(db: Reader, place: Place) -> str | None:
+    """Finds the id of the workspace whose topic this is."""
     query = "SELECT workspace_id FROM bindings WHERE chat_id = ? AND thread_id = ?"
     row = db.execute(query, (place.chat_id, place.thread_id)).fetchone()
     return row[0] if row else None
 
 
-def resolve(db: Reader, said: str) -> Binding:
-    """The workspace that a user means by a slot or a name. An exact match beats one in another case."""
-    named = [(binding, label(db, binding.workspace_id)) for binding in live(db)]
-    loosely = said.casefold()
-    for found in (
-        [binding for binding, _ in named if binding.letter == said],
-        [binding for binding, name in named if name == said],
-        [binding for binding, _ in named if binding.title == said],
-        [binding for binding, name in named if loosely in (name.casefold(), binding.title.casefold())],
-        [binding for binding, _ in named if binding.letter == said.upper()],
-    ):
-        if len(found) > 1:
-            raise Rejected(f"Several workspaces are named {said}. Use a slot: {_listed(db, found)}.")
-        if found:
-            return found[0]
-    raise Rejected(f"No workspace is named {said}. There are: {_listed(db, live(db)) or 'none yet'}.")
-
-
-def bind(tx: Tx, workspace_id: str, slot: int, chat_id: int | None) -> None:
+def create(tx: Tx, workspace_id: str, slot: int, chat_id: int | None) -> None:
     tx.db.execute(
         "INSERT INTO bindings (workspace_id, slot, revision, since, title, chat_id) "
         "VALUES (?, ?, ?, ?, '', ?)",
-        (workspace_id, slot, schema.next_revision(tx), tx.now, chat_id),
+        (workspace_id, slot, leader_state.next_revision(tx), tx.now, chat_id),
     )
-    tx.wake(SIGNAL)
+    tx.wake(signals.BINDINGS)
 
 
-def unbind(tx: Tx, workspace_id: str) -> None:
+def remove(tx: Tx, workspace_id: str) -> None:
     tx.db.execute("DELETE FROM bindings WHERE workspace_id = ?", (workspace_id,))
-    tx.wake(SIGNAL)
+    tx.wake(signals.BINDINGS)
 
 
-def update(tx: Tx, workspace_id: str, **fields: object) -> None:
-    assignments = ", ".join(f"{name} = ?" for name in fields)
-    tx.db.execute(
-        f"UPDATE bindings SET {assignments} WHERE workspace_id = ?", (*fields.values(), workspace_id)
-    )
-    tx.wake(SIGNAL)
+def revise(tx: Tx, workspace_id: str) -> None:
+    """Raises the revision, so that nothing which was decided about the binding before now is carried out."""
+    _set(tx, workspace_id, "revision = ?", leader_state.next_revision(tx))
 
 
-def revise(tx: Tx, workspace_id: str, **fields: object) -> None:
-    """An update after which the binding is no longer the one that was reviewed."""
-    update(tx, workspace_id, revision=schema.next_revision(tx), **fields)
+def follower_returned(tx: Tx, binding: Binding) -> None:
+    """Cancels what the last follower asked for when it left, and reopens a topic that it closed."""
+    # A pending close may have been done by Telegram and not recorded yet.
+    pending_call = PendingCall.REOPEN if binding.closed or binding.pending_call else None
+    _set(tx, binding.workspace_id, "wish = ?", pending_call)
+    cancel_exit(tx, binding.workspace_id)
 
 
-def set_topic(tx: Tx, workspace_id: str, thread_id: int | None, *, made_by_user: bool = False) -> None:
-    since = {"topic_since": tx.now} if thread_id else {}
-    fresh = {"creating": False, "closed": False, "wish": None, "made_by_user": made_by_user}
-    revise(tx, workspace_id, thread_id=thread_id, **fresh, **since)
+def record_title(tx: Tx, workspace_id: str, title: str) -> None:
+    """Records the title that the topic has, or will be made with."""
+    _set(tx, workspace_id, "title = ?", title)
+
+
+def begin_creating_topic(tx: Tx, workspace_id: str) -> None:
+    _set(tx, workspace_id, "retried = retried OR creating, creating = 1")
+
+
+def topic_not_created(tx: Tx, workspace_id: str) -> None:
+    _set(tx, workspace_id, "creating = 0")
+
+
+def attach_topic(tx: Tx, workspace_id: str, thread_id: int, *, made_by_user: bool = False) -> None:
+    _detach_topic(tx, workspace_id)
+    assignments = "thread_id = ?, topic_since = ?, made_by_user = ?"
+    _set(tx, workspace_id, assignments, thread_id, tx.now, made_by_user)
+
+
+def rebind(tx: Tx, workspace_id: str, thread_id: int, *, made_by_user: bool, reopen: bool) -> None:
+    """Attaches a topic that exists already. Any exit action was meant for the old topic, and is dropped."""
+    attach_topic(tx, workspace_id, thread_id, made_by_user=made_by_user)
+    # The topic's title is unknown, and an empty one makes the reconciler rename it.
+    _set(tx, workspace_id, "title = '', wish = ?", PendingCall.REOPEN if reopen else None)
+    finish_exit(tx, workspace_id)
 
 
 def lose_topic(tx: Tx, place: Place) -> None:
-    """The topic is gone. Its workspace, if it still has one, gets another when it needs one."""
-    if workspace_id := owner_of(tx.db, place):
-        set_topic(tx, workspace_id, None)
+    """Records that a topic is gone. Its workspace, if it has one, gets another when it next needs one."""
+    if workspace_id := workspace_at(tx.db, place):
+        _detach_topic(tx, workspace_id)
 
 
-def _listed(db: Reader, bindings: Iterable[Binding]) -> str:
-    return ", ".join([f"{binding.letter} {label(db, binding.workspace_id)}" for binding in bindings][:30])
+def move_to_chat(tx: Tx, workspace_id: str, chat_id: int) -> None:
+    _detach_topic(tx, workspace_id)
+    _set(tx, workspace_id, "chat_id = ?", chat_id)
+
+
+def schedule_exit(tx: Tx, workspace_id: str, action: ExitAction, due: float) -> None:
+    _set(tx, workspace_id, "on_exit = ?, exit_due = ?", action, due)
+
+
+def cancel_exit(tx: Tx, workspace_id: str) -> None:
+    """Drops the exit action, and revises the binding so that one which is already planned is dropped too."""
+    finish_exit(tx, workspace_id)
+    revise(tx, workspace_id)
+
+
+def finish_exit(tx: Tx, workspace_id: str) -> None:
+    _set(tx, workspace_id, "on_exit = NULL, exit_due = NULL")
+
+
+def ask_to_close(tx: Tx, workspace_id: str) -> None:
+    _set(tx, workspace_id, "wish = ?", PendingCall.CLOSE)
+
+
+def finish_pending_call(tx: Tx, workspace_id: str, call: PendingCall) -> None:
+    _set(tx, workspace_id, "closed = ?, wish = NULL", call is PendingCall.CLOSE)
+
+
+def record_closed(tx: Tx, workspace_id: str, *, closed: bool) -> None:
+    """Records that Telegram has shown the topic being closed or reopened."""
+    _set(tx, workspace_id, "closed = ?", closed)
+
+
+def _detach_topic(tx: Tx, workspace_id: str) -> None:
+    _set(tx, workspace_id, "thread_id = NULL, creating = 0, closed = 0, wish = NULL, made_by_user = 0")
+    revise(tx, workspace_id)
+
+
+def _set(tx: Tx, workspace_id: str, assignments: str, *values: object) -> None:
+    tx.db.execute(f"UPDATE bindings SET {assignments} WHERE workspace_id = ?", (*values, workspace_id))
+    tx.wake(signals.BINDINGS)

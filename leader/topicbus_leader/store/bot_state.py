@@ -1,14 +1,14 @@
-"""What is stored about the bot and its chat: its name and offset, flood waits, and whether topics are on."""
+"""The bot and its chat (tables `bots`, `chat` and `flood_waits`)."""
 
 import time
 
 from topicbus_shared.db.transaction import Reader, Tx
 
-POLLING = 0  # In place of a chat id, for a wait that getUpdates was given.
+POLLING = 0  # Pass this as the chat id for a flood wait that applies to getUpdates.
 
 
 def switch_to(tx: Tx, bot_id: int, username: str) -> bool:
-    """Makes this the current bot. Returns whether another one was."""
+    """Makes this the current bot. Returns whether it replaces another bot."""
     changed = tx.db.execute("UPDATE bots SET current = 0 WHERE current AND id != ?", (bot_id,)).rowcount > 0
     tx.db.execute(
         "INSERT INTO bots VALUES (?, ?, 1, NULL) "
@@ -45,7 +45,7 @@ def save_flood_wait(tx: Tx, chat_id: int, seconds: float) -> None:
 
 
 def flood_wait_s(db: Reader, chat_id: int) -> float:
-    """What is left of a stored wait. A clock that was set back cannot make it longer than it was."""
+    """Computes what is left of a stored wait. Setting the clock back cannot lengthen it."""
     row = db.execute("SELECT since, seconds FROM flood_waits WHERE chat_id = ?", (chat_id,)).fetchone()
     return max(0.0, row["seconds"] - max(0.0, time.time() - row["since"])) if row else 0.0
 
@@ -55,12 +55,12 @@ def has_topics(db: Reader) -> bool:
 
 
 def set_has_topics(tx: Tx, on: bool) -> bool:
-    """Returns whether that is a change."""
+    """Records whether the chat has topics. Returns whether that is a change."""
     return tx.db.execute("UPDATE chat SET has_topics = ? WHERE has_topics != ?", (on, on)).rowcount > 0
 
 
 def default_workspace(db: Reader) -> str | None:
-    """Where a chat without topics sends a message that replies to nothing."""
+    """Reads which workspace gets a message that replies to nothing, in a chat without topics."""
     chosen: str | None = db.execute("SELECT default_workspace FROM chat").fetchone()[0]
     return chosen
 

@@ -1,51 +1,65 @@
-"""The bot's own questions: asked with buttons, stored, and answered at most once."""
+"""Dialogs (table `questions`): what the bot asks the user with buttons. Each is answered at most once.
+
+A button's data is `answer:<key>:<choice>`. The key finds the stored dialog, so a button still works after
+a restart. `chat/buttons.py` says what each choice does.
+"""
 
 import secrets
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.render.text import Text
 from topicbus_leader.store import outbox
 from topicbus_leader.store.outbox import Button, CloseButtons
+from topicbus_leader.store.rows import to_json
 from topicbus_protocol.items import GitAction
 from topicbus_shared.db.transaction import Reader, Tx
 
-BUTTON = "answer"
+BUTTON_PREFIX = "answer"
+
 CANCEL = "cancel"
+CONFIRM = "confirm"
 DELETE = "delete"
 KEEP = "keep"
 
-CONFIRM = "confirm"
 CANCEL_BUTTON = Button("Cancel", CANCEL)
-DELETE_OR_KEEP = (Button("Delete it", DELETE, "danger"), Button("Keep it", KEEP))
 
 
 class RouteDialog(Struct, frozen=True, tag="where-to"):
-    """Where should the messages held in this place go?"""
+    """Which workspace should get the unrouted messages of this place?"""
 
     place: Place
 
 
 class OldTopicDialog(Struct, frozen=True, tag="old-topic"):
+    """Should the topic that a rebind replaced be deleted?"""
+
     place: Place
 
 
 class CleanupDialog(Struct, frozen=True, tag="cleanup"):
+    """Should the topics of this review be deleted?"""
+
     review_id: str
     place: Place
 
 
 class DisconnectDialog(Struct, frozen=True, tag="disconnect"):
+    """Should this workspace's follower be stopped, and its topic deleted?"""
+
     workspace_id: str
     revision: int
 
 
 class OptionDialog(Struct, frozen=True, tag="pick"):
+    """Which model, mode or session should the agent use?"""
+
     workspace_id: str
-    what: str
+    option_kind: str = field(name="what")
     options: tuple[tuple[str, str], ...]  # (value, name)
 
 
@@ -57,12 +71,14 @@ class WorkspaceMenu(Struct, frozen=True, tag="card"):
 
 
 class ProjectMenu(Struct, frozen=True, tag="project-card"):
+    """What should be done with this project?"""
+
     project_id: str
     place: Place
 
 
 class InputDialog(Struct, frozen=True, tag="blank"):
-    """An order that lacks one field, which a reply gives."""
+    """An admin request that lacks one `field`. The user gives it by replying."""
 
     place: Place
     subject: str
@@ -73,53 +89,49 @@ class InputDialog(Struct, frozen=True, tag="blank"):
 
 
 class DeleteDialog(Struct, frozen=True, tag="deletion"):
+    """Should this workspace or project be deleted?"""
+
     subject: str
     target: str
     members: tuple[str, ...] = ()  # The workspaces that the user was told would go with a project.
 
 
 class GitDialog(Struct, frozen=True, tag="confirmation"):
+    """Should the follower carry out the git action that it has described?"""
+
     workspace_id: str
-    errand: GitAction
+    action: GitAction = field(name="errand")
 
 
-Dialog = (
-    OptionDialog
-    | RouteDialog
-    | OldTopicDialog
-    | CleanupDialog
-    | DisconnectDialog
-    | WorkspaceMenu
-    | ProjectMenu
-    | InputDialog
-    | DeleteDialog
-    | GitDialog
+Dialog = (RouteDialog | OldTopicDialog | CleanupDialog | DisconnectDialog | OptionDialog) | (
+    WorkspaceMenu | ProjectMenu | InputDialog | DeleteDialog | GitDialog
 )
 
 
-def ask(tx: Tx, origin: Origin, question: Dialog, text: Text | str, choices: Sequence[Button]) -> None:
-    """Asks in reply to a message. Each choice's `data` is what `answers` is given."""
-    key, buttons = _store(tx, outbox.lane_of(origin.place), question, choices)
-    outbox.tell(tx, origin.place, text, reply_to=origin, buttons=buttons, ref=key)
+class StoredDialog(NamedTuple):
+    dialog: Dialog
+    verdict: str | None  # What the chat shows in place of its buttons. None while it is open.
 
 
-def ask_in_lane(tx: Tx, lane: str, question: Dialog, text: Text | str, choices: Sequence[Button]) -> None:
-    key, buttons = _store(tx, lane, question, choices)
+def ask_in_reply(tx: Tx, origin: Origin, dialog: Dialog, text: Text | str, choices: Sequence[Button]) -> None:
+    key, buttons = _store(tx, outbox.lane_of(origin.place), dialog, choices)
+    outbox.post_to_place(tx, origin.place, text, reply_to=origin, buttons=buttons, ref=key)
+
+
+def ask_in_lane(tx: Tx, lane: str, dialog: Dialog, text: Text | str, choices: Sequence[Button]) -> None:
+    key, buttons = _store(tx, lane, dialog, choices)
     outbox.post(tx, lane, text, buttons=buttons, ref=key)
 
 
-def get(db: Reader, key: str) -> tuple[Dialog, str | None] | None:
-    """The question, and its verdict if it has one."""
+def get(db: Reader, key: str) -> StoredDialog | None:
     row = db.execute("SELECT body, verdict FROM questions WHERE id = ?", (key,)).fetchone()
-    return (msgspec.json.decode(row["body"], type=Dialog), row["verdict"]) if row else None
+    return StoredDialog(msgspec.json.decode(row["body"], type=Dialog), row["verdict"]) if row else None
 
 
-def close(tx: Tx, question: Dialog, verdict: str) -> None:
-    """Settles every open asking of this question."""
-    body = msgspec.json.encode(question).decode()
-    for key, lane in tx.db.execute(
-        "SELECT id, lane FROM questions WHERE body = ? AND verdict IS NULL", (body,)
-    ).fetchall():
+def close(tx: Tx, dialog: Dialog, verdict: str) -> None:
+    """Closes every open copy of this dialog, since the same thing may have been asked more than once."""
+    query = "SELECT id, lane FROM questions WHERE body = ? AND verdict IS NULL"
+    for key, lane in tx.db.execute(query, (to_json(dialog),)).fetchall():
         tx.db.execute("UPDATE questions SET verdict = ? WHERE id = ?", (verdict, key))
         outbox.append(tx, lane, CloseButtons(key, verdict))
 
@@ -128,8 +140,9 @@ def prune(tx: Tx, before: float) -> None:
     tx.db.execute("DELETE FROM questions WHERE at < ?", (before,))
 
 
-def _store(tx: Tx, lane: str, question: Dialog, choices: Sequence[Button]) -> tuple[str, tuple[Button, ...]]:
+def _store(tx: Tx, lane: str, dialog: Dialog, choices: Sequence[Button]) -> tuple[str, tuple[Button, ...]]:
+    """Stores the dialog. Returns its key, and the choices as buttons that carry that key."""
     key = secrets.token_hex(8)
-    values = (key, tx.now, lane, msgspec.json.encode(question).decode())
-    tx.db.execute("INSERT INTO questions VALUES (?, ?, ?, ?, NULL)", values)
-    return key, tuple(msgspec.structs.replace(each, data=f"{BUTTON}:{key}:{each.data}") for each in choices)
+    tx.db.execute("INSERT INTO questions VALUES (?, ?, ?, ?, NULL)", (key, tx.now, lane, to_json(dialog)))
+    prefix = f"{BUTTON_PREFIX}:{key}:"
+    return key, tuple(msgspec.structs.replace(choice, data=prefix + choice.data) for choice in choices)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from topicbus_leader.model.events import ModelEvent, TurnEvent, TurnRequested, TurnStarted
+from topicbus_leader.model.events import ModelEvent, TurnEvent, TurnQueued, TurnStarted
+from topicbus_leader.store.rows import to_json
 from topicbus_shared.db.transaction import Reader, Tx
 
 _EVENTS: msgspec.json.Decoder[ModelEvent] = msgspec.json.Decoder(ModelEvent)
@@ -19,12 +20,7 @@ class LogEntry(msgspec.Struct, frozen=True):
 
 def append(tx: Tx, command_id: str | None, events: Iterable[ModelEvent]) -> None:
     rows = [
-        (
-            tx.now,
-            command_id,
-            event.turn_id if isinstance(event, TurnEvent) else None,
-            msgspec.json.encode(event).decode(),
-        )
+        (tx.now, command_id, event.turn_id if isinstance(event, TurnEvent) else None, to_json(event))
         for event in events
     ]
     tx.insert("INSERT INTO events (at, command_id, turn_id, body) VALUES {}", rows)
@@ -40,26 +36,25 @@ def of_turn(db: Reader, turn_id: str) -> Iterator[LogEntry]:
 
 def waiting_or_running_since(db: Reader, turn_id: str) -> float:
     return max(
-        each.at for each in of_turn(db, turn_id) if isinstance(each.event, TurnRequested | TurnStarted)
+        entry.at for entry in of_turn(db, turn_id) if isinstance(entry.event, TurnQueued | TurnStarted)
     )
 
 
-def head(db: Reader) -> int:
+def last_seq(db: Reader) -> int:
     return int(db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()[0])
 
 
-def endings(db: Reader, after: int, through: int) -> dict[str, int]:
-    """How many turns ended in each way."""
+def count_endings(db: Reader, after: int, through: int) -> dict[str, int]:
+    """Counts the turns that ended in each state, within this part of the log."""
     query = "SELECT json_extract(body, '$.state'), count(*) FROM events WHERE seq > ? AND seq <= ? GROUP BY 1"
     return {state: count for state, count in db.execute(query, (after, through)) if state}
 
 
-def forget(tx: Tx, turn_ids: Sequence[tuple[str]]) -> None:
-    tx.db.executemany("DELETE FROM events WHERE turn_id = ?", turn_ids)
+def delete_for_turns(tx: Tx, turn_ids: Sequence[str]) -> None:
+    tx.db.executemany("DELETE FROM events WHERE turn_id = ?", [(turn_id,) for turn_id in turn_ids])
 
 
 def _select(db: Reader, where: str, *values: object) -> Iterator[LogEntry]:
-    for seq, at, command_id, body in db.execute(
-        f"SELECT seq, at, command_id, body FROM events WHERE {where}", values
-    ):
+    query = f"SELECT seq, at, command_id, body FROM events WHERE {where}"
+    for seq, at, command_id, body in db.execute(query, values):
         yield LogEntry(seq, at, command_id, _EVENTS.decode(body))

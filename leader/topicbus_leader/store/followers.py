@@ -1,11 +1,21 @@
-"""What is stored about each workspace's follower: who it is, whether it is online, and both streams."""
+"""What the leader stores about each workspace's follower (table `links`), and its delivery stream.
+
+Deliveries are numbered, and three marks divide them:
+
+    delivery_acked  <=  exposed  <=  delivery_head
+
+The journal has committed those up to `delivery_acked`, so they are deleted here. Those up to `exposed` may
+have reached it. While the follower is offline, those above `exposed` have never left this store, so only
+they can be taken back without asking the journal.
+"""
 
 from collections.abc import Iterable
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
-from topicbus_leader.store import records
+from topicbus_leader.store import signals
+from topicbus_leader.store.rows import to_json
 from topicbus_protocol import codec
 from topicbus_protocol.items import BirthIdentity, Configure, Delivery
 from topicbus_protocol.messages import JournalPosition
@@ -14,6 +24,8 @@ from topicbus_shared.process.birth import Liveness, liveness
 
 
 class FollowerProcess(Struct, frozen=True):
+    """What a follower said of itself when it last registered."""
+
     birth: BirthIdentity
     build: str
     capabilities: frozenset[str]
@@ -25,47 +37,49 @@ class FollowerProcess(Struct, frozen=True):
 class FollowerRecord(Struct, frozen=True):
     workspace_id: str
     generation: int
-    follower: FollowerProcess | None
+    process: FollowerProcess | None = field(name="follower")  # None until a follower first registers.
     offline_since: float | None
-    recovered: bool  # Its journal holds no cut turn and no report that the leader lacks.
-    left_cleanly: bool
-    told_offline: bool
-    renewal: str | None  # The id of a wish for a new session, until the follower has met it.
-    renewal_session: str
-    paused: bool  # These two are as its last `Configure` had them.
+    recovered: bool  # Its journal holds no turn that was cut short, and no report that the leader lacks.
+    left_cleanly: bool  # It said goodbye, or the operator declared it gone.
+    offline_announced: bool = field(name="told_offline")  # Its topic has been told that it is offline.
+    replacement_id: str | None = field(name="renewal")  # Set until a session replacement is reported done.
+    replacement_session: str = field(name="renewal_session")  # The session to resume; empty for a new one.
+    paused: bool  # `paused` and `model` are as the last `Configure` had them.
     model: str
     journal_id: str | None
     delivery_head: int
     delivery_acked: int
-    exposed: int  # While offline: deliveries above this have never left the store.
+    exposed: int
     report_cursor: int
-    void_through: int
+    void_through: int  # Prompts delivered at or below this number may have run already, and must not run.
 
     @property
     def online(self) -> bool:
         return self.offline_since is None
 
-    def can(self, capability: str) -> bool:
-        return self.follower is not None and capability in self.follower.capabilities
+    @property
+    def liveness(self) -> Liveness | None:
+        """Checks on the follower's process. None if the workspace has never had one."""
+        return liveness(self.process.birth) if self.process else None
 
     @property
     def is_away(self) -> bool:
-        """Offline, and not just between two leaders."""
+        """Offline for more than the moment that it takes to find a new leader."""
         if self.online:
             return False
-        is_alive = self.follower is not None and liveness(self.follower.birth) is Liveness.ALIVE
-        return bool(self.left_cleanly or self.told_offline or not is_alive)
+        return self.left_cleanly or self.offline_announced or self.liveness is not Liveness.ALIVE
 
+    def can(self, capability: str) -> bool:
+        return self.process is not None and capability in self.process.capabilities
 
-def signal(workspace_id: str) -> tuple[str, str]:
-    """Set when the workspace has a new delivery."""
-    return ("deliveries", workspace_id)
+    def lacks(self, capability: str) -> bool:
+        """Checks that the follower is known to lack this. One that is still to come may have it."""
+        return self.process is not None and capability not in self.process.capabilities
 
 
 def create(tx: Tx, workspace_id: str) -> None:
-    tx.db.execute(
-        "INSERT OR IGNORE INTO links (workspace_id, offline_since) VALUES (?, ?)", (workspace_id, tx.now)
-    )
+    query = "INSERT OR IGNORE INTO links (workspace_id, offline_since) VALUES (?, ?)"
+    tx.db.execute(query, (workspace_id, tx.now))
 
 
 def get(db: Reader, workspace_id: str) -> FollowerRecord:
@@ -76,20 +90,21 @@ def offline(db: Reader) -> list[FollowerRecord]:
     return _select(db, "offline_since IS NOT NULL")
 
 
-def introduce(tx: Tx, workspace_id: str, follower: FollowerProcess) -> None:
-    _set(tx, workspace_id, "follower = ?, left_cleanly = 0", msgspec.json.encode(follower).decode())
+def record_process(tx: Tx, workspace_id: str, process: FollowerProcess) -> None:
+    _set(tx, workspace_id, "follower = ?, left_cleanly = 0", to_json(process))
 
 
 def go_online(tx: Tx, workspace_id: str) -> None:
-    tx.wake(records.SIGNAL)
+    """Starts a new generation."""
+    tx.wake(signals.RECORDS)
     _set(
         tx, workspace_id, "generation = generation + 1, offline_since = NULL, recovered = 0, told_offline = 0"
     )
 
 
 def go_offline(tx: Tx, workspace_id: str | None = None) -> None:
-    """Takes one workspace offline, or all. Whatever was queued until now may have been sent."""
-    tx.wake(records.SIGNAL)
+    """Takes one workspace offline, or all of them. Any delivery queued so far may have been sent."""
+    tx.wake(signals.RECORDS)
     tx.db.execute(
         "UPDATE links SET offline_since = ?, exposed = delivery_head "
         "WHERE offline_since IS NULL AND workspace_id = coalesce(?, workspace_id)",
@@ -97,11 +112,18 @@ def go_offline(tx: Tx, workspace_id: str | None = None) -> None:
     )
 
 
-def expose(tx: Tx, workspace_id: str) -> None:
+def expose_all(tx: Tx, workspace_id: str) -> None:
+    """Records that every delivery queued so far may reach the journal."""
     _set(tx, workspace_id, "exposed = delivery_head")
 
 
+def void_all(tx: Tx, workspace_id: str) -> None:
+    """Forbids every prompt delivered so far to run, whatever the journal holds."""
+    _set(tx, workspace_id, "void_through = delivery_head")
+
+
 def mark_recovered(tx: Tx, workspace_id: str, delivery_cursor: int) -> None:
+    """Ends a recovery. If a delivery or a follower came meanwhile, the workspace stays unrecovered."""
     acknowledge(tx, workspace_id, delivery_cursor)
     _set(tx, workspace_id, "recovered = offline_since IS NOT NULL AND delivery_head <= ?", delivery_cursor)
 
@@ -114,40 +136,37 @@ def mark_left_cleanly(tx: Tx, workspace_id: str) -> None:
     _set(tx, workspace_id, "left_cleanly = 1, recovered = 1")
 
 
-def set_renewal(tx: Tx, workspace_id: str, intent_id: str | None, session: str = "") -> None:
-    _set(tx, workspace_id, "renewal = ?, renewal_session = ?", intent_id, session)
+def mark_offline_announced(tx: Tx, workspace_id: str) -> None:
+    _set(tx, workspace_id, "told_offline = 1")
 
 
 def mark_configured(tx: Tx, workspace_id: str, sent: Configure) -> None:
     _set(tx, workspace_id, "paused = ?, model = ?", sent.paused, sent.model)
 
 
-def void_all(tx: Tx, workspace_id: str) -> None:
-    """No prompt delivered so far may run, whatever its journal holds."""
-    _set(tx, workspace_id, "void_through = delivery_head")
+def begin_replacement(tx: Tx, workspace_id: str, replacement_id: str, session: str) -> None:
+    _set(tx, workspace_id, "renewal = ?, renewal_session = ?", replacement_id, session)
 
 
-def mark_told_offline(tx: Tx, workspace_id: str) -> bool:
-    """Returns whether the workspace is offline and its topic has not been told yet."""
-    link = get(tx.db, workspace_id)
-    _set(tx, workspace_id, "told_offline = offline_since IS NOT NULL")
-    return not link.online and not link.told_offline
+def finish_replacement(tx: Tx, workspace_id: str) -> None:
+    _set(tx, workspace_id, "renewal = NULL, renewal_session = ''")
 
 
-def resume(tx: Tx, workspace_id: str, journal: JournalPosition) -> None:
+def resume_streams(tx: Tx, workspace_id: str, journal: JournalPosition) -> None:
+    """Carries on with a journal that is in step with this store."""
     _set(tx, workspace_id, "journal_id = ?", journal.journal_id)
     acknowledge(tx, workspace_id, journal.delivery_cursor)
 
 
-def restart(tx: Tx, workspace_id: str, journal: JournalPosition, *, void: bool) -> None:
-    """Drops pending deliveries and takes the journal's numbers, so that only this store has to change."""
-    link = get(tx.db, workspace_id)
-    known = link.report_cursor if link.journal_id == journal.journal_id else 0
+def restart_streams(tx: Tx, workspace_id: str, journal: JournalPosition, *, void: bool) -> None:
+    """Drops the pending deliveries and adopts the journal's numbers, so that only this store must change."""
+    record = get(tx.db, workspace_id)
+    reports_seen = record.report_cursor if record.journal_id == journal.journal_id else 0
     cursor = journal.delivery_cursor
     tx.db.execute("DELETE FROM deliveries WHERE workspace_id = ?", (workspace_id,))
     _set(tx, workspace_id, "delivery_head = ?, delivery_acked = ?, exposed = ?", cursor, cursor, cursor)
     _set(tx, workspace_id, "journal_id = ?, void_through = ?", journal.journal_id, cursor if void else 0)
-    set_report_cursor(tx, workspace_id, min(max(known, journal.report_acked), journal.report_head))
+    set_report_cursor(tx, workspace_id, min(max(reports_seen, journal.report_acked), journal.report_head))
 
 
 def set_report_cursor(tx: Tx, workspace_id: str, cursor: int) -> None:
@@ -155,18 +174,18 @@ def set_report_cursor(tx: Tx, workspace_id: str, cursor: int) -> None:
 
 
 def deliver(tx: Tx, workspace_id: str, *items: Delivery) -> None:
-    head = tx.db.execute(
-        "SELECT delivery_head FROM links WHERE workspace_id = ?", (workspace_id,)
-    ).fetchone()[0]
+    """Appends to the workspace's delivery stream. The items are sent once this write is on disk."""
+    query = "SELECT delivery_head FROM links WHERE workspace_id = ?"
+    head = tx.db.execute(query, (workspace_id,)).fetchone()[0]
     rows = [(workspace_id, seq, codec.encode(item)) for seq, item in enumerate(items, head + 1)]
     tx.insert("INSERT INTO deliveries VALUES {}", rows)
     _set(tx, workspace_id, "delivery_head = ?", head + len(rows))
-    tx.wake(signal(workspace_id))
+    tx.wake(signals.deliveries(workspace_id))
 
 
-def deliveries(db: Reader, workspace_id: str, after: int, limit: int) -> Iterable[tuple[int, bytes]]:
+def deliveries_after(db: Reader, workspace_id: str, seq: int, limit: int) -> Iterable[tuple[int, bytes]]:
     query = "SELECT seq, body FROM deliveries WHERE workspace_id = ? AND seq > ? ORDER BY seq LIMIT ?"
-    return db.execute(query, (workspace_id, after, limit))
+    return db.execute(query, (workspace_id, seq, limit))
 
 
 def acknowledge(tx: Tx, workspace_id: str, cursor: int) -> None:
@@ -174,23 +193,25 @@ def acknowledge(tx: Tx, workspace_id: str, cursor: int) -> None:
     _set(tx, workspace_id, "delivery_acked = max(delivery_acked, ?)", cursor)
 
 
-def withdraw_unexposed(tx: Tx, workspace_id: str) -> list[Delivery]:
-    """Takes back the deliveries that no journal can have seen."""
-    link = get(tx.db, workspace_id)
-    if link.online:
+def pop_unsent(tx: Tx, workspace_id: str) -> list[Delivery]:
+    """Removes and returns the deliveries that no journal can have seen."""
+    record = get(tx.db, workspace_id)
+    if record.online:
         return []
-    tail = [codec.DELIVERIES.decode(body) for _, body in deliveries(tx.db, workspace_id, link.exposed, -1)]
-    tx.db.execute("DELETE FROM deliveries WHERE workspace_id = ? AND seq > ?", (workspace_id, link.exposed))
-    _set(tx, workspace_id, "delivery_head = exposed")
-    return tail
+    unsent = [
+        codec.DELIVERIES.decode(body) for _, body in deliveries_after(tx.db, workspace_id, record.exposed, -1)
+    ]
+    tx.db.execute("DELETE FROM deliveries WHERE workspace_id = ? AND seq > ?", (workspace_id, record.exposed))
+    # Their numbers will be used again, and must not void the prompts that get them.
+    _set(tx, workspace_id, "delivery_head = exposed, void_through = min(void_through, exposed)")
+    return unsent
 
 
 def _select(db: Reader, where: str, *values: object) -> list[FollowerRecord]:
     found = []
     for row in db.execute(f"SELECT * FROM links WHERE {where}", values):
-        fields = dict(row)
-        fields["follower"] = row["follower"] and msgspec.json.decode(row["follower"], type=FollowerProcess)
-        found.append(FollowerRecord(**fields))
+        columns = dict(row, follower=row["follower"] and msgspec.json.decode(row["follower"]))
+        found.append(msgspec.convert(columns, FollowerRecord, strict=False))
     return found
 
 

@@ -1,38 +1,80 @@
-"""Which project or workspace a user means."""
+"""Finding what a user means: a project or a workspace by its name, or a prompt by its first turn."""
+
+from collections.abc import Iterable
 
 from topicbus_leader.model.commands import Rule
-from topicbus_leader.model.state import ProjectRecord, WorkspaceRecord
+from topicbus_leader.model.state import ProjectRecord, TurnRecord, WorkspaceRecord
 from topicbus_leader.store import bindings, records
+from topicbus_leader.store.bindings import Binding
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Reader
 
+_MAX_LISTED = 30
 
-def find_project(db: Reader, said: str) -> ProjectRecord:
-    live = [each for each in records.projects(db) if not each.deleted]
-    found = [each for each in live if said in (each.id, each.root)] or [
-        each for each in live if each.title.casefold() == said.casefold()
+
+def current_turn(db: Reader, turn_id: str) -> TurnRecord | None:
+    """Follows a prompt through its handoffs and retries, to the turn that stands for it now."""
+    turn = records.turn(db, turn_id)
+    while turn and turn.successor_id and (successor := records.turn(db, turn.successor_id)):
+        turn = successor
+    return turn
+
+
+def find_project(db: Reader, query: str) -> ProjectRecord:
+    """Finds a project by its id or root, or else by its title."""
+    live = [project for project in records.projects(db) if not project.deleted]
+    matches = [project for project in live if query in (project.id, project.root)] or [
+        project for project in live if project.title.casefold() == query.casefold()
     ]
-    if len(found) == 1:
-        return found[0]
-    if found:
-        listed = ", ".join(f"{each.id} ({each.root})" for each in found)
-        raise Rejected(f"Several projects match {said}. Use an id: {listed}.")
-    there = ", ".join(each.title for each in live[:30]) or "none yet"
-    raise Rejected(f"No project is named {said}. There are: {there}. (rule: {Rule.UNKNOWN_PROJECT})")
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        listed = ", ".join(f"{project.id} ({project.root})" for project in matches)
+        raise Rejected(f"Several projects match {query}. Use an id: {listed}.")
+    listed = ", ".join(project.title for project in live[:_MAX_LISTED]) or "none yet"
+    raise Rejected(f"No project is named {query}. There are: {listed}. (rule: {Rule.UNKNOWN_PROJECT})")
 
 
-def find_workspace(db: Reader, said: str, *, deleted: bool = False) -> WorkspaceRecord:
-    """By id, slot or name. One that has no slot any more is found by its name or its path."""
-    if known := records.find_workspace(db, said):
-        return known
+def find_binding(db: Reader, query: str) -> Binding:
+    """Finds a workspace that has a slot, by its slot, name or title. An exact match beats another case."""
+    live = bindings.live(db)
+    named = [(binding, records.name_of(db, binding.workspace_id)) for binding in live]
+    folded = query.casefold()
+    for matches in (
+        [binding for binding in live if binding.slot_label == query],
+        [binding for binding, name in named if name == query],
+        [binding for binding in live if binding.title == query],
+        [binding for binding, name in named if folded in (name.casefold(), binding.title.casefold())],
+        [binding for binding in live if binding.slot_label == query.upper()],
+    ):
+        if len(matches) > 1:
+            raise Rejected(f"Several workspaces are named {query}. Use a slot: {_list(db, matches)}.")
+        if matches:
+            return matches[0]
+    raise Rejected(f"No workspace is named {query}. There are: {_list(db, live) or 'none yet'}.")
+
+
+def find_workspace(db: Reader, query: str, *, include_deleted: bool = False) -> WorkspaceRecord:
+    """Finds a workspace by its id, slot or name. One that has lost its slot is found by its name or path."""
+    if by_id := records.workspace_or_none(db, query):
+        return by_id
     try:
-        return records.workspace(db, bindings.resolve(db, said).workspace_id)
+        return records.workspace(db, find_binding(db, query).workspace_id)
     except Rejected as refusal:
-        every = [each for each in records.workspaces(db) if deleted or not each.deleted]
-        found = [each for each in every if said in (each.name, each.path, f"{each.path}:{each.name}")]
-        if len(found) == 1:
-            return found[0]
-        if found and not all(bindings.get(db, each.id) for each in found):
-            listed = ", ".join(f"{each.path}:{each.name}" for each in found)
+        matches = [
+            workspace
+            for workspace in records.workspaces(db)
+            if include_deleted or not workspace.deleted
+            if query in (workspace.name, workspace.path, f"{workspace.path}:{workspace.name}")
+        ]
+        if len(matches) == 1:
+            return matches[0]
+        if not all(bindings.get(db, workspace.id) for workspace in matches):
+            listed = ", ".join(f"{workspace.path}:{workspace.name}" for workspace in matches)
             raise Rejected(f"Several workspaces match. Name one of: {listed}.") from None
         raise Rejected(f"{refusal} (rule: {Rule.UNKNOWN_WORKSPACE})") from None
+
+
+def _list(db: Reader, listed: Iterable[Binding]) -> str:
+    labels = [f"{binding.slot_label} {records.name_of(db, binding.workspace_id)}" for binding in listed]
+    return ", ".join(labels[:_MAX_LISTED])

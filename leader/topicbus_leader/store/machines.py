@@ -1,4 +1,4 @@
-"""The other machines that may connect over TCP, and the invitations that let one more."""
+"""The other machines that may connect over TCP, and the invitations that let a new one enrol."""
 
 import itertools
 import re
@@ -6,6 +6,7 @@ import re
 from msgspec import Struct
 
 from topicbus_leader.store import records
+from topicbus_leader.store.rows import from_row
 from topicbus_protocol.messages import Enrol
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Reader, Tx
@@ -16,9 +17,13 @@ _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,39}"
 
 class Machine(Struct, frozen=True):
     public_key: bytes
-    name: str  # Empty for an invitation that leaves it to the machine.
+    name: str  # Empty for an invitation that lets the machine propose its own name.
     since: float
     is_invitation: bool
+
+    @property
+    def fingerprint(self) -> str:
+        return self.public_key.hex()[:12]
 
     def is_valid(self, now: float) -> bool:
         return not self.is_invitation or abs(now - self.since) <= INVITATION_S
@@ -26,18 +31,19 @@ class Machine(Struct, frozen=True):
 
 def find(db: Reader, public_key: bytes, now: float) -> Machine | None:
     row = db.execute("SELECT * FROM machines WHERE public_key = ?", (public_key,)).fetchone()
-    return found if row and (found := Machine(**row)).is_valid(now) else None
+    return machine if row and (machine := from_row(row, Machine)).is_valid(now) else None
 
 
-def every(db: Reader, now: float) -> list[Machine]:
-    stored = (Machine(**row) for row in db.execute("SELECT * FROM machines ORDER BY since"))
-    return [each for each in stored if each.is_valid(now)]
+def all_valid(db: Reader, now: float) -> list[Machine]:
+    stored = (from_row(row, Machine) for row in db.execute("SELECT * FROM machines ORDER BY since"))
+    return [machine for machine in stored if machine.is_valid(now)]
 
 
 def invite(tx: Tx, public_key: bytes, name: str) -> None:
+    """Stores an invitation. It replaces any earlier one for the same name."""
     if name and not re.fullmatch(_NAME, name):
         raise Rejected("A machine's name is up to 40 letters, digits, dots, - and _.")
-    if any(each.name == name and not each.is_invitation for each in every(tx.db, tx.now)):
+    if any(machine.name == name and not machine.is_invitation for machine in all_valid(tx.db, tx.now)):
         raise Rejected(f"{name} has a key already. Revoke it first: `topicbus machine revoke {name}`.")
     stale = "is_invitation AND (abs(? - since) > ? OR (name = ? AND name != ''))"
     tx.db.execute(f"DELETE FROM machines WHERE {stale}", (tx.now, INVITATION_S, name))
@@ -45,37 +51,32 @@ def invite(tx: Tx, public_key: bytes, name: str) -> None:
 
 
 def enrol(tx: Tx, invitation_key: bytes, request: Enrol) -> str:
-    """Spends the invitation on the machine's own key. Returns its name."""
+    """Replaces the invitation with the machine's own key. Returns the machine's name."""
     invitation = find(tx.db, invitation_key, tx.now)
     if invitation is None or find(tx.db, request.public_key, tx.now):
         raise Rejected("This invitation has been used or has expired. Make another with `topicbus invite`.")
-    name = invitation.name or _unused(
-        tx, request.machine if re.fullmatch(_NAME, request.machine) else "machine"
-    )
+    proposed = request.machine if re.fullmatch(_NAME, request.machine) else "machine"
+    name = invitation.name or _unused_name(tx, proposed)
     tx.db.execute("DELETE FROM machines WHERE public_key = ?", (invitation_key,))
     tx.db.execute("INSERT INTO machines VALUES (?, ?, ?, 0)", (request.public_key, name, tx.now))
     return name
 
 
-def revoke(tx: Tx, said: str) -> list[Machine]:
-    """By name, or by the start of its key as the list shows it."""
-    known = every(tx.db, tx.now)
-    found = [each for each in known if said and said in (each.name, fingerprint(each))]
-    if not found:
-        there = ", ".join(each.name or fingerprint(each) for each in known) or "none"
-        raise Rejected(f"No machine is named {said}. There are: {there}.")
-    tx.db.executemany("DELETE FROM machines WHERE public_key = ?", [(each.public_key,) for each in found])
-    return found
+def revoke(tx: Tx, query: str) -> list[Machine]:
+    """Deletes the machines with this name or fingerprint, and returns them."""
+    known = all_valid(tx.db, tx.now)
+    revoked = [machine for machine in known if query and query in (machine.name, machine.fingerprint)]
+    if not revoked:
+        listed = ", ".join(machine.name or machine.fingerprint for machine in known) or "none"
+        raise Rejected(f"No machine is named {query}. There are: {listed}.")
+    keys = [(machine.public_key,) for machine in revoked]
+    tx.db.executemany("DELETE FROM machines WHERE public_key = ?", keys)
+    return revoked
 
 
-def fingerprint(machine: Machine) -> str:
-    return machine.public_key.hex()[:12]
-
-
-def _unused(tx: Tx, wanted: str) -> str:
-    """A name owns its workspaces, also once it is revoked. Only the operator may hand it out again."""
-    taken = {each.name for each in every(tx.db, tx.now)} | {
-        each.machine for each in records.workspaces(tx.db)
-    }
-    names = itertools.chain([wanted], (f"{wanted[:35]}-{number}" for number in itertools.count(2)))
+def _unused_name(tx: Tx, proposed: str) -> str:
+    """Makes the name unique. A revoked machine's name still owns its workspaces, so it counts as taken."""
+    taken = {machine.name for machine in all_valid(tx.db, tx.now)}
+    taken |= {workspace.machine for workspace in records.workspaces(tx.db)}
+    names = itertools.chain([proposed], (f"{proposed[:35]}-{number}" for number in itertools.count(2)))
     return next(name for name in names if name not in taken)

@@ -1,52 +1,49 @@
-"""The stored pieces of prompts that may not be complete yet: at most one for each place and sender."""
+"""Prompts that may get further parts (table `pieces`). Each sender has at most one in each place."""
 
 import msgspec
+from msgspec import field
 
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.user_message import UserMessage
-from topicbus_leader.store import outbox
+from topicbus_leader.store import outbox, signals
+from topicbus_leader.store.rows import to_json
 from topicbus_shared.db.transaction import Reader, Tx
 
-SIGNAL = "pieces"
+_OF_SENDER = "place = ? AND sender_id = ?"
 
 
 class PartialPrompt(msgspec.Struct, frozen=True):
-    whole: UserMessage  # So far.
+    message: UserMessage = field(name="whole")  # The parts so far, joined.
     workspace_id: str | None
-    album: str | None  # If set, only that album's messages belong to it.
-    length: int  # Of the last piece's text.
-    date: int  # The last piece's, by Telegram's clock.
-    at: float
+    album: str | None  # If set, only this album's messages belong to it.
+    last_length: int = field(name="length")  # The length of the last part's text.
+    last_date: int = field(name="date")  # When the last part was sent, by Telegram's clock.
+    stored_at: float = field(name="at")
 
 
-def put(tx: Tx, sender_id: int, gathering: PartialPrompt) -> None:
-    values = (
-        outbox.lane_of(gathering.whole.origin.place),
-        sender_id,
-        msgspec.json.encode(gathering).decode(),
-    )
+def add(tx: Tx, sender_id: int, partial: PartialPrompt) -> None:
+    values = (outbox.lane_of(partial.message.origin.place), sender_id, to_json(partial))
     tx.db.execute("INSERT INTO pieces VALUES (?, ?, ?)", values)
-    tx.wake(SIGNAL)
+    tx.wake(signals.MESSAGE_PARTS)
 
 
 def get(db: Reader, place: Place, sender_id: int) -> PartialPrompt | None:
-    query = "SELECT body FROM pieces WHERE place = ? AND sender_id = ?"
+    query = f"SELECT body FROM pieces WHERE {_OF_SENDER}"
     row = db.execute(query, (outbox.lane_of(place), sender_id)).fetchone()
     return msgspec.json.decode(row[0], type=PartialPrompt) if row else None
 
 
-def take(tx: Tx, place: Place, sender_id: int) -> PartialPrompt | None:
-    if found := get(tx.db, place, sender_id):
-        tx.db.execute(
-            "DELETE FROM pieces WHERE place = ? AND sender_id = ?", (outbox.lane_of(place), sender_id)
-        )
-    return found
+def pop(tx: Tx, place: Place, sender_id: int) -> PartialPrompt | None:
+    if partial := get(tx.db, place, sender_id):
+        tx.db.execute(f"DELETE FROM pieces WHERE {_OF_SENDER}", (outbox.lane_of(place), sender_id))
+    return partial
 
 
-def any_wait(db: Reader) -> bool:
+def any_waiting(db: Reader) -> bool:
     return db.execute("SELECT 1 FROM pieces").fetchone() is not None
 
 
 def every(db: Reader) -> list[tuple[int, PartialPrompt]]:
+    """Reads all of them, each with its sender's id."""
     rows = db.execute("SELECT sender_id, body FROM pieces")
     return [(sender_id, msgspec.json.decode(body, type=PartialPrompt)) for sender_id, body in rows]

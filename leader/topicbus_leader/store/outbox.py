@@ -1,30 +1,38 @@
-"""Messages that must reach Telegram.
+"""The outbox: messages that must reach Telegram.
 
-Rows wait in lanes, and each lane is sent in order. A workspace's lane follows it to whatever topic it
-has when the row's turn comes; any other lane is a fixed place.
+The rules:
+
+1. A message is queued in the same commit as whatever caused it, so a crash loses both or neither.
+2. Rows wait in lanes. A lane is sent in order, one row at a time, and no lane waits for another.
+3. A workspace's lane is named by its id, and goes to whichever topic the workspace has when a row is sent.
+   Any other lane is a fixed place, and holds replies that belong to no workspace.
+4. A row is marked `sending` on disk before its call, and deleted after it. Telegram has no idempotency key,
+   so a row that is found still marked is sent again, labelled as a possible repeat.
+
+This module queues and stores rows. `telegram/sender.py` empties the lanes, and `telegram/send_results.py`
+decides what each call's result means for its row.
 """
 
 from collections.abc import Sequence
 from enum import StrEnum
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Text
+from topicbus_leader.store import signals
 from topicbus_shared.db.transaction import Reader, Tx
 
-SIGNAL = "outbox"
-USER_SPOKE = "user spoke"  # A signal too: whatever made Telegram refuse may have been put right.
-_MAX_REPLIES = 500  # Waiting in one fixed place. Past it, hints are dropped; no answer ever is.
+_MAX_ROWS_PER_PLACE = 500  # Past this a fixed place's replies are dropped. A workspace's lane has no limit.
 
 
 class Button(Struct, frozen=True):
     label: str
     data: str
     style: str | None = None
-    beside: bool = False  # In the row of the one before it.
+    beside: bool = False  # It goes in the same row as the button before it.
 
 
 class FileUpload(Struct, frozen=True):
@@ -34,14 +42,15 @@ class FileUpload(Struct, frozen=True):
 
 
 class SendMessage(Struct, frozen=True, tag="send"):
-    text: Text
+    text: Text  # With an `upload`, this is the caption.
     reply_to: Origin | None = None
     buttons: tuple[Button, ...] = ()
-    ref: str | None = None  # Names the message for a later `Resolve`.
-    place: Place | None = None  # If set it goes there, and to no workspace's topic.
-    upload: FileUpload | None = None  # Then `text` is its caption.
-    rich: str | None = None  # Markdown to send in place of `text` and `more`, unless Telegram refuses it.
-    more: tuple[Text, ...] = ()
+    ref: str | None = None  # Names the message for a later `CloseButtons`.
+    place: Place | None = None  # Set in a fixed place's lane, and None in a workspace's.
+    upload: FileUpload | None = None
+    rich: str | None = None  # Markdown to send in place of the text, unless Telegram refuses it.
+    later_parts: tuple[Text, ...] = field(name="more", default=())  # The rest of the text, if `rich` fails.
+    is_placeholder: bool = False  # It stands in for a message that Telegram refused.
 
 
 class CloseButtons(Struct, frozen=True, tag="resolve"):
@@ -51,16 +60,19 @@ class CloseButtons(Struct, frozen=True, tag="resolve"):
     verdict: str
 
 
+Outgoing = SendMessage | CloseButtons
+
+
 class RowState(StrEnum):
     PENDING = "pending"
-    SENDING = "sending"  # It may have arrived: any further try is a possible repeat.
+    SENDING = "sending"  # It may have arrived, so any further try is a possible repeat.
 
 
 class OutboxRow(Struct, frozen=True):
     id: int
     lane: str
     state: RowState
-    call: SendMessage | CloseButtons
+    outgoing: Outgoing
 
 
 def post(
@@ -72,22 +84,18 @@ def post(
     buttons: tuple[Button, ...] = (),
     ref: str | None = None,
 ) -> None:
-    """Queues text, or parts already split, in a workspace's lane. Buttons go under the last part."""
-    place = _place_of(lane)
+    """Queues text in a lane, split into as many messages as it needs. The buttons go under the last one."""
+    place = place_of(lane)
     parts = split(Text() + text) if isinstance(text, Text | str) else text
     for index, part in enumerate(parts):
-        is_last = index == len(parts) - 1
-        origin = None if index else reply_to
-        append(
-            tx,
-            lane,
-            SendMessage(part, origin, buttons, ref, place)
-            if is_last
-            else SendMessage(part, origin, place=place),
-        )
+        origin = reply_to if index == 0 else None
+        if index == len(parts) - 1:
+            append(tx, lane, SendMessage(part, origin, buttons, ref, place))
+        else:
+            append(tx, lane, SendMessage(part, origin, place=place))
 
 
-def tell(
+def post_to_place(
     tx: Tx,
     place: Place,
     text: Text | str,
@@ -96,40 +104,41 @@ def tell(
     buttons: tuple[Button, ...] = (),
     ref: str | None = None,
 ) -> None:
-    """Queues text for a fixed place."""
-    if count(tx.db, lane_of(place)) < _MAX_REPLIES:
+    if count(tx.db, lane_of(place)) < _MAX_ROWS_PER_PLACE:
         post(tx, lane_of(place), text, reply_to=reply_to, buttons=buttons, ref=ref)
 
 
-def reply(tx: Tx, origin: Origin, text: Text | str) -> None:
-    tell(tx, origin.place, text, reply_to=origin)
+def reply(tx: Tx, origin: Origin, text: Text | str, buttons: tuple[Button, ...] = ()) -> None:
+    """Queues a reply to a user's message, in the place where that was written."""
+    post_to_place(tx, origin.place, text, reply_to=origin, buttons=buttons)
+
+
+def append(tx: Tx, lane: str, outgoing: Outgoing) -> None:
+    tx.db.execute("INSERT INTO outbox (lane, body) VALUES (?, ?)", (lane, encode(outgoing)))
+    tx.wake(signals.OUTBOX)
 
 
 def lane_of(place: Place) -> str:
     return f"{place.chat_id}:{place.thread_id or ''}"
 
 
-def _place_of(lane: str) -> Place | None:
+def place_of(lane: str) -> Place | None:
+    """Finds the place of a fixed lane. A workspace's lane has none."""
     chat_id, is_fixed, thread_id = lane.partition(":")
     return Place(int(chat_id), int(thread_id) if thread_id else None) if is_fixed else None
 
 
-def append(tx: Tx, lane: str, call: SendMessage | CloseButtons) -> None:
-    tx.db.execute("INSERT INTO outbox (lane, body) VALUES (?, ?)", (lane, encode(call)))
-    tx.wake(SIGNAL)
+def encode(outgoing: Outgoing) -> bytes:
+    return msgspec.msgpack.encode(outgoing)
 
 
-def encode(call: SendMessage | CloseButtons) -> bytes:
-    return msgspec.msgpack.encode(call)
-
-
-def decode(body: bytes) -> SendMessage | CloseButtons:
-    call: SendMessage | CloseButtons = msgspec.msgpack.decode(body, type=SendMessage | CloseButtons)
-    return call
+def decode(body: bytes) -> Outgoing:
+    outgoing: Outgoing = msgspec.msgpack.decode(body, type=Outgoing)
+    return outgoing
 
 
 def lanes(db: Reader) -> list[str]:
-    """Those with rows. It hops from lane to lane in the index, so a long backlog costs nothing."""
+    """Lists the lanes that have rows. It hops from lane to lane in the index, so a backlog costs nothing."""
     found: list[str] = []
     query = "SELECT min(lane) FROM outbox WHERE lane > ?"
     while lane := db.execute(query, found[-1:] or [""]).fetchone()[0]:
@@ -137,7 +146,7 @@ def lanes(db: Reader) -> list[str]:
     return found
 
 
-def head(db: Reader, lane: str) -> OutboxRow | None:
+def first_row(db: Reader, lane: str) -> OutboxRow | None:
     row = db.execute("SELECT * FROM outbox WHERE lane = ? ORDER BY id LIMIT 1", (lane,)).fetchone()
     return OutboxRow(row["id"], lane, RowState(row["state"]), decode(row["body"])) if row else None
 
@@ -146,8 +155,14 @@ def count(db: Reader, lane: str) -> int:
     return int(db.execute("SELECT count(*) FROM outbox WHERE lane = ?", (lane,)).fetchone()[0])
 
 
-def update(tx: Tx, row: OutboxRow) -> None:
-    tx.db.execute("UPDATE outbox SET state = ?, body = ? WHERE id = ?", (row.state, encode(row.call), row.id))
+def is_unsent(db: Reader, lane: str, ref: str) -> bool:
+    queued = (decode(body) for (body,) in db.execute("SELECT body FROM outbox WHERE lane = ?", (lane,)))
+    return any(isinstance(outgoing, SendMessage) and outgoing.ref == ref for outgoing in queued)
+
+
+def save(tx: Tx, row: OutboxRow) -> None:
+    query = "UPDATE outbox SET state = ?, body = ? WHERE id = ?"
+    tx.db.execute(query, (row.state, encode(row.outgoing), row.id))
 
 
 def mark_all_sending(tx: Tx) -> None:
@@ -158,23 +173,20 @@ def remove(tx: Tx, row: OutboxRow) -> None:
     tx.db.execute("DELETE FROM outbox WHERE id = ?", (row.id,))
 
 
-def keep_bytes(tx: Tx, data: bytes) -> int:
-    return tx.db.execute("INSERT INTO blobs (data) VALUES (?)", (data,)).lastrowid or 0
+def discard_lane(tx: Tx, lane: str) -> None:
+    tx.db.execute("DELETE FROM outbox WHERE lane = ?", (lane,))
 
 
-def kept_bytes(db: Reader, upload: FileUpload) -> bytes:
+def store_upload(tx: Tx, name: str, data: bytes, *, as_photo: bool = False) -> FileUpload:
+    """Stores a file's bytes apart from its row, which is rewritten at every try."""
+    blob_id = tx.db.execute("INSERT INTO blobs (data) VALUES (?)", (data,)).lastrowid or 0
+    return FileUpload(blob_id, name, as_photo)
+
+
+def read_upload(db: Reader, upload: FileUpload) -> bytes:
     return bytes(db.execute("SELECT data FROM blobs WHERE id = ?", (upload.blob_id,)).fetchone()[0])
 
 
-def drop_bytes(tx: Tx, call: SendMessage | CloseButtons) -> None:
-    if isinstance(call, SendMessage) and call.upload is not None:
-        tx.db.execute("DELETE FROM blobs WHERE id = ?", (call.upload.blob_id,))
-
-
-def is_unsent(db: Reader, lane: str, ref: str) -> bool:
-    calls = (decode(body) for (body,) in db.execute("SELECT body FROM outbox WHERE lane = ?", (lane,)))
-    return any(isinstance(call, SendMessage) and call.ref == ref for call in calls)
-
-
-def discard(tx: Tx, lane: str) -> None:
-    tx.db.execute("DELETE FROM outbox WHERE lane = ?", (lane,))
+def delete_upload(tx: Tx, outgoing: Outgoing) -> None:
+    if isinstance(outgoing, SendMessage) and outgoing.upload is not None:
+        tx.db.execute("DELETE FROM blobs WHERE id = ?", (outgoing.upload.blob_id,))

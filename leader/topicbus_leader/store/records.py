@@ -1,19 +1,19 @@
-"""The stored state: one row for each project, workspace and turn."""
+"""The model's state: one row for each project, workspace and turn. Only `engine` changes them."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from topicbus_leader.model.commands import Command, TurnCommand
+from topicbus_leader.model.commands import CloseApproval, Command, OpenApproval, TurnCommand
 from topicbus_leader.model.state import ModelState, ProjectRecord, TurnRecord, TurnState, WorkspaceRecord
+from topicbus_leader.store import approval_records, signals
+from topicbus_leader.store.rows import to_json
+from topicbus_protocol import queue_order
 from topicbus_shared.db.transaction import Reader, Tx
-
-SIGNAL = "records"  # Something that a user would see of a workspace has changed.
 
 
 def projects(db: Reader) -> list[ProjectRecord]:
-    """Deleted ones too."""
+    """Reads all projects, including deleted ones."""
     return [
         msgspec.json.decode(body, type=ProjectRecord) for (body,) in db.execute("SELECT body FROM projects")
     ]
@@ -24,108 +24,144 @@ def project(db: Reader, project_id: str) -> ProjectRecord:
     return msgspec.json.decode(row[0], type=ProjectRecord)
 
 
-def find_workspace(db: Reader, workspace_id: str) -> WorkspaceRecord | None:
+def workspaces(db: Reader) -> list[WorkspaceRecord]:
+    """Reads all workspaces, including deleted ones."""
+    rows = db.execute("SELECT body FROM workspaces")
+    return [msgspec.json.decode(body, type=WorkspaceRecord) for (body,) in rows]
+
+
+def workspace_or_none(db: Reader, workspace_id: str) -> WorkspaceRecord | None:
     row = db.execute("SELECT body FROM workspaces WHERE id = ?", (workspace_id,)).fetchone()
     return msgspec.json.decode(row[0], type=WorkspaceRecord) if row else None
 
 
 def workspace(db: Reader, workspace_id: str) -> WorkspaceRecord:
-    found = find_workspace(db, workspace_id)
+    found = workspace_or_none(db, workspace_id)
     assert found is not None
     return found
 
 
+def name_of(db: Reader, workspace_id: str) -> str:
+    return workspace(db, workspace_id).name
+
+
+def busy_workspace_ids(db: Reader) -> set[str]:
+    return {record.id for record in workspaces(db) if record.is_busy}
+
+
 def turn(db: Reader, turn_id: str) -> TurnRecord | None:
-    row = db.execute("SELECT body FROM turns WHERE id = ?", (turn_id,)).fetchone()
-    return msgspec.json.decode(row[0], type=TurnRecord) if row else None
+    return next(_select_turns(db, "id = ?", turn_id), None)
+
+
+def own_turn(db: Reader, workspace_id: str, turn_id: str) -> TurnRecord | None:
+    """Reads a turn that a follower has named, unless it is another workspace's."""
+    found = turn(db, turn_id)
+    return found if found and found.workspace_id == workspace_id else None
 
 
 def open_turns(db: Reader, workspace_id: str, limit: int = -1) -> list[TurnRecord]:
-    """The one that runs, then those that wait, in the order that they will run."""
-    query = "SELECT body FROM turns WHERE workspace_id = ? AND ended_at IS NULL ORDER BY rank, number LIMIT ?"
-    return [
-        msgspec.json.decode(body, type=TurnRecord) for (body,) in db.execute(query, (workspace_id, limit))
-    ]
+    """Reads the running turn, and then the waiting ones in the order that they will run."""
+    where = "workspace_id = ? AND ended_at IS NULL ORDER BY rank, number LIMIT ?"
+    return list(_select_turns(db, where, workspace_id, limit))
 
 
-def workspaces(db: Reader) -> list[WorkspaceRecord]:
-    return [
-        msgspec.json.decode(body, type=WorkspaceRecord)
-        for (body,) in db.execute("SELECT body FROM workspaces")
-    ]
+def queue_position(db: Reader, turn_id: str) -> int:
+    """Finds a waiting turn's position among the waiting ones. The next to run has 1."""
+    query = (
+        "SELECT count(*) FROM turns AS own JOIN turns AS other ON other.workspace_id = own.workspace_id "
+        "WHERE own.id = ? AND other.ended_at IS NULL AND other.rank > 0 "
+        "AND (other.rank, other.number) <= (own.rank, own.number)"
+    )
+    return int(db.execute(query, (turn_id,)).fetchone()[0])
 
 
-def busy_workspaces(db: Reader) -> set[str]:
-    return {each.id for each in workspaces(db) if each.running or (each.waiting and not each.archived)}
-
-
-def turns(db: Reader, workspace_id: str) -> Iterator[TurnRecord]:
-    # In two halves, since each has an index of its own.
-    half = "SELECT number, body FROM turns WHERE workspace_id = :id AND ended_at IS"
-    for _, body in db.execute(f"{half} NULL UNION ALL {half} NOT NULL ORDER BY 1", {"id": workspace_id}):
+def all_turns(db: Reader, workspace_id: str) -> Iterator[TurnRecord]:
+    """Reads a workspace's turns, oldest first."""
+    # Open turns and ended ones are selected apart, since each kind has an index of its own.
+    select = "SELECT number, body FROM turns WHERE workspace_id = :id AND ended_at IS"
+    for _, body in db.execute(f"{select} NULL UNION ALL {select} NOT NULL ORDER BY 1", {"id": workspace_id}):
         yield msgspec.json.decode(body, type=TurnRecord)
 
 
-def last_ended(db: Reader, workspace_id: str) -> TurnRecord | None:
-    query = (
-        "SELECT body FROM turns WHERE workspace_id = ? AND ended_at IS NOT NULL ORDER BY number DESC LIMIT 1"
-    )
-    row = db.execute(query, (workspace_id,)).fetchone()
-    return msgspec.json.decode(row[0], type=TurnRecord) if row else None
+def last_ended_turn(db: Reader, workspace_id: str) -> TurnRecord | None:
+    where = "workspace_id = ? AND ended_at IS NOT NULL ORDER BY number DESC LIMIT 1"
+    return next(_select_turns(db, where, workspace_id), None)
 
 
 def has_turns(db: Reader, workspace_id: str) -> bool:
-    return bool(open_turns(db, workspace_id, limit=1) or last_ended(db, workspace_id))
+    return bool(open_turns(db, workspace_id, limit=1) or last_ended_turn(db, workspace_id))
 
 
-def take_ended(tx: Tx, before: float, limit: int) -> list[tuple[str]]:
-    """Removes turns that ended before then, and returns their ids."""
-    found = tx.db.execute("SELECT id FROM turns WHERE ended_at < ? LIMIT ?", (before, limit)).fetchall()
-    tx.db.executemany("DELETE FROM turns WHERE id = ?", found)
-    return found
+def delete_ended_turns(tx: Tx, before: float, limit: int) -> list[str]:
+    """Deletes turns that ended before this time. Returns their ids."""
+    rows = tx.db.execute("SELECT id FROM turns WHERE ended_at < ? LIMIT ?", (before, limit)).fetchall()
+    tx.db.executemany("DELETE FROM turns WHERE id = ?", rows)
+    return [turn_id for (turn_id,) in rows]
 
 
-def everything(db: Reader) -> ModelState:
-    """But for the turns."""
-    return ModelState({each.id: each for each in projects(db)}, {each.id: each for each in workspaces(db)})
+def load_without_turns(db: Reader) -> ModelState:
+    """Loads all projects and workspaces, without their turns and approvals."""
+    return ModelState(
+        {record.id: record for record in projects(db)}, {record.id: record for record in workspaces(db)}
+    )
 
 
-def load(db: Reader, commands: Sequence[Command]) -> ModelState:
-    """The part of the state that these commands need. For a turn, that is only itself and its workspace."""
-    if all(isinstance(command, TurnCommand) for command in commands):
-        named = {command.workspace_id for command in commands if isinstance(command, TurnCommand)}
-        state = ModelState(workspaces={each: found for each in named if (found := find_workspace(db, each))})
+def load_for(db: Reader, commands: Sequence[Command]) -> ModelState:
+    """Loads the part of the state that these commands need. A turn's command needs only its own records."""
+    turn_commands = [command for command in commands if isinstance(command, TurnCommand)]
+    if len(turn_commands) == len(commands):
+        named = (workspace_or_none(db, key) for key in {command.workspace_id for command in turn_commands})
+        state = ModelState(workspaces={record.id: record for record in named if record})
     else:
-        state = everything(db)
-    ids = [command.turn_id for command in commands if isinstance(command, TurnCommand)]
-    for turn_id, body in db.execute(
-        f"SELECT id, body FROM turns WHERE id IN ({','.join('?' * len(ids))})", ids
-    ):
-        state.turns[turn_id] = msgspec.json.decode(body, type=TurnRecord)
+        state = load_without_turns(db)
+        state.approvals.update((approval.id, approval) for approval in approval_records.all_open(db))
+    turn_ids = [command.turn_id for command in turn_commands]
+    for record in _select_turns(db, f"id IN ({','.join('?' * len(turn_ids))})", *turn_ids):
+        state.turns[record.id] = record
+    for command in turn_commands:
+        if isinstance(command, OpenApproval | CloseApproval) and (
+            approval := approval_records.get(db, command.approval_id)
+        ):
+            state.approvals[approval.id] = approval
     return state
 
 
 def save(tx: Tx, before: ModelState, after: ModelState) -> None:
-    tx.wake(SIGNAL)
-    for known in after.projects.values():
-        if known is not before.projects.get(known.id):
-            tx.db.execute("INSERT OR REPLACE INTO projects VALUES (?, ?)", (known.id, as_json(known)))
-    for space in after.workspaces.values():
-        if space is not before.workspaces.get(space.id):
-            tx.db.execute("INSERT OR REPLACE INTO workspaces VALUES (?, ?)", (space.id, as_json(space)))
+    """Writes what differs between the two states."""
+    tx.wake(signals.RECORDS)
+    for key, changed_project in after.projects.items():
+        if changed_project is not before.projects.get(key):
+            tx.db.execute("INSERT OR REPLACE INTO projects VALUES (?, ?)", (key, to_json(changed_project)))
+    for key, changed_workspace in after.workspaces.items():
+        if changed_workspace is not before.workspaces.get(key):
+            tx.db.execute(
+                "INSERT OR REPLACE INTO workspaces VALUES (?, ?)", (key, to_json(changed_workspace))
+            )
+    for key, approval in after.approvals.items():
+        if approval is not before.approvals.get(key):
+            approval_records.save(tx, approval)
     tx.insert(
         "INSERT INTO turns (id, workspace_id, rank, ended_at, body) VALUES {} ON CONFLICT (id) "
         "DO UPDATE SET rank = excluded.rank, ended_at = excluded.ended_at, body = excluded.body",
         [
-            (each.id, each.workspace_id, _rank(each), None if each.is_open else tx.now, as_json(each))
-            for each in after.turns.values()
+            (
+                key,
+                record.workspace_id,
+                _rank_column(record),
+                None if record.is_open else tx.now,
+                to_json(record),
+            )
+            for key, record in after.turns.items()
+            if record is not before.turns.get(key)
         ],
     )
 
 
-def _rank(turn: TurnRecord) -> float:
-    return 0 if turn.state is TurnState.RUNNING else turn.rank or math.inf
+def _rank_column(record: TurnRecord) -> float:
+    """Shifts ranks above 0, so that 0 can put the running turn first."""
+    return 0 if record.state is TurnState.RUNNING else record.rank + queue_order.MOVED_OFFSET
 
 
-def as_json(value: msgspec.Struct) -> str:
-    return msgspec.json.encode(value).decode()
+def _select_turns(db: Reader, where: str, *values: object) -> Iterator[TurnRecord]:
+    rows = db.execute(f"SELECT body FROM turns WHERE {where}", values).fetchall()
+    return (msgspec.json.decode(body, type=TurnRecord) for (body,) in rows)

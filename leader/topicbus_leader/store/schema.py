@@ -1,8 +1,11 @@
-"""The layout of the leader's store, and its epoch. Every other table's SQL is in the module named here."""
+"""The tables of the leader's store.
 
-from topicbus_shared.base.errors import StoreError
+A released script is never edited, so its comments name files as they were then. The module that owns a
+table has the table's name, or says in its first line which table it owns.
+"""
+
 from topicbus_shared.db.sqlite import Schema
-from topicbus_shared.db.transaction import Reader, Tx
+from topicbus_shared.db.transaction import Tx
 
 STORE_SCHEMA = Schema(
     application_id=0x54424C31,  # "TBL1"
@@ -144,31 +147,6 @@ STORE_SCHEMA = Schema(
 )
 
 
-def begin_epoch(tx: Tx) -> int:
-    tx.db.execute("UPDATE leader SET epoch = epoch + 1")
-    return epoch(tx.db)
-
-
-def require_epoch(db: Reader, own: int) -> None:
-    """Stops a leader from writing once another has begun, which a deleted lock file would allow."""
-    if epoch(db) != own:
-        raise StoreError("Another leader has taken over this store, so this one stops.")
-
-
-def epoch(db: Reader) -> int:
-    return int(db.execute("SELECT epoch FROM leader").fetchone()[0])
-
-
-def next_revision(tx: Tx) -> int:
-    """Higher each time, also for a workspace that is retired and bound again."""
-    tx.db.execute("UPDATE leader SET revision = revision + 1")
-    return int(tx.db.execute("SELECT revision FROM leader").fetchone()[0])
-
-
-def phase(db: Reader) -> str:
-    """The reconciler's, as it last saw things."""
-    return str(db.execute("SELECT phase FROM leader").fetchone()[0])
-
-
-def set_phase(tx: Tx, phase: str) -> None:
-    tx.db.execute("UPDATE leader SET phase = ?", (phase,))
+def add_indexes(tx: Tx) -> None:
+    """Adds indexes that only make reads faster. They are no migration, so older releases still open it."""
+    tx.db.execute("CREATE INDEX IF NOT EXISTS requests_open ON requests (workspace_id) WHERE verdict IS NULL")

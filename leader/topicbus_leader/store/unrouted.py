@@ -1,19 +1,20 @@
-"""Messages that were written where no workspace is, kept in order until the user says where they go."""
+"""Messages that were written where no workspace is (table `held`), until the user says where they go."""
 
 import msgspec
 
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.user_message import UserMessage
+from topicbus_leader.store.rows import to_json
 from topicbus_shared.db.transaction import Reader, Tx
 
-MAX_HELD = 100  # In one place.
+MAX_PER_PLACE = 100
 
 _AT = "chat_id = ? AND thread_id IS ?"
 
 
 def add(tx: Tx, message: UserMessage) -> None:
     place = message.origin.place
-    values = (message.id, place.chat_id, place.thread_id, msgspec.json.encode(message).decode())
+    values = (message.id, place.chat_id, place.thread_id, to_json(message))
     tx.db.execute("INSERT OR IGNORE INTO held (id, chat_id, thread_id, body) VALUES (?, ?, ?, ?)", values)
 
 
@@ -22,21 +23,21 @@ def count(db: Reader, place: Place | None = None) -> int:
     return int(db.execute(f"SELECT count(*) FROM held WHERE {where}", values).fetchone()[0])
 
 
-def take(tx: Tx, place: Place) -> list[UserMessage]:
+def pop_all(tx: Tx, place: Place) -> list[UserMessage]:
+    """Removes and returns this place's messages, oldest first."""
     values = (place.chat_id, place.thread_id)
     rows = tx.db.execute(f"SELECT body FROM held WHERE {_AT} ORDER BY number", values).fetchall()
     tx.db.execute(f"DELETE FROM held WHERE {_AT}", values)
     return [msgspec.json.decode(body, type=UserMessage) for (body,) in rows]
 
 
-def amend(tx: Tx, message: UserMessage) -> bool:
-    """Changes a held message's text, unless that is only one of its pieces. Returns whether it did."""
+def edit(tx: Tx, message_id: str, text: str) -> bool:
+    """Changes a message's text, unless it was joined from several parts. Returns whether it did."""
     query = "UPDATE held SET body = json_set(body, '$.text', ?) WHERE id = ?"
     query += " AND json_extract(body, '$.also') = '[]'"
-    return tx.db.execute(query, (message.text, message.id)).rowcount > 0
+    return tx.db.execute(query, (text, message_id)).rowcount > 0
 
 
-def firsts(db: Reader) -> list[UserMessage]:
-    """The oldest message of each place."""
+def oldest_of_each_place(db: Reader) -> list[UserMessage]:
     rows = db.execute("SELECT body, min(number) FROM held GROUP BY chat_id, thread_id ORDER BY 2")
     return [msgspec.json.decode(row[0], type=UserMessage) for row in rows]

@@ -1,4 +1,4 @@
-"""A thin Bot API client. It never raises and never retries: every call ends as an `Outcome`."""
+"""A thin Bot API client. It never raises and never retries: every call ends as a `CallResult`."""
 
 import asyncio
 import io
@@ -42,14 +42,16 @@ class FileBytes(msgspec.Struct, frozen=True):
 
 
 class BotClient:
+    """Owns the HTTP session, and the counts of calls that the metrics show."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.counts: Counter[tuple[str, str]] = Counter()  # Of calls, by method and outcome.
+        self.counts: Counter[tuple[str, str]] = Counter()  # By method and result.
         self._proxy = proxy_for(settings, os.environ)
         self._connect_errors: tuple[type[Exception], ...] = _CONNECT_ERRORS
         # No cap on connections: hung sends must not keep the poll from getting one.
         if is_socks := self._proxy.startswith("socks"):
-            import aiohttp_socks as socks  # Only for those who need it, since it slows a cold start.
+            import aiohttp_socks as socks  # Imported only when needed, since it slows a cold start.
 
             url = self._proxy.replace("socks5h:", "socks5:", 1)
             connector: aiohttp.TCPConnector = socks.ProxyConnector.from_url(url, rdns=True, limit=0)
@@ -74,20 +76,20 @@ class BotClient:
         )
         timeout_s = self._settings.request_timeout + (_TRANSFER_S if has_file else long_poll_s)
         crash_point(method, "before")
-        outcome = await self._request(url, body, timeout_s)
+        result = await self._request(url, body, timeout_s)
         crash_point(method, "after")
-        self.counts[method, str(outcome.__struct_config__.tag)] += 1
-        return outcome
+        self.counts[method, str(result.__struct_config__.tag)] += 1
+        return result
 
     async def get_file(self, path: str) -> CallResult:
-        """Its `Done` holds the bytes."""
+        """Downloads a file. The result's `CallOk` holds its bytes."""
         if os.path.isabs(path) and self._settings.api_url != Settings().api_url:
             return await asyncio.to_thread(self._read_local, Path(path))
         url = f"{self._settings.api_url}/file/bot{self._settings.token}/{quote(path)}"
         crash_point("download", "before")
-        outcome = await self._request(url, None, self._settings.request_timeout + _TRANSFER_S)
+        result = await self._request(url, None, self._settings.request_timeout + _TRANSFER_S)
         crash_point("download", "after")
-        return outcome
+        return result
 
     async def close(self) -> None:
         await self._session.close()
@@ -116,7 +118,7 @@ class BotClient:
             return CallUnknown(self._describe(error))
 
     def _read_local(self, path: Path) -> CallResult:
-        """A self-hosted server run with --local serves no files. It names them on its own disk."""
+        """Reads a file from disk. A Bot API server run with --local gives a path, not a download."""
         try:
             if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
                 return CallOk(path.read_bytes())
@@ -125,12 +127,14 @@ class BotClient:
         return CallRefused(ErrorKind.NO_FILE, redact(f"the file is at {path}", self._settings.token))
 
     def _describe(self, error: Exception) -> str:
-        said = re.sub(r"(?<=//)[^/@\s]+@", "", str(error) or type(error).__name__)  # A proxy's password.
-        return redact(said, self._settings.token)
+        text = re.sub(
+            r"(?<=//)[^/@\s]+@", "", str(error) or type(error).__name__
+        )  # Drops a proxy's password.
+        return redact(text, self._settings.token)
 
 
 def _form(params: Mapping[str, object]) -> aiohttp.FormData:
-    form = aiohttp.FormData(quote_fields=False)  # Else a name in another script arrives percent-encoded.
+    form = aiohttp.FormData(quote_fields=False)  # Quoting would garble a non-ASCII file name.
     for key, value in params.items():
         if isinstance(value, FileBytes):
             form.add_field(

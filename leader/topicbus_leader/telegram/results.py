@@ -26,25 +26,28 @@ class ErrorKind(Enum):
     MESSAGE_GONE = auto()
     NO_FILE = auto()
     UNCHANGED = auto()
-    OTHER = auto()  # Something about this one request.
+    OTHER = auto()  # Telegram objects to this one call, such as to its content.
 
 
+# The tags of the four results are the `outcome` label of the metrics.
 class CallOk(Struct, frozen=True, tag="done"):
     result: Any
 
 
 class CallRefused(Struct, frozen=True, tag="refused"):
-    why: ErrorKind
+    kind: ErrorKind
     cause: str
     retry_after_s: float = 0.0
 
 
 class CallNotSent(Struct, frozen=True, tag="notsent"):
+    """The call surely did not reach Telegram."""
+
     cause: str
 
 
 class CallUnknown(Struct, frozen=True, tag="unknown"):
-    """It may or may not have taken effect."""
+    """The call may or may not have taken effect."""
 
     cause: str
 
@@ -83,7 +86,7 @@ _ADVICE = {
 def classify(status: int, body: bytes) -> CallResult:
     reply = _parse(body)
     if not isinstance(reply, dict) or "ok" not in reply:
-        # Not the Bot API's voice but a proxy's, which may have passed the call on.
+        # This reply is a proxy's and not the Bot API's, and the proxy may have passed the call on.
         cause = f"HTTP {status} with no Bot API reply"
         if status in (400, 413):
             return CallRefused(ErrorKind.OTHER, cause)
@@ -93,36 +96,47 @@ def classify(status: int, body: bytes) -> CallResult:
     cause = clip(str(reply.get("description", f"HTTP {status}")), 200)
     if status == 429:
         return CallRefused(ErrorKind.FLOOD, cause, _retry_after_s(reply.get("parameters")))
-    return CallRefused(_why(status, cause), cause) if 400 <= status < 500 else CallUnknown(cause)
+    return CallRefused(_error_kind(status, cause), cause) if 400 <= status < 500 else CallUnknown(cause)
+
+
+def is_refused(result: CallResult | None, *kinds: ErrorKind) -> bool:
+    return isinstance(result, CallRefused) and result.kind in kinds
+
+
+def is_final(result: CallResult) -> bool:
+    """Checks that Telegram has done or refused the call for good, so that a retry would change nothing."""
+    return isinstance(result, CallOk) or (
+        isinstance(result, CallRefused) and result.kind is not ErrorKind.FLOOD
+    )
 
 
 def explain(failure: CallFailure) -> str:
-    """The cause and the next step."""
+    """Words a failure for the user: its cause, and the next step."""
     if isinstance(failure, CallRefused):
         return f'Telegram says "{failure.cause}". {advice(failure)}'.strip()
     return f"Telegram did not answer properly ({failure.cause}). Trying again."
 
 
 def advice(failure: CallFailure) -> str:
-    return _ADVICE.get(failure.why, "") if isinstance(failure, CallRefused) else ""
+    return _ADVICE.get(failure.kind, "") if isinstance(failure, CallRefused) else ""
 
 
 def _parse(body: bytes) -> object:
-    # The first is faster. The second takes a lone surrogate, which must not spoil a whole batch.
+    # msgspec is faster, but only json accepts a lone surrogate, which must not spoil a whole batch.
     for decode in (msgspec.json.decode, json.loads):
         with contextlib.suppress(msgspec.DecodeError, ValueError, RecursionError):
             return decode(body)
     return None
 
 
-def _why(status: int, description: str) -> ErrorKind:
+def _error_kind(status: int, description: str) -> ErrorKind:
     if status == 401 or (status == 404 and "method" not in description):
         return ErrorKind.BAD_TOKEN
     if status == 403:
         return ErrorKind.BLOCKED
     if status == 409:
         return ErrorKind.WEBHOOK if "webhook" in description.lower() else ErrorKind.FOREIGN_POLLER
-    return next((why for why, pattern in _BAD_REQUESTS if re.search(pattern, description)), ErrorKind.OTHER)
+    return next((kind for kind, pattern in _BAD_REQUESTS if re.search(pattern, description)), ErrorKind.OTHER)
 
 
 def _retry_after_s(parameters: object) -> float:

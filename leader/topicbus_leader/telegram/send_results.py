@@ -1,13 +1,13 @@
-"""The two transactions around a send: what goes out, and what its outcome means for the row."""
+"""The two transactions around a send: what goes out, and what the call's result means for the row."""
 
 import logging
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from msgspec.structs import replace
 
 from topicbus_leader.model.address import Place
 from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import bindings, bot_state, message_index, outbox, parked
+from topicbus_leader.store import bindings, bot_state, message_index, outbox, parked, records
 from topicbus_leader.store.outbox import OutboxRow, RowState, SendMessage
 from topicbus_leader.telegram.results import (
     CallFailure,
@@ -26,108 +26,109 @@ log = logging.getLogger(__name__)
 
 REPEAT_MARK = "(possible repeat)"
 
-_GAP = Text("⚠️ Telegram refused the message that belongs here. `topicbus parked` has it.")
+_PLACEHOLDER = Text("⚠️ Telegram refused the message that belongs here. `topicbus parked` has it.")
 
 
-class Attempt(NamedTuple):
+class SendAttempt(NamedTuple):
     row: OutboxRow  # As it was before the try.
-    send: SendMessage
-    shown: SendMessage  # As it went out.
+    queued: SendMessage  # The row's message.
+    sent: SendMessage  # The same as it went out, with any heading or repeat mark.
     place: Place
-    outcome: CallResult
+    result: CallResult
 
 
-def begin(tx: Tx, row: OutboxRow, send: SendMessage, place: Place) -> SendMessage | None:
-    """Marks the row as sending and returns what to send, unless its place has changed while it waited."""
-    text = send.text
-    if send.place is None:
+def begin(tx: Tx, row: OutboxRow, message: SendMessage, place: Place) -> SendMessage | None:
+    """Marks the row as sending, and returns what to send. Returns None if its topic has changed meanwhile."""
+    text = message.text
+    if message.place is None:
         binding = bindings.get(tx.db, row.lane)
         if binding is None or place.thread_id != (binding.thread_id if bot_state.has_topics(tx.db) else None):
             return None
-        if place.thread_id is None:  # With no topic to say whose it is, the message must.
-            name = clip(bindings.label(tx.db, row.lane), 40)
-            text = styled("bold", f"{binding.letter} · {name}") + "\n" + text
-    if row.state is RowState.SENDING:
+        if place.thread_id is None:  # Without topics, a heading says which workspace is writing.
+            name = clip(records.name_of(tx.db, row.lane), 40)
+            text = styled("bold", f"{binding.slot_label} · {name}") + "\n" + text
+    may_be_repeat = row.state is RowState.SENDING
+    if may_be_repeat:
         text = text + "\n\n" + styled("italic", REPEAT_MARK)
-    outbox.update(tx, replace(row, state=RowState.SENDING))
-    if send.rich is None or place.thread_id is None:
-        return replace(send, text=text, rich=None)
-    return replace(send, rich=f"{send.rich}\n\n{REPEAT_MARK}" if row.state is RowState.SENDING else send.rich)
+    outbox.save(tx, replace(row, state=RowState.SENDING))
+    if message.rich is None or place.thread_id is None:
+        return replace(message, text=text, rich=None)
+    return replace(message, rich=f"{message.rich}\n\n{REPEAT_MARK}" if may_be_repeat else message.rich)
 
 
-def conclude(tx: Tx, attempt: Attempt) -> CallFailure | None:
-    """Returns the failure if the row should be tried again after a wait."""
-    match outcome := attempt.outcome:
+def finish(tx: Tx, attempt: SendAttempt) -> CallFailure | None:
+    """Deletes, rewrites or keeps the row. Returns the failure if it should be tried again after a wait."""
+    match result := attempt.result:
         case CallOk():
-            return _arrived(tx, attempt, outcome.result if isinstance(outcome.result, dict) else {})
+            return _record_arrival(tx, attempt, result.result if isinstance(result.result, dict) else {})
         case CallUnknown():
-            return outcome
+            return result  # The row stays marked as sending.
         case CallNotSent() | CallRefused(ErrorKind.FLOOD | ErrorKind.BAD_TOKEN):
-            outbox.update(tx, attempt.row)
-            return outcome
+            outbox.save(tx, attempt.row)  # It did not arrive, so this try leaves no repeat mark.
+            return result
+        case CallRefused():
+            return _handle_refusal(tx, attempt, result)
         case _:
-            return _refused(tx, attempt, outcome)
+            assert_never(result)
 
 
-def went_astray(place: Place, sent: object) -> bool:
-    return isinstance(sent, dict) and place.thread_id not in (None, sent.get("message_thread_id"))
+def missed_topic(place: Place, reply: object) -> bool:
+    """Checks whether Telegram's reply shows the message outside the topic that it was sent to."""
+    return isinstance(reply, dict) and place.thread_id not in (None, reply.get("message_thread_id"))
 
 
-def _arrived(tx: Tx, attempt: Attempt, sent: dict[str, object]) -> CallFailure | None:
-    row, send, shown, place, _ = attempt
-    if not isinstance(message_id := sent.get("message_id"), int):
+def _record_arrival(tx: Tx, attempt: SendAttempt, reply: dict[str, object]) -> CallFailure | None:
+    row, message, sent, place, _ = attempt
+    if not isinstance(message_id := reply.get("message_id"), int):
         return CallUnknown("the reply named no message")
-    if send.place is None and went_astray(place, sent) and bot_state.has_topics(tx.db):
-        # Telegram has been seen to put a message outside a topic that was deleted.
+    if message.place is None and missed_topic(place, reply) and bot_state.has_topics(tx.db):
+        # Telegram has been seen to accept a message for a deleted topic, and put it outside any topic.
         bindings.lose_topic(tx, place)
         return CallRefused(ErrorKind.TOPIC_GONE, "the message landed outside its topic")
-    owner = None if send.place else row.lane
-    if owner is None and send.reply_to is not None:  # An answer to a command is whoever's the command was.
-        owner = message_index.owner_of(tx.db, send.reply_to.place.chat_id, send.reply_to.message_id)
-    message_index.record(tx, place.chat_id, message_id, owner, shown)
-    if send.more and shown.rich is None:
-        outbox.update(
-            tx, OutboxRow(row.id, row.lane, RowState.PENDING, SendMessage(send.more[0], more=send.more[1:]))
-        )
+    workspace_id = None if message.place else row.lane
+    if workspace_id is None and (origin := message.reply_to):  # A reply to a command is its workspace's too.
+        workspace_id = message_index.workspace_of(tx.db, origin.place.chat_id, origin.message_id)
+    message_index.record(tx, place.chat_id, message_id, workspace_id, sent)
+    if message.later_parts and sent.rich is None:
+        next_part = SendMessage(message.later_parts[0], later_parts=message.later_parts[1:])
+        outbox.save(tx, OutboxRow(row.id, row.lane, RowState.PENDING, next_part))
     else:
-        outbox.drop_bytes(tx, send)
+        outbox.delete_upload(tx, message)
         outbox.remove(tx, row)
     return None
 
 
-def _refused(tx: Tx, attempt: Attempt, refusal: CallRefused) -> CallFailure | None:
-    row, send, _, place, _ = attempt
-    again: SendMessage | None = send
-    failure = None
-    if refusal.why is ErrorKind.TOPIC_GONE and send.place is None:
-        bindings.lose_topic(tx, place)
-        failure = refusal
-    elif refusal.why is ErrorKind.TOPIC_GONE and place.thread_id is not None:
-        # It belongs to no workspace, so any place will do.
-        again = replace(send, place=Place(place.chat_id, None))
-    elif refusal.why is ErrorKind.OTHER and send.rich is not None:
-        again = replace(send, rich=None)
-    elif refusal.why is ErrorKind.OTHER and send.upload is not None and send.upload.as_photo:
-        again = replace(send, upload=replace(send.upload, as_photo=False))
-    elif refusal.why is ErrorKind.OTHER and send.text.marks:
-        again = replace(send, text=send.text.unformatted())
-    elif send.place is not None or (refusal.why is ErrorKind.OTHER and send.text == _GAP):
+def _handle_refusal(tx: Tx, attempt: SendAttempt, refusal: CallRefused) -> CallFailure | None:
+    row, message, _, place, _ = attempt
+    in_fixed_place = message.place is not None
+    is_about_content = refusal.kind is ErrorKind.OTHER
+    if refusal.kind is ErrorKind.TOPIC_GONE and in_fixed_place and place.thread_id is not None:
+        # It belongs to no workspace, so it can go outside the topics.
+        outbox.save(tx, replace(row, outgoing=replace(message, place=Place(place.chat_id, None))))
+    elif is_about_content and (plainer := _plainer(message)):
+        outbox.save(tx, replace(row, outgoing=plainer))
+    elif in_fixed_place or (is_about_content and message.is_placeholder):
         log.warning("Dropped a notice for chat %d. %s", place.chat_id, explain(refusal))
-        again = None
-    elif refusal.why is ErrorKind.OTHER:
-        parked.park(
-            tx,
-            parked.ParkedKind.MESSAGE,
-            row.lane,
-            explain(refusal),
-            send.text.text,
-            outbox.encode(replace(send, more=())),
-        )
-        again = SendMessage(_GAP, send.reply_to, more=send.more)
-    else:
-        failure = refusal
-    if again is None:
         outbox.remove(tx, row)
+    elif is_about_content:
+        body = outbox.encode(replace(message, later_parts=()))
+        parked.park(tx, parked.ParkedKind.MESSAGE, row.lane, explain(refusal), message.text.text, body)
+        placeholder = SendMessage(
+            _PLACEHOLDER, message.reply_to, later_parts=message.later_parts, is_placeholder=True
+        )
+        outbox.save(tx, replace(row, outgoing=placeholder))
     else:
-        outbox.update(tx, replace(row, call=again))
-    return failure
+        if refusal.kind is ErrorKind.TOPIC_GONE:
+            bindings.lose_topic(tx, place)
+        outbox.save(tx, row)
+        return refusal
+    return None
+
+
+def _plainer(message: SendMessage) -> SendMessage | None:
+    """Makes a form of the message that Telegram is likelier to accept, if there is one."""
+    if message.rich is not None:
+        return replace(message, rich=None)
+    if message.upload is not None and message.upload.as_photo:
+        return replace(message, upload=replace(message.upload, as_photo=False))
+    return replace(message, text=message.text.unformatted()) if message.text.marks else None

@@ -1,4 +1,4 @@
-"""Answers to taps. They cost no send budget, and are dropped rather than retried."""
+"""Toasts: the short answers to taps. They cost no send budget, and are dropped rather than retried."""
 
 import asyncio
 import contextlib
@@ -12,6 +12,8 @@ _WORKERS = 4
 
 
 class Toasts:
+    """Owns the queue of toasts to show, and the workers that send them."""
+
     def __init__(self, client: BotClient) -> None:
         self._client = client
         self._waiting: asyncio.Queue[Toast] = asyncio.Queue(_MAX_WAITING)

@@ -1,13 +1,23 @@
-"""Carries each fence through the ledger, making the calls that it allows. It adopts an earlier leader's."""
+"""Drives each fence through the fence ledger, and makes the calls that the ledger permits."""
 
 import asyncio
 import functools
 import logging
+from typing import assert_never
 
-from topicbus_leader.store import fences
+from topicbus_leader.store import fences, signals
 from topicbus_leader.store.fences import Fence, FencePhase
+from topicbus_leader.store.waiting import wait_until
 from topicbus_leader.telegram.poller import Poller
-from topicbus_leader.telegram.results import CallOk, CallRefused, CallResult, CallUnknown, ErrorKind, explain
+from topicbus_leader.telegram.results import (
+    CallNotSent,
+    CallOk,
+    CallRefused,
+    CallResult,
+    CallUnknown,
+    ErrorKind,
+    explain,
+)
 from topicbus_leader.telegram.topic_api import TopicApi
 from topicbus_leader.topics import fence_ledger
 from topicbus_shared.config.home import Home
@@ -17,92 +27,94 @@ from topicbus_shared.db.transaction import Tx
 log = logging.getLogger(__name__)
 
 _FIRST_PROBE_S = 1.0
-_PROBE_S = 21.0  # So that the fourth probe is just over a minute after the first.
-_LOOK_S = 0.1
+_PROBE_S = 21.0  # So that the fourth probe comes just after Telegram's cache of the first has expired.
 
 
 class TopicDeleter:
+    """Owns one task for each active fence, including those that an earlier leader left unfinished."""
+
     def __init__(self, db: Database, home: Home, topics: TopicApi, poller: Poller) -> None:
         self._db = db
         self._home = home
         self._topics = topics
         self._poller = poller
-        self._carried: set[int] = set()
-        self._one_call = asyncio.Lock()
+        self._driven: set[int] = set()
+        self._one_at_a_time = asyncio.Lock()
 
     async def run(self) -> None:
-        more = self._db.signal(fences.SIGNAL)
+        added = self._db.signal(signals.NEW_FENCE)
         async with asyncio.TaskGroup() as group:
             while True:
-                more.clear()
+                added.clear()
                 for fence in fences.active(self._db.read):
-                    if fence.id not in self._carried:
-                        self._carried.add(fence.id)
-                        group.create_task(self._carry(fence))
-                await more.wait()
+                    if fence.id not in self._driven:
+                        self._driven.add(fence.id)
+                        group.create_task(self._drive(fence))
+                await added.wait()
 
-    async def _carry(self, fence: Fence) -> None:
-        if fence.phase == FencePhase.FENCED:
+    async def _drive(self, fence: Fence) -> None:
+        if fence.phase is FencePhase.FENCED:
             await self._delete(fence)
-        await self._probe_while_unknown(fence)
-        if self._phase(fence) == FencePhase.COMMIT_READY:
-            # A prompt sent just before the deletion must still find its workspace.
-            await self._poller.drain()
+        await self._probe_while_issued(fence)
+        if self._phase(fence) is FencePhase.COMMIT_READY:
+            await (
+                self._poller.drain()
+            )  # A prompt sent just before the deletion must still find its workspace.
             await self._db.write("fence.commit", lambda tx: fence_ledger.commit(tx, self._home, fence.id))
         ended = fences.get(self._db.read, fence.id)
         log.info(
             "The fence over %s ended as %s%s", fence.title, ended.phase, ended.detail and f": {ended.detail}"
         )
-        self._carried.remove(fence.id)
+        self._driven.remove(fence.id)
 
     async def _delete(self, fence: Fence) -> None:
-        if fence.deletes and fence.chat_id is not None:
-            # One at a time, or a large cleanup would stand ahead of every answer in the chat's budget.
-            async with self._one_call:
-                await self._topics.take_turn(fence.chat_id)
+        if fence.deletes_topic and fence.chat_id is not None:
+            # A large cleanup must not queue up ahead of every answer in the chat's budget.
+            async with self._one_at_a_time:
+                await self._topics.wait_to_send(fence.chat_id)
         await self._poller.drain()
         permit = await self._db.write("fence.issue", lambda tx: fence_ledger.issue(tx, self._home, fence.id))
         if permit is not None:
-            outcome = await self._topics.call("deleteForumTopic", permit, paced=False)
+            result = await self._topics.call("deleteForumTopic", permit, waited=True)
+            await self._db.write("fence.record", lambda tx: _record_deletion(tx, fence.id, result))
+
+    async def _probe_while_issued(self, fence: Fence) -> None:
+        """Asks whether the topic exists, until a probe or the operator settles it. The permit is used up."""
+        delay_s = _FIRST_PROBE_S
+        while fence.place is not None and not await wait_until(
+            self._db, signals.BINDINGS, lambda: self._phase(fence) is not FencePhase.ISSUED, delay_s
+        ):
+            result = await self._topics.call("editForumTopic", fence.place, name=fence.title)
             await self._db.write(
-                "fence.record", functools.partial(_record, fence_id=fence.id, outcome=outcome)
+                "fence.probe", functools.partial(_record_probe, fence_id=fence.id, result=result)
             )
+            delay_s = _PROBE_S
 
-    async def _probe_while_unknown(self, fence: Fence) -> None:
-        """The permit is spent, so the topic can only be asked about. The operator may settle it meanwhile."""
-        loop = asyncio.get_running_loop()
-        due = loop.time() + _FIRST_PROBE_S
-        while self._phase(fence) == FencePhase.ISSUED and fence.place is not None:
-            if loop.time() >= due:
-                outcome = await self._topics.call("editForumTopic", fence.place, name=fence.title)
-                await self._db.write(
-                    "fence.probe", functools.partial(_probed, fence_id=fence.id, outcome=outcome)
-                )
-                due = loop.time() + _PROBE_S
-            else:
-                await asyncio.sleep(_LOOK_S)
-
-    def _phase(self, fence: Fence) -> str:
+    def _phase(self, fence: Fence) -> FencePhase:
         return fences.get(self._db.read, fence.id).phase
 
 
-def _record(tx: Tx, fence_id: int, outcome: CallResult) -> None:
-    match outcome:
+def _record_deletion(tx: Tx, fence_id: int, result: CallResult) -> None:
+    match result:
         case CallOk() | CallRefused(ErrorKind.TOPIC_GONE):
-            fence_ledger.saw_gone(tx, fence_id)
+            fence_ledger.confirm_gone(tx, fence_id)
         case CallUnknown():
-            pass  # A probe comes next.
+            pass  # The fence stays issued, and is probed next.
         case CallRefused():
-            fence_ledger.reject(tx, fence_id, f'Telegram says "{outcome.cause}"')
+            fence_ledger.reject(tx, fence_id, f'Telegram says "{result.cause}"')
+        case CallNotSent():
+            fence_ledger.reject(tx, fence_id, f"Telegram could not be reached ({result.cause})")
         case _:
-            fence_ledger.reject(tx, fence_id, f"Telegram could not be reached ({outcome.cause})")
+            assert_never(result)
 
 
-def _probed(tx: Tx, fence_id: int, outcome: CallResult) -> None:
-    match outcome:
+def _record_probe(tx: Tx, fence_id: int, result: CallResult) -> None:
+    match result:
         case CallRefused(ErrorKind.TOPIC_GONE):
-            fence_ledger.saw_gone(tx, fence_id)
+            fence_ledger.confirm_gone(tx, fence_id)
         case CallOk() | CallRefused(ErrorKind.UNCHANGED):
-            fence_ledger.saw_alive(tx, fence_id)
+            fence_ledger.record_still_there(tx, fence_id)
+        case CallRefused() | CallNotSent() | CallUnknown():
+            fence_ledger.record_failed_probe(tx, fence_id, explain(result))
         case _:
-            fence_ledger.saw_nothing(tx, fence_id, explain(outcome))
+            assert_never(result)

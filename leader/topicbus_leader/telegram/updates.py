@@ -8,7 +8,7 @@ from topicbus_leader.model.address import Origin, Place
 
 WANTED = ("message", "edited_message", "message_reaction", "callback_query", "stopped_message_generation")
 
-# Telegram filters when it queues an update, so these can be left from another program's settings.
+# These were never asked for, but may have been queued while another program used the bot.
 IGNORED = frozenset({"my_chat_member", "chat_member", "channel_post"})
 
 
@@ -130,7 +130,7 @@ class Reaction(Struct, frozen=True):
 
     @property
     def added(self) -> set[str]:
-        return {each.emoji for each in self.new_reaction} - {each.emoji for each in self.old_reaction}
+        return {new.emoji for new in self.new_reaction} - {old.emoji for old in self.old_reaction}
 
 
 class DraftStop(Struct, frozen=True):
@@ -162,5 +162,5 @@ _CONTENT = frozenset(
 
 
 def has_other_content(raw_message: dict[str, Any]) -> bool:
-    """Whether a message with no text is something that a user sent, and not a service message."""
+    """Checks that a message with no text is something that a user sent, and not a service message."""
     return not _CONTENT.isdisjoint(raw_message)

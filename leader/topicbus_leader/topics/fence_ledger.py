@@ -1,145 +1,155 @@
-"""Every deletion of a topic, whatever its reason, takes these steps. Each is one transaction.
+"""The fence ledger: the one path by which a topic is deleted, whatever the reason.
 
-fenced → released, or deletion-issued → deletion-rejected, or commit-ready → committed.
-Each step does nothing unless the fence is in the phase before it, so none can happen twice.
+Deleting a topic cannot be undone, and the call can be cut short at any point. So it takes these steps:
+
+    fenced ──issue──> deletion-issued ──confirm_gone──> commit-ready ──commit──> committed
+      │                     │
+      └──> released         └──reject──> deletion-rejected
+
+The rules:
+
+1. A fence only announces a deletion. Anything that needs the topic, such as a prompt or a returning
+   follower, releases it.
+2. `issue` looks at the evidence again, and returns the only permit for the call. A leader that finds a
+   fence already issued may probe the topic, but never calls for its deletion again.
+3. While a fence is issued, nothing is sent to its topic. New work waits in the store.
+4. `commit` looks at the evidence a last time. If work came after the permit, the workspace keeps its slot
+   and gets a new topic.
+5. Each step is one transaction, and does nothing unless the fence is in the phase before it.
+
+A fence that only frees a slot, and deletes no topic, goes from fenced straight to commit-ready.
+`telegram/topic_deleter.py` drives each fence through these steps and makes the calls.
 """
 
 from topicbus_leader.model.address import Place
-from topicbus_leader.store import bindings, bot_state, fences, orphan_topics, outbox
+from topicbus_leader.store import bindings, bot_state, fences, orphan_topics, outbox, records
 from topicbus_leader.store.bindings import Binding
-from topicbus_leader.store.fences import Fence, FencePhase
-from topicbus_leader.topics import evidence
+from topicbus_leader.store.fences import Fence, FenceCause, FencePhase
+from topicbus_leader.store.orphan_topics import OrphanTopic
+from topicbus_leader.topics import evidence, rebind
 from topicbus_leader.topics.evidence import Evidence
 from topicbus_leader.turns import queue
 from topicbus_shared.base.text import plural
 from topicbus_shared.config.home import Home
 from topicbus_shared.db.transaction import Tx
 
-ALIVE_APART_S = 60  # Telegram caches topics for this long, so two sightings closer together are one.
+TOPIC_CACHE_S = 60  # Telegram caches topics for this long, so two probes closer together count as one.
 
 
 def fence_binding(
-    tx: Tx, binding: Binding, operation: str, *, asked: bool, parks: bool = False
+    tx: Tx, binding: Binding, operation: str, *, user_confirmed: bool, parks_prompts: bool = False
 ) -> Fence | None:
-    """Unless the user has `asked` for this very topic to go, one that they made is only unbound."""
+    """Fences a workspace's topic. Returns None if it is fenced already.
+
+    A topic that the user made is only unbound, unless they have confirmed that this very topic should go.
+    """
     if fences.over_workspace(tx.db, binding.workspace_id):
         return None
-    deletes = (
-        binding.place is not None and bot_state.has_topics(tx.db) and (asked or not binding.made_by_user)
-    )
-    return fences.add(
-        tx,
-        operation=operation,
-        workspace_id=binding.workspace_id,
-        slot=binding.letter,
-        title=binding.title,
-        chat_id=binding.chat_id,
-        thread_id=binding.thread_id,
-        deletes=deletes,
-        parks=parks,
+    has_topic = binding.place is not None and bot_state.has_topics(tx.db)
+    deletes_topic = has_topic and (user_confirmed or not binding.made_by_user)
+    return fences.add_for_binding(
+        tx, binding, operation, deletes_topic=deletes_topic, parks_prompts=parks_prompts
     )
 
 
-def fence_stray(tx: Tx, stray: orphan_topics.OrphanTopic) -> Fence | None:
-    if fences.over_place(tx.db, stray.place):
-        return None
-    place = {"chat_id": stray.chat_id, "thread_id": stray.thread_id}
-    return fences.add(
-        tx,
-        operation="twin" if stray.is_twin else "old topic",
-        title=stray.title,
-        deletes=True,
-        parks=False,
-        **place,
-    )
+def fence_orphan(tx: Tx, orphan: OrphanTopic) -> None:
+    if not fences.over_place(tx.db, orphan.place):
+        cause = FenceCause.DUPLICATE_TOPIC if orphan.is_duplicate else FenceCause.REPLACED_TOPIC
+        fences.add_for_orphan(tx, orphan.place, orphan.title, cause)
 
 
 def issue(tx: Tx, home: Home, fence_id: int) -> Place | None:
-    """Looks at the evidence again. What it returns is the only permit to delete that topic."""
+    """Checks the evidence again. Returns the topic if it may be deleted: that is the only permit."""
     fence = fences.get(tx.db, fence_id)
-    if fence.phase != FencePhase.FENCED:
+    if fence.phase is not FencePhase.FENCED:
         return None
     found = _evidence(tx, home, fence)
-    if not (found.clear_once_parked if fence.parks else found.all_clear):
-        fences.move(tx, fence, FencePhase.RELEASED, found.why)
+    if not (found.clear_once_parked if fence.parks_prompts else found.all_clear):
+        fences.release(tx, fence, found.reasons)
         return None
     if fence.workspace_id is not None:
-        if bindings.require(tx.db, fence.workspace_id).place != fence.place:
-            fences.move(tx, fence, FencePhase.RELEASED, "its topic has changed")
+        binding = bindings.require(tx.db, fence.workspace_id)
+        if binding.place != fence.place:
+            fences.release(tx, fence, "its topic has changed")
             return None
         if found.is_abandoned:
-            _park_waiting(tx, bindings.require(tx.db, fence.workspace_id))
-    fences.move(tx, fence, FencePhase.ISSUED if fence.deletes else FencePhase.COMMIT_READY)
-    return fence.place if fence.deletes else None
+            _park_waiting(tx, binding)
+    fences.set_phase(tx, fence, FencePhase.ISSUED if fence.deletes_topic else FencePhase.COMMIT_READY)
+    return fence.place if fence.deletes_topic else None
 
 
-def saw_gone(tx: Tx, fence_id: int) -> None:
-    if (fence := fences.get(tx.db, fence_id)).phase == FencePhase.ISSUED:
-        fences.move(tx, fence, FencePhase.COMMIT_READY)
+def confirm_gone(tx: Tx, fence_id: int) -> None:
+    if (fence := fences.get(tx.db, fence_id)).phase is FencePhase.ISSUED:
+        fences.set_phase(tx, fence, FencePhase.COMMIT_READY)
 
 
-def saw_alive(tx: Tx, fence_id: int) -> None:
-    """A probe found the topic. The deletion may still be on its way, so once is not enough."""
+def record_still_there(tx: Tx, fence_id: int) -> None:
+    """Records that a probe found the topic. The deletion may be on its way, so one probe is not enough."""
     fence = fences.get(tx.db, fence_id)
-    if fence.alive_at is not None and tx.now - fence.alive_at > ALIVE_APART_S:
+    if fence.seen_alive_at is not None and tx.now - fence.seen_alive_at > TOPIC_CACHE_S:
         reject(tx, fence_id, "the deletion never took effect")
-    elif fence.phase == FencePhase.ISSUED:
-        fences.move(
-            tx, fence, FencePhase.ISSUED, "the topic still seems to be there", fence.alive_at or tx.now
-        )
+    elif fence.phase is FencePhase.ISSUED:
+        detail = "the topic still seems to be there"
+        fences.set_phase(tx, fence, FencePhase.ISSUED, detail, fence.seen_alive_at or tx.now)
 
 
-def saw_nothing(tx: Tx, fence_id: int, why: str) -> None:
-    if (fence := fences.get(tx.db, fence_id)).phase == FencePhase.ISSUED:
-        fences.move(tx, fence, FencePhase.ISSUED, why, fence.alive_at)
+def record_failed_probe(tx: Tx, fence_id: int, reason: str) -> None:
+    if (fence := fences.get(tx.db, fence_id)).phase is FencePhase.ISSUED:
+        fences.set_phase(tx, fence, FencePhase.ISSUED, reason, fence.seen_alive_at)
 
 
-def reject(tx: Tx, fence_id: int, why: str) -> None:
-    """The binding stays. Any later attempt is a new operation."""
+def reject(tx: Tx, fence_id: int, reason: str) -> None:
+    """Records that the topic was not deleted. Its binding stays, and any later try needs a new fence."""
     fence = fences.get(tx.db, fence_id)
-    if fence.phase != FencePhase.ISSUED:
+    if fence.phase is not FencePhase.ISSUED:
         return
-    fences.move(tx, fence, FencePhase.REJECTED, why)
+    fences.set_phase(tx, fence, FencePhase.REJECTED, reason)
+    # A cleanup and a follower that waits for a slot read the fence themselves. Other users are told here.
     if fence.workspace_id is not None:
         bindings.revise(tx, fence.workspace_id)
-    # A review and a new follower have their own ways to hear of it.
-    if fence.workspace_id is not None and (fence.operation == "exit" or fence.parks):
-        parked = " Its prompts are parked: `topicbus parked retry` queues them again." * fence.parks
-        outbox.post(tx, fence.workspace_id, f"This topic could not be deleted, so it stays: {why}.{parked}")
-    elif fence.operation == "old topic" and fence.place and (stray := orphan_topics.get(tx.db, fence.place)):
-        orphan_topics.offer_to_delete(tx, stray, f"That did not work: {why}. ")
+        if fence.operation == FenceCause.FOLLOWER_EXIT or fence.parks_prompts:
+            text = f"This topic could not be deleted, so it stays: {reason}."
+            if fence.parks_prompts:
+                text += " Its prompts are parked: `topicbus parked retry` queues them again."
+            outbox.post(tx, fence.workspace_id, text)
+    elif (
+        fence.operation == FenceCause.REPLACED_TOPIC
+        and fence.place
+        and (orphan := orphan_topics.get(tx.db, fence.place))
+    ):
+        rebind.offer_to_delete(tx, orphan, f"That did not work: {reason}. ")
 
 
 def commit(tx: Tx, home: Home, fence_id: int) -> None:
+    """Frees the slot, or forgets the orphan topic, unless new work has come since the permit."""
     fence = fences.get(tx.db, fence_id)
-    if fence.phase != FencePhase.COMMIT_READY:
+    if fence.phase is not FencePhase.COMMIT_READY:
         return
     if fence.workspace_id is None:
         assert fence.place is not None
-        orphan_topics.forget(tx, fence.place)
+        orphan_topics.remove(tx, fence.place)
     elif (found := _evidence(tx, home, fence)).all_clear:
-        bindings.unbind(tx, fence.workspace_id)
-    elif not fence.deletes:
-        fences.move(tx, fence, FencePhase.RELEASED, found.why)
+        bindings.remove(tx, fence.workspace_id)
+    elif not fence.deletes_topic:
+        fences.set_phase(tx, fence, FencePhase.RELEASED, found.reasons)
         return
     elif fence.place is not None:
-        # A prompt or a follower came after the permit. The workspace keeps its slot, and gets a new topic.
         bindings.lose_topic(tx, fence.place)
-    fences.move(tx, fence, FencePhase.COMMITTED)
+    fences.set_phase(tx, fence, FencePhase.COMMITTED)
 
 
 def _evidence(tx: Tx, home: Home, fence: Fence) -> Evidence:
     if fence.workspace_id is not None:
         return evidence.for_binding(tx.db, home, bindings.require(tx.db, fence.workspace_id))
     assert fence.place is not None
-    return evidence.for_stray(tx.db, fence.place)
+    return evidence.for_orphan(tx.db, fence.place)
 
 
 def _park_waiting(tx: Tx, binding: Binding) -> None:
-    workspace_id = binding.workspace_id
-    count = queue.park_waiting(tx, workspace_id, "it had not run when its dead follower's slot was needed")
+    reason = "it had not run when its dead follower's slot was needed"
+    count = queue.park_waiting(tx, binding.workspace_id, reason)
     if binding.chat_id is not None:
-        name = bindings.label(tx.db, workspace_id)
-        text = f"Slot {binding.letter} is needed, so {name} is being retired. Parked its "
+        name = records.name_of(tx.db, binding.workspace_id)
+        text = f"Slot {binding.slot_label} is needed, so {name} is being retired. Parked its "
         text += f"{plural(count, 'waiting prompt')}: see `topicbus parked`."
-        outbox.tell(tx, Place(binding.chat_id, None), text)
+        outbox.post_to_place(tx, Place(binding.chat_id, None), text)

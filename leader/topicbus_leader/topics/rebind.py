@@ -1,8 +1,23 @@
-"""Making another topic a workspace's home. It keeps its slot and its session."""
+"""Making another topic a workspace's own. The workspace keeps its slot and its session.
 
-from topicbus_leader.model.address import Place
+The old topic becomes an orphan. Once the follower knows of the change, the user may delete it.
+"""
+
+from topicbus_leader.model.address import Place, is_group
 from topicbus_leader.render.text import styled
-from topicbus_leader.store import bindings, bot_state, dialogs, fences, followers, orphan_topics, outbox
+from topicbus_leader.store import (
+    bindings,
+    bot_state,
+    dialogs,
+    fences,
+    followers,
+    orphan_topics,
+    outbox,
+    records,
+)
+from topicbus_leader.store.fences import FencePhase
+from topicbus_leader.store.orphan_topics import OrphanTopic
+from topicbus_leader.store.outbox import Button
 from topicbus_leader.turns import approvals
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import TopicChanged
@@ -10,34 +25,45 @@ from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Tx
 
 
-def rehome(tx: Tx, workspace_id: str, place: Place) -> None:
+def rebind(tx: Tx, workspace_id: str, place: Place) -> None:
     old = bindings.require(tx.db, workspace_id)
     if place.thread_id is None or place.chat_id != old.chat_id or not bot_state.has_topics(tx.db):
         raise Rejected("Only a topic of the workspaces' own chat can be a home.")
-    if bindings.owner_of(tx.db, place) is not None:
+    if bindings.workspace_at(tx.db, place) is not None:
         raise Rejected("This topic is a workspace's home already.")
     for fence in (fences.over_workspace(tx.db, workspace_id), fences.over_place(tx.db, place)):
-        if fence is not None and fence.phase != fences.FencePhase.FENCED:
+        if fence is not None and fence.phase is not FencePhase.FENCED:
             raise Rejected(f"The topic {fence.title} is being deleted. Try again in a moment.")
-        fences.withdraw(tx, fence, "it was restored")
+        fences.release(tx, fence, "it was restored")
 
-    known = orphan_topics.get(tx.db, place)
-    orphan_topics.forget(tx, place)
+    orphan = orphan_topics.get(tx.db, place)
+    orphan_topics.remove(tx, place)
     dialogs.close(tx, dialogs.OldTopicDialog(place), "That topic is in use again.")
-    bindings.set_topic(tx, workspace_id, place.thread_id, made_by_user=known is None or known.made_by_user)
-    # The reconciler gives it the workspace's title. An earlier wish to delete was about the old topic.
-    wish = "reopen" if known and place.chat_id < 0 else None
-    bindings.update(tx, workspace_id, title="", wish=wish, on_exit=None, exit_due=None)
+    bindings.rebind(
+        tx,
+        workspace_id,
+        place.thread_id,
+        made_by_user=orphan is None or orphan.made_by_user,
+        reopen=orphan is not None and is_group(place.chat_id),  # An earlier rebind may have closed it.
+    )
     if followers.get(tx.db, workspace_id).can(capabilities.LIFECYCLE):
         followers.deliver(tx, workspace_id, TopicChanged(place.chat_id, place.thread_id))
     if old.place is not None:
         orphan_topics.add_replaced(tx, old, followers.get(tx.db, workspace_id).delivery_head)
-    name = styled("bold", bindings.label(tx.db, workspace_id))
-    outbox.post(tx, workspace_id, name + f" · slot {old.letter} now lives here, with its session.")
+    name = styled("bold", records.name_of(tx.db, workspace_id))
+    outbox.post(tx, workspace_id, name + f" · slot {old.slot_label} now lives here, with its session.")
     approvals.show_again(tx, workspace_id)
 
 
-def acknowledged(tx: Tx, workspace_id: str, cursor: int | None = None) -> None:
-    """The follower's current generation knows its topic: by this cursor, or by having just registered."""
-    for stray in orphan_topics.take_acknowledged(tx, workspace_id, cursor):
-        orphan_topics.offer_to_delete(tx, stray)
+def follower_knows_topic(tx: Tx, workspace_id: str, cursor: int | None = None) -> None:
+    """Finishes each rebind that the follower has acknowledged: by `cursor`, or else by registering."""
+    for orphan in orphan_topics.acknowledge(tx, workspace_id, cursor):
+        offer_to_delete(tx, orphan)
+
+
+def offer_to_delete(tx: Tx, orphan: OrphanTopic, preface: str = "") -> None:
+    if bindings.get(tx.db, orphan.workspace_id):
+        text = f"{preface}Delete the old topic “{orphan.title}”, with its messages? "
+        text += "The transcript stays on disk."
+        choices = (Button("Delete it", dialogs.DELETE, "danger"), Button("Keep it", dialogs.KEEP))
+        dialogs.ask_in_lane(tx, orphan.workspace_id, dialogs.OldTopicDialog(orphan.place), text, choices)

@@ -1,4 +1,4 @@
-"""The reconciler's decisions: from records, intents, reservations and observations to actions. Pure."""
+"""The reconciler's decisions: from the facts about bindings, orphan topics and fences to actions. Pure."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
@@ -6,14 +6,14 @@ from enum import StrEnum
 from msgspec import Struct
 
 from topicbus_leader.model.address import Place
-from topicbus_leader.store.bindings import Binding
+from topicbus_leader.store.bindings import Binding, PendingCall
 from topicbus_leader.store.fences import Fence
 from topicbus_leader.store.orphan_topics import OrphanTopic
 from topicbus_leader.topics.evidence import CLEAR, Evidence, Protection
 
-SPARE_S = 30.0  # Telegram's own view of a topic this young cannot be trusted yet.
-CREATION_EXPIRES_S = 600.0
-_OFFLINE_FACTOR = 10
+YOUNG_TOPIC_S = 30.0  # Telegram's own view of a topic this young cannot be trusted yet.
+UNUSED_EXPIRES_S = 600.0
+_OFFLINE_PROBE_FACTOR = 10  # An offline workspace's topic is probed this many times less often.
 
 
 class ReconcilerPhase(StrEnum):
@@ -24,20 +24,20 @@ class ReconcilerPhase(StrEnum):
 
 
 class ActionKind(StrEnum):
-    PROVISION = "provision"
-    UNDO_CREATION = "undo creation"
+    PROVISION = "provision"  # Get the workspace a topic.
+    UNDO_CREATION = "undo creation"  # Retire a workspace that left before it ever had a topic or a turn.
     RENAME = "rename"
     CLOSE = "close"
     REOPEN = "reopen"
-    PROBE = "probe"
-    LEAVE = "leave"  # Carry out what its follower asked for on exit.
-    DELETE_TWIN = "delete twin"
+    PROBE = "probe"  # Ask whether the topic still exists.
+    RUN_EXIT_ACTION = "run exit action"
+    DELETE_DUPLICATE = "delete duplicate"
 
 
 class Action(Struct, frozen=True):
-    verb: ActionKind
+    kind: ActionKind
     epoch: int
-    workspace_id: str | None = None
+    workspace_id: str | None = None  # None for an orphan topic.
     revision: int = 0
     place: Place | None = None
     title: str = ""
@@ -48,7 +48,7 @@ class BindingFacts(Struct, frozen=True):
     wanted_title: str
     online: bool = False
     waiting: int = 0
-    unsent: bool = False
+    has_unsent: bool = False
     is_unused: bool = False  # Its first topic is still to be made, and it has never had a turn.
     evidence: Evidence | None = None  # Gathered only where an action could depend on it.
 
@@ -57,96 +57,93 @@ class Facts(Struct, frozen=True):
     epoch: int
     now: float
     has_topics: bool = True
-    records: Sequence[BindingFacts] = ()
-    strays: Sequence[OrphanTopic] = ()
-    fences: Sequence[Fence] = ()  # The reservations: nothing else touches a fenced topic.
-    seen_s_ago: Mapping[Place, float] = {}
+    bindings: Sequence[BindingFacts] = ()
+    orphans: Sequence[OrphanTopic] = ()
+    fences: Sequence[Fence] = ()  # Nothing is planned for a fenced topic.
+    probed_s_ago: Mapping[Place, float] = {}
     probe_after_s: float = 60.0
 
 
-def plan(world: Facts) -> tuple[ReconcilerPhase, list[Action]]:
-    reserved = {key for fence in world.fences for key in (fence.workspace_id, fence.place) if key}
-    actions = [
-        action
-        for record in world.records
-        if record.binding.workspace_id not in reserved
-        for action in _for_binding(world, record)
-    ]
-    if world.has_topics:
-        owned = {record.binding.place for record in world.records}
-        unowned = [stray for stray in world.strays if stray.place not in reserved | owned]
-        actions += [action for stray in unowned for action in _for_stray(world, stray)]
-        actions += _probe(
-            world, [each for each in world.records if each.binding.workspace_id not in reserved]
-        )
-    return _phase(world, {action.verb for action in actions}), actions
+def plan(facts: Facts) -> tuple[ReconcilerPhase, list[Action]]:
+    fenced = {key for fence in facts.fences for key in (fence.workspace_id, fence.place) if key}
+    unfenced = [bound for bound in facts.bindings if bound.binding.workspace_id not in fenced]
+    actions = [action for bound in unfenced for action in _for_binding(facts, bound)]
+    if facts.has_topics:
+        taken = fenced | {bound.binding.place for bound in facts.bindings}
+        orphans = [orphan for orphan in facts.orphans if orphan.place not in taken]
+        actions += [action for orphan in orphans for action in _for_orphan(facts, orphan)]
+        actions += _next_probe(facts, unfenced)
+    return _phase(facts, {action.kind for action in actions}), actions
 
 
 def is_current(action: Action, epoch: int, binding: Binding | None) -> bool:
-    """An action planned in another epoch, or for a binding that has changed since, is dropped."""
+    """Checks that the action was planned in this epoch, and that its binding has not changed since."""
     if action.epoch != epoch:
         return False
     return action.workspace_id is None or (binding is not None and binding.revision == action.revision)
 
 
-def _for_binding(world: Facts, record: BindingFacts) -> Iterator[Action]:
-    binding, found = record.binding, record.evidence
+def _for_binding(facts: Facts, bound: BindingFacts) -> Iterator[Action]:
+    binding, found = bound.binding, bound.evidence
 
-    def action(verb: ActionKind) -> Action:
+    def action(kind: ActionKind) -> Action:
         return Action(
-            verb, world.epoch, binding.workspace_id, binding.revision, binding.place, record.wanted_title
+            kind, facts.epoch, binding.workspace_id, binding.revision, binding.place, bound.wanted_title
         )
 
     is_inactive = found is not None and found.inactive_since is not None
-    if binding.exit_due is not None and world.now >= binding.exit_due and found is not None and is_inactive:
-        # Its journal is recovered first, and its last messages go.
-        if found.sends == CLEAR and found.work.verdict is not Protection.UNKNOWN:
-            yield action(ActionKind.LEAVE)
+    if binding.exit_due is not None and facts.now >= binding.exit_due and found is not None and is_inactive:
+        # The exit action waits until the journal is recovered and the last messages have been sent.
+        if found.sends == CLEAR and found.work.protection is not Protection.UNKNOWN:
+            yield action(ActionKind.RUN_EXIT_ACTION)
         return
-    if not world.has_topics or binding.creating:
+    if not facts.has_topics or binding.creating:
         return
     if binding.place is None:
-        if record.is_unused and is_inactive and world.now - binding.since > CREATION_EXPIRES_S:
+        if bound.is_unused and is_inactive and facts.now - binding.bound_at > UNUSED_EXPIRES_S:
             yield action(ActionKind.UNDO_CREATION)
-        elif (record.online or record.waiting) and not record.unsent and binding.chat_id is not None:
+        elif (bound.online or bound.waiting) and not bound.has_unsent and binding.chat_id is not None:
             yield action(ActionKind.PROVISION)
-    elif binding.wish is not None:
-        yield action(ActionKind(binding.wish))
-    if binding.title != record.wanted_title:
+    elif binding.pending_call is not None:
+        yield action(ActionKind.CLOSE if binding.pending_call is PendingCall.CLOSE else ActionKind.REOPEN)
+    if binding.title != bound.wanted_title:
         yield action(ActionKind.RENAME)
 
 
-def _for_stray(world: Facts, stray: OrphanTopic) -> Iterator[Action]:
-    if _is_young(world, stray.since) or stray.awaited_delivery is not None:
+def _for_orphan(facts: Facts, orphan: OrphanTopic) -> Iterator[Action]:
+    if _is_young(facts, orphan.created_at) or orphan.awaited_delivery is not None:
         return
-    if stray.is_twin:
-        yield Action(ActionKind.DELETE_TWIN, world.epoch, place=stray.place)
-    elif stray.to_close:
-        yield Action(ActionKind.CLOSE, world.epoch, place=stray.place)
+    if orphan.is_duplicate:
+        yield Action(ActionKind.DELETE_DUPLICATE, facts.epoch, place=orphan.place)
+    elif orphan.to_close:
+        yield Action(ActionKind.CLOSE, facts.epoch, place=orphan.place)
 
 
-def _probe(world: Facts, records: Sequence[BindingFacts]) -> list[Action]:
-    """No update reports a deleted topic, so they are asked after: one at a time, on a spare budget."""
-    recently_s = min(world.seen_s_ago.values(), default=float("inf"))
+def _next_probe(facts: Facts, candidates: Sequence[BindingFacts]) -> list[Action]:
+    """Picks the topic that is most overdue for a probe, unless messages wait or one was just probed.
+
+    No update reports that a topic was deleted, so probing is the only way to learn of it.
+    """
+    since_last_s = min(facts.probed_s_ago.values(), default=float("inf"))
     if (
-        not world.probe_after_s
-        or recently_s < world.probe_after_s / 4
-        or any(each.unsent for each in records)
+        not facts.probe_after_s
+        or since_last_s < facts.probe_after_s / 4
+        or any(bound.has_unsent for bound in candidates)
     ):
         return []
     due = [
         (overdue, binding)
-        for record in records
-        if (binding := record.binding).place and not _is_young(world, binding.topic_since or 0)
-        if (overdue := _overdue(world, binding.place, record.online)) >= 1
+        for bound in candidates
+        if (binding := bound.binding).place and not _is_young(facts, binding.topic_since or 0)
+        if (overdue := _probe_intervals_passed(facts, binding.place, bound.online)) >= 1
     ]
     if not due:
         return []
-    _, binding = max(due, key=lambda each: each[0])
+    _, binding = max(due, key=lambda pair: pair[0])
     return [
         Action(
             ActionKind.PROBE,
-            world.epoch,
+            facts.epoch,
             binding.workspace_id,
             binding.revision,
             binding.place,
@@ -155,22 +152,21 @@ def _probe(world: Facts, records: Sequence[BindingFacts]) -> list[Action]:
     ]
 
 
-def _overdue(world: Facts, place: Place, online: bool) -> float:
-    return world.seen_s_ago.get(place, 1e9) / world.probe_after_s / (1 if online else _OFFLINE_FACTOR)
+def _probe_intervals_passed(facts: Facts, place: Place, online: bool) -> float:
+    return facts.probed_s_ago.get(place, 1e9) / facts.probe_after_s / (1 if online else _OFFLINE_PROBE_FACTOR)
 
 
-def _is_young(world: Facts, since: float) -> bool:
-    return abs(world.now - since) < SPARE_S
+def _is_young(facts: Facts, created_at: float) -> bool:
+    return abs(facts.now - created_at) < YOUNG_TOPIC_S
 
 
-def _phase(world: Facts, verbs: set[ActionKind]) -> ReconcilerPhase:
-    if world.has_topics and any(
-        each.binding.place is None and (each.online or each.waiting or each.unsent) for each in world.records
-    ):
+def _phase(facts: Facts, planned: set[ActionKind]) -> ReconcilerPhase:
+    without_topic = [bound for bound in facts.bindings if bound.binding.place is None]
+    if facts.has_topics and any(bound.online or bound.waiting or bound.has_unsent for bound in without_topic):
         return ReconcilerPhase.PROVISIONING
-    if verbs & {ActionKind.RENAME, ActionKind.CLOSE, ActionKind.REOPEN}:
+    if planned & {ActionKind.RENAME, ActionKind.CLOSE, ActionKind.REOPEN}:
         return ReconcilerPhase.SYNC_REQUIRED
-    leaving = any(each.binding.exit_due is not None for each in world.records)
-    if world.fences or leaving or any(stray.is_twin for stray in world.strays):
+    has_exit_action = any(bound.binding.exit_due is not None for bound in facts.bindings)
+    if facts.fences or has_exit_action or any(orphan.is_duplicate for orphan in facts.orphans):
         return ReconcilerPhase.CLEANUP_REQUIRED
     return ReconcilerPhase.STABLE

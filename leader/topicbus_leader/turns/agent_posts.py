@@ -1,69 +1,73 @@
-"""What agents and scripts can say on behalf of a workspace. None of it ever passes for the user's word."""
+"""What agents and scripts send on behalf of a workspace. It is always marked as not being the user's."""
 
 from topicbus_leader.model.commands import QueueTurn
 from topicbus_leader.model.state import TurnState
 from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import bindings, engine, followers, outbox, records
-from topicbus_leader.store.bindings import Binding
-from topicbus_leader.store.outbox import FileUpload, SendMessage
+from topicbus_leader.store import bindings, engine, followers, lookup, outbox, records
+from topicbus_leader.store.outbox import SendMessage
 from topicbus_leader.turns import queue
 from topicbus_protocol.messages import AgentMessage, AgentPost
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip
-from topicbus_shared.db.transaction import Tx
+from topicbus_shared.db.transaction import Reader, Tx
 
-MAX_HOPS = 4
+MAX_HOPS = 4  # Agents that message each other must not keep it up for ever.
 MAX_UNSENT = 100
 
 _MAX_PHOTO_BYTES = 10_000_000
-_PHOTOS = (".png", ".jpg", ".jpeg", ".webp")
+_PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 
 
 def post(tx: Tx, request: AgentPost, data: bytes | None) -> str:
-    binding = _speaker(tx, request.workspace)
-    if engine.is_first(tx, request.id):
-        _require_room(tx, binding)
+    """Queues a notice or a file for the sender's own topic."""
+    workspace_id = _sender_id(tx.db, request.workspace)
+    if engine.claim_request_id(tx, request.id):
+        _require_room(tx.db, workspace_id)
         if request.file_name is None or data is None:
-            outbox.post(tx, binding.workspace_id, f"📣 {request.text}")
+            outbox.post(tx, workspace_id, f"📣 {request.text}")
         else:
-            as_photo = request.file_name.lower().endswith(_PHOTOS) and len(data) <= _MAX_PHOTO_BYTES
-            upload = FileUpload(outbox.keep_bytes(tx, data), request.file_name, as_photo)
-            outbox.append(tx, binding.workspace_id, SendMessage(Text(clip(request.text, 900)), upload=upload))
-    return f"Queued for the topic of {bindings.label(tx.db, binding.workspace_id)}."
+            as_photo = request.file_name.lower().endswith(_PHOTO_SUFFIXES) and len(data) <= _MAX_PHOTO_BYTES
+            upload = outbox.store_upload(tx, request.file_name, data, as_photo=as_photo)
+            outbox.append(tx, workspace_id, SendMessage(Text(clip(request.text, 900)), upload=upload))
+    return f"Queued for the topic of {records.name_of(tx.db, workspace_id)}."
 
 
-def relay(tx: Tx, request: AgentMessage) -> str:
-    source, target = _speaker(tx, request.workspace), bindings.resolve(tx.db, request.target)
-    sender, recipient = (bindings.label(tx.db, each.workspace_id) for each in (source, target))
-    if source == target:
+def message_other_agent(tx: Tx, request: AgentMessage) -> str:
+    """Queues one agent's message as a prompt for another workspace."""
+    source_id = _sender_id(tx.db, request.workspace)
+    target_id = lookup.find_binding(tx.db, request.target).workspace_id
+    if source_id == target_id:
         raise Rejected("A workspace cannot message itself.")
-    # The report that its turn has started may still be on its way, so the first open turn counts.
-    turns = records.open_turns(tx.db, source.workspace_id, limit=1)
-    is_working = turns and (
-        turns[0].state is TurnState.RUNNING or followers.get(tx.db, source.workspace_id).online
-    )
-    hops = 1 + (turns[0].hops if is_working else 0)
+    hops = 1 + _hops_so_far(tx.db, source_id)
     if hops > MAX_HOPS:
         raise Rejected(f"This chain has made {MAX_HOPS} hops with no word from the user, so it ends here.")
-    _require_room(tx, target)
+    _require_room(tx.db, target_id)
+    sender = records.name_of(tx.db, source_id)
     quoted = "\n".join(f"> {line}" for line in request.text.splitlines())
     text = f"[A message from the agent of the workspace {sender}, not from the user.]\n{quoted}"
-    receipt = queue.enqueue(tx, QueueTurn(target.workspace_id, request.id, text, hops=hops))
+    receipt = queue.enqueue(tx, QueueTurn(target_id, request.id, text, hops=hops))
     if receipt.refusal:
         raise Rejected(receipt.refusal.text)
     if receipt.applied:
         outbox.post(
-            tx,
-            target.workspace_id,
-            Text(f"📨 From the agent of {sender}:\n") + styled("blockquote", request.text),
+            tx, target_id, Text(f"📨 From the agent of {sender}:\n") + styled("blockquote", request.text)
         )
-    return f"Queued for {recipient}. Its answer goes to its own topic."
+    return f"Queued for {records.name_of(tx.db, target_id)}. Its answer goes to its own topic."
 
 
-def _speaker(tx: Tx, said: str) -> Binding:
-    return bindings.get(tx.db, said) or bindings.resolve(tx.db, said)
+def _hops_so_far(db: Reader, workspace_id: str) -> int:
+    """Reads the hops of the turn that the sender is working on."""
+    # The report that this turn has started may still be on its way, so a waiting first turn counts too.
+    for turn in records.open_turns(db, workspace_id, limit=1):
+        if turn.state is TurnState.RUNNING or followers.get(db, workspace_id).online:
+            return turn.hops
+    return 0
 
 
-def _require_room(tx: Tx, binding: Binding) -> None:
-    if outbox.count(tx.db, binding.workspace_id) >= MAX_UNSENT:
+def _sender_id(db: Reader, id_or_name: str) -> str:
+    return (bindings.get(db, id_or_name) or lookup.find_binding(db, id_or_name)).workspace_id
+
+
+def _require_room(db: Reader, workspace_id: str) -> None:
+    if outbox.count(db, workspace_id) >= MAX_UNSENT:
         raise Rejected(f"{MAX_UNSENT} messages already wait to be sent to that topic. Try again later.")

@@ -1,4 +1,4 @@
-"""Replacing a workspace's agent session: a stored intent, which the follower's report ends."""
+"""Replacing a workspace's agent session. The request stays on record until the follower reports it done."""
 
 from topicbus_leader.store import followers, outbox, records
 from topicbus_protocol import capabilities
@@ -8,27 +8,27 @@ from topicbus_shared.base.text import plural
 from topicbus_shared.db.transaction import Tx
 
 
-def request(tx: Tx, workspace_id: str, intent_id: str, session: str = "") -> None:
-    """With a `session`, that earlier one is resumed."""
-    link = followers.get(tx.db, workspace_id)
-    if not link.can(capabilities.LIFECYCLE):
+def request_replacement(tx: Tx, workspace_id: str, replacement_id: str, session: str = "") -> None:
+    """Asks for a new session, or to resume the earlier `session`."""
+    follower = followers.get(tx.db, workspace_id)
+    if not follower.can(capabilities.LIFECYCLE):
         raise Rejected("This follower cannot replace its session.")
-    if link.renewal is not None:
+    if follower.replacement_id is not None:
         raise Rejected("That is under way already.")
-    followers.set_renewal(tx, workspace_id, intent_id, session)
-    followers.deliver(tx, workspace_id, ReplaceSession(intent_id, session))
-    if link.is_away:
+    followers.begin_replacement(tx, workspace_id, replacement_id, session)
+    followers.deliver(tx, workspace_id, ReplaceSession(replacement_id, session))
+    if follower.is_away:
         outbox.post(tx, workspace_id, "The session will be replaced when this workspace is back online.")
 
 
-def renewed(tx: Tx, workspace_id: str, intent_id: str) -> None:
-    """The old session's last report came before this one, so nothing of it can follow the notice."""
-    link = followers.get(tx.db, workspace_id)
-    if link.renewal != intent_id:
+def finish_replacement(tx: Tx, workspace_id: str, replacement_id: str) -> None:
+    """Tells the topic. Reports keep their order, so nothing of the old session can follow this notice."""
+    follower = followers.get(tx.db, workspace_id)
+    if follower.replacement_id != replacement_id:
         return
-    followers.set_renewal(tx, workspace_id, None)
+    followers.finish_replacement(tx, workspace_id)
     text = "🆕 New session. The agent no longer knows the conversation above."
-    if link.renewal_session:
+    if follower.replacement_session:
         text = "🔄 The next prompt goes on with the session that you chose."
     if waiting := records.workspace(tx.db, workspace_id).waiting:
         text += f" It goes on with {plural(waiting, 'waiting prompt')}."

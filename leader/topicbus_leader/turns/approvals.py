@@ -1,11 +1,15 @@
-"""An agent's requests for permission: shown as buttons, and answered at most once."""
+"""An agent's approvals and questions: shown with buttons, and answered at most once.
 
-import msgspec
+An approval belongs to the turn that asked it. It stays open until the user answers or that turn ends.
+"""
+
+from collections.abc import Iterable
 
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.commands import CloseApproval, OpenApproval
+from topicbus_leader.model.state import ApprovalRecord, ApprovalState
 from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import engine, followers, outbox, records
+from topicbus_leader.store import approval_records, engine, followers, outbox
 from topicbus_leader.store.outbox import Button, CloseButtons, SendMessage
 from topicbus_protocol.items import ApprovalAnswer, ApprovalAsked, Option
 from topicbus_shared.base.errors import Rejected
@@ -13,101 +17,107 @@ from topicbus_shared.base.ids import digest
 from topicbus_shared.base.text import clip, excerpt
 from topicbus_shared.db.transaction import Reader, Tx
 
-BUTTON = "choose"
+BUTTON_PREFIX = "choose"
 
-_STYLES = {"allow_once": "success", "reject_once": "danger"}
+_BUTTON_STYLES = {"allow_once": "success", "reject_once": "danger"}
 _EXPIRED = "⌛ No longer needed: the turn has ended."
 _MAX_LABEL = 60
 
 
 def ask(tx: Tx, workspace_id: str, asked: ApprovalAsked, origin: Origin | None) -> None:
-    # The follower chose the id, so it is scoped: no workspace can touch another's request.
-    key = digest(workspace_id, asked.request_id)
-    if tx.db.execute("SELECT 1 FROM requests WHERE id = ?", (key,)).fetchone():
-        return
-    text = Text("❓ " if asked.is_question else "🔐 ") + styled(
-        "bold", clip(asked.title.strip() or "The agent asks", 600)
+    """Opens an approval and shows it. A follower asks again whenever it registers, and that is ignored."""
+    # The follower chose its id, so it is mixed with the workspace's: none can touch another's approval.
+    approval_id = digest(workspace_id, asked.request_id)
+    if engine.execute(tx, OpenApproval(workspace_id, asked.prompt_id, approval_id, asked)).events:
+        message = _message(approval_id, asked, origin)
+        approval_records.save_message(tx, approval_id, message)
+        outbox.append(tx, workspace_id, message)
+
+
+def show_again(tx: Tx, workspace_id: str) -> None:
+    """Repeats the open approvals in a new topic, since their buttons may have gone with the old one."""
+    for approval in approval_records.open_in(tx.db, workspace_id):
+        if not outbox.is_unsent(tx.db, workspace_id, approval.id):
+            outbox.append(tx, workspace_id, approval_records.message_of(tx.db, approval.id))
+
+
+def answer(tx: Tx, approval_id: str, given: int | str, remark: str = "") -> str:
+    """Delivers the user's answer: an option's index, or words. Returns the verdict to show.
+
+    Raises `Rejected` if the approval has closed. `remark` follows the verdict in the topic.
+    """
+    approval = approval_records.get(tx.db, approval_id)
+    if approval is None:
+        raise Rejected("This request is no longer open.")
+    if approval.state is ApprovalState.EXPIRED:
+        raise Rejected(_EXPIRED)
+    if approval.state is ApprovalState.ANSWERED:
+        raise Rejected(f"Already answered: {approval.verdict}")
+    if isinstance(given, str) and approval.takes_text:
+        delivery, verdict = ApprovalAnswer(approval.follower_request_id, "", given), f"✅ {excerpt(given)}"
+    elif isinstance(given, int) and given < len(approval.options):
+        option = approval.options[given]
+        delivery = ApprovalAnswer(approval.follower_request_id, option.id)
+        verdict = f"{'🚫' if option.effect.startswith('reject') else '✅'} {_label(option)}"
+    else:
+        raise Rejected(f"Choose one of its {len(approval.options)} options.")
+    followers.deliver(tx, approval.workspace_id, delivery)
+    engine.execute(tx, CloseApproval(approval.workspace_id, approval.turn_id, approval.id, verdict + remark))
+    outbox.append(tx, approval.workspace_id, CloseButtons(approval.id, verdict + remark))
+    return verdict
+
+
+def takes_reply(db: Reader, approval_id: str) -> bool:
+    """Checks that this is an open approval which can be answered in words."""
+    approval = approval_records.get(db, approval_id)
+    return approval is not None and approval.takes_text and approval.state is ApprovalState.OPEN
+
+
+def expire_for_turn(tx: Tx, workspace_id: str, turn_id: str) -> None:
+    _expire(
+        tx,
+        [
+            approval
+            for approval in approval_records.open_in(tx.db, workspace_id)
+            if approval.turn_id == turn_id
+        ],
     )
+
+
+def expire_all(tx: Tx, workspace_id: str) -> None:
+    """Expires every open approval of a workspace whose agent is lost, whichever turn it names."""
+    _expire(tx, approval_records.open_in(tx.db, workspace_id))
+
+
+def forget_all(tx: Tx, workspace_id: str) -> None:
+    """Deletes a restored store's approvals, whose answers may never have arrived. The follower asks again."""
+    for approval in approval_records.open_in(tx.db, workspace_id):
+        engine.execute(tx, _expiry(approval))
+    approval_records.delete_all(tx, workspace_id)
+
+
+def _expire(tx: Tx, approvals: Iterable[ApprovalRecord]) -> None:
+    for approval in approvals:
+        engine.execute(tx, _expiry(approval))
+        outbox.append(tx, approval.workspace_id, CloseButtons(approval.id, _EXPIRED))
+
+
+def _expiry(approval: ApprovalRecord) -> CloseApproval:
+    return CloseApproval(approval.workspace_id, approval.turn_id, approval.id, _EXPIRED, expired=True)
+
+
+def _message(approval_id: str, asked: ApprovalAsked, origin: Origin | None) -> SendMessage:
+    title = styled("bold", clip(asked.title.strip() or "The agent asks", 600))
+    text = Text("❓ " if asked.is_question else "🔐 ") + title
     if detail := clip(asked.detail.rstrip().expandtabs(4), 3000):
         text = text + "\n" + (Text(detail) if asked.is_question else styled("pre", detail))
     if asked.takes_text:
         text = text + "\n\n" + styled("italic", "Reply to this message to answer in your own words.")
     buttons = tuple(
-        Button(_label(option), f"{BUTTON}:{key}:{index}", _STYLES.get(option.effect))
+        Button(_label(option), f"{BUTTON_PREFIX}:{approval_id}:{index}", _BUTTON_STYLES.get(option.effect))
         for index, option in enumerate(asked.options)
     )
-    message = SendMessage(text, origin, buttons, key)
-    options = msgspec.json.encode((asked.request_id, asked.options)).decode()
-    values = (key, workspace_id, asked.prompt_id, options, tx.now, outbox.encode(message), asked.takes_text)
-    tx.db.execute("INSERT INTO requests VALUES (?, ?, ?, ?, NULL, ?, ?, ?)", values)
-    engine.execute(tx, OpenApproval(workspace_id, asked.prompt_id, key, asked))
-    outbox.append(tx, workspace_id, message)
-
-
-def show_again(tx: Tx, workspace_id: str) -> None:
-    """For a new topic: the agent still waits for buttons that may have gone with the old one."""
-    for key in records.workspace(tx.db, workspace_id).requests:
-        if not outbox.is_unsent(tx.db, workspace_id, key):
-            message = tx.db.execute("SELECT message FROM requests WHERE id = ?", (key,)).fetchone()[0]
-            outbox.append(tx, workspace_id, outbox.decode(message))
-
-
-def answer(tx: Tx, key: str, given: int | str, remark: str = "") -> str:
-    """Takes an option's index, or words, and returns the verdict. Any but the first raises `Rejected`."""
-    row = tx.db.execute("SELECT * FROM requests WHERE id = ?", (key,)).fetchone()
-    if row is None:
-        raise Rejected("This request is no longer open.")
-    if row["verdict"] is not None:
-        raise Rejected(_EXPIRED if row["verdict"] == _EXPIRED else f"Already answered: {row['verdict']}")
-    request_id, options = msgspec.json.decode(row["options"], type=tuple[str, tuple[Option, ...]])
-    if isinstance(given, str) and row["takes_text"]:
-        choice, verdict = ApprovalAnswer(request_id, "", given), f"✅ {excerpt(given)}"
-    elif isinstance(given, int) and given < len(options):
-        option = options[given]
-        choice = ApprovalAnswer(request_id, option.id)
-        verdict = f"{'🚫' if option.effect.startswith('reject') else '✅'} {_label(option)}"
-    else:
-        raise Rejected(f"Choose one of its {len(options)} options.")
-    followers.deliver(tx, row["workspace_id"], choice)
-    _close(tx, row["workspace_id"], key, verdict + remark)
-    return verdict
-
-
-def takes_reply(db: Reader, key: str) -> bool:
-    query = "SELECT 1 FROM requests WHERE id = ? AND takes_text AND verdict IS NULL"
-    return db.execute(query, (key,)).fetchone() is not None
-
-
-def expire(tx: Tx, workspace_id: str, turn_id: str | None = None) -> None:
-    """Closes the open requests of one turn, or all the workspace's, since the turn that made them is over."""
-    for key in records.workspace(tx.db, workspace_id).requests:
-        if turn_id in (None, _turn_of(tx.db, key)):
-            _close(tx, workspace_id, key, _EXPIRED)
-
-
-def forget(tx: Tx, workspace_id: str) -> None:
-    """For a restored store, whose verdicts may never have been delivered. The follower asks again."""
-    for key in records.workspace(tx.db, workspace_id).requests:
-        _record_verdict(tx, workspace_id, key, _EXPIRED)
-    tx.db.execute("DELETE FROM requests WHERE workspace_id = ?", (workspace_id,))
-
-
-def prune(tx: Tx, before: float) -> None:
-    tx.db.execute("DELETE FROM requests WHERE verdict IS NOT NULL AND at < ?", (before,))
-
-
-def _close(tx: Tx, workspace_id: str, key: str, verdict: str) -> None:
-    _record_verdict(tx, workspace_id, key, verdict)
-    outbox.append(tx, workspace_id, CloseButtons(key, verdict))
-
-
-def _record_verdict(tx: Tx, workspace_id: str, key: str, verdict: str) -> None:
-    tx.db.execute("UPDATE requests SET verdict = ? WHERE id = ?", (verdict, key))
-    engine.execute(tx, CloseApproval(workspace_id, _turn_of(tx.db, key), key, verdict))
-
-
-def _turn_of(db: Reader, key: str) -> str:
-    return str(db.execute("SELECT turn_id FROM requests WHERE id = ?", (key,)).fetchone()[0])
+    return SendMessage(text, origin, buttons, approval_id)
 
 
 def _label(option: Option) -> str:

@@ -1,155 +1,127 @@
-"""Queue handoff. A prompt has one owner at every instant: it moves only once its donor has given it up."""
+"""Handing a workspace's waiting prompts to another workspace, in queue order.
 
-from msgspec import Struct
-from msgspec.structs import astuple
+A prompt has one owner at every instant, so it moves only once its source has given it up. The leader
+delivers `ReleasePrompts`, and the source's journal answers with the prompts. If that journal is out of
+reach, only the prompts that never left the leader's store can move.
+"""
+
+from collections.abc import Sequence
 
 from topicbus_leader.model.commands import EndTurn, QueueTurn
-from topicbus_leader.model.state import TurnState
+from topicbus_leader.model.state import TurnState, id_after_handoff
 from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import bindings, followers, outbox, records
-from topicbus_leader.turns import queue
+from topicbus_leader.store import followers, handoffs, lookup, outbox, records
+from topicbus_leader.store.followers import FollowerRecord
+from topicbus_leader.store.handoffs import HandoffRecord
+from topicbus_leader.turns import queue, queue_changes
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Prompt, PromptsReleased, ReleasePrompts
 from topicbus_shared.base.errors import Rejected
-from topicbus_shared.base.ids import digest
 from topicbus_shared.base.text import excerpt, plural
 from topicbus_shared.config.home import Home
-from topicbus_shared.db.transaction import Reader, Tx
+from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal.schema import journal_file
-from topicbus_shared.process.birth import Liveness, liveness
+from topicbus_shared.process.birth import Liveness
 
-_SHOWN = 10  # Moved prompts quoted in the recipient's topic, for each report.
-_SILENT = "The follower (pid {pid}) is silent but alive. Its prompts move once it answers or is ended."
-
-
-class HandoffRecord(Struct, frozen=True):
-    id: str
-    source_id: str
-    target_id: str
-    moved: int
-    kept: int
-    result: str | None  # None until the donor has answered.
-    at: float
+_MAX_QUOTED = 10  # Prompts quoted in the target's topic, for each report.
 
 
-def get(db: Reader, move_id: str) -> HandoffRecord | None:
-    row = db.execute("SELECT * FROM moves WHERE id = ?", (move_id,)).fetchone()
-    return HandoffRecord(**row) if row else None
-
-
-def successor_id(turn_id: str) -> str:
-    """A moved prompt gets a new id, since its donor remembers the old one as ended and it may come back."""
-    return digest(turn_id, "moved")
-
-
-def awaited_donors(db: Reader) -> set[str]:
-    return {row[0] for row in db.execute("SELECT source_id FROM moves WHERE result IS NULL")}
-
-
-def involve(db: Reader, workspace_id: str) -> bool:
-    query = "SELECT 1 FROM moves WHERE result IS NULL AND ? IN (source_id, target_id)"
-    return db.execute(query, (workspace_id,)).fetchone() is not None
-
-
-def prune(tx: Tx, before: float) -> None:
-    tx.db.execute("DELETE FROM moves WHERE result IS NOT NULL AND at < ?", (before,))
-
-
-def begin(tx: Tx, home: Home, move_id: str, source: str, target: str) -> None:
-    """Starts a move, once per id. Raises `Rejected` if it makes no sense."""
-    if get(tx.db, move_id):
+def begin(tx: Tx, home: Home, handoff_id: str, source_name: str, target_name: str) -> None:
+    """Starts a handoff, once for each id. Raises `Rejected` unless the names are of two workspaces."""
+    if handoffs.get(tx.db, handoff_id):
         return
-    donor, recipient = bindings.resolve(tx.db, source), bindings.resolve(tx.db, target)
-    if donor == recipient:
-        raise Rejected(f"Both are {donor.title}. Name another workspace to move its prompts to.")
-    move = HandoffRecord(move_id, donor.workspace_id, recipient.workspace_id, 0, 0, None, tx.now)
-    tx.db.execute("INSERT INTO moves VALUES (?, ?, ?, ?, ?, ?, ?)", astuple(move))
-    link = followers.get(tx.db, move.source_id)
-    if obstacle := _obstacle(link, home):
-        _hand_over(tx, move, queue.withdraw(tx, move.source_id))
-        _finish(tx, move, records.workspace(tx.db, move.source_id).waiting, obstacle)
-    else:
-        # Behind every prompt before it. If the donor is dead, recovery answers in its place.
-        followers.deliver(tx, move.source_id, ReleasePrompts(move_id))
-        if link.told_offline and link.follower and liveness(link.follower.birth) is Liveness.ALIVE:
-            outbox.post(tx, move.source_id, _SILENT.format(pid=link.follower.birth.pid))
+    source, target = lookup.find_binding(tx.db, source_name), lookup.find_binding(tx.db, target_name)
+    if source == target:
+        raise Rejected(f"Both are {source.title}. Name another workspace to move its prompts to.")
+    handoff = handoffs.add(tx, handoff_id, source.workspace_id, target.workspace_id)
+    follower = followers.get(tx.db, handoff.source_id)
+    if reason := _why_journal_cannot_release(follower, home):
+        _move(tx, handoff, [turn.prompt for turn in queue_changes.take_back_unsent(tx, handoff.source_id)])
+        _finish(tx, handoff, records.workspace(tx.db, handoff.source_id).waiting, reason)
+        return
+    # This follows every prompt delivered so far. If the follower is dead, recovery answers in its place.
+    followers.deliver(tx, handoff.source_id, ReleasePrompts(handoff_id))
+    if follower.offline_announced and follower.process and follower.liveness is Liveness.ALIVE:
+        text = f"The follower (pid {follower.process.birth.pid}) is silent but alive."
+        outbox.post(tx, handoff.source_id, f"{text} Its prompts move once it answers or is ended.")
 
 
-def take_released(tx: Tx, workspace_id: str, released: PromptsReleased) -> None:
-    """Re-routes exactly the prompts that the donor gave up. With no move to follow, they are parked."""
-    move = get(tx.db, released.move_id or "")
-    if move is None or move.source_id != workspace_id or move.result is not None:
+def apply_release(tx: Tx, workspace_id: str, released: PromptsReleased) -> None:
+    """Moves exactly the prompts that the source gave up. If no handoff awaits them, they are parked."""
+    handoff = handoffs.get(tx.db, released.move_id or "")
+    if handoff is None or handoff.source_id != workspace_id or not handoff.is_pending:
         for prompt in released.prompts:
             queue.park_released(tx, workspace_id, prompt)
         return
-    _hand_over(tx, move, list(released.prompts))
+    _move(tx, handoff, released.prompts)
     if released.last:
-        _finish(tx, move, 0, "")
+        _finish(tx, handoff, 0, "")
 
 
-def abandon(tx: Tx, workspace_id: str, why: str) -> None:
-    """Ends the moves whose release will never be answered."""
-    query = "SELECT * FROM moves WHERE source_id = ? AND result IS NULL"
-    for row in tx.db.execute(query, (workspace_id,)).fetchall():
-        kept = records.workspace(tx.db, workspace_id).waiting
-        _finish(tx, HandoffRecord(**row), kept, f"{why}. Try the move again")
+def abandon(tx: Tx, workspace_id: str, reason: str) -> None:
+    """Ends this workspace's pending handoffs, because its journal will never answer them."""
+    for handoff in handoffs.pending(tx.db):
+        if handoff.source_id == workspace_id:
+            _finish(
+                tx, handoff, records.workspace(tx.db, workspace_id).waiting, f"{reason}. Try the move again"
+            )
 
 
-def _obstacle(link: followers.FollowerRecord, home: Home) -> str | None:
-    """Why nobody can give up the prompts in this workspace's journal now."""
-    if link.follower is None:
+def _why_journal_cannot_release(follower: FollowerRecord, home: Home) -> str | None:
+    if follower.process is None:
         return "it has never had a follower"
-    pid = link.follower.birth.pid
-    later = "Move them when it is back, or see `topicbus machine gone --help`"
-    state = liveness(link.follower.birth)
-    if state is Liveness.DEAD:
-        if journal_file(home.workspace(link.workspace_id)).exists():
+    advice = "Move them when it is back, or see `topicbus machine gone --help`"
+    liveness = follower.liveness
+    if liveness is Liveness.DEAD:
+        if journal_file(home.workspace(follower.workspace_id)).exists():
             return None
-        return f"its journal is not here, so nobody can tell which have run. {later}"
-    if link.online or state is Liveness.ALIVE:
-        return None if capabilities.HANDOFF in link.follower.capabilities else "its follower cannot hand over"
+        return f"its journal is not here, so nobody can tell which have run. {advice}"
+    if follower.online or liveness is Liveness.ALIVE:
+        return None if follower.can(capabilities.HANDOFF) else "its follower cannot hand over"
     return (
-        f"its follower (pid {pid}) is unverifiable: it is on another host, in another container or another "
-        f"user's, so it cannot be proved dead and may still run them. {later}"
+        f"its follower (pid {follower.process.birth.pid}) is unverifiable: it is on another host, in another "
+        f"container or another user's, so it cannot be proved dead and may still run them. {advice}"
     )
 
 
-def _hand_over(tx: Tx, move: HandoffRecord, prompts: list[Prompt]) -> None:
-    moved, is_remote = [], bool(records.workspace(tx.db, move.source_id).machine)
+def _move(tx: Tx, handoff: HandoffRecord, prompts: Sequence[Prompt]) -> None:
+    """Ends each prompt's turn in the source, and queues its successor in the target."""
+    source = records.workspace(tx.db, handoff.source_id)
+    moved = []
     for prompt in prompts:
         turn = records.turn(tx.db, prompt.id)
-        if is_remote:  # Another machine says which prompts it gave up, but not what they are.
-            if turn is None or turn.workspace_id != move.source_id:
-                queue.park_released(tx, move.source_id, prompt)
+        if source.machine:  # Another machine is trusted to say which prompts it gave up, but not their text.
+            if turn is None or turn.workspace_id != source.id:
+                queue.park_released(tx, source.id, prompt)
                 continue
             prompt = turn.prompt
-        request = QueueTurn(
-            move.target_id,
-            successor_id(prompt.id),
+        origin, hops = (turn.origin, turn.hops) if turn else (None, 0)
+        successor = QueueTurn(
+            handoff.target_id,
+            id_after_handoff(prompt.id),
             prompt.text,
-            turn.origin if turn else None,
+            origin,
             prompt.files,
-            turn.hops if turn else 0,
-            inherited=True,
+            hops,
+            accepted_before=True,
         )
-        ending = EndTurn(move.source_id, prompt.id, TurnState.MOVED) if turn else None
-        if queue.enqueue(tx, request, ending=ending).applied:
+        ending = EndTurn(source.id, prompt.id, TurnState.MOVED) if turn else None
+        if queue.enqueue(tx, successor, replacing=ending).applied:
             moved.append(prompt)
     if moved:
-        tx.db.execute("UPDATE moves SET moved = moved + ? WHERE id = ?", (len(moved), move.id))
-        lines = [f"• {excerpt(prompt.text)}" for prompt in moved[:_SHOWN]]
-        lines += ["…"] * (len(moved) > _SHOWN)
-        heading = (
-            f"📥 {plural(len(moved), 'prompt')} came here from {bindings.label(tx.db, move.source_id)}:\n"
-        )
-        outbox.post(tx, move.target_id, Text(heading) + styled("blockquote", "\n".join(lines)))
+        handoffs.count_moved(tx, handoff.id, len(moved))
+        lines = [f"• {excerpt(prompt.text)}" for prompt in moved[:_MAX_QUOTED]]
+        if len(moved) > _MAX_QUOTED:
+            lines.append("…")
+        heading = Text(f"📥 {plural(len(moved), 'prompt')} came here from {source.name}:\n")
+        outbox.post(tx, handoff.target_id, heading + styled("blockquote", "\n".join(lines)))
 
 
-def _finish(tx: Tx, move: HandoffRecord, kept: int, why: str) -> None:
-    moved = tx.db.execute("SELECT moved FROM moves WHERE id = ?", (move.id,)).fetchone()[0]
-    source, target = bindings.label(tx.db, move.source_id), bindings.label(tx.db, move.target_id)
+def _finish(tx: Tx, handoff: HandoffRecord, kept: int, reason: str) -> None:
+    moved = handoffs.require(tx.db, handoff.id).moved
+    source, target = records.name_of(tx.db, handoff.source_id), records.name_of(tx.db, handoff.target_id)
     result = f"Moved {plural(moved, 'waiting prompt')} from {source} to {target}."
     if kept:
-        result += f" {source} keeps {plural(kept, 'prompt')}: {why}."
-    tx.db.execute("UPDATE moves SET kept = ?, result = ? WHERE id = ?", (kept, result, move.id))
-    outbox.post(tx, move.source_id, result)
+        result += f" {source} keeps {plural(kept, 'prompt')}: {reason}."
+    handoffs.finish(tx, handoff.id, kept, result)
+    outbox.post(tx, handoff.source_id, result)

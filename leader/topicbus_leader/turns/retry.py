@@ -1,6 +1,7 @@
-"""The notice for a turn that a crash cut short, and its Retry and Continue buttons."""
+"""Running an ended turn again, and the Retry and Continue buttons of one that was interrupted."""
 
-from topicbus_leader.model.state import TurnRecord, TurnState
+from topicbus_leader.model.commands import QueueTurn
+from topicbus_leader.model.state import TurnRecord, TurnState, id_after_retry
 from topicbus_leader.render.text import Text, styled
 from topicbus_leader.store import bindings, outbox, records
 from topicbus_leader.store.outbox import Button, CloseButtons
@@ -12,12 +13,20 @@ from topicbus_shared.db.transaction import Tx
 RETRY = "retry"
 CONTINUE = "continue"
 
-_CARRY_ON = (
+_CONTINUE_PREFACE = (
     "Your last turn was cut short. Check what is already done, do not repeat it, and finish this request:\n\n"
 )
 
 
-def announce(tx: Tx, workspace_id: str, turn: TurnRecord | None, cause: str) -> None:
+def queue_again(tx: Tx, turn: TurnRecord, text: str) -> bool:
+    """Queues a successor of an ended turn. Returns False if it has one already."""
+    successor = QueueTurn(
+        turn.workspace_id, id_after_retry(turn.id), text, turn.origin, turn.files, accepted_before=True
+    )
+    return queue.enqueue(tx, successor).applied
+
+
+def announce_interruption(tx: Tx, workspace_id: str, turn: TurnRecord | None, cause: str) -> None:
     text = Text(
         " ".join(filter(None, ["⚡ This turn was interrupted.", cause, "Part of its work may be done."]))
     )
@@ -25,20 +34,21 @@ def announce(tx: Tx, workspace_id: str, turn: TurnRecord | None, cause: str) -> 
         outbox.post(tx, workspace_id, text)
         return
     buttons = (Button("Retry", f"{RETRY}:{turn.id}"), Button("Continue", f"{CONTINUE}:{turn.id}", "primary"))
-    if turn.origin is None or bindings.owner_of(tx.db, turn.origin.place) != workspace_id:
-        text += Text("\n") + styled("blockquote", clip(turn.text, 300))  # No reply can show which it was.
+    if turn.origin is None or bindings.workspace_at(tx.db, turn.origin.place) != workspace_id:
+        # The prompt is not in this topic to be replied to, so it is quoted.
+        text += Text("\n") + styled("blockquote", clip(turn.text, 300))
     outbox.post(tx, workspace_id, text, reply_to=turn.origin, buttons=buttons, ref=turn.id)
 
 
-def run_again(tx: Tx, action: str, turn_id: str) -> str | None:
-    """Takes a tap. Returns what to tell the user, or None if there is no such button."""
+def press(tx: Tx, action: str, turn_id: str) -> str | None:
+    """Handles a tap on Retry or Continue. Returns the toast, or None if the turn was not interrupted."""
     turn = records.turn(tx.db, turn_id)
     if turn is None or turn.state is not TurnState.INTERRUPTED:
         return None
-    if (space := records.workspace(tx.db, turn.workspace_id)).deleted:
-        raise Rejected(f"{space.name} was deleted, so this cannot run again.")
-    text = turn.text if action == RETRY else _CARRY_ON + turn.text.removeprefix(_CARRY_ON)
-    if not queue.enqueue(tx, queue.again(turn, text)).applied:
+    if (workspace := records.workspace(tx.db, turn.workspace_id)).deleted:
+        raise Rejected(f"{workspace.name} was deleted, so this cannot run again.")
+    text = turn.text if action == RETRY else _CONTINUE_PREFACE + turn.text.removeprefix(_CONTINUE_PREFACE)
+    if not queue_again(tx, turn, text):
         return "Already queued again."
     verdict = "🔁 Queued to run again." if action == RETRY else "▶️ Queued to continue."
     outbox.append(tx, turn.workspace_id, CloseButtons(turn.id, verdict))

@@ -1,4 +1,4 @@
-"""Which workspace needs the user: the one word for each, and the groups that the dashboard shows."""
+"""Which workspace needs the user: one word for each, and the groups that the dashboard shows."""
 
 from collections.abc import Callable, Iterable
 from enum import StrEnum
@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from topicbus_leader.model.state import TurnState, WorkspaceRecord
-from topicbus_leader.store import records
+from topicbus_leader.store import approval_records, bindings, followers, records
 from topicbus_leader.store.bindings import Binding
 from topicbus_shared.base.times import show_when
 from topicbus_shared.db.transaction import Reader
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class Activity(StrEnum):
-    """In the order shown."""
+    """A workspace's state in one word. The dashboard lists its groups in this order."""
 
     NEEDS_YOU = "needs you"
     WORKING = "working"
@@ -30,42 +30,53 @@ class WorkspaceSummary(Struct, frozen=True):
     binding: Binding
     workspace: WorkspaceRecord
     activity: Activity
-    remark: str  # What else is worth a glance.
+    remark: str  # Such as "2 waiting" or "last turn failed".
 
 
-def activity(space: WorkspaceRecord, now: float, *, online: bool) -> Activity:
-    if space.is_snoozed(now):
-        return Activity.SNOOZED
-    if space.settled_at is not None:
-        return Activity.SETTLED
-    if not online:
-        return Activity.OFFLINE
-    if space.requests:
-        return Activity.NEEDS_YOU
-    return Activity.WORKING if space.running or (space.waiting and not space.archived) else Activity.IDLE
-
-
-def standing(db: Reader, binding: Binding, now: float, *, online: bool) -> WorkspaceSummary:
-    space = records.workspace(db, binding.workspace_id)
-    word = activity(space, now, online=online)
-    last = None if space.running or space.waiting else records.last_ended(db, space.id)
-    remarks = [f"until {show_when(space.snoozed_until or 0, now)}"] if word is Activity.SNOOZED else []
-    remarks += [f"{space.waiting:,} waiting"] if space.waiting else []
-    if last and last.state in (TurnState.FAILED, TurnState.INTERRUPTED) and word is not Activity.SETTLED:
+def summarize(db: Reader, binding: Binding, now: float, *, online: bool) -> WorkspaceSummary:
+    workspace = records.workspace(db, binding.workspace_id)
+    activity = _activity(db, workspace, now, online=online)
+    remarks = []
+    if activity is Activity.SNOOZED:
+        remarks.append(f"until {show_when(workspace.snoozed_until or 0, now)}")
+    if workspace.waiting:
+        remarks.append(f"{workspace.waiting:,} waiting")
+    last = None if workspace.running or workspace.waiting else records.last_ended_turn(db, workspace.id)
+    if last and last.state in (TurnState.FAILED, TurnState.INTERRUPTED) and activity is not Activity.SETTLED:
         remarks.append(f"last turn {last.state}")
-    return WorkspaceSummary(binding, space, word, ", ".join(remarks))
+    return WorkspaceSummary(binding, workspace, activity, ", ".join(remarks))
+
+
+def summarize_all(db: Reader, now: float) -> list[WorkspaceSummary]:
+    offline = {follower.workspace_id for follower in followers.offline(db)}
+    return [
+        summarize(db, binding, now, online=binding.workspace_id not in offline)
+        for binding in bindings.live(db)
+    ]
 
 
 def group_by_activity(
-    listed: Iterable[T], facts: Callable[[T], tuple[str, bool, bool]]
+    workspaces: Iterable[T], facts: Callable[[T], tuple[str, bool, bool]]
 ) -> dict[Activity, list[T]]:
-    """The groups that have any, pinned ones first. An archived one is left out unless it needs the user.
+    """Sorts workspaces into groups, pinned ones first. An archived one is left out unless it needs the user.
 
     `facts` gives a workspace's activity, whether it is pinned, and whether it is archived.
     """
-    groups: dict[Activity, list[T]] = {word: [] for word in Activity}
-    for each in sorted(listed, key=lambda each: not facts(each)[1]):
-        word, _, archived = facts(each)
-        if not archived or word == Activity.NEEDS_YOU:
-            groups[Activity(word)].append(each)
-    return {word: members for word, members in groups.items() if members}
+    groups: dict[Activity, list[T]] = {activity: [] for activity in Activity}
+    for workspace in sorted(workspaces, key=lambda workspace: not facts(workspace)[1]):
+        activity, _, archived = facts(workspace)
+        if not archived or activity == Activity.NEEDS_YOU:
+            groups[Activity(activity)].append(workspace)
+    return {activity: members for activity, members in groups.items() if members}
+
+
+def _activity(db: Reader, workspace: WorkspaceRecord, now: float, *, online: bool) -> Activity:
+    if workspace.is_snoozed(now):
+        return Activity.SNOOZED
+    if workspace.settled_at is not None:
+        return Activity.SETTLED
+    if not online:
+        return Activity.OFFLINE
+    if approval_records.open_in(db, workspace.id):
+        return Activity.NEEDS_YOU
+    return Activity.WORKING if workspace.is_busy else Activity.IDLE

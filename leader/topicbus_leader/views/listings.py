@@ -1,4 +1,4 @@
-"""Read-only looks at a home beyond its status: transcripts, projects, machines and events."""
+"""What commands other than `status` read from a home: workspaces, transcripts, projects, machines, events."""
 
 import time
 
@@ -6,12 +6,11 @@ from msgspec import Struct
 
 from topicbus_leader.model.project_rules import root_for, rooted_at
 from topicbus_leader.model.state import WorkspaceRecord
-from topicbus_leader.store import event_log, machines, records
+from topicbus_leader.store import approval_records, event_log, lookup, machines, records
 from topicbus_leader.store.event_log import LogEntry
-from topicbus_leader.store.lookup import find_workspace
+from topicbus_leader.store.snapshot import read_snapshot
 from topicbus_leader.turns import git_actions
 from topicbus_leader.views import transcript
-from topicbus_leader.views.status import reading
 from topicbus_leader.views.transcript import Exchange
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.bus.remote import require_local
@@ -37,79 +36,92 @@ class MachineStatus(Struct, frozen=True):
     workspaces: list[str]
 
 
-def read_workspace(home: Home, said: str) -> WorkspaceRecord:
-    with reading(home) as db:
-        return find_workspace(_require(home, db), said, deleted=True)
+def read_workspace(home: Home, query: str) -> WorkspaceRecord:
+    """Finds a workspace by its id, slot or name. It may be a deleted one."""
+    with read_snapshot(home) as db:
+        return lookup.find_workspace(_require_store(home, db), query, include_deleted=True)
 
 
-def read_history(home: Home, said: str) -> tuple[WorkspaceRecord, list[Exchange]]:
-    space = read_workspace(home, said)
-    with reading(home) as db:
-        return space, list(transcript.exchanges(_require(home, db), space.id))
+def has_open_approval(home: Home, workspace_id: str) -> bool:
+    with read_snapshot(home) as db:
+        return bool(approval_records.open_in(_require_store(home, db), workspace_id))
+
+
+def read_history(home: Home, query: str) -> tuple[WorkspaceRecord, list[Exchange]]:
+    workspace = read_workspace(home, query)
+    with read_snapshot(home) as db:
+        return workspace, list(transcript.exchanges(_require_store(home, db), workspace.id))
 
 
 def list_projects(home: Home) -> list[ProjectStatus]:
-    with reading(home) as db:
+    with read_snapshot(home) as db:
         if db is None:
             return []
-        spaces = [each for each in records.workspaces(db) if not each.deleted]
+        live = [workspace for workspace in records.workspaces(db) if not workspace.deleted]
         return [
             ProjectStatus(
-                *(each.id, each.title, each.root),
-                *(each.machine or None, each.agent or None, each.model or None),
-                [space.name for space in spaces if space.project_id == each.id],
+                project.id,
+                project.title,
+                project.root,
+                project.machine or None,
+                project.agent or None,
+                project.model or None,
+                [workspace.name for workspace in live if workspace.project_id == project.id],
             )
-            for each in records.projects(db)
-            if not each.deleted
+            for project in records.projects(db)
+            if not project.deleted
         ]
 
 
 def list_machines(home: Home) -> list[MachineStatus]:
     require_local(home)
-    with reading(home) as db:
+    with read_snapshot(home) as db:
         if db is None:
             return []
-        spaces = [each for each in records.workspaces(db) if each.machine and not each.deleted]
+        remote = [
+            workspace for workspace in records.workspaces(db) if workspace.machine and not workspace.deleted
+        ]
         return [
             MachineStatus(
-                each.name or None,
-                machines.fingerprint(each),
-                each.since,
-                bool(each.is_invitation),
-                [space.name for space in spaces if space.machine == each.name],
+                machine.name or None,
+                machine.fingerprint,
+                machine.since,
+                machine.is_invitation,
+                [workspace.name for workspace in remote if workspace.machine == machine.name],
             )
-            for each in machines.every(db, time.time())
+            for machine in machines.all_valid(db, time.time())
         ]
 
 
-def require_unshared_worktree(home: Home, space: WorkspaceRecord) -> None:
-    with reading(home) as db:
+def require_unshared_worktree(home: Home, workspace: WorkspaceRecord) -> None:
+    """Raises `Rejected` if another workspace is inside this one's worktree."""
+    with read_snapshot(home) as db:
         if db is not None:
-            git_actions.require_alone(db, space)
+            git_actions.require_unshared_worktree(db, workspace)
 
 
 def default_agent(home: Home, workspace_id: str, path: str, checkout: str) -> str:
-    """That of the project which the workspace is in, or would join."""
-    with reading(home) as db:
+    """Reads the default agent of the project that the workspace is in, or would join. It may be empty."""
+    with read_snapshot(home) as db:
         if db is None:
             return ""
-        if (known := records.find_workspace(db, workspace_id)) and not known.deleted:
+        if (known := records.workspace_or_none(db, workspace_id)) and not known.deleted:
             return records.project(db, known.project_id).agent
-        state = records.everything(db)
+        state = records.load_without_turns(db)
         project = rooted_at(state, "", root_for(state, "", path, checkout))
         return project.agent if project else ""
 
 
 def read_events(home: Home, after: int, limit: int) -> tuple[list[LogEntry], dict[str, str]]:
-    """Some of the log, and what each project and workspace is called."""
-    with reading(home) as db:
+    """Reads a page of the event log, with the name of every project and workspace by its id."""
+    with read_snapshot(home) as db:
         if db is None or not (entries := list(event_log.after(db, after, limit))):
             return [], {}
-        names = {each.id: each.name for each in records.workspaces(db)}
-        return entries, names | {each.id: each.title for each in records.projects(db)}
+        names = {workspace.id: workspace.name for workspace in records.workspaces(db)}
+        return entries, names | {project.id: project.title for project in records.projects(db)}
 
 
-def _require(home: Home, db: Reader | None) -> Reader:
+def _require_store(home: Home, db: Reader | None) -> Reader:
     if db is None:
         require_local(home)
         raise Rejected("No workspace has been followed in this home yet.")

@@ -3,7 +3,6 @@
 import contextlib
 import sqlite3
 import time
-from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -12,13 +11,14 @@ from topicbus_leader.store import (
     bot_state,
     fences,
     followers,
+    leader_state,
     outbox,
     parked,
     records,
-    schema,
     unrouted,
 )
-from topicbus_leader.views.activity import standing
+from topicbus_leader.store.snapshot import read_snapshot
+from topicbus_leader.views.activity import summarize
 from topicbus_protocol import codec
 from topicbus_protocol.messages import Inspection
 from topicbus_shared.base.errors import StoreError, TopicbusError
@@ -93,39 +93,43 @@ class Status(Struct, frozen=True):
 def read_status(home: Home) -> Status:
     require_local(home)
     leader, inspection = _inspect(home)
-    listed = [summary for summary, _ in list_parked(home)]
-    with reading(home) as db:
+    parked_items = [summary for summary, _ in list_parked(home)]
+    with read_snapshot(home) as db:
         if db is None:
             return Status(leader, inspection.standbys, [], [], [], inspection.problems)
         return Status(
             leader,
             inspection.standbys,
-            [FenceStatus(each.slot, each.phase, each.title, each.is_unknown) for each in fences.active(db)],
-            [_workspace(db, home, each, led=leader is not None) for each in bindings.live(db)],
-            listed,
+            [
+                FenceStatus(fence.slot, fence.phase, fence.title, fence.is_unknown)
+                for fence in fences.active(db)
+            ],
+            [_workspace(db, home, binding, has_leader=leader is not None) for binding in bindings.live(db)],
+            parked_items,
             inspection.problems,
-            phase=schema.phase(db),
+            phase=leader_state.reconciler_phase(db),
             topics=bot_state.has_topics(db),
             held=unrouted.count(db),
         )
 
 
 def list_parked(home: Home) -> list[tuple[ParkedStatus, str]]:
-    """Each parked item, with its text."""
-    with reading(home) as db:
+    """Reads each parked item, with its text."""
+    with read_snapshot(home) as db:
         if db is None:
             return []
-        names = {each.id: each.name for each in records.workspaces(db)}
+        names = {workspace.id: workspace.name for workspace in records.workspaces(db)}
         return [
             (
                 ParkedStatus(item.id, item.kind, names.get(item.workspace_id or ""), item.reason, item.at),
                 item.text,
             )
-            for item in parked.listed(db)
+            for item in parked.every(db)
         ]
 
 
 def _inspect(home: Home) -> tuple[LeaderStatus | None, Inspection]:
+    """Asks the running leader, if there is one, for its standbys and problems."""
     record = current_leader(home)
     if record is None:
         return None, Inspection([], [])
@@ -140,59 +144,46 @@ def _inspect(home: Home) -> tuple[LeaderStatus | None, Inspection]:
         return leader, Inspection([], [f"The leader (pid {record.birth.pid}) {how}. {error}"])
 
 
-@contextlib.contextmanager
-def reading(home: Home) -> Iterator[Reader | None]:
-    if not home.store.exists():
-        yield None
-        return
-    with contextlib.closing(sqlite.open_existing(home.store, schema.STORE_SCHEMA, readonly=True)) as db:
-        if sqlite.version_of(db) < len(schema.STORE_SCHEMA.migrations):
-            raise StoreError(f"{home.store} is in an older format. Restart `topicbus leader` to upgrade it.")
-        try:
-            db.execute("BEGIN")  # One snapshot.
-            yield db
-        except sqlite3.Error as error:
-            raise sqlite.explain(home.store, error) from None
-
-
-def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, led: bool) -> WorkspaceStatus:
+def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, has_leader: bool) -> WorkspaceStatus:
     workspace = records.workspace(db, binding.workspace_id)
-    link = followers.get(db, workspace.id)
-    birth = link.follower.birth if link.follower else None
-    online = led and link.online and birth is not None and liveness(birth) is not Liveness.DEAD
-    stands = standing(db, binding, now := time.time(), online=online)
+    follower = followers.get(db, workspace.id)
+    birth = follower.process.birth if follower.process else None
+    online = has_leader and follower.online and birth is not None and liveness(birth) is not Liveness.DEAD
+    summary = summarize(db, binding, now := time.time(), online=online)
     return WorkspaceStatus(
         name=workspace.name,
-        slot=binding.letter,
+        slot=binding.slot_label,
         path=workspace.path,
         chat_id=binding.chat_id,
         thread_id=binding.thread_id if bot_state.has_topics(db) else None,
         online=online,
         pid=birth.pid if birth and online else None,
-        generation=link.generation,
-        state=stands.activity,
-        waiting=workspace.waiting if online else max(0, workspace.waiting - _unreported_starts(home, link)),
+        generation=follower.generation,
+        state=summary.activity,
+        waiting=workspace.waiting
+        if online
+        else max(0, workspace.waiting - _unreported_starts(home, follower)),
         unsent=outbox.count(db, workspace.id),
         title=binding.title,
-        closed=bool(binding.closed),
+        closed=binding.closed,
         project=records.project(db, workspace.project_id).title,
         machine=workspace.machine or None,
         archived=workspace.archived,
         pinned=workspace.pinned,
         settled_at=workspace.settled_at,
         snoozed_until=workspace.snoozed_until if workspace.is_snoozed(now) else None,
-        remark=stands.remark,
+        remark=summary.remark,
     )
 
 
-def _unreported_starts(home: Home, link: followers.FollowerRecord) -> int:
-    """A follower goes on working with no leader, and only its journal knows how far it got."""
-    if link.recovered:
+def _unreported_starts(home: Home, follower: followers.FollowerRecord) -> int:
+    """Counts the turns that the follower has started while no leader could hear of it."""
+    if follower.recovered:
         return 0
-    path = journal_file(home.workspace(link.workspace_id))
+    path = journal_file(home.workspace(follower.workspace_id))
     try:
         with contextlib.closing(sqlite.open_existing(path, JOURNAL_SCHEMA, readonly=True)) as db:
-            unread = reports.after(db, link.report_cursor, -1)
-            return sum(codec.peek_kind(body) == "started" for _, body in unread)
+            unreported = reports.after(db, follower.report_cursor, -1)
+            return sum(codec.peek_kind(body) == "started" for _, body in unreported)
     except (StoreError, sqlite3.Error):
         return 0

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from topicbus_leader.model.events import TurnEnded, TurnRequested
+from topicbus_leader.model.events import TurnEnded, TurnQueued
 from topicbus_leader.store import event_log, records
 from topicbus_shared.db.transaction import Reader
 
 
 class Exchange(Struct):
+    """One prompt and how it ended. These fields are the JSON of `topicbus history`."""
+
     id: str
     prompt: str
     state: str
@@ -20,12 +22,11 @@ class Exchange(Struct):
 
 
 def exchanges(db: Reader, workspace_id: str) -> Iterator[Exchange]:
-    for turn in records.turns(db, workspace_id):
+    for turn in records.all_turns(db, workspace_id):
         exchange = Exchange(turn.id, turn.text, turn.state)
         for entry in event_log.of_turn(db, turn.id):
-            at, event = entry.at, entry.event
-            if isinstance(event, TurnRequested):
-                exchange.sent_at = at
+            if isinstance(event := entry.event, TurnQueued):
+                exchange.sent_at = entry.at
             elif isinstance(event, TurnEnded):
-                exchange.ended_at, exchange.answer, exchange.detail = at, event.answer, event.detail
+                exchange.ended_at, exchange.answer, exchange.detail = entry.at, event.answer, event.detail
         yield exchange

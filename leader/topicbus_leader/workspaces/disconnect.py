@@ -1,8 +1,14 @@
-"""What becomes of a topic when its follower leaves, by --on-exit, /disconnect or a deletion."""
+"""What becomes of a topic when its follower leaves, by --on-exit, /disconnect or a deletion.
 
-from topicbus_leader.model.address import Place
-from topicbus_leader.store import bindings, followers, outbox
-from topicbus_leader.store.bindings import Binding
+Each of them only schedules an exit action on the binding. The reconciler runs it once the follower has gone.
+"""
+
+from typing import assert_never
+
+from topicbus_leader.model.address import Place, is_group
+from topicbus_leader.store import bindings, followers, outbox, records
+from topicbus_leader.store.bindings import Binding, ExitAction
+from topicbus_leader.store.fences import FenceCause
 from topicbus_leader.topics import evidence, fence_ledger
 from topicbus_leader.turns import queue
 from topicbus_protocol import capabilities
@@ -11,58 +17,70 @@ from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import plural
 from topicbus_shared.config.home import Home
 from topicbus_shared.db.transaction import Tx
-from topicbus_shared.process.birth import Liveness, liveness
-
-DISCONNECT = "disconnect"  # Delete it, and the user has said so of this very topic.
-KEEP = "keep"
+from topicbus_shared.process.birth import Liveness
 
 
-def note_goodbye(tx: Tx, workspace_id: str, on_exit: str, grace_s: float) -> None:
+def record_goodbye(tx: Tx, workspace_id: str, on_exit: str, grace_s: float) -> None:
+    followers.go_offline(tx, workspace_id)
     followers.mark_left_cleanly(tx, workspace_id)
-    # What the user chose in /disconnect beats the follower's flag.
-    if on_exit in ("close", "delete") and bindings.require(tx.db, workspace_id).on_exit is None:
-        bindings.update(tx, workspace_id, on_exit=on_exit, exit_due=tx.now + grace_s)
+    # What the user chose in /disconnect overrides the follower's flag.
+    if (
+        on_exit in (ExitAction.CLOSE, ExitAction.DELETE)
+        and bindings.require(tx.db, workspace_id).on_exit is None
+    ):
+        bindings.schedule_exit(tx, workspace_id, ExitAction(on_exit), tx.now + grace_s)
 
 
 def disconnect(tx: Tx, workspace_id: str, *, delete: bool) -> None:
-    link = followers.get(tx.db, workspace_id)
-    if link.follower is not None and not link.left_cleanly:
-        if capabilities.LIFECYCLE not in link.follower.capabilities:
+    """Asks the follower to exit, as the user has confirmed in /disconnect."""
+    follower = followers.get(tx.db, workspace_id)
+    if follower.process is not None and not follower.left_cleanly:
+        if follower.lacks(capabilities.LIFECYCLE):
             raise Rejected("This follower cannot be stopped from here. Stop it where it runs.")
-        if not link.online and liveness(link.follower.birth) is Liveness.UNVERIFIABLE:
+        if not follower.online and follower.liveness is Liveness.UNVERIFIABLE:
             raise Rejected(
                 "Its follower is offline and cannot be proved dead. Start it again, then disconnect it."
             )
-        followers.deliver(tx, workspace_id, StopFollower(link.follower.birth))
-    bindings.update(tx, workspace_id, on_exit=DISCONNECT if delete else KEEP, exit_due=tx.now)
+        followers.deliver(tx, workspace_id, StopFollower(follower.process.birth))
+    bindings.schedule_exit(
+        tx, workspace_id, ExitAction.DELETE_CONFIRMED if delete else ExitAction.KEEP, tx.now
+    )
 
 
-def evict(tx: Tx, workspace_id: str) -> None:
-    """For a deleted workspace: its follower is dismissed, and then its topic takes the ledger's path."""
+def retire_deleted(tx: Tx, workspace_id: str) -> None:
+    """Parks a deleted workspace's prompts, asks its follower to exit, and schedules its topic's deletion."""
     if (binding := bindings.get(tx.db, workspace_id)) is None:
         return
-    queue.configure(tx, workspace_id)
+    queue.sync_configuration(tx, workspace_id)
     count = queue.park_waiting(tx, workspace_id, "its workspace was deleted while it waited")
     if count and binding.chat_id is not None:
-        text = (
-            f"{bindings.label(tx.db, workspace_id)} was deleted. Parked its {plural(count, 'waiting prompt')}"
-        )
-        outbox.tell(tx, Place(binding.chat_id, None), f"{text}: see `topicbus parked`.")
-    link = followers.get(tx.db, workspace_id)
-    if link.follower and link.can(capabilities.LIFECYCLE):
-        followers.deliver(tx, workspace_id, StopFollower(link.follower.birth))
-    bindings.revise(tx, workspace_id, on_exit="delete", exit_due=tx.now)
+        name = records.name_of(tx.db, workspace_id)
+        text = f"{name} was deleted. Parked its {plural(count, 'waiting prompt')}"
+        outbox.post_to_place(tx, Place(binding.chat_id, None), f"{text}: see `topicbus parked`.")
+    follower = followers.get(tx.db, workspace_id)
+    if follower.process and follower.can(capabilities.LIFECYCLE) and not follower.left_cleanly:
+        followers.deliver(tx, workspace_id, StopFollower(follower.process.birth))
+    bindings.revise(tx, workspace_id)
+    bindings.schedule_exit(tx, workspace_id, ExitAction.DELETE, tx.now)
 
 
-def carry_out(tx: Tx, home: Home, binding: Binding) -> None:
-    """Call once the grace period is over and no follower has returned."""
-    workspace_id = binding.workspace_id
-    bindings.update(tx, workspace_id, on_exit=None, exit_due=None)
-    if binding.on_exit == "close":
-        if binding.place is not None and binding.place.chat_id < 0:  # A private chat cannot close topics.
-            bindings.update(tx, workspace_id, wish="close")
-    elif binding.on_exit != KEEP:
-        if why := evidence.for_binding(tx.db, home, binding).why:
-            outbox.post(tx, workspace_id, f"The follower has left, but this topic stays: {why}.")
-        else:
-            fence_ledger.fence_binding(tx, binding, "exit", asked=binding.on_exit == DISCONNECT)
+def run_exit_action(tx: Tx, home: Home, binding: Binding) -> None:
+    """Keeps, closes or fences the topic. Call it once the grace period is over and no follower is back."""
+    bindings.finish_exit(tx, binding.workspace_id)
+    match binding.on_exit:
+        case ExitAction.KEEP | None:
+            pass
+        case ExitAction.CLOSE:
+            if binding.place is not None and is_group(binding.place.chat_id):
+                bindings.ask_to_close(tx, binding.workspace_id)
+        case ExitAction.DELETE | ExitAction.DELETE_CONFIRMED:
+            if (found := evidence.for_binding(tx.db, home, binding)).all_clear:
+                user_confirmed = binding.on_exit is ExitAction.DELETE_CONFIRMED
+                fence_ledger.fence_binding(
+                    tx, binding, FenceCause.FOLLOWER_EXIT, user_confirmed=user_confirmed
+                )
+            else:
+                text = f"The follower has left, but this topic stays: {found.reasons}."
+                outbox.post(tx, binding.workspace_id, text)
+        case _:
+            assert_never(binding.on_exit)

@@ -1,11 +1,25 @@
-"""Bringing a journal and the leader's store into step, also when one of them was wiped or restored."""
+"""Resync: bringing a journal and the leader's store into step, at every registration and recovery.
+
+Each of the two streams numbers its items, and its receiver commits a cursor before it acknowledges. So
+neither side can be behind what it once acknowledged, unless its file was wiped or restored. `compare` looks
+for that, and there are three cases:
+
+- In step. Both streams carry on from the receivers' cursors, and whatever is resent is passed over.
+- The journal was lost. Nobody knows any more which of its prompts ran, so they are parked. Only a prompt
+  that never left the leader's store is sure not to have run, and is delivered again.
+- The store was lost. The journal still knows which prompts ran, so every open one is delivered again, and
+  the journal runs only those that it has not.
+
+After a loss the leader adopts the journal's numbers. Only its own store changes, in one commit.
+"""
 
 import logging
 from enum import Enum, auto
+from typing import assert_never
 
 from topicbus_leader.store import bindings, fences, followers, outbox, records
 from topicbus_leader.store.followers import FollowerRecord
-from topicbus_leader.turns import approvals, handoff, queue
+from topicbus_leader.turns import approvals, handoff, queue, queue_changes
 from topicbus_protocol.items import ReplaceSession
 from topicbus_protocol.messages import JournalPosition
 from topicbus_shared.base.text import plural
@@ -21,73 +35,86 @@ class SyncState(Enum):
     STORE_LOST = auto()
 
 
-def compare(link: FollowerRecord, store_id: str, journal: JournalPosition) -> SyncState:
-    """Which side, if either, has forgotten something that it once confirmed."""
-    if link.journal_id is not None and (
-        journal.journal_id != link.journal_id
-        or journal.delivery_cursor < link.delivery_acked
-        or journal.report_head < link.report_cursor
+def compare(follower: FollowerRecord, store_id: str, journal: JournalPosition) -> SyncState:
+    """Finds which side, if either, has forgotten something that it once acknowledged."""
+    if follower.journal_id is not None and (
+        journal.journal_id != follower.journal_id
+        or journal.delivery_cursor < follower.delivery_acked
+        or journal.report_head < follower.report_cursor
     ):
         return SyncState.JOURNAL_LOST
     if (
         journal.store_id not in ("", store_id)
-        # Not the head: a restored store may have numbered new deliveries since.
-        or journal.delivery_cursor > link.exposed
-        or journal.report_acked > link.report_cursor
+        # Not `delivery_head`: a restored store may have given the same numbers to new deliveries.
+        or journal.delivery_cursor > follower.exposed
+        or journal.report_acked > follower.report_cursor
     ):
         return SyncState.STORE_LOST
     return SyncState.IN_STEP
 
 
 def resync(tx: Tx, workspace_id: str, journal: JournalPosition) -> None:
-    """After this the streams go on from the journal's cursors. The workspace must be offline."""
-    link = followers.get(tx.db, workspace_id)
-    verdict = compare(link, sqlite.store_id(tx.db), journal)
-    if verdict is SyncState.IN_STEP:
-        followers.resume(tx, workspace_id, journal)
-        return
-
-    unsent = {prompt.id for prompt in queue.withdraw(tx, workspace_id)}
-    turns = records.open_turns(tx.db, workspace_id)
-    if verdict is SyncState.JOURNAL_LOST:
-        # Only a prompt that never left this store is sure not to have run.
-        doubtful = [turn for turn in turns if turn.id not in unsent]
-        turns = [turn for turn in turns if turn.id in unsent]
-        for turn in doubtful:
-            queue.park(tx, turn, "its workspace's journal was wiped or restored, so it may have run already")
-        approvals.expire(tx, workspace_id)
-        news = "This workspace's journal was wiped or restored."
-        if doubtful:
-            news += f" Parked {plural(len(doubtful), 'prompt')} that may have run: see `topicbus parked`."
-    else:
-        # The journal knows which prompts have run, so it is offered them all and runs only the others.
-        approvals.forget(tx, workspace_id)
-        news = "The leader's store was wiped or restored. No prompt will run twice."
-
-    followers.restart(tx, workspace_id, journal, void=verdict is SyncState.JOURNAL_LOST)
-    queue.configure(tx, workspace_id, afresh=True)
-    for turn in turns:
-        followers.deliver(tx, workspace_id, turn.prompt)
-    if link.renewal is not None:
-        followers.deliver(tx, workspace_id, ReplaceSession(link.renewal, link.renewal_session))
+    """Takes the workspace offline, and prepares both streams to carry on from the journal's cursors."""
+    followers.go_offline(tx, workspace_id)
+    follower = followers.get(tx.db, workspace_id)
+    match state := compare(follower, sqlite.store_id(tx.db), journal):
+        case SyncState.IN_STEP:
+            followers.resume_streams(tx, workspace_id, journal)
+            return
+        case SyncState.JOURNAL_LOST:
+            notice = _restart_with_lost_journal(tx, workspace_id, journal)
+        case SyncState.STORE_LOST:
+            notice = _restart_with_lost_store(tx, workspace_id, journal)
+        case _:
+            assert_never(state)
+    if follower.replacement_id is not None:
+        followers.deliver(
+            tx, workspace_id, ReplaceSession(follower.replacement_id, follower.replacement_session)
+        )
     handoff.abandon(tx, workspace_id, "a store was wiped or restored midway")
-    log.warning("%s: %s", bindings.label(tx.db, workspace_id), news)
-    outbox.post(tx, workspace_id, f"⚠️ {news}")
+    log.warning("%s: %s", records.name_of(tx.db, workspace_id), notice)
+    outbox.post(tx, workspace_id, f"⚠️ {notice}")
 
 
 def mark_as_backup(tx: Tx) -> None:
-    """Marks a copy of the store as one. Whatever it has yet to do may have been done since it was taken."""
+    """Prepares a copy of the store for being restored. Whatever it has yet to do may be done by then."""
     followers.go_offline(tx)
     outbox.mark_all_sending(tx)
     for fence in fences.active(tx.db):
-        fences.withdraw(tx, fence, "its store was restored, so a permit may have been issued")
+        fences.release(tx, fence, "its store was restored, so a permit may have been issued")
     for binding in bindings.every(tx.db):
         workspace_id = binding.workspace_id
-        bindings.revise(tx, workspace_id, on_exit=None, exit_due=None)
-        followers.expose(tx, workspace_id)
-        # Another machine's journal is not in the backup, and still knows what has run.
+        bindings.cancel_exit(tx, workspace_id)
+        followers.expose_all(tx, workspace_id)
+        # Another machine's journal is not in the backup, so it will still know what has run.
         if not records.workspace(tx.db, workspace_id).machine:
-            for turn in records.open_turns(tx.db, workspace_id):
-                queue.park(tx, turn, "it was open when the backup was taken, so it may have run since")
+            queue.park_all_but(
+                tx, workspace_id, [], "it was open when the backup was taken, so it may have run since"
+            )
             followers.void_all(tx, workspace_id)
-            approvals.expire(tx, workspace_id)
+            approvals.expire_all(tx, workspace_id)
+
+
+def _restart_with_lost_journal(tx: Tx, workspace_id: str, journal: JournalPosition) -> str:
+    unsent = queue_changes.take_back_unsent(tx, workspace_id)
+    reason = "its workspace's journal was wiped or restored, so it may have run already"
+    parked = queue.park_all_but(tx, workspace_id, unsent, reason)
+    approvals.expire_all(tx, workspace_id)
+    followers.restart_streams(tx, workspace_id, journal, void=True)
+    queue.sync_configuration(tx, workspace_id, force=True)
+    queue_changes.redeliver(tx, unsent)
+    notice = "This workspace's journal was wiped or restored."
+    if parked:
+        notice += f" Parked {plural(parked, 'prompt')} that may have run: see `topicbus parked`."
+    return notice
+
+
+def _restart_with_lost_store(tx: Tx, workspace_id: str, journal: JournalPosition) -> str:
+    unsent = queue_changes.take_back_unsent(tx, workspace_id)
+    approvals.forget_all(tx, workspace_id)
+    followers.restart_streams(tx, workspace_id, journal, void=False)
+    queue.sync_configuration(tx, workspace_id, force=True)
+    for turn in queue.open_turns_but(tx.db, workspace_id, unsent):
+        followers.deliver(tx, workspace_id, turn.prompt)
+    queue_changes.redeliver(tx, unsent)
+    return "The leader's store was wiped or restored. No prompt will run twice."

@@ -17,5 +17,6 @@ def attach(name: WorkspaceArgument) -> None:
     from topicbus_leader import api
 
     workspace = api.read_workspace(home(), name)
+    has_open_approval = api.has_open_approval(home(), workspace.id)
     with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(AttachedTerminal(Client(), workspace.id).run(has_open_approval=bool(workspace.requests)))
+        asyncio.run(AttachedTerminal(Client(), workspace.id).run(has_open_approval=has_open_approval))

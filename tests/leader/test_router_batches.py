@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topicbus_leader.chat.router import Router
+from topicbus_leader.chat import router
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.store import bindings, message_index, schema
 from topicbus_leader.workspaces import admin
@@ -46,9 +46,9 @@ def home(tmp_path_factory):
 def db(home):
     with contextlib.closing(sqlite.open_for_writing(home.store, schema.STORE_SCHEMA, check=True)) as db:
         for name in "ab":
-            admin.carry_out(Tx(db), SETTINGS, AdminRequest(name, "workspace", "create", "/", {"name": name}))
+            admin.execute(Tx(db), SETTINGS, AdminRequest(name, "workspace", "create", "/", {"name": name}))
         for binding in bindings.every(db):
-            bindings.set_topic(Tx(db), binding.workspace_id, binding.slot + 2)
+            bindings.attach_topic(Tx(db), binding.workspace_id, binding.slot + 2)
         yield db
 
 
@@ -74,23 +74,21 @@ def contents(db):
 
 @given(st.lists(st.tuples(st.sampled_from([2, 3]), st.sampled_from([{}] * 15 + ODDITIES)), max_size=12))
 def test_a_batch_is_routed_as_its_updates_would_be_alone(home, db, drawn):
-    batch, router = (
-        [update(number, *each) for number, each in enumerate(drawn, 1)],
-        Router(LeaderContext(home, SETTINGS)),
-    )
+    batch = [update(number, *details) for number, details in enumerate(drawn, 1)]
+    context = LeaderContext(home, SETTINGS)
     with scratch(db) as tx:
-        router.route_all(tx, batch)
+        router.route_batch(tx, batch, context)
         together = contents(db)
     with scratch(db) as tx:
         for raw, following in zip(batch, [*batch[1:], None], strict=False):
-            router.route(tx, raw, following)
+            router.route_or_park(tx, context, raw, following)
 
         assert contents(db) == together
 
 
 def test_a_waiting_prompt_s_message_outlives_retention(home, db):
     with scratch(db) as tx:
-        Router(LeaderContext(home, SETTINGS)).route_all(tx, [update(1, 2, {})])
+        router.route_batch(tx, [update(1, 2, {})], LeaderContext(home, SETTINGS))
         message_index.record(tx, 7, 2, None)
         message_index.prune(tx, before=2000)
 

@@ -40,7 +40,7 @@ class Ledger(RuleBasedStateMachine):
         self.db.execute("BEGIN")
         self.now = 0.0
         self.topics = set()  # Those that exist in Telegram.
-        self.owners = {}  # What has really become of each workspace's follower.
+        self.owners = {}  # What has really become of binding workspace's follower.
         self.prompts = []
         self.reviews = []
         self.permits = {}  # Those in the leader's memory.
@@ -90,11 +90,11 @@ class Ledger(RuleBasedStateMachine):
 
     @rule(name=names)
     def send(self, name):
-        if outbox.count(self.db, name) and not fences.holds_up(self.db, name):
+        if outbox.count(self.db, name) and not fences.blocks_sending(self.db, name):
             if bindings.require(self.db, name).thread_id not in self.topics:
                 self.topics.add(thread_id := int(self.now) + 1)
-                bindings.set_topic(self.tx, name, thread_id)
-            outbox.discard(self.tx, name)
+                bindings.attach_topic(self.tx, name, thread_id)
+            outbox.discard_lane(self.tx, name)
 
     @rule(new=st.booleans(), data=st.data())
     def review_and_confirm(self, new, data):
@@ -121,7 +121,7 @@ class Ledger(RuleBasedStateMachine):
             if outcome in ("done", "unknown, done"):
                 self.topics.discard(permit.thread_id)
             if outcome == "done":
-                fence_ledger.saw_gone(self.tx, fence_id)
+                fence_ledger.confirm_gone(self.tx, fence_id)
             elif outcome == "refused":
                 fence_ledger.reject(self.tx, fence_id, "no rights")
 
@@ -134,11 +134,13 @@ class Ledger(RuleBasedStateMachine):
         self.now += wait_s
         for fence in fences.active(self.db):
             if fence.phase == FencePhase.ISSUED and fence.id not in self.permits:
-                (fence_ledger.saw_alive if fence.thread_id in self.topics else fence_ledger.saw_gone)(
-                    self.tx, fence.id
-                )
+                (
+                    fence_ledger.record_still_there
+                    if fence.thread_id in self.topics
+                    else fence_ledger.confirm_gone
+                )(self.tx, fence.id)
                 if fences.get(self.db, fence.id).phase == FencePhase.REJECTED:
-                    assert self.now - fence.alive_at > 60
+                    assert self.now - fence.seen_alive_at > 60
 
     @rule()
     def commit(self):
@@ -159,11 +161,13 @@ class Ledger(RuleBasedStateMachine):
     @invariant()
     def bindings_and_telegram_agree_wherever_no_fence_stands(self):
         fenced = {fence.thread_id for fence in fences.active(self.db)}
-        assert {each.thread_id for each in bindings.every(self.db)} - fenced - {None} == self.topics - fenced
+        assert {binding.thread_id for binding in bindings.every(self.db)} - fenced - {
+            None
+        } == self.topics - fenced
 
     @invariant()
     def no_prompt_vanishes(self):
-        listed = {item.body.decode() for item in parked.listed(self.db)}
+        listed = {item.body.decode() for item in parked.every(self.db)}
         for turn in (records.turn(self.db, prompt) for prompt in self.prompts):
             assert (turn.state is TurnState.PARKED) == (turn.id in listed)
 

@@ -1,8 +1,7 @@
-"""The decider and projector, and their commit."""
+"""The model's rules, and that its stored events always add up to its stored state."""
 
 import contextlib
 import functools
-from datetime import datetime
 
 import pytest
 from hypothesis import given
@@ -12,13 +11,11 @@ from topicbus_leader.model import commands as c
 from topicbus_leader.model.commands import Refusal, Rule
 from topicbus_leader.model.decider import decide, decide_all
 from topicbus_leader.model.project_rules import root_for
-from topicbus_leader.model.projector import project
+from topicbus_leader.model.projector import apply_event
 from topicbus_leader.model.state import ModelState, TurnState, WorkspaceRecord
 from topicbus_leader.model.turn_rules import MAX_WAITING
-from topicbus_leader.store import engine, event_log, records, schema
+from topicbus_leader.store import approval_records, engine, event_log, records, schema
 from topicbus_protocol.items import ApprovalAsked, Option
-from topicbus_shared.base.errors import ConfigError
-from topicbus_shared.base.times import parse_when
 from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Tx
 
@@ -28,7 +25,7 @@ OPEN = [c.CreateWorkspace(name, f"/p/{name}", name, "/p", "p") for name in "ab"]
 PROMPT, START = c.QueueTurn("a", "t", "hi"), c.StartTurn("a", "t")
 ASK, ANSWER = c.OpenApproval("a", "t", "r", ASKED), c.CloseApproval("a", "t", "r", "Yes")
 DONE, FAIL = (c.EndTurn("a", "t", state) for state in (TurnState.ANSWERED, TurnState.FAILED))
-SETTLE, SNOOZE, PIN, ARCHIVE = c.SettleWorkspace("a"), c.Snooze("a", NOW + 60), c.Pin("a"), c.Archive("a")
+SETTLE, SNOOZE, PIN, ARCHIVE = c.Settle("a"), c.Snooze("a", NOW + 60), c.Pin("a"), c.Archive("a")
 
 
 def after(*steps, state=None, now=NOW):
@@ -63,8 +60,8 @@ def a(*steps, **options):
         ([ARCHIVE, SETTLE], Rule.ARCHIVED),
         ([PROMPT, SETTLE], Rule.PROMPT_WAITING),
         ([PROMPT, START, SETTLE], Rule.TURN_RUNNING),
-        ([PROMPT, START, ASK, SETTLE], Rule.REQUEST_OPEN),
-        ([PROMPT, START, ASK, SNOOZE], Rule.REQUEST_OPEN),
+        ([PROMPT, START, ASK, SETTLE], Rule.APPROVAL_OPEN),
+        ([PROMPT, START, ASK, SNOOZE], Rule.APPROVAL_OPEN),
         ([c.Snooze("a", NOW)], Rule.TIME_PAST),
         ([c.Snooze("a", float("nan"))], Rule.TIME_PAST),
     ],
@@ -77,15 +74,15 @@ def test_a_full_queue_refuses_new_prompts_but_not_moved_ones():
     full = ModelState(workspaces={"a": WorkspaceRecord("a", "p", "/a", "a", waiting=MAX_WAITING)})
 
     assert decide(full, PROMPT, NOW).rule is Rule.QUEUE_FULL
-    assert len(decide(full, c.QueueTurn("a", "t", "hi", inherited=True), NOW)) == 1
+    assert len(decide(full, c.QueueTurn("a", "t", "hi", accepted_before=True), NOW)) == 1
 
 
 def test_a_deleted_project_frees_its_root_and_takes_its_workspaces():
     state = after(c.DeleteProject("p", force=True), c.CreateProject("q", "/p"))
 
-    assert [each.deleted for each in (*state.workspaces.values(), *state.projects.values())] == [True] * 3 + [
-        False
-    ]
+    assert [record.deleted for record in (*state.workspaces.values(), *state.projects.values())] == [
+        True
+    ] * 3 + [False]
 
 
 @pytest.mark.parametrize(
@@ -114,10 +111,7 @@ def test_an_unclaimed_prompt_blocks_settling_for_two_minutes_either_way(skew_s, 
 
 
 def test_a_prompt_that_a_follower_is_about_to_start_blocks_however_old():
-    assert (
-        after(c.SettleWorkspace("a", attended=True), state=after(PROMPT), now=NOW + 999).rule
-        is Rule.PROMPT_WAITING
-    )
+    assert after(c.Settle("a", online=True), state=after(PROMPT), now=NOW + 999).rule is Rule.PROMPT_WAITING
 
 
 def test_a_failed_start_lifts_the_block_at_once():
@@ -130,65 +124,42 @@ def test_settling_again_keeps_the_first_time():
     assert a(SETTLE, state=after(SETTLE), now=NOW + 5).settled_at == NOW
 
 
-def test_an_answered_request_is_not_open():
+def test_an_answered_approval_is_not_open():
     assert a(PROMPT, START, ASK, ANSWER, SNOOZE).snoozed_until == NOW + 60
 
 
-@pytest.mark.parametrize("news", [c.QueueTurn("a", "u", "more"), START, ASK, PIN])
-def test_a_prompt_a_turn_a_request_or_a_pin_unsettles(news):
+@pytest.mark.parametrize("command", [c.QueueTurn("a", "u", "more"), START, ASK, PIN])
+def test_a_prompt_a_turn_an_approval_or_a_pin_unsettles(command):
     settled = after(SETTLE, state=after(PROMPT), now=NOW + 999)
 
-    assert a(news, state=settled).settled_at is None
+    assert a(command, state=settled).settled_at is None
 
 
 @pytest.mark.parametrize(
-    ("news", "wakes"),
+    ("command", "wakes"),
     [(c.QueueTurn("a", "u", "more"), True), (ASK, True), (FAIL, True), (PIN, True), (DONE, False)],
 )
-def test_a_prompt_a_request_a_failure_or_a_pin_wakes(news, wakes):
-    assert a(PROMPT, START, SNOOZE, news).is_snoozed(NOW) != wakes
+def test_a_prompt_an_approval_a_failure_or_a_pin_wakes(command, wakes):
+    assert a(PROMPT, START, SNOOZE, command).is_snoozed(NOW) != wakes
 
 
 def test_settling_unpins():
     assert a(PIN).pinned and not a(PIN, SETTLE).pinned
 
 
-@pytest.mark.parametrize(
-    ("said", "when"),
-    [
-        ("90m", "2030-01-10 13:30"),
-        ("for 1h 30min", "2030-01-10 13:30"),
-        ("2 days", "2030-01-12 12:00"),
-        ("18:00", "2030-01-10 18:00"),
-        ("until 9:15", "2030-01-11 09:15"),
-        ("Tomorrow", "2030-01-11 09:00"),
-        ("tomorrow 18:00", "2030-01-11 18:00"),
-        ("2030-02-01T08:00", "2030-02-01 08:00"),
-    ],
-)
-def test_times_are_read_as_people_write_them(said, when):
-    assert parse_when(said, datetime(2030, 1, 10, 12).timestamp()) == datetime.fromisoformat(when).timestamp()
-
-
-@pytest.mark.parametrize("said", ["", "5", "soon", "25:00", "999999w", "1 month", "9999-01-01"])
-def test_what_is_no_time_is_refused(said):
-    with pytest.raises(ConfigError, match="Write 2h"):
-        parse_when(said, NOW)
-
-
-spaces, turns, projects, roots = map(st.sampled_from, ("ab", "tuv", "pqr", ["/p", "/q"]))
-plain = (c.DeleteWorkspace, c.Archive, c.Unarchive, c.SettleWorkspace, c.Unsettle, c.Wake, c.Pin, c.Unpin)
+workspace_ids, turns, projects, roots = map(st.sampled_from, ("ab", "tuv", "pqr", ["/p", "/q"]))
+plain = (c.DeleteWorkspace, c.Archive, c.Unarchive, c.Settle, c.Unsettle, c.Wake, c.Pin, c.Unpin)
 commands = st.one_of(
-    st.builds(c.CreateWorkspace, spaces, st.just("/x"), st.just("x"), roots, projects),
+    st.builds(c.CreateWorkspace, workspace_ids, st.just("/x"), st.just("x"), roots, projects),
     st.builds(c.CreateProject, projects, roots),
     st.builds(c.UpdateProject, projects, root=roots, model=st.sampled_from(["", "m"])),
     st.builds(c.DeleteProject, projects, st.booleans()),
-    st.builds(c.UpdateWorkspace, spaces, st.text(max_size=2), projects),
-    st.builds(lambda kind, space: kind(space), st.sampled_from(plain), spaces),
-    st.builds(c.Snooze, spaces, st.floats(0, 2 * NOW)),
-    st.builds(c.QueueTurn, spaces, turns, st.text(max_size=3)),
-    st.builds(c.StartTurn, spaces, turns),
-    st.builds(c.EndTurn, spaces, turns, st.sampled_from([TurnState.ANSWERED, TurnState.FAILED])),
+    st.builds(c.UpdateWorkspace, workspace_ids, st.text(max_size=2), projects),
+    st.builds(lambda kind, workspace: kind(workspace), st.sampled_from(plain), workspace_ids),
+    st.builds(c.Snooze, workspace_ids, st.floats(0, 2 * NOW)),
+    st.builds(c.QueueTurn, workspace_ids, turns, st.text(max_size=3)),
+    st.builds(c.StartTurn, workspace_ids, turns),
+    st.builds(c.EndTurn, workspace_ids, turns, st.sampled_from([TurnState.ANSWERED, TurnState.FAILED])),
     st.sampled_from([ASK, ANSWER]),
 )
 batches = st.lists(
@@ -222,7 +193,9 @@ def execute(db, command_id, now, steps):
 
 
 def stored(db):
-    return records.load(db, [PIN, *(c.StartTurn("a", turn) for turn in "tuv")]), list(event_log.after(db))
+    return records.load_for(db, [PIN, ASK, *(c.StartTurn("a", turn) for turn in "tuv")]), list(
+        event_log.after(db)
+    )
 
 
 @given(batches)
@@ -232,13 +205,15 @@ def test_replaying_the_events_gives_the_stored_state(db, batches):
             execute(db, *batch)
         state, log = stored(db)
 
-        assert functools.reduce(project, (entry.event for entry in log), ModelState()) == state
-        live = [each.root for each in state.projects.values() if not each.deleted]
+        assert functools.reduce(apply_event, (entry.event for entry in log), ModelState()) == state
+        live = [record.root for record in state.projects.values() if not record.deleted]
         assert len(set(live)) == len(live)
-        for space in state.workspaces.values():
-            assert space.waiting + space.running == len(records.open_turns(db, space.id))
-            assert space.deleted or not state.projects[space.project_id].deleted
-            assert space.settled_at is None or not (space.pinned or space.running or space.requests)
+        for workspace in state.workspaces.values():
+            assert workspace.waiting + workspace.running == len(records.open_turns(db, workspace.id))
+            assert workspace.deleted or not state.projects[workspace.project_id].deleted
+            assert workspace.settled_at is None or not (
+                workspace.pinned or workspace.running or approval_records.open_in(db, workspace.id)
+            )
 
 
 @given(batches)

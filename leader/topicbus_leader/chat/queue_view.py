@@ -1,0 +1,49 @@
+"""The reply to /queue, and the Stop, Skip and Move ahead buttons.
+
+Each button names its turn, so a late tap cannot hit another prompt.
+"""
+
+from topicbus_leader.model.state import TurnState
+from topicbus_leader.store import lookup, records
+from topicbus_leader.store.outbox import Button
+from topicbus_leader.turns import queue_control
+from topicbus_protocol import queue_order
+from topicbus_protocol.items import MoveAhead, SkipPrompt, StopTurn
+from topicbus_shared.base.text import excerpt
+from topicbus_shared.db.transaction import Reader, Tx
+
+STOP, SKIP, MOVE_AHEAD = "stop", "skip", "hasten"
+BUTTON_CHANGES: dict[str, type[StopTurn | SkipPrompt | MoveAhead]] = {
+    STOP: StopTurn,
+    SKIP: SkipPrompt,
+    MOVE_AHEAD: MoveAhead,
+}
+
+_MAX_LISTED = 10
+
+
+def describe(db: Reader, workspace_id: str) -> tuple[str, tuple[Button, ...]]:
+    lines, buttons = [], []
+    position, rank_before = 0, None
+    for turn in records.open_turns(db, workspace_id, limit=_MAX_LISTED):
+        if turn.state is TurnState.RUNNING:
+            lines.append(f"▶️ {excerpt(turn.text)}")
+            buttons.append(Button("Stop", f"{STOP}:{turn.id}", "danger"))
+            continue
+        position += 1
+        lines.append(f"{position}. {excerpt(turn.text)}")
+        buttons.append(Button(f"Skip {position}", f"{SKIP}:{turn.id}"))
+        if queue_order.would_move(turn.rank, rank_before):
+            buttons.append(Button(f"Move {position} ahead", f"{MOVE_AHEAD}:{turn.id}", beside=True))
+        rank_before = turn.rank
+    if unlisted := records.workspace(db, workspace_id).waiting - position:
+        lines.append(f"… and {unlisted:,} more")
+    return "\n".join(lines) or "Nothing is running or waiting.", tuple(buttons)
+
+
+def press(tx: Tx, action: str, turn_id: str) -> str | None:
+    """Handles a tap on one of the buttons. Returns the toast, or None if the turn is not known."""
+    if (turn := lookup.current_turn(tx.db, turn_id)) is None:
+        return None
+    queue_control.change_prompt(tx, turn, BUTTON_CHANGES[action](turn.id))
+    return "Asked."

@@ -1,0 +1,18 @@
+"""The leader's signals. A write raises one with `tx.wake`, and its waiters wake once that write is on disk.
+
+A signal carries no data: the task that it wakes reads the store.
+"""
+
+RECORDS = "records"  # A workspace, turn or approval changed, or a follower came or went.
+BINDINGS = "bindings"  # A binding, orphan topic, fence or cleanup review changed.
+NEW_FENCE = "new fence"
+OUTBOX = "outbox"  # There is a new message to send.
+USER_ACTIVITY = "user activity"  # A user wrote, and may have fixed whatever made Telegram refuse a send.
+MESSAGE_PARTS = "message parts"  # A prompt is waiting for its next part.
+HANDOFF_FINISHED = "handoff finished"
+PAIRING = "pairing"  # A pairing code was used up.
+
+
+def deliveries(workspace_id: str) -> tuple[str, str]:
+    """Names the signal that this workspace has a new delivery."""
+    return ("deliveries", workspace_id)

@@ -1,0 +1,27 @@
+"""Reading the store from outside the leader's process."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+
+from topicbus_leader.store.schema import STORE_SCHEMA
+from topicbus_shared.base.errors import StoreError
+from topicbus_shared.config.home import Home
+from topicbus_shared.db import sqlite
+from topicbus_shared.db.transaction import Reader
+
+
+@contextlib.contextmanager
+def read_snapshot(home: Home) -> Iterator[Reader | None]:
+    """Opens one consistent view of the store, which holds up no writer. It is None if there is no store."""
+    if not home.store.exists():
+        yield None
+        return
+    with contextlib.closing(sqlite.open_existing(home.store, STORE_SCHEMA, readonly=True)) as db:
+        if sqlite.version_of(db) < len(STORE_SCHEMA.migrations):
+            raise StoreError(f"{home.store} is in an older format. Restart `topicbus leader` to upgrade it.")
+        try:
+            db.execute("BEGIN")
+            yield db
+        except sqlite3.Error as error:
+            raise sqlite.explain(home.store, error) from None

@@ -1,0 +1,74 @@
+"""What a turn's end does: it is recorded, and its answer or its failure is queued for the topic."""
+
+import logging
+from typing import assert_never
+
+from topicbus_leader.model.address import Origin
+from topicbus_leader.model.commands import EndTurn, Rule
+from topicbus_leader.model.state import TurnState
+from topicbus_leader.render.answer import AnswerLayout
+from topicbus_leader.render.text import Text, styled
+from topicbus_leader.store import outbox, parked, records
+from topicbus_leader.store.outbox import SendMessage
+from topicbus_leader.turns import queue, retry
+from topicbus_protocol.items import Ended, TurnOutcome
+from topicbus_shared.db.transaction import Tx
+from topicbus_shared.process.logs import log_context
+
+log = logging.getLogger(__name__)
+
+_HEADINGS = {
+    TurnOutcome.FAILED: "❌ This turn failed.",
+    TurnOutcome.STOPPED: "⏹ Stopped.",
+    TurnOutcome.SKIPPED: "⏭ Skipped.",
+}
+
+
+def apply_ending(tx: Tx, workspace_id: str, ended: Ended, answer: AnswerLayout) -> None:
+    turn = records.own_turn(tx.db, workspace_id, ended.prompt_id)
+    if ended.outcome is TurnOutcome.PARKED:
+        if turn:
+            queue.park(
+                tx, turn, ended.detail or "its follower gave it up before, so it may have run elsewhere"
+            )
+        return
+    command = EndTurn(workspace_id, ended.prompt_id, TurnState(ended.outcome), ended.text, ended.detail)
+    refusal = queue.end_turn(tx, command).refusal
+    # A restored store may not know the turn, but the user still waits for its answer.
+    if refusal and refusal.rule is not Rule.UNKNOWN_TURN:
+        return
+    if turn and turn.state is TurnState.PARKED:
+        parked.drop_prompt(tx, turn.id)  # It turns out to have run, so a retry would run it twice.
+    context = log_context(records.name_of(tx.db, workspace_id), ended.prompt_id)
+    log.info("Recorded the turn as %s", ended.outcome, extra=context)
+
+    origin = turn.origin if turn else None
+    _post_answer(tx, workspace_id, ended, answer, origin)
+    footer = Text("\n") + answer.footer if answer.footer.text and not answer.parts else Text()
+    match ended.outcome:
+        case TurnOutcome.ANSWERED:
+            if ended.detail:
+                outbox.post(tx, workspace_id, styled("italic", ended.detail) + footer, reply_to=origin)
+        case TurnOutcome.FAILED | TurnOutcome.STOPPED | TurnOutcome.SKIPPED:
+            text = styled("bold", _HEADINGS[ended.outcome]) + (ended.detail and f"\n{ended.detail}") + footer
+            outbox.post(tx, workspace_id, text, reply_to=origin)
+        case TurnOutcome.INTERRUPTED:
+            retry.announce_interruption(tx, workspace_id, turn, ended.detail)
+        case _:
+            assert_never(ended.outcome)
+
+
+def _post_answer(
+    tx: Tx, workspace_id: str, ended: Ended, answer: AnswerLayout, origin: Origin | None
+) -> None:
+    if answer.rich is not None and answer.parts:
+        first, *later = answer.parts
+        outbox.append(
+            tx, workspace_id, SendMessage(first, origin, rich=answer.rich, later_parts=tuple(later))
+        )
+        return
+    outbox.post(tx, workspace_id, answer.parts, reply_to=origin)
+    if answer.attached:
+        upload = outbox.store_upload(tx, "answer.md", ended.text.encode())
+        caption = Text("That was the start. Here is the whole answer.\n") + answer.footer
+        outbox.append(tx, workspace_id, SendMessage(caption, upload=upload))
