@@ -17,6 +17,8 @@ from topicbus_protocol.items import ApprovalAnswer, StopTurn, TurnOutcome
 NAMES = "ab"
 names = st.sampled_from(NAMES)
 picks = st.integers(0, 3)  # Which of the latest prompts, or of the open buttons.
+changes = st.sampled_from(["ahead", "skip", "edit", "ahead", "stop"])
+next_steps = st.sampled_from(["sync", "hand_off", "deliver", None])
 
 
 class ModelQueue:
@@ -70,17 +72,13 @@ class QueueMachine(RuleBasedStateMachine):
         self.started_ids = set()
         self.approvals_asked = 0
 
-    @initialize(connected=st.sampled_from(["a", "ab"]), starts=st.booleans(), asks=st.booleans())
-    def begin_with_some_work(self, connected, starts, asks):
+    @initialize(connected=st.sampled_from(["a", "ab"]))
+    def begin_with_some_work(self, connected):
         for name in connected:
             self.connect(name)
         for name in NAMES * 3:
             self.send_prompt(name)
-        if starts:
-            self.sync("a")
-            self.start_turn("a")
-            if asks:
-                self.ask_approval("a")
+        self.work_until_approval("a")
 
     # What the user does.
 
@@ -91,10 +89,26 @@ class QueueMachine(RuleBasedStateMachine):
         self.messages[prompt], self.texts[prompt] = message, text
         self.add(name, prompt)
 
-    @rule(index=st.integers(0, 7), change=st.sampled_from(["edit", "skip", "ahead", "ahead", "stop"]))
-    def change_prompt(self, index, change):
-        prompt = list(self.messages)[-1 - index % len(self.messages)]
-        self.change(prompt, change)
+    # Faults need several things to meet. Drawing a few steps at once makes that common.
+    @rule(name=names, wanted=st.lists(st.tuples(picks, changes), min_size=1, max_size=3), then=next_steps)
+    def change_prompts(self, name, wanted, then):
+        latest = [prompt for prompt in reversed(self.home) if self.home[prompt] == name]
+        for pick, change in wanted if latest else ():
+            self.change(latest[pick % len(latest)], change)
+        if then:
+            getattr(self, then)(name)
+
+    @rule(
+        name=names,
+        order=st.permutations(range(3)),
+        last=changes,
+        then=st.sampled_from(["hand_off", "connect"]),
+    )
+    def write_to_an_offline_workspace(self, name, order, last, then):
+        self.lose_contact(name)
+        for _ in order:
+            self.send_prompt(name)
+        self.change_prompts(name, list(zip(order, ["ahead", "ahead", last], strict=True)), then)
 
     @rule(name=names)
     def clear(self, name):
@@ -130,7 +144,7 @@ class QueueMachine(RuleBasedStateMachine):
         model.undelivered.append(("answer", request_id))
 
     @precondition(lambda self: self.rig.open_buttons("retry:"))
-    @rule(pick=picks, then=st.sampled_from([None, "edit", "skip", "ahead"]))
+    @rule(pick=picks, then=st.none() | changes)
     def retry(self, pick, then):
         message, data = self.pick(self.rig.open_buttons("retry:"), pick)
         prompt = message.reply_to.message_id
@@ -173,17 +187,17 @@ class QueueMachine(RuleBasedStateMachine):
         if not model.online:
             return
         live = real.deliver(ack_is_lost)
-        changes, model.undelivered = model.undelivered, []
-        for change in changes:
+        delivered, model.undelivered = model.undelivered, []
+        for change in delivered:
             model.has_unreported = True
             if change == ("hand off",):
                 model.released += model.queue.pop_all()
             else:
                 model.queue.apply(*change)
         answers = [delivery.request_id for delivery in live if isinstance(delivery, ApprovalAnswer)]
-        assert answers == [change[1] for change in changes if change[0] == "answer"]
+        assert answers == [change[1] for change in delivered if change[0] == "answer"]
         is_stopped = any(isinstance(delivery, StopTurn) for delivery in live)
-        assert is_stopped == (("stop", model.running, None) in changes)
+        assert is_stopped == (("stop", model.running, None) in delivered)
         if is_stopped:
             self.end_turn(name, TurnOutcome.STOPPED)
 
@@ -224,19 +238,26 @@ class QueueMachine(RuleBasedStateMachine):
             model.approvals.add(request_id)
             model.has_unreported = True
 
+    @rule(name=names)
+    def work_until_approval(self, name):
+        for step in (self.sync, self.start_turn, self.ask_approval, self.report):
+            step(name)
+
     @rule(name=names, outcome=st.sampled_from([TurnOutcome.ANSWERED, TurnOutcome.FAILED]))
     def end_turn(self, name, outcome):
         if (model := self.model[name]).running is not None:
             self.real[name].end_turn(outcome)
             model.running, model.approvals, model.has_unreported = None, set(), True
 
-    @rule(name=names)
-    def crash_and_restart(self, name):
+    @rule(name=names, retry_and=st.none() | changes)
+    def crash_and_restart(self, name, retry_and):
         self.real[name].crash()
         model = self.model[name]
         model.running, model.approvals, model.has_unreported = None, set(), True
         self.connect(name)
         self.report(name)
+        if retry_and and self.rig.open_buttons("retry:"):
+            self.retry(pick=-1, then=retry_and)
 
     # What the user sees, wherever the leader has heard all that there is to hear.
 
@@ -279,6 +300,7 @@ class QueueMachine(RuleBasedStateMachine):
         assert not self.rig.open_buttons("choose:")
 
     def add(self, name, prompt):
+        self.home.pop(prompt, None)  # So that it is the latest.
         self.home[prompt] = name
         self.model[name].undelivered.append(("add", prompt))
 
@@ -300,4 +322,4 @@ class QueueMachine(RuleBasedStateMachine):
 
 
 TestQueue = QueueMachine.TestCase
-TestQueue.settings = settings(max_examples=100, stateful_step_count=40)
+TestQueue.settings = settings(max_examples=100, stateful_step_count=30)

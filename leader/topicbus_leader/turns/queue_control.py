@@ -7,7 +7,7 @@ from topicbus_leader.model.state import TurnRecord, TurnState
 from topicbus_leader.store import bindings, followers, outbox, records
 from topicbus_leader.turns import queue_changes
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import ClearQueue, MoveAhead, PromptChange, QueueChange, StopTurn
+from topicbus_protocol.items import ClearQueue, MoveAhead, PromptChange, QueueChange, SkipPrompt, StopTurn
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.process.birth import Liveness
@@ -41,10 +41,11 @@ def clear(tx: Tx, workspace_id: str) -> None:
 def _deliver(tx: Tx, workspace_id: str, change: QueueChange) -> None:
     bindings.require(tx.db, workspace_id)
     follower = followers.get(tx.db, workspace_id)
-    if follower.lacks(capabilities.STEERING):
+    if follower.lacks(capabilities.QUEUE_CHANGES):
         raise Rejected("This follower's queue cannot be changed from here.")
     followers.deliver(tx, workspace_id, change)
-    if follower.process is None:  # There is no journal yet, so the leader can make the change at once.
+    if follower.process is None and isinstance(change, SkipPrompt | ClearQueue):
+        # There is no journal yet, so the leader can drop the prompts at once.
         queue_changes.redeliver(tx, queue_changes.take_back_unsent(tx, workspace_id))
         return
     followers.mark_unrecovered(tx, workspace_id)  # If the follower is dead, recovery makes the change.
