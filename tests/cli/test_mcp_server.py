@@ -8,7 +8,6 @@ import sys
 from typing import Any
 
 import pytest
-from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND = -32700, -32600, -32601
 INVALID_PARAMS, INTERNAL_ERROR = -32602, -32603
@@ -43,6 +42,7 @@ def env(tmp_path):
 
 def with_client(env, scenario, arguments=SERVER, mode="legacy"):
     """Runs `scenario(client)` against a new server. A reply that never comes raises a timeout error."""
+    from mcp import Client, StdioServerParameters, stdio_client  # Slow, so not while tests are collected.
 
     async def run():
         server = StdioServerParameters(command=sys.executable, args=arguments, env=env)
@@ -54,6 +54,8 @@ def with_client(env, scenario, arguments=SERVER, mode="legacy"):
 
 
 async def error_code(client, method, params):
+    from mcp import MCPError, types
+
     with pytest.raises(MCPError) as raised:
         request = types.Request[Any, str](method=method, params=params)
         await client.session.send_request(request, types.EmptyResult)
@@ -119,6 +121,7 @@ def test_each_tool_reaches_the_chat_or_the_other_workspace(cluster, api):
 def test_a_tool_that_refuses_tells_the_model_why(env, tmp_path):
     (tmp_path / "loop").symlink_to("loop")
     refusals = [
+        ("no_such_tool", {}, "There is no tool"),
         ("message", {"target": "web"}, "message needs text"),
         ("notify", {"text": 5}, "notify needs text"),
         ("notify", {"text": " "}, "The text must have"),
@@ -147,7 +150,6 @@ def test_a_reply_that_names_a_path_which_is_not_utf_8_still_reaches_the_client(e
     ("method", "params", "code"),
     [
         ("resources/list", None, METHOD_NOT_FOUND),
-        ("tools/call", {"name": "no_such_tool"}, INVALID_PARAMS),
         ("tools/call", {"arguments": {}}, INVALID_PARAMS),
         ("tools/call", {"name": ["notify"]}, INVALID_PARAMS),
         ("tools/call", {"name": "notify", "arguments": ["hello"]}, INVALID_PARAMS),

@@ -3,13 +3,11 @@
 - Each request gets exactly one reply, with the request's id, because the client waits until it sees that id.
   The id is null only if it could not be read.
 - Notifications and responses get no reply.
-- A tool that refuses returns a result with `isError`, which the model reads. Any other failure is a JSON-RPC
-  error, and the server goes on.
+- A tool that refuses, or does not exist, gives a result with `isError`, which the model reads. Any other
+  failure is a JSON-RPC error, and the server goes on.
 
-This does not use the official SDK, because every agent starts its own server. Serving the same tools from the
-same command, the SDK's lightest server (`mcp.server.lowlevel`, 2.4.1) had 40 MiB more resident memory after
-`initialize` and one call, and took a second longer from its start to the `initialize` reply, in both CPU and
-wall time (medians of 7 starts each). The tests do use the SDK's client.
+This does not use the official SDK, because every agent starts its own server, and the SDK would cost each one
+too much memory and time. docs/performance.md has the figures. The tests do use the SDK's client.
 """
 
 import json
@@ -103,7 +101,7 @@ def _handle_message(message: object) -> dict[str, Any] | None:
             None, _RpcCode.INVALID_REQUEST, "Invalid request: id must be a string or a number"
         )
     if (
-        message.get("jsonrpc") != "2.0"
+        message.get("jsonrpc", "2.0") != "2.0"
         or not isinstance(method, str)
         or isinstance(params, str | int | float)
     ):
@@ -166,8 +164,10 @@ def _describe_tool(name: str, tool: _McpTool) -> dict[str, Any]:
 
 def _call_tool(params: dict[str, Any]) -> dict[str, Any]:
     name = params.get("name")
-    if not isinstance(name, str) or name not in _TOOLS:
-        raise _InvalidParams(f"There is no such tool. The tools are: {', '.join(_TOOLS)}.")
+    if not isinstance(name, str):
+        raise _InvalidParams("name must be a string.")
+    if name not in _TOOLS:
+        return _tool_result(f"There is no tool {name}. The tools are: {', '.join(_TOOLS)}.", is_error=True)
     tool = _TOOLS[name]
     # Models invent arguments, and send null for optional ones, so anything but a known string is left out.
     arguments = {
