@@ -16,8 +16,9 @@ OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"'
 demo: .venv/installed
 	$(BIN)/topicbus demo $(ARGS)
 
+# Most tests wait for processes, so there are more workers than cores. They share compiled modules.
 test: .venv/dev-installed
-	$(BIN)/pytest --quiet --numprocesses 5 $(ARGS)
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --quiet --numprocesses 8 $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

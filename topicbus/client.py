@@ -19,7 +19,7 @@ from topicbus_protocol.messages import (
 )
 from topicbus_shared.base.errors import LeaderNotReady, Rejected, Unreachable
 from topicbus_shared.base.text import encodable
-from topicbus_shared.base.waiting import alongside
+from topicbus_shared.base.waiting import background_tasks
 from topicbus_shared.bus.connection import Connection, connect
 from topicbus_shared.bus.requests import request, sendable_name
 from topicbus_shared.config.home import find_home
@@ -89,7 +89,7 @@ class Client:
             try:
                 async with connect(self._home) as connection:
                     while True:
-                        page = await _next_news(connection, query)
+                        page = await _next_page(connection, query)
                         query, has_begun = Watch(page.workspace_id, query.turn_id, page.cursor), True
                         if begun:
                             begun.set()
@@ -102,8 +102,8 @@ class Client:
                 await asyncio.sleep(0.1)
 
 
-async def _next_news(connection: Connection, query: Watch) -> EventPage:
-    async with alongside(connection.keep_alive()):
+async def _next_page(connection: Connection, query: Watch) -> EventPage:
+    async with background_tasks(connection.keep_alive()):
         return await connection.request(query, EventPage)
 
 

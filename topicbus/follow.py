@@ -19,8 +19,8 @@ from topicbus_follower.runners.base import Runner
 from topicbus_follower.runners.exec import ExecRunner
 from topicbus_follower.runners.handler import Handler, HandlerRunner, Turn, load_handler
 from topicbus_follower.runners.presets import AgentSpec, preset
-from topicbus_follower.runners.process import label_of, parse_command
-from topicbus_follower.workspace import LocalWorkspace, locate
+from topicbus_follower.runners.process import command_label, parse_command
+from topicbus_follower.workspace import LocalWorkspace, locate_workspace
 from topicbus_shared.base.crash import CRASH_VARIABLE
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.config.follow_options import ONE_RUNNER, FollowOptions
@@ -64,12 +64,12 @@ def run_follow(
     os.environ.pop(MARKER_VARIABLE, None)
     trusted_env = dict(os.environ)  # With the token, for the leader and the followers that this one starts.
     hide_token(settings.token)  # Do this first: adding a worktree runs the repository's git hooks.
-    workspace = origin = locate(Path(options.path), options.name)
+    workspace = origin = locate_workspace(Path(options.path), options.name)
     if function is None:
         options = with_default_agent(options, home, origin)
     if options.worktree is not None:
         path, name = asyncio.run(worktrees.add(origin.path, options.worktree))
-        workspace = locate(path, options.name or name)
+        workspace = locate_workspace(path, options.name or name)
     setup_logging(settings, workspace=workspace.name)
     if invitation is not None:
         asyncio.run(join(home, invitation))
@@ -126,7 +126,7 @@ def agent_spec(options: FollowOptions) -> AgentSpec:
     if options.acp is None:
         return preset(options.agent or "")
     command = parse_command(options.acp, "--acp")
-    return AgentSpec(label_of(command), tuple(command))
+    return AgentSpec(command_label(command), tuple(command))
 
 
 def is_installed(command: Sequence[str], cwd: Path) -> bool:

@@ -126,9 +126,9 @@ def _pair(home: Home, username: str, *, wait: bool) -> None:
     """Shows the pairing link. With `wait`, it returns only once someone has opened it."""
     code = pairing.stored_code(home)
     # Reuse a recent code, so that a link which a running leader has just shown keeps working.
-    if code is None or not code.is_valid(time.time() + pairing.LIFE_S * 2 / 3):
+    if code is None or not code.is_valid(time.time() + pairing.LIFETIME_S * 2 / 3):
         code = pairing.new_code(home)
-    minutes = round((code.made_at + pairing.LIFE_S - time.time()) / 60)
+    minutes = round((code.made_at + pairing.LIFETIME_S - time.time()) / 60)
     print_text(
         f"\nTo become its owner, scan this or open the link within {minutes} minutes, and press Start.\n"
     )

@@ -7,13 +7,13 @@ from topicbus_protocol.messages import Done, Enrol
 from topicbus_shared.base.errors import ConfigError, Rejected, UnknownMachineKey
 from topicbus_shared.bus.connection import connect
 from topicbus_shared.bus.keys import read_key, write_key
-from topicbus_shared.bus.remote import Remote, Route, from_code, read_remote, write_remote
+from topicbus_shared.bus.remote import Remote, Route, decode_invitation, read_remote, write_remote
 from topicbus_shared.config.home import Home, make_private
 
 
 async def join(home: Home, code: str) -> None:
     """Registers this machine's key with the leader, and saves the leader's address. It is safe to repeat."""
-    invitation = from_code(code)
+    invitation = decode_invitation(code)
     if home.store.exists():
         raise ConfigError(
             "This home has a leader of its own. Join from another profile: topicbus --profile NAME follow …"

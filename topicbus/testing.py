@@ -194,8 +194,9 @@ class Workspace:
         """Whether the leader has registered its current process, and that process has heard so."""
         status = self.cluster.read_status()
         return any(
-            each.pid == self.process.pid and _has_met_a_leader(self._follower_home, each.path, each.name)
-            for each in (status.workspaces if status else ())
+            status.pid == self.process.pid
+            and _has_met_a_leader(self._follower_home, status.path, status.name)
+            for status in (status.workspaces if status else ())
         )
 
     @property
@@ -353,9 +354,9 @@ class Cluster:
         for process in self.processes:
             process.kill()
         while left := self.descendants():
-            for each in left:
+            for leftover in left:
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    each.kill()
+                    leftover.kill()
         self.sim.stop()
         if not self.home.socket.is_relative_to(self.root):
             shutil.rmtree(self.home.socket.parent, ignore_errors=True)

@@ -14,7 +14,7 @@ from pathlib import Path
 from topicbus_follower.launch import TOPICBUS_COMMAND
 from topicbus_shared.base.errors import ConfigError, Rejected
 from topicbus_shared.base.files import Lock
-from topicbus_shared.base.waiting import LIFELINE_VARIABLE, Backoff, alongside, race, stop_on_signals
+from topicbus_shared.base.waiting import LIFELINE_VARIABLE, Backoff, background_tasks, race, stop_on_signals
 from topicbus_shared.config.home import Home, make_private
 from topicbus_shared.config.settings import Settings, load_settings, require_token
 from topicbus_shared.process.frozen_leader import end_if_frozen
@@ -81,7 +81,7 @@ async def _run(home: Home, settings: Settings, systemd: _SystemdNotifier) -> Non
         ]
     )
     # The blocks are nested so that the followers stop first, while the leader can still record their exit.
-    async with alongside(*leader_tasks, systemd.feed_watchdog()):
+    async with background_tasks(*leader_tasks, systemd.feed_watchdog()):
         if leader_tasks:
             await race(_wait_for_leader(home), stop.wait())
         config_directory = home.config_file.parent  # Relative paths in the config start there.
@@ -94,7 +94,7 @@ async def _run(home: Home, settings: Settings, systemd: _SystemdNotifier) -> Non
             )
             for options in settings.workspaces
         ]
-        async with alongside(*follower_tasks):
+        async with background_tasks(*follower_tasks):
             if not stop.is_set():
                 systemd.notify("READY=1")
             if not follower_tasks:

@@ -14,7 +14,7 @@ from topicbus_protocol.items import Prompt, PromptFile, TurnOutcome
 from topicbus_protocol.messages import FetchFile
 from topicbus_shared.base.errors import ConfigError, Rejected, Unreachable
 from topicbus_shared.base.files import write_atomically
-from topicbus_shared.base.waiting import Backoff, alongside
+from topicbus_shared.base.waiting import Backoff, background_tasks
 from topicbus_shared.bus.connection import connect
 from topicbus_shared.bus.transfer import receive_bytes
 from topicbus_shared.config.home import Home
@@ -90,7 +90,7 @@ class Attachments:
         """Saves the prompt's files. Raises `Unreachable` if a retry may work, and else `UnusablePrompt`."""
         for index, path in enumerate(self._paths(prompt)):
             try:
-                async with connect(self._home) as connection, alongside(connection.keep_alive()):
+                async with connect(self._home) as connection, background_tasks(connection.keep_alive()):
                     connection.send(FetchFile(prompt.id, index))
                     data = await receive_bytes(connection)
                 await asyncio.to_thread(self._save, path, data)

@@ -198,7 +198,7 @@ class GitActions:
 
     async def _branch(self, branch: str) -> Report:
         """Makes the branch's worktree, starts a follower for it, and waits for that to register."""
-        if self._plan.branching is None:
+        if self._plan.branch_launch is None:
             raise Rejected("This follower makes no worktrees. Start it with --allow-branch to let it.")
         if not branch:
             raise Rejected("/branch NAME serves a worktree of that branch in a topic of its own.")
@@ -209,7 +209,7 @@ class GitActions:
         log_file = state_directory / "follower.log"
         log_start = log_file.stat().st_size if log_file.exists() else 0  # Earlier followers wrote up to here.
         crash_point("branch.spawn", "before")
-        child = self._plan.branching.start(log_file, f"--worktree={branch}")
+        child = self._plan.branch_launch.start(log_file, f"--worktree={branch}")
         crash_point("branch.spawn", "after")
         self._children = [child, *(earlier for earlier in self._children if earlier.poll() is None)]
         for _ in range(int(_REGISTER_TIMEOUT_S / _POLL_S)):

@@ -22,7 +22,7 @@ from topicbus_shared import BUILD
 from topicbus_shared.base.errors import StoreError
 from topicbus_shared.base.files import inode
 from topicbus_shared.base.text import clip, encodable
-from topicbus_shared.base.waiting import alongside, race, stop_on_signals
+from topicbus_shared.base.waiting import background_tasks, race, stop_on_signals
 from topicbus_shared.config.home import DIRECTORY_VARIABLE, WORKSPACE_VARIABLE, Home, make_private
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db import sqlite
@@ -44,7 +44,7 @@ async def run_follower(home: Home, settings: Settings, plan: FollowerPlan) -> No
     directory = home.workspace(workspace.id)
     for folder in (home.state, directory):
         make_private(folder)
-    promoter = Promoter(home, plan.promotion, settings.frozen_after)
+    promoter = Promoter(home, plan.leader_launch, settings.frozen_after)
     lock = journal_lock(directory)
     await race(
         acquire_journal_lock(lock, directory, workspace.name), _watch_for_frozen_leader(promoter), stop.wait()
@@ -95,7 +95,7 @@ async def _follow(
     log.info("Following %s as %s (pid %d)", workspace.path, workspace.name, birth.pid)
     registration = Registration(home, db, turns, promoter, make_register_request)
     async with contextlib.AsyncExitStack() as stack:
-        await stack.enter_async_context(alongside(registration.run()))
+        await stack.enter_async_context(background_tasks(registration.run()))
         on_exit: OnExit | None = None  # It stays None after an error, and then no goodbye is sent.
         stack.push_async_callback(lambda: registration.leave(on_exit))
         stack.push_async_callback(turns.close)

@@ -20,7 +20,7 @@ class OnExit(StrEnum):
 class FollowerPlan(Struct, frozen=True):
     workspace: LocalWorkspace
     runner: Runner
-    promotion: Launch | None = None  # How to start a leader. None if this follower may not.
-    branching: Launch | None = None  # How to start a follower for /branch. None if this follower may not.
+    leader_launch: Launch | None = None  # How to start a leader. None if this follower may not.
+    branch_launch: Launch | None = None  # How to start a follower for /branch. None if this follower may not.
     may_unbranch: bool = False
     on_exit: str = OnExit.KEEP  # One of the values of `OnExit`.

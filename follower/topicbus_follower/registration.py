@@ -93,7 +93,7 @@ class Registration:
         while not self._is_leaving:
             try:
                 async with connect(self._home, 2 * PROBE_S) as connection:
-                    await race(self._session(connection), connection.keep_alive(on_silence))
+                    await race(self._serve_connection(connection), connection.keep_alive(on_silence))
             except LeaderNotReady:
                 await asyncio.sleep(self._not_ready_backoff.next())
             except Unreachable as error:
@@ -127,7 +127,7 @@ class Registration:
         if on_exit not in (None, OnExit.KEEP) and not self._goodbye_confirmed:
             log.warning("No leader confirmed that this follower left, so its topic may stay as it is")
 
-    async def _session(self, connection: Connection) -> None:
+    async def _serve_connection(self, connection: Connection) -> None:
         """Registers on a new connection, then runs both streams until the connection ends."""
         # This read is queued as a write, so that it sees whatever the last connection left to commit.
         position = await self._db.write("journal.position", lambda tx: deliveries.position(tx.db))

@@ -22,7 +22,7 @@ class LocalWorkspace(msgspec.Struct, frozen=True):
         return workspace_id(str(self.path), self.name)
 
 
-def locate(directory: Path, name: str | None) -> LocalWorkspace:
+def locate_workspace(directory: Path, name: str | None) -> LocalWorkspace:
     """Resolves a directory and a name to a workspace. Raises `ConfigError` if either is unusable."""
     try:
         path = directory.expanduser().resolve(strict=True)

@@ -7,12 +7,14 @@ TURNS = "turns"  # prompt; started, ended, notice, declined
 APPROVALS = "approvals"  # choice; asked
 HANDOFF = "handoff"  # release; released
 LIFECYCLE = "lifecycle"  # renew, rehome, dismiss, configure; renewed
-ERRANDS = "errands"  # errand; patch, proposal
+GIT_ACTIONS = "errands"  # errand; patch, proposal
 FILES = "files"  # a prompt's files; fetch
-TUNING = "tuning"  # tune; offered
-STEERING = "steering"  # stop, skip, hasten, amend, clear; hastened, amended, missed, cleared
+AGENT_OPTIONS = "tuning"  # tune; offered
+QUEUE_CHANGES = "steering"  # stop, skip, hasten, amend, clear; hastened, amended, missed, cleared
 
-SUPPORTED = frozenset({TURNS, APPROVALS, HANDOFF, LIFECYCLE, STEERING, FILES, TUNING, ERRANDS})
+SUPPORTED = frozenset(
+    {TURNS, APPROVALS, HANDOFF, LIFECYCLE, QUEUE_CHANGES, FILES, AGENT_OPTIONS, GIT_ACTIONS}
+)
 REQUIRED = frozenset({TURNS})
 
 

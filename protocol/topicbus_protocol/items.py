@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 # Short and plain, because ids travel in buttons' 64 bytes of data and appear in logs.
 Id = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,40}\Z")]
@@ -205,7 +205,7 @@ class GitProposal(StreamItem, frozen=True, tag="proposal"):
     """The follower asks the user to confirm a `GitAction`, which is then delivered as `confirmed`."""
 
     text: str
-    errand: GitAction
+    action: GitAction = field(name="errand")
 
 
 class PromptsReleased(StreamItem, frozen=True, tag="released"):

@@ -5,7 +5,7 @@ A *client* here is any peer that is not serving a workspace: the command line, t
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, field
 
 from topicbus_protocol.errors import ProtocolError, RefusalReason
 from topicbus_protocol.items import BirthIdentity, Count, Id, Line, Pid
@@ -375,7 +375,7 @@ class TapLine(Struct, frozen=True, omit_defaults=True):
 class TapOutput(BaseMessage, frozen=True, tag="seen"):
     """The leader shows a tap one envelope."""
 
-    sighting: TapLine
+    line: TapLine = field(name="sighting")
 
 
 class TapDropped(BaseMessage, frozen=True, tag="dropped"):

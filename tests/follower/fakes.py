@@ -21,7 +21,7 @@ from topicbus_protocol import codec
 from topicbus_protocol.items import ApprovalAnswer, Ended, Prompt, TurnOutcome
 from topicbus_protocol.messages import Ack, Deliveries, Goodbye, Progress, Register, Registered, Reports
 from topicbus_shared.base.errors import LeaderNotReady
-from topicbus_shared.base.waiting import alongside
+from topicbus_shared.base.waiting import background_tasks
 from topicbus_shared.config.home import Home
 from topicbus_shared.db.database import Database
 from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_file
@@ -192,7 +192,7 @@ class Follower:
         self.registration = registration.Registration(self.home, db, self.turns, promoter, self._register)
         try:
             with mock.patch.object(registration, "connect", self.leader.connect):
-                async with alongside(self.registration.run()) as tasks:
+                async with background_tasks(self.registration.run()) as tasks:
                     self.turn_loop_task = tasks.create_task(self.turns.run())
                     self.git_actions_task = tasks.create_task(git_actions.run())
                     try:

@@ -39,7 +39,7 @@ async def act(follower, action):
 
 
 async def confirm(follower, proposal):
-    return await act(follower, replace(proposal.errand, confirmed=True))
+    return await act(follower, replace(proposal.action, confirmed=True))
 
 
 async def edit(follower, prompt_id, **files):
@@ -178,7 +178,7 @@ def branch_state(tmp_path, repository, monkeypatch):
 
 
 async def branch(tmp_path, child):
-    async with Follower(tmp_path, branching=child).running() as follower:
+    async with Follower(tmp_path, branch_launch=child).running() as follower:
         return (await act(follower, GitAction("branch", "idea"))).text
 
 

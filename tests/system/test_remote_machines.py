@@ -13,7 +13,7 @@ from topicbus_protocol import codec, items, messages
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.ids import workspace_id
 from topicbus_shared.bus.connection import connect
-from topicbus_shared.bus.remote import from_code
+from topicbus_shared.bus.remote import decode_invitation
 from topicbus_shared.config.home import find_home
 from topicbus_shared.process.birth import own_birth
 
@@ -119,7 +119,7 @@ def test_a_machine_can_do_nothing_but_serve_its_own(cluster, api):
         with pytest.raises(Rejected, match="only serve its own"):
             ask(cluster, message)
     with pytest.raises(Rejected, match="only serve its own"):
-        ask(cluster, messages.OpenTap(), route=from_code(cluster.invite()))
+        ask(cluster, messages.OpenTap(), route=decode_invitation(cluster.invite()))
 
     twin = cluster.workspace("api").start(**cluster.far("laptop"))  # The same path and name.
     assert twin.process.running and api.ask("mine").text == "echo: mine"

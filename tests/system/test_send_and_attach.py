@@ -71,11 +71,11 @@ SLOW_WATCH = """
 import asyncio
 from topicbus import cli, client
 
-async def late(*arguments, next_news=client._next_news):
+async def late(*arguments, next_news=client._next_page):
     await asyncio.sleep(1)
     return await next_news(*arguments)
 
-client._next_news = late
+client._next_page = late
 cli.main()
 """
 

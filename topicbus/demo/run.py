@@ -16,7 +16,7 @@ from typing import TypeVar
 from topicbus.demo.samples import make_samples
 from topicbus.testing import Cluster
 from topicbus_follower.runners.presets import preset
-from topicbus_follower.workspace import locate
+from topicbus_follower.workspace import locate_workspace
 from topicbus_leader.api import WorkspaceStatus, read_status
 from topicbus_shared.base.errors import TopicbusError
 from topicbus_shared.base.text import printable
@@ -32,7 +32,7 @@ _PREVIEW_ACTIONS = ("stop:", "skip:")
 
 def run_demo(directories: Sequence[Path], agent: str | None, *, check: bool, port: int) -> None:
     """Runs the demo until it is stopped, or with `check` until every workspace has answered one prompt."""
-    paths = list(dict.fromkeys(locate(directory, None).path for directory in directories))
+    paths = list(dict.fromkeys(locate_workspace(directory, None).path for directory in directories))
     demo_agent = shlex.join([sys.executable, "-P", "-m", "topicbus.demo.agent"])
     runner = ("--agent", preset(agent).name) if agent else ("--acp", demo_agent)
     _on_signals(signal.default_int_handler)

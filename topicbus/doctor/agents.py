@@ -17,7 +17,7 @@ from topicbus.follow import agent_spec, hide_token, is_installed, with_default_a
 from topicbus_follower.git.command import is_in_repository
 from topicbus_follower.runners.presets import AgentSpec
 from topicbus_follower.runners.process import parse_command
-from topicbus_follower.workspace import locate
+from topicbus_follower.workspace import locate_workspace
 from topicbus_leader import api
 from topicbus_shared.base.errors import Rejected, TopicbusError
 from topicbus_shared.config.follow_options import FollowOptions
@@ -45,7 +45,7 @@ def check_agents(home: Home, settings: Settings, named_agents: Sequence[str]) ->
     tried: set[tuple[str, ...]] = set()
     for options in entries:
         try:
-            workspace = locate(Path(options.path), options.name)
+            workspace = locate_workspace(Path(options.path), options.name)
             options = with_default_agent(options, home, workspace)
             if options.handler is not None:
                 yield _check_handler(options.handler, workspace.path)
@@ -71,7 +71,7 @@ def _check_workspace_list(entries: Sequence[FollowOptions]) -> Iterator[Finding]
     seen = set()
     for options in entries:
         try:
-            workspace = locate(Path(options.path), options.name)
+            workspace = locate_workspace(Path(options.path), options.name)
         except TopicbusError:
             continue  # `check_agents` reports this when it comes to the workspace.
         if (identity := (workspace.id, options.worktree)) in seen:

@@ -24,7 +24,7 @@ from topicbus_protocol.items import ApprovalAnswer, ListOrSetOption, Option, Tur
 from topicbus_protocol.messages import Progress
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import plural
-from topicbus_shared.base.waiting import alongside
+from topicbus_shared.base.waiting import background_tasks
 
 _START_TIMEOUT_S = 120
 _OPTION_TIMEOUT_S = 30
@@ -141,7 +141,7 @@ class AcpRunner(Runner):
             self._session if self._session is not None and self.is_ready else await self._start_agent(host)
         )
         try:
-            async with alongside(session.raise_on_exit()):
+            async with background_tasks(session.raise_on_exit()):
                 if not session.is_open:
                     may_resume, self._died_resuming = not self._died_resuming, False
                     async with asyncio.timeout(_START_TIMEOUT_S):

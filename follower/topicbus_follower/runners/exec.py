@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from topicbus_follower.runners.base import Host, PreparedPrompt, Runner, TurnResult
-from topicbus_follower.runners.process import AgentProcess, StartError, label_of
+from topicbus_follower.runners.process import AgentProcess, StartError, command_label
 from topicbus_protocol.items import TurnOutcome
 from topicbus_protocol.messages import PROGRESS_CHARS, Progress
 from topicbus_shared.base.text import without_colours
@@ -20,7 +20,7 @@ class ExecRunner(Runner):
     """Owns the running command's output so far, which is the turn's progress."""
 
     def __init__(self, command: Sequence[str], cwd: Path) -> None:
-        self.label = label_of(command)
+        self.label = command_label(command)
         self.identity = shlex.join(command)
         self._command = command
         self._cwd = cwd
@@ -43,7 +43,7 @@ async def run_once(
 
     Cancelling this leaves the command running: `Host.end_agent` needs it alive to find its children.
     """
-    label, output = label_of(command), bytearray() if output is None else output
+    label, output = command_label(command), bytearray() if output is None else output
     try:
         process = await AgentProcess.start(command, cwd, {})
     except StartError as error:

@@ -110,7 +110,7 @@ class AgentProcess(SubprocessStreamProtocol):
         self.exited.set()
 
 
-def label_of(command: Sequence[str]) -> str:
+def command_label(command: Sequence[str]) -> str:
     """Names a command by its program or Python module. The arguments are left out: one may be a secret."""
     return (
         command[command.index("-m") + 1]

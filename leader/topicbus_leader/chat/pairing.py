@@ -16,7 +16,7 @@ from topicbus_leader.telegram.updates import TelegramMessage
 from topicbus_shared.base.waiting import wait_for_event
 from topicbus_shared.config.file import write_settings
 from topicbus_shared.config.home import Home
-from topicbus_shared.config.pairing import LIFE_S, new_code, stored_code
+from topicbus_shared.config.pairing import LIFETIME_S, new_code, stored_code
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Reader, Tx
@@ -87,7 +87,7 @@ async def wait_for_owner(
         problems.report(
             Job("pairing"),
             f"The bot has no owner, so it serves nobody. To pair, open {code.link(username)} within "
-            f"{LIFE_S // 60} minutes; or, to work in a forum group, {code.link(username, group=True)}",
+            f"{LIFETIME_S // 60} minutes; or, to work in a forum group, {code.link(username, group=True)}",
         )
         await wait_for_event(code_spent, 1)
     log.info("Paired with user %d", owner)

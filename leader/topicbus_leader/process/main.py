@@ -23,7 +23,7 @@ from topicbus_leader.store.snapshot import read_snapshot
 from topicbus_leader.telegram.client import BotClient
 from topicbus_shared.base.errors import ConfigError, TopicbusError
 from topicbus_shared.base.files import inode
-from topicbus_shared.base.waiting import alongside, race, stop_on_signals
+from topicbus_shared.base.waiting import background_tasks, race, stop_on_signals
 from topicbus_shared.bus.keys import ensure_key
 from topicbus_shared.bus.remote import require_local
 from topicbus_shared.config.home import Home, make_private
@@ -103,7 +103,7 @@ async def _lead_epoch(
         leader = Leader(LeaderContext(home, settings), db, client, server)
 
         serving = server.serve(epoch, leader.dispatcher.handle)
-        async with alongside(serving, leader.run(), _warn_of_full_disk(db, client, settings)):
+        async with background_tasks(serving, leader.run(), _warn_of_full_disk(db, client, settings)):
             lock.announce(epoch)
             log.info("Leading: pid %d, epoch %d%s", os.getpid(), epoch, ", promoted" * promoted)
             endings = [

@@ -26,7 +26,7 @@ from topicbus_leader.telegram.topic_deleter import TopicDeleter
 from topicbus_leader.topics.chat_changes import adopt_bot_and_chat
 from topicbus_leader.topics.reconciler_plan import ReconcilerPhase
 from topicbus_leader.workspaces.recovery import Recovery
-from topicbus_shared.base.waiting import alongside, race
+from topicbus_shared.base.waiting import background_tasks, race
 from topicbus_shared.bus.keys import ensure_key
 from topicbus_shared.db.database import Database
 
@@ -98,7 +98,7 @@ class Leader:
             TopicDeleter(db, context.home, self._topics, self._poller).run(),
         ]
         if (chat_id := settings.chat_id) is None:
-            async with alongside(*parts):
+            async with background_tasks(*parts):
                 await pairing.wait_for_owner(db, context, self._poller, self._problems, username)
             self.paired.set()
             return
@@ -112,5 +112,5 @@ class Leader:
         if settings.dashboard:
             parts.append(Dashboard(db, self._topics, self._limiter, settings.bot_id, chat_id).run())
         # The menu gets one try in each epoch, since the commands work without it.
-        async with alongside(self._client.call("setMyCommands", {"commands": slash_commands.menu()})):
+        async with background_tasks(self._client.call("setMyCommands", {"commands": slash_commands.menu()})):
             await race(*parts)

@@ -17,7 +17,7 @@ def request(tx: Tx, workspace_id: str, option_kind: str, value: str | None) -> N
     """Asks the follower to set the "model" or the "mode". With no value, it lists the choices."""
     bindings.require(tx.db, workspace_id)
     follower = followers.get(tx.db, workspace_id)
-    if not follower.can(capabilities.TUNING):
+    if not follower.can(capabilities.AGENT_OPTIONS):
         raise Rejected(f"This follower has no {option_kind} to choose.")
     if follower.is_away:
         raise Rejected("This workspace is offline. Try again when it is back.")

@@ -24,7 +24,7 @@ def request(tx: Tx, workspace_id: str, action: GitAction) -> None:
     follower = followers.get(tx.db, workspace_id)
     if follower.is_away:
         raise Rejected("This workspace is offline. Try again when it is back.")
-    if not follower.can(capabilities.ERRANDS):
+    if not follower.can(capabilities.GIT_ACTIONS):
         raise Rejected(f"This follower cannot do /{action.what}.")
     if action.what == "unbranch":
         require_unshared_worktree(tx.db, records.workspace(tx.db, workspace_id))
@@ -53,7 +53,7 @@ def show_patch(tx: Tx, workspace_id: str, patch: Patch) -> None:
 
 def ask_to_confirm(tx: Tx, workspace_id: str, proposal: GitProposal) -> None:
     choices = (Button("Confirm", dialogs.CONFIRM, "danger"), dialogs.CANCEL_BUTTON)
-    dialog = dialogs.GitDialog(workspace_id, proposal.errand)
+    dialog = dialogs.GitDialog(workspace_id, proposal.action)
     dialogs.ask_in_lane(tx, workspace_id, dialog, unlinked(clip(proposal.text, _MAX_TITLE)), choices)
 
 

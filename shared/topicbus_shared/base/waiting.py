@@ -17,9 +17,9 @@ _LIFELINE = os.environ.pop(LIFELINE_VARIABLE, "")  # Removed, since no child inh
 class Backoff:
     """Owns the delay before the next retry, which doubles up to a ceiling."""
 
-    def __init__(self, first_s: float, most_s: float) -> None:
+    def __init__(self, first_s: float, max_s: float) -> None:
         self._first_s = self._next_s = first_s
-        self._max_s = most_s
+        self._max_s = max_s
 
     def next(self) -> float:
         delay_s, self._next_s = self._next_s, min(self._next_s * 2, self._max_s)
@@ -38,7 +38,7 @@ async def wait_for_event(event: asyncio.Event, timeout_s: float) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def alongside(*coroutines: Coroutine[Any, Any, object]) -> AsyncIterator[asyncio.TaskGroup]:
+async def background_tasks(*coroutines: Coroutine[Any, Any, object]) -> AsyncIterator[asyncio.TaskGroup]:
     """Runs coroutines while the block runs. The first error ends them all, and is raised unwrapped."""
     try:
         async with asyncio.TaskGroup() as group:

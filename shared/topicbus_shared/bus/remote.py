@@ -62,7 +62,7 @@ def route_of(home: Home) -> Route | None:
     return Route(remote.address, remote.leader_key, secret)
 
 
-def to_code(route: Route) -> str:
+def encode_invitation(route: Route) -> str:
     """Encodes a route as an invitation's code."""
     body = (
         base64.urlsafe_b64encode(route.leader_key + route.secret + route.address.encode())
@@ -72,7 +72,7 @@ def to_code(route: Route) -> str:
     return f"{_PREFIX}{body}{digest(body)[:4]}"
 
 
-def from_code(code: str) -> Route:
+def decode_invitation(code: str) -> Route:
     """Decodes an invitation. Its checksum catches a code that was cut short, before any connection."""
     match = re.fullmatch(rf"{_PREFIX}([\w-]{{88,500}})(\w{{4}})", "".join(code.split()), re.ASCII)
     if match and digest(match[1])[:4] == match[2] and len(match[1]) % 4 != 1:

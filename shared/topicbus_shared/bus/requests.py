@@ -15,7 +15,7 @@ from topicbus_protocol.messages import (
 )
 from topicbus_shared.base.errors import LeaderNotReady, TopicbusError, Unreachable
 from topicbus_shared.base.text import clip, encodable
-from topicbus_shared.base.waiting import alongside
+from topicbus_shared.base.waiting import background_tasks
 from topicbus_shared.bus.connection import connect
 from topicbus_shared.bus.transfer import send_bytes
 from topicbus_shared.config.home import Home
@@ -34,14 +34,14 @@ async def request(
     message: BusMessage,
     reply: type[T],
     *,
-    late: str = "The leader did not answer.",
+    timeout_message: str = "The leader did not answer.",
     timeout_s: float = REQUEST_S,
     file: bytes | None = None,
 ) -> T:
     """Sends `message`, and then `file` if there is one, and waits for the reply.
 
     If the leader goes away, a request that is safe to repeat is sent again to a successor that comes soon.
-    `late` is what the user is told after a timeout.
+    `timeout_message` is what the user is told after a timeout.
     """
     loop = asyncio.get_running_loop()
     retry_until = 0.0
@@ -50,7 +50,7 @@ async def request(
             while True:
                 was_sent = False
                 try:
-                    async with connect(home) as connection, alongside(connection.keep_alive()):
+                    async with connect(home) as connection, background_tasks(connection.keep_alive()):
                         was_sent = True
                         connection.send(message)
                         if file is not None:
@@ -64,7 +64,7 @@ async def request(
                         raise
                     await asyncio.sleep(0.05)
     except TimeoutError:
-        raise TopicbusError(f"{late} See `topicbus status`.") from None
+        raise TopicbusError(f"{timeout_message} See `topicbus status`.") from None
 
 
 def sendable_name(name: str) -> str:

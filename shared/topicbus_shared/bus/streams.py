@@ -49,10 +49,10 @@ def next_batch(rows: Rows, after: int) -> list[Raw]:
 class StreamSender:
     """Owns one connection's progress in one stream: the last item sent, and the batches in flight."""
 
-    def __init__(self, rows: Rows, cursor: int, more: asyncio.Event) -> None:
-        """Starts after the receiver's `cursor`. `more` is the signal that new items have committed."""
+    def __init__(self, rows: Rows, cursor: int, wakeup: asyncio.Event) -> None:
+        """Starts after the receiver's `cursor`. `wakeup` is the signal that new items have committed."""
         self._read_rows = rows
-        self._wakeup = more
+        self._wakeup = wakeup
         self._last_sent = cursor
         self._batch_ends: list[int] = []  # The last number of each unacknowledged batch.
 

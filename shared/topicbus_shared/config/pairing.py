@@ -8,7 +8,7 @@ import msgspec
 from topicbus_shared.base.files import write_atomically
 from topicbus_shared.config.home import Home
 
-LIFE_S = 15 * 60
+LIFETIME_S = 15 * 60
 
 
 class PairingCode(msgspec.Struct, frozen=True):
@@ -16,7 +16,7 @@ class PairingCode(msgspec.Struct, frozen=True):
     made_at: float
 
     def is_valid(self, at: float) -> bool:
-        return abs(at - self.made_at) <= LIFE_S
+        return abs(at - self.made_at) <= LIFETIME_S
 
     def link(self, username: str, *, group: bool = False) -> str:
         """Builds the link that sends this code to the bot, privately or by adding the bot to a group."""

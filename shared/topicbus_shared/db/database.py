@@ -66,10 +66,10 @@ class Database:
         self._thread.start()
 
     @classmethod
-    async def open(cls, path: Path, layout: sqlite.Schema, *, check: bool = True) -> "Database":
+    async def open(cls, path: Path, schema: sqlite.Schema, *, check: bool = True) -> "Database":
         """Opens the store, creating or migrating it if need be. The caller must hold its lock."""
         # In a thread, so that a leader answers probes throughout a long migration.
-        return cls(path, await asyncio.to_thread(sqlite.open_for_writing, path, layout, check=check))
+        return cls(path, await asyncio.to_thread(sqlite.open_for_writing, path, schema, check=check))
 
     def write(self, step: str, work: Callable[[Tx], T]) -> asyncio.Future[T]:
         """Runs `work` in a transaction, after all earlier writes. The result comes once it is on disk.
@@ -140,12 +140,12 @@ class Database:
                 flushes.append(self._jobs.get())
             if jobs := [job for flush in flushes if flush for job in flush]:
                 wakes: set[Hashable] = set()
-                results = self._commit_patiently(jobs, wakes)
+                results = self._commit_with_retries(jobs, wakes)
                 self._loop.call_soon_threadsafe(self._publish_results, jobs, results, wakes)
             if flushes[-1] is None:  # `close` puts it last.
                 return
 
-    def _commit_patiently(self, jobs: list[_Job], wakes: set[Hashable]) -> list[Any]:
+    def _commit_with_retries(self, jobs: list[_Job], wakes: set[Hashable]) -> list[Any]:
         """Commits a group, and retries while the disk is full or the file is locked.
 
         Returns each job's result or exception.

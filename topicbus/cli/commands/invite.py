@@ -31,7 +31,7 @@ def invite(
     from topicbus.cli.output import terminal
     from topicbus_protocol.handshake import KEY_BYTES, public_key
     from topicbus_protocol.messages import Invite, Invited
-    from topicbus_shared.bus.remote import Route, to_code
+    from topicbus_shared.bus.remote import Route, encode_invitation
     from topicbus_shared.bus.requests import sendable_name
     from topicbus_shared.config.values import is_address
 
@@ -42,7 +42,7 @@ def invite(
     host, _, port = invited.listen.rpartition(":")
     if not is_address(address):
         address = f"{address or (socket.gethostname() if host in ('0.0.0.0', '[::]') else host)}:{port}"
-    code = to_code(Route(address, invited.leader_key, secret))
+    code = encode_invitation(Route(address, invited.leader_key, secret))
     if as_json:
         terminal.print_json({"code": code, "address": address})
         return

@@ -17,5 +17,10 @@ def move(
     from topicbus_protocol.messages import HandOff
     from topicbus_shared.bus.requests import sendable_name
 
-    late = f"The move is not done yet: {source} or the leader does not answer. It may still finish by itself."
-    send_and_print(HandOff(new_request_id(), sendable_name(source), sendable_name(target)), late=late)
+    timeout_message = (
+        f"The move is not done yet: {source} or the leader does not answer. It may still finish by itself."
+    )
+    send_and_print(
+        HandOff(new_request_id(), sendable_name(source), sendable_name(target)),
+        timeout_message=timeout_message,
+    )
