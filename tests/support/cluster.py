@@ -11,16 +11,14 @@ import socket
 import sqlite3
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
-from tempfile import TemporaryFile
 
 import msgspec
 import psutil
 import pytest
 
-from tests.support.warm import Fork
+from tests.support.warm import Fork, run_to_end
 from topicbus import testing
 from topicbus.testing import describe_messages, wait_for
 from topicbus_leader.api import Status, read_status
@@ -194,11 +192,6 @@ def query(path, sql):
         return row and row[0]
 
 
-def _feed(pipe, text):
-    with contextlib.suppress(BrokenPipeError), open(pipe, "w") as file:
-        file.write(text)
-
-
 class Cluster(testing.Cluster):
     """It starts the installed command, or if it is `warm` forks an interpreter (see warm.py)."""
 
@@ -261,18 +254,7 @@ class Cluster(testing.Cluster):
     def run(self, *arguments, stdin="", **env):
         """Runs a `topicbus` command to its end, as `subprocess.run` does."""
         command = [*self.wrapper, TOPICBUS, *arguments]
-        reading, writing = os.pipe()
-        with TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
-            streams = {"stdin": reading, "stdout": stdout, "stderr": stderr}
-            popen = self.popen(command, env=self.env | env, cwd=self.root, **streams)
-            os.close(reading)
-            threading.Thread(target=_feed, args=(writing, stdin), daemon=True).start()
-            try:
-                status = popen.wait(60)
-            finally:
-                popen.kill()
-            stdout.seek(0), stderr.seek(0)
-            return subprocess.CompletedProcess(command, status, stdout.read(), stderr.read())
+        return run_to_end(self.popen, command, stdin, env=self.env | env, cwd=self.root)
 
     def status(self):
         """What `topicbus status --json` prints. Tests poll it, so it is read in process where it can be."""

@@ -82,6 +82,26 @@ class Fork:
         return int(self._channel.recv(_NUMBER_BYTES, socket.MSG_WAITALL))
 
 
+def run_to_end(popen, command, stdin, **options):
+    """As `subprocess.run`, with text streams, for a `popen` that may be `Fork`."""
+    reading, writing = os.pipe()
+    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+        process = popen(command, stdin=reading, stdout=stdout, stderr=stderr, **options)
+        os.close(reading)
+        threading.Thread(target=_feed, args=(writing, stdin), daemon=True).start()
+        try:
+            status = process.wait(60)
+        finally:
+            process.kill()
+        stdout.seek(0), stderr.seek(0)
+        return subprocess.CompletedProcess(command, status, stdout.read(), stderr.read())
+
+
+def _feed(pipe, text):
+    with contextlib.suppress(BrokenPipeError), open(pipe, "w") as file:
+        file.write(text)
+
+
 @contextlib.contextmanager
 def server():
     """Runs the server for this process and those that it starts. It also ends if this process is killed."""

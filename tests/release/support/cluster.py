@@ -12,6 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.warm import Fork, run_to_end
 from topicbus import testing
 
 SUPPORT = Path(__file__).parent
@@ -62,17 +63,18 @@ class Cluster(testing.Cluster):
     def spawn(self, *arguments, **env):
         return self.start((*self.command, *arguments), **env)
 
+    def _open(self, command, env, output):
+        return self.popen(command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+
+    def popen(self, command, **options):
+        """Forks today's command from the warm interpreter. Another install's is really started."""
+        if command[0] == INSTALLED[0]:
+            return Fork(command, **options)
+        return subprocess.Popen(command, start_new_session=True, **options)
+
     def run(self, *arguments, status=0, stdin="", **env):
         """Runs a command to its end, checks its exit status, and returns what it printed."""
-        done = subprocess.run(
-            [*self.command, *arguments],
-            env=self.env | env,
-            cwd=self.root,
-            input=stdin,
-            capture_output=True,
-            text=True,
-            timeout=60,
-        )
+        done = run_to_end(self.popen, [*self.command, *arguments], stdin, env=self.env | env, cwd=self.root)
         assert status in (None, done.returncode), f"topicbus {' '.join(arguments)}: {done.stderr}"
         return done.stdout
 
