@@ -176,7 +176,7 @@ class Process:
 
 
 class Workspace:
-    """A directory, its follower and its topic, as the bot's owner sees them."""
+    """A directory and its topic, as the bot's owner sees them. It holds its latest follower's process."""
 
     process: Process
 
@@ -262,7 +262,10 @@ def _has_met_a_leader(home: Home, path: str, name: str) -> bool:
 
 
 class Cluster:
-    """All that it makes is under `root`. None of your own settings apply, so it reaches no real bot."""
+    """Owns a simulator, the processes that it starts and their environment, all under `root`.
+
+    None of your own settings apply, so it reaches no real bot.
+    """
 
     def __init__(self, root: Path, port: int = 0) -> None:
         self.root = root.resolve()
