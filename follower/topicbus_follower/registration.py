@@ -162,7 +162,7 @@ class Registration:
         while True:
             match await connection.receive():
                 case Deliveries() as batch:
-                    cursor = await self._admit(batch)
+                    cursor = await self._commit_deliveries(batch)
                     connection.send(Ack(cursor))
                     # The rest of the backlog might skip or edit a prompt of this batch, so turns wait for it.
                     if cursor >= backlog_end:
@@ -178,9 +178,9 @@ class Registration:
                     # The leader chooses what it sends, and all that must arrive is in the delivery stream.
                     log.debug("Ignored a %s from the leader", type(other).__name__)
 
-    async def _admit(self, batch: Deliveries) -> int:
+    async def _commit_deliveries(self, batch: Deliveries) -> int:
         """Commits a batch of deliveries and acts on the live ones. Returns the new cursor."""
-        admitted = self._db.write("deliveries.admit", functools.partial(deliveries.admit, batch=batch))
+        admitted = self._db.write("deliveries.admit", functools.partial(deliveries.apply_batch, batch=batch))
         self._turns.start_early()
         # A committed delivery is never resent, so it must be acted on even if this task is cancelled.
         admitted.add_done_callback(self._on_admitted)

@@ -173,7 +173,7 @@ class RigWorkspace:
         rows = functools.partial(followers.deliveries_after, self.rig.db, self.id)
         cursor, live = self.record.delivery_acked, []
         while items := next_batch(rows, cursor):
-            live += deliveries.admit(Tx(self.journal), Deliveries(cursor + 1, items))[1]
+            live += deliveries.apply_batch(Tx(self.journal), Deliveries(cursor + 1, items))[1]
             cursor += len(items)
         if not ack_is_lost:
             follower_connections.record_ack(self.rig.tx, self.id, cursor)

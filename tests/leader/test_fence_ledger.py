@@ -74,7 +74,7 @@ class Ledger(RuleBasedStateMachine):
         if fate != "online":
             followers.go_offline(self.tx, name)
         if fate == "left":
-            followers.mark_left_cleanly(self.tx, name)
+            followers.mark_left(self.tx, name, followers.Departure.SAID_GOODBYE)
 
     @rule(name=names)
     def prompt(self, name):

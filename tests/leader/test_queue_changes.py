@@ -3,7 +3,10 @@
 import pytest
 
 from tests.leader.rig import Rig, empty_store
-from topicbus_leader.store import parked
+from topicbus_leader.model.commands import EndTurn
+from topicbus_leader.model.state import TurnState
+from topicbus_leader.store import engine, parked
+from topicbus_leader.turns import approvals
 from topicbus_leader.workspaces.declare_gone import declare_gone
 from topicbus_shared.journal.schema import JOURNAL_SCHEMA
 
@@ -117,6 +120,29 @@ def test_a_prompt_that_waits_again_after_retry_can_be_changed(rig, api, gesture,
     rig.edit(a, "new") if gesture == "edit" else rig.react(a, gesture)
 
     assert api.run_all() == runs
+
+
+def test_an_edit_keeps_a_continued_turn_s_warning(rig, api):
+    prompt = api.say("a")
+    api.deliver(), api.start_turn(), api.crash(), api.report()
+    [notice] = rig.open_buttons("retry:")
+    rig.tap(notice.buttons[1].data)
+
+    rig.edit(prompt, "new")
+
+    [text] = api.run_all()
+    assert "do not repeat it" in text and text.endswith("\n\nnew")
+
+
+def test_an_approval_that_an_older_leader_left_open_is_expired_with_its_ended_turn(rig, api):
+    api.say("a"), api.deliver(), api.start_turn(), api.ask_approval("r1"), api.report()
+    approvals.expire_left_over(rig.tx)
+    assert rig.open_buttons("choose:")
+    engine.execute(rig.tx, EndTurn(api.id, api.running.id, TurnState.STOPPED))
+
+    approvals.expire_left_over(rig.tx)
+
+    assert not rig.open_buttons("choose:")
 
 
 def test_a_deleted_workspace_s_parked_prompts_do_not_void_its_later_ones(rig):

@@ -5,6 +5,7 @@ import pytest
 from tests.leader.rig import CONTEXT, Rig
 from topicbus_leader.store import bindings, fences, records
 from topicbus_leader.topics import cleanup
+from topicbus_leader.workspaces.declare_gone import declare_gone
 
 
 @pytest.fixture
@@ -51,6 +52,24 @@ def test_it_undoes_a_deletion_but_a_follower_that_only_reconnects_is_told_to_exi
     told_to_exit = bool(api.connect().deliver())
 
     assert told_to_exit == records.workspace(rig.db, api.id).deleted == (not had_left)
+
+
+def test_one_that_was_only_declared_gone_is_still_told_to_exit(rig, api):
+    api.disconnect(), declare_gone(rig.tx, "api")
+    rig.tap(api.reply_to("/delete").buttons[0].data)
+
+    assert api.connect().deliver()
+    assert records.workspace(rig.db, api.id).deleted
+
+
+def test_one_that_was_declared_gone_and_returns_outdates_a_review(rig, api):
+    api.disconnect(), declare_gone(rig.tx, "api"), rig.send_all()
+    review = cleanup.review(rig.tx, CONTEXT.home)
+    api.connect().say_goodbye()
+
+    cleanup.confirm(rig.tx, CONTEXT.home, review.id)
+
+    assert [entry.name for entry in cleanup.result(rig.db, review.id).blocked] == ["api"]
 
 
 def test_a_reconnection_leaves_an_open_dialog_valid(rig, api):

@@ -77,7 +77,7 @@ class FollowerConnections:
         try:
             await self._admit(workspace_id, request, machine)
             is_admitted = True
-            # The reply names the topic, so one that is being made or deleted gets a moment to be.
+            # Wait briefly for the topic's creation or deletion, since the reply names the topic.
             await wait_until(
                 self._db, signals.BINDINGS, lambda: self._is_topic_ready(workspace_id), _TOPIC_WAIT_S
             )

@@ -48,12 +48,14 @@ _BUDGET_SHARES = {"sendMessage": 0.6, "sendMessageDraft": 0.6, "editMessageText"
 
 @dataclass
 class _LastShown:
+    """What a turn's preview last showed, and when."""
+
     content: object = None  # Whatever it was made from, to compare with.
     at: float = float("-inf")
 
 
 class Previews:
-    """Owns one task for each busy workspace, and what each turn's preview last showed."""
+    """Owns one task for each busy workspace. It remembers which previews and reactions it has shown."""
 
     def __init__(
         self,

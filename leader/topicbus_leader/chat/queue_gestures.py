@@ -5,7 +5,7 @@ from topicbus_leader.model.address import Place
 from topicbus_leader.model.state import TurnRecord, TurnState
 from topicbus_leader.store import bindings, bot_state, lookup, message_index, outbox, records, unrouted
 from topicbus_leader.telegram.updates import DraftStop, Reaction, TelegramMessage
-from topicbus_leader.turns import queue_control
+from topicbus_leader.turns import queue_control, retry
 from topicbus_protocol.items import EditPrompt, MoveAhead, PromptChange, SkipPrompt, StopTurn
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.config.settings import Settings
@@ -27,7 +27,7 @@ def handle_edit(tx: Tx, settings: Settings, message: TelegramMessage) -> None:
         reply = "An edit cannot change a prompt of several messages. React with 👎 and send it again."
         outbox.reply(tx, message.origin, reply)
     else:
-        _change(tx, turn, EditPrompt(turn.id, text))
+        _change(tx, turn, EditPrompt(turn.id, retry.edited_text(turn, text)))
 
 
 def handle_reaction(tx: Tx, settings: Settings, reaction: Reaction) -> None:

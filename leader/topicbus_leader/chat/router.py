@@ -122,18 +122,18 @@ def _plain_prompt(raw: RawUpdate, following: RawUpdate | None) -> TelegramMessag
             and not _forward_follows(message, following)
         )
     except (msgspec.ValidationError, ValueError):
-        return None  # The single path parks it.
+        return None  # `route_or_park` parks it.
     return message if is_plain else None
 
 
 def _submit_together(tx: Tx, context: LeaderContext, messages: list[TelegramMessage]) -> bool:
-    """Queues plain prompts in one step. Returns False, and changes nothing, if any needs the single path."""
+    """Queues plain prompts in one step. Returns False, and changes nothing, if any must be routed alone."""
     settings = context.settings
     try:
         with tx.attempt():
             places = [message.origin.place for message in messages]
             workspace_ids = {place: bindings.workspace_at(tx.db, place) or "" for place in set(places)}
-            if not all(workspace_ids.values()) or message_parts.any_waiting(tx.db):
+            if settings.owner is None or not all(workspace_ids.values()) or message_parts.any_waiting(tx.db):
                 return False
             prompts = []
             for message, place in zip(messages, places, strict=True):

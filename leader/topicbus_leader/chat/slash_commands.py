@@ -207,7 +207,7 @@ def _move(tx: Tx, call: Invocation) -> None:
     handoff.begin(tx, call.context.home, call.id, *names)
     source = lookup.find_binding(tx.db, names[0])
     if source.workspace_id != call.workspace_id and bot_state.has_topics(tx.db):
-        outbox.reply(tx, call.origin, f"Asked. The result will be in the topic {source.title}.")
+        outbox.reply(tx, call.origin, f"Move requested. The result will be in the topic {source.title}.")
 
 
 def _new(tx: Tx, call: Invocation) -> None:
@@ -281,8 +281,8 @@ COMMANDS = {
     "diff": SlashCommand("Show what the last turn changed; /diff session for all", _git_action("diff")),
     "undo": SlashCommand("Take back what the last turn changed", _git_action("undo")),
     "settle": SlashCommand("Mark this workspace as done for now", _admin_verb("settle")),
-    "snooze": SlashCommand("Silence it for 1h, or the time that you give", _snooze),
-    "workspace": SlashCommand("Pin, archive or delete it, and more", _workspace),
+    "snooze": SlashCommand("Silence this workspace for 1h, or for the time that you give", _snooze),
+    "workspace": SlashCommand("Show all that can be done to this workspace", _workspace),
     "project": SlashCommand("List, create, update or delete projects", _project),
     "branch": SlashCommand("Serve a new git worktree in a topic of its own", _git_action("branch")),
     "unbranch": SlashCommand("Remove this worktree", _git_action("unbranch")),

@@ -115,7 +115,7 @@ def _hold(tx: Tx, message: UserMessage) -> None:
     if unrouted.count(tx.db, place) >= unrouted.MAX_PER_PLACE:
         raise Rejected(
             f"{unrouted.MAX_PER_PLACE} messages are held here already, so this one is not. "
-            "Answer for those first."
+            "Choose a workspace for those first, with /use."
         )
     unrouted.add(tx, message)
     count = unrouted.count(tx.db, place)

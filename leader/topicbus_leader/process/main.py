@@ -21,6 +21,7 @@ from topicbus_leader.store import bindings, bot_state, followers, leader_state
 from topicbus_leader.store.schema import STORE_SCHEMA, add_indexes
 from topicbus_leader.store.snapshot import read_snapshot
 from topicbus_leader.telegram.client import BotClient
+from topicbus_leader.turns import approvals
 from topicbus_shared.base.errors import ConfigError, TopicbusError
 from topicbus_shared.base.files import inode
 from topicbus_shared.base.waiting import background_tasks, race, stop_on_signals
@@ -135,6 +136,7 @@ def _require_same_chat(db: Reader, settings: Settings) -> None:
 
 def _begin_epoch(tx: Tx) -> int:
     add_indexes(tx)
+    approvals.expire_left_over(tx)
     followers.go_offline(tx)
     return leader_state.begin_epoch(tx)
 

@@ -23,7 +23,7 @@ class AnswerLayout(Struct, frozen=True):
     parts: list[Text] = []
     attached: bool = False  # The parts hold only the start, and the whole answer goes as a file.
     rich: str | None = None  # Markdown to send instead. The parts are sent only if Telegram refuses it.
-    footer: Text = Text()  # Set only if it is not already in the parts.
+    footer: Text = Text()  # For the caller to add, when the parts lack it.
 
 
 def lay_out(ended: Ended, settings: Settings) -> AnswerLayout:

@@ -2,14 +2,15 @@
 
 Deliveries are numbered, and three marks divide them:
 
-    delivery_acked  <=  exposed  <=  delivery_head
+    delivery_acked  <=  maybe_sent  <=  delivery_head
 
-The journal has committed those up to `delivery_acked`, so they are deleted here. Those up to `exposed` may
-have reached it. While the follower is offline, those above `exposed` have never left this store, so only
+The journal has committed those up to `delivery_acked`, so they are deleted here. Those up to `maybe_sent`
+may have reached it. While the follower is offline, those above it have never left this store, so only
 they can be taken back without asking the journal.
 """
 
 from collections.abc import Iterable
+from enum import IntEnum
 
 import msgspec
 from msgspec import Struct, field
@@ -21,6 +22,14 @@ from topicbus_protocol.items import BirthIdentity, Configure, Delivery
 from topicbus_protocol.messages import JournalPosition
 from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.process.birth import Liveness, liveness
+
+
+class Departure(IntEnum):
+    """How the last follower is known to have left, apart from its death."""
+
+    UNKNOWN = 0
+    SAID_GOODBYE = 1
+    DECLARED_GONE = 2  # By the operator, so it may still be running.
 
 
 class FollowerProcess(Struct, frozen=True):
@@ -40,7 +49,7 @@ class FollowerRecord(Struct, frozen=True):
     process: FollowerProcess | None = field(name="follower")  # None until a follower first registers.
     offline_since: float | None
     recovered: bool  # Its journal holds no turn that was cut short, and no report that the leader lacks.
-    left_cleanly: bool  # It said goodbye, or the operator declared it gone.
+    departure: Departure = field(name="left_cleanly")
     offline_announced: bool = field(name="told_offline")  # Its topic has been told that it is offline.
     replacement_id: str | None = field(name="renewal")  # Set until a session replacement is reported done.
     replacement_session: str = field(name="renewal_session")  # The session to resume; empty for a new one.
@@ -49,13 +58,17 @@ class FollowerRecord(Struct, frozen=True):
     journal_id: str | None
     delivery_head: int
     delivery_acked: int
-    exposed: int
+    maybe_sent: int = field(name="exposed")
     report_cursor: int
     void_through: int  # Prompts delivered at or below this number may have run already, and must not run.
 
     @property
     def online(self) -> bool:
         return self.offline_since is None
+
+    @property
+    def has_left(self) -> bool:
+        return self.departure is not Departure.UNKNOWN
 
     @property
     def liveness(self) -> Liveness | None:
@@ -67,7 +80,7 @@ class FollowerRecord(Struct, frozen=True):
         """Offline for more than the moment that it takes to find a new leader."""
         if self.online:
             return False
-        return self.left_cleanly or self.offline_announced or self.liveness is not Liveness.ALIVE
+        return self.has_left or self.offline_announced or self.liveness is not Liveness.ALIVE
 
     def can(self, capability: str) -> bool:
         return self.process is not None and capability in self.process.capabilities
@@ -112,7 +125,7 @@ def go_offline(tx: Tx, workspace_id: str | None = None) -> None:
     )
 
 
-def expose_all(tx: Tx, workspace_id: str) -> None:
+def mark_all_maybe_sent(tx: Tx, workspace_id: str) -> None:
     """Records that every delivery queued so far may reach the journal."""
     _set(tx, workspace_id, "exposed = delivery_head")
 
@@ -132,8 +145,8 @@ def mark_unrecovered(tx: Tx, workspace_id: str) -> None:
     _set(tx, workspace_id, "recovered = 0")
 
 
-def mark_left_cleanly(tx: Tx, workspace_id: str) -> None:
-    _set(tx, workspace_id, "left_cleanly = 1, recovered = 1")
+def mark_left(tx: Tx, workspace_id: str, departure: Departure) -> None:
+    _set(tx, workspace_id, "left_cleanly = ?, recovered = 1", departure)
 
 
 def mark_offline_announced(tx: Tx, workspace_id: str) -> None:
@@ -199,9 +212,12 @@ def pop_unsent(tx: Tx, workspace_id: str) -> list[Delivery]:
     if record.online:
         return []
     unsent = [
-        codec.DELIVERIES.decode(body) for _, body in deliveries_after(tx.db, workspace_id, record.exposed, -1)
+        codec.DELIVERIES.decode(body)
+        for _, body in deliveries_after(tx.db, workspace_id, record.maybe_sent, -1)
     ]
-    tx.db.execute("DELETE FROM deliveries WHERE workspace_id = ? AND seq > ?", (workspace_id, record.exposed))
+    tx.db.execute(
+        "DELETE FROM deliveries WHERE workspace_id = ? AND seq > ?", (workspace_id, record.maybe_sent)
+    )
     # Their numbers will be used again, and must not void the prompts that get them.
     _set(tx, workspace_id, "delivery_head = exposed, void_through = min(void_through, exposed)")
     return unsent

@@ -83,7 +83,10 @@ class Poller:
     async def run(
         self, route: RouteUpdates, show: Callable[[Toast], None], expects_more: Callable[[], bool]
     ) -> None:
-        """Polls for ever. While `expects_more`, polls are short: only their end shows that nothing came."""
+        """Polls for ever, and passes each batch to `route`.
+
+        While a prompt `expects_more` parts, polls are short: only a finished one proves that none followed.
+        """
         await asyncio.sleep(bot_state.flood_wait_s(self._db.read, bot_state.POLLING))
         offset = bot_state.offset(self._db.read)
         # Telegram gives only one update to a poll that repeats the offset of the poll before it.
@@ -160,7 +163,8 @@ class Poller:
 
     async def _back_off(self, failure: CallFailure) -> None:
         self._problems.report(_POLLING, f"Cannot fetch updates. {explain(failure)}")
-        # A short poll shows at once that a fault is over. But it would slip past another program's polls too.
+        # A short poll shows at once that a fault is over. But it could succeed between another program's
+        # polls, and hide that conflict.
         self._skip_long_poll = not is_refused(failure, ErrorKind.FOREIGN_POLLER)
         if not isinstance(failure, CallRefused):
             await asyncio.sleep(self._outage_backoff.next())

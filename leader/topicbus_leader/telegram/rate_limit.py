@@ -36,7 +36,7 @@ class SendBudget:
         return max(now, self._next_due - self._burst_s, self._blocked_until, minute_ends) - now
 
     def has_spare(self, now: float, share: float) -> bool:
-        """Checks that a send now would leave answers a burst, and all but `share` of the minute's cap."""
+        """Checks that the burst is unused, and that less than `share` of the minute's cap is spent."""
         last_minute = sum(now - at < 60 for at in self._recent)
         is_rested = now >= max(self._next_due, self._blocked_until)
         return is_rested and last_minute < share * (self._recent.maxlen or 1)

@@ -93,7 +93,7 @@ def _check_follower(record: FollowerRecord, state: Liveness | None) -> Check:
     follower = f"its follower (pid {record.process.birth.pid})"
     if record.online:
         return Check(Protection.PROTECTED, f"{follower} is online")
-    if record.left_cleanly or state is Liveness.DEAD:
+    if record.has_left or state is Liveness.DEAD:
         return CLEAR
     if state is Liveness.ALIVE:
         return Check(Protection.PROTECTED, f"{follower} is alive")

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.commands import CloseApproval, OpenApproval
-from topicbus_leader.model.state import ApprovalRecord, ApprovalState
+from topicbus_leader.model.state import ApprovalRecord, ApprovalState, TurnState
 from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import approval_records, engine, followers, outbox
+from topicbus_leader.store import approval_records, engine, followers, outbox, records
 from topicbus_leader.store.outbox import Button, CloseButtons, SendMessage
 from topicbus_protocol.items import ApprovalAnswer, ApprovalAsked, Option
 from topicbus_shared.base.errors import Rejected
@@ -87,6 +87,14 @@ def expire_for_turn(tx: Tx, workspace_id: str, turn_id: str) -> None:
 def expire_all(tx: Tx, workspace_id: str) -> None:
     """Expires every open approval of a workspace whose agent is lost, whichever turn it names."""
     _expire(tx, approval_records.open_in(tx.db, workspace_id))
+
+
+def expire_left_over(tx: Tx) -> None:
+    """Expires open approvals whose turn is over. An older leader that took over can leave those behind."""
+    for approval in approval_records.all_open(tx.db):
+        turn = records.turn(tx.db, approval.turn_id)
+        if turn and not turn.is_open and turn.state is not TurnState.PARKED:  # A parked turn may still run.
+            _expire(tx, [approval])
 
 
 def forget_all(tx: Tx, workspace_id: str) -> None:

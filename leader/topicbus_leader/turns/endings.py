@@ -29,7 +29,9 @@ def apply_ending(tx: Tx, workspace_id: str, ended: Ended, answer: AnswerLayout) 
     if ended.outcome is TurnOutcome.PARKED:
         if turn:
             queue.park(
-                tx, turn, ended.detail or "its follower gave it up before, so it may have run elsewhere"
+                tx,
+                turn,
+                ended.detail or "its follower had handed it back, so it may have run in another workspace",
             )
         return
     command = EndTurn(workspace_id, ended.prompt_id, TurnState(ended.outcome), ended.text, ended.detail)

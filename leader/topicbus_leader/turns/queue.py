@@ -65,14 +65,14 @@ def park(tx: Tx, turn: TurnRecord, reason: str) -> None:
         parked.park(tx, parked.ParkedKind.PROMPT, turn.workspace_id, reason, turn.text, turn.id.encode())
 
 
-def open_turns_but(db: Reader, workspace_id: str, excluded: Sequence[TurnRecord]) -> list[TurnRecord]:
+def open_turns_except(db: Reader, workspace_id: str, excluded: Sequence[TurnRecord]) -> list[TurnRecord]:
     excluded_ids = {turn.id for turn in excluded}
     return [turn for turn in records.open_turns(db, workspace_id) if turn.id not in excluded_ids]
 
 
-def park_all_but(tx: Tx, workspace_id: str, kept: Sequence[TurnRecord], reason: str) -> int:
+def park_all_except(tx: Tx, workspace_id: str, kept: Sequence[TurnRecord], reason: str) -> int:
     """Parks every open turn except those in `kept`. Returns how many it parked."""
-    turns = open_turns_but(tx.db, workspace_id, kept)
+    turns = open_turns_except(tx.db, workspace_id, kept)
     for turn in turns:
         park(tx, turn, reason)
     return len(turns)

@@ -70,7 +70,9 @@ def redeliver(tx: Tx, turns: Sequence[TurnRecord]) -> None:
 
 
 def too_late(turn: TurnRecord) -> str:
-    happened = {TurnState.RUNNING: "started", TurnState.MOVED: "moved"}.get(turn.state, "ended")
+    happened = {TurnState.RUNNING: "started", TurnState.MOVED: "moved to another workspace"}.get(
+        turn.state, "ended"
+    )
     return f"Too late: this prompt has already {happened}."
 
 

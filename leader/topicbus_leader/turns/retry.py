@@ -26,6 +26,11 @@ def queue_again(tx: Tx, turn: TurnRecord, text: str) -> bool:
     return queue.enqueue(tx, successor).applied
 
 
+def edited_text(turn: TurnRecord, text: str) -> str:
+    """Applies the user's edit to a turn's text. A continued turn keeps its warning not to repeat work."""
+    return _CONTINUE_PREFACE + text if turn.text.startswith(_CONTINUE_PREFACE) else text
+
+
 def announce_interruption(tx: Tx, workspace_id: str, turn: TurnRecord | None, cause: str) -> None:
     text = Text(
         " ".join(filter(None, ["⚡ This turn was interrupted.", cause, "Part of its work may be done."]))

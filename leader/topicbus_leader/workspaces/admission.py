@@ -20,6 +20,7 @@ from topicbus_leader.store import (
     records,
 )
 from topicbus_leader.store.bindings import Binding
+from topicbus_leader.store.followers import Departure
 from topicbus_leader.turns import queue
 from topicbus_protocol.messages import Register
 from topicbus_shared.base.ids import digest
@@ -36,14 +37,10 @@ def admit(tx: Tx, settings: Settings, workspace_id: str, request: Register, mach
     record = followers.get(tx.db, workspace_id) if workspace else None
     previous = record.process if record else None
     process = msgspec.convert(request, followers.FollowerProcess, from_attributes=True)
-    # A process that left cleanly and comes back is serving anew, as much as another process would be.
-    is_reconnection = (
-        record is not None
-        and previous is not None
-        and previous.birth == process.birth
-        and not record.left_cleanly
-    )
-    if needs_slot or not is_reconnection:
+    departure = record.departure if record else Departure.UNKNOWN
+    # A process that said goodbye and comes back is serving anew, as much as another process would be.
+    is_same_process = previous is not None and previous.birth == process.birth
+    if needs_slot or not is_same_process or departure is Departure.SAID_GOODBYE:
         # Serving a deleted workspace anew undoes its deletion. A reconnecting follower only learns of it.
         if workspace is None or workspace.deleted:
             root = root_for(records.load_without_turns(tx.db), machine, request.path, request.project_root)
@@ -52,6 +49,8 @@ def admit(tx: Tx, settings: Settings, workspace_id: str, request: Register, mach
                 tx, CreateWorkspace(workspace_id, request.path, request.name, root, project_id, machine)
             )
         claim_slot(tx, settings, workspace_id)
+    elif departure is Departure.DECLARED_GONE:
+        bindings.revise(tx, workspace_id)  # A cleanup may have been reviewed in the belief that it was gone.
     fences.release(tx, fences.over_workspace(tx.db, workspace_id), "its follower came back")
     followers.record_process(tx, workspace_id, process)
     queue.sync_configuration(tx, workspace_id)

@@ -33,14 +33,14 @@ def _declare_one(tx: Tx, workspace: WorkspaceRecord) -> str:
         )
     # A prompt that never left this store cannot have run. It stays in the queue, and can be handed off.
     unsent = queue_changes.take_back_unsent(tx, workspace.id)
-    parked = queue.park_all_but(
+    parked = queue.park_all_except(
         tx, workspace.id, unsent, "its follower was declared gone, and may have run it"
     )
     followers.void_all(tx, workspace.id)  # In case the follower comes back after all.
     queue_changes.redeliver(tx, unsent)
     approvals.expire_all(tx, workspace.id)
     handoff.abandon(tx, workspace.id, "its follower was declared gone")
-    followers.mark_left_cleanly(tx, workspace.id)
+    followers.mark_left(tx, workspace.id, followers.Departure.DECLARED_GONE)
     text = f"The follower of {workspace.name} is declared gone."
     if parked:
         text += f" Parked {plural(parked, 'prompt')} that it may have run: see `topicbus parked`."

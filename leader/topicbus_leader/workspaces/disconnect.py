@@ -9,6 +9,7 @@ from topicbus_leader.model.address import Place, is_group
 from topicbus_leader.store import bindings, followers, outbox, records
 from topicbus_leader.store.bindings import Binding, ExitAction
 from topicbus_leader.store.fences import FenceCause
+from topicbus_leader.store.followers import Departure
 from topicbus_leader.topics import evidence, fence_ledger
 from topicbus_leader.turns import queue
 from topicbus_protocol import capabilities
@@ -22,7 +23,7 @@ from topicbus_shared.process.birth import Liveness
 
 def record_goodbye(tx: Tx, workspace_id: str, on_exit: str, grace_s: float) -> None:
     followers.go_offline(tx, workspace_id)
-    followers.mark_left_cleanly(tx, workspace_id)
+    followers.mark_left(tx, workspace_id, Departure.SAID_GOODBYE)
     # What the user chose in /disconnect overrides the follower's flag.
     if (
         on_exit in (ExitAction.CLOSE, ExitAction.DELETE)
@@ -34,7 +35,7 @@ def record_goodbye(tx: Tx, workspace_id: str, on_exit: str, grace_s: float) -> N
 def disconnect(tx: Tx, workspace_id: str, *, delete: bool) -> None:
     """Asks the follower to exit, as the user has confirmed in /disconnect."""
     follower = followers.get(tx.db, workspace_id)
-    if follower.process is not None and not follower.left_cleanly:
+    if follower.process is not None and not follower.has_left:
         if follower.lacks(capabilities.LIFECYCLE):
             raise Rejected("This follower cannot be stopped from here. Stop it where it runs.")
         if not follower.online and follower.liveness is Liveness.UNVERIFIABLE:
@@ -58,7 +59,8 @@ def retire_deleted(tx: Tx, workspace_id: str) -> None:
         text = f"{name} was deleted. Parked its {plural(count, 'waiting prompt')}"
         outbox.post_to_place(tx, Place(binding.chat_id, None), f"{text}: see `topicbus parked`.")
     follower = followers.get(tx.db, workspace_id)
-    if follower.process and follower.can(capabilities.LIFECYCLE) and not follower.left_cleanly:
+    may_run = follower.departure is not Departure.SAID_GOODBYE
+    if follower.process and may_run and follower.can(capabilities.LIFECYCLE):
         followers.deliver(tx, workspace_id, StopFollower(follower.process.birth))
     bindings.revise(tx, workspace_id)
     bindings.schedule_exit(tx, workspace_id, ExitAction.DELETE, tx.now)

@@ -142,8 +142,8 @@ class Recovery:
 
         pending = functools.partial(followers.deliveries_after, self._db.read, workspace_id)
         admitted = position.delivery_cursor
-        while items := next_batch(pending, admitted)[: follower.exposed - admitted]:
-            admit = functools.partial(deliveries.admit, batch=Deliveries(admitted + 1, items))
+        while items := next_batch(pending, admitted)[: follower.maybe_sent - admitted]:
+            admit = functools.partial(deliveries.apply_batch, batch=Deliveries(admitted + 1, items))
             admitted, _ = await journal.write("recovery.admit", admit)
 
         applied = follower.report_cursor
@@ -156,7 +156,7 @@ class Recovery:
 
 def _begin(tx: Tx, workspace_id: str, position: JournalPosition) -> FollowerRecord:
     resync(tx, workspace_id, position)
-    followers.expose_all(tx, workspace_id)
+    followers.mark_all_maybe_sent(tx, workspace_id)
     return followers.get(tx.db, workspace_id)
 
 

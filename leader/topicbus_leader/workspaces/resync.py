@@ -46,7 +46,7 @@ def compare(follower: FollowerRecord, store_id: str, journal: JournalPosition) -
     if (
         journal.store_id not in ("", store_id)
         # Not `delivery_head`: a restored store may have given the same numbers to new deliveries.
-        or journal.delivery_cursor > follower.exposed
+        or journal.delivery_cursor > follower.maybe_sent
         or journal.report_acked > follower.report_cursor
     ):
         return SyncState.STORE_LOST
@@ -85,10 +85,10 @@ def mark_as_backup(tx: Tx) -> None:
     for binding in bindings.every(tx.db):
         workspace_id = binding.workspace_id
         bindings.cancel_exit(tx, workspace_id)
-        followers.expose_all(tx, workspace_id)
+        followers.mark_all_maybe_sent(tx, workspace_id)
         # Another machine's journal is not in the backup, so it will still know what has run.
         if not records.workspace(tx.db, workspace_id).machine:
-            queue.park_all_but(
+            queue.park_all_except(
                 tx, workspace_id, [], "it was open when the backup was taken, so it may have run since"
             )
             followers.void_all(tx, workspace_id)
@@ -98,7 +98,7 @@ def mark_as_backup(tx: Tx) -> None:
 def _restart_with_lost_journal(tx: Tx, workspace_id: str, journal: JournalPosition) -> str:
     unsent = queue_changes.take_back_unsent(tx, workspace_id)
     reason = "its workspace's journal was wiped or restored, so it may have run already"
-    parked = queue.park_all_but(tx, workspace_id, unsent, reason)
+    parked = queue.park_all_except(tx, workspace_id, unsent, reason)
     approvals.expire_all(tx, workspace_id)
     followers.restart_streams(tx, workspace_id, journal, void=True)
     queue.sync_configuration(tx, workspace_id, force=True)
@@ -114,7 +114,7 @@ def _restart_with_lost_store(tx: Tx, workspace_id: str, journal: JournalPosition
     approvals.forget_all(tx, workspace_id)
     followers.restart_streams(tx, workspace_id, journal, void=False)
     queue.sync_configuration(tx, workspace_id, force=True)
-    for turn in queue.open_turns_but(tx.db, workspace_id, unsent):
+    for turn in queue.open_turns_except(tx.db, workspace_id, unsent):
         followers.deliver(tx, workspace_id, turn.prompt)
     queue_changes.redeliver(tx, unsent)
     return "The leader's store was wiped or restored. No prompt will run twice."

@@ -39,7 +39,7 @@ _DEFER_S = 0.05
 _MAX_FLUSHES_PER_COMMIT = 128
 
 
-class _Job(NamedTuple):
+class _Write(NamedTuple):
     step: str
     work: Callable[[Tx], Any]
     future: asyncio.Future[Any]
@@ -58,9 +58,9 @@ class Database:
         self._loop = asyncio.get_running_loop()
         self._signals: dict[Hashable, asyncio.Event] = {}
         self._watchers: dict[Hashable, set[asyncio.Event]] = {}
-        self._pending: list[_Job] = []  # Not yet flushed to the writer thread.
+        self._pending: list[_Write] = []  # Not yet flushed to the writer thread.
         self._flush_timer: asyncio.Handle | None = None
-        self._jobs: queue.SimpleQueue[list[_Job] | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[list[_Write] | None] = queue.SimpleQueue()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run_writer, name="store", daemon=True)
         self._thread.start()
@@ -119,7 +119,7 @@ class Database:
         if self._closing.is_set():
             raise StoreError(f"{self.path} is closed.")
         future: asyncio.Future[T] = self._loop.create_future()
-        self._pending.append(_Job(step, work, future))
+        self._pending.append(_Write(step, work, future))
         if not delay_s:
             self._loop.call_soon(self._flush)
         elif self._flush_timer is None:
@@ -145,7 +145,7 @@ class Database:
             if flushes[-1] is None:  # `close` puts it last.
                 return
 
-    def _commit_with_retries(self, jobs: list[_Job], wakes: set[Hashable]) -> list[Any]:
+    def _commit_with_retries(self, jobs: list[_Write], wakes: set[Hashable]) -> list[Any]:
         """Commits a group, and retries while the disk is full or the file is locked.
 
         Returns each job's result or exception.
@@ -177,7 +177,7 @@ class Database:
                     log.info("%s can be written again", self.path)
                 return results
 
-    def _commit(self, jobs: list[_Job], wakes: set[Hashable]) -> list[Any]:
+    def _commit(self, jobs: list[_Write], wakes: set[Hashable]) -> list[Any]:
         self._writer.execute("BEGIN IMMEDIATE")
         self.guard(self._writer)
         results: list[Any] = []
@@ -198,7 +198,7 @@ class Database:
             crash_point(job.step, "after")
         return results
 
-    def _publish_results(self, jobs: list[_Job], results: list[Any], wakes: set[Hashable]) -> None:
+    def _publish_results(self, jobs: list[_Write], results: list[Any], wakes: set[Hashable]) -> None:
         for name in wakes:
             for event in (self.signal(name), *self._watchers.get(name, ())):
                 event.set()

@@ -1,6 +1,6 @@
 """The receiving end of the delivery stream: what each delivery does to the journal.
 
-A batch and the cursor that covers it commit together, so a delivery that is resent is admitted once.
+A batch and the cursor that covers it commit together, so a delivery that is resent is applied once.
 """
 
 from typing import assert_never
@@ -12,7 +12,7 @@ from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.journal import git_actions, reports, signals, turn_queue
 
-# These concern a running process, so the journal does not keep them: `admit` returns them to the follower.
+# These concern a running process, so they are not stored: `apply_batch` returns them to the follower.
 LiveDelivery = (
     items.ApprovalAnswer | items.TopicChanged | items.StopFollower | items.StopTurn | items.ListOrSetOption
 )
@@ -36,7 +36,7 @@ def rejoin(tx: Tx, store_id: str, report_cursor: int, void_through: int) -> None
         turn_queue.release(tx, None, doubtful)
 
 
-def admit(tx: Tx, batch: Batch) -> tuple[int, list[LiveDelivery]]:
+def apply_batch(tx: Tx, batch: Batch) -> tuple[int, list[LiveDelivery]]:
     """Applies the batch's new deliveries. Returns the new cursor, and those that the follower must act on."""
     cursor, void_through = tx.db.execute("SELECT delivery_cursor, void_through FROM journal").fetchone()
     live: list[LiveDelivery] = []

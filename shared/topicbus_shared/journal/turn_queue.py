@@ -169,6 +169,7 @@ def replace_session(tx: Tx) -> None:
     interrupt(tx, "Its session was replaced.", TurnOutcome.STOPPED)
     memory.switch_session(tx, replacement.session)
     tx.db.execute("UPDATE journal SET renewal = NULL")
+    # The `ended` table remembers finished replacements too. The outcome is only a filler.
     _remember_ending(tx, replacement.id, TurnOutcome.ANSWERED)
     reports.add(tx, items.SessionReplaced(replacement.id))
 
