@@ -7,12 +7,12 @@ The rules:
    is found running after a crash ends as interrupted, and is never run again unasked.
 3. No turn starts before `enable`. Until a leader has compared cursors with the journal, the journal might
    be a restored one whose prompts have run, or a skip might still be on its way.
-4. A stop names its prompt, so a late one cannot hit the next turn. A stopped turn always ends the agent's
-   processes, whether or not the agent obeyed.
+4. A stop names its prompt, so a late one cannot hit the next turn. `stopping.py` says what it ends.
 5. Whatever the runner raises, the turn ends and the loop goes on. Only a broken journal stops the loop.
+6. An agent that wakes by itself gets a self-started turn, ahead of any waiting prompt.
 
-How it works: `_run_turns` sleeps on the journal's PROMPTS signal. On waking it takes the agent lock and
-does one step. If a session replacement is pending, that is the step. Otherwise the step is one turn:
+How it works: `_run_turns` sleeps until the queue changes or the agent wakes. Then it takes the agent lock
+and does one step. If a session replacement is pending, that is the step. Otherwise the step is one turn:
 
     snapshot -> commit "started" -> run the prompt -> snapshot -> commit "ended"
 
@@ -38,6 +38,7 @@ from topicbus_follower.attachments import Attachments, UnusablePrompt
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.host import JournalHost
 from topicbus_follower.runners.base import Runner, TurnResult
+from topicbus_follower.stopping import end_stopped_work
 from topicbus_protocol.items import (
     MAX_ANSWER_BYTES,
     Ended,
@@ -75,6 +76,7 @@ class _OpenCheckpoint(NamedTuple):
 class _StartedTurn(NamedTuple):
     prompt: Prompt
     checkpoint: _OpenCheckpoint | None
+    is_self_started: bool
 
 
 class TurnLoop:
@@ -124,7 +126,7 @@ class TurnLoop:
         """
         is_free = self._is_idle and self._early_start is None and not self._agent_lock.locked()
         # With checkpoints on, a snapshot has to come before the start.
-        if is_free and not self._is_retired and not self._checkpointer.is_on:
+        if is_free and not (self._is_retired or self._checkpointer.is_on or self._runner.woke.is_set()):
             self._early_start = self._commit_start(None)
 
     def retire(self) -> None:
@@ -177,7 +179,7 @@ class TurnLoop:
                     continue
             self._is_idle = True
             try:
-                await queue_changed.wait()
+                await race(queue_changed.wait(), self._runner.woke.wait())
             finally:
                 self._is_idle = False
 
@@ -189,7 +191,9 @@ class TurnLoop:
                 await self.host.end_agent()
                 await self._db.write("session.renew", turn_queue.replace_session)
                 return True
-            if self._is_retired or not turn_queue.can_start(self._db.read):
+            if not self._runner.woke.is_set() and (
+                self._is_retired or not turn_queue.can_start(self._db.read)
+            ):
                 return False
             # The snapshot comes first, so that a crash during it leaves the prompt waiting, not interrupted.
             before = await self._checkpointer.before_turn() if self._checkpointer.is_on else None
@@ -199,7 +203,8 @@ class TurnLoop:
         return True
 
     def _commit_start(self, before: Snapshot | None) -> asyncio.Future[_StartedTurn | None]:
-        return self._db.write("turn.start", functools.partial(_start_turn, before=before))
+        start = functools.partial(_start_turn, before=before, is_self_started=self._runner.woke.is_set())
+        return self._db.write("turn.start", start)
 
     async def _run_turn(self, turn: _StartedTurn) -> None:
         """Runs a turn whose start is committed, and commits its end."""
@@ -213,7 +218,7 @@ class TurnLoop:
         self.host.open_turn(prompt.id)
         crash_point("agent.prompt", "before")
         try:
-            result = await self._run_until_stopped(prompt)
+            result = await self._run_until_stopped(turn)
         finally:
             self._running_id = None
             self._turn_is_running.clear()
@@ -236,13 +241,13 @@ class TurnLoop:
             requested.clear()
             await requested.wait()
 
-    async def _run_until_stopped(self, prompt: Prompt) -> TurnResult:
+    async def _run_until_stopped(self, turn: _StartedTurn) -> TurnResult:
         """Runs the prompt until it ends or is stopped. A stopped turn keeps the answer so far."""
-        result = None
+        prompt, result = turn.prompt, None
 
         async def run() -> None:
             nonlocal result
-            result = await self._run_prompt(prompt)
+            result = await self._give_to_runner(turn)
 
         async def cancel_on_stop() -> None:
             while self._stopped_id != prompt.id:
@@ -258,12 +263,16 @@ class TurnLoop:
         if self._stopped_id != prompt.id and result is not None:
             return result
         text = result.text if result else self._runner.partial_answer()
-        await self.host.end_agent()  # Even if the agent obeyed, its tools may still be running.
-        return TurnResult(TurnOutcome.STOPPED, text)
+        agent, obeyed = self._runner.kept_agent, result is not None
+        remark = await end_stopped_work(self._db, self.host, agent, obeyed=obeyed)
+        return TurnResult(TurnOutcome.STOPPED, text, remark)
 
-    async def _run_prompt(self, prompt: Prompt) -> TurnResult:
-        """Gives the prompt to the runner. Any error but the journal's becomes a failed turn."""
+    async def _give_to_runner(self, turn: _StartedTurn) -> TurnResult:
+        """Has the runner work on the turn. Any error but the journal's becomes a failed turn."""
+        prompt = turn.prompt
         try:
+            if turn.is_self_started:
+                return await self._runner.run_self_started(self.host)
             prepared = await self._attachments.prepare(prompt)
             if self._stopped_id == prompt.id:
                 return TurnResult(TurnOutcome.STOPPED)
@@ -312,15 +321,18 @@ class TurnLoop:
                     self.host.report(OptionsListed(request.what, listed, current, was_set))
 
 
-def _start_turn(tx: Tx, before: Snapshot | None) -> _StartedTurn | None:
-    """Marks the next prompt as running and opens its checkpoint. Returns None if no prompt can start."""
-    if (prompt := turn_queue.start_next(tx)) is None:
+def _start_turn(tx: Tx, before: Snapshot | None, is_self_started: bool) -> _StartedTurn | None:
+    """Marks a turn as running and opens its checkpoint. Returns None if no prompt can start."""
+    prompt = turn_queue.start_self_started(tx) if is_self_started else turn_queue.start_next(tx)
+    if prompt is None:
         return None
     if before is None:
-        return _StartedTurn(prompt, None)
+        return _StartedTurn(prompt, None, is_self_started)
     # A failed snapshot is recorded too, so that /diff and /undo can warn of the gap.
     number = checkpoints.begin(tx, excerpt(prompt.text), before)
-    return _StartedTurn(prompt, _OpenCheckpoint(number, before.tree) if before.tree else None)
+    return _StartedTurn(
+        prompt, _OpenCheckpoint(number, before.tree) if before.tree else None, is_self_started
+    )
 
 
 def _end_turn(tx: Tx, turn: _StartedTurn, ended: Ended, after: str | None) -> None:
@@ -328,7 +340,8 @@ def _end_turn(tx: Tx, turn: _StartedTurn, ended: Ended, after: str | None) -> No
     if turn.checkpoint and after is not None:
         checkpoints.complete(tx, turn.checkpoint.number, after, exact=True)
     # Only an answer shows that the agent read the note. After any other outcome, the next prompt repeats it.
-    if ended.outcome is TurnOutcome.ANSWERED and _undo_note_for(tx.db, turn.prompt):
+    was_read = ended.outcome is TurnOutcome.ANSWERED and not turn.is_self_started
+    if was_read and _undo_note_for(tx.db, turn.prompt):
         checkpoints.forget_undo_note(tx)
 
 

@@ -14,6 +14,13 @@ Pid = Annotated[int, Meta(ge=1, lt=2**31)]
 MAX_ANSWER_BYTES = 1024 * 1024
 MAX_OPTIONS = 50
 
+SELF_STARTED_PREFIX = "self-started-"  # Begins the id of a turn that the agent started with no prompt.
+SELF_STARTED_TEXT = "(work that the agent started by itself)"  # Stands for that turn's prompt.
+
+
+def is_self_started(prompt_id: str) -> bool:
+    return prompt_id.startswith(SELF_STARTED_PREFIX)
+
 
 class BirthIdentity(Struct, frozen=True):
     """Tells one process from every other, past or future."""
@@ -150,7 +157,7 @@ class TurnOutcome(StrEnum):
 
 
 class Started(StreamItem, frozen=True, tag="started"):
-    """The follower says that this prompt's turn has begun."""
+    """The follower says that this prompt's turn has begun. A self-started turn's id is new to the leader."""
 
     prompt_id: Id
 

@@ -1,13 +1,13 @@
 """An ACP agent that does what each prompt says. It speaks raw JSON-RPC, so it shares no code with the SDK.
 
 Files in its directory set how it behaves: `logged-out`, `resumable`, `no-modes`, `die-on-load`.
+`name` holds the name that it gives, and `after-turn.json` steps that it takes once its next turn has ended.
 """
 
 import json
 import os
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
@@ -85,6 +85,38 @@ def ask():
     say(f"chose {json.loads(sys.stdin.readline())['result']['outcome'].get('optionId')}")
 
 
+def play(steps):
+    """Takes the steps of a test's own script."""
+    for step in steps:
+        match step:
+            case ["say", text]:
+                say(text)
+            case ["update", kind, fields]:
+                update(kind, **fields)
+            case ["permission", call, options]:
+                params = {"sessionId": session, "toolCall": call, "options": options}
+                send(id="ask", method="session/request_permission", params=params)
+                say(f"chose {json.loads(sys.stdin.readline())['result']['outcome'].get('optionId')}")
+            case ["wait", file]:
+                while not Path(file).exists():
+                    time.sleep(0.01)
+            case ["sleep", seconds]:
+                time.sleep(seconds)
+            case ["write", file, text]:
+                Path(file).write_text(text)
+            case ["spawn", file, command]:
+                Path(f"{file}.new").write_text(str(subprocess.Popen(command, start_new_session=True).pid))
+                Path(f"{file}.new").rename(file)
+            case ["exit"]:
+                os._exit(1)
+            case ["listen"]:
+                assert json.loads(sys.stdin.readline())["method"] == "session/cancel"
+                return {"stopReason": "cancelled"}
+            case _:
+                raise ValueError(step)
+    return {"stopReason": "end_turn"}
+
+
 def spawn_tools():
     """One leaves the process group, one ignores SIGTERM, and one has no environment."""
     tools = [
@@ -102,6 +134,8 @@ def prompt(text, *blocks):
     earlier = history().read_text()
     history().write_text(f"{earlier}{text};")
     match text:
+        case _ if text.startswith("play "):  # The steps are in the file that it names.
+            return play(json.loads(Path(text.removeprefix("play ")).read_text()))
         case "ask":
             ask()
         case "hold":
@@ -117,7 +151,7 @@ def prompt(text, *blocks):
             say("half an answer")
             print("\x1b[31mout of memory\x1b[0m", file=sys.stderr, flush=True)
             os._exit(3)
-        case "silent":
+        case "silent" | "/compact" | "/etc/hosts is silent":
             pass
         case "tool only":
             update("tool_call", toolCallId="t2", title="Read a file")
@@ -127,9 +161,6 @@ def prompt(text, *blocks):
                 say(f"{number} ")
         case "halves":
             say("\ud83d"), say("\ude00")
-        case "afterword":
-            say("started")
-            threading.Timer(0.5, say, ["the background job is done"]).start()
         case "listen":
             say("so far")
             Path("listening").touch()
@@ -175,7 +206,8 @@ for line in sys.stdin:
         }
         able["sessionCapabilities"]["list"] = {}
         able["promptCapabilities"] = {"image": True}
-        send(**reply, result={"protocolVersion": 1, "agentCapabilities": able})
+        info = {"name": Path("name").read_text() if Path("name").exists() else "scripted", "version": "1"}
+        send(**reply, result={"protocolVersion": 1, "agentCapabilities": able, "agentInfo": info})
     elif Path("logged-out").exists():
         send(**reply, error={"code": -32000, "message": "Authentication required"})
     elif method == "session/new":
@@ -209,3 +241,7 @@ for line in sys.stdin:
         send(**reply, result={})
     elif method == "session/prompt":
         send(**reply, result=prompt(params["prompt"][0]["text"], *params["prompt"][1:]))
+        if (later := Path("after-turn.json")).exists():  # Work that it then starts by itself.
+            steps = json.loads(later.read_text())
+            later.unlink()
+            play(steps)

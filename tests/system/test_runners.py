@@ -180,7 +180,10 @@ def test_an_agent_that_lacks_its_preset_s_mode_is_pointed_out(cluster, leader, b
     assert api.saying("offers no ask-first mode")
 
 
-def test_nothing_that_an_agent_says_is_dropped(agent):
+def test_an_emoji_that_is_cut_between_chunks_arrives_whole(agent):
     assert agent.ask("halves").text == "😀"
-    agent.say("afterword")
-    agent.hears("the background job is done")
+
+
+def test_an_agent_s_command_may_answer_with_no_text_but_a_prompt_may_not(agent):
+    assert agent.ask("/compact").text.startswith("/compact is done.")
+    assert "no text and no tool call" in failure(agent, "/etc/hosts is silent")

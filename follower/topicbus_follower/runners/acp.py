@@ -5,8 +5,10 @@ import base64
 import contextlib
 import json
 import os
+import re
 import shlex
-from collections.abc import AsyncIterator, Sequence
+import time
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,9 @@ from acp import schema
 from msgspec.structs import replace
 from pydantic import ValidationError
 
-from topicbus_follower.runners.acp_client import Transcript
 from topicbus_follower.runners.acp_session import AUTH_ERRORS, AcpSession
-from topicbus_follower.runners.base import Host, OptionKind, PreparedPrompt, Runner, TurnResult
+from topicbus_follower.runners.acp_transcript import Transcript
+from topicbus_follower.runners.base import Host, KeptAgent, OptionKind, PreparedPrompt, Runner, TurnResult
 from topicbus_follower.runners.presets import AgentSpec
 from topicbus_follower.runners.process import AgentProcess, StartError
 from topicbus_protocol.items import ApprovalAnswer, ListOrSetOption, Option, TurnOutcome
@@ -40,6 +42,7 @@ _MCP_SERVER_VARIABLES = (
     "XDG_STATE_HOME",
     "HOME",
 )
+_SLASH_COMMAND = re.compile(r"/[\w:-]+(?!\S)")  # A path is none.
 _REMARK_BY_STOP_REASON = {
     "max_tokens": "The agent stopped at its limit of tokens.",
     "max_turn_requests": "The agent stopped at its limit of model requests.",
@@ -64,6 +67,7 @@ class AcpRunner(Runner):
         self._mcp_command = tools
         self._session: AcpSession | None = None
         self._transcript = Transcript()
+        self._opened_at = self._turn_began_at = 0.0
         # If loading the stored session killed the agent, the next start skips it, or every start would fail.
         self._died_resuming = False
 
@@ -73,27 +77,35 @@ class AcpRunner(Runner):
             self._session is not None and self._session.is_open and not self._session.process.exited.is_set()
         )
 
+    @property
+    def kept_agent(self) -> KeptAgent | None:
+        if self._session is None or not self.is_ready:
+            return None
+        return KeptAgent(self._session.process.pid, self._opened_at, self._turn_began_at)
+
     async def run(self, prompt: PreparedPrompt, host: Host) -> TurnResult:
-        self._transcript = transcript = Transcript()
-        try:
+        async def work() -> TurnResult:
             async with self._open_session(host) as session:
-                session.client.begin_turn(transcript)
-                try:
+                with self._turn(session) as transcript:
                     response = await session.connection.prompt(
                         session_id=session.id, prompt=_content_blocks(prompt, session)
                     )
-                finally:
-                    session.client.end_turn()
-            result = await _turn_result(session, transcript, response.stop_reason)
-            result = replace(
-                result, tokens=response.usage.total_tokens if response.usage else 0, cost=transcript.cost
-            )
-        except _AgentFailed as failure:
-            result = TurnResult(TurnOutcome.FAILED, transcript.text, str(failure))
-        self._transcript = Transcript()
-        if result.outcome is TurnOutcome.FAILED:
-            await host.end_agent()  # The next prompt gets a fresh process, which also sees a new login.
-        return result
+            result = await _turn_result(session, transcript, response.stop_reason, prompt.text)
+            return replace(result, tokens=response.usage.total_tokens if response.usage else 0)
+
+        return await self._finish_turn(work(), host)
+
+    async def run_self_started(self, host: Host) -> TurnResult:
+        async def work() -> TurnResult:
+            if (session := self._session) is None:
+                raise _AgentFailed("The agent was ended.")
+            async with self._watch_agent(session):
+                with self._turn(session) as transcript:
+                    await session.client.wait_for_self_started_end(transcript)
+            remark = "" if transcript.text else _ended_without_text(transcript)
+            return TurnResult(TurnOutcome.ANSWERED, transcript.text, remark)
+
+        return await self._finish_turn(work(), host)
 
     def progress(self, prompt_id: str) -> Progress:
         return self._transcript.progress(prompt_id)
@@ -104,23 +116,14 @@ class AcpRunner(Runner):
     async def list_or_set_option(self, request: ListOrSetOption, host: Host) -> tuple[str, list[Option]]:
         try:
             async with self._open_session(host) as session, asyncio.timeout(_OPTION_TIMEOUT_S):
-                if request.what == OptionKind.SESSION:  # The user's choice comes as a `ReplaceSession`.
-                    return session.id, await session.list_sessions()
-                # The model, the mode, or any other name that the leader sends and the agent may offer.
-                if request.value is not None:
-                    value = session.resolve_name(request.what, request.value)
-                    if not await session.set_option(session.id, request.what, value):
-                        raise Rejected(
-                            f"The agent offers no {request.what} {value}. /{request.what} lists what it does."
-                        )
-                    await host.remember(request.what, value)
-                return session.list_option(request.what)
+                return await session.list_or_set_option(request)
         except _AgentFailed as failure:
             raise Rejected(str(failure)) from None
 
     async def cancel(self) -> bool:
         if self._session is None or not self._session.client.in_turn:
             return False
+        self._session.client.note_cancel()
         with contextlib.suppress(ConnectionError):
             await self._session.connection.cancel(session_id=self._session.id)
         return True
@@ -134,20 +137,46 @@ class AcpRunner(Runner):
             with contextlib.suppress(ConnectionError):
                 await session.connection.close()
 
+    async def _finish_turn(self, work: Awaitable[TurnResult], host: Host) -> TurnResult:
+        """Waits for a turn's work. An agent that fails at it is ended."""
+        try:
+            result = replace(await work, cost=self._transcript.cost)
+        except _AgentFailed as failure:
+            result = TurnResult(TurnOutcome.FAILED, self._transcript.text, str(failure))
+        self._transcript = Transcript()
+        if result.outcome is TurnOutcome.FAILED:
+            await host.end_agent()  # The next prompt gets a fresh process, which also sees a new login.
+        return result
+
+    @contextlib.contextmanager
+    def _turn(self, session: AcpSession) -> Iterator[Transcript]:
+        self._transcript, self._turn_began_at = session.client.begin_turn(), time.time()
+        try:
+            yield self._transcript
+        finally:
+            session.client.end_turn()
+
     @contextlib.asynccontextmanager
     async def _open_session(self, host: Host) -> AsyncIterator[AcpSession]:
         """Gives the block an open session. Any fault of the agent is raised as `_AgentFailed`."""
         session = (
             self._session if self._session is not None and self.is_ready else await self._start_agent(host)
         )
+        async with self._watch_agent(session):
+            if not session.is_open:
+                may_resume, self._died_resuming = not self._died_resuming, False
+                async with asyncio.timeout(_START_TIMEOUT_S):
+                    await session.open(self._spec, may_resume=may_resume)
+                self._opened_at = time.time()
+            await session.apply_default_model()
+            yield session
+
+    @contextlib.asynccontextmanager
+    async def _watch_agent(self, session: AcpSession) -> AsyncIterator[None]:
+        """Raises `_AgentFailed` for any fault of the agent during the block, such as its exit."""
         try:
             async with background_tasks(session.raise_on_exit()):
-                if not session.is_open:
-                    may_resume, self._died_resuming = not self._died_resuming, False
-                    async with asyncio.timeout(_START_TIMEOUT_S):
-                        await session.open(self._spec.ask_mode, may_resume=may_resume)
-                await session.apply_default_model()
-                yield session
+                yield
         except acp.RequestError as error:
             raise _AgentFailed(self._explain_error(error)) from None
         except ConnectionError:
@@ -164,9 +193,7 @@ class AcpRunner(Runner):
 
     async def _start_agent(self, host: Host) -> AcpSession:
         if self._session is not None:
-            transcript = self._transcript  # Ending the old agent calls `close`, which would drop it.
             await host.end_agent()
-            self._transcript = transcript
         try:
             process = await AgentProcess.start(self._spec.command, self._cwd, self._spec.env)
         except StartError as error:
@@ -181,7 +208,7 @@ class AcpRunner(Runner):
             schema.McpServerStdio(name="topicbus", command=program, args=list(self._mcp_command[1:]), env=env)
             for program in self._mcp_command[:1]
         ]
-        self._session = AcpSession(process, host, self._cwd, servers)
+        self._session = AcpSession(process, host, self._cwd, servers, self.woke)
         return self._session
 
     def _explain_error(self, error: acp.RequestError) -> str:
@@ -239,7 +266,13 @@ def _content_blocks(prompt: PreparedPrompt, session: AcpSession) -> list[Any]:
     return blocks
 
 
-async def _turn_result(session: AcpSession, transcript: Transcript, stop_reason: str) -> TurnResult:
+def _ended_without_text(transcript: Transcript) -> str:
+    return f"The agent ended its turn after {plural(len(transcript.tools), 'tool call')}, with no text."
+
+
+async def _turn_result(
+    session: AcpSession, transcript: Transcript, stop_reason: str, prompt: str
+) -> TurnResult:
     """Decides a turn's outcome from what the agent sent and why it stopped."""
     # "end_turn" needs no remark. A reason that ACP adds later is treated the same.
     text, remark = transcript.text, _REMARK_BY_STOP_REASON.get(stop_reason, "")
@@ -248,7 +281,8 @@ async def _turn_result(session: AcpSession, transcript: Transcript, stop_reason:
     if text.strip():
         return TurnResult(TurnOutcome.ANSWERED, text, remark)
     if transcript.tools:
-        ended = f"The agent ended its turn after {plural(len(transcript.tools), 'tool call')}, with no text."
-        return TurnResult(TurnOutcome.ANSWERED, detail=remark or ended)
+        return TurnResult(TurnOutcome.ANSWERED, detail=remark or _ended_without_text(transcript))
+    if not remark and (command := _SLASH_COMMAND.match(prompt)):  # Such as /compact, or a toggle.
+        return TurnResult(TurnOutcome.ANSWERED, detail=f"{command[0]} is done.")
     cause = remark or "The agent ended its turn with no text and no tool call. Check its login and model."
     return TurnResult(TurnOutcome.FAILED, detail=cause + await session.process.stderr_tail())

@@ -1,141 +1,108 @@
-"""Receives what an ACP agent sends: the pieces of its answer, its tool calls and its approvals."""
+"""Receives what an ACP agent sends, and decides which turn it belongs to.
+
+The rules:
+
+1. Before the first turn nothing is kept, so the history that a resumed agent replays is not posted again.
+2. Between turns, text, a new tool call or a request means that the agent has woken by itself. That sets
+   `woke`. All that it sends is held for the next turn to begin, and its requests wait for that turn.
+3. That turn is a self-started one, unless a prompt's turn had just been committed. Then the two are one.
+4. A self-started turn ends on the agent's signal, or after silence with no tool call or request open.
+"""
 
 import asyncio
-import difflib
-import json
+import contextlib
+from collections.abc import AsyncIterator
 from typing import Any
 
 import acp
 from acp import schema
 
 from topicbus_follower.runners.acp_forms import FormCancelled, FormDeclined, fill_in
+from topicbus_follower.runners.acp_permissions import ask_permission
+from topicbus_follower.runners.acp_settings import AgentSettings
+from topicbus_follower.runners.acp_transcript import Transcript
 from topicbus_follower.runners.base import Host
-from topicbus_protocol.items import Option
-from topicbus_protocol.messages import PROGRESS_CHARS, Progress, ProgressStep
-from topicbus_shared.base.text import encodable
+from topicbus_follower.runners.dialects import Dialect
+from topicbus_shared.base.waiting import wait_for_event
 
-_ToolCall = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
-_IDLE_TEXT_DELAY_S = 2.0  # How long to collect text that arrives between turns before posting it.
-_MAX_DIFF_CHARS = 200_000  # difflib is quadratic at worst.
-
-
-class Transcript:
-    """Owns what the agent has sent in one turn: its text, its tool calls, its plan and its cost."""
-
-    def __init__(self) -> None:
-        self.tools: dict[str, dict[str, Any]] = {}
-        self.plan: list[schema.PlanEntry] = []
-        self.cost = ""
-        self._chunks: list[str] = []
-
-    @property
-    def text(self) -> str:
-        # A JavaScript agent may cut an emoji in two between chunks; UTF-16 joins the halves again.
-        joined = "".join(self._chunks).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        return joined.strip("\n")
-
-    def progress(self, prompt_id: str) -> Progress:
-        tools = [
-            _progress_step(
-                call.get("title", "A tool"),
-                call.get("status", ""),
-                _first_text_argument(call.get("raw_input")),
-            )
-            for call in list(self.tools.values())[-10:]
-        ]
-        plan = [_progress_step(entry.content, entry.status) for entry in self.plan[:20]]
-        return Progress(prompt_id, self.text[-PROGRESS_CHARS:], tuple(tools), tuple(plan))
-
-    def add_content(self, content: object) -> None:
-        match content:
-            case schema.TextContentBlock():
-                self._chunks.append(content.text)
-            case schema.ResourceContentBlock():
-                self._chunks.append(f"{content.name} ({content.uri})")
-            case _:  # An image, audio, or a kind that ACP adds later. The user sees that it was left out.
-                self._chunks.append(f"[{getattr(content, 'type', 'content')} not shown]")
-
-    def update_tool_call(self, call: _ToolCall) -> dict[str, Any]:
-        """Merges an update, which carries only what changed. Returns all that is known of the call."""
-        if call.tool_call_id not in self.tools and self._chunks and self._chunks[-1] != "\n\n":
-            self._chunks.append("\n\n")  # The text after a tool call is a new paragraph.
-        known = self.tools.setdefault(call.tool_call_id, {})
-        known.update(
-            {
-                name: value
-                for name in ("title", "status", "raw_input", "content")
-                if (value := getattr(call, name))
-            }
-        )
-        return known
+_QUIET_AFTER_CANCEL_S = 1.0  # With no prompt to reply to, an agent shows that it obeyed by falling silent.
 
 
 class AcpClient:
-    """Owns the transcript that updates go to, and the modes and options that the agent has announced.
+    """Owns the transcript that updates go to, and whether the agent is at work outside a prompt.
 
     The ACP SDK calls `session_update`, `request_permission`, `create_elicitation` and `auth_status_update`
     by those names.
     """
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._update_count = 0
-        self.modes: schema.SessionModeState | None = None
-        self.config_options: list[object] = []
-        # None until the first turn, so that the history which a resumed agent replays is not posted again.
-        self._transcript: Transcript | None = None
+    def __init__(self, host: Host, woke: asyncio.Event) -> None:
+        self.settings = AgentSettings(host)
+        self.dialect = Dialect()
         self.in_turn = False
-        self._idle_text_timer: asyncio.TimerHandle | None = None
+        self._host = host
+        self._woke = woke
+        self._transcript: Transcript | None = None  # None before the first turn, and once muted.
+        self._may_ask = asyncio.Event()  # Clear between turns.
+        self._may_ask.set()
+        self._activity = asyncio.Event()
+        self._open_requests = 0
+        self._has_signalled_end = False
+        self._is_cancelled = False
 
-    def begin_turn(self, transcript: Transcript) -> None:
-        self._post_idle_text()
-        self._transcript, self.in_turn = transcript, True
+    def begin_turn(self) -> Transcript:
+        """Returns the turn's transcript, which starts with whatever the agent has sent since it woke."""
+        self._transcript = self._transcript or Transcript()
+        self.in_turn, self._is_cancelled = True, False
+        self._woke.clear()
+        self._may_ask.set()
+        return self._transcript
 
     def end_turn(self) -> None:
-        self._transcript, self.in_turn = Transcript(), False
+        self.in_turn = False
+        if self._transcript is not None:
+            self._transcript = Transcript()
+            self._may_ask.clear()
+
+    def note_cancel(self) -> None:
+        self._is_cancelled = True
+        self._activity.set()
 
     def mute(self) -> None:
-        """Posts any text that is still held, and ignores what the agent says from now on."""
-        self._post_idle_text()
+        """Posts any text that no turn has taken, and ignores what the agent says from now on."""
+        if not self.in_turn and self._transcript is not None and self._transcript.text:
+            self._host.notify(self._transcript.text)
         self._transcript = None
+        self._woke.clear()
+
+    async def wait_for_self_started_end(self, transcript: Transcript) -> None:
+        while not self._has_signalled_end:
+            self._activity.clear()
+            quiet_s = _QUIET_AFTER_CANCEL_S if self._is_cancelled else self.dialect.quiet_s
+            if not await wait_for_event(self._activity, quiet_s):
+                is_busy = self._open_requests or transcript.has_open_tool_call
+                if self._is_cancelled or not is_busy:
+                    return
+
+    async def wait_for_quiet(self) -> None:
+        """Waits for updates to stop. History that is replayed after a load must not join the next answer."""
+        for _ in range(50):
+            self._activity.clear()
+            await asyncio.sleep(0.3)
+            if not self._activity.is_set():
+                return
 
     async def session_update(self, session_id: str, update: object, **_: Any) -> None:
         # This must not await: each update runs as its own task, so they would finish out of order.
-        self._update_count += 1
-        match update:
-            case schema.CurrentModeUpdate():
-                if self.modes:
-                    self.modes.current_mode_id = update.current_mode_id
-            case schema.ConfigOptionUpdate():
-                self.config_options = list(update.config_options)
-            case _:
-                if self._transcript is not None:
-                    self._add_to_transcript(self._transcript, update)
-
-    def _add_to_transcript(self, transcript: Transcript, update: object) -> None:
-        match update:
-            case schema.AgentMessageChunk():
-                transcript.add_content(update.content)
-                if not self.in_turn and self._idle_text_timer is None:
-                    self._idle_text_timer = asyncio.get_running_loop().call_later(
-                        _IDLE_TEXT_DELAY_S, self._post_idle_text
-                    )
-            case schema.ToolCallStart() | schema.ToolCallProgress():
-                transcript.update_tool_call(update)
-            case schema.AgentPlanUpdate():
-                transcript.plan = update.entries
-            case schema.UsageUpdate():
-                if update.cost and update.cost.amount:
-                    transcript.cost = f"{update.cost.amount:.2f} {update.cost.currency} this session"
-            case _:
-                pass  # The agent's thoughts, its commands and any kind that ACP adds later are not shown.
-
-    def _post_idle_text(self) -> None:
-        """Posts what the agent said between turns, such as that a background job has ended."""
-        if self._idle_text_timer is not None and self._transcript is not None:
-            self._idle_text_timer.cancel()
-            self._host.notify(self._transcript.text)
-            self._idle_text_timer, self._transcript = None, Transcript()
+        self._activity.set()
+        self.settings.observe_update(update, self.dialect)
+        if self._transcript is None or self._is_status(update):
+            return
+        if _is_work(update):
+            self._note_work()
+        elif self.dialect.ends_self_started_turn(update):
+            self._has_signalled_end = True
+        if self.in_turn or self._woke.is_set():  # Otherwise it is only the tail of a turn that has ended.
+            _add_to_transcript(self._transcript, update)
 
     async def request_permission(
         self,
@@ -144,12 +111,11 @@ class AcpClient:
         options: list[schema.PermissionOption],
         **_: Any,
     ) -> schema.RequestPermissionResponse:
-        call = (self._transcript or Transcript()).update_tool_call(tool_call)
-        title = call.get("title", "The agent asks for permission")
-        offered = [Option(option.option_id, option.name, option.kind) for option in options]
-        chosen = await self._host.ask(title, _describe_tool_call(call), offered)
+        async with self._request_in_turn():
+            chosen = await ask_permission(self._host, self._transcript or Transcript(), tool_call, options)
         if chosen is None:
             return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+        self.settings.observe_permission(chosen, self.dialect)
         # The SDK calls this outcome "allowed", but the option that was selected may be a rejection.
         return schema.RequestPermissionResponse(
             outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen.option_id)
@@ -160,7 +126,10 @@ class AcpClient:
         try:
             if form is None:  # Forms are the only kind of elicitation that this client supports.
                 raise FormDeclined
-            answers = await fill_in(self._host, message, form.model_dump(by_alias=True, exclude_none=True))
+            async with self._request_in_turn():
+                answers = await fill_in(
+                    self._host, message, form.model_dump(by_alias=True, exclude_none=True)
+                )
         except FormDeclined:
             return schema.DeclineElicitationResponse(action="decline")
         except FormCancelled:
@@ -170,48 +139,51 @@ class AcpClient:
     async def auth_status_update(self, *_: Any, **__: Any) -> None:
         """Ignores a notification that Codex sends. Without this method, the SDK logs a traceback for each."""
 
-    async def wait_for_quiet(self) -> None:
-        """Waits for updates to stop. History that is replayed after a load must not join the next answer."""
-        for _ in range(50):
-            seen = self._update_count
-            await asyncio.sleep(0.3)
-            if self._update_count == seen:
-                return
+    @contextlib.asynccontextmanager
+    async def _request_in_turn(self) -> AsyncIterator[None]:
+        """Holds a request until there is a turn for it, and keeps a self-started turn open meanwhile."""
+        if self._transcript is not None:
+            self._note_work()
+        self._open_requests += 1
+        try:
+            await self._may_ask.wait()
+            yield
+        finally:
+            self._open_requests -= 1
+            self._activity.set()
+
+    def _note_work(self) -> None:
+        self._has_signalled_end = False
+        if not self.in_turn:
+            self._woke.set()
+
+    def _is_status(self, update: object) -> bool:
+        match update:
+            case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
+                return self.dialect.is_status(text)
+            case _:
+                return False
 
 
-def _progress_step(title: str, status: str, detail: str = "") -> ProgressStep:
-    return ProgressStep(encodable(title[:200]), status, encodable(detail[:200]))
+def _is_work(update: object) -> bool:
+    """Checks whether an update shows the agent at work. News of an earlier tool call does not."""
+    match update:
+        case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
+            return bool(text.strip())
+        case _:
+            return isinstance(update, schema.AgentMessageChunk | schema.ToolCallStart)
 
 
-def _first_text_argument(raw_input: object) -> str:
-    """Picks a tool's first text argument, which is mostly a command, a path or a pattern."""
-    if not isinstance(raw_input, dict):
-        return ""
-    return next((value for value in raw_input.values() if isinstance(value, str)), "")
-
-
-def _describe_tool_call(call: dict[str, Any]) -> str:
-    """Shows what the user is asked to allow: the diff, the command, the agent's words or the raw input."""
-    diffs = [
-        _diff(item) for item in call.get("content", ()) if isinstance(item, schema.FileEditToolCallContent)
-    ]
-    if diffs:
-        return "\n".join(diffs)
-    raw_input = call.get("raw_input")
-    if isinstance(raw_input, dict):
-        for key in ("command", "diff"):
-            if isinstance(raw_input.get(key), str):
-                return str(raw_input[key])
-    blocks = [
-        item.content for item in call.get("content", ()) if isinstance(item, schema.ContentToolCallContent)
-    ]
-    words = "\n".join(block.text for block in blocks if isinstance(block, schema.TextContentBlock))
-    return words or (json.dumps(raw_input, indent=2, ensure_ascii=False) if raw_input else "")
-
-
-def _diff(edit: schema.FileEditToolCallContent) -> str:
-    old, new = edit.old_text or "", edit.new_text
-    if len(old) + len(new) > _MAX_DIFF_CHARS:
-        return f"{edit.path}\n(too large to compare: {len(old):,} characters become {len(new):,})"
-    lines = difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="", n=2)
-    return "\n".join([edit.path, *list(lines)[2:]])
+def _add_to_transcript(transcript: Transcript, update: object) -> None:
+    match update:
+        case schema.AgentMessageChunk():
+            transcript.add_chunk(update)
+        case schema.ToolCallStart() | schema.ToolCallProgress():
+            transcript.update_tool_call(update)
+        case schema.AgentPlanUpdate():
+            transcript.plan = update.entries
+        case schema.UsageUpdate():
+            if update.cost and update.cost.amount:
+                transcript.cost = f"{update.cost.amount:.2f} {update.cost.currency} this session"
+        case _:
+            pass  # The agent's thoughts, its commands and any kind that ACP adds later are not shown.

@@ -11,9 +11,12 @@ from acp.client.connection import ClientSideConnection
 
 from topicbus_follower.runners.acp_client import AcpClient
 from topicbus_follower.runners.base import Host, OptionKind
+from topicbus_follower.runners.dialects import dialect_of
+from topicbus_follower.runners.presets import AgentSpec
 from topicbus_follower.runners.process import AgentProcess
-from topicbus_protocol.items import Option
+from topicbus_protocol.items import ListOrSetOption, Option
 from topicbus_shared import BUILD
+from topicbus_shared.base.errors import Rejected
 
 AUTH_ERRORS = (-32000, 401)  # ACP's code for missing credentials, and HTTP's.
 
@@ -24,10 +27,15 @@ class AcpSession:
     """Owns the connection to one agent process, and the one session that is open on it."""
 
     def __init__(
-        self, process: AgentProcess, host: Host, cwd: Path, servers: Sequence[schema.McpServerStdio]
+        self,
+        process: AgentProcess,
+        host: Host,
+        cwd: Path,
+        servers: Sequence[schema.McpServerStdio],
+        woke: asyncio.Event,
     ) -> None:
         self.process = process
-        self.client = AcpClient(host)
+        self.client = AcpClient(host, woke)
         self.connection: ClientSideConnection = acp.connect_to_agent(
             cast(acp.Client, self.client),
             *process.pipes,
@@ -50,7 +58,7 @@ class AcpSession:
         await asyncio.sleep(0.5)  # Its last reply may still be in the pipe.
         raise ConnectionError
 
-    async def open(self, ask_mode: str | None, *, may_resume: bool) -> None:
+    async def open(self, spec: AgentSpec, *, may_resume: bool) -> None:
         """Resumes the stored session or starts a new one, then restores the stored model and mode."""
         forms = schema.ElicitationCapabilities(form=schema.ElicitationFormCapabilities())
         initialized = await self.connection.initialize(
@@ -58,6 +66,8 @@ class AcpSession:
             client_capabilities=schema.ClientCapabilities(elicitation=forms),
             client_info=schema.Implementation(name="topicbus", version=BUILD),
         )
+        ask_mode = spec.ask_mode
+        self.client.dialect = dialect_of(initialized.agent_info.name if initialized.agent_info else "")
         self.capabilities = initialized.agent_capabilities or self.capabilities
         session_id = self._host.recall(OptionKind.SESSION)
         opened = await self._resume(session_id, may_resume) if session_id else None
@@ -65,7 +75,10 @@ class AcpSession:
             opened = await self.connection.new_session(**self._session_arguments)
             session_id = opened.session_id
             await self._host.remember(OptionKind.SESSION, session_id)
-        self.client.modes, self.client.config_options = opened.modes, list(opened.config_options or ())
+        self.client.settings.modes, self.client.settings.config_options = (
+            opened.modes,
+            list(opened.config_options or ()),
+        )
         # Agents forget the model and the mode when they load a session, so both are set each time.
         for kind in (OptionKind.MODEL, OptionKind.MODE):
             chosen = self._host.recall(kind)
@@ -91,6 +104,19 @@ class AcpSession:
                     f"The agent does not offer the project's model, {wanted}. /model lists what it does."
                 )
 
+    async def list_or_set_option(self, request: ListOrSetOption) -> tuple[str, list[Option]]:
+        if request.what == OptionKind.SESSION:  # The user's choice comes as a `ReplaceSession`.
+            return self.id, await self.list_sessions()
+        # The model, the mode, or any other name that the leader sends and the agent may offer.
+        if request.value is not None:
+            value = self.resolve_name(request.what, request.value)
+            if not await self.set_option(self.id, request.what, value):
+                raise Rejected(
+                    f"The agent offers no {request.what} {value}. /{request.what} lists what it does."
+                )
+            await self._host.remember(request.what, value)
+        return self.list_option(request.what)
+
     def resolve_name(self, kind: str, name: str) -> str:
         """Finds the id of the value with this display name. Any other name is taken to be an id."""
         _, options = self.list_option(kind)
@@ -98,7 +124,7 @@ class AcpSession:
 
     def list_option(self, kind: str) -> tuple[str, list[Option]]:
         """Reads an agent option, such as the model. Returns its current value, and those on offer."""
-        if kind == OptionKind.MODE and (modes := self.client.modes):
+        if kind == OptionKind.MODE and (modes := self.client.settings.modes):
             return modes.current_mode_id, [Option(mode.id, mode.name) for mode in modes.available_modes]
         if (select := self._find_select(kind)) is None:
             return "", []
@@ -113,14 +139,14 @@ class AcpSession:
         current, options = self.list_option(kind)
         if value == current or value not in [option.id for option in options]:
             return value == current
-        if kind == OptionKind.MODE and (modes := self.client.modes):
+        if kind == OptionKind.MODE and (modes := self.client.settings.modes):
             await self.connection.set_session_mode(session_id=session_id, mode_id=value)
             modes.current_mode_id = value
         elif select := self._find_select(kind):
             reply = await self.connection.set_config_option(
                 config_id=select.id, session_id=session_id, value=value
             )
-            self.client.config_options = list(reply.config_options)
+            self.client.settings.config_options = list(reply.config_options)
         return True
 
     async def list_sessions(self) -> list[Option]:
@@ -140,7 +166,7 @@ class AcpSession:
         """Finds the agent's config option with this id or category, if it is a choice from a list."""
         selects = [
             option
-            for option in self.client.config_options
+            for option in self.client.settings.config_options
             if isinstance(option, schema.SessionConfigOptionSelect)
         ]
         return next((select for select in selects if kind in (select.id, select.category)), None)

@@ -1,5 +1,7 @@
 """The interface between the turn loop and a runner, which is whatever works on a prompt."""
 
+import asyncio
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import StrEnum
@@ -46,6 +48,14 @@ class TurnResult(Struct, frozen=True):
     cost: str = ""
 
 
+class KeptAgent(Struct, frozen=True):
+    """An agent's process that outlives its turns. The times are `time.time()`'s."""
+
+    pid: int
+    opened_at: float  # When its session was ready. What it had started by then is part of the agent.
+    turn_began_at: float  # When its latest turn began.
+
+
 class Host(Protocol):
     """What a runner can ask of its follower."""
 
@@ -84,9 +94,23 @@ class Runner(ABC):
     identity: str  # Stored with each remembered value, so that another agent does not recall it.
     caution = ""  # A warning for the topic's greeting.
 
+    @functools.cached_property
+    def woke(self) -> asyncio.Event:
+        """Set while the agent is at work by itself, and no turn has begun for that."""
+        return asyncio.Event()
+
     @abstractmethod
     async def run(self, prompt: PreparedPrompt, host: Host) -> TurnResult:
         """Works on one prompt. The turn loop cancels this if the turn is stopped and does not end."""
+
+    async def run_self_started(self, host: Host) -> TurnResult:
+        """Follows the work that set `woke` to its end. It is stopped in the same way as `run`."""
+        raise NotImplementedError
+
+    @property
+    def kept_agent(self) -> KeptAgent | None:
+        """The agent's process, if it is alive and can serve the next turn too."""
+        return None
 
     @property
     def is_ready(self) -> bool:

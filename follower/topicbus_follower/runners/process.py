@@ -65,6 +65,10 @@ class AgentProcess(SubprocessStreamProtocol):
         return self.stdin, self.stdout
 
     @property
+    def pid(self) -> int:
+        return self._subprocess.get_pid()
+
+    @property
     def status(self) -> int | None:
         return self._subprocess.get_returncode()
 
@@ -90,7 +94,7 @@ class AgentProcess(SubprocessStreamProtocol):
         for number in (signal.SIGTERM, signal.SIGKILL):
             if not self.exited.is_set():
                 with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self._subprocess.get_pid(), number)
+                    os.killpg(self.pid, number)
                 await wait_for_event(self.exited, 2)
         self._subprocess.close()
 

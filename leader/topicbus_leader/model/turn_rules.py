@@ -9,6 +9,7 @@ from topicbus_leader.model import commands, events
 from topicbus_leader.model.commands import Decision, Refusal, Rule
 from topicbus_leader.model.state import ApprovalState, ModelState, TurnRecord, TurnState, WorkspaceRecord
 from topicbus_leader.model.workspace_rules import UNKNOWN_WORKSPACE, unsettle, wake
+from topicbus_protocol.items import is_self_started
 
 MAX_WAITING = 100_000
 _PROOFS_OF_A_RUN = (TurnState.ANSWERED, TurnState.FAILED, TurnState.STOPPED)
@@ -59,7 +60,7 @@ def _queue(
     return [
         events.TurnQueued(workspace.id, command.turn_id, *prompt, now),
         *unsettle(workspace),
-        *wake(workspace),
+        *([] if is_self_started(command.turn_id) else wake(workspace)),
     ]
 
 

@@ -6,13 +6,13 @@ that the journal has, or when no journal can have seen the prompt.
 
 from collections.abc import Sequence
 
-from topicbus_leader.model.commands import EndTurn, QueueTurn, Rule
+from topicbus_leader.model.commands import EndTurn, QueueTurn, Rule, StartTurn
 from topicbus_leader.model.state import TurnRecord, TurnState
 from topicbus_leader.store import bindings, engine, fences, followers, parked, records
 from topicbus_leader.store.engine import Receipt
 from topicbus_leader.turns import approvals
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import Configure, Prompt
+from topicbus_protocol.items import SELF_STARTED_TEXT, Configure, Prompt, is_self_started
 from topicbus_shared.base.ids import machine_scoped_id
 from topicbus_shared.db.transaction import Reader, Tx
 
@@ -36,6 +36,13 @@ def enqueue(tx: Tx, *commands: QueueTurn, replacing: EndTurn | None = None) -> R
         for workspace_id, deliveries in prompts.items():
             followers.deliver(tx, workspace_id, *deliveries)
     return receipt
+
+
+def start_turn(tx: Tx, workspace_id: str, turn_id: str) -> None:
+    """Records that a turn has started. One that the agent started by itself has no record until now."""
+    if is_self_started(turn_id):
+        engine.execute(tx, QueueTurn(workspace_id, turn_id, SELF_STARTED_TEXT, accepted_before=True))
+    engine.execute(tx, StartTurn(workspace_id, turn_id))
 
 
 def end_turn(tx: Tx, command: EndTurn) -> Receipt:

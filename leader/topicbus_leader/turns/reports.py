@@ -6,10 +6,9 @@ from typing import NamedTuple, assert_never
 
 from msgspec import Raw
 
-from topicbus_leader.model.commands import StartTurn
 from topicbus_leader.render.answer import AnswerLayout, lay_out
 from topicbus_leader.render.markdown import unlinked
-from topicbus_leader.store import engine, followers, outbox, parked, records
+from topicbus_leader.store import followers, outbox, parked, records
 from topicbus_leader.turns import (
     agent_options,
     agent_session,
@@ -17,6 +16,7 @@ from topicbus_leader.turns import (
     endings,
     git_actions,
     handoff,
+    queue,
     queue_changes,
 )
 from topicbus_protocol import codec, items
@@ -97,7 +97,7 @@ def _prepare_one(body: Raw, settings: Settings) -> PreparedReport:
 def _apply(tx: Tx, workspace_id: str, report: items.Report, answer: AnswerLayout) -> None:
     match report:
         case items.Started():
-            engine.execute(tx, StartTurn(workspace_id, report.prompt_id))
+            queue.start_turn(tx, workspace_id, report.prompt_id)
         case items.ApprovalAsked():
             turn = records.own_turn(tx.db, workspace_id, report.prompt_id)
             approvals.ask(tx, workspace_id, report, turn.origin if turn else None)

@@ -6,6 +6,7 @@ from topicbus_leader.render.text import Text, styled
 from topicbus_leader.store import bindings, outbox, records
 from topicbus_leader.store.outbox import Button, CloseButtons
 from topicbus_leader.turns import queue
+from topicbus_protocol.items import is_self_started
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip
 from topicbus_shared.db.transaction import Tx
@@ -38,7 +39,12 @@ def announce_interruption(tx: Tx, workspace_id: str, turn: TurnRecord | None, ca
     if turn is None:
         outbox.post(tx, workspace_id, text)
         return
-    buttons = (Button("Retry", f"{RETRY}:{turn.id}"), Button("Continue", f"{CONTINUE}:{turn.id}", "primary"))
+    buttons: tuple[Button, ...] = (
+        Button("Retry", f"{RETRY}:{turn.id}"),
+        Button("Continue", f"{CONTINUE}:{turn.id}", "primary"),
+    )
+    if is_self_started(turn.id):  # It has no prompt to send again.
+        buttons = buttons[1:]
     if turn.origin is None or bindings.workspace_at(tx.db, turn.origin.place) != workspace_id:
         # The prompt is not in this topic to be replied to, so it is quoted.
         text += Text("\n") + styled("blockquote", clip(turn.text, 300))

@@ -3,6 +3,7 @@
 Every change commits with the report that tells the leader of it. The order is `queue_order`'s.
 """
 
+import secrets
 from typing import assert_never
 
 import msgspec
@@ -70,6 +71,15 @@ def start_next(tx: Tx) -> Prompt | None:
     row = tx.db.execute("SELECT seq, body FROM queue WHERE NOT running ORDER BY rank LIMIT 1").fetchone()
     prompt = _decode(row["body"])
     tx.db.execute("UPDATE queue SET running = 1 WHERE seq = ?", (row["seq"],))
+    reports.add(tx, items.Started(prompt.id))
+    return prompt
+
+
+def start_self_started(tx: Tx) -> Prompt:
+    """Records a running turn for work that the agent began by itself. A paused queue cannot prevent that."""
+    prompt = Prompt(items.SELF_STARTED_PREFIX + secrets.token_hex(8), items.SELF_STARTED_TEXT)
+    # Deliveries are numbered from 1, and only one turn runs at a time, so number 0 is free.
+    tx.db.execute("INSERT INTO queue VALUES (0, ?, ?, 1, 0, 0, '', NULL)", (prompt.id, codec.encode(prompt)))
     reports.add(tx, items.Started(prompt.id))
     return prompt
 

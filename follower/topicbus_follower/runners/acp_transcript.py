@@ -1,0 +1,95 @@
+"""Collects what an ACP agent sends in one turn."""
+
+from typing import Any
+
+from acp import schema
+
+from topicbus_protocol.messages import PROGRESS_CHARS, Progress, ProgressStep
+from topicbus_shared.base.text import encodable
+
+ToolCall = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
+
+_FINISHED = ("completed", "failed")
+
+
+class Transcript:
+    """Owns what the agent has sent in one turn: its messages, its tool calls, its plan and its cost."""
+
+    def __init__(self) -> None:
+        self.tools: dict[str, dict[str, Any]] = {}
+        self.plan: list[schema.PlanEntry] = []
+        self.cost = ""
+        self._messages: list[list[str]] = []  # Each message's chunks.
+        self._message_id: str | None = None
+        self._message_is_over = True
+
+    @property
+    def messages(self) -> list[str]:
+        """The agent's messages so far. A tool call, or a new message id, starts the next one."""
+        # A JavaScript agent may cut an emoji in two between chunks; UTF-16 joins the halves again.
+        joined = (
+            "".join(chunks).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            for chunks in self._messages
+        )
+        return [message.strip("\n") for message in joined if message.strip()]
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(self.messages)
+
+    @property
+    def has_open_tool_call(self) -> bool:
+        return any(call.get("status") not in _FINISHED for call in self.tools.values())
+
+    def progress(self, prompt_id: str) -> Progress:
+        tools = [
+            _progress_step(
+                call.get("title", "A tool"),
+                call.get("status", ""),
+                _first_text_argument(call.get("raw_input")),
+            )
+            for call in list(self.tools.values())[-10:]
+        ]
+        plan = [_progress_step(entry.content, entry.status) for entry in self.plan[:20]]
+        return Progress(prompt_id, self.text[-PROGRESS_CHARS:], tuple(tools), tuple(plan))
+
+    def add_chunk(self, chunk: schema.AgentMessageChunk) -> None:
+        if self._message_is_over or chunk.message_id not in (None, self._message_id):
+            self._messages.append([])
+            self._message_id, self._message_is_over = chunk.message_id, False
+        self._messages[-1].append(_content_as_text(chunk.content))
+
+    def update_tool_call(self, call: ToolCall) -> dict[str, Any]:
+        """Merges an update, which carries only what changed. Returns all that is known of the call."""
+        if call.tool_call_id not in self.tools:
+            self._message_is_over = True
+        known = self.tools.setdefault(call.tool_call_id, {})
+        known.update(
+            {
+                name: value
+                for name in ("title", "name", "kind", "status", "raw_input", "content", "field_meta")
+                if (value := getattr(call, name))
+            }
+        )
+        return known
+
+
+def _content_as_text(content: object) -> str:
+    match content:
+        case schema.TextContentBlock():
+            return content.text
+        case schema.ResourceContentBlock():
+            return f"{content.name} ({content.uri})"
+        case _:  # An image, audio, or a kind that ACP adds later. The user sees that it was left out.
+            return f"[{getattr(content, 'type', 'content')} not shown]"
+
+
+def _progress_step(title: str, status: str, detail: str = "") -> ProgressStep:
+    return ProgressStep(encodable(title[:200]), status, encodable(detail[:200]))
+
+
+def _first_text_argument(raw_input: object) -> str:
+    """Picks a tool's first text argument, which is mostly a command, a path or a pattern."""
+    if not isinstance(raw_input, dict):
+        return ""
+    return next((value for value in raw_input.values() if isinstance(value, str)), "")

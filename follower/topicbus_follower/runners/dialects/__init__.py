@@ -1,0 +1,16 @@
+"""What differs between ACP agents, in one module for each.
+
+An agent is known by the name that it gives in `initialize`, so `--acp` treats it as its preset does.
+"""
+
+from topicbus_follower.runners.dialects.base import Dialect
+from topicbus_follower.runners.dialects.claude import Claude
+from topicbus_follower.runners.dialects.gemini import Gemini
+
+__all__ = ["Dialect", "dialect_of"]
+
+_BY_AGENT_NAME = {"@agentclientprotocol/claude-agent-acp": Claude(), "gemini-cli": Gemini()}
+
+
+def dialect_of(agent_name: str) -> Dialect:
+    return _BY_AGENT_NAME.get(agent_name, Dialect())
