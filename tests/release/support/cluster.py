@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.warm import Fork, run_to_end
+from tests.support.warm import SERVER_VARIABLE, Fork, run_to_end
 from topicbus import testing
 
 SUPPORT = Path(__file__).parent
@@ -68,7 +68,7 @@ class Cluster(testing.Cluster):
 
     def popen(self, command, **options):
         """Forks today's command from the warm interpreter. Another install's is really started."""
-        if command[0] == INSTALLED[0]:
+        if command[0] == INSTALLED[0] and SERVER_VARIABLE in os.environ:  # Making fixtures has no server.
             return Fork(command, **options)
         return subprocess.Popen(command, start_new_session=True, **options)
 
