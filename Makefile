@@ -1,10 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
-OPENCODE := opencode-ai@1.19.5
-GEMINI := @google/gemini-cli@0.72.0
+AGENT_PINS := \
+	@agentclientprotocol/claude-agent-acp@0.101.0 \
+	@agentclientprotocol/codex-acp@2.13.0 \
+	@google/gemini-cli@0.72.0 \
+	opencode-ai@1.19.5 \
+	pi-acp@0.0.34 @earendil-works/pi-coding-agent@1.10.0
+# The agents need Node 22.19 or later. This one is fetched where the machine's is older.
+NODE_PIN := 24.16.0
+NODE_IS_NEW := node -e 'const [a, b] = process.versions.node.split("."); process.exit(+(a * 1000 + +b < 22019))'
 # Named after the pins, so that changing one installs again.
-AGENTS := .agents/$(OPENCODE)+$(notdir $(GEMINI))
+AGENTS := .agents/installed-$(firstword $(shell echo $(AGENT_PINS) $(NODE_PIN) | cksum))
 # The commit of the release that today's code must work with. See docs/releases.md.
 RELEASE := 210b130
 RELEASED := .releases/$(RELEASE)
@@ -53,7 +60,17 @@ bench: .venv/dev-installed
 	touch $@
 
 $(AGENTS):
-	npm install --prefix .agents --ignore-scripts --no-audit --no-fund --no-package-lock $(OPENCODE) $(GEMINI)
+	rm -rf .agents/installed-* .agents/node .agents/node_modules .agents/package.json
+	@if command -v npm >/dev/null && $(NODE_IS_NEW) 2>/dev/null; then :; \
+	elif command -v micromamba >/dev/null; then \
+		echo "Installing Node $(NODE_PIN) from conda-forge into .agents/node"; \
+		micromamba create --quiet --yes --prefix "$(CURDIR)/.agents/node" -c conda-forge nodejs=$(NODE_PIN); \
+	else \
+		echo "The real agents need Node 22.19 or later, with npm. Install that, or install micromamba, \
+	which this then uses to fetch Node." >&2; exit 1; \
+	fi
+	PATH="$(CURDIR)/.agents/node/bin:$$PATH" \
+		npm install --prefix .agents --ignore-scripts --no-audit --no-fund --no-package-lock $(AGENT_PINS)
 	touch $@
 
 .releases/%/installed:
