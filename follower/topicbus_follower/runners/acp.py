@@ -3,12 +3,11 @@
 import asyncio
 import base64
 import contextlib
-import json
 import os
 import re
 import shlex
 import time
-from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from acp import schema
 from msgspec.structs import replace
 from pydantic import ValidationError
 
+from topicbus_follower.runners.acp_errors import in_words, without_repeat
 from topicbus_follower.runners.acp_session import AUTH_ERRORS, AcpSession
 from topicbus_follower.runners.acp_transcript import Transcript
 from topicbus_follower.runners.base import Host, KeptAgent, OptionKind, PreparedPrompt, Runner, TurnResult
@@ -25,11 +25,12 @@ from topicbus_follower.runners.process import AgentProcess, StartError
 from topicbus_protocol.items import ApprovalAnswer, ListOrSetOption, Option, TurnOutcome
 from topicbus_protocol.messages import Progress
 from topicbus_shared.base.errors import Rejected
-from topicbus_shared.base.text import plural
+from topicbus_shared.base.text import plural, redact
 from topicbus_shared.base.waiting import background_tasks
 
 _START_TIMEOUT_S = 120
 _OPTION_TIMEOUT_S = 30
+_SILENCE_S = 15.0
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _MAX_IMAGE_BYTES = 3_500_000  # Models refuse larger ones. The agent still gets the path.
 # Some agents give their MCP servers none of their own environment, so these are passed on by name.
@@ -85,11 +86,10 @@ class AcpRunner(Runner):
 
     async def run(self, prompt: PreparedPrompt, host: Host) -> TurnResult:
         async def work() -> TurnResult:
-            async with self._open_session(host) as session:
-                with self._turn(session) as transcript:
-                    response = await session.connection.prompt(
-                        session_id=session.id, prompt=_content_blocks(prompt, session)
-                    )
+            async with self._open_session(host) as session, self._turn(session) as transcript:
+                response = await session.connection.prompt(
+                    session_id=session.id, prompt=_content_blocks(prompt, session)
+                )
             result = await _turn_result(session, transcript, response.stop_reason, prompt.text)
             return replace(result, tokens=response.usage.total_tokens if response.usage else 0)
 
@@ -99,9 +99,8 @@ class AcpRunner(Runner):
         async def work() -> TurnResult:
             if (session := self._session) is None:
                 raise _AgentFailed("The agent was ended.")
-            async with self._watch_agent(session):
-                with self._turn(session) as transcript:
-                    await session.client.wait_for_self_started_end(transcript)
+            async with self._watch_agent(session), self._turn(session) as transcript:
+                await session.client.wait_for_self_started_end(transcript)
             remark = "" if transcript.text else _ended_without_text(transcript)
             return TurnResult(TurnOutcome.ANSWERED, transcript.text, remark)
 
@@ -142,17 +141,19 @@ class AcpRunner(Runner):
         try:
             result = replace(await work, cost=self._transcript.cost)
         except _AgentFailed as failure:
-            result = TurnResult(TurnOutcome.FAILED, self._transcript.text, str(failure))
+            text = without_repeat(self._transcript.messages, str(failure))
+            result = TurnResult(TurnOutcome.FAILED, text, str(failure))
         self._transcript = Transcript()
         if result.outcome is TurnOutcome.FAILED:
             await host.end_agent()  # The next prompt gets a fresh process, which also sees a new login.
         return result
 
-    @contextlib.contextmanager
-    def _turn(self, session: AcpSession) -> Iterator[Transcript]:
+    @contextlib.asynccontextmanager
+    async def _turn(self, session: AcpSession) -> AsyncIterator[Transcript]:
         self._transcript, self._turn_began_at = session.client.begin_turn(), time.time()
         try:
-            yield self._transcript
+            async with background_tasks(_show_stderr_in_silence(session, self._transcript)):
+                yield self._transcript
         finally:
             session.client.end_turn()
 
@@ -212,7 +213,7 @@ class AcpRunner(Runner):
         return self._session
 
     def _explain_error(self, error: acp.RequestError) -> str:
-        message = str(error) + (f" {json.dumps(error.data, ensure_ascii=False)[:500]}" if error.data else "")
+        message = in_words(str(error), error.data)
         if error.code in AUTH_ERRORS:
             return f"The agent has no working credentials: {message}\n{self._spec.sign_in}"
         return f"The agent reported an error: {message}"
@@ -264,6 +265,16 @@ def _content_blocks(prompt: PreparedPrompt, session: AcpSession) -> list[Any]:
                 data = base64.b64encode(file.path.read_bytes()).decode()
                 blocks.append(schema.ImageContentBlock(type="image", data=data, mime_type=file.mime))
     return blocks
+
+
+async def _show_stderr_in_silence(session: AcpSession, transcript: Transcript) -> None:
+    """An agent that is out of quota may say so only on stderr, and then retry for ever."""
+    before_turn = await session.process.stderr_tail()
+    while True:
+        await asyncio.sleep(_SILENCE_S / 5)
+        is_silent = session.client.silent_s >= _SILENCE_S and not transcript.has_open_tool_call
+        if is_silent and (tail := await session.process.stderr_tail()) != before_turn:
+            transcript.silence_note = f"\n\nThe agent is silent.{redact(tail)}"
 
 
 def _ended_without_text(transcript: Transcript) -> str:

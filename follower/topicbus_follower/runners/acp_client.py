@@ -11,6 +11,7 @@ The rules:
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -45,9 +46,15 @@ class AcpClient:
         self._may_ask = asyncio.Event()  # Clear between turns.
         self._may_ask.set()
         self._activity = asyncio.Event()
+        self._active_at = time.monotonic()
         self._open_requests = 0
         self._has_signalled_end = False
         self._is_cancelled = False
+
+    @property
+    def silent_s(self) -> float:
+        """How long the agent has sent nothing in this turn. Waiting for the user is no silence."""
+        return 0 if self._open_requests else time.monotonic() - self._active_at
 
     def begin_turn(self) -> Transcript:
         """Returns the turn's transcript, which starts with whatever the agent has sent since it woke."""
@@ -55,6 +62,7 @@ class AcpClient:
         self.in_turn, self._is_cancelled = True, False
         self._woke.clear()
         self._may_ask.set()
+        self._note_activity()
         return self._transcript
 
     def end_turn(self) -> None:
@@ -93,7 +101,7 @@ class AcpClient:
 
     async def session_update(self, session_id: str, update: object, **_: Any) -> None:
         # This must not await: each update runs as its own task, so they would finish out of order.
-        self._activity.set()
+        self._note_activity()
         self.settings.observe_update(update, self.dialect)
         if self._transcript is None or self._is_status(update):
             return
@@ -150,7 +158,13 @@ class AcpClient:
             yield
         finally:
             self._open_requests -= 1
-            self._activity.set()
+            self._note_activity()
+
+    def _note_activity(self) -> None:
+        self._active_at = time.monotonic()
+        self._activity.set()
+        if self._transcript is not None:
+            self._transcript.silence_note = ""
 
     def _note_work(self) -> None:
         self._has_signalled_end = False

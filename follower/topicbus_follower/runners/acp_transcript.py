@@ -19,6 +19,7 @@ class Transcript:
         self.tools: dict[str, dict[str, Any]] = {}
         self.plan: list[schema.PlanEntry] = []
         self.cost = ""
+        self.silence_note = ""  # Ends the preview until the agent sends more. It is no part of the answer.
         self._messages: list[list[str]] = []  # Each message's chunks.
         self._message_id: str | None = None
         self._message_is_over = True
@@ -51,7 +52,9 @@ class Transcript:
             for call in list(self.tools.values())[-10:]
         ]
         plan = [_progress_step(entry.content, entry.status) for entry in self.plan[:20]]
-        return Progress(prompt_id, self.text[-PROGRESS_CHARS:], tuple(tools), tuple(plan))
+        return Progress(
+            prompt_id, (self.text + self.silence_note)[-PROGRESS_CHARS:], tuple(tools), tuple(plan)
+        )
 
     def add_chunk(self, chunk: schema.AgentMessageChunk) -> None:
         if self._message_is_over or chunk.message_id not in (None, self._message_id):

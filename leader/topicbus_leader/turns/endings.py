@@ -53,7 +53,10 @@ def apply_ending(tx: Tx, workspace_id: str, ended: Ended, answer: AnswerLayout) 
                 outbox.post(tx, workspace_id, styled("italic", ended.detail) + footer, reply_to=origin)
         case TurnOutcome.FAILED | TurnOutcome.STOPPED | TurnOutcome.SKIPPED:
             text = styled("bold", _HEADINGS[ended.outcome]) + (ended.detail and f"\n{ended.detail}") + footer
-            outbox.post(tx, workspace_id, text, reply_to=origin)
+            if ended.outcome is TurnOutcome.FAILED:
+                retry.announce_failure(tx, workspace_id, turn, text)
+            else:
+                outbox.post(tx, workspace_id, text, reply_to=origin)
         case TurnOutcome.INTERRUPTED:
             retry.announce_interruption(tx, workspace_id, turn, ended.detail)
         case _:

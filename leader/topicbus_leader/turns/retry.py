@@ -1,4 +1,4 @@
-"""Running an ended turn again, and the Retry and Continue buttons of one that was interrupted."""
+"""Running an ended turn again, and the Retry and Continue buttons of one that failed or was interrupted."""
 
 from topicbus_leader.model.commands import QueueTurn
 from topicbus_leader.model.state import TurnRecord, TurnState, id_after_retry
@@ -32,6 +32,13 @@ def edited_text(turn: TurnRecord, text: str) -> str:
     return _CONTINUE_PREFACE + text if turn.text.startswith(_CONTINUE_PREFACE) else text
 
 
+def announce_failure(tx: Tx, workspace_id: str, turn: TurnRecord | None, text: Text) -> None:
+    if turn is None:
+        outbox.post(tx, workspace_id, text)
+    else:
+        outbox.post(tx, workspace_id, text, reply_to=turn.origin, buttons=_retry_button(turn), ref=turn.id)
+
+
 def announce_interruption(tx: Tx, workspace_id: str, turn: TurnRecord | None, cause: str) -> None:
     text = Text(
         " ".join(filter(None, ["⚡ This turn was interrupted.", cause, "Part of its work may be done."]))
@@ -39,12 +46,7 @@ def announce_interruption(tx: Tx, workspace_id: str, turn: TurnRecord | None, ca
     if turn is None:
         outbox.post(tx, workspace_id, text)
         return
-    buttons: tuple[Button, ...] = (
-        Button("Retry", f"{RETRY}:{turn.id}"),
-        Button("Continue", f"{CONTINUE}:{turn.id}", "primary"),
-    )
-    if is_self_started(turn.id):  # It has no prompt to send again.
-        buttons = buttons[1:]
+    buttons = (*_retry_button(turn), Button("Continue", f"{CONTINUE}:{turn.id}", "primary"))
     if turn.origin is None or bindings.workspace_at(tx.db, turn.origin.place) != workspace_id:
         # The prompt is not in this topic to be replied to, so it is quoted.
         text += Text("\n") + styled("blockquote", clip(turn.text, 300))
@@ -52,9 +54,9 @@ def announce_interruption(tx: Tx, workspace_id: str, turn: TurnRecord | None, ca
 
 
 def press(tx: Tx, action: str, turn_id: str) -> str | None:
-    """Handles a tap on Retry or Continue. Returns the toast, or None if the turn was not interrupted."""
+    """Handles a tap on Retry or Continue. Returns the toast, or None if the turn has no such button."""
     turn = records.turn(tx.db, turn_id)
-    if turn is None or turn.state is not TurnState.INTERRUPTED:
+    if turn is None or turn.state not in (TurnState.INTERRUPTED, TurnState.FAILED):
         return None
     if (workspace := records.workspace(tx.db, turn.workspace_id)).deleted:
         raise Rejected(f"{workspace.name} was deleted, so this cannot run again.")
@@ -64,3 +66,8 @@ def press(tx: Tx, action: str, turn_id: str) -> str | None:
     verdict = "🔁 Queued to run again." if action == RETRY else "▶️ Queued to continue."
     outbox.append(tx, turn.workspace_id, CloseButtons(turn.id, verdict))
     return verdict
+
+
+def _retry_button(turn: TurnRecord) -> tuple[Button, ...]:
+    """A self-started turn gets none, since it has no prompt to send again."""
+    return () if is_self_started(turn.id) else (Button("Retry", f"{RETRY}:{turn.id}"),)
