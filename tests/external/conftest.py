@@ -74,7 +74,6 @@ def gemini(cluster, model):
         "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
         "privacy": {"usageStatisticsEnabled": False},
         "telemetry": {"enabled": False},
-        "security": {"auth": {"selectedType": "gemini-api-key"}},  # As signing in with `gemini` leaves it.
         "model": {"name": "gemini-2.5-flash"},
     }
     write_in_home(cluster, ".gemini/settings.json", json.dumps(settings))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.external.stub_model import Say, Write
+from tests.external.stub_model import Run, Say, Write
 
 pytestmark = [pytest.mark.external, pytest.mark.timeout(240)]
 
@@ -10,18 +10,20 @@ ALLOW_ONCE = {"claude": "Yes", "codex": "Yes, proceed", "gemini": "Allow", "open
 
 
 def test_from_prompt_through_approval_to_a_file_and_on_after_a_kill(cluster, model, real_agent, leader):
-    model.on("write hello", Write("hello.txt", "hello from the agent\n"), Say("I wrote **hello.txt**."))
+    steps = Write("hello.txt", "hello from the agent\n"), Run("cp hello.txt copy.txt")
+    model.on("write hello", *steps, Say("I wrote **hello.txt**."))
     model.on("and now?", lambda request: Say(f"I remember: {'write hello' in str(request.prompts)}"))
     api = cluster.follow("api", "--agent", real_agent)
 
-    approval = api.ask("write hello")
+    api.say("write hello")
     if real_agent != "pi":  # It never asks.
-        assert "+hello from the agent" in approval.text
-        assert not (api.path / "hello.txt").exists()
-        cluster.user.tap(approval, ALLOW_ONCE[real_agent])
+        for words, file in (("+hello from the agent", "hello.txt"), ("cp hello.txt copy.txt", "copy.txt")):
+            approval = api.hears(words)
+            assert not (api.path / file).exists()
+            cluster.user.tap(approval, ALLOW_ONCE[real_agent])
     answer = api.hears("I wrote")
     assert answer.text == "I wrote hello.txt."
-    assert (api.path / "hello.txt").read_text() == "hello from the agent\n"
+    assert (api.path / "copy.txt").read_text() == "hello from the agent\n"
 
     api.process.kill()
     api.start().ask("and now?")
