@@ -60,7 +60,7 @@ bench: .venv/dev-installed
 	touch $@
 
 $(AGENTS):
-	rm -rf .agents/installed-* .agents/node .agents/node_modules .agents/package.json
+	rm -rf .agents/installed-* .agents/node
 	@if command -v npm >/dev/null && $(NODE_IS_NEW) 2>/dev/null; then :; \
 	elif command -v micromamba >/dev/null; then \
 		echo "Installing Node $(NODE_PIN) from conda-forge into .agents/node"; \

@@ -1,8 +1,8 @@
 """The five real agents, from the pinned install that `make test-external` makes, on a scripted `model`.
 
 Each fixture sets one agent up for `cluster.follow(NAME, "--agent", AGENT)`, and returns the preset's name.
-It adds only the model's address, a dummy key, and what turns off telemetry and updates. All else, such as
-asking first, must come from the preset, so that no setting here can hide a fault.
+It adds only the model's address, a dummy key, Gemini's trust in the folder, and what turns off telemetry and
+updates. All else, such as asking first, must come from the preset, so that no setting here hides a fault.
 """
 
 import json
@@ -79,6 +79,7 @@ def gemini(cluster, model):
     write_in_home(cluster, ".gemini/settings.json", json.dumps(settings))
     cluster.env |= {
         "GEMINI_API_KEY": "dummy",
+        # This also selects an auth type. Without it, Gemini needs one selected before it loads a session.
         "GOOGLE_GEMINI_BASE_URL": model.url,
         "GEMINI_CLI_TRUST_WORKSPACE": "true",  # As a user who has trusted the folder.
     }
