@@ -1,5 +1,7 @@
 """Each preset with its real agent."""
 
+import json
+
 import pytest
 
 from tests.external.stub_model import Run, Say, Write
@@ -40,3 +42,21 @@ def test_the_demo_takes_a_real_agent(cluster, model, real_agent):
 
     assert done.returncode == 0, done.stderr
     assert "ok  A shop: pineapple" in done.stdout
+
+
+@pytest.mark.parametrize("real_agent", ["claude", "pi"], indirect=True)
+def test_doctor_finds_the_pinned_versions_new_enough(cluster, real_agent, leader):
+    assert "opens a session" in cluster.ok("doctor", "--agent", real_agent)
+
+
+@pytest.mark.parametrize("is_trusted", [True, False])
+def test_doctor_and_gemini_agree_on_trust(cluster, model, gemini, leader, is_trusted):
+    del cluster.env["GEMINI_CLI_TRUST_WORKSPACE"]
+    if is_trusted:
+        (cluster.root / ".gemini/trustedFolders.json").write_text(
+            json.dumps({str(cluster.root): "TRUST_FOLDER"})
+        )
+    cluster.follow("api", "--agent", gemini).ask("hello")
+
+    assert ("mcp_topicbus_notify" in json.dumps(model.requests[-1].body["tools"])) == is_trusted
+    assert ("does not trust" not in cluster.ok("doctor", "--agent", gemini)) == is_trusted

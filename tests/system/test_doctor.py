@@ -101,3 +101,12 @@ def test_doctor_tries_each_configured_agent(cluster, leader):
     cluster.env["PATH"] = str(cluster.root)  # So that no agent of this machine's is found.
     assert "npm install" in findings(cluster, "--agent", "codex")["agent"]
     assert [each.pid for each in cluster.descendants()] == [leader.pid]
+
+
+def test_doctor_names_an_old_node_before_the_agent_is_installed(cluster, leader):
+    (cluster.root / "node").write_text("#!/bin/sh\necho v20.20.2\n")
+    (cluster.root / "node").chmod(0o755)
+    cluster.env["PATH"] = str(cluster.root)
+
+    found = findings(cluster, "--agent", "claude")
+    assert "Node 20.20.2 is too old" in found["node"] and "npm install" in found["agent"]

@@ -13,6 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from topicbus.doctor.findings import Finding, failed, passed
+from topicbus.doctor.gemini_trust import check_gemini_trust
+from topicbus.doctor.versions import check_versions
 from topicbus.follow import agent_spec, hide_token, is_installed, with_default_agent
 from topicbus_follower.git.command import is_in_repository
 from topicbus_follower.runners.presets import AgentSpec
@@ -35,15 +37,15 @@ def check_agents(home: Home, settings: Settings, named_agents: Sequence[str]) ->
         ]
     except TopicbusError:
         defaults = []  # The store cannot be read, which `check_home` has reported.
-    entries = [
-        *settings.workspaces,
-        *(FollowOptions(".", agent=agent) for agent in (*defaults, *named_agents)),
-    ]
+    named = [FollowOptions(".", agent=agent) for agent in named_agents]
+    entries = [*settings.workspaces, *(FollowOptions(".", agent=agent) for agent in defaults), *named]
     if not entries:
         yield passed("agents", "none is configured; --agent NAME checks one")
     yield from _check_workspace_list(settings.workspaces)
     tried: set[tuple[str, ...]] = set()
+    programs: set[str] = set()
     for options in entries:
+        is_its_folder = options in (*settings.workspaces, *named)  # A project's default is only tried here.
         try:
             workspace = locate_workspace(Path(options.path), options.name)
             options = with_default_agent(options, home, workspace)
@@ -54,6 +56,12 @@ def check_agents(home: Home, settings: Settings, named_agents: Sequence[str]) ->
         except TopicbusError as error:
             yield failed("workspace", f"{options.path} cannot be followed", str(error))
             continue
+        if options.exec is None:
+            if (program := spec.command[0]) not in programs:
+                programs.add(program)
+                yield from check_versions(program)
+            if is_its_folder and Path(program).name == "gemini":
+                yield from check_gemini_trust(workspace.path)
         if not is_installed(spec.command, workspace.path):
             fix = spec.install or "Install it, or fix PATH."
             yield failed(
