@@ -1,8 +1,10 @@
 """Each preset with its real agent."""
 
+import json
+
 import pytest
 
-from tests.external.stub_model import Say, Write
+from tests.external.stub_model import Run, Say, Write
 
 pytestmark = [pytest.mark.external, pytest.mark.timeout(240)]
 
@@ -10,18 +12,20 @@ ALLOW_ONCE = {"claude": "Yes", "codex": "Yes, proceed", "gemini": "Allow", "open
 
 
 def test_from_prompt_through_approval_to_a_file_and_on_after_a_kill(cluster, model, real_agent, leader):
-    model.on("write hello", Write("hello.txt", "hello from the agent\n"), Say("I wrote **hello.txt**."))
+    steps = Write("hello.txt", "hello from the agent\n"), Run("cp hello.txt copy.txt")
+    model.on("write hello", *steps, Say("I wrote **hello.txt**."))
     model.on("and now?", lambda request: Say(f"I remember: {'write hello' in str(request.prompts)}"))
     api = cluster.follow("api", "--agent", real_agent)
 
-    approval = api.ask("write hello")
+    api.say("write hello")
     if real_agent != "pi":  # It never asks.
-        assert "+hello from the agent" in approval.text
-        assert not (api.path / "hello.txt").exists()
-        cluster.user.tap(approval, ALLOW_ONCE[real_agent])
+        for words, file in (("+hello from the agent", "hello.txt"), ("cp hello.txt copy.txt", "copy.txt")):
+            approval = api.hears(words)
+            assert not (api.path / file).exists()
+            cluster.user.tap(approval, ALLOW_ONCE[real_agent])
     answer = api.hears("I wrote")
     assert answer.text == "I wrote hello.txt."
-    assert (api.path / "hello.txt").read_text() == "hello from the agent\n"
+    assert (api.path / "copy.txt").read_text() == "hello from the agent\n"
 
     api.process.kill()
     api.start().ask("and now?")
@@ -38,3 +42,21 @@ def test_the_demo_takes_a_real_agent(cluster, model, real_agent):
 
     assert done.returncode == 0, done.stderr
     assert "ok  A shop: pineapple" in done.stdout
+
+
+@pytest.mark.parametrize("real_agent", ["claude", "pi"], indirect=True)
+def test_doctor_finds_the_pinned_versions_new_enough(cluster, real_agent, leader):
+    assert "opens a session" in cluster.ok("doctor", "--agent", real_agent)
+
+
+@pytest.mark.parametrize("is_trusted", [True, False])
+def test_doctor_and_gemini_agree_on_trust(cluster, model, gemini, leader, is_trusted):
+    del cluster.env["GEMINI_CLI_TRUST_WORKSPACE"]
+    if is_trusted:
+        (cluster.root / ".gemini/trustedFolders.json").write_text(
+            json.dumps({str(cluster.root): "TRUST_FOLDER"})
+        )
+    cluster.follow("api", "--agent", gemini).ask("hello")
+
+    assert ("mcp_topicbus_notify" in json.dumps(model.requests[-1].body["tools"])) == is_trusted
+    assert ("does not trust" not in cluster.ok("doctor", "--agent", gemini)) == is_trusted
