@@ -106,7 +106,8 @@ class AttachedTerminal:
             case "request.opened":
                 self._open_approvals[event.request_id] = event
                 self._approval_seen.set()
-                lines = [f"? {event.text}", event.detail, _how_to_answer(event)]
+                # What the agent said before is left out, since the turn's progress prints that.
+                lines = [f"? {event.text}", event.reason, event.detail, _how_to_answer(event)]
                 self._print_line("\n".join(filter(None, lines)))
             case "request.closed":
                 approval = self._open_approvals.pop(event.request_id, None)

@@ -3,13 +3,23 @@
 import asyncio
 import secrets
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from topicbus_follower.runners.base import Runner
-from topicbus_protocol.items import MAX_OPTIONS, ApprovalAnswer, ApprovalAsked, Notice, Option, Report
+from topicbus_follower.runners.base import Runner, TooLongToShow
+from topicbus_protocol import capabilities
+from topicbus_protocol.items import (
+    MAX_APPROVAL_CHARS,
+    MAX_OPTIONS,
+    MAX_SAID_CHARS,
+    ApprovalAnswer,
+    ApprovalAsked,
+    Notice,
+    Option,
+    Report,
+)
 from topicbus_protocol.messages import AgentPost, Done
 from topicbus_shared.base.errors import Unreachable
-from topicbus_shared.base.text import encodable, redact
+from topicbus_shared.base.text import encodable, excerpt, printable, redact
 from topicbus_shared.bus.requests import request
 from topicbus_shared.config.home import Home
 from topicbus_shared.db.database import Database
@@ -18,11 +28,16 @@ from topicbus_shared.journal import memory, ownership, reports
 _MAX_DETAIL_CHARS = 2900
 _MAX_NOTICE_CHARS = 100_000
 _MAX_CAPTION_CHARS = 900
+# A leader without `WHOLE_APPROVALS` cuts an approval's title, detail and options' names at these lengths.
+_CUT_TITLE_CHARS, _CUT_DETAIL_CHARS, _CUT_NAME_CHARS = 600, 3000, 60
+_MAX_APPROVAL_AS_NOTICE_CHARS = 20_000
 
 
-class _PendingApproval(NamedTuple):
+@dataclass
+class _PendingApproval:
     asked: ApprovalAsked
     answer: asyncio.Future[ApprovalAnswer | None]
+    was_sent_as_notice: bool = False
 
 
 class JournalHost:
@@ -39,6 +54,7 @@ class JournalHost:
         self._token = token
         self._prompt_id: str | None = None  # The running turn. Outside a turn, nothing may be asked.
         self._approvals: dict[str, _PendingApproval] = {}
+        self._leader_cuts_approvals = False  # True of the last leader that this follower registered with.
 
     def open_turn(self, prompt_id: str) -> None:
         """Lets the runner ask for approvals, on behalf of this prompt's turn."""
@@ -51,13 +67,15 @@ class JournalHost:
             if not approval.answer.done():
                 approval.answer.set_result(None)
 
-    def report_open_approvals(self) -> None:
+    def report_open_approvals(self, leader_capabilities: frozenset[str]) -> None:
         """Reports the open approvals again, for a leader whose restored store lacks them.
 
         A leader that has them already ignores the repeat.
         """
+        self._leader_cuts_approvals = capabilities.WHOLE_APPROVALS not in leader_capabilities
         for approval in self._approvals.values():
-            self.report(approval.asked)
+            if not approval.answer.done():
+                self._report_approval(approval)
 
     def answer_approval(self, answer: ApprovalAnswer) -> None:
         """Passes the user's answer to the `ask` that waits for it, or tells the user that none does."""
@@ -75,15 +93,32 @@ class JournalHost:
         *,
         is_question: bool = False,
         takes_text: bool = False,
+        is_plan: bool = False,
+        reason: str = "",
+        said: str = "",
     ) -> ApprovalAnswer | None:
         if self._prompt_id is None or not options:
             return None
         request_id = secrets.token_hex(8)
-        content = (self.sanitize(title), self.sanitize_options(options), self.sanitize(detail))
-        asked = ApprovalAsked(request_id, self._prompt_id, *content, is_question, takes_text)
+        said = self._redact(said)  # Before it is cut, since half a token would not be recognised.
+        asked = ApprovalAsked(
+            request_id,
+            self._prompt_id,
+            self._redact(title),
+            tuple(
+                Option(encodable(option.id), self._redact(option.name), option.effect)
+                for option in options[:MAX_OPTIONS]
+            ),
+            self._redact(detail),
+            is_question,
+            takes_text,
+            is_plan,
+            self._redact(reason),
+            said if len(said) <= MAX_SAID_CHARS else f"…{said[1 - MAX_SAID_CHARS :]}",
+        )
         approval = _PendingApproval(asked, asyncio.get_running_loop().create_future())
         self._approvals[request_id] = approval
-        self.report(asked)
+        self._report_approval(approval)
         try:
             return await approval.answer
         finally:
@@ -126,7 +161,7 @@ class JournalHost:
         """Makes an agent's text safe to report: short enough, valid Unicode, and free of bot tokens."""
         if len(text) > max_chars:
             text = f"{text[: max_chars - 100]}\n… and {len(text) - max_chars + 100:,} more characters"
-        return redact(encodable(text), self._token)
+        return self._redact(text)
 
     def sanitize_options(self, options: Sequence[Option]) -> tuple[Option, ...]:
         return tuple(
@@ -137,3 +172,35 @@ class JournalHost:
     def hide_token(self, text: str) -> str:
         """Hides only this bot's token. A patch must stay exact, and `sanitize` also hides look-alikes."""
         return text.replace(self._token, "<token>") if self._token else text
+
+    def _redact(self, text: str) -> str:
+        return redact(encodable(text), self._token)
+
+    def _report_approval(self, approval: _PendingApproval) -> None:
+        """Reports an approval in a way that lets the user read all of it, or else refuses it."""
+        asked = approval.asked
+        texts = [asked.title, asked.reason, asked.detail, *(option.name for option in asked.options)]
+        size = sum(map(len, texts))
+        needs_notice = self._leader_cuts_approvals and _would_be_cut(asked)
+        limit = _MAX_APPROVAL_AS_NOTICE_CHARS if needs_notice else MAX_APPROVAL_CHARS
+        if size > limit:
+            advice = " Upgrade the leader to see more." if size <= MAX_APPROVAL_CHARS else ""
+            self.notify(
+                f"🚫 Refused without asking you: “{excerpt(asked.title)}”. It has {size:,} characters, and "
+                f"at most {limit:,} can be shown.{advice} Ask the agent to work in smaller steps."
+            )
+            approval.answer.set_exception(TooLongToShow("The question is too long to show."))
+            return
+        if needs_notice and not approval.was_sent_as_notice:
+            approval.was_sent_as_notice = True
+            whole = "\n\n".join(filter(None, ["The agent's request, in full:", *texts]))
+            self.report(Notice(printable(whole, keep="\n\t").expandtabs(4)))
+        self.report(asked)
+
+
+def _would_be_cut(asked: ApprovalAsked) -> bool:
+    return (
+        len(asked.title) > _CUT_TITLE_CHARS
+        or len(asked.detail.expandtabs(4)) > _CUT_DETAIL_CHARS
+        or any(len(option.name) > _CUT_NAME_CHARS for option in asked.options)
+    )

@@ -141,7 +141,7 @@ class Registration:
         self._remote_backoff.reset()
         if reply.chat_id is None:
             log.warning("The bot has no owner yet. `topicbus init` shows the link that pairs it with you.")
-        self._turns.host.report_open_approvals()
+        self._turns.host.report_open_approvals(reply.capabilities)
         if position.delivery_cursor >= reply.delivery_head:
             self._turns.enable()
         topic = f"topic {reply.thread_id}" if reply.thread_id else "no topic yet (`topicbus status` says why)"

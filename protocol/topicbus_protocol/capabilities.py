@@ -11,9 +11,10 @@ GIT_ACTIONS = "errands"  # errand; patch, proposal
 FILES = "files"  # a prompt's files; fetch
 AGENT_OPTIONS = "tuning"  # tune; offered
 QUEUE_CHANGES = "steering"  # stop, skip, hasten, amend, clear; hastened, amended, missed, cleared
+WHOLE_APPROVALS = "whole_approvals"  # No tags: the leader shows all of an `asked`, however long.
 
 SUPPORTED = frozenset(
-    {TURNS, APPROVALS, HANDOFF, LIFECYCLE, QUEUE_CHANGES, FILES, AGENT_OPTIONS, GIT_ACTIONS}
+    {TURNS, APPROVALS, HANDOFF, LIFECYCLE, QUEUE_CHANGES, FILES, AGENT_OPTIONS, GIT_ACTIONS, WHOLE_APPROVALS}
 )
 REQUIRED = frozenset({TURNS})
 

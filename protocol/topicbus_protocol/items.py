@@ -13,6 +13,8 @@ Pid = Annotated[int, Meta(ge=1, lt=2**31)]
 
 MAX_ANSWER_BYTES = 1024 * 1024
 MAX_OPTIONS = 50
+MAX_APPROVAL_CHARS = 500_000  # An approval's title, reason, detail and options' names together.
+MAX_SAID_CHARS = 600
 
 SELF_STARTED_PREFIX = "self-started-"  # Begins the id of a turn that the agent started with no prompt.
 SELF_STARTED_TEXT = "(work that the agent started by itself)"  # Stands for that turn's prompt.
@@ -180,6 +182,9 @@ class ApprovalAsked(StreamItem, frozen=True, tag="asked"):
     detail: str = ""
     is_question: bool = False  # If false, the agent asks for permission.
     takes_text: bool = False  # The user may write an answer instead of choosing an option.
+    is_plan: bool = False  # The detail is Markdown.
+    reason: str = ""  # Why the agent wants this.
+    said: str = ""  # The end of what the agent said just before, as Markdown.
 
 
 class Notice(StreamItem, frozen=True, tag="notice"):

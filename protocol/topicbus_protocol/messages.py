@@ -299,6 +299,8 @@ class Event(Struct, frozen=True, omit_defaults=True):
     options: tuple[str, ...] = ()
     takes_text: bool = False
     tools: tuple[ProgressStep, ...] = ()
+    reason: str = ""  # Why the agent asks for an approval.
+    said: str = ""  # The end of what the agent said just before it asked.
 
 
 class EventPage(BaseMessage, frozen=True, tag="news"):

@@ -89,6 +89,7 @@ def test_a_client_initializes_and_lists_the_tools(env, mode):
     name, tools = with_client(env, scenario, mode=mode)
 
     assert name == "topicbus"
+    assert [tool.name for tool in tools if tool.annotations.read_only_hint] == ["list_workspaces"]
     assert {tool.name: tool.input_schema["required"] for tool in tools} == {
         "send_file": ["path"],
         "notify": ["text"],

@@ -17,7 +17,7 @@ from topicbus_follower.promotion import Promoter
 from topicbus_follower.runners.base import Runner, TurnResult
 from topicbus_follower.turn_loop import TurnLoop
 from topicbus_follower.workspace import LocalWorkspace
-from topicbus_protocol import codec
+from topicbus_protocol import capabilities, codec
 from topicbus_protocol.items import ApprovalAnswer, Ended, Prompt, TurnOutcome
 from topicbus_protocol.messages import Ack, Deliveries, Goodbye, Progress, Register, Registered, Reports
 from topicbus_shared.base.errors import LeaderNotReady
@@ -86,6 +86,7 @@ class FakeLeader:
         self.progress = []
         self.goodbyes = []
         self.registrations = 0
+        self.capabilities = capabilities.SUPPORTED
         self.backlog_end = 0  # The last delivery that a registering follower is told to wait for.
         self._delivered = 0
         self._acknowledged = 0
@@ -126,7 +127,7 @@ class FakeLeader:
         self.registrations += 1
         return Registered(
             build="test",
-            capabilities=frozenset(),
+            capabilities=self.capabilities,
             epoch=1,
             generation=self.registrations,
             store_id="store",
@@ -224,12 +225,16 @@ class ScriptedHost:
     def __init__(self, *answers):
         self._answers = list(answers)
         self.questions = []
+        self.extras = []  # Each question's `reason`, `said` and `is_plan`, where they are set.
         self.notices = []
 
-    async def ask(self, title, detail, options, *, is_question=False, takes_text=False):
+    async def ask(self, title, detail, options, *, is_question=False, takes_text=False, **extras):
+        self.extras.append({name: value for name, value in extras.items() if value})
         self.questions.append((title, detail, [option.name for option in options]))
         if (answer := self._answers.pop(0)) is None:
             return None
+        if isinstance(answer, Exception):
+            raise answer
         for option in options:
             if option.name == answer:
                 return ApprovalAnswer("request", option.id)

@@ -4,6 +4,7 @@ import pytest
 
 from tests.follower.fakes import ScriptedHost
 from topicbus_follower.runners.acp_forms import FormCancelled, FormDeclined, fill_in
+from topicbus_follower.runners.base import TooLongToShow
 
 COLOUR = {"type": "string", "oneOf": [{"const": "r", "title": "Red"}, {"const": "g", "title": "Green"}]}
 SIZES = {"type": "array", "items": {"enum": ["s", "m", "l"]}}
@@ -64,7 +65,10 @@ async def test_a_form_without_fields_is_a_confirmation():
     assert host.questions == [("Go on?", "", ["OK", "Don't answer"])]
 
 
-@pytest.mark.parametrize(("answer", "error"), [("Don't answer", FormDeclined), (None, FormCancelled)])
+@pytest.mark.parametrize(
+    ("answer", "error"),
+    [("Don't answer", FormDeclined), (None, FormCancelled), (TooLongToShow(""), FormDeclined)],
+)
 async def test_a_form_ends_when_the_user_declines_or_the_turn_ends(answer, error):
     with pytest.raises(error):
         await fill_in(ScriptedHost("Red", answer), "Which?", {"properties": {"a": COLOUR, "b": COLOUR}})

@@ -1,8 +1,12 @@
 """What a runner gets from its host: approvals, notices and remembered values."""
 
+import pytest
+
 from tests.follower.fakes import TOKEN, Follower
-from topicbus_follower.runners.base import TurnResult
+from topicbus_follower.runners.base import TooLongToShow, TurnResult
+from topicbus_protocol.capabilities import SUPPORTED, WHOLE_APPROVALS
 from topicbus_protocol.items import (
+    MAX_APPROVAL_CHARS,
     MAX_OPTIONS,
     ApprovalAnswer,
     ApprovalAsked,
@@ -96,8 +100,38 @@ async def test_an_approval_is_made_safe_to_send(tmp_path):
         asked = await open_approval(follower, f"Use {TOKEN} \ud800", "x" * 5000, options)
 
     assert asked.title == "Use <token> ?"
-    assert asked.detail == "x" * 2800 + "\n… and 2,200 more characters"
+    assert asked.detail == "x" * 5000
     assert [option.name for option in asked.options] == ["<token>"] * MAX_OPTIONS
+
+
+@pytest.mark.parametrize(("length", "notices"), [(3000, 0), (3001, 1)])
+async def test_what_an_older_leader_would_cut_goes_first_as_a_notice_and_only_once(tmp_path, length, notices):
+    follower = Follower(tmp_path)
+    follower.leader.capabilities = SUPPORTED - {WHOLE_APPROVALS}
+    async with follower.running():
+        await open_approval(follower, detail="x" * length)
+        follower.leader.drop_connection()
+        await follower.leader.report(ApprovalAsked, 2)
+
+    assert list(map(type, follower.leader.reports[1:])) == [Notice] * notices + [ApprovalAsked] * 2
+    assert all("x" * length in notice.text for notice in follower.leader.received(Notice))
+
+
+@pytest.mark.parametrize(("lacks", "length"), [(set(), MAX_APPROVAL_CHARS), ({WHOLE_APPROVALS}, 20_000)])
+async def test_an_approval_that_is_too_long_to_show_is_refused_and_the_user_told(tmp_path, lacks, length):
+    async def ask(prompt, host):
+        with pytest.raises(TooLongToShow):
+            await host.ask("Edit a?", "x" * length, OPTIONS)
+        return TurnResult(TurnOutcome.ANSWERED, "refused")
+
+    follower = Follower(tmp_path)
+    follower.leader.capabilities, follower.runner.script = SUPPORTED - lacks, ask
+    async with follower.running():
+        assert (await follower.ask("a", "one")).text == "refused"
+
+    [notice] = follower.leader.received(Notice)
+    assert f"at most {length:,}" in notice.text and ("Upgrade" in notice.text) == bool(lacks)
+    assert follower.leader.received(ApprovalAsked) == []
 
 
 async def test_a_notice_is_reported_ahead_of_its_turn_s_answer(tmp_path):

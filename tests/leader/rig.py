@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from topicbus_leader.bus import follower_connections
 from topicbus_leader.chat import router
 from topicbus_leader.model.context import LeaderContext
-from topicbus_leader.store import bindings, followers, outbox
+from topicbus_leader.store import bindings, followers, message_index, outbox
 from topicbus_leader.store.schema import STORE_SCHEMA
 from topicbus_leader.turns import reports as leader_reports
 from topicbus_leader.workspaces import admin, admission, disconnect
@@ -107,7 +107,11 @@ class Rig:
 
     def send_all(self):
         """Empties the outbox, as the sender would. Returns the new messages."""
-        queued = [outbox.decode(body) for (body,) in self.db.execute("SELECT body FROM outbox ORDER BY id")]
+        rows = self.db.execute("SELECT lane, body FROM outbox ORDER BY id").fetchall()
+        queued = [outbox.decode(body) for _, body in rows]
+        for (lane, _), item in zip(rows, queued, strict=True):
+            if isinstance(item, outbox.SendMessage) and item.ref:
+                message_index.record(self.tx, OWNER, next(self._numbers), None if item.place else lane, item)
         self.db.execute("DELETE FROM outbox")
         messages = [item for item in queued if isinstance(item, outbox.SendMessage)]
         self.closed_refs |= {item.ref for item in queued if isinstance(item, outbox.CloseButtons)}
@@ -199,9 +203,9 @@ class RigWorkspace:
         self.running = turn_queue.start_next(Tx(self.journal))
         return self.running
 
-    def ask_approval(self, request_id):
+    def ask_approval(self, request_id, **fields):
         asked = ApprovalAsked(request_id, self.running.id, request_id, (Option("yes", "Allow"),))
-        reports.add(Tx(self.journal), asked)
+        reports.add(Tx(self.journal), replace(asked, **fields))
 
     def end_turn(self, outcome=TurnOutcome.ANSWERED):
         turn_queue.end(Tx(self.journal), Ended(self.running.id, outcome, "done"))

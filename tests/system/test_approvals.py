@@ -83,3 +83,23 @@ def test_an_approval_dies_with_its_agent(cluster, leader):
     assert agent.hears("No longer needed").buttons == []
     tap = cluster.user.tap(approval, "Allow once")
     assert "No longer needed" in wait_for(lambda: tap.answer)
+
+
+def test_a_long_command_is_whole_in_the_chat_and_in_a_new_topic(cluster, agent):
+    command = "\n".join(f"echo line {number}" for number in range(3000))
+    call = {"toolCallId": "t", "title": command, "rawInput": {"command": command}}
+    steps = [["permission", call, [{"optionId": "y", "name": "Allow", "kind": "allow_once"}]]]
+    (agent.path / "steps.json").write_text(json.dumps(steps))
+    agent.say("play steps.json")
+    agent.hears("Read it before you answer")
+    old = agent.topic
+    cluster.user.delete_topic(old)
+    cluster.run("send", "api", "next")
+    wait_for(lambda: agent.status["thread_id"] not in (None, old.thread_id))
+
+    approval = agent.hears("Read it before you answer")
+    [file] = [message for message in agent.messages if message.file]
+    assert command in file.file.data.decode() and file.message_id < approval.message_id
+    cluster.user.tap(approval, "Allow")
+    assert agent.hears("✅ Allow").buttons == []
+    agent.hears("chose y")

@@ -42,6 +42,7 @@ class _McpTool(NamedTuple):
     description: str
     required: dict[str, str]
     optional: dict[str, str]
+    is_read_only: bool = False  # An agent may then call it without asking the user.
 
 
 # Each key is the name of a method of `AgentTools`.
@@ -57,7 +58,10 @@ _TOOLS = {
         optional={},
     ),
     "list_workspaces": _McpTool(
-        "List the user's workspaces, each with an agent of its own.", required={}, optional={}
+        "List the user's workspaces, each with an agent of its own.",
+        required={},
+        optional={},
+        is_read_only=True,
     ),
     "message": _McpTool(
         "Queue a message for another workspace's agent. Its answer goes to the user, not to you.",
@@ -159,7 +163,9 @@ def _describe_tool(name: str, tool: _McpTool) -> dict[str, Any]:
     arguments = tool.required | tool.optional
     properties = {key: {"type": "string", "description": text} for key, text in arguments.items()}
     schema = {"type": "object", "properties": properties, "required": list(tool.required)}
-    return {"name": name, "description": tool.description, "inputSchema": schema}
+    # The others keep MCP's cautious defaults: they post to the chat, or set another agent to work.
+    hints = {"readOnlyHint": True, "openWorldHint": False} if tool.is_read_only else {"readOnlyHint": False}
+    return {"name": name, "description": tool.description, "inputSchema": schema, "annotations": hints}
 
 
 def _call_tool(params: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from topicbus_follower.runners.base import Host
+from topicbus_follower.runners.base import Host, TooLongToShow
 from topicbus_protocol.items import ApprovalAnswer, Option
 
 FormValue = str | int | float | bool | list[str]
@@ -56,6 +56,7 @@ async def _ask_field(
     choices = _choices(field)
     is_list = field.get("type") == "array"
     lines = [field.get("title") or ("" if choices else name), field.get("description", "")]
+    lines = [line for line in dict.fromkeys(lines) if line != message]
     lines += [
         f"{number}. {label}{f': {description}' if description else ''}"
         for number, (_, label, description) in enumerate(choices, 1)
@@ -84,7 +85,10 @@ async def _ask_field(
 async def _ask(
     host: Host, title: str, detail: str, options: list[Option], *, takes_text: bool
 ) -> ApprovalAnswer:
-    answer = await host.ask(title, detail, options, is_question=True, takes_text=takes_text)
+    try:
+        answer = await host.ask(title, detail, options, is_question=True, takes_text=takes_text)
+    except TooLongToShow:
+        raise FormDeclined from None
     if answer is None:
         raise FormCancelled
     if answer.option_id == _DECLINE.id:

@@ -1,16 +1,30 @@
 """Puts an ACP agent's request for permission to the user."""
 
-import difflib
+import asyncio
 import json
-from typing import Any
+import shlex
+from typing import Any, NamedTuple
 
 from acp import schema
 
+from topicbus_follower.runners import own_tools
 from topicbus_follower.runners.acp_transcript import Transcript
-from topicbus_follower.runners.base import Host
+from topicbus_follower.runners.base import Host, TooLongToShow
+from topicbus_follower.runners.edit_diff import unified_diff
 from topicbus_protocol.items import Option
 
-_MAX_DIFF_CHARS = 200_000  # difflib is quadratic at worst.
+_REASON_KEYS = ("description", "justification", "reason")
+_UNREMARKABLE_KEYS = ("command", "timeout", *_REASON_KEYS)
+_DEFAULT_TITLE = "The agent asks for permission"
+
+
+class _Subject(NamedTuple):
+    """What the user is asked to allow."""
+
+    title: str
+    detail: str
+    reasons: tuple[str, ...] = ()
+    is_plan: bool = False
 
 
 async def ask_permission(
@@ -19,36 +33,82 @@ async def ask_permission(
     tool_call: schema.ToolCallUpdate,
     options: list[schema.PermissionOption],
 ) -> schema.PermissionOption | None:
-    """Returns the option that the user chose, or None if the turn ended first."""
+    """Returns the option that the user chose, or None if the turn ended first.
+
+    A request that is too long to show is rejected without asking.
+    """
     call = transcript.update_tool_call(tool_call)
-    title = call.get("title", "The agent asks for permission")
+    said = _take_last_message(transcript, call)
+    edits = [item for item in call.get("content", ()) if isinstance(item, schema.FileEditToolCallContent)]
+    diff = await asyncio.to_thread(_diff, edits) if edits else ""
+    title, detail, reasons, is_plan = _describe(call, diff)
+    reason = "\n".join(text for text in dict.fromkeys(reasons) if text not in title and text not in detail)
+    if any(said in text for text in (title, detail, reason)) or (is_plan and detail.strip() in said):
+        said = ""
     offered = [Option(option.option_id, option.name, option.kind) for option in options]
-    chosen = await host.ask(title, _describe_tool_call(call), offered)
+    try:
+        chosen = await host.ask(title, detail, offered, reason=reason, said=said, is_plan=is_plan)
+    except TooLongToShow:
+        return next((option for option in options if option.kind == "reject_once"), None)
     return next((option for option in options if chosen and option.option_id == chosen.option_id), None)
 
 
-def _describe_tool_call(call: dict[str, Any]) -> str:
-    """Shows what the user is asked to allow: the diff, the command, the agent's words or the raw input."""
-    diffs = [
-        _diff(item) for item in call.get("content", ()) if isinstance(item, schema.FileEditToolCallContent)
-    ]
-    if diffs:
-        return "\n".join(diffs)
-    raw_input = call.get("raw_input")
-    if isinstance(raw_input, dict):
-        for key in ("command", "diff"):
-            if isinstance(raw_input.get(key), str):
-                return str(raw_input[key])
+def _take_last_message(transcript: Transcript, call: dict[str, Any]) -> str:
+    """Reads what the agent said last, unless an earlier request has shown it. Notes that on `call`."""
+    messages = transcript.messages
+    if not messages or any(
+        other.get("messages_shown") == len(messages) for other in transcript.tools.values()
+    ):
+        return ""
+    call["messages_shown"] = len(messages)
+    return messages[-1].strip()
+
+
+def _describe(call: dict[str, Any], diff: str) -> _Subject:
+    """Picks what to show: the diff, the plan, the command, the raw input or the agent's words."""
+    title, raw_input = call.get("title", "").strip(), call.get("raw_input")
+    arguments: dict[str, Any] = raw_input if isinstance(raw_input, dict) else {}
+    texts = {key: value for key, value in arguments.items() if isinstance(value, str) and value.strip()}
+    words = _words(call)
+    reasons = (*(texts[key].strip() for key in _REASON_KEYS if key in texts), *words)
+    if diff := diff or texts.get("diff", ""):
+        return _Subject("Edit a file" if title in ("", *diff.split("\n")) else title, diff, reasons)
+    if "plan" in texts and (call.get("kind") == "switch_mode" or len(arguments) == 1):
+        return _Subject(title or "Approve this plan?", texts["plan"], reasons, is_plan=True)
+    if command := _command(arguments.get("command")):
+        is_repeat = title.strip("`") in ("", command.strip())
+        return _Subject("Run a command" if is_repeat else title, command + _conditions(arguments), reasons)
+    if own := own_tools.describe(call.get("name", ""), title, arguments):
+        return _Subject(*own)
+    if not raw_input:
+        return _Subject(title or _DEFAULT_TITLE, "\n".join(text for text in words if text != title))
+    detail = json.dumps(raw_input, indent=2, ensure_ascii=False)
+    values = {value.strip() for value in texts.values()}
+    others = tuple(text for text in words if text not in values and detail not in text)
+    return _Subject(title or _DEFAULT_TITLE, detail, others)
+
+
+def _words(call: dict[str, Any]) -> list[str]:
     blocks = [
         item.content for item in call.get("content", ()) if isinstance(item, schema.ContentToolCallContent)
     ]
-    words = "\n".join(block.text for block in blocks if isinstance(block, schema.TextContentBlock))
-    return words or (json.dumps(raw_input, indent=2, ensure_ascii=False) if raw_input else "")
+    return [block.text.strip() for block in blocks if isinstance(block, schema.TextContentBlock)]
 
 
-def _diff(edit: schema.FileEditToolCallContent) -> str:
-    old, new = edit.old_text or "", edit.new_text
-    if len(old) + len(new) > _MAX_DIFF_CHARS:
-        return f"{edit.path}\n(too large to compare: {len(old):,} characters become {len(new):,})"
-    lines = difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="", n=2)
-    return "\n".join([edit.path, *list(lines)[2:]])
+def _command(value: object) -> str:
+    if isinstance(value, list) and all(isinstance(word, str) for word in value):
+        return shlex.join(value)
+    return value if isinstance(value, str) else ""
+
+
+def _conditions(arguments: dict[str, Any]) -> str:
+    """Lists a command's other arguments as comments. They may say where it runs, or lift a sandbox."""
+    return "".join(
+        f"\n# {key}: {json.dumps(value, ensure_ascii=False)}"
+        for key, value in arguments.items()
+        if key not in _UNREMARKABLE_KEYS and value not in (None, "")
+    )
+
+
+def _diff(edits: list[schema.FileEditToolCallContent]) -> str:
+    return "\n".join(f"{edit.path}\n{unified_diff(edit.old_text or '', edit.new_text)}" for edit in edits)

@@ -56,6 +56,10 @@ class KeptAgent(Struct, frozen=True):
     turn_began_at: float  # When its latest turn began.
 
 
+class TooLongToShow(Rejected):
+    """An approval was not asked, because the user could not have read all of it."""
+
+
 class Host(Protocol):
     """What a runner can ask of its follower."""
 
@@ -67,8 +71,14 @@ class Host(Protocol):
         *,
         is_question: bool = False,
         takes_text: bool = False,
+        is_plan: bool = False,
+        reason: str = "",
+        said: str = "",
     ) -> ApprovalAnswer | None:
-        """Asks the user for an approval. Returns their answer, or None if the turn ended first."""
+        """Asks the user for an approval. Returns their answer, or None if the turn ended first.
+
+        Raises `TooLongToShow`, and tells the user so, if they could not read all of it.
+        """
 
     def notify(self, text: str) -> None:
         """Posts plain text in the workspace's topic, without waiting."""

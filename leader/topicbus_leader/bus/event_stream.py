@@ -87,7 +87,7 @@ def _fill_page(db: Reader, entries: Iterable[LogEntry], cursor: int) -> tuple[li
             return page, entry.seq - 1
         if not isinstance(entry.event, events.ProjectEvent):
             page.append(event := _public_event(db, entry.event))
-            size += len(event.text) + len(event.detail) + 200
+            size += sum(map(len, (event.text, event.detail, event.reason, event.said, *event.options))) + 200
     return page, cursor
 
 
@@ -112,6 +112,8 @@ def _public_event(db: Reader, event: events.WorkspaceEvent | events.TurnEvent) -
                 request_id=event.approval_id,
                 options=options,
                 takes_text=asked.takes_text,
+                reason=asked.reason,
+                said=asked.said,
             )
         case events.ApprovalClosed():
             return Event(*subject, event.verdict, request_id=event.approval_id)

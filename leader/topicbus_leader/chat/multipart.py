@@ -60,6 +60,11 @@ def is_complete(message: TelegramMessage) -> bool:
     )
 
 
+def continues_earlier(db: Reader, message: TelegramMessage) -> bool:
+    earlier = message_parts.get(db, message.origin.place, message.sender_id)
+    return earlier is not None and _continues(earlier, message)
+
+
 def continues_paste(db: Reader, message: TelegramMessage) -> bool:
     earlier = message_parts.get(db, message.origin.place, message.sender_id)
     return earlier is not None and earlier.last_length >= _MAYBE_SPLIT and _continues(earlier, message)

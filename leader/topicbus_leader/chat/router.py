@@ -25,6 +25,7 @@ from topicbus_leader.model.user_message import UserMessage
 from topicbus_leader.store import bindings, message_parts, outbox, parked, signals
 from topicbus_leader.telegram import topic_events, updates
 from topicbus_leader.telegram.updates import CallbackQuery, TelegramMessage, Toast, Update
+from topicbus_leader.turns import approvals
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Tx, is_store_fault
 
@@ -134,6 +135,8 @@ def _submit_together(tx: Tx, context: LeaderContext, messages: list[TelegramMess
             places = [message.origin.place for message in messages]
             workspace_ids = {place: bindings.workspace_at(tx.db, place) or "" for place in set(places)}
             if settings.owner is None or not all(workspace_ids.values()) or message_parts.any_waiting(tx.db):
+                return False
+            if any(approvals.may_take_text(tx.db, workspace_id) for workspace_id in workspace_ids.values()):
                 return False
             prompts = []
             for message, place in zip(messages, places, strict=True):

@@ -49,6 +49,17 @@ def replied_key(db: Reader, message: TelegramMessage) -> str | None:
     return message_index.ref_of(db, message.chat.id, replied.message_id)
 
 
+def _stands_alone(db: Reader, message: TelegramMessage) -> bool:
+    """Checks that a text is no reply, forward, agent's command or later part of another message."""
+    replied = message.reply_to_message
+    return (
+        (replied is None or replied.forum_topic_created is not None)
+        and message.forward_origin is None
+        and not (message.text and slash_commands.parse(message.text))
+        and not multipart.continues_earlier(db, message)
+    )
+
+
 def _handle_prompt(
     tx: Tx,
     settings: Settings,
@@ -72,6 +83,8 @@ def _handle_prompt(
     key, is_text = replied_key(tx.db, message), not files and not is_album
     if key and reply_input.handle_reply(tx, settings, part, key, words if is_text else None):
         return
+    if workspace_id and is_text and not forward_follows and _stands_alone(tx.db, message):
+        key = approvals.question_above(tx.db, workspace_id, part.origin)
     if key and approvals.takes_reply(tx.db, key):
         if not is_text:
             raise Rejected("Answer this question in text or with a button. Nothing was passed on.")

@@ -12,7 +12,7 @@ MAX_MARKS = 95  # Telegram silently drops entities past 100.
 _BREAKS = tuple(re.compile(pattern) for pattern in (r"\n\n(?=\S)", r"\n(?=\S)", r"\n", r" (?=\S)"))
 
 
-def split(whole: Text) -> list[Text]:
+def split(whole: Text, max_units: int = MAX_UNITS) -> list[Text]:
     """Splits text into messages. Only whitespace at a cut is lost, and formatting carries across it."""
     text = whole.text
     later_marks = deque(sorted(whole.marks, key=lambda mark: (mark.start, -mark.end)))
@@ -20,10 +20,10 @@ def split(whole: Text) -> list[Text]:
     parts = []
     start = 0
     while start < len(text):
-        while later_marks and later_marks[0].start < start + MAX_UNITS:
+        while later_marks and later_marks[0].start < start + max_units:
             near_marks.append(later_marks.popleft())
         near_marks = [mark for mark in near_marks if mark.end > start]
-        end = _furthest_end(text, near_marks, start)
+        end = _furthest_end(text, near_marks, start, max_units)
         if end < len(text):
             end = _natural_end(text, near_marks, start, end)
         if part := _cut(text, near_marks, start, end):
@@ -32,17 +32,17 @@ def split(whole: Text) -> list[Text]:
     return parts
 
 
-def _furthest_end(text: str, marks: list[Mark], start: int) -> int:
-    end = min(len(text), start + MAX_UNITS)
+def _furthest_end(text: str, marks: list[Mark], start: int, max_units: int) -> int:
+    end = min(len(text), start + max_units)
     if len(marks) > MAX_MARKS:
         end = min(end, max(start + 1, marks[MAX_MARKS].start))
     while end > start + 1:
         # Links' addresses count too, since they are written out if the part is resent without formatting.
         links = sum(len(m.extra) + 3 for m in marks if m.kind == "text_link" and m.start < end)
         size = utf16_length(text[start:end]) + links
-        if size <= MAX_UNITS:
+        if size <= max_units:
             break
-        end = start + max(1, (end - start) * MAX_UNITS // size)
+        end = start + max(1, (end - start) * max_units // size)
     return end
 
 

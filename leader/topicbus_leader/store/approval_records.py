@@ -38,14 +38,8 @@ def save(tx: Tx, approval: ApprovalRecord) -> None:
 
 
 def save_message(tx: Tx, approval_id: str, message: outbox.SendMessage) -> None:
-    """Keeps the approval's chat message, so that it can be shown again in a new topic."""
+    """Keeps the message with the approval's buttons, which an older leader shows again in a new topic."""
     tx.db.execute("UPDATE requests SET message = ? WHERE id = ?", (outbox.encode(message), approval_id))
-
-
-def message_of(db: Reader, approval_id: str) -> outbox.Outgoing:
-    return outbox.decode(
-        db.execute("SELECT message FROM requests WHERE id = ?", (approval_id,)).fetchone()[0]
-    )
 
 
 def delete_all(tx: Tx, workspace_id: str) -> None:

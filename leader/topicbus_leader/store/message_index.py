@@ -43,7 +43,7 @@ def record_prompts(tx: Tx, prompts: Iterable[tuple[str, UserMessage]]) -> None:
 
 def sent_with_ref(db: Reader, ref: str) -> SentMessage | None:
     """Finds the latest message that was sent with this `ref`."""
-    query = "SELECT chat_id, message_id, body FROM messages WHERE ref = ? ORDER BY at DESC"
+    query = "SELECT chat_id, message_id, body FROM messages WHERE ref = ? ORDER BY at DESC, message_id DESC"
     row = db.execute(query, (ref,)).fetchone()
     return SentMessage(row[0], row[1], msgspec.msgpack.decode(row[2], type=Text)) if row else None
 

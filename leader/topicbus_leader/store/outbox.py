@@ -45,7 +45,7 @@ class SendMessage(Struct, frozen=True, tag="send"):
     text: Text  # With an `upload`, this is the caption.
     reply_to: Origin | None = None
     buttons: tuple[Button, ...] = ()
-    ref: str | None = None  # Names the message for a later `CloseButtons`.
+    ref: str | None = None  # Names the message for a later `CloseButtons`, which edits the last so named.
     place: Place | None = None  # Set in a fixed place's lane, and None in a workspace's.
     upload: FileUpload | None = None
     rich: str | None = None  # Markdown to send in place of the text, unless Telegram refuses it.
@@ -155,9 +155,13 @@ def count(db: Reader, lane: str) -> int:
     return int(db.execute("SELECT count(*) FROM outbox WHERE lane = ?", (lane,)).fetchone()[0])
 
 
-def is_unsent(db: Reader, lane: str, ref: str) -> bool:
-    queued = (decode(body) for (body,) in db.execute("SELECT body FROM outbox WHERE lane = ?", (lane,)))
-    return any(isinstance(outgoing, SendMessage) and outgoing.ref == ref for outgoing in queued)
+def unsent(db: Reader, lane: str, ref: str) -> list[OutboxRow]:
+    """Lists the lane's messages that have this `ref`."""
+    return [
+        OutboxRow(row["id"], lane, RowState(row["state"]), outgoing)
+        for row in db.execute("SELECT * FROM outbox WHERE lane = ? ORDER BY id", (lane,))
+        if isinstance(outgoing := decode(row["body"]), SendMessage) and outgoing.ref == ref
+    ]
 
 
 def save(tx: Tx, row: OutboxRow) -> None:

@@ -5,40 +5,64 @@ An approval belongs to the turn that asked it. It stays open until the user answ
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.commands import CloseApproval, OpenApproval
+from topicbus_leader.model.events import ApprovalOpened
 from topicbus_leader.model.state import ApprovalRecord, ApprovalState, TurnState
-from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import approval_records, engine, followers, outbox, records
-from topicbus_leader.store.outbox import Button, CloseButtons, SendMessage
-from topicbus_protocol.items import ApprovalAnswer, ApprovalAsked, Option
+from topicbus_leader.render.approval import ApprovalLayout, button_labels, lay_out_approval
+from topicbus_leader.render.text import Text
+from topicbus_leader.store import (
+    approval_records,
+    engine,
+    event_log,
+    followers,
+    message_index,
+    outbox,
+    records,
+)
+from topicbus_leader.store.outbox import Button, CloseButtons, RowState, SendMessage
+from topicbus_protocol.items import ApprovalAnswer, ApprovalAsked
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.ids import digest
-from topicbus_shared.base.text import clip, excerpt
+from topicbus_shared.base.text import excerpt
 from topicbus_shared.db.transaction import Reader, Tx
+from topicbus_shared.process.birth import Liveness
 
 BUTTON_PREFIX = "choose"
 
 _BUTTON_STYLES = {"allow_once": "success", "reject_once": "danger"}
 _EXPIRED = "⌛ No longer needed: the turn has ended."
-_MAX_LABEL = 60
+_DIED = "⌛ No longer needed: its turn died before it got an answer."
+_OFFLINE = "\nIts follower is offline. The agent gets this only if it still waits."
 
 
-def ask(tx: Tx, workspace_id: str, asked: ApprovalAsked, origin: Origin | None) -> None:
+def ask(
+    tx: Tx, workspace_id: str, asked: ApprovalAsked, layout: ApprovalLayout, origin: Origin | None
+) -> None:
     """Opens an approval and shows it. A follower asks again whenever it registers, and that is ignored."""
     # The follower chose its id, so it is mixed with the workspace's: none can touch another's approval.
     approval_id = digest(workspace_id, asked.request_id)
     if engine.execute(tx, OpenApproval(workspace_id, asked.prompt_id, approval_id, asked)).events:
-        message = _message(approval_id, asked, origin)
-        approval_records.save_message(tx, approval_id, message)
-        outbox.append(tx, workspace_id, message)
+        _post(tx, workspace_id, approval_id, asked, layout, origin)
 
 
 def show_again(tx: Tx, workspace_id: str) -> None:
-    """Repeats the open approvals in a new topic, since their buttons may have gone with the old one."""
+    """Repeats the open approvals whole in a new topic, since any part may have gone with the old one."""
     for approval in approval_records.open_in(tx.db, workspace_id):
-        if not outbox.is_unsent(tx.db, workspace_id, approval.id):
-            outbox.append(tx, workspace_id, approval_records.message_of(tx.db, approval.id))
+        if (asked := _as_asked(tx.db, approval)) is None:
+            continue  # Its turn has ended, and was pruned.
+        layout, unsent = lay_out_approval(asked), outbox.unsent(tx.db, workspace_id, approval.id)
+        if sum(row.state is RowState.PENDING for row in unsent) == len(layout.parts) + bool(layout.file_name):
+            continue  # All of it is still to be sent.
+        turn = records.own_turn(tx.db, workspace_id, approval.turn_id)
+        _post(tx, workspace_id, approval.id, asked, layout, turn.origin if turn else None)
+        # The rest of the earlier copy would bring buttons without the start. It is removed only now, so that
+        # no new row takes the id of one in flight. A file stays, since the sender may be reading it.
+        for row in unsent:
+            if isinstance(row.outgoing, SendMessage) and row.outgoing.upload is None:
+                outbox.remove(tx, row)
 
 
 def answer(tx: Tx, approval_id: str, given: int | str, remark: str = "") -> str:
@@ -50,27 +74,53 @@ def answer(tx: Tx, approval_id: str, given: int | str, remark: str = "") -> str:
     if approval is None:
         raise Rejected("This request is no longer open.")
     if approval.state is ApprovalState.EXPIRED:
-        raise Rejected(_EXPIRED)
+        raise Rejected(_why_expired(tx.db, approval))
     if approval.state is ApprovalState.ANSWERED:
         raise Rejected(f"Already answered: {approval.verdict}")
+    if _has_lost_its_follower(tx.db, approval):
+        raise Rejected(_DIED)
     if isinstance(given, str) and approval.takes_text:
         delivery, verdict = ApprovalAnswer(approval.follower_request_id, "", given), f"✅ {excerpt(given)}"
     elif isinstance(given, int) and given < len(approval.options):
         option = approval.options[given]
         delivery = ApprovalAnswer(approval.follower_request_id, option.id)
-        verdict = f"{'🚫' if option.effect.startswith('reject') else '✅'} {_label(option)}"
+        verdict = (
+            f"{'🚫' if option.effect.startswith('reject') else '✅'} {button_labels(approval.options)[given]}"
+        )
     else:
         raise Rejected(f"Choose one of its {len(approval.options)} options.")
     followers.deliver(tx, approval.workspace_id, delivery)
     engine.execute(tx, CloseApproval(approval.workspace_id, approval.turn_id, approval.id, verdict + remark))
     outbox.append(tx, approval.workspace_id, CloseButtons(approval.id, verdict + remark))
-    return verdict
+    return verdict if followers.get(tx.db, approval.workspace_id).online else verdict + _OFFLINE
 
 
 def takes_reply(db: Reader, approval_id: str) -> bool:
     """Checks that this is an open approval which can be answered in words."""
     approval = approval_records.get(db, approval_id)
-    return approval is not None and approval.takes_text and approval.state is ApprovalState.OPEN
+    return (
+        approval is not None
+        and approval.takes_text
+        and approval.state is ApprovalState.OPEN
+        and not _has_lost_its_follower(db, approval)
+    )
+
+
+def may_take_text(db: Reader, workspace_id: str) -> bool:
+    return any(approval.takes_text for approval in approval_records.open_in(db, workspace_id))
+
+
+def question_above(db: Reader, workspace_id: str, origin: Origin) -> str | None:
+    """Finds the newest open question that takes words, of those that were in the chat before this message.
+
+    A message that was written before the question arrived cannot be meant as its answer.
+    """
+    for approval in reversed(approval_records.open_in(db, workspace_id)):
+        if takes_reply(db, approval.id) and not outbox.unsent(db, workspace_id, approval.id):
+            sent = message_index.sent_with_ref(db, approval.id)
+            if sent and sent.chat_id == origin.place.chat_id and sent.message_id < origin.message_id:
+                return approval.id
+    return None
 
 
 def expire_for_turn(tx: Tx, workspace_id: str, turn_id: str) -> None:
@@ -107,26 +157,52 @@ def forget_all(tx: Tx, workspace_id: str) -> None:
 def _expire(tx: Tx, approvals: Iterable[ApprovalRecord]) -> None:
     for approval in approvals:
         engine.execute(tx, _expiry(approval))
-        outbox.append(tx, approval.workspace_id, CloseButtons(approval.id, _EXPIRED))
+        outbox.append(tx, approval.workspace_id, CloseButtons(approval.id, _why_expired(tx.db, approval)))
 
 
 def _expiry(approval: ApprovalRecord) -> CloseApproval:
     return CloseApproval(approval.workspace_id, approval.turn_id, approval.id, _EXPIRED, expired=True)
 
 
-def _message(approval_id: str, asked: ApprovalAsked, origin: Origin | None) -> SendMessage:
-    title = styled("bold", clip(asked.title.strip() or "The agent asks", 600))
-    text = Text("❓ " if asked.is_question else "🔐 ") + title
-    if detail := clip(asked.detail.rstrip().expandtabs(4), 3000):
-        text = text + "\n" + (Text(detail) if asked.is_question else styled("pre", detail))
-    if asked.takes_text:
-        text = text + "\n\n" + styled("italic", "Reply to this message to answer in your own words.")
+def _has_lost_its_follower(db: Reader, approval: ApprovalRecord) -> bool:
+    """Checks for a follower that has died, and whose turn recovery has yet to end."""
+    follower = followers.get(db, approval.workspace_id)
+    return not follower.online and follower.liveness is Liveness.DEAD
+
+
+def _why_expired(db: Reader, approval: ApprovalRecord) -> str:
+    turn = records.turn(db, approval.turn_id)
+    return _DIED if turn and turn.state in (TurnState.INTERRUPTED, TurnState.FAILED) else _EXPIRED
+
+
+def _as_asked(db: Reader, approval: ApprovalRecord) -> ApprovalAsked | None:
+    for entry in event_log.of_turn(db, approval.turn_id):
+        if isinstance(entry.event, ApprovalOpened) and entry.event.approval_id == approval.id:
+            return entry.event.asked
+    return None
+
+
+def _post(
+    tx: Tx,
+    workspace_id: str,
+    approval_id: str,
+    asked: ApprovalAsked,
+    layout: ApprovalLayout,
+    origin: Origin | None,
+) -> None:
+    """Queues the approval's messages. All have its id as their `ref`, so a reply to any of them finds it."""
+    messages = [SendMessage(part, ref=approval_id) for part in layout.parts]
+    if layout.file_name:
+        upload = outbox.store_upload(tx, layout.file_name, layout.file)
+        messages.insert(0, SendMessage(Text(), ref=approval_id, upload=upload))
     buttons = tuple(
-        Button(_label(option), f"{BUTTON_PREFIX}:{approval_id}:{index}", _BUTTON_STYLES.get(option.effect))
-        for index, option in enumerate(asked.options)
+        Button(
+            label, f"{BUTTON_PREFIX}:{approval_id}:{index}", _BUTTON_STYLES.get(asked.options[index].effect)
+        )
+        for index, label in enumerate(button_labels(asked.options))
     )
-    return SendMessage(text, origin, buttons, approval_id)
-
-
-def _label(option: Option) -> str:
-    return clip(" ".join(option.name.split()) or "(unnamed)", _MAX_LABEL)
+    messages[0] = replace(messages[0], reply_to=origin)
+    messages[-1] = replace(messages[-1], buttons=buttons)
+    approval_records.save_message(tx, approval_id, messages[-1])
+    for message in messages:
+        outbox.append(tx, workspace_id, message)

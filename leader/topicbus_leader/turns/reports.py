@@ -7,6 +7,7 @@ from typing import NamedTuple, assert_never
 from msgspec import Raw
 
 from topicbus_leader.render.answer import AnswerLayout, lay_out
+from topicbus_leader.render.approval import ApprovalLayout, lay_out_approval
 from topicbus_leader.render.markdown import unlinked
 from topicbus_leader.store import followers, outbox, parked, records
 from topicbus_leader.turns import (
@@ -34,6 +35,7 @@ _INLINE_BYTES = 400  # A larger batch is rendered in a thread, so that it holds 
 class PreparedReport(NamedTuple):
     report: items.Report
     answer: AnswerLayout  # Empty unless the report ends a turn.
+    approval: ApprovalLayout  # Empty unless the report asks for one.
 
 
 async def commit_batch(
@@ -90,17 +92,21 @@ def apply_parked(tx: Tx, settings: Settings, workspace_id: str, body: bytes) -> 
 def _prepare_one(body: Raw, settings: Settings) -> PreparedReport:
     report = codec.REPORTS.decode(body)
     return PreparedReport(
-        report, lay_out(report, settings) if isinstance(report, items.Ended) else AnswerLayout()
+        report,
+        lay_out(report, settings) if isinstance(report, items.Ended) else AnswerLayout(),
+        lay_out_approval(report) if isinstance(report, items.ApprovalAsked) else ApprovalLayout(),
     )
 
 
-def _apply(tx: Tx, workspace_id: str, report: items.Report, answer: AnswerLayout) -> None:
+def _apply(
+    tx: Tx, workspace_id: str, report: items.Report, answer: AnswerLayout, approval: ApprovalLayout
+) -> None:
     match report:
         case items.Started():
             queue.start_turn(tx, workspace_id, report.prompt_id)
         case items.ApprovalAsked():
             turn = records.own_turn(tx.db, workspace_id, report.prompt_id)
-            approvals.ask(tx, workspace_id, report, turn.origin if turn else None)
+            approvals.ask(tx, workspace_id, report, approval, turn.origin if turn else None)
         case items.Notice():
             outbox.post(tx, workspace_id, unlinked(report.text))
         case items.Ended():
