@@ -83,6 +83,16 @@ async def test_a_command_and_its_reason_are_each_shown_once():
     )
 
 
+async def test_a_reason_that_only_an_earlier_update_gave_is_kept():
+    client = AcpClient(host := ScriptedHost("Reject"), asyncio.Event())
+    client.begin_turn()
+    await client.session_update("session", tool_call(title="bash", raw_input={"description": "Tidy up"}))
+    request = schema.ToolCallUpdate(tool_call_id="1", raw_input={"command": "rm a"})
+    await client.request_permission("session", request, OPTIONS)
+
+    assert host.extras == [{"reason": "Tidy up"}]
+
+
 async def test_a_plan_is_markdown_and_is_shown_once():
     fields = {
         "title": "Approve",
@@ -116,7 +126,7 @@ async def test_what_the_agent_said_goes_with_only_the_first_of_its_requests():
         ("topicbus_send_file", {"path": "a.png"}, ("Send you the file a.png", "")),
         ("list_workspaces (topicbus MCP Server)", None, ("List your workspaces", "")),
         (
-            "mcp.topicbus.message",
+            "topicbus: message",
             {"server": "topicbus", "tool": "message", "arguments": {"target": "web", "text": "Hi"}},
             ("Send a message to the agent of web", "Hi"),
         ),

@@ -98,8 +98,8 @@ def test_a_long_command_is_whole_in_the_chat_and_in_a_new_topic(cluster, agent):
     wait_for(lambda: agent.status["thread_id"] not in (None, old.thread_id))
 
     approval = agent.hears("Read it before you answer")
-    [file] = [message for message in agent.messages if message.file]
-    assert command in file.file.data.decode() and file.message_id < approval.message_id
+    [file] = [message for message in agent.messages if message.attachment]
+    assert command in cluster.sim.file_data(file).decode() and file.message_id < approval.message_id
     cluster.user.tap(approval, "Allow")
     assert agent.hears("✅ Allow").buttons == []
     agent.hears("chose y")

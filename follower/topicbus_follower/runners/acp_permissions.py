@@ -14,7 +14,7 @@ from topicbus_follower.runners.edit_diff import unified_diff
 from topicbus_protocol.items import Option
 
 _REASON_KEYS = ("description", "justification", "reason")
-_UNREMARKABLE_KEYS = ("command", "timeout", *_REASON_KEYS)
+_UNLISTED_KEYS = ("command", "timeout", *_REASON_KEYS)  # Shown elsewhere, or of no concern to the user.
 _DEFAULT_TITLE = "The agent asks for permission"
 
 
@@ -37,11 +37,13 @@ async def ask_permission(
 
     A request that is too long to show is rejected without asking.
     """
+    # The request's raw input replaces that of earlier updates, and may lack their reason.
+    earlier_reasons = _reasons(transcript.tools.get(tool_call.tool_call_id, {}).get("raw_input"))
     call = transcript.update_tool_call(tool_call)
     said = _take_last_message(transcript, call)
     edits = [item for item in call.get("content", ()) if isinstance(item, schema.FileEditToolCallContent)]
     diff = await asyncio.to_thread(_diff, edits) if edits else ""
-    title, detail, reasons, is_plan = _describe(call, diff)
+    title, detail, reasons, is_plan = _describe(call, diff, earlier_reasons)
     reason = "\n".join(text for text in dict.fromkeys(reasons) if text not in title and text not in detail)
     if any(said in text for text in (title, detail, reason)) or (is_plan and detail.strip() in said):
         said = ""
@@ -64,13 +66,13 @@ def _take_last_message(transcript: Transcript, call: dict[str, Any]) -> str:
     return messages[-1].strip()
 
 
-def _describe(call: dict[str, Any], diff: str) -> _Subject:
+def _describe(call: dict[str, Any], diff: str, earlier_reasons: list[str]) -> _Subject:
     """Picks what to show: the diff, the plan, the command, the raw input or the agent's words."""
     title, raw_input = call.get("title", "").strip(), call.get("raw_input")
     arguments: dict[str, Any] = raw_input if isinstance(raw_input, dict) else {}
     texts = {key: value for key, value in arguments.items() if isinstance(value, str) and value.strip()}
     words = _words(call)
-    reasons = (*(texts[key].strip() for key in _REASON_KEYS if key in texts), *words)
+    reasons = (*(_reasons(raw_input) or earlier_reasons), *words)
     if diff := diff or texts.get("diff", ""):
         return _Subject("Edit a file" if title in ("", *diff.split("\n")) else title, diff, reasons)
     if "plan" in texts and (call.get("kind") == "switch_mode" or len(arguments) == 1):
@@ -86,6 +88,12 @@ def _describe(call: dict[str, Any], diff: str) -> _Subject:
     values = {value.strip() for value in texts.values()}
     others = tuple(text for text in words if text not in values and detail not in text)
     return _Subject(title or _DEFAULT_TITLE, detail, others)
+
+
+def _reasons(raw_input: object) -> list[str]:
+    if not isinstance(raw_input, dict):
+        return []
+    return [value.strip() for key in _REASON_KEYS if isinstance(value := raw_input.get(key), str)]
 
 
 def _words(call: dict[str, Any]) -> list[str]:
@@ -106,7 +114,7 @@ def _conditions(arguments: dict[str, Any]) -> str:
     return "".join(
         f"\n# {key}: {json.dumps(value, ensure_ascii=False)}"
         for key, value in arguments.items()
-        if key not in _UNREMARKABLE_KEYS and value not in (None, "")
+        if key not in _UNLISTED_KEYS and value not in (None, "")
     )
 
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 # Agents join the server's name to the tool's in several ways, such as `mcp__topicbus__notify`.
-_TOOL_NAME = re.compile(r"(?:mcp[_.]+)?topicbus[_.]+(\w+)|(\w+) \(topicbus MCP Server\)")
+_TOOL_NAME = re.compile(r"(?:mcp[_.]+)?topicbus[_.: ]+(\w+)|(\w+) \(topicbus MCP Server\)")
 
 
 def describe(name: str, title: str, arguments: dict[str, Any]) -> tuple[str, str] | None:

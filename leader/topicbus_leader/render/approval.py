@@ -11,7 +11,7 @@ from topicbus_shared.base.text import clip, excerpt, printable
 
 _PART_UNITS = MAX_UNITS - 160  # Closing the buttons adds the verdict to their message.
 _MAX_LABEL_CHARS = 60
-_PHONE_LABEL_CHARS = 40  # A phone may cut a longer label, so the message gives that name too.
+_PHONE_LABEL_CHARS = 45  # A phone may cut a longer label, so the message gives that name too.
 _MAX_BOLD_CHARS = 200
 
 
