@@ -94,12 +94,14 @@ def test_control_characters_cannot_hide_part_of_a_command(api):
 
 
 @pytest.mark.parametrize("length", range(3700, 4000, 50))
-def test_the_longest_verdict_fits_in_the_message_with_the_buttons(rig, api, length):
+def test_the_longest_verdict_fits_in_the_message_with_the_buttons(rig, api, length, monkeypatch):
     last = shown(api, detail="x" * length, takes_text=True)[-1]
-    verdict = approvals.answer(rig.tx, last.ref, "y" * 500)
+    monkeypatch.setattr(followers.FollowerRecord, "is_away", True)
+    approvals.answer(rig.tx, last.ref, "y" * 500, " (from the terminal)")
+    verdict = outbox.first_row(rig.db, api.id).outgoing.verdict
 
     heading = "AA · " + "n" * 40
-    assert len(f"{heading}\n{last.text.text}\n\n(possible repeat)\n\n{verdict} (from the terminal)") <= 4096
+    assert len(f"{heading}\n{last.text.text}\n\n(possible repeat)\n\n{verdict}") <= 4096
 
 
 @pytest.mark.parametrize("copies", [1, 3])
@@ -179,9 +181,11 @@ def test_a_tap_before_a_dead_follower_is_recovered_allows_nothing(rig, api, monk
     assert api.deliver() == []
 
 
-def test_a_tap_for_an_offline_follower_is_kept_and_says_so(rig, api):
+def test_a_tap_for_an_offline_follower_is_kept_and_says_so(rig, api, monkeypatch):
     [message] = shown(api)
     api.disconnect()
+    monkeypatch.setattr(followers.FollowerRecord, "is_away", True)
+    rig.tap(message.buttons[0].data)
 
-    assert "offline" in rig.tap(message.buttons[0].data)
+    assert "offline" in outbox.first_row(rig.db, api.id).outgoing.verdict
     assert api.connect().deliver() == [ApprovalAnswer("r", "yes")]

@@ -85,7 +85,7 @@ def test_an_approval_dies_with_its_agent(cluster, leader):
     assert "No longer needed" in wait_for(lambda: tap.answer)
 
 
-def test_a_long_command_is_whole_in_the_chat_and_in_a_new_topic(cluster, agent):
+def test_a_long_command_is_whole_in_a_new_topic_and_in_attach(cluster, agent):
     command = "\n".join(f"echo line {number}" for number in range(3000))
     call = {"toolCallId": "t", "title": command, "rawInput": {"command": command}}
     steps = [["permission", call, [{"optionId": "y", "name": "Allow", "kind": "allow_once"}]]]
@@ -100,6 +100,6 @@ def test_a_long_command_is_whole_in_the_chat_and_in_a_new_topic(cluster, agent):
     approval = agent.hears("Read it before you answer")
     [file] = [message for message in agent.messages if message.attachment]
     assert command in cluster.sim.file_data(file).decode() and file.message_id < approval.message_id
-    cluster.user.tap(approval, "Allow")
+    assert cluster.run("attach", "api", stdin="1\n").stdout.count(command) == 1
     assert agent.hears("✅ Allow").buttons == []
     agent.hears("chose y")

@@ -91,8 +91,9 @@ def answer(tx: Tx, approval_id: str, given: int | str, remark: str = "") -> str:
         raise Rejected(f"Choose one of its {len(approval.options)} options.")
     followers.deliver(tx, approval.workspace_id, delivery)
     engine.execute(tx, CloseApproval(approval.workspace_id, approval.turn_id, approval.id, verdict + remark))
-    outbox.append(tx, approval.workspace_id, CloseButtons(approval.id, verdict + remark))
-    return verdict if followers.get(tx.db, approval.workspace_id).online else verdict + _OFFLINE
+    caveat = _OFFLINE if followers.get(tx.db, approval.workspace_id).is_away else ""
+    outbox.append(tx, approval.workspace_id, CloseButtons(approval.id, verdict + remark + caveat))
+    return verdict
 
 
 def takes_reply(db: Reader, approval_id: str) -> bool:
