@@ -1,6 +1,7 @@
 """An ACP agent that does what each prompt says. It speaks raw JSON-RPC, so it shares no code with the SDK.
 
-Files in its directory set how it behaves: `logged-out`, `resumable`, `no-modes`, `die-on-load`.
+Files in its directory set how it behaves: `logged-out`, `resumable`, `no-modes`, `die-on-load`,
+`legacy-models` (as Gemini offers them), `needs-authenticate` and `protocol-2`.
 `name` holds the name that it gives, and `after-turn.json` steps that it takes once its next turn has ended.
 """
 
@@ -14,6 +15,8 @@ from pathlib import Path
 session = None
 mode = "auto"
 model = "small"
+effort = "low"
+is_authenticated = False
 servers = []
 
 
@@ -33,18 +36,32 @@ def history():
     return Path(f"{session}.session")
 
 
+def select(option_id, category, current, values):
+    offered = [{"value": value, "name": value.title()} for value in values]
+    names = {"id": option_id, "name": category, "category": category}
+    return names | {"type": "select", "currentValue": current, "options": offered}
+
+
 def options():
-    models = [{"value": "small", "name": "Small"}, {"value": "large", "name": "Large"}]
     return [
-        {
-            "id": "m",
-            "name": "Model",
-            "category": "model",
-            "type": "select",
-            "currentValue": model,
-            "options": models,
-        }
+        select("m", "model", model, ["small", "large"]),
+        select("e", "thought_level", effort, ["low", "high"]),
     ]
+
+
+def list_sessions(cursor):
+    """Gives one session a page, after an empty page as Codex may."""
+    files, page = sorted(Path().glob("*.session")), int(cursor or 0)
+    found = [
+        {
+            "sessionId": file.stem,
+            "cwd": os.getcwd(),
+            "title": file.read_text(),
+            "updatedAt": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(file.stat().st_mtime)),
+        }
+        for file in files[max(page - 1, 0) : page]
+    ]
+    return {"sessions": found} | ({"nextCursor": str(page + 1)} if page < len(files) else {})
 
 
 def elicit():
@@ -68,9 +85,11 @@ def opened():
         "currentModeId": mode,
         "availableModes": [{"id": m, "name": m} for m in ("auto", "default", "read-only")],
     }
-    return {"sessionId": session, "configOptions": options()} | (
-        {} if Path("no-modes").exists() else {"modes": modes}
-    )
+    offered = {"configOptions": options()}
+    if Path("legacy-models").exists():
+        models = [{"modelId": name, "name": name.title()} for name in ("small", "large")]
+        offered = {"models": {"currentModelId": model, "availableModels": models}}
+    return {"sessionId": session, **offered} | ({} if Path("no-modes").exists() else {"modes": modes})
 
 
 def ask():
@@ -87,6 +106,7 @@ def ask():
 
 def play(steps):
     """Takes the steps of a test's own script."""
+    global mode
     for step in steps:
         match step:
             case ["say", text]:
@@ -97,6 +117,8 @@ def play(steps):
                 params = {"sessionId": session, "toolCall": call, "options": options}
                 send(id="ask", method="session/request_permission", params=params)
                 say(f"chose {json.loads(sys.stdin.readline())['result']['outcome'].get('optionId')}")
+            case ["mode", new_mode]:  # Unannounced, unless an "update" step follows.
+                mode = new_mode
             case ["wait", file]:
                 while not Path(file).exists():
                     time.sleep(0.01)
@@ -189,7 +211,7 @@ def prompt(text, *blocks):
             say(f"earlier: {earlier}")
         case "about":
             about = {"mode": mode, "pid": os.getpid(), "env": dict(os.environ), "argv": sys.argv[1:]}
-            about |= {"model": model, "servers": servers}
+            about |= {"model": model, "effort": effort, "servers": servers}
             say(f"```\n{json.dumps(about)}\n```")
         case _:
             say(f"echo: {text}")
@@ -207,8 +229,13 @@ for line in sys.stdin:
         able["sessionCapabilities"]["list"] = {}
         able["promptCapabilities"] = {"image": True}
         info = {"name": Path("name").read_text() if Path("name").exists() else "scripted", "version": "1"}
-        send(**reply, result={"protocolVersion": 1, "agentCapabilities": able, "agentInfo": info})
-    elif Path("logged-out").exists():
+        version = 2 if Path("protocol-2").exists() else 1
+        send(**reply, result={"protocolVersion": version, "agentCapabilities": able, "agentInfo": info})
+    elif method == "authenticate":
+        is_authenticated = True
+        Path("authenticated").write_text(params["methodId"])
+        send(**reply, result={})
+    elif Path("logged-out").exists() or (Path("needs-authenticate").exists() and not is_authenticated):
         send(**reply, error={"code": -32000, "message": "Authentication required"})
     elif method == "session/new":
         session = os.urandom(4).hex()
@@ -228,14 +255,13 @@ for line in sys.stdin:
         else:
             send(**reply, result=opened())
     elif method == "session/list":
-        found = [
-            {"sessionId": file.stem, "cwd": os.getcwd(), "title": file.read_text()}
-            for file in Path().glob("*.session")
-        ]
-        send(**reply, result={"sessions": found})
+        send(**reply, result=list_sessions(params.get("cursor")))
     elif method == "session/set_config_option":
-        model = params["value"]
+        model, effort = (params["value"], effort) if params["configId"] == "m" else (model, params["value"])
         send(**reply, result={"configOptions": options()})
+    elif method == "session/set_model":
+        model = params["modelId"]
+        send(**reply, result={})
     elif method == "session/set_mode":
         mode = params["modeId"]
         send(**reply, result={})

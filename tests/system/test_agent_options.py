@@ -9,13 +9,15 @@ def test_model_and_mode_come_from_the_agent_and_are_kept_across_restarts(cluster
     assert offer.buttons == ["✓ Small", "Large", "Cancel"]
     cluster.user.tap(offer, "Large")
     agent.hears("model is now Large")
+    agent.say("/effort high"), agent.hears("effort is now High")
     agent.say("/mode nonsense"), agent.say("/mode read-only")
     agent.hears("offers no mode nonsense"), agent.hears("mode is now read-only")
 
     agent.process.stop()
     assert "offline" in agent.ask("/model").text
     assert (
-        json.loads(agent.start().ask("about").text).items() >= {"model": "large", "mode": "read-only"}.items()
+        json.loads(agent.start().ask("about").text).items()
+        >= {"model": "large", "effort": "high", "mode": "read-only"}.items()
     )
 
 
@@ -34,6 +36,7 @@ def test_a_list_of_modes_does_not_wait_behind_the_turn_and_other_runners_say_tha
 def test_an_earlier_session_can_be_resumed(cluster, agent):
     agent.ask("first")
     agent.say("/new"), agent.ask("second"), agent.say("/sessions")
-    cluster.user.tap(agent.hears("Resume which"), "first;")
+    offer = agent.hears("Resume which")
+    cluster.user.tap(offer, next(label for label in offer.buttons if label.endswith(" · first;")))
 
     assert agent.ask("remember").text == "earlier: first;"

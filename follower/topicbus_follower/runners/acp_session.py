@@ -1,6 +1,7 @@
-"""Opens or resumes a session with a running ACP agent, and sets that session's model and mode."""
+"""Opens or resumes a session with a running ACP agent, and sets that session's options."""
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -8,8 +9,12 @@ from typing import Any, cast
 import acp
 from acp import schema
 from acp.client.connection import ClientSideConnection
+from acp.connection import StreamEvent
+from pydantic import ValidationError
 
 from topicbus_follower.runners.acp_client import AcpClient
+from topicbus_follower.runners.acp_session_list import list_sessions
+from topicbus_follower.runners.acp_settings import STORED_KINDS, LegacyModels
 from topicbus_follower.runners.base import Host, OptionKind
 from topicbus_follower.runners.dialects import dialect_of
 from topicbus_follower.runners.presets import AgentSpec
@@ -19,6 +24,7 @@ from topicbus_shared import BUILD
 from topicbus_shared.base.errors import Rejected
 
 AUTH_ERRORS = (-32000, 401)  # ACP's code for missing credentials, and HTTP's.
+_INVALID_REQUEST = -32600
 
 _OpenResponse = schema.NewSessionResponse | schema.LoadSessionResponse | schema.ResumeSessionResponse
 
@@ -40,12 +46,15 @@ class AcpSession:
             cast(acp.Client, self.client),
             *process.pipes,
             use_unstable_protocol=True,  # For elicitation.
+            observers=[self._note_legacy_models],
         )
         self.id = ""  # Empty until `open` has finished.
         self._default_model = ""  # The project's model that was last applied, so that each is tried once.
         self.is_resuming = False
         self.capabilities = schema.AgentCapabilities()
         self._host = host
+        self._cwd = cwd
+        self._settings = self.client.settings
         self._session_arguments: dict[str, Any] = {"cwd": str(cwd), "mcp_servers": list(servers)}
 
     @property
@@ -59,117 +68,141 @@ class AcpSession:
         raise ConnectionError
 
     async def open(self, spec: AgentSpec, *, may_resume: bool) -> None:
-        """Resumes the stored session or starts a new one, then restores the stored model and mode."""
+        """Resumes the stored session or starts a new one, then restores the stored options."""
         forms = schema.ElicitationCapabilities(form=schema.ElicitationFormCapabilities())
         initialized = await self.connection.initialize(
             protocol_version=acp.PROTOCOL_VERSION,
             client_capabilities=schema.ClientCapabilities(elicitation=forms),
             client_info=schema.Implementation(name="topicbus", version=BUILD),
         )
-        ask_mode = spec.ask_mode
+        if initialized.protocol_version != acp.PROTOCOL_VERSION:
+            await self.connection.close()
+            raise acp.RequestError(
+                _INVALID_REQUEST,
+                f"It speaks version {initialized.protocol_version} of ACP, and topicbus speaks only "
+                f"version {acp.PROTOCOL_VERSION}.",
+            )
         self.client.dialect = dialect_of(initialized.agent_info.name if initialized.agent_info else "")
         self.capabilities = initialized.agent_capabilities or self.capabilities
-        session_id = self._host.recall(OptionKind.SESSION)
-        opened = await self._resume(session_id, may_resume) if session_id else None
-        if opened is None:
-            opened = await self.connection.new_session(**self._session_arguments)
-            session_id = opened.session_id
-            await self._host.remember(OptionKind.SESSION, session_id)
-        self.client.settings.modes, self.client.settings.config_options = (
-            opened.modes,
-            list(opened.config_options or ()),
-        )
-        # Agents forget the model and the mode when they load a session, so both are set each time.
-        for kind in (OptionKind.MODEL, OptionKind.MODE):
-            chosen = self._host.recall(kind)
-            if chosen and await self.set_option(session_id, kind, chosen):
-                continue
-            if chosen:
-                self._host.notify(
-                    f"The agent no longer offers the {kind} {chosen}. Choose again with /{kind}."
-                )
-            if kind == OptionKind.MODE and ask_mode and not await self.set_option(session_id, kind, ask_mode):
-                self._host.notify("⚠️ This agent offers no ask-first mode, so it may act without asking.")
-        self.id = session_id
+        try:
+            session_id, opened = await self._resume_or_start(may_resume)
+        except acp.RequestError as error:
+            # Only after a refusal, so that a sign-in that works is never replaced.
+            if error.code not in AUTH_ERRORS or not (method := self.client.dialect.api_key_method(self._cwd)):
+                raise
+            await self.connection.authenticate(method_id=method)
+            session_id, opened = await self._resume_or_start(may_resume)
+        self._settings.modes, self._settings.config_options = opened.modes, list(opened.config_options or ())
+        await self._restore_options(session_id, spec.ask_mode)
+        self.id = self._settings.session_id = session_id
 
     async def apply_default_model(self) -> None:
         """Sets the project's model, unless the user has chosen one for this workspace."""
+        await self._apply_default_model(self.id)
+
+    async def list_or_set_option(self, request: ListOrSetOption) -> tuple[str, list[Option]]:
+        if request.what == OptionKind.SESSION:  # The user's choice comes as a `ReplaceSession`.
+            abilities = self.capabilities.session_capabilities
+            can_list = abilities is not None and abilities.list is not None
+            return self.id, await list_sessions(self.connection, str(self._cwd)) if can_list else []
+        # The model, the effort, the mode, or any other name that the leader sends and the agent may offer.
+        kind = request.what
+        if request.value is not None:
+            value, before = self._resolve_name(kind, request.value), self._settings.snapshot()
+            if not await self._set_option(self.id, kind, value):
+                raise Rejected(f"The agent offers no {kind} {value}. /{kind} lists what it does.")
+            await self._settings.remember_choice(kind, before)
+        return self._settings.current(kind), self._settings.offered(kind)
+
+    async def _apply_default_model(self, session_id: str) -> None:
         wanted = self._host.default_model()
         if wanted and wanted != self._default_model and not self._host.recall(OptionKind.MODEL):
             self._default_model = wanted
-            if not await self.set_option(
-                self.id, OptionKind.MODEL, self.resolve_name(OptionKind.MODEL, wanted)
+            if not await self._set_option(
+                session_id, OptionKind.MODEL, self._resolve_name(OptionKind.MODEL, wanted)
             ):
                 self._host.notify(
                     f"The agent does not offer the project's model, {wanted}. /model lists what it does."
                 )
 
-    async def list_or_set_option(self, request: ListOrSetOption) -> tuple[str, list[Option]]:
-        if request.what == OptionKind.SESSION:  # The user's choice comes as a `ReplaceSession`.
-            return self.id, await self.list_sessions()
-        # The model, the mode, or any other name that the leader sends and the agent may offer.
-        if request.value is not None:
-            value = self.resolve_name(request.what, request.value)
-            if not await self.set_option(self.id, request.what, value):
-                raise Rejected(
-                    f"The agent offers no {request.what} {value}. /{request.what} lists what it does."
-                )
-            await self._host.remember(request.what, value)
-        return self.list_option(request.what)
-
-    def resolve_name(self, kind: str, name: str) -> str:
+    def _resolve_name(self, kind: str, name: str) -> str:
         """Finds the id of the value with this display name. Any other name is taken to be an id."""
-        _, options = self.list_option(kind)
+        options = self._settings.offered(kind)
         return next((option.id for option in options if name.lower() == option.name.lower()), name)
 
-    def list_option(self, kind: str) -> tuple[str, list[Option]]:
-        """Reads an agent option, such as the model. Returns its current value, and those on offer."""
-        if kind == OptionKind.MODE and (modes := self.client.settings.modes):
-            return modes.current_mode_id, [Option(mode.id, mode.name) for mode in modes.available_modes]
-        if (select := self._find_select(kind)) is None:
-            return "", []
-        groups = [
-            entry.options if isinstance(entry, schema.SessionConfigSelectGroup) else [entry]
-            for entry in select.options
-        ]
-        return select.current_value, [Option(entry.value, entry.name) for group in groups for entry in group]
+    async def _set_option(self, session_id: str, kind: str, value: str) -> bool:
+        """Sets an agent option. Returns False if the agent does not offer this value.
 
-    async def set_option(self, session_id: str, kind: str, value: str) -> bool:
-        """Sets an agent option. Returns False if the agent does not offer this value."""
-        current, options = self.list_option(kind)
-        if value == current or value not in [option.id for option in options]:
-            return value == current
-        if kind == OptionKind.MODE and (modes := self.client.settings.modes):
-            await self.connection.set_session_mode(session_id=session_id, mode_id=value)
-            modes.current_mode_id = value
-        elif select := self._find_select(kind):
-            reply = await self.connection.set_config_option(
-                config_id=select.id, session_id=session_id, value=value
-            )
-            self.client.settings.config_options = list(reply.config_options)
+        A value that seems to be in force is sent too, since the agent may have changed it unannounced.
+        """
+        settings = self._settings
+        if value not in [option.id for option in settings.offered(kind)]:
+            return bool(value) and value == settings.current(kind)
+        with settings.setting(kind, value):
+            if kind == OptionKind.MODE and settings.modes:
+                await self.connection.set_session_mode(session_id=session_id, mode_id=value)
+            elif select := settings.find_select(kind):
+                reply = await self.connection.set_config_option(
+                    config_id=select.id, session_id=session_id, value=value
+                )
+                settings.note_config_options(list(reply.config_options))
+            elif settings.legacy_models:
+                # The SDK has dropped this method, and has no public way to send one that it does not know.
+                await self.connection._conn.send_request(
+                    "session/set_model", {"sessionId": session_id, "modelId": value}
+                )
+                settings.legacy_models.current = value
         return True
 
-    async def list_sessions(self) -> list[Option]:
-        """Lists the agent's ten latest sessions in this directory. Not every agent can."""
-        if not self.capabilities.session_capabilities or self.capabilities.session_capabilities.list is None:
-            return []
-        listed = (await self.connection.list_sessions(cwd=self._session_arguments["cwd"])).sessions
-        listed.sort(key=lambda session: session.updated_at or "", reverse=True)
-        return [
-            Option(
-                session.session_id, f"{(session.updated_at or '')[:10]} {session.title or session.session_id}"
-            )
-            for session in listed[:10]
-        ]
+    async def _restore_options(self, session_id: str, ask_mode: str | None) -> None:
+        """Sets each stored option, since agents forget them when they load a session."""
+        for kind in STORED_KINDS:
+            own_change = self._settings.recall_own_change(session_id, kind)
+            if own_change and await self._restore(session_id, kind, own_change):
+                if kind == OptionKind.MODEL:  # The project's model came before this change.
+                    self._default_model = self._host.default_model()
+                continue
+            chosen = self._host.recall(kind)
+            if chosen and await self._restore(session_id, kind, chosen):
+                continue
+            if chosen:
+                self._host.notify(
+                    f"The agent no longer offers the {kind} {chosen}. Choose again with /{kind}."
+                )
+            if kind == OptionKind.MODEL:  # Now, since a later change of model could reset the effort.
+                await self._apply_default_model(session_id)
+            if (
+                kind == OptionKind.MODE
+                and ask_mode
+                and not await self._set_option(session_id, kind, ask_mode)
+            ):
+                self._host.notify("⚠️ This agent offers no ask-first mode, so it may act without asking.")
 
-    def _find_select(self, kind: str) -> schema.SessionConfigOptionSelect | None:
-        """Finds the agent's config option with this id or category, if it is a choice from a list."""
-        selects = [
-            option
-            for option in self.client.settings.config_options
-            if isinstance(option, schema.SessionConfigOptionSelect)
-        ]
-        return next((select for select in selects if kind in (select.id, select.category)), None)
+    async def _restore(self, session_id: str, kind: str, value: str) -> bool:
+        """Sets a stored value. Returns False if the agent refuses it, which must not fail every start."""
+        try:
+            return await self._set_option(session_id, kind, value)
+        except acp.RequestError as error:
+            if error.code in AUTH_ERRORS:
+                raise
+            return value == self._settings.current(kind)
+
+    def _note_legacy_models(self, event: StreamEvent) -> None:
+        """Reads `models` from the raw reply that opens a session."""
+        match event.message:
+            case {"result": {"models": models}} if not self.is_open:
+                with contextlib.suppress(ValidationError):
+                    self._settings.legacy_models = LegacyModels.model_validate(models)
+            case _:
+                pass
+
+    async def _resume_or_start(self, may_resume: bool) -> tuple[str, _OpenResponse]:
+        session_id = self._host.recall(OptionKind.SESSION)
+        if session_id and (resumed := await self._resume(session_id, may_resume)) is not None:
+            return session_id, resumed
+        started = await self.connection.new_session(**self._session_arguments)
+        await self._host.remember(OptionKind.SESSION, started.session_id)
+        return started.session_id, started
 
     async def _resume(self, session_id: str, may_resume: bool) -> _OpenResponse | None:
         """Resumes a session. If the agent cannot, this tells the user why and returns None."""
@@ -190,6 +223,7 @@ class AcpSession:
                 await self.client.wait_for_quiet()
         except acp.RequestError as error:
             if error.code in AUTH_ERRORS:
+                self.is_resuming = False
                 raise
             cause = str(error)
         self.is_resuming = False

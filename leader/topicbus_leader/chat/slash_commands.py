@@ -288,6 +288,7 @@ COMMANDS = {
     "unbranch": SlashCommand("Remove this worktree", _git_action("unbranch")),
     "new": SlashCommand("Start a new agent session", _new),
     "model": SlashCommand("Choose the agent's model", _agent_option("model")),
+    "effort": SlashCommand("Choose how hard the model thinks", _agent_option("effort")),
     "mode": SlashCommand("Choose how freely the agent acts", _agent_option("mode")),
     "sessions": SlashCommand("Resume an earlier session", _sessions),
     "name": SlashCommand("Set this topic's title, or reset it", _name),

@@ -1,4 +1,4 @@
-"""/model, /mode and /sessions. Only the agent knows what it offers, so its follower is asked."""
+"""/model, /effort, /mode and /sessions. Only the agent knows what it offers, so its follower is asked."""
 
 from topicbus_leader.store import bindings, dialogs, followers, outbox
 from topicbus_leader.store.outbox import Button
@@ -14,7 +14,7 @@ SESSION = "session"
 
 
 def request(tx: Tx, workspace_id: str, option_kind: str, value: str | None) -> None:
-    """Asks the follower to set the "model" or the "mode". With no value, it lists the choices."""
+    """Asks the follower to set the "model", "effort" or "mode". With no value, it lists the choices."""
     bindings.require(tx.db, workspace_id)
     follower = followers.get(tx.db, workspace_id)
     if not follower.can(capabilities.AGENT_OPTIONS):
@@ -39,6 +39,8 @@ def show(tx: Tx, workspace_id: str, listed: OptionsListed) -> None:
         for index, (value, name) in enumerate(names.items())
     ]
     text = "Resume which session? A running turn is stopped." if kind == SESSION else f"Which {kind}?"
+    if kind != SESSION and not listed.current:
+        text += " The agent has not said which one is in force now."
     if len(names) >= MAX_OPTIONS:
         text += f" These are the first {MAX_OPTIONS}; /{kind} NAME picks any."
     dialog = dialogs.OptionDialog(workspace_id, kind, tuple(names.items()))

@@ -5,11 +5,16 @@ An agent is known by the name that it gives in `initialize`, so `--acp` treats i
 
 from topicbus_follower.runners.dialects.base import Dialect
 from topicbus_follower.runners.dialects.claude import Claude
+from topicbus_follower.runners.dialects.codex import Codex
 from topicbus_follower.runners.dialects.gemini import Gemini
 
 __all__ = ["Dialect", "dialect_of"]
 
-_BY_AGENT_NAME = {"@agentclientprotocol/claude-agent-acp": Claude(), "gemini-cli": Gemini()}
+_BY_AGENT_NAME = {
+    "@agentclientprotocol/claude-agent-acp": Claude(),
+    "@agentclientprotocol/codex-acp": Codex(),
+    "gemini-cli": Gemini(),
+}
 
 
 def dialect_of(agent_name: str) -> Dialect:

@@ -1,8 +1,47 @@
-"""Gemini announces a change of mode as message text."""
+"""Gemini announces a change of mode as message text, and loads a session only with a sign-in selected."""
+
+import os
+from pathlib import Path
 
 from topicbus_follower.runners.dialects.base import Dialect
+
+_MODE_UPDATE = "[MODE_UPDATE] "
+_SYSTEM_DIRECTORIES = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
 
 
 class Gemini(Dialect):
     def is_status(self, text: str) -> bool:
-        return text.startswith("[MODE_UPDATE] ")
+        return text.startswith(_MODE_UPDATE)
+
+    def mode_in_text(self, text: str) -> str | None:
+        return text.removeprefix(_MODE_UPDATE).strip() if text.startswith(_MODE_UPDATE) else None
+
+    def is_credible_mode(self, mode: str, *, just_allowed_always: bool) -> bool:
+        return mode in ("default", "plan") or (mode == "autoEdit" and just_allowed_always)
+
+    def api_key_method(self, cwd: Path) -> str | None:
+        # Told to use another method than the selected one, Gemini deletes the user's stored login.
+        if not os.environ.get("GEMINI_API_KEY") or any(map(_may_select_sign_in, _settings_files(cwd))):
+            return None
+        return "gemini-api-key"
+
+
+def _settings_files(cwd: Path) -> list[Path]:
+    home = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home())
+    files = [root / ".gemini" / "settings.json" for root in (home, cwd)]
+    system = [Path(directory, "settings.json") for directory in _SYSTEM_DIRECTORIES]
+    for variable in ("GEMINI_CLI_SYSTEM_SETTINGS_PATH", "GEMINI_CLI_SYSTEM_DEFAULTS_PATH"):
+        if path := os.environ.get(variable):
+            system.append(Path(path))
+    return [*files, *system, *(file.with_name("system-defaults.json") for file in system if file.name)]
+
+
+def _may_select_sign_in(settings: Path) -> bool:
+    """Searches the file as text, since it may hold comments. One that cannot be read counts as a yes."""
+    try:
+        text = settings.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError:
+        return True
+    return b'"selectedType"' in text or b'"selectedAuthType"' in text
