@@ -112,7 +112,8 @@ class QueueMachine(RuleBasedStateMachine):
 
     @rule(name=names)
     def clear(self, name):
-        self.real[name].say("/clear")
+        for drop in self.real[name].reply_to("/clear").buttons[:1]:
+            self.rig.tap(drop.data)
         self.model[name].undelivered.append(("clear",))
 
     @rule(name=names)

@@ -30,7 +30,7 @@ def test_dropping_a_waiting_prompt_leaves_the_running_turn_s_approval_open(rig, 
     _, waiting = queue(api, "ab")
     api.deliver(), api.start_turn(), api.ask_approval("r1"), api.report()
 
-    api.say(drop) if drop == "/clear" else rig.react(waiting, drop)
+    rig.tap(api.reply_to(drop).buttons[0].data) if drop == "/clear" else rig.react(waiting, drop)
     api.sync()
 
     [allow] = rig.open_buttons("choose:").values()

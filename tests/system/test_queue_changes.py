@@ -108,12 +108,12 @@ def test_clear_drops_what_waits_with_one_notice_and_spares_the_running_turn(clus
     running = api.hold()
     api.queue(*map(str, range(600)))
     assert api.ask("/queue").text.endswith("9. 8\n… and 591 more")
-    api.say("/clear")
+    cluster.user.tap(api.ask("/clear"), "Drop")
     api.hears("Dropped 600 waiting prompts")
 
     api.release()
     api.reply_to(running), api.ask("after")
-    assert (api.started, api.ask("/clear").text) == (["hold", "after"], "Nothing is waiting.")
+    assert api.started == ["hold", "after"]
 
 
 @pytest.mark.parametrize("journal", ["kept", "wiped"])
@@ -121,10 +121,12 @@ def test_what_was_asked_of_an_offline_queue_holds_when_its_follower_returns(clus
     api.hold()
     api.queue("admitted")
     api.process.stop()
+    api.say("cleared")
+    question = api.ask("/clear")
     leader.stop()
     if journal == "wiped":
         shutil.rmtree(api.journal.parent)
-    api.say("cleared"), api.say("/clear")
+    cluster.user.tap(question, "Drop")
     skipped, edited = api.say("skipped"), api.say("edited")
     cluster.user.react(skipped, "👎"), cluster.user.edit(edited, "edited, corrected")
     cluster.lead()
@@ -138,6 +140,7 @@ def test_a_queue_that_no_follower_has_served_yet_is_changed_at_once_or_says_when
     api = cluster.workspace("api")
     cluster.ok("workspace", "create", "api")
     api.say("one"), api.say("two"), api.say("/clear")
+    cluster.user.tap(api.hears("Drop 2 waiting prompts?"), "Drop")
     api.hears("Dropped 2 waiting prompts")
     skipped, edited = api.say("skipped"), api.say("edited")
     cluster.user.edit(edited, "edited, corrected"), cluster.user.react(skipped, "👎")

@@ -88,6 +88,8 @@ def _answer_dialog(
             return admin_menus.confirm_delete(tx, settings, request_id, dialog) if choice == DELETE else None
         case dialogs.GitDialog():
             return git_actions.confirm(tx, dialog) if choice == CONFIRM else None
+        case dialogs.ClearDialog():
+            return queue_view.confirm_clear(tx, dialog) if choice == CONFIRM else None
         case dialogs.CleanupDialog(review_id, place) if choice == DELETE:
             cleanup.confirm(tx, context.home, review_id, report_to=place)
             return "🗑 Confirmed."

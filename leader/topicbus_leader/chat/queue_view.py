@@ -1,15 +1,17 @@
-"""The reply to /queue, and the Stop, Skip and Move ahead buttons.
+"""The replies to /queue and /clear, and the Stop, Skip and Move ahead buttons.
 
 Each button names its turn, so a late tap cannot hit another prompt.
 """
 
+from topicbus_leader.model.address import Origin
 from topicbus_leader.model.state import TurnState
-from topicbus_leader.store import lookup, records
+from topicbus_leader.store import dialogs, lookup, records
 from topicbus_leader.store.outbox import Button
 from topicbus_leader.turns import queue_control
 from topicbus_protocol import queue_order
 from topicbus_protocol.items import MoveAhead, SkipPrompt, StopTurn
-from topicbus_shared.base.text import excerpt
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import excerpt, plural
 from topicbus_shared.db.transaction import Reader, Tx
 
 STOP, SKIP, MOVE_AHEAD = "stop", "skip", "hasten"
@@ -20,6 +22,8 @@ BUTTON_CHANGES: dict[str, type[StopTurn | SkipPrompt | MoveAhead]] = {
 }
 
 _MAX_LISTED = 10
+# In an agent's own terminal, /clear forgets the conversation.
+_NEW_HINT = "To make the agent forget the conversation, send /new."
 
 
 def describe(db: Reader, workspace_id: str) -> tuple[str, tuple[Button, ...]]:
@@ -47,3 +51,25 @@ def press(tx: Tx, action: str, turn_id: str) -> str | None:
         return None
     queue_control.change_prompt(tx, turn, BUTTON_CHANGES[action](turn.id))
     return "Asked."
+
+
+def ask_to_clear(tx: Tx, origin: Origin, workspace_id: str) -> None:
+    if not (waiting := _waiting_ids(tx.db, workspace_id)):
+        raise Rejected(f"Nothing is waiting. {_NEW_HINT}")
+    text = f"Drop {plural(len(waiting), 'waiting prompt')}? {_NEW_HINT}"
+    choices = (Button("Drop", dialogs.CONFIRM, "danger"), dialogs.CANCEL_BUTTON)
+    dialogs.ask_in_reply(tx, origin, dialogs.ClearDialog(workspace_id, waiting), text, choices)
+
+
+def confirm_clear(tx: Tx, dialog: dialogs.ClearDialog) -> str:
+    """Asks to drop the waiting prompts, unless one has come since the question. Returns the verdict."""
+    if not (waiting := _waiting_ids(tx.db, dialog.workspace_id)):
+        return "Nothing is waiting any more."
+    if not set(waiting) <= set(dialog.turn_ids):
+        return "Nothing was dropped: more prompts have come since. Send /clear again."
+    queue_control.clear(tx, dialog.workspace_id)
+    return "🗑 Confirmed."
+
+
+def _waiting_ids(db: Reader, workspace_id: str) -> tuple[str, ...]:
+    return tuple(turn.id for turn in records.open_turns(db, workspace_id) if turn.state is TurnState.WAITING)

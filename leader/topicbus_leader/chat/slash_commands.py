@@ -185,7 +185,7 @@ def _stop(tx: Tx, call: Invocation) -> None:
 
 
 def _clear(tx: Tx, call: Invocation) -> None:
-    queue_control.clear(tx, call.binding(tx).workspace_id)
+    queue_view.ask_to_clear(tx, call.origin, call.binding(tx).workspace_id)
 
 
 def _agent_option(kind: str) -> CommandHandler:

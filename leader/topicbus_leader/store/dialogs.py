@@ -56,7 +56,7 @@ class DisconnectDialog(Struct, frozen=True, tag="disconnect"):
 
 
 class OptionDialog(Struct, frozen=True, tag="pick"):
-    """Which model, mode or session should the agent use?"""
+    """Which model, effort, mode or session should the agent use?"""
 
     workspace_id: str
     option_kind: str = field(name="what")
@@ -103,8 +103,15 @@ class GitDialog(Struct, frozen=True, tag="confirmation"):
     action: GitAction = field(name="errand")
 
 
+class ClearDialog(Struct, frozen=True, tag="clear"):
+    """Should this workspace's waiting prompts be dropped?"""
+
+    workspace_id: str
+    turn_ids: tuple[str, ...]  # Those that waited when the user was asked.
+
+
 Dialog = (RouteDialog | OldTopicDialog | CleanupDialog | DisconnectDialog | OptionDialog) | (
-    WorkspaceMenu | ProjectMenu | InputDialog | DeleteDialog | GitDialog
+    WorkspaceMenu | ProjectMenu | InputDialog | DeleteDialog | GitDialog | ClearDialog
 )
 
 
