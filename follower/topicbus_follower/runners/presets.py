@@ -35,7 +35,8 @@ PRESETS = {
             env={"INITIAL_AGENT_MODE": "read-only"},
             ask_mode="read-only",
             install="npm install -g @agentclientprotocol/codex-acp",
-            sign_in="Sign in with `codex login`, or set OPENAI_API_KEY and restart the follower.",
+            sign_in="Sign in with `codex login`, or set OPENAI_API_KEY and restart the follower. "
+            "A new key replaces an earlier key or login only after `codex logout`.",
         ),
         AgentSpec(
             "gemini",
