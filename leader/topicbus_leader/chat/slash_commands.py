@@ -185,7 +185,7 @@ def _stop(tx: Tx, call: Invocation) -> None:
 
 
 def _clear(tx: Tx, call: Invocation) -> None:
-    queue_control.clear(tx, call.binding(tx).workspace_id)
+    queue_view.ask_to_clear(tx, call.origin, call.binding(tx).workspace_id)
 
 
 def _agent_option(kind: str) -> CommandHandler:
@@ -288,6 +288,7 @@ COMMANDS = {
     "unbranch": SlashCommand("Remove this worktree", _git_action("unbranch")),
     "new": SlashCommand("Start a new agent session", _new),
     "model": SlashCommand("Choose the agent's model", _agent_option("model")),
+    "effort": SlashCommand("Choose how hard the model thinks", _agent_option("effort")),
     "mode": SlashCommand("Choose how freely the agent acts", _agent_option("mode")),
     "sessions": SlashCommand("Resume an earlier session", _sessions),
     "name": SlashCommand("Set this topic's title, or reset it", _name),
