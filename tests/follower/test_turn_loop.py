@@ -6,7 +6,7 @@ import pytest
 
 from tests.follower.fakes import TOKEN, Follower, until
 from topicbus_follower import turn_loop
-from topicbus_follower.runners.base import OptionKind, TurnResult
+from topicbus_follower.runners.base import KeptAgent, OptionKind, TurnResult
 from topicbus_protocol.items import (
     MAX_ANSWER_BYTES,
     Configure,
@@ -62,7 +62,7 @@ async def test_a_start_is_committed_before_the_agent_hears_of_it(tmp_path):
     assert [ended.text for ended in follower.leader.received(Ended)] == ["True"] * 3
 
 
-async def test_an_agent_that_obeys_a_stop_keeps_its_answer_and_is_still_ended(tmp_path):
+async def test_a_runner_that_obeys_a_stop_keeps_its_answer_and_is_closed_if_it_keeps_no_agent(tmp_path):
     async with Follower(tmp_path).running() as follower:
         follower.runner.on_cancel = follower.runner.released.set
         await follower.hold("a")
@@ -70,6 +70,20 @@ async def test_an_agent_that_obeys_a_stop_keeps_its_answer_and_is_still_ended(tm
         ended = await follower.leader.ending("a")
 
     assert (ended.outcome, ended.text, follower.runner.times_closed) == (TurnOutcome.STOPPED, "echo: hold", 1)
+
+
+@pytest.mark.parametrize("obeys", [True, False])
+async def test_a_kept_agent_is_spared_only_if_it_obeys_a_stop(tmp_path, monkeypatch, obeys):
+    monkeypatch.setattr(turn_loop, "_STOP_GRACE_S", 30 if obeys else 0.01)
+    async with Follower(tmp_path).running() as follower:
+        follower.runner.on_cancel = follower.runner.released.set if obeys else lambda: None
+        await follower.hold("a")
+        monkeypatch.setattr(type(follower.runner), "kept_agent", KeptAgent(0, 1, 2))
+        await follower.leader.deliver(StopTurn("a"))
+        ended = await follower.leader.ending("a")
+
+    remark = "The agent did not stop when asked, so it was ended with any background jobs."
+    assert (ended.detail, follower.runner.times_closed) == (("", 0) if obeys else (remark, 1))
 
 
 @pytest.mark.parametrize("on_cancel", [lambda: None, None], ids=["ignores it", "cannot be asked"])

@@ -7,3 +7,8 @@ if name := os.environ.get("TEST_LAG"):
     import lag
 
     lag.slow_process(name, sys.orig_argv)
+
+if os.environ.get("TEST_HIDE_ENVIRONMENTS") and {"leader", "follow"} & set(sys.orig_argv):
+    import hidden_environments
+
+    hidden_environments.emulate()

@@ -236,6 +236,8 @@ def _run_command():
                 importlib.reload(sys.modules[module])
         if step := os.environ.get("TEST_LAG"):
             importlib.import_module("lag").slow_process(step, sys.argv)
+        if os.environ.get("TEST_HIDE_ENVIRONMENTS"):
+            importlib.import_module("hidden_environments").emulate()
         sys.exit(sys.modules["topicbus.cli"].main())
     except SystemExit as end:
         if isinstance(end.code, int | None):

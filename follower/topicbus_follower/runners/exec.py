@@ -27,28 +27,43 @@ class ExecRunner(Runner):
         self._output = bytearray()
 
     async def run(self, prompt: PreparedPrompt, host: Host) -> TurnResult:
-        try:
-            return await run_once(self._command, self._cwd, prompt.text, self._output)
-        finally:
-            self._output.clear()
+        result = await run_once(self._command, self._cwd, prompt.text, self._output, end_on_cancel=False)
+        self._output.clear()  # A cancelled turn keeps it for `partial_answer`, until `close`.
+        return result
 
     def progress(self, prompt_id: str) -> Progress:
         return Progress(prompt_id, without_colours(self._output[-PROGRESS_CHARS:].decode(errors="replace")))
 
+    def partial_answer(self) -> str:
+        return without_colours(self._output.decode(errors="replace"))
+
+    async def close(self) -> None:
+        self._output.clear()
+
 
 async def run_once(
-    command: Sequence[str], cwd: Path, text: str, output: bytearray | None = None
+    command: Sequence[str],
+    cwd: Path,
+    text: str,
+    output: bytearray | None = None,
+    *,
+    end_on_cancel: bool = True,
 ) -> TurnResult:
     """Runs a command with `text` on its stdin, and collects its stdout in `output`.
 
-    Cancelling this leaves the command running: `Host.end_agent` needs it alive to find its children.
+    A runner leaves a cancelled command to `Host.end_agent`, which needs it alive to find its children.
     """
     label, output = command_label(command), bytearray() if output is None else output
     try:
         process = await AgentProcess.start(command, cwd, {})
     except StartError as error:
         return TurnResult(TurnOutcome.FAILED, detail=str(error))
-    await _communicate(process, text, output)
+    try:
+        await _communicate(process, text, output)
+    except asyncio.CancelledError:
+        if end_on_cancel:
+            await process.stop()
+        raise
     await process.stop()
     stdout = without_colours(output.decode(errors="replace"))
     if len(output) > MAX_OUTPUT_BYTES:

@@ -13,6 +13,7 @@ from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.text import without_colours
 from topicbus_shared.base.waiting import wait_for_event
+from topicbus_shared.process.markers import own_tree
 
 _STDERR_BYTES = 1200
 _READ_LIMIT_BYTES = 16 * 1024 * 1024
@@ -40,7 +41,7 @@ class AgentProcess(SubprocessStreamProtocol):
         crash_point("agent.spawn", "before")
         try:
             # In a process session of its own, so that Ctrl-C reaches only the follower, which ends the agent.
-            transport, process = await asyncio.get_running_loop().subprocess_exec(
+            _, process = await asyncio.get_running_loop().subprocess_exec(
                 cls,
                 *command,
                 cwd=cwd,
@@ -55,7 +56,6 @@ class AgentProcess(SubprocessStreamProtocol):
                     f"The program {command[0]} was not found. Install it, or fix PATH."
                 ) from None
             raise StartError(f"The program {command[0]} cannot be run: {error.strerror}.") from None
-        process._subprocess = transport
         crash_point("agent.spawn", "after")
         return process
 
@@ -98,6 +98,12 @@ class AgentProcess(SubprocessStreamProtocol):
                 await wait_for_event(self.exited, 2)
         self._subprocess.close()
 
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        assert isinstance(transport, asyncio.SubprocessTransport)
+        self._subprocess = transport
+        own_tree.note_session(self.pid)
+
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         if fd == 2 and isinstance(data, bytes):  # An unread stderr would fill up and hang the agent.
             self._stderr_buffer = (self._stderr_buffer + data)[-_STDERR_BYTES:]
@@ -111,6 +117,7 @@ class AgentProcess(SubprocessStreamProtocol):
 
     def process_exited(self) -> None:
         super().process_exited()
+        own_tree.note_session(self.pid)  # What it leaves behind. Later, the pid could be another's.
         self.exited.set()
 
 

@@ -5,6 +5,7 @@ import functools
 import os
 import socket
 import sys
+import time
 from enum import StrEnum
 from pathlib import Path
 
@@ -53,6 +54,22 @@ def liveness(birth: BirthIdentity) -> Liveness:
     except (psutil.AccessDenied, OSError):
         return Liveness.UNVERIFIABLE
     return Liveness.DEAD if has_exited else Liveness.ALIVE
+
+
+def process_clock_s() -> float:
+    """Reads the clock that `BirthIdentity.started_s` is on.
+
+    On Linux that is the time since boot. `time.time()` would not do: psutil's start times rest on a boot
+    time in whole seconds, and move when the clock is set.
+    """
+    if sys.platform == "linux":
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.time()
+
+
+def started_before(started_s: float, moment_s: float) -> bool:
+    """Checks that a process surely started before a moment. Start times are rounded down to a tick."""
+    return started_s + 2 * _TICK_S <= moment_s
 
 
 def _started_s(pid: int) -> float:

@@ -1,0 +1,56 @@
+"""Decides which of an agent's processes a turn started. Nothing here reads the system."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from topicbus_follower.runners.base import KeptAgent
+from topicbus_shared.process.birth import started_before
+
+
+class ProcessFacts(NamedTuple):
+    pid: int
+    parent: int
+    session: int  # Its process session. The agent leads one, so the agent's is its pid.
+    started_s: float
+    is_piped: bool  # Whether its stdin is a pipe, other than the one that the follower gave the agent.
+
+
+class _Role(Enum):
+    AGENT = auto()  # The agent's process, and what it started before its session was ready.
+    SERVER = auto()  # What the agent talks to, such as an MCP server. It may start in the middle of a turn.
+    JOB = auto()  # What an earlier turn or the follower started, with all that it starts in turn.
+    TURN = auto()
+
+
+def started_by_turn(processes: Sequence[ProcessFacts], agent: KeptAgent, follower_pid: int) -> set[int]:
+    """Picks the pids of the latest turn from all the processes that descend from the follower."""
+    by_pid = {process.pid: process for process in processes}
+    older_sessions = {
+        process.session for process in processes if started_before(process.started_s, agent.turn_began_at)
+    } - {agent.pid}
+    roles = {agent.pid: _Role.AGENT}
+
+    def role_of(process: ProcessFacts) -> _Role:
+        if process.pid not in roles:
+            roles[process.pid] = _Role.JOB  # Ends a cycle of parents, which a reused pid could make.
+            roles[process.pid] = decide(process)
+        return roles[process.pid]
+
+    def decide(process: ProcessFacts) -> _Role:
+        parent = role_of(by_pid[process.parent]) if process.parent in by_pid else None
+        if parent in (_Role.JOB, _Role.TURN):
+            return parent
+        if process.parent == follower_pid != 1:  # Such as git. But pid 1 is also the parent of orphans.
+            return _Role.JOB
+        # Agents give each shell command a session of its own, and keep their servers in theirs.
+        if process.session == agent.pid and (parent is _Role.SERVER or (parent and process.is_piped)):
+            return _Role.SERVER
+        if parent and started_before(process.started_s, agent.opened_at):
+            return _Role.AGENT
+        if started_before(process.started_s, agent.turn_began_at):
+            return _Role.JOB
+        # A job's worker may have lost its parent, but it is still in the job's session.
+        return _Role.JOB if parent is None and process.session in older_sessions else _Role.TURN
+
+    return {process.pid for process in processes if role_of(process) is _Role.TURN}
