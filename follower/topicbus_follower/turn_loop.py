@@ -259,11 +259,14 @@ class TurnLoop:
                     if await self._runner.cancel():
                         await asyncio.Event().wait()  # If the agent obeys, `run` returns and ends the race.
 
+        agent_before = self._runner.kept_agent
         await race(run(), cancel_on_stop())
         if self._stopped_id != prompt.id and result is not None:
             return result
         text = result.text if result else self._runner.partial_answer()
         agent, obeyed = self._runner.kept_agent, result is not None
+        if agent is not None and agent == agent_before:  # It has not heard of this turn.
+            return TurnResult(TurnOutcome.STOPPED)
         remark = await end_stopped_work(self._db, self.host, agent, obeyed=obeyed)
         return TurnResult(TurnOutcome.STOPPED, text, remark)
 

@@ -6,7 +6,6 @@ import contextlib
 import os
 import re
 import shlex
-import time
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,6 +26,7 @@ from topicbus_protocol.messages import Progress
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import plural, redact
 from topicbus_shared.base.waiting import background_tasks
+from topicbus_shared.process.birth import process_clock_s
 
 _START_TIMEOUT_S = 120
 _OPTION_TIMEOUT_S = 30
@@ -150,7 +150,7 @@ class AcpRunner(Runner):
 
     @contextlib.asynccontextmanager
     async def _turn(self, session: AcpSession) -> AsyncIterator[Transcript]:
-        self._transcript, self._turn_began_at = session.client.begin_turn(), time.time()
+        self._transcript, self._turn_began_at = session.client.begin_turn(), process_clock_s()
         try:
             async with background_tasks(_show_stderr_in_silence(session, self._transcript)):
                 yield self._transcript
@@ -168,7 +168,7 @@ class AcpRunner(Runner):
                 may_resume, self._died_resuming = not self._died_resuming, False
                 async with asyncio.timeout(_START_TIMEOUT_S):
                     await session.open(self._spec, may_resume=may_resume)
-                self._opened_at = time.time()
+                self._opened_at = process_clock_s()
             await session.apply_default_model()
             yield session
 

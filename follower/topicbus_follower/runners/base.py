@@ -49,7 +49,7 @@ class TurnResult(Struct, frozen=True):
 
 
 class KeptAgent(Struct, frozen=True):
-    """An agent's process that outlives its turns. The times are `time.time()`'s."""
+    """An agent's process that outlives its turns. The times are `process_clock_s()`'s."""
 
     pid: int
     opened_at: float  # When its session was ready. What it had started by then is part of the agent.
