@@ -302,7 +302,8 @@ class TurnLoop:
             text = text.encode()[:MAX_ANSWER_BYTES].decode(errors="ignore")
         cause = f": {detail}" if result.outcome is TurnOutcome.FAILED else ""
         log.info("Turn %s%s", result.outcome, cause)
-        return Ended(prompt_id, result.outcome, text, detail, seconds, result.tokens, encodable(result.cost))
+        ended = Ended(prompt_id, result.outcome, text, detail, seconds, result.tokens, encodable(result.cost))
+        return replace(ended, narration_chars=result.narration_chars, context_percent=result.context_percent)
 
     async def _interrupt(self, cause: str) -> None:
         await self._db.write("turn.interrupt", lambda tx: turn_queue.interrupt(tx, cause))

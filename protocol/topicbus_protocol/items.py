@@ -204,6 +204,8 @@ class Ended(StreamItem, frozen=True, tag="ended"):
     tokens: int = 0
     cost: str = ""
     changes: str = ""  # The files and lines that the turn changed, in words.
+    narration_chars: Count = 0  # How much of `text` came before the last tool call, if more came after it.
+    context_percent: Count = 0  # How full the agent's context is. 0 if it does not say.
 
 
 class Patch(StreamItem, frozen=True, tag="patch"):

@@ -60,7 +60,11 @@ async def test_chunks_are_joined_even_inside_an_emoji():
 async def test_a_tool_call_starts_a_new_paragraph():
     transcript = await transcript_of(text("Looking."), tool_call(title="Read"), text("Found it."))
 
-    assert transcript.text == "Looking.\n\nFound it."
+    assert (transcript.text, transcript.narration_chars) == ("Looking.\n\nFound it.", len("Looking."))
+
+
+async def test_text_with_no_final_message_after_it_is_no_narration():
+    assert (await transcript_of(text("Saving."), tool_call(title="Write"), text("\n"))).narration_chars == 0
 
 
 async def test_content_that_is_not_text_is_named():
@@ -89,11 +93,12 @@ async def test_progress_merges_a_tool_call_s_updates_and_shows_the_plan():
     assert transcript.progress("a") == Progress("a", "", tools, plan)
 
 
-async def test_the_session_s_cost_is_kept():
+async def test_the_session_s_cost_and_the_context_s_fullness_are_kept():
     cost = schema.Cost(amount=0.126, currency="USD")
     usage = schema.UsageUpdate(session_update="usage_update", used=1, size=2, cost=cost)
 
-    assert (await transcript_of(usage)).cost == "0.13 USD this session"
+    transcript = await transcript_of(usage)
+    assert (transcript.cost, transcript.context_percent) == ("0.13 USD this session", 50)
 
 
 async def test_a_new_message_id_starts_a_new_message():

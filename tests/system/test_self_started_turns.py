@@ -48,7 +48,7 @@ def test_its_request_reaches_the_user_and_prompts_wait_for_its_answer(cluster, c
 
     cluster.user.tap(approval, "Allow")
     following = claude.hears("echo: next")
-    (answer,) = claude.saying("The tests failed.\n\nchose y")
+    (answer,) = claude.saying("chose y\n\nThe tests failed.")
     assert answer.message_id < following.message_id
     assert "1 file changed" in answer.text
     history = cluster.run("history", "api").stdout

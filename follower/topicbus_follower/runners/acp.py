@@ -139,7 +139,13 @@ class AcpRunner(Runner):
     async def _finish_turn(self, work: Awaitable[TurnResult], host: Host) -> TurnResult:
         """Waits for a turn's work. An agent that fails at it is ended."""
         try:
-            result = replace(await work, cost=self._transcript.cost)
+            result, transcript = await work, self._transcript
+            result = replace(
+                result,
+                cost=transcript.cost,
+                narration_chars=transcript.narration_chars,
+                context_percent=transcript.context_percent,
+            )
         except _AgentFailed as failure:
             text = without_repeat(self._transcript.messages, str(failure))
             result = TurnResult(TurnOutcome.FAILED, text, str(failure))

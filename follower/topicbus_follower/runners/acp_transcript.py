@@ -19,24 +19,27 @@ class Transcript:
         self.tools: dict[str, dict[str, Any]] = {}
         self.plan: list[schema.PlanEntry] = []
         self.cost = ""
+        self.context_percent = 0
         self.silence_note = ""  # Ends the preview until the agent sends more. It is no part of the answer.
         self._messages: list[list[str]] = []  # Each message's chunks.
         self._message_id: str | None = None
         self._message_is_over = True
+        self._narrated = 0  # How many of the messages came before the latest tool call.
 
     @property
     def messages(self) -> list[str]:
         """The agent's messages so far. A tool call, or a new message id, starts the next one."""
-        # A JavaScript agent may cut an emoji in two between chunks; UTF-16 joins the halves again.
-        joined = (
-            "".join(chunks).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-            for chunks in self._messages
-        )
-        return [message.strip("\n") for message in joined if message.strip()]
+        return _joined(self._messages)
 
     @property
     def text(self) -> str:
         return "\n\n".join(self.messages)
+
+    @property
+    def narration_chars(self) -> int:
+        """How much of `text` came before the last tool call. It is 0 unless a final message follows that."""
+        has_final = bool(_joined(self._messages[self._narrated :]))
+        return len("\n\n".join(_joined(self._messages[: self._narrated]))) if has_final else 0
 
     @property
     def has_open_tool_call(self) -> bool:
@@ -65,7 +68,7 @@ class Transcript:
     def update_tool_call(self, call: ToolCall) -> dict[str, Any]:
         """Merges an update, which carries only what changed. Returns all that is known of the call."""
         if call.tool_call_id not in self.tools:
-            self._message_is_over = True
+            self._message_is_over, self._narrated = True, len(self._messages)
         known = self.tools.setdefault(call.tool_call_id, {})
         known.update(
             {
@@ -75,6 +78,14 @@ class Transcript:
             }
         )
         return known
+
+
+def _joined(messages: list[list[str]]) -> list[str]:
+    # A JavaScript agent may cut an emoji in two between chunks; UTF-16 joins the halves again.
+    texts = (
+        "".join(chunks).encode("utf-16", "surrogatepass").decode("utf-16", "replace") for chunks in messages
+    )
+    return [text.strip("\n") for text in texts if text.strip()]
 
 
 def _content_as_text(content: object) -> str:

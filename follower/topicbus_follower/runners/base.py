@@ -46,6 +46,8 @@ class TurnResult(Struct, frozen=True):
     detail: str = ""  # A failure's cause and the next step, or a remark on the answer.
     tokens: int = 0
     cost: str = ""
+    narration_chars: int = 0  # These two are as in `Ended`.
+    context_percent: int = 0
 
 
 class KeptAgent(Struct, frozen=True):

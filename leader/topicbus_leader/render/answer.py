@@ -3,10 +3,11 @@
 import re
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from topicbus_leader.render.markdown import render, unlinked
 from topicbus_leader.render.split import split
-from topicbus_leader.render.text import Text, styled
+from topicbus_leader.render.text import Mark, Text, styled
 from topicbus_protocol.items import Ended
 from topicbus_shared.base.text import clip
 from topicbus_shared.config.settings import Settings
@@ -14,6 +15,7 @@ from topicbus_shared.config.settings import Settings
 MAX_PARTS = 5
 NOTICEABLE_S = 2.0  # A shorter turn gets no preview, and its duration is not worth a line.
 
+_FULL_CONTEXT_PERCENT = 60  # From here on, the user may want to /compact or start a new session.
 _MAX_RICH_BYTES = 30_000
 # A rich message would read these as HTML, formulas, marks, spoilers and media to fetch.
 _RICH_HAZARDS = re.compile(r"[<$]|==|\|\||!\[")
@@ -21,7 +23,7 @@ _RICH_HAZARDS = re.compile(r"[<$]|==|\|\||!\[")
 
 class AnswerLayout(Struct, frozen=True):
     parts: list[Text] = []
-    attached: bool = False  # The parts hold only the start, and the whole answer goes as a file.
+    attached: bool = False  # The parts hold only some of it, and the whole answer goes as a file.
     rich: str | None = None  # Markdown to send instead. The parts are sent only if Telegram refuses it.
     footer: Text = Text()  # For the caller to add, when the parts lack it.
 
@@ -33,7 +35,8 @@ def lay_out(ended: Ended, settings: Settings) -> AnswerLayout:
     )
     if not ended.text.strip():
         return AnswerLayout(footer=footer)
-    whole = render(ended.text)
+    narration, final = _narration_and_final(ended)
+    whole = render(final) + "\n\n" + _folded(render(narration)) if narration else render(final)
     parts = split(whole + "\n\n" + footer if footer.text else whole)
     rich = None
     if (
@@ -41,11 +44,14 @@ def lay_out(ended: Ended, settings: Settings) -> AnswerLayout:
         and len(ended.text.encode()) <= _MAX_RICH_BYTES
         and not _RICH_HAZARDS.search(ended.text + footer.text)
     ):
+        quoted = [re.sub(r"(?m)^", "> ", narration)] if narration else []
         rich = "\n\n".join(
-            [ended.text, *re.sub(r"[\\`*_~\[\]]", r"\\\g<0>", footer.text).splitlines()]
+            [final, *quoted, *re.sub(r"[\\`*_~\[\]]", r"\\\g<0>", footer.text).splitlines()]
         ).rstrip()
     if len(parts) > MAX_PARTS and rich is None:
-        return AnswerLayout(parts[:1], attached=True, footer=footer)
+        # Long narration must not push a final message that fits out of the chat.
+        shown = split(render(final)) if narration else parts
+        return AnswerLayout(shown if len(shown) <= MAX_PARTS else shown[:1], attached=True, footer=footer)
     return AnswerLayout(parts, rich=rich)
 
 
@@ -56,6 +62,23 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
+def _narration_and_final(ended: Ended) -> tuple[str, str]:
+    narration, final = ended.text[: ended.narration_chars], ended.text[ended.narration_chars :]
+    return (narration, final.lstrip("\n")) if narration.strip() and final.strip() else ("", ended.text)
+
+
+def _folded(text: Text) -> Text:
+    """Puts text in an expandable quote, which can hold neither a quote nor a code block."""
+    inside = [
+        replace(mark, kind="code", extra="") if mark.kind == "pre" else mark
+        for mark in text.marks
+        if mark.kind != "blockquote"
+    ]
+    return Text(text.text, (Mark("expandable_blockquote", 0, len(text.text)), *inside))
+
+
 def _usage_line(ended: Ended) -> str:
     usage = [f"{ended.tokens:,} tokens"] * bool(ended.tokens) + [clip(ended.cost, 30)] * bool(ended.cost)
+    if ended.context_percent >= _FULL_CONTEXT_PERCENT:
+        usage.append(f"context {ended.context_percent}% full")
     return " · ".join([duration(ended.seconds), *usage]) if usage or ended.seconds >= NOTICEABLE_S else ""

@@ -75,5 +75,5 @@ def _post_answer(
     outbox.post(tx, workspace_id, answer.parts, reply_to=origin)
     if answer.attached:
         upload = outbox.store_upload(tx, "answer.md", ended.text.encode())
-        caption = Text("That was the start. Here is the whole answer.\n") + answer.footer
+        caption = Text("That was only part of it. Here is the whole answer.\n") + answer.footer
         outbox.append(tx, workspace_id, SendMessage(caption, upload=upload))
