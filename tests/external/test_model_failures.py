@@ -12,7 +12,7 @@ MALFORMED = {
 }
 
 
-@pytest.mark.parametrize("real_agent", ["claude", "gemini", "opencode"], indirect=True)
+@pytest.mark.parametrize("real_agent", ["claude", "codex", "gemini", "opencode"], indirect=True)
 def test_it_is_one_message_in_words_and_retry_works(cluster, real_agent, model, leader):
     model.on("fix it", Fail(400, MALFORMED))
     api = cluster.follow("api", "--agent", real_agent)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from topicbus_follower.runners.acp_errors import in_words, without_repeat
+from topicbus_follower.runners.dialects import dialect_of
 
 BODY = json.dumps({"type": "error", "error": {"code": 400, "message": "It is malformed."}})
 
@@ -26,6 +27,19 @@ BODY = json.dumps({"type": "error", "error": {"code": 400, "message": "It is mal
 )
 def test_an_error_is_unwrapped(message, data, words):
     assert in_words(message, data) == words
+
+
+@pytest.mark.parametrize(
+    ("message", "is_failure"),
+    [
+        ('{"error": {"type": "invalid_request_error", "message": "No."}}', True),
+        ("stream disconnected before completion: error sending request", True),
+        ('The API returns {"error": {"type": "a", "message": "b"}}', False),
+        ('{"error": null}', False),
+    ],
+)
+def test_codex_s_failures_are_told_from_its_answers(message, is_failure):
+    assert dialect_of("@agentclientprotocol/codex-acp").is_failure(message) == is_failure
 
 
 def test_only_a_last_message_that_repeats_the_error_is_dropped():

@@ -295,6 +295,8 @@ async def _turn_result(
     text, remark = transcript.text, _REMARK_BY_STOP_REASON.get(stop_reason, "")
     if stop_reason == "cancelled":
         return TurnResult(TurnOutcome.STOPPED, text, "The agent ended the turn early.")
+    if text and session.client.dialect.is_failure(last := transcript.messages[-1]):
+        raise _AgentFailed(f"The agent reported an error: {in_words(last)}")
     if text.strip():
         return TurnResult(TurnOutcome.ANSWERED, text, remark)
     if transcript.tools:

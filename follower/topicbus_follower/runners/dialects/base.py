@@ -11,6 +11,10 @@ class Dialect:
         """Checks whether a chunk of message text is the agent's status, and no part of an answer."""
         return False
 
+    def is_failure(self, last_message: str) -> bool:
+        """Checks whether a turn's last message is the model's failure, passed off as an answer."""
+        return False
+
     def ends_self_started_turn(self, update: object) -> bool:
         """Checks whether this update is the agent's signal that it has finished what it began by itself."""
         return False
