@@ -91,7 +91,12 @@ def test_queue_changes_and_a_stop(cluster, events):
 
     hold(api, "hold again")
     api.say("cleared")
-    api.say("/clear")
+    sent = api.say("/clear")
+    [reply, *_] = wait_until(
+        "the reply to /clear", lambda: [m for m in api.saying("Drop") if m.message_id > sent.message_id]
+    )
+    if "Drop" in reply.buttons:  # The released leader does not ask.
+        cluster.tap(reply, "Drop")
     events.wait_for_turn("cleared", "turn.ended", state="skipped")
 
 
