@@ -24,7 +24,7 @@ def test_from_prompt_through_approval_to_a_file_and_on_after_a_kill(cluster, mod
             assert not (api.path / file).exists()
             cluster.user.tap(approval, ALLOW_ONCE[real_agent])
     answer = api.hears("I wrote")
-    assert answer.text.endswith("I wrote hello.txt.")  # pi's banner may come first.
+    assert answer.text == "I wrote hello.txt."
     assert (api.path / "copy.txt").read_text() == "hello from the agent\n"
 
     api.process.kill()

@@ -138,6 +138,15 @@ async def test_only_new_work_between_turns_wakes_the_agent(update, wakes):
     assert bool(transcript.text or transcript.tools) == wakes and not woke.is_set()
 
 
+async def test_pi_s_banner_joins_no_answer():
+    client, _ = between_turns(ScriptedHost(), "pi-acp")
+    transcript = client.begin_turn()
+    for words in ("pi v1.10.0\n---\n", "Hello."):
+        await client.session_update("session", text(words))
+
+    assert transcript.text == "Hello."
+
+
 async def test_a_request_between_turns_waits_for_its_turn():
     client, woke = between_turns(host := ScriptedHost("Allow"))
     call = schema.ToolCallUpdate(tool_call_id="1", title="Lint")

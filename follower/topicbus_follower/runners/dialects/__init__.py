@@ -7,6 +7,7 @@ from topicbus_follower.runners.dialects.base import Dialect
 from topicbus_follower.runners.dialects.claude import Claude
 from topicbus_follower.runners.dialects.codex import Codex
 from topicbus_follower.runners.dialects.gemini import Gemini
+from topicbus_follower.runners.dialects.pi import Pi
 
 __all__ = ["Dialect", "dialect_of"]
 
@@ -14,6 +15,7 @@ _BY_AGENT_NAME = {
     "@agentclientprotocol/claude-agent-acp": Claude(),
     "@agentclientprotocol/codex-acp": Codex(),
     "gemini-cli": Gemini(),
+    "pi-acp": Pi(),
 }
 
 
