@@ -9,10 +9,12 @@ from topicbus_follower.runners.base import Runner, TooLongToShow
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import (
     MAX_APPROVAL_CHARS,
+    MAX_COMMANDS,
     MAX_OPTIONS,
     MAX_SAID_CHARS,
     ApprovalAnswer,
     ApprovalAsked,
+    CommandsListed,
     Notice,
     Option,
     Report,
@@ -28,6 +30,7 @@ from topicbus_shared.journal import memory, ownership, reports
 _MAX_DETAIL_CHARS = 2900
 _MAX_NOTICE_CHARS = 100_000
 _MAX_CAPTION_CHARS = 900
+_MAX_COMMAND_CHARS = 80
 # A leader without `WHOLE_APPROVALS` cuts an approval's title, detail and options' names at these lengths.
 _CUT_TITLE_CHARS, _CUT_DETAIL_CHARS, _CUT_NAME_CHARS = 600, 3000, 60
 _MAX_APPROVAL_AS_NOTICE_CHARS = 20_000
@@ -54,7 +57,8 @@ class JournalHost:
         self._token = token
         self._prompt_id: str | None = None  # The running turn. Outside a turn, nothing may be asked.
         self._approvals: dict[str, _PendingApproval] = {}
-        self._leader_cuts_approvals = False  # True of the last leader that this follower registered with.
+        self._leader_capabilities = capabilities.SUPPORTED  # Those of the last leader to admit this follower.
+        self._commands: tuple[Option, ...] = ()
 
     def open_turn(self, prompt_id: str) -> None:
         """Lets the runner ask for approvals, on behalf of this prompt's turn."""
@@ -72,7 +76,7 @@ class JournalHost:
 
         A leader that has them already ignores the repeat.
         """
-        self._leader_cuts_approvals = capabilities.WHOLE_APPROVALS not in leader_capabilities
+        self._leader_capabilities = leader_capabilities
         for approval in self._approvals.values():
             if not approval.answer.done():
                 self._report_approval(approval)
@@ -138,6 +142,15 @@ class JournalHost:
             except Unreachable:
                 await asyncio.sleep(0.5)
 
+    def announce_commands(self, commands: Sequence[Option]) -> None:
+        listed = tuple(
+            Option(encodable(command.id)[:_MAX_COMMAND_CHARS], excerpt(self._redact(command.name)))
+            for command in commands[:MAX_COMMANDS]
+        )
+        if listed != self._commands and capabilities.AGENT_COMMANDS in self._leader_capabilities:
+            self._commands = listed
+            self.report(CommandsListed(listed))
+
     def report(self, report: Report) -> None:
         """Adds a report without waiting. Writes keep their order, so it still precedes the turn's end."""
         self._db.submit("turn.report", lambda tx: reports.add(tx, report))
@@ -181,7 +194,7 @@ class JournalHost:
         asked = approval.asked
         texts = [asked.title, asked.reason, asked.detail, *(option.name for option in asked.options)]
         size = sum(map(len, texts))
-        needs_notice = self._leader_cuts_approvals and _would_be_cut(asked)
+        needs_notice = capabilities.WHOLE_APPROVALS not in self._leader_capabilities and _would_be_cut(asked)
         limit = _MAX_APPROVAL_AS_NOTICE_CHARS if needs_notice else MAX_APPROVAL_CHARS
         if size > limit:
             advice = " Upgrade the leader to see more." if size <= MAX_APPROVAL_CHARS else ""

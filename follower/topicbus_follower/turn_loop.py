@@ -45,6 +45,7 @@ from topicbus_protocol.items import (
     ListOrSetOption,
     OptionsListed,
     Prompt,
+    ReplaceSession,
     TurnOutcome,
 )
 from topicbus_protocol.messages import Progress
@@ -187,9 +188,8 @@ class TurnLoop:
         """Replaces the session or runs one turn. Returns False if there was nothing to do."""
         starting, self._early_start = self._early_start, None
         if starting is None:
-            if turn_queue.pending_replacement(self._db.read):
-                await self.host.end_agent()
-                await self._db.write("session.renew", turn_queue.replace_session)
+            if replacement := turn_queue.pending_replacement(self._db.read):
+                await self._replace_session(replacement)
                 return True
             if not self._runner.woke.is_set() and (
                 self._is_retired or not turn_queue.can_start(self._db.read)
@@ -201,6 +201,19 @@ class TurnLoop:
         if turn := await starting:
             await race(self._run_turn(turn), self._wait_for_session_replacement())
         return True
+
+    async def _replace_session(self, replacement: ReplaceSession) -> None:
+        await self.host.end_agent()
+        await self._db.write("session.renew", turn_queue.replace_session)
+        if replacement.session:
+            await race(self._show_last_exchange(), self._wait_for_session_replacement())
+
+    async def _show_last_exchange(self) -> None:
+        try:
+            if exchange := await self._runner.last_exchange(self.host):
+                self.host.notify(exchange)
+        except Rejected as refusal:
+            self.host.notify(str(refusal))
 
     def _commit_start(self, before: Snapshot | None) -> asyncio.Future[_StartedTurn | None]:
         start = functools.partial(_start_turn, before=before, is_self_started=self._runner.woke.is_set())
@@ -303,7 +316,12 @@ class TurnLoop:
         cause = f": {detail}" if result.outcome is TurnOutcome.FAILED else ""
         log.info("Turn %s%s", result.outcome, cause)
         ended = Ended(prompt_id, result.outcome, text, detail, seconds, result.tokens, encodable(result.cost))
-        return replace(ended, narration_chars=result.narration_chars, context_percent=result.context_percent)
+        return replace(
+            ended,
+            narration_chars=result.narration_chars,
+            context_percent=result.context_percent,
+            blocker=result.blocker,
+        )
 
     async def _interrupt(self, cause: str) -> None:
         await self._db.write("turn.interrupt", lambda tx: turn_queue.interrupt(tx, cause))

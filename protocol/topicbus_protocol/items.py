@@ -13,6 +13,7 @@ Pid = Annotated[int, Meta(ge=1, lt=2**31)]
 
 MAX_ANSWER_BYTES = 1024 * 1024
 MAX_OPTIONS = 50
+MAX_COMMANDS = 200
 MAX_APPROVAL_CHARS = 500_000  # An approval's title, reason, detail and options' names together.
 MAX_SAID_CHARS = 600
 
@@ -193,6 +194,20 @@ class Notice(StreamItem, frozen=True, tag="notice"):
     text: str
 
 
+class BlockerKind(StrEnum):
+    USAGE_LIMIT = "usage_limit"
+    BILLING = "billing"
+    CREDENTIALS = "credentials"
+
+
+class Blocker(Struct, frozen=True):
+    """A cause of a turn's failure that would fail the next prompt too."""
+
+    kind: str  # A `BlockerKind`. A leader takes any other for an ordinary failure.
+    resets_at: float = 0.0  # As a Unix time. 0 if the agent does not say.
+    did_work: bool = False  # The turn had said or done something before it failed.
+
+
 class Ended(StreamItem, frozen=True, tag="ended"):
     """The follower says how this prompt's turn ended, and gives the agent's answer."""
 
@@ -206,6 +221,7 @@ class Ended(StreamItem, frozen=True, tag="ended"):
     changes: str = ""  # The files and lines that the turn changed, in words.
     narration_chars: Count = 0  # How much of `text` came before the last tool call, if more came after it.
     context_percent: Count = 0  # How full the agent's context is. 0 if it does not say.
+    blocker: Blocker | None = None
 
 
 class Patch(StreamItem, frozen=True, tag="patch"):
@@ -252,6 +268,12 @@ class OptionsListed(StreamItem, frozen=True, tag="offered"):
     was_set: bool = False
 
 
+class CommandsListed(StreamItem, frozen=True, tag="commands"):
+    """The follower lists its agent's own slash commands. An `id` is a name, and a `name` a summary."""
+
+    commands: Annotated[tuple[Option, ...], Meta(max_length=MAX_COMMANDS)]
+
+
 class MovedAhead(StreamItem, frozen=True, tag="hastened"):
     """The follower says that it has moved this prompt ahead."""
 
@@ -280,4 +302,6 @@ class QueueCleared(StreamItem, frozen=True, tag="cleared"):
 
 Report = (
     Started | ApprovalAsked | Notice | Ended | PromptsReleased | DeliveryUnreadable | SessionReplaced
-) | (MovedAhead | PromptEdited | TooLate | QueueCleared | OptionsListed | Patch | GitProposal)
+) | (
+    MovedAhead | PromptEdited | TooLate | QueueCleared | OptionsListed | CommandsListed | Patch | GitProposal
+)

@@ -1,8 +1,9 @@
 """An ACP agent that does what each prompt says. It speaks raw JSON-RPC, so it shares no code with the SDK.
 
 Files in its directory set how it behaves: `logged-out`, `resumable`, `no-modes`, `die-on-load`,
-`legacy-models` (as Gemini offers them), `needs-authenticate` and `protocol-2`.
+`legacy-models` (as Gemini offers them), `needs-authenticate`, `steerable` and `protocol-2`.
 `name` holds the name that it gives, and `after-turn.json` steps that it takes once its next turn has ended.
+`next-turn.json` holds the steps of its next turn, whatever the prompt.
 """
 
 import json
@@ -129,6 +130,14 @@ def play(steps):
             case ["spawn", file, command]:
                 Path(f"{file}.new").write_text(str(subprocess.Popen(command, start_new_session=True).pid))
                 Path(f"{file}.new").rename(file)
+            case ["fail", error]:
+                return {"error": error}
+            case ["steering", outcome]:
+                request = json.loads(sys.stdin.readline())
+                assert request["method"] == "_session/steering"
+                send(id=request["id"], result={"outcome": outcome})
+                if outcome == "injected":
+                    say(f"steered: {request['params']['prompt'][0]['text']}")
             case ["exit"]:
                 os._exit(1)
             case ["listen"]:
@@ -155,6 +164,10 @@ def prompt(text, *blocks):
         log.write(json.dumps(text) + "\n")
     earlier = history().read_text()
     history().write_text(f"{earlier}{text};")
+    if (once := Path("next-turn.json")).exists():
+        steps = json.loads(once.read_text())
+        once.unlink()
+        return play(steps)
     match text:
         case _ if text.startswith("play "):  # The steps are in the file that it names.
             return play(json.loads(Path(text.removeprefix("play ")).read_text()))
@@ -230,7 +243,10 @@ for line in sys.stdin:
         able["promptCapabilities"] = {"image": True}
         info = {"name": Path("name").read_text() if Path("name").exists() else "scripted", "version": "1"}
         version = 2 if Path("protocol-2").exists() else 1
-        send(**reply, result={"protocolVersion": version, "agentCapabilities": able, "agentInfo": info})
+        result = {"protocolVersion": version, "agentCapabilities": able, "agentInfo": info}
+        send(**reply, result=result | {"_meta": {"steering": {"supported": Path("steerable").exists()}}})
+    elif method == "_session/steering":
+        send(**reply, result={"outcome": "promptRequired"})
     elif method == "authenticate":
         is_authenticated = True
         Path("authenticated").write_text(params["methodId"])
@@ -266,7 +282,8 @@ for line in sys.stdin:
         mode = params["modeId"]
         send(**reply, result={})
     elif method == "session/prompt":
-        send(**reply, result=prompt(params["prompt"][0]["text"], *params["prompt"][1:]))
+        result = prompt(params["prompt"][0]["text"], *params["prompt"][1:])
+        send(**reply, **(result if "error" in result else {"result": result}))
         if (later := Path("after-turn.json")).exists():  # Work that it then starts by itself.
             steps = json.loads(later.read_text())
             later.unlink()

@@ -197,6 +197,7 @@ def _add_to_transcript(transcript: Transcript, update: object) -> None:
         case schema.AgentPlanUpdate():
             transcript.plan = update.entries
         case schema.UsageUpdate():
+            transcript.usage_meta |= update.field_meta or {}
             transcript.context_percent = min(100, 100 * update.used // update.size) if update.size else 0
             if update.cost and update.cost.amount:
                 transcript.cost = f"{update.cost.amount:.2f} {update.cost.currency} this session"

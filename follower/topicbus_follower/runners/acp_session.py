@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, cast
 
 import acp
+import msgspec
 from acp import schema
 from acp.client.connection import ClientSideConnection
 from acp.connection import StreamEvent
-from pydantic import ValidationError
 
 from topicbus_follower.runners.acp_client import AcpClient
 from topicbus_follower.runners.acp_session_list import list_sessions
@@ -51,6 +51,7 @@ class AcpSession:
         self.id = ""  # Empty until `open` has finished.
         self._default_model = ""  # The project's model that was last applied, so that each is tried once.
         self.is_resuming = False
+        self.offers_steering = False
         self.capabilities = schema.AgentCapabilities()
         self._host = host
         self._cwd = cwd
@@ -84,6 +85,11 @@ class AcpSession:
             )
         self.client.dialect = dialect_of(initialized.agent_info.name if initialized.agent_info else "")
         self.capabilities = initialized.agent_capabilities or self.capabilities
+        match initialized.field_meta:
+            case {"steering": {"supported": True}}:
+                self.offers_steering = True
+            case _:
+                pass
         try:
             session_id, opened = await self._resume_or_start(may_resume)
         except acp.RequestError as error:
@@ -191,8 +197,8 @@ class AcpSession:
         """Reads `models` from the raw reply that opens a session."""
         match event.message:
             case {"result": {"models": models}} if not self.is_open:
-                with contextlib.suppress(ValidationError):
-                    self._settings.legacy_models = LegacyModels.model_validate(models)
+                with contextlib.suppress(msgspec.ValidationError):
+                    self._settings.legacy_models = msgspec.convert(models, LegacyModels)
             case _:
                 pass
 

@@ -14,29 +14,28 @@ import contextlib
 from collections.abc import Iterator
 
 from acp import schema
-from pydantic import BaseModel, Field
+from msgspec import Struct, field
 
 from topicbus_follower.runners.base import Host, OptionKind
 from topicbus_follower.runners.dialects import Dialect
 from topicbus_protocol.items import Option
 
-EFFORT = "effort"
 # In the order that they are restored, since the model decides which efforts and modes there are.
-STORED_KINDS = (OptionKind.MODEL, EFFORT, OptionKind.MODE)
+STORED_KINDS = (OptionKind.MODEL, OptionKind.EFFORT, OptionKind.MODE)
 
-_CATEGORY_BY_KIND = {EFFORT: "thought_level"}
+_CATEGORY_BY_KIND: dict[str, str] = {OptionKind.EFFORT: "thought_level"}
 
 
-class _LegacyModel(BaseModel):
-    id: str = Field(alias="modelId")
+class _LegacyModel(Struct):
+    id: str = field(name="modelId")
     name: str
 
 
-class LegacyModels(BaseModel):
+class LegacyModels(Struct):
     """The `models` field that ACP had before config options. Gemini still uses it, but the SDK drops it."""
 
-    current: str = Field(alias="currentModelId")
-    available: list[_LegacyModel] = Field(alias="availableModels")
+    current: str = field(name="currentModelId")
+    available: list[_LegacyModel] = field(name="availableModels")
 
 
 class AgentSettings:

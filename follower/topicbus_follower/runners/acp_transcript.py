@@ -20,6 +20,7 @@ class Transcript:
         self.plan: list[schema.PlanEntry] = []
         self.cost = ""
         self.context_percent = 0
+        self.usage_meta: dict[str, Any] = {}  # The `_meta` of the turn's usage updates, merged.
         self.silence_note = ""  # Ends the preview until the agent sends more. It is no part of the answer.
         self._messages: list[list[str]] = []  # Each message's chunks.
         self._message_id: str | None = None

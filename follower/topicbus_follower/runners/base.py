@@ -4,13 +4,13 @@ import asyncio
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
 
-from topicbus_protocol.items import ApprovalAnswer, ListOrSetOption, Option, TurnOutcome
+from topicbus_protocol.items import ApprovalAnswer, Blocker, ListOrSetOption, Option, TurnOutcome
 from topicbus_protocol.messages import Progress
 from topicbus_shared.base.errors import Rejected
 
@@ -23,6 +23,7 @@ class OptionKind(StrEnum):
     """
 
     MODEL = "model"
+    EFFORT = "effort"
     MODE = "mode"
     SESSION = "session"
 
@@ -46,8 +47,18 @@ class TurnResult(Struct, frozen=True):
     detail: str = ""  # A failure's cause and the next step, or a remark on the answer.
     tokens: int = 0
     cost: str = ""
-    narration_chars: int = 0  # These two are as in `Ended`.
+    narration_chars: int = 0  # These three are as in `Ended`.
     context_percent: int = 0
+    blocker: Blocker | None = None
+
+
+class SteerOutcome(Enum):
+    """What became of a message that was handed to the running turn."""
+
+    JOINED = auto()
+    TURN_OVER = auto()  # The agent did not take it, because the turn had just ended.
+    REFUSED = auto()  # The agent did not take it, and goes on.
+    UNKNOWN = auto()  # The agent may have taken it, so it must not be sent again.
 
 
 class KeptAgent(Struct, frozen=True):
@@ -87,6 +98,9 @@ class Host(Protocol):
 
     async def send_file(self, name: str, data: bytes, caption: str) -> None:
         """Sends a file to the workspace's topic. Returns once a leader has the file on disk."""
+
+    def announce_commands(self, commands: Sequence[Option]) -> None:
+        """Tells the leader the agent's own slash commands. An `id` is a name, and a `name` a summary."""
 
     def recall(self, key: str) -> str:
         """Reads the value that this agent stored for an `OptionKind`. It is empty if there is none."""
@@ -140,6 +154,18 @@ class Runner(ABC):
     async def list_or_set_option(self, request: ListOrSetOption, host: Host) -> tuple[str, list[Option]]:
         """Sets an agent option if the request has a value. Returns its current value, and those on offer."""
         raise Rejected(f"Only an ACP agent has a {request.what} to choose.")
+
+    async def last_exchange(self, host: Host) -> str:
+        """Opens the stored session, and describes its last prompt and answer. It may raise `Rejected`."""
+        return ""
+
+    async def can_steer(self) -> bool:
+        """Waits until the agent has the running turn's prompt, and checks that `steer` can add to it."""
+        return False
+
+    async def steer(self, prompt: PreparedPrompt) -> SteerOutcome:
+        """Hands a further message to the running turn."""
+        return SteerOutcome.REFUSED
 
     async def cancel(self) -> bool:
         """Asks the agent to end the running turn. Returns False if there is no way to ask."""

@@ -18,6 +18,7 @@ from topicbus_leader.store import (
     bindings,
     bot_state,
     dialogs,
+    followers,
     lookup,
     message_index,
     outbox,
@@ -33,15 +34,16 @@ from topicbus_leader.workspaces import admin, admission
 from topicbus_protocol.items import GitAction
 from topicbus_protocol.messages import AdminRequest
 from topicbus_shared.base.errors import ConfigError, Rejected
-from topicbus_shared.base.text import plural
+from topicbus_shared.base.text import excerpt, plural
 from topicbus_shared.base.times import parse_when
 from topicbus_shared.db.transaction import Reader, Tx
 
 _SYNTAX = re.compile(r"/([A-Za-z0-9_]+)(?:@([A-Za-z0-9_]+))?(?:\s+(.*))?", re.DOTALL)
+_ESCAPED = re.compile(r"//[A-Za-z][\w:-]*(?!\S)")
 _MOVE_USAGE = "/move TO hands this workspace's waiting prompts to TO. /move FROM TO works anywhere."
 _GESTURES = (
     "Edit a waiting prompt to change it. React with 👍 to move it ahead, or 👎 to skip it.\n"
-    "Any other /command goes to the agent."
+    "Any other /command goes to the agent. //name always does, as /name."
 )
 
 
@@ -97,6 +99,11 @@ def parse(text: str) -> ParsedCommand | None:
     )
 
 
+def unescape(text: str) -> str | None:
+    """Reads `//name` as the agent's own `/name`. Returns None for other text, such as `// a comment`."""
+    return text[1:] if _ESCAPED.match(text) else None
+
+
 def menu() -> list[dict[str, str]]:
     """Lists the commands as setMyCommands takes them."""
     return [{"command": name, "description": command.summary} for name, command in COMMANDS.items()]
@@ -114,7 +121,17 @@ def _help(tx: Tx, call: Invocation) -> None:
     if not bot_state.has_topics(tx.db):
         how = "Reply to a workspace's message to prompt its agent, or pick one with /use."
     commands = "\n".join(f"/{name} · {command.summary}" for name, command in COMMANDS.items())
-    outbox.reply(tx, call.origin, "\n\n".join([how, _list_workspaces(tx.db), commands, _GESTURES]))
+    sections = [how, _list_workspaces(tx.db), commands, _GESTURES, _list_agent_commands(tx.db, call)]
+    outbox.reply(tx, call.origin, "\n\n".join(filter(None, sections)))
+
+
+def _list_agent_commands(db: Reader, call: Invocation) -> str:
+    process = followers.get(db, call.workspace_id).process if call.workspace_id else None
+    lines = [
+        f"{'//' if command.id.lower() in COMMANDS else '/'}{command.id} · {excerpt(command.name)}"
+        for command in (process.commands if process else ())
+    ]
+    return "\n".join(["The agent's own commands:", *lines]) if lines else ""
 
 
 def _status(tx: Tx, call: Invocation) -> None:

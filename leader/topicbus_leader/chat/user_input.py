@@ -23,7 +23,9 @@ def handle(tx: Tx, context: LeaderContext, message: TelegramMessage, *, forward_
     parsed = slash_commands.parse(message.text) if message.text and message.forward_origin is None else None
     if parsed and parsed.argument and multipart.continues_paste(tx.db, message):
         parsed = None
-    if parsed is None:
+    if message.forward_origin is None and (unescaped := slash_commands.unescape(message.text or "")):
+        text = unescaped
+    elif parsed is None:
         text = prompt_text.compose(message, reply_picks_workspace=not bot_state.has_topics(tx.db))
     elif not parsed.is_for(bot_state.username(tx.db)):
         return
@@ -55,7 +57,9 @@ def _stands_alone(db: Reader, message: TelegramMessage) -> bool:
     return (
         (replied is None or replied.forum_topic_created is not None)
         and message.forward_origin is None
-        and not (message.text and slash_commands.parse(message.text))
+        and not (
+            message.text and (slash_commands.parse(message.text) or slash_commands.unescape(message.text))
+        )
         and not multipart.continues_earlier(db, message)
     )
 

@@ -18,7 +18,7 @@ from msgspec import Struct, field
 from topicbus_leader.store import signals
 from topicbus_leader.store.rows import to_json
 from topicbus_protocol import codec
-from topicbus_protocol.items import BirthIdentity, Configure, Delivery
+from topicbus_protocol.items import BirthIdentity, Configure, Delivery, Option
 from topicbus_protocol.messages import JournalPosition
 from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.process.birth import Liveness, liveness
@@ -41,6 +41,7 @@ class FollowerProcess(Struct, frozen=True):
     session: str
     agent: str
     caution: str
+    commands: tuple[Option, ...] = ()  # Its agent's own slash commands, as last reported.
 
 
 class FollowerRecord(Struct, frozen=True):
@@ -105,6 +106,11 @@ def offline(db: Reader) -> list[FollowerRecord]:
 
 def record_process(tx: Tx, workspace_id: str, process: FollowerProcess) -> None:
     _set(tx, workspace_id, "follower = ?, left_cleanly = 0", to_json(process))
+
+
+def record_commands(tx: Tx, workspace_id: str, commands: tuple[Option, ...]) -> None:
+    if process := get(tx.db, workspace_id).process:
+        _set(tx, workspace_id, "follower = ?", to_json(msgspec.structs.replace(process, commands=commands)))
 
 
 def go_online(tx: Tx, workspace_id: str) -> None:

@@ -119,6 +119,8 @@ def _apply(
             queue_changes.apply_report(tx, workspace_id, report)
         case items.OptionsListed():
             agent_options.show(tx, workspace_id, report)
+        case items.CommandsListed():
+            followers.record_commands(tx, workspace_id, report.commands)
         case items.Patch():
             git_actions.show_patch(tx, workspace_id, report)
         case items.GitProposal():

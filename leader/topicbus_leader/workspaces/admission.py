@@ -37,6 +37,8 @@ def admit(tx: Tx, settings: Settings, workspace_id: str, request: Register, mach
     record = followers.get(tx.db, workspace_id) if workspace else None
     previous = record.process if record else None
     process = msgspec.convert(request, followers.FollowerProcess, from_attributes=True)
+    if previous and previous.agent == process.agent:  # The agent lists them again only when it next starts.
+        process = msgspec.structs.replace(process, commands=previous.commands)
     departure = record.departure if record else Departure.UNKNOWN
     # A process that said goodbye and comes back is serving anew, as much as another process would be.
     is_same_process = previous is not None and previous.birth == process.birth

@@ -7,6 +7,7 @@ from topicbus_follower.runners.dialects.base import Dialect
 from topicbus_follower.runners.dialects.claude import Claude
 from topicbus_follower.runners.dialects.codex import Codex
 from topicbus_follower.runners.dialects.gemini import Gemini
+from topicbus_follower.runners.dialects.opencode import Opencode
 from topicbus_follower.runners.dialects.pi import Pi
 
 __all__ = ["Dialect", "dialect_of"]
@@ -15,6 +16,7 @@ _BY_AGENT_NAME = {
     "@agentclientprotocol/claude-agent-acp": Claude(),
     "@agentclientprotocol/codex-acp": Codex(),
     "gemini-cli": Gemini(),
+    "OpenCode": Opencode(),
     "pi-acp": Pi(),
 }
 

@@ -6,6 +6,7 @@ from pathlib import Path
 class Dialect:
     quiet_s = 3.0  # A self-started turn ends after this much silence, with no tool call or request open.
     allow_always_may_change_mode = False  # Whether such an answer can change the mode with no update.
+    second_prompt_joins_turn = False  # Whether a prompt sent during a turn steers that turn.
 
     def is_status(self, text: str) -> bool:
         """Checks whether a chunk of message text is the agent's status, and no part of an answer."""
