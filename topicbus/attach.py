@@ -41,7 +41,7 @@ class AttachedTerminal:
     async def run(self, *, has_open_approval: bool) -> None:
         """Runs until Ctrl-D, or with piped input until the turns that it started have ended."""
         if sys.stdin.isatty():
-            self._print_line("Type a prompt, or /stop. Ctrl-D leaves, and the agent goes on.")
+            self._print_line("Type a prompt, /steer TEXT or /stop. Ctrl-D leaves, and the agent goes on.")
         await race(self._print_events(), self._read_input(has_open_approval))
 
     async def _print_events(self) -> None:
@@ -74,6 +74,8 @@ class AttachedTerminal:
         approval = next(iter(self._open_approvals.values()), None)
         if line == "/stop":
             await self._client.stop(self._workspace)
+        elif (words := line.split(maxsplit=1))[:1] == ["/steer"]:
+            self._own_turns.append(await self._client.steer(self._workspace, "".join(words[1:])))
         elif missed and _parse_answer(missed, line) is not None:
             # A late "Allow" must not approve the agent's next request, so the user has to repeat it.
             effect = f"answer “{approval.text}”" if approval else "send it as a prompt"
@@ -96,6 +98,8 @@ class AttachedTerminal:
         match event.type:
             case "turn.requested" | "turn.amended":
                 self._print_line("\n".join(f"> {line}" for line in event.text.splitlines()))
+            case "turn.started" if event.successor:
+                self._print_line("[sent to the running turn]")
             case "turn.started":
                 self._printed_answer, self._printed_tools = "", set()
             case "turn.progress":
@@ -116,9 +120,15 @@ class AttachedTerminal:
                 self._print_line(f"= {event.text}")
             case "turn.ended":
                 self._ended_turns.add(event.turn_id)
+                if event.successor and event.state != "moved":
+                    return  # The turn that it steered has just been printed.
                 if event.text:
                     self._print_answer(event.text, whole=True)
                 self._print_line(f"[{event.state}] {event.detail}".rstrip())
+            case "workspace.paused":
+                self._print_line(f"[{event.text}] `topicbus workspace resume {event.workspace}` ends that.")
+            case "workspace.resumed":
+                self._print_line("[resumed]")
             case _:
                 # The type is an open string, so that a newer leader can add events. Those left today (pins,
                 # snoozes, a prompt moved ahead) are not part of the conversation.

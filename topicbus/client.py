@@ -3,16 +3,19 @@
 import asyncio
 import contextlib
 import os
+import re
 import secrets
 from collections.abc import AsyncGenerator
 
 from topicbus_leader.api import WorkspaceStatus, read_status
+from topicbus_protocol.items import ID_PATTERN
 from topicbus_protocol.messages import (
     MAX_PROMPT_CHARS,
     AnswerApproval,
     Done,
     Event,
     EventPage,
+    Steer,
     StopRunningTurn,
     SubmitPrompt,
     Watch,
@@ -46,8 +49,20 @@ class Client:
         await request(self._home, prompt, Done)
         return prompt.id
 
+    async def steer(self, workspace: str, text: str) -> str:
+        """Like `send`, but hands the text to the running turn. If that cannot take it, it runs next."""
+        prompt = Steer(secrets.token_hex(8), sendable_name(workspace), _sendable_text(text))
+        await request(self._home, prompt, Done)
+        return prompt.id
+
+    async def send_now(self, turn_id: str) -> None:
+        """Steers the running turn with a prompt that waits. Raises `Rejected` if it no longer does."""
+        if not re.fullmatch(ID_PATTERN, turn_id):
+            raise Rejected("That prompt is not known.")
+        await request(self._home, Steer(turn_id), Done)
+
     async def wait(self, turn_id: str) -> Event:
-        """Waits for a turn to end, following its prompt if that is moved. Returns its `turn.ended` event."""
+        """Waits for a turn's `turn.ended` event. It follows a prompt that is moved, or that steers a turn."""
         while True:
             async with contextlib.aclosing(self._watch(Watch(turn_id=turn_id))) as events:
                 ended = await anext(event async for event in events if event.type == "turn.ended")

@@ -101,7 +101,7 @@ class GitActions:
                 return _ActionResult(await self._diff(action.argument.lower()))
             case GitActionKind.UNDO:
                 self._require_checkpoints()
-                async with self._turns.pause():
+                async with self._turns.hold_turns():
                     if action.confirmed:
                         return await self._undo(action.argument)
                     return _ActionResult(await self._propose_undo())
@@ -228,7 +228,7 @@ class GitActions:
     async def _unbranch(self, action: GitAction) -> Report:
         if not self._plan.may_unbranch:
             raise Rejected("Only a workspace that was started with --worktree or /branch can be removed so.")
-        async with self._turns.pause():
+        async with self._turns.hold_turns():
             ignored = await worktrees.lost_by_removal(self._directory)
             # The user agrees to lose these very files. If they have changed since, the user is asked again.
             terms = digest(self._directory, *ignored)

@@ -6,7 +6,7 @@ The rules:
    the leader has acknowledged it. So a connection can break at any moment and lose nothing.
 2. A connection is never repaired. After any fault, the follower connects and registers again.
 3. Turns are enabled once the journal has every delivery that waited at the leader. From then on they also
-   run while there is no leader.
+   run while there is no leader. An acknowledgement says how far the deliveries in reply to it go.
 4. Only a clean exit says goodbye. After an error, the leader treats the follower as one that died.
 
 How it works: on each connection the follower sends `Register` with the journal's cursors, and the leader
@@ -32,6 +32,7 @@ from topicbus_protocol.items import (
     ApprovalAnswer,
     BirthIdentity,
     ListOrSetOption,
+    SteerTurn,
     StopFollower,
     StopTurn,
     TopicChanged,
@@ -142,8 +143,6 @@ class Registration:
         if reply.chat_id is None:
             log.warning("The bot has no owner yet. `topicbus init` shows the link that pairs it with you.")
         self._turns.host.report_open_approvals(reply.capabilities)
-        if position.delivery_cursor >= reply.delivery_head:
-            self._turns.enable()
         topic = f"topic {reply.thread_id}" if reply.thread_id else "no topic yet (`topicbus status` says why)"
         log.info(
             "Online in slot %s, %s; epoch %d, generation %d", reply.slot, topic, reply.epoch, reply.generation
@@ -154,20 +153,24 @@ class Registration:
         await race(
             sender.run(lambda first, items: connection.send(Reports(first, items))),
             self._turns.stream_progress(connection.send),
-            self._receive(connection, sender, reply.delivery_head),
+            self._receive(connection, sender, reply, position.delivery_cursor),
         )
 
-    async def _receive(self, connection: Connection, sender: StreamSender, backlog_end: int) -> None:
+    async def _receive(
+        self, connection: Connection, sender: StreamSender, reply: Registered, admitted: int
+    ) -> None:
         """Handles the leader's messages until it confirms a goodbye."""
+        acknowledged, delivery_head = reply.report_cursor, reply.delivery_head
         while True:
+            # A delivery still to come might skip a prompt or pause the queue, so turns wait for them all.
+            if admitted >= delivery_head:
+                self._turns.note_caught_up(acknowledged)
             match await connection.receive():
                 case Deliveries() as batch:
-                    cursor = await self._commit_deliveries(batch)
-                    connection.send(Ack(cursor))
-                    # The rest of the backlog might skip or edit a prompt of this batch, so turns wait for it.
-                    if cursor >= backlog_end:
-                        self._turns.enable()
-                case Ack(cursor):
+                    admitted = await self._commit_deliveries(batch)
+                    connection.send(Ack(admitted))
+                case Ack(cursor, head):
+                    acknowledged, delivery_head = cursor, max(head, delivery_head)
                     sender.acknowledge(cursor)
                     prune = functools.partial(reports.drop_through, through=cursor)
                     self._db.submit("reports.prune", prune, can_wait=True)
@@ -201,6 +204,8 @@ class Registration:
                 self._turns.request_option(delivery)
             case StopTurn():
                 self._turns.stop(delivery.prompt_id)
+            case SteerTurn():
+                self._turns.steering.request(delivery)
             case TopicChanged():
                 log.info("This workspace now uses topic %d", delivery.thread_id)
             case StopFollower():

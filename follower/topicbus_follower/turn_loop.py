@@ -5,11 +5,14 @@ The rules:
 1. One turn runs at a time, in the queue's order.
 2. A turn is on disk as started before the agent hears of it. So a prompt starts at most once: a turn that
    is found running after a crash ends as interrupted, and is never run again unasked.
-3. No turn starts before `enable`. Until a leader has compared cursors with the journal, the journal might
-   be a restored one whose prompts have run, or a skip might still be on its way.
-4. A stop names its prompt, so a late one cannot hit the next turn. `stopping.py` says what it ends.
+3. No turn starts before `note_caught_up`. Until a leader has compared cursors with the journal, the journal
+   might be a restored one whose prompts have run, or a skip might still be on its way.
+4. A stop names its prompt, so a late one cannot hit the next turn. `stopping.py` says what it ends, and
+   `steering.py` how a further prompt joins a turn.
 5. Whatever the runner raises, the turn ends and the loop goes on. Only a broken journal stops the loop.
 6. An agent that wakes by itself gets a self-started turn, ahead of any waiting prompt.
+7. After a turn that was interrupted, or that met a blocker such as a usage limit, no prompt starts until
+   the leader has acted on that report. The leader owns pauses, and delivers one with `Configure`.
 
 How it works: `_run_turns` sleeps until the queue changes or the agent wakes. Then it takes the agent lock
 and does one step. If a session replacement is pending, that is the step. Otherwise the step is one turn:
@@ -38,6 +41,7 @@ from topicbus_follower.attachments import Attachments, UnusablePrompt
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.host import JournalHost
 from topicbus_follower.runners.base import Runner, TurnResult
+from topicbus_follower.steering import STOPPED_FOR_STEERING, Steering
 from topicbus_follower.stopping import end_stopped_work
 from topicbus_protocol.items import (
     MAX_ANSWER_BYTES,
@@ -56,13 +60,14 @@ from topicbus_shared.base.text import encodable, excerpt
 from topicbus_shared.base.waiting import race
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Reader, Tx
-from topicbus_shared.journal import checkpoints, signals, turn_queue
+from topicbus_shared.journal import checkpoints, deliveries, signals, turn_queue
 from topicbus_shared.journal.checkpoints import Snapshot
 from topicbus_shared.process.logs import current_prompt
 
 log = logging.getLogger(__name__)
 
 _CLOSE_TIMEOUT_S = 3.0
+_WIND_DOWN_S = 0.5  # A turn that has been reported as ended keeps the agent lock a moment longer.
 _STOP_GRACE_S = 3.0  # How long an agent gets to obey a stop.
 _PROGRESS_INTERVAL_S = 0.5
 
@@ -93,12 +98,15 @@ class TurnLoop:
     ) -> None:
         self.host = host
         self.enabled = asyncio.Event()
+        self.steering = Steering(db, runner, attachments)
         self._db = db
         self._runner = runner
         self._attachments = attachments
         self._checkpointer = checkpointer
         self._agent_lock = asyncio.Lock()  # Held by whoever may start or end the agent's process.
         self._is_retired = False
+        self._report_acted_on = 0  # The leader's deliveries in reply to this report are in the journal.
+        self._report_awaited = 0
         self._is_idle = False  # Whether `_run_turns` sleeps on its signal.
         self._early_start: asyncio.Future[_StartedTurn | None] | None = None
         self._running_id: str | None = None
@@ -107,9 +115,12 @@ class TurnLoop:
         self._stop_requested = asyncio.Event()
         self._option_requests: asyncio.Queue[ListOrSetOption] = asyncio.Queue()
 
-    def enable(self) -> None:
-        """Lets turns start. Call it once the journal has every delivery that waited at the leader."""
+    def note_caught_up(self, report_cursor: int) -> None:
+        """Lets turns start. Call it whenever the journal has all that the leader had to deliver."""
+        was_waiting, self._report_acted_on = self._awaits_leader, report_cursor
         self.enabled.set()
+        if was_waiting:
+            self._db.signal(signals.PROMPTS).set()
 
     def stop(self, prompt_id: str) -> None:
         """Stops this prompt's turn. The stop is remembered, since the turn may be only about to begin."""
@@ -127,7 +138,7 @@ class TurnLoop:
         """
         is_free = self._is_idle and self._early_start is None and not self._agent_lock.locked()
         # With checkpoints on, a snapshot has to come before the start.
-        if is_free and not (self._is_retired or self._checkpointer.is_on or self._runner.woke.is_set()):
+        if is_free and self._may_start and not (self._checkpointer.is_on or self._runner.woke.is_set()):
             self._early_start = self._commit_start(None)
 
     def retire(self) -> None:
@@ -135,17 +146,28 @@ class TurnLoop:
         self._is_retired = True
 
     @contextlib.asynccontextmanager
-    async def pause(self) -> AsyncIterator[None]:
+    async def hold_turns(self) -> AsyncIterator[None]:
         """Keeps turns from starting in the block. Raises `Rejected` if one is running."""
-        if self._agent_lock.locked() or turn_queue.has_running(self._db.read):
-            raise Rejected("The agent is at work, so nothing was done. Wait for it, or /stop it.")
-        async with self._agent_lock:
+        at_work = Rejected("The agent is at work, so nothing was done. Wait for it, or /stop it.")
+        if turn_queue.has_running(self._db.read):
+            raise at_work
+        try:
+            async with asyncio.timeout(_WIND_DOWN_S):
+                await self._agent_lock.acquire()
+        except TimeoutError:
+            raise at_work from None
+        try:
+            if turn_queue.has_running(self._db.read):
+                raise at_work
             yield
+        finally:
+            self._agent_lock.release()
 
     async def run(self) -> None:
-        """Waits for `enable`, then runs turns and their background tasks until it is cancelled."""
+        """Waits for `note_caught_up`, then runs turns and their background tasks until it is cancelled."""
         await self.enabled.wait()
         await self._interrupt("Its follower died.")
+        self._wait_for_leader()  # An earlier follower, or recovery, may have left such a report too.
         await race(
             self._run_turns(),
             self._serve_option_requests(),
@@ -171,6 +193,17 @@ class TurnLoop:
             if self._running_id and (latest := self._runner.progress(self._running_id)) not in (None, sent):
                 send(sent := latest)
 
+    @property
+    def _awaits_leader(self) -> bool:
+        return self._report_acted_on < self._report_awaited
+
+    @property
+    def _may_start(self) -> bool:
+        return not (self._is_retired or self._awaits_leader)
+
+    def _wait_for_leader(self) -> None:
+        self._report_awaited = deliveries.position(self._db.read).report_head
+
     async def _run_turns(self) -> None:
         queue_changed = self._db.signal(signals.PROMPTS)
         while True:
@@ -191,8 +224,8 @@ class TurnLoop:
             if replacement := turn_queue.pending_replacement(self._db.read):
                 await self._replace_session(replacement)
                 return True
-            if not self._runner.woke.is_set() and (
-                self._is_retired or not turn_queue.can_start(self._db.read)
+            if not self._runner.woke.is_set() and not (
+                self._may_start and turn_queue.can_start(self._db.read)
             ):
                 return False
             # The snapshot comes first, so that a crash during it leaves the prompt waiting, not interrupted.
@@ -231,7 +264,7 @@ class TurnLoop:
         self.host.open_turn(prompt.id)
         crash_point("agent.prompt", "before")
         try:
-            result = await self._run_until_stopped(turn)
+            result = await self._run_steered(turn)
         finally:
             self._running_id = None
             self._turn_is_running.clear()
@@ -245,6 +278,8 @@ class TurnLoop:
             after, summary = await self._checkpointer.after_turn(turn.checkpoint.before)
             ended = replace(ended, changes=summary)
         await self._db.write("turn.end", functools.partial(_end_turn, turn=turn, ended=ended, after=after))
+        if ended.blocker is not None:
+            self._wait_for_leader()
         if after is not None:
             self._checkpointer.update_refs_soon()
 
@@ -253,6 +288,19 @@ class TurnLoop:
         while not turn_queue.pending_replacement(self._db.read):
             requested.clear()
             await requested.wait()
+
+    async def _run_steered(self, turn: _StartedTurn) -> TurnResult:
+        remarks = []
+
+        def stop_for_steering() -> None:
+            remarks.append(STOPPED_FOR_STEERING)
+            self.stop(turn.prompt.id)
+
+        async with self.steering.serving(turn.prompt.id, stop_for_steering):
+            result = await self._run_until_stopped(turn)
+        if remarks and result.outcome is TurnOutcome.STOPPED:
+            return replace(result, detail=" ".join([*remarks, result.detail]).strip())
+        return result
 
     async def _run_until_stopped(self, turn: _StartedTurn) -> TurnResult:
         """Runs the prompt until it ends or is stopped. A stopped turn keeps the answer so far."""
@@ -267,6 +315,7 @@ class TurnLoop:
                 self._stop_requested.clear()
                 await self._stop_requested.wait()
             self.host.close_turn()  # An agent that waits for an approval could not obey.
+            self.steering.close_turn()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_STOP_GRACE_S):
                     if await self._runner.cancel():
@@ -274,6 +323,7 @@ class TurnLoop:
 
         agent_before = self._runner.kept_agent
         await race(run(), cancel_on_stop())
+        self.steering.close_turn()
         if self._stopped_id != prompt.id and result is not None:
             return result
         text = result.text if result else self._runner.partial_answer()

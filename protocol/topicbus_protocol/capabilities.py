@@ -12,11 +12,13 @@ FILES = "files"  # a prompt's files; fetch
 AGENT_OPTIONS = "tuning"  # tune; offered
 QUEUE_CHANGES = "steering"  # stop, skip, hasten, amend, clear; hastened, amended, missed, cleared
 WHOLE_APPROVALS = "whole_approvals"  # No tags: the leader shows all of an `asked`, however long.
+STEERING = "join"  # join, hasten to the front; started with `joins`
+PAUSES = "pauses"  # An `ack` of reports has `delivery_head`.
 AGENT_COMMANDS = "agent_commands"  # Nothing; commands
 
 SUPPORTED = frozenset(
     {TURNS, APPROVALS, HANDOFF, LIFECYCLE, QUEUE_CHANGES, FILES, AGENT_OPTIONS, GIT_ACTIONS, WHOLE_APPROVALS}
-    | {AGENT_COMMANDS}
+    | {STEERING, PAUSES, AGENT_COMMANDS}
 )
 REQUIRED = frozenset({TURNS})
 

@@ -6,7 +6,8 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 # Short and plain, because ids travel in buttons' 64 bytes of data and appear in logs.
-Id = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,40}\Z")]
+ID_PATTERN = r"\A[A-Za-z0-9_-]{1,40}\Z"
+Id = Annotated[str, Meta(pattern=ID_PATTERN)]
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Line = Annotated[str, Meta(max_length=4096)]
 Pid = Annotated[int, Meta(ge=1, lt=2**31)]
@@ -102,10 +103,18 @@ class SkipPrompt(StreamItem, frozen=True, tag="skip"):
     prompt_id: Id
 
 
-class MoveAhead(StreamItem, frozen=True, tag="hasten"):
+class MoveAhead(StreamItem, frozen=True, omit_defaults=True, tag="hasten"):
     """The leader asks the follower to run this waiting prompt before all that were not moved ahead."""
 
     prompt_id: Id
+    to_front: bool = False  # Before all others.
+
+
+class SteerTurn(StreamItem, frozen=True, tag="join"):
+    """The leader asks the follower to hand this waiting prompt to the turn `turn_id`, or else run it next."""
+
+    prompt_id: Id
+    turn_id: Id
 
 
 class EditPrompt(StreamItem, frozen=True, tag="amend"):
@@ -141,7 +150,7 @@ class GitAction(StreamItem, frozen=True, tag="errand"):
     confirmed: bool = False  # The user has agreed to its `GitProposal`.
 
 
-PromptChange = StopTurn | SkipPrompt | MoveAhead | EditPrompt
+PromptChange = StopTurn | SkipPrompt | MoveAhead | EditPrompt | SteerTurn
 QueueChange = PromptChange | ClearQueue
 Delivery = (Prompt | QueueChange | ReleasePrompts | ApprovalAnswer | GitAction) | (
     ListOrSetOption | ReplaceSession | Configure | TopicChanged | StopFollower
@@ -163,6 +172,7 @@ class Started(StreamItem, frozen=True, tag="started"):
     """The follower says that this prompt's turn has begun. A self-started turn's id is new to the leader."""
 
     prompt_id: Id
+    joins: str = ""  # The running turn that took this prompt as a steering message.
 
 
 class Option(Struct, frozen=True):
@@ -278,6 +288,7 @@ class MovedAhead(StreamItem, frozen=True, tag="hastened"):
     """The follower says that it has moved this prompt ahead."""
 
     prompt_id: Id
+    to_front: bool = False
 
 
 class PromptEdited(StreamItem, frozen=True, tag="amended"):

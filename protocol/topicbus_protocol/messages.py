@@ -92,10 +92,11 @@ class Reports(Batch, frozen=True, tag="reports"):
     """A follower sends the leader the next items of its report stream."""
 
 
-class Ack(BaseMessage, frozen=True, tag="ack"):
+class Ack(BaseMessage, frozen=True, omit_defaults=True, tag="ack"):
     """A receiver says how much it has: a stream's items, a file's bytes or a tap's lines."""
 
     cursor: Count
+    delivery_head: Count = 0  # For reports: the deliveries that they caused are at or below this one.
 
 
 class Ping(BaseMessage, frozen=True, tag="ping"):
@@ -264,6 +265,14 @@ class SubmitPrompt(BaseMessage, frozen=True, tag="submit"):
     text: Annotated[str, Meta(max_length=MAX_PROMPT_CHARS)]
 
 
+class Steer(BaseMessage, frozen=True, tag="steer"):
+    """A client asks to hand `text` to the running turn. With no text, `id` names a prompt that waits."""
+
+    id: Id
+    workspace: Line = ""
+    text: Annotated[str, Meta(max_length=MAX_PROMPT_CHARS)] = ""
+
+
 class AnswerApproval(BaseMessage, frozen=True, tag="decide"):
     """A client answers an open approval, with an option's index or with text."""
 
@@ -294,7 +303,7 @@ class Event(Struct, frozen=True, omit_defaults=True):
     text: str = ""  # A prompt, an answer or the end of one so far, an approval's title or result.
     detail: str = ""
     state: str = ""  # How a turn ended.
-    successor: str = ""  # After a handoff, the id of the turn in the other workspace.
+    successor: str = ""  # The turn that carries the prompt on, after a handoff or if it steered that turn.
     request_id: str = ""
     options: tuple[str, ...] = ()
     takes_text: bool = False
@@ -391,7 +400,7 @@ BusMessage = (
     | (Standby | Inspect | Inspection | HandOff | ResolveParked | AdminRequest | Done)
     | (ReviewCleanup | CleanupReview | ConfirmCleanup | CleanupResult | ResolveDeletion)
     | (Progress | FetchFile | Chunk | AgentPost | AgentMessage)
-    | (SubmitPrompt | AnswerApproval | StopRunningTurn | Watch | EventPage)
+    | (SubmitPrompt | Steer | AnswerApproval | StopRunningTurn | Watch | EventPage)
     | (Invite | Invited | Enrol | Revoke | DeclareGone)
     | (OpenTap | TapOutput | TapDropped)
 )

@@ -3,10 +3,14 @@
 Prompts that were moved ahead come first, in the order that they were moved. The others follow in the order
 that they arrived. A prompt is moved ahead only once, since a second move would put it behind later ones.
 
+A steering message, and a turn that goes on after a pause, are moved to the `FRONT`, before even those.
+Several at the front tie, and run in the order that they arrived.
+
 The journal and the leader's store each keep `rank` in an indexed column, and a handoff passes prompts on in
 that order.
 """
 
+FRONT = 0  # As `moved_at`. Counters start at 1.
 MOVED_OFFSET = 2**62  # Above any counter, so a moved prompt's rank is always negative.
 
 

@@ -50,6 +50,44 @@ def approval(rig):
     return UNCHECKED
 
 
+def usage_limit(rig):
+    """The failed turn runs again once, before the prompt that waited."""
+    rig.lead()
+    api = rig.follow("api", "--acp", SCRIPTED)
+    (api.path / "name").write_text("@agentclientprotocol/claude-agent-acp")
+    usage = {
+        "used": 1,
+        "size": 9,
+        "_meta": {"_claude/rateLimit": {"status": "rejected", "resetsAt": time.time() + 1}},
+    }
+    error = {"code": -32603, "message": "You've hit your limit", "data": {"errorKind": "rate_limit"}}
+    steps = [["wait", "released"], ["update", "usage_update", usage], ["fail", error]]
+    (api.path / "next-turn.json").write_text(json.dumps(steps))
+    rig.hold(api, "one")
+    api.release()
+    rig.until(lambda: api.saying("echo: one") and rig.crashed)
+    assert api.started == ["hold", "hold", "one"]
+    return UNCHECKED
+
+
+def steering(rig):
+    """The message reaches the agent at most once, and the user sees how it ended."""
+    rig.lead()
+    api = rig.follow("api", "--acp", SCRIPTED)
+    (api.path / "steerable").touch()
+    (api.path / "next-turn.json").write_text(json.dumps([["steering", "injected"], ["wait", "released"]]))
+    rig.hold(api)
+    api.say("/steer use tabs")
+    rig.until(lambda: rig.crashed)
+    api.say("last")
+    rig.until(lambda: api.saying("echo: last"))
+    runs_next = rig.point == "steer.begin:before"
+    assert api.started == ["hold", *["use tabs"] * runs_next, "last"]
+    states = [turn["state"] for turn in json.loads(rig.run("history", "api", "--json"))["turns"]]
+    assert states == ["interrupted", "answered" if runs_next else "interrupted", "answered"]
+    return UNCHECKED
+
+
 def live_handoff(rig):
     rig.lead()
     api, web = rig.follow("api"), rig.follow("web")

@@ -31,6 +31,8 @@ PLAN = [
     (scenarios.flood, "leader", "flood.wait"),
     (scenarios.approval, "leader", "answerCallbackQuery editMessageText edit.end"),
     (scenarios.approval, "api", "turn.report"),
+    (scenarios.usage_limit, "leader", "pause.end"),
+    (scenarios.steering, "api", "steer.begin agent.steer steer.end"),
     (scenarios.live_handoff, "leader", "reports.take:2"),
     (scenarios.live_handoff, "api", "deliveries.admit:4"),
     (scenarios.live_handoff, "web", "deliveries.admit"),

@@ -186,7 +186,7 @@ async def test_a_paused_queue_keeps_its_prompts_until_it_is_resumed(tmp_path):
 async def test_no_turn_starts_while_a_git_action_pauses_the_loop(tmp_path):
     async with Follower(tmp_path).running() as follower:
         await follower.leader.deliver(Configure())  # By its acknowledgement, the loop is running.
-        async with follower.turns.pause():
+        async with follower.turns.hold_turns():
             await follower.leader.deliver(Prompt("a", "one"), Prompt("b", "two"))
             await follower.leader.deliver(SkipPrompt("a"))  # Too late, had "a" started.
         await follower.leader.ending("b")
@@ -198,7 +198,7 @@ async def test_the_loop_cannot_be_paused_during_a_turn(tmp_path):
     async with Follower(tmp_path).running() as follower:
         await follower.hold("a")
         with pytest.raises(Rejected, match="The agent is at work"):
-            async with follower.turns.pause():
+            async with follower.turns.hold_turns():
                 pass
 
 

@@ -60,13 +60,17 @@ class Rig:
 
     def __init__(self):
         self.db = empty_store(STORE_SCHEMA)
+        self.settings = SETTINGS  # As reports see them.
+        self.now = None  # Set it to move the leader's clock.
         self.sent = []  # Every message of the bot's so far.
         self.closed_refs = set()  # The refs of those whose buttons have been taken away.
         self._numbers = itertools.count(1)
 
     @property
     def tx(self):
-        return Tx(self.db)
+        tx = Tx(self.db)
+        tx.now = self.now or tx.now
+        return tx
 
     def workspace(self, name):
         """Creates a workspace with a topic. It has no follower until `connect`."""
@@ -189,7 +193,9 @@ class RigWorkspace:
         while items := next_batch(functools.partial(reports.after, self.journal), cursor):
             batch = Reports(cursor + 1, items)
             prepared = leader_reports.prepare(batch, SETTINGS)
-            leader_reports.apply_batch(self.rig.tx, self.id, self.record.generation, batch, prepared)
+            leader_reports.apply_batch(
+                self.rig.tx, self.rig.settings, self.id, self.record.generation, batch, prepared
+            )
             cursor += len(items)
         assert not self.rig.db.execute("SELECT reason FROM parked WHERE kind = 'report'").fetchall()
         if not ack_is_lost:
@@ -207,8 +213,8 @@ class RigWorkspace:
         asked = ApprovalAsked(request_id, self.running.id, request_id, (Option("yes", "Allow"),))
         reports.add(Tx(self.journal), replace(asked, **fields))
 
-    def end_turn(self, outcome=TurnOutcome.ANSWERED):
-        turn_queue.end(Tx(self.journal), Ended(self.running.id, outcome, "done"))
+    def end_turn(self, outcome=TurnOutcome.ANSWERED, **fields):
+        turn_queue.end(Tx(self.journal), Ended(self.running.id, outcome, **{"text": "done"} | fields))
         self.running = None
 
     def crash(self):

@@ -4,7 +4,11 @@ import pytest
 from msgspec.structs import replace
 
 from tests.leader.rig import Rig
+from topicbus_leader.model.address import Place
 from topicbus_leader.store import followers, outbox
+from topicbus_leader.telegram import send_results
+from topicbus_leader.telegram.results import CallRefused, ErrorKind
+from topicbus_leader.telegram.send_results import SendAttempt
 from topicbus_leader.turns import approvals
 from topicbus_protocol.items import ApprovalAnswer, Option
 from topicbus_shared.process.birth import Liveness
@@ -189,3 +193,23 @@ def test_a_tap_for_an_offline_follower_is_kept_and_says_so(rig, api, monkeypatch
 
     assert "offline" in outbox.first_row(rig.db, api.id).outgoing.verdict
     assert api.connect().deliver() == [ApprovalAnswer("r", "yes")]
+
+
+def test_a_request_that_telegram_refused_a_part_of_is_rejected_and_gets_no_buttons():
+    rig = Rig()
+    api = rig.workspace("api").connect()
+    api.say("a")
+    api.sync()
+    api.start_turn()
+    rig.send_all()
+    options = (Option("y", "Yes", "allow_once"), Option("n", "No", "reject_once"))
+    api.ask_approval("r", detail="rm -r build\n" * 600, options=options)
+    api.report()
+    for _ in ("formatted", "plain"):
+        row = outbox.first_row(rig.db, api.id)
+        refusal = CallRefused(ErrorKind.OTHER, "Bad Request: something new")
+        send_results.finish(rig.tx, SendAttempt(row, row.outgoing, row.outgoing, Place(7, 1), refusal))
+
+    placeholder, notice = rig.send_all()
+    assert placeholder.is_placeholder and "rejected" in notice.text.text and not notice.buttons
+    assert api.deliver() == [ApprovalAnswer("r", "n")]

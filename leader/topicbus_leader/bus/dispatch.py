@@ -110,6 +110,8 @@ class Dispatcher:
                 return await db.write(
                     "terminal.submit", lambda tx: client_requests.submit_prompt(tx, request)
                 )
+            case messages.Steer():
+                return await db.write("terminal.submit", lambda tx: client_requests.steer(tx, request))
             case messages.AnswerApproval():
                 return await db.write(
                     "terminal.decide", lambda tx: client_requests.answer_approval(tx, request)

@@ -1,6 +1,7 @@
 """Streams events to a terminal or a program, one page for each `Watch` that it sends."""
 
 import asyncio
+import time
 from collections.abc import Iterable, Mapping
 
 from topicbus_leader.bus.server import Peer
@@ -101,7 +102,9 @@ def _public_event(db: Reader, event: events.WorkspaceEvent | events.TurnEvent) -
         case events.TurnQueued() | events.TurnEdited():
             return Event(*subject, event.text)
         case events.TurnEnded():
-            successor = id_after_handoff(event.turn_id) if event.state is TurnState.MOVED else ""
+            turn = records.turn(db, event.turn_id)
+            joins = turn.joins if turn else ""
+            successor = id_after_handoff(event.turn_id) if event.state is TurnState.MOVED else joins
             return Event(*subject, event.answer, event.detail, event.state, successor)
         case events.ApprovalOpened(asked=asked):
             options = tuple(option.name for option in asked.options)
@@ -115,6 +118,10 @@ def _public_event(db: Reader, event: events.WorkspaceEvent | events.TurnEvent) -
                 reason=asked.reason,
                 said=asked.said,
             )
+        case events.TurnStarted():
+            return Event(*subject, successor=event.joins)
+        case events.Paused():
+            return Event(*subject, event.pause.describe(time.time()))
         case events.ApprovalClosed():
             return Event(*subject, event.verdict, request_id=event.approval_id)
         case _:

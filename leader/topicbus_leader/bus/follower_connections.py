@@ -193,8 +193,10 @@ class FollowerConnections:
                         cursor = await reports.commit_batch(
                             db, self._settings, workspace_id, follower.generation, batch
                         )
-                        peer.send(Ack(cursor))
-                        if replacement_id not in (None, followers.get(db.read, workspace_id).replacement_id):
+                        record_now = followers.get(db.read, workspace_id)
+                        head = record_now.delivery_head if follower.can(capabilities.PAUSES) else 0
+                        peer.send(Ack(cursor, head))
+                        if replacement_id not in (None, record_now.replacement_id):
                             # The session was just replaced, so the follower must register again.
                             peer.send(
                                 Refused(RefusalReason.STALE_GENERATION, "a new session has a new generation")

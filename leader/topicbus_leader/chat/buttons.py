@@ -12,7 +12,7 @@ from topicbus_leader.store import bindings, dialogs, orphan_topics, unrouted
 from topicbus_leader.store.dialogs import CANCEL, CONFIRM, DELETE, KEEP
 from topicbus_leader.telegram.updates import CallbackQuery
 from topicbus_leader.topics import cleanup, evidence, fence_ledger
-from topicbus_leader.turns import agent_options, approvals, git_actions, retry
+from topicbus_leader.turns import agent_options, approvals, git_actions, pauses, queue_control, retry
 from topicbus_leader.workspaces import disconnect
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.ids import digest
@@ -36,7 +36,14 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery) -> str | None:
         case [approvals.BUTTON_PREFIX, approval_id, index] if index.isdecimal():
             return approvals.answer(tx, approval_id, int(index))
         case [retry.RETRY | retry.CONTINUE as action, turn_id]:
-            return retry.press(tx, action, turn_id)
+            verdict = retry.press(tx, action, turn_id)
+            pauses.resume_for_retry(tx, turn_id)
+            return verdict
+        case [pauses.RESUME | pauses.STAY_PAUSED as action, turn_id]:
+            return pauses.press(tx, action, turn_id)
+        case [queue_view.SEND_NOW, turn_id]:
+            queue_control.send_now(tx, turn_id)
+            return "Asked."
         case [action, turn_id] if action in queue_view.BUTTON_CHANGES:
             return queue_view.press(tx, action, turn_id)
         case [dashboard_view.ADMIN_PREFIX, verb, workspace_id] if verb != "delete":  # That needs its dialog.

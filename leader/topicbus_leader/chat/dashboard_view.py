@@ -41,7 +41,7 @@ def dashboard(summaries: Sequence[WorkspaceSummary]) -> tuple[Text, tuple[Button
     buttons = []
     for summary in listed[:_MAX_BUTTON_ROWS]:
         buttons.append(Button(f"{_label(summary)} …", f"{WORKSPACE_MENU_PREFIX}:{summary.workspace.id}"))
-        if summary.activity is not Activity.NEEDS_YOU:
+        if summary.activity is not Activity.NEEDS_YOU or summary.workspace.pause:
             buttons.append(admin_button(summary.workspace.id, _likeliest_verb(summary), beside=True))
     return text, tuple(buttons)
 
@@ -63,6 +63,8 @@ def workspace_menu(summary: WorkspaceSummary) -> tuple[Text, tuple[Button, ...]]
             ["title", "project"],
             ["archive", "delete"],
         ]
+    if workspace.pause:
+        rows.insert(0, ["resume"])
     labels = {"snooze:1h": "Snooze 1 h", "snooze:tomorrow": "Until tomorrow"}
     labels |= {choice: f"{choice.capitalize()}…" for choice in ("title", "project", "delete")}
     return text, tuple(
@@ -79,6 +81,8 @@ def admin_button(workspace_id: str, verb: str, *, beside: bool = False) -> Butto
 def _likeliest_verb(summary: WorkspaceSummary) -> str:
     if summary.workspace.archived:
         return "unarchive"
+    if summary.workspace.pause:
+        return "resume"
     verbs = {Activity.SNOOZED: "wake", Activity.SETTLED: "unsettle", Activity.WORKING: "snooze"}
     return verbs.get(summary.activity, "settle")
 

@@ -2,6 +2,7 @@
 
 import zlib
 
+from topicbus_leader.model.pause import Pause
 from topicbus_leader.render.answer import duration
 from topicbus_protocol.messages import Progress, ProgressStep
 from topicbus_shared.base.text import clip, plural
@@ -23,7 +24,9 @@ def running(progress: Progress, activity: str, seconds: float, *, needs_user: bo
     return clip("\n\n".join(filter(None, blocks)), 3900)
 
 
-def waiting(ahead: int) -> str:
+def waiting(ahead: int, pause: Pause | None, now: float) -> str:
+    if pause is not None:
+        return f"⏸ Waiting: this workspace is {pause.describe(now)}."
     return f"🕓 Waiting behind {plural(ahead, 'prompt')}." if ahead else "🕓 Next."
 
 

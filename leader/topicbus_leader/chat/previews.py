@@ -95,7 +95,8 @@ class Previews:
         seen: set[str] = set()
         while True:
             turns = [] if self._activity == "off" else records.open_turns(db, workspace_id, _MAX_TURNS)
-            if records.workspace(db, workspace_id).archived:
+            turns = [turn for turn in turns if not turn.joins]
+            if (workspace := records.workspace(db, workspace_id)).archived:
                 turns = [turn for turn in turns if turn.state is TurnState.RUNNING]
             seen |= (turn_ids := {turn.id for turn in turns})
             stale = [
@@ -109,7 +110,9 @@ class Previews:
                 await self._make_next_call(workspace_id, turns)
             else:
                 break
-            await asyncio.sleep(_TICK_S if followers.get(db, workspace_id).online else 1)
+            await asyncio.sleep(
+                _TICK_S if followers.get(db, workspace_id).online and not workspace.pause else 1
+            )
         for turn_id in seen:
             self._last_shown.pop(turn_id, None)
         self._workspace_ids.remove(workspace_id)
@@ -137,13 +140,18 @@ class Previews:
         ):
             return
         heading = "" if place.thread_id else f"{binding.slot_label} · {records.name_of(db, workspace_id)}\n"
+        workspace = records.workspace(db, workspace_id)
         for ahead, turn in enumerate(turns):
             seconds = time.time() - event_log.waiting_or_running_since(db, turn.id)
             if turn.state is TurnState.RUNNING:
                 content, text = self._running_preview(turn, place, seconds)
             else:
-                content, text = ahead, preview_text.waiting(ahead)
-            if seconds >= NOTICEABLE_S and await self._update_if_due(turn, place, content, heading + text):
+                text = preview_text.waiting(ahead, workspace.pause, time.time())
+                content = (text, bool(workspace.running))
+            buttons = queue_view.preview_buttons(workspace, turn)
+            if seconds >= NOTICEABLE_S and await self._update_if_due(
+                turn, place, content, heading + text, buttons
+            ):
                 return
 
     def _running_preview(self, turn: TurnRecord, place: Place, seconds: float) -> tuple[object, str]:
@@ -158,7 +166,9 @@ class Previews:
         text = preview_text.running(progress, self._activity, seconds, needs_user=needs_user)
         return (progress, needs_user, newest), text
 
-    async def _update_if_due(self, turn: TurnRecord, place: Place, content: object, text: str) -> bool:
+    async def _update_if_due(
+        self, turn: TurnRecord, place: Place, content: object, text: str, buttons: list[Button]
+    ) -> bool:
         """Shows the text in the turn's draft or preview message. Returns whether an update was due."""
         is_running = turn.state is TurnState.RUNNING
         preview = preview_messages.get(self._db.read, turn.id)
@@ -179,8 +189,7 @@ class Previews:
         if preview is not None and as_draft:
             await self._delete(preview)  # It showed the prompt's place in the queue.
             return True
-        label, action = ("Stop", queue_view.STOP) if is_running else ("Skip", queue_view.SKIP)
-        body = params.text(Text(text)) | params.keyboard([Button(label, f"{action}:{turn.id}")])
+        body = params.text(Text(text)) | params.keyboard(buttons)
         if as_draft:
             draft = {"draft_id": preview_text.draft_id(turn.id), "text": text, "can_stop": True}
             result = await self._call("sendMessageDraft", place.chat_id, params.address(place) | draft)

@@ -1,20 +1,20 @@
-"""The replies to /queue and /clear, and the Stop, Skip and Move ahead buttons.
+"""The replies to /queue and /clear, and the Stop, Skip, Move ahead and Send now buttons.
 
 Each button names its turn, so a late tap cannot hit another prompt.
 """
 
 from topicbus_leader.model.address import Origin
-from topicbus_leader.model.state import TurnState
+from topicbus_leader.model.state import TurnRecord, TurnState, WorkspaceRecord
 from topicbus_leader.store import dialogs, lookup, records
 from topicbus_leader.store.outbox import Button
-from topicbus_leader.turns import queue_control
+from topicbus_leader.turns import pauses, queue_control
 from topicbus_protocol import queue_order
 from topicbus_protocol.items import MoveAhead, SkipPrompt, StopTurn
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import excerpt, plural
 from topicbus_shared.db.transaction import Reader, Tx
 
-STOP, SKIP, MOVE_AHEAD = "stop", "skip", "hasten"
+STOP, SKIP, MOVE_AHEAD, SEND_NOW = "stop", "skip", "hasten", "now"
 BUTTON_CHANGES: dict[str, type[StopTurn | SkipPrompt | MoveAhead]] = {
     STOP: StopTurn,
     SKIP: SkipPrompt,
@@ -26,10 +26,18 @@ _MAX_LISTED = 10
 _NEW_HINT = "To make the agent forget the conversation, send /new."
 
 
-def describe(db: Reader, workspace_id: str) -> tuple[str, tuple[Button, ...]]:
-    lines, buttons = [], []
+def describe(db: Reader, workspace_id: str, now: float) -> tuple[str, tuple[Button, ...]]:
+    lines: list[str] = []
+    buttons: list[Button] = []
     position, rank_before = 0, None
+    workspace = records.workspace(db, workspace_id)
+    if workspace.pause:
+        lines.append(f"⏸ {workspace.name} is {workspace.pause.describe(now)}.")
+        buttons += pauses.buttons(workspace.pause)[:1]
     for turn in records.open_turns(db, workspace_id, limit=_MAX_LISTED):
+        if turn.joins:
+            lines.append(f"↪️ {excerpt(turn.text)}")
+            continue
         if turn.state is TurnState.RUNNING:
             lines.append(f"▶️ {excerpt(turn.text)}")
             buttons.append(Button("Stop", f"{STOP}:{turn.id}", "danger"))
@@ -39,10 +47,23 @@ def describe(db: Reader, workspace_id: str) -> tuple[str, tuple[Button, ...]]:
         buttons.append(Button(f"Skip {position}", f"{SKIP}:{turn.id}"))
         if queue_order.would_move(turn.rank, rank_before):
             buttons.append(Button(f"Move {position} ahead", f"{MOVE_AHEAD}:{turn.id}", beside=True))
+        if workspace.running:
+            buttons.append(Button(f"Send {position} now", f"{SEND_NOW}:{turn.id}", beside=True))
         rank_before = turn.rank
-    if unlisted := records.workspace(db, workspace_id).waiting - position:
+    if unlisted := workspace.waiting - position:
         lines.append(f"… and {unlisted:,} more")
     return "\n".join(lines) or "Nothing is running or waiting.", tuple(buttons)
+
+
+def preview_buttons(workspace: WorkspaceRecord, turn: TurnRecord) -> list[Button]:
+    if turn.state is TurnState.RUNNING:
+        return [Button("Stop", f"{STOP}:{turn.id}")]
+    buttons = [Button("Skip", f"{SKIP}:{turn.id}")]
+    if workspace.running:
+        buttons.append(Button("Send now", f"{SEND_NOW}:{turn.id}"))
+    elif workspace.pause:
+        buttons += pauses.buttons(workspace.pause)[:1]
+    return buttons
 
 
 def press(tx: Tx, action: str, turn_id: str) -> str | None:

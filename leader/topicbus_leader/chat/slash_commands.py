@@ -14,6 +14,7 @@ from msgspec import Struct
 from topicbus_leader.chat import admin_menus, dashboard_view, queue_view, target
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.context import LeaderContext
+from topicbus_leader.model.user_message import UserMessage
 from topicbus_leader.store import (
     bindings,
     bot_state,
@@ -194,7 +195,14 @@ def _git_action(action: str) -> CommandHandler:
 
 
 def _queue(tx: Tx, call: Invocation) -> None:
-    outbox.reply(tx, call.origin, *queue_view.describe(tx.db, call.binding(tx).workspace_id))
+    outbox.reply(tx, call.origin, *queue_view.describe(tx.db, call.binding(tx).workspace_id, tx.now))
+
+
+def _steer(tx: Tx, call: Invocation) -> None:
+    workspace_id = call.binding(tx).workspace_id
+    if not call.argument:
+        raise Rejected("/steer TEXT hands TEXT to the running turn at once. Write it in the same message.")
+    target.steer(tx, workspace_id, UserMessage(call.id, call.argument, call.origin))
 
 
 def _stop(tx: Tx, call: Invocation) -> None:
@@ -292,6 +300,7 @@ def _cleanup(tx: Tx, call: Invocation) -> None:
 
 COMMANDS = {
     "stop": SlashCommand("End the running turn", _stop),
+    "steer": SlashCommand("Tell the running turn something now", _steer),
     "queue": SlashCommand("Show what runs and waits", _queue),
     "clear": SlashCommand("Drop the waiting prompts", _clear),
     "status": SlashCommand("Show which workspace needs you", _status),
@@ -311,6 +320,7 @@ COMMANDS = {
     "name": SlashCommand("Set this topic's title, or reset it", _name),
     "move": SlashCommand("Hand the waiting prompts to another workspace", _move),
     "use": SlashCommand("Send the messages held here to a workspace", _use),
+    "resume": SlashCommand("End this workspace's pause", _admin_verb("resume")),
     "unsettle": SlashCommand("Make a settled workspace active again", _admin_verb("unsettle")),
     "wake": SlashCommand("End this workspace's snooze", _admin_verb("wake")),
     "pin": SlashCommand("List this workspace first on the dashboard", _admin_verb("pin")),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from topicbus_leader.chat import dashboard_view
 from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.model.commands import QueueTurn
+from topicbus_leader.model.state import TurnState
 from topicbus_leader.model.user_message import UserMessage
 from topicbus_leader.store import (
     bindings,
@@ -19,7 +20,7 @@ from topicbus_leader.store import (
 from topicbus_leader.store.outbox import Button
 from topicbus_leader.telegram.updates import TelegramMessage
 from topicbus_leader.topics import rebind
-from topicbus_leader.turns import approvals, queue
+from topicbus_leader.turns import approvals, pauses, queue, queue_control
 from topicbus_protocol import capabilities
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip, excerpt, plural
@@ -55,10 +56,21 @@ def dispatch(tx: Tx, workspace_id: str | None, message: UserMessage) -> None:
             approvals.answer(tx, message.approval_id, message.text)
         elif workspace_id is None:
             _hold(tx, message)
+        elif message.approval_id and (index := approvals.rejection(tx.db, message.approval_id)) is not None:
+            with tx.attempt():
+                approvals.answer(tx, message.approval_id, index, f": {excerpt(message.text)}")
+                steer(tx, workspace_id, message)
         else:
             submit(tx, [(workspace_id, message)])
     except Rejected as refusal:
         outbox.reply(tx, message.origin, str(refusal))
+
+
+def steer(tx: Tx, workspace_id: str, message: UserMessage) -> None:
+    """Queues a message, and asks to hand it to the running turn."""
+    submit(tx, [(workspace_id, message)])
+    if (turn := records.turn(tx.db, message.id)) and turn.state is TurnState.WAITING:
+        queue_control.send_now(tx, turn.id)
 
 
 def submit(tx: Tx, prompts: Sequence[tuple[str, UserMessage]]) -> None:
@@ -79,7 +91,10 @@ def submit(tx: Tx, prompts: Sequence[tuple[str, UserMessage]]) -> None:
     if receipt.refusal:
         outbox.reply(tx, prompts[0][1].origin, receipt.refusal.text)
     for workspace_id, last in dict(prompts).items():
-        if receipt.applied and (workspace := records.workspace(tx.db, workspace_id)).archived:
+        workspace = records.workspace(tx.db, workspace_id)
+        if receipt.applied and workspace.pause:
+            pauses.resume_for_prompt(tx, workspace_id, from_chat=True)
+        if receipt.applied and workspace.archived:
             text = (
                 f"🗄 {workspace.name} is archived, and keeps {plural(workspace.waiting, 'prompt')} for later."
             )

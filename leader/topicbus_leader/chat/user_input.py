@@ -14,6 +14,8 @@ from topicbus_shared.base.errors import Rejected
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.transaction import Reader, Tx
 
+_WORDS_OF_CONSENT = ("y", "yes", "yes please", "yep", "ok", "okay", "sure", "allow", "go", "go ahead", "👍")
+
 
 def handle(tx: Tx, context: LeaderContext, message: TelegramMessage, *, forward_follows: bool) -> None:
     """Acts on one message. Raises `Rejected` with the reply if it cannot be used."""
@@ -95,4 +97,10 @@ def _handle_prompt(
         if not multipart.continues_paste(tx.db, message):
             multipart.finish(tx, part.origin.place, message.sender_id)
         part, forward_follows = UserMessage(part.id, words, part.origin, approval_id=key), False
+    elif key and approvals.rejection(tx.db, key) is not None:
+        if words.strip(" .!").casefold() in _WORDS_OF_CONSENT and not files:
+            raise Rejected("To allow this, tap its button. A reply rejects it and tells the agent why.")
+        if not multipart.continues_earlier(tx.db, message):
+            multipart.finish(tx, part.origin.place, message.sender_id)
+        part = UserMessage(part.id, words, part.origin, files, approval_id=key)
     multipart.add_part(tx, message, part, workspace_id, forward_follows=forward_follows)

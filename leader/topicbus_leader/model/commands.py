@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.events import ModelEvent
+from topicbus_leader.model.pause import Pause
 from topicbus_leader.model.state import TurnState
 from topicbus_protocol.items import ApprovalAsked, PromptFile
 
@@ -91,8 +92,16 @@ class Unpin(_OnWorkspace, frozen=True):
     pass
 
 
+class PauseWorkspace(_OnWorkspace, frozen=True):
+    pause: Pause  # It replaces any pause in force.
+
+
+class Resume(_OnWorkspace, frozen=True):
+    pass
+
+
 WorkspaceCommand = (CreateWorkspace | UpdateWorkspace | DeleteWorkspace | Archive | Unarchive) | (
-    Settle | Unsettle | Snooze | Wake | Pin | Unpin
+    Settle | Unsettle | Snooze | Wake | Pin | Unpin | PauseWorkspace | Resume
 )
 
 
@@ -110,7 +119,7 @@ class QueueTurn(_OnTurn, frozen=True):
 
 
 class StartTurn(_OnTurn, frozen=True):
-    pass
+    joins: str = ""
 
 
 class EditTurn(_OnTurn, frozen=True):
@@ -118,7 +127,7 @@ class EditTurn(_OnTurn, frozen=True):
 
 
 class MoveTurnAhead(_OnTurn, frozen=True):
-    moved_at: int  # Higher than that of any earlier move.
+    moved_at: int  # Higher than that of any earlier move, or `queue_order.FRONT`.
 
 
 class EndTurn(_OnTurn, frozen=True):
@@ -154,6 +163,7 @@ class Rule(StrEnum):
     ARCHIVED = "archived"
     ALREADY_ARCHIVED = "already-archived"
     NOT_ARCHIVED = "not-archived"
+    NOT_PAUSED = "not-paused"
     TURN_RUNNING = "turn-running"
     APPROVAL_OPEN = "request-open"
     PROMPT_WAITING = "prompt-waiting"

@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from topicbus_leader.model.address import Origin
+from topicbus_leader.model.pause import Pause
 from topicbus_leader.model.state import TurnState
 from topicbus_protocol.items import ApprovalAsked, PromptFile
 
@@ -81,8 +82,16 @@ class Unpinned(_OfWorkspace, frozen=True, tag="workspace.unpinned"):
     pass
 
 
+class Paused(_OfWorkspace, frozen=True, tag="workspace.paused"):
+    pause: Pause
+
+
+class Resumed(_OfWorkspace, frozen=True, tag="workspace.resumed"):
+    pause: Pause  # The one that has ended.
+
+
 WorkspaceEvent = (WorkspaceCreated | WorkspaceUpdated | WorkspaceDeleted | Archived | Unarchived) | (
-    Settled | Unsettled | Snoozed | Woken | Pinned | Unpinned
+    Settled | Unsettled | Snoozed | Woken | Pinned | Unpinned | Paused | Resumed
 )
 
 
@@ -102,7 +111,7 @@ class TurnQueued(_OfTurn, frozen=True, tag="turn.requested"):
 
 
 class TurnStarted(_OfTurn, frozen=True, tag="turn.started"):
-    pass
+    joins: str = ""
 
 
 class TurnEdited(_OfTurn, frozen=True, tag="turn.amended"):

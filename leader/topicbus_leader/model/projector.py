@@ -62,6 +62,10 @@ def _workspace_after(state: ModelState, event: events.WorkspaceEvent) -> Workspa
             return replace(workspace, snoozed_until=event.until)
         case events.Woken():
             return replace(workspace, snoozed_until=None)
+        case events.Paused():
+            return replace(workspace, pause=event.pause)
+        case events.Resumed():
+            return replace(workspace, pause=None)
         case _:
             assert_never(event)
 
@@ -74,7 +78,9 @@ def _apply_turn_event(state: ModelState, event: events.TurnEvent) -> ModelState:
             )
             return _with_turn(state, turn, queued_at=event.at)
         case events.TurnStarted():
-            return _with_turn(state, replace(state.turns[event.turn_id], state=TurnState.RUNNING))
+            return _with_turn(
+                state, replace(state.turns[event.turn_id], state=TurnState.RUNNING, joins=event.joins)
+            )
         case events.TurnEnded():
             return _with_turn(state, replace(state.turns[event.turn_id], state=event.state))
         case events.TurnEdited():

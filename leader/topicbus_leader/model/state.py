@@ -6,6 +6,7 @@ from enum import Enum, StrEnum, auto
 from msgspec import Struct, field
 
 from topicbus_leader.model.address import Origin
+from topicbus_leader.model.pause import Pause
 from topicbus_protocol import queue_order
 from topicbus_protocol.items import Option, Prompt, PromptFile
 from topicbus_shared.base.ids import digest
@@ -56,6 +57,7 @@ class WorkspaceRecord(Struct, frozen=True):
     settled_at: float | None = None
     snoozed_until: float | None = None
     deleted: bool = False  # The record stays, for its transcript.
+    pause: Pause | None = None
 
     @property
     def follow_command(self) -> str:
@@ -63,7 +65,7 @@ class WorkspaceRecord(Struct, frozen=True):
 
     @property
     def is_busy(self) -> bool:
-        """A turn runs, or one is waiting and free to start."""
+        """A turn runs, or one is waiting and the workspace is not archived."""
         return bool(self.running or (self.waiting and not self.archived))
 
     def is_snoozed(self, now: float) -> bool:
@@ -79,6 +81,7 @@ class TurnRecord(Struct, frozen=True):
     hops: int = 0  # How many agents in a row have passed the prompt on. 0 for the user's own.
     state: TurnState = TurnState.WAITING
     moved_at: int | None = field(name="rank", default=None)  # The store's revision when it was moved ahead.
+    joins: str = ""  # The turn that took it as a steering message. It ends with that turn.
 
     @property
     def prompt(self) -> Prompt:

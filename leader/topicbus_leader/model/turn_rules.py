@@ -24,7 +24,10 @@ def decide(state: ModelState, command: commands.TurnCommand, now: float) -> Deci
         case commands.QueueTurn():
             return _queue(workspace, turn, command, now)
         case commands.StartTurn():
-            return _check_waiting(workspace, turn) or [events.TurnStarted(*ids), *unsettle(workspace)]
+            return _check_waiting(workspace, turn) or [
+                events.TurnStarted(*ids, command.joins),
+                *unsettle(workspace),
+            ]
         case commands.EditTurn():
             return _check_waiting(workspace, turn) or [events.TurnEdited(*ids, command.text)]
         case commands.MoveTurnAhead():

@@ -1,4 +1,4 @@
-"""The rules for workspaces. Asking for what already holds succeeds, except for archive and unarchive."""
+"""The rules for workspaces. Asking for what already holds succeeds, but for archive, unarchive and resume."""
 
 from typing import assert_never
 
@@ -35,6 +35,12 @@ def decide(state: ModelState, command: commands.WorkspaceCommand, now: float) ->
             return wake(workspace)
         case commands.Unpin():
             return _unpin(workspace)
+        case commands.PauseWorkspace(_, pause):
+            return [events.Paused(workspace.id, pause)]
+        case commands.Resume() if workspace.pause is not None:
+            return [events.Resumed(workspace.id, workspace.pause)]
+        case commands.Resume():
+            return Refusal(Rule.NOT_PAUSED, f"{workspace.name} is not paused.")
         case _ if workspace.archived:
             return Refusal(Rule.ARCHIVED, f"{workspace.name} is archived. Unarchive it first.")
         case commands.Settle():
@@ -88,7 +94,7 @@ def _settle(workspace: WorkspaceRecord, command: commands.Settle, now: float) ->
         return Refusal(Rule.TURN_RUNNING, f"A turn is running in {workspace.name}. Wait for it, or stop it.")
     # abs(), so that a prompt stamped by a clock that ran ahead does not block until that time comes.
     is_fresh = workspace.last_queued_at is not None and abs(now - workspace.last_queued_at) <= FRESH_PROMPT_S
-    if workspace.waiting and (command.online or is_fresh):
+    if workspace.waiting and workspace.pause is None and (command.online or is_fresh):
         text = f"A prompt is waiting in {workspace.name}. Let it run, clear it, or try again in two minutes."
         return Refusal(Rule.PROMPT_WAITING, text)
     settled = [events.Settled(workspace.id, now)] if workspace.settled_at is None else []

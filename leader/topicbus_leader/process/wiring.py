@@ -25,6 +25,7 @@ from topicbus_leader.telegram.topic_api import TopicApi
 from topicbus_leader.telegram.topic_deleter import TopicDeleter
 from topicbus_leader.topics.chat_changes import adopt_bot_and_chat
 from topicbus_leader.topics.reconciler_plan import ReconcilerPhase
+from topicbus_leader.turns.pauses import resume_when_due
 from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_shared.base.waiting import background_tasks, race
 from topicbus_shared.bus.keys import ensure_key
@@ -57,7 +58,12 @@ class Leader:
 
     async def run(self) -> None:
         settings = self._context.settings
-        parts = [self._run_telegram(), self._recovery.run(), keep_pruning(self._db, settings.transcript_days)]
+        parts = [
+            self._run_telegram(),
+            self._recovery.run(),
+            resume_when_due(self._db),
+            keep_pruning(self._db, settings.transcript_days),
+        ]
         if settings.listen:
             listener = TcpListener(
                 self._db, self._server, settings.listen, ensure_key(self._context.home.curve_key)

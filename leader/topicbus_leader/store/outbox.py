@@ -58,6 +58,7 @@ class CloseButtons(Struct, frozen=True, tag="resolve"):
 
     ref: str
     verdict: str
+    keep: tuple[Button, ...] = ()  # The buttons that the message has from now on.
 
 
 Outgoing = SendMessage | CloseButtons

@@ -11,6 +11,9 @@ from topicbus_leader.store.rows import to_json
 from topicbus_protocol import queue_order
 from topicbus_shared.db.transaction import Reader, Tx
 
+# In the `rank` column, these come between the running turn's 0 and the ranks of all other waiting turns.
+_JOINED_RANK, _FRONT_RANK = 0.25, 0.5
+
 
 def projects(db: Reader) -> list[ProjectRecord]:
     """Reads all projects, including deleted ones."""
@@ -60,7 +63,7 @@ def own_turn(db: Reader, workspace_id: str, turn_id: str) -> TurnRecord | None:
 
 
 def open_turns(db: Reader, workspace_id: str, limit: int = -1) -> list[TurnRecord]:
-    """Reads the running turn, and then the waiting ones in the order that they will run."""
+    """Reads the running turn, any that have joined it, and then the waiting ones in the queue's order."""
     where = "workspace_id = ? AND ended_at IS NULL ORDER BY rank, number LIMIT ?"
     return list(_select_turns(db, where, workspace_id, limit))
 
@@ -69,10 +72,10 @@ def queue_position(db: Reader, turn_id: str) -> int:
     """Finds a waiting turn's position among the waiting ones. The next to run has 1."""
     query = (
         "SELECT count(*) FROM turns AS own JOIN turns AS other ON other.workspace_id = own.workspace_id "
-        "WHERE own.id = ? AND other.ended_at IS NULL AND other.rank > 0 "
+        "WHERE own.id = ? AND other.ended_at IS NULL AND other.rank >= ? "
         "AND (other.rank, other.number) <= (own.rank, own.number)"
     )
-    return int(db.execute(query, (turn_id,)).fetchone()[0])
+    return int(db.execute(query, (turn_id, _FRONT_RANK)).fetchone()[0])
 
 
 def all_turns(db: Reader, workspace_id: str) -> Iterator[TurnRecord]:
@@ -86,6 +89,17 @@ def all_turns(db: Reader, workspace_id: str) -> Iterator[TurnRecord]:
 def last_ended_turn(db: Reader, workspace_id: str) -> TurnRecord | None:
     where = "workspace_id = ? AND ended_at IS NOT NULL ORDER BY number DESC LIMIT 1"
     return next(_select_turns(db, where, workspace_id), None)
+
+
+def failures_in_a_row(db: Reader, workspace_id: str, limit: int) -> int:
+    """Counts the latest turns that failed or were interrupted, back to one that the agent got through."""
+    where = "workspace_id = ? AND ended_at IS NOT NULL ORDER BY number DESC LIMIT ?"
+    failures = 0
+    for ended in _select_turns(db, where, workspace_id, limit):
+        if ended.state in (TurnState.ANSWERED, TurnState.STOPPED):
+            break
+        failures += ended.state in (TurnState.FAILED, TurnState.INTERRUPTED) and not ended.joins
+    return failures
 
 
 def has_turns(db: Reader, workspace_id: str) -> bool:
@@ -159,7 +173,9 @@ def save(tx: Tx, before: ModelState, after: ModelState) -> None:
 
 def _rank_column(record: TurnRecord) -> float:
     """Shifts ranks above 0, so that 0 can put the running turn first."""
-    return 0 if record.state is TurnState.RUNNING else record.rank + queue_order.MOVED_OFFSET
+    if record.state is TurnState.RUNNING:
+        return _JOINED_RANK if record.joins else 0
+    return max(record.rank + queue_order.MOVED_OFFSET, _FRONT_RANK)
 
 
 def _select_turns(db: Reader, where: str, *values: object) -> Iterator[TurnRecord]:

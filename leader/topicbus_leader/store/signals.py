@@ -10,6 +10,7 @@ OUTBOX = "outbox"  # There is a new message to send.
 USER_ACTIVITY = "user activity"  # A user wrote, and may have fixed whatever made Telegram refuse a send.
 MESSAGE_PARTS = "message parts"  # A prompt is waiting for its next part.
 HANDOFF_FINISHED = "handoff finished"
+PAUSES = "pauses"  # A workspace was paused.
 PAIRING = "pairing"  # A pairing code was used up.
 
 

@@ -19,6 +19,7 @@ from topicbus_leader.telegram.results import (
     ErrorKind,
     explain,
 )
+from topicbus_leader.turns import approvals
 from topicbus_shared.base.text import clip
 from topicbus_shared.db.transaction import Tx
 
@@ -117,6 +118,8 @@ def _handle_refusal(tx: Tx, attempt: SendAttempt, refusal: CallRefused) -> CallF
             _PLACEHOLDER, message.reply_to, later_parts=message.later_parts, is_placeholder=True
         )
         outbox.save(tx, replace(row, outgoing=placeholder))
+        if message.ref is not None:
+            approvals.withdraw_unshown(tx, row.lane, message.ref)
     else:
         if refusal.kind is ErrorKind.TOPIC_GONE:
             bindings.lose_topic(tx, place)

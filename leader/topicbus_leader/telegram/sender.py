@@ -144,7 +144,7 @@ class Sender:
             edit = {"chat_id": sent.chat_id, "message_id": sent.message_id} | params.text(
                 sent.text + "\n\n" + closing.verdict
             )
-            result = await self._client.call("editMessageText", edit)
+            result = await self._client.call("editMessageText", edit | params.keyboard(closing.keep))
             await self._limiter.record_flood_wait(sent.chat_id, result)
             # A final refusal means that the message is gone, or shows the verdict already.
             if not isinstance(result, CallOk) and not is_final(result):

@@ -96,6 +96,17 @@ def answer(tx: Tx, approval_id: str, given: int | str, remark: str = "") -> str:
     return verdict
 
 
+def withdraw_unshown(tx: Tx, workspace_id: str, approval_id: str) -> None:
+    """Sends no more of an open request for permission that Telegram refused a part of, and rejects it."""
+    if (index := rejection(tx.db, approval_id)) is None:
+        return
+    for row in outbox.unsent(tx.db, workspace_id, approval_id):
+        outbox.delete_upload(tx, row.outgoing)
+        outbox.remove(tx, row)
+    answer(tx, approval_id, index, " (it could not be shown whole)")
+    outbox.post(tx, workspace_id, "🚫 The agent's request was rejected, since it could not be shown whole.")
+
+
 def takes_reply(db: Reader, approval_id: str) -> bool:
     """Checks that this is an open approval which can be answered in words."""
     approval = approval_records.get(db, approval_id)
@@ -104,6 +115,16 @@ def takes_reply(db: Reader, approval_id: str) -> bool:
         and approval.takes_text
         and approval.state is ApprovalState.OPEN
         and not _has_lost_its_follower(db, approval)
+    )
+
+
+def rejection(db: Reader, approval_id: str) -> int | None:
+    """Finds the option that rejects an open request for permission this once, if it has one."""
+    approval = approval_records.get(db, approval_id)
+    if approval is None or approval.state is not ApprovalState.OPEN or _has_lost_its_follower(db, approval):
+        return None
+    return next(
+        (index for index, option in enumerate(approval.options) if option.effect == "reject_once"), None
     )
 
 

@@ -3,8 +3,8 @@
 from topicbus_leader.model.commands import QueueTurn
 from topicbus_leader.render.text import Text, styled
 from topicbus_leader.store import lookup, outbox
-from topicbus_leader.turns import approvals, queue, queue_control
-from topicbus_protocol.messages import AnswerApproval, StopRunningTurn, SubmitPrompt
+from topicbus_leader.turns import approvals, pauses, queue, queue_control
+from topicbus_protocol.messages import AnswerApproval, Steer, StopRunningTurn, SubmitPrompt
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip
 from topicbus_shared.db.transaction import Tx
@@ -12,7 +12,7 @@ from topicbus_shared.db.transaction import Tx
 _MAX_QUOTED_CHARS = 3000
 
 
-def submit_prompt(tx: Tx, request: SubmitPrompt) -> str:
+def submit_prompt(tx: Tx, request: SubmitPrompt | Steer) -> str:
     workspace = lookup.find_workspace(tx.db, request.workspace)
     if not request.text.strip():
         raise Rejected("The prompt is empty.")
@@ -22,7 +22,17 @@ def submit_prompt(tx: Tx, request: SubmitPrompt) -> str:
     if receipt.applied:
         quote = styled("blockquote", clip(request.text, _MAX_QUOTED_CHARS))
         outbox.post(tx, workspace.id, Text("⌨️ From the terminal:\n") + quote)
+        if isinstance(request, Steer):
+            queue_control.send_now(tx, request.id)
+        pauses.resume_for_prompt(tx, workspace.id, from_chat=False)
     return f"Queued for {workspace.name}."
+
+
+def steer(tx: Tx, request: Steer) -> str:
+    if request.workspace or request.text:
+        return submit_prompt(tx, request)
+    queue_control.send_now(tx, request.id)
+    return "Asked."
 
 
 def answer_approval(tx: Tx, request: AnswerApproval) -> str:

@@ -3,20 +3,26 @@
 import logging
 from typing import assert_never
 
+from msgspec.structs import replace
+
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.commands import EndTurn, Rule
-from topicbus_leader.model.state import TurnState
+from topicbus_leader.model.pause import Pause
+from topicbus_leader.model.state import TurnRecord, TurnState
 from topicbus_leader.render.answer import AnswerLayout
 from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import outbox, parked, records
+from topicbus_leader.store import bindings, outbox, parked, records
 from topicbus_leader.store.outbox import SendMessage
-from topicbus_leader.turns import queue, retry
+from topicbus_leader.turns import pauses, queue, retry
 from topicbus_protocol.items import Ended, TurnOutcome
+from topicbus_shared.base.text import clip
+from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.process.logs import log_context
 
 log = logging.getLogger(__name__)
 
+_JOINED = "It steered the turn that was running."
 _HEADINGS = {
     TurnOutcome.FAILED: "❌ This turn failed.",
     TurnOutcome.STOPPED: "⏹ Stopped.",
@@ -24,7 +30,7 @@ _HEADINGS = {
 }
 
 
-def apply_ending(tx: Tx, workspace_id: str, ended: Ended, answer: AnswerLayout) -> None:
+def apply_ending(tx: Tx, settings: Settings, workspace_id: str, ended: Ended, answer: AnswerLayout) -> None:
     turn = records.own_turn(tx.db, workspace_id, ended.prompt_id)
     if ended.outcome is TurnOutcome.PARKED:
         if turn:
@@ -33,6 +39,9 @@ def apply_ending(tx: Tx, workspace_id: str, ended: Ended, answer: AnswerLayout) 
                 turn,
                 ended.detail or "its follower had handed it back, so it may have run in another workspace",
             )
+        return
+    if turn and turn.joins:  # The turn that it joined has said all that there is to say.
+        queue.end_turn(tx, EndTurn(workspace_id, turn.id, TurnState(ended.outcome), detail=_JOINED))
         return
     command = EndTurn(workspace_id, ended.prompt_id, TurnState(ended.outcome), ended.text, ended.detail)
     refusal = queue.end_turn(tx, command).refusal
@@ -53,14 +62,44 @@ def apply_ending(tx: Tx, workspace_id: str, ended: Ended, answer: AnswerLayout) 
                 outbox.post(tx, workspace_id, styled("italic", ended.detail) + footer, reply_to=origin)
         case TurnOutcome.FAILED | TurnOutcome.STOPPED | TurnOutcome.SKIPPED:
             text = styled("bold", _HEADINGS[ended.outcome]) + (ended.detail and f"\n{ended.detail}") + footer
-            if ended.outcome is TurnOutcome.FAILED:
-                retry.announce_failure(tx, workspace_id, turn, text)
+            if turn and ended.outcome is TurnOutcome.FAILED:
+                pause = pauses.pause_for_blocker(tx, settings, turn, ended.blocker)
+                _post_with_buttons(tx, replace(turn, state=TurnState.FAILED), text, pause)
             else:
                 outbox.post(tx, workspace_id, text, reply_to=origin)
         case TurnOutcome.INTERRUPTED:
-            retry.announce_interruption(tx, workspace_id, turn, ended.detail)
+            _handle_interruption(tx, settings, workspace_id, turn, ended.detail)
         case _:
             assert_never(ended.outcome)
+
+
+def _handle_interruption(
+    tx: Tx, settings: Settings, workspace_id: str, turn: TurnRecord | None, cause: str
+) -> None:
+    text = Text(
+        " ".join(filter(None, ["⚡ This turn was interrupted.", cause, "Part of its work may be done."]))
+    )
+    if turn is None:
+        outbox.post(tx, workspace_id, text)
+        return
+    turn = replace(turn, state=TurnState.INTERRUPTED)
+    if turn.origin is None or bindings.workspace_at(tx.db, turn.origin.place) != workspace_id:
+        # The prompt is not in this topic to be replied to, so it is quoted.
+        text += Text("\n") + styled("blockquote", clip(turn.text, 300))
+    if settings.on_interrupt == "next" or records.workspace(tx.db, workspace_id).deleted:
+        _post_with_buttons(tx, turn, text, None)
+    elif settings.on_interrupt == "continue" and pauses.continue_unasked(tx, turn):
+        outbox.post(tx, workspace_id, text + "\n\n▶️ Queued to continue.", reply_to=turn.origin)
+    else:
+        _post_with_buttons(tx, turn, text, pauses.pause_for_interruption(tx, turn))
+
+
+def _post_with_buttons(tx: Tx, turn: TurnRecord, text: Text, pause: Pause | None) -> None:
+    buttons = retry.buttons(turn)
+    if pause is not None:
+        text += "\n\n" + pauses.explain(tx.db, turn.workspace_id, pause, tx.now)
+        buttons = (*pauses.buttons(pause), *buttons)
+    outbox.post(tx, turn.workspace_id, text, reply_to=turn.origin, buttons=buttons, ref=turn.id)
 
 
 def _post_answer(

@@ -38,11 +38,11 @@ def enqueue(tx: Tx, *commands: QueueTurn, replacing: EndTurn | None = None) -> R
     return receipt
 
 
-def start_turn(tx: Tx, workspace_id: str, turn_id: str) -> None:
+def start_turn(tx: Tx, workspace_id: str, turn_id: str, joins: str) -> Receipt:
     """Records that a turn has started. One that the agent started by itself has no record until now."""
     if is_self_started(turn_id):
         engine.execute(tx, QueueTurn(workspace_id, turn_id, SELF_STARTED_TEXT, accepted_before=True))
-    engine.execute(tx, StartTurn(workspace_id, turn_id))
+    return engine.execute(tx, StartTurn(workspace_id, turn_id, joins))
 
 
 def end_turn(tx: Tx, command: EndTurn) -> Receipt:
@@ -57,7 +57,8 @@ def sync_configuration(tx: Tx, workspace_id: str, *, force: bool = False) -> Non
     """Tells the follower whether its queue is paused and which model is the default, if it does not know."""
     workspace, follower = records.workspace(tx.db, workspace_id), followers.get(tx.db, workspace_id)
     wanted = Configure(
-        workspace.archived or workspace.deleted, records.project(tx.db, workspace.project_id).model
+        workspace.archived or workspace.deleted or workspace.pause is not None,
+        records.project(tx.db, workspace.project_id).model,
     )
     if follower.can(capabilities.LIFECYCLE) and (
         force or wanted != Configure(follower.paused, follower.model)

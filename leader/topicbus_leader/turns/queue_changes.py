@@ -11,7 +11,7 @@ from topicbus_leader.model.commands import EditTurn, EndTurn, MoveTurnAhead
 from topicbus_leader.model.state import TurnRecord, TurnState
 from topicbus_leader.store import engine, followers, leader_state, outbox, records
 from topicbus_leader.turns import queue
-from topicbus_protocol import items
+from topicbus_protocol import items, queue_order
 from topicbus_shared.base.text import plural
 from topicbus_shared.db.transaction import Tx
 
@@ -28,7 +28,7 @@ def apply_report(tx: Tx, workspace_id: str, report: ChangeReport) -> None:
         case items.PromptEdited():
             _record_edit(tx, turn, report.text)
         case items.MovedAhead():
-            _record_move(tx, turn)
+            _record_move(tx, turn, to_front=report.to_front)
         case items.TooLate():
             outbox.post(tx, workspace_id, too_late(turn), reply_to=turn.origin)
         case _:
@@ -66,7 +66,9 @@ def redeliver(tx: Tx, turns: Sequence[TurnRecord]) -> None:
     for turn in turns:
         followers.deliver(tx, turn.workspace_id, turn.prompt)
         if turn.moved_at is not None:
-            followers.deliver(tx, turn.workspace_id, items.MoveAhead(turn.id))
+            followers.deliver(
+                tx, turn.workspace_id, items.MoveAhead(turn.id, turn.moved_at == queue_order.FRONT)
+            )
 
 
 def too_late(turn: TurnRecord) -> str:
@@ -90,8 +92,11 @@ def _change_unsent(tx: Tx, change: items.PromptChange, unsent: set[str], dropped
         case items.EditPrompt():
             _record_edit(tx, turn, change.text)
         case items.MoveAhead():
-            if turn.moved_at is None:
-                _record_move(tx, turn)
+            if turn.moved_at is None or change.to_front:
+                _record_move(tx, turn, to_front=change.to_front)
+        case items.SteerTurn():
+            for turn_id in sorted({change.turn_id, turn.id} & unsent):
+                engine.execute(tx, MoveTurnAhead(turn.workspace_id, turn_id, queue_order.FRONT))
         case items.SkipPrompt() | items.StopTurn():
             unsent.remove(turn.id)
             dropped.append(turn.id)
@@ -104,7 +109,10 @@ def _record_edit(tx: Tx, turn: TurnRecord, text: str) -> None:
     outbox.post(tx, turn.workspace_id, "✏️ The agent will get the new text.", reply_to=turn.origin)
 
 
-def _record_move(tx: Tx, turn: TurnRecord) -> None:
+def _record_move(tx: Tx, turn: TurnRecord, *, to_front: bool) -> None:
+    if to_front:  # The user did not ask for a place in the queue, so there is nothing to tell.
+        engine.execute(tx, MoveTurnAhead(turn.workspace_id, turn.id, queue_order.FRONT))
+        return
     before = records.queue_position(tx.db, turn.id)
     receipt = engine.execute(tx, MoveTurnAhead(turn.workspace_id, turn.id, leader_state.next_revision(tx)))
     # A turn that was moved before is only confirmed after a redelivery, and its user has been told.

@@ -4,12 +4,20 @@ Its result comes back as a report, which `queue_changes.py` records and tells th
 """
 
 from topicbus_leader.model.state import TurnRecord, TurnState
-from topicbus_leader.store import bindings, followers, outbox, records
+from topicbus_leader.store import approval_records, bindings, followers, lookup, outbox, records
 from topicbus_leader.turns import queue_changes
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import ClearQueue, MoveAhead, PromptChange, QueueChange, SkipPrompt, StopTurn
+from topicbus_protocol.items import (
+    ClearQueue,
+    MoveAhead,
+    PromptChange,
+    QueueChange,
+    SkipPrompt,
+    SteerTurn,
+    StopTurn,
+)
 from topicbus_shared.base.errors import Rejected
-from topicbus_shared.db.transaction import Tx
+from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.process.birth import Liveness
 
 
@@ -23,19 +31,61 @@ def change_prompt(tx: Tx, turn: TurnRecord, change: PromptChange) -> None:
 
 
 def stop(tx: Tx, workspace_id: str) -> None:
-    first = next(iter(records.open_turns(tx.db, workspace_id, limit=1)), None)
-    follower = followers.get(tx.db, workspace_id)
-    # With its follower at work, the first prompt may have started without the leader knowing yet.
-    may_have_started = follower.online and not follower.paused
-    if first is None or not (first.state is TurnState.RUNNING or may_have_started):
-        raise Rejected("Nothing is running.")
-    change_prompt(tx, first, StopTurn(first.id))
+    if (turn := _turn_at_work(tx.db, workspace_id)) is None:
+        pause = records.workspace(tx.db, workspace_id).pause
+        raise Rejected(
+            "Nothing is running." + (f" The workspace is {pause.describe(tx.now)}." if pause else "")
+        )
+    change_prompt(tx, turn, StopTurn(turn.id))
+
+
+def send_now(tx: Tx, turn_id: str) -> None:
+    """Asks to hand a waiting prompt to the running turn. With no such turn, it runs next."""
+    if (turn := lookup.current_turn(tx.db, turn_id)) is None:
+        raise Rejected("That prompt is not known.")
+    if turn.state is not TurnState.WAITING:
+        raise Rejected(queue_changes.too_late(turn))
+    workspace_id, at_work = turn.workspace_id, _turn_at_work(tx.db, turn.workspace_id)
+    if at_work is None or at_work.id == turn.id:
+        move_to_front(tx, turn)
+    elif followers.get(tx.db, workspace_id).can(capabilities.STEERING):
+        _deliver(tx, workspace_id, SteerTurn(turn.id, at_work.id))
+    else:
+        _deliver(tx, workspace_id, MoveAhead(turn.id))
+        if at_work.state is TurnState.RUNNING:  # A stop would skip one that has not started.
+            _deliver(tx, workspace_id, StopTurn(at_work.id))
+
+
+def move_to_front(tx: Tx, turn: TurnRecord) -> None:
+    """Asks for a waiting prompt to run next, if others wait and the follower can do that."""
+    others_wait = records.workspace(tx.db, turn.workspace_id).waiting > 1
+    follower = followers.get(tx.db, turn.workspace_id)
+    if others_wait and not follower.lacks(capabilities.QUEUE_CHANGES):
+        followers.deliver(
+            tx, turn.workspace_id, MoveAhead(turn.id, to_front=not follower.lacks(capabilities.STEERING))
+        )
+        followers.mark_unrecovered(tx, turn.workspace_id)
+
+
+def announce_join(tx: Tx, workspace_id: str, turn_id: str) -> None:
+    turn, text = records.own_turn(tx.db, workspace_id, turn_id), "↪️ Sent to the running turn."
+    if approval_records.open_in(tx.db, workspace_id):
+        text += " It still waits for your answer to its request."
+    outbox.post(tx, workspace_id, text, reply_to=turn.origin if turn else None)
 
 
 def clear(tx: Tx, workspace_id: str) -> None:
     if not records.workspace(tx.db, workspace_id).waiting:
         raise Rejected("Nothing is waiting.")
     _deliver(tx, workspace_id, ClearQueue())
+
+
+def _turn_at_work(db: Reader, workspace_id: str) -> TurnRecord | None:
+    first = next(iter(records.open_turns(db, workspace_id, limit=1)), None)
+    follower = followers.get(db, workspace_id)
+    # With its follower at work, the first prompt may have started without the leader knowing yet.
+    may_have_started = follower.online and not follower.paused
+    return first if first and (first.state is TurnState.RUNNING or may_have_started) else None
 
 
 def _deliver(tx: Tx, workspace_id: str, change: QueueChange) -> None:

@@ -19,6 +19,7 @@ from topicbus_leader.turns import (
     handoff,
     queue,
     queue_changes,
+    queue_control,
 )
 from topicbus_protocol import codec, items
 from topicbus_protocol.errors import ProtocolError, RefusalReason
@@ -45,7 +46,7 @@ async def commit_batch(
     is_small = sum(map(len, batch.items)) <= _INLINE_BYTES
     prepared = prepare(batch, settings) if is_small else await asyncio.to_thread(prepare, batch, settings)
     return await db.write(
-        "reports.take", lambda tx: apply_batch(tx, workspace_id, generation, batch, prepared)
+        "reports.take", lambda tx: apply_batch(tx, settings, workspace_id, generation, batch, prepared)
     )
 
 
@@ -61,7 +62,12 @@ def prepare(batch: Reports, settings: Settings) -> list[PreparedReport | Protoco
 
 
 def apply_batch(
-    tx: Tx, workspace_id: str, generation: int, batch: Reports, prepared: list[PreparedReport | ProtocolError]
+    tx: Tx,
+    settings: Settings,
+    workspace_id: str,
+    generation: int,
+    batch: Reports,
+    prepared: list[PreparedReport | ProtocolError],
 ) -> int:
     """Applies the reports that are new, and returns the cursor. One that fails is parked and blocks none."""
     follower = followers.get(tx.db, workspace_id)
@@ -74,7 +80,7 @@ def apply_batch(
             with tx.attempt():
                 if isinstance(entry, ProtocolError):
                     raise entry
-                _apply(tx, workspace_id, *entry)
+                _apply(tx, settings, workspace_id, *entry)
         except Exception as error:
             if is_store_fault(error):
                 raise
@@ -86,7 +92,7 @@ def apply_batch(
 
 def apply_parked(tx: Tx, settings: Settings, workspace_id: str, body: bytes) -> None:
     """Tries a parked report again. Raises if it still fails."""
-    _apply(tx, workspace_id, *_prepare_one(Raw(body), settings))
+    _apply(tx, settings, workspace_id, *_prepare_one(Raw(body), settings))
 
 
 def _prepare_one(body: Raw, settings: Settings) -> PreparedReport:
@@ -99,18 +105,24 @@ def _prepare_one(body: Raw, settings: Settings) -> PreparedReport:
 
 
 def _apply(
-    tx: Tx, workspace_id: str, report: items.Report, answer: AnswerLayout, approval: ApprovalLayout
+    tx: Tx,
+    settings: Settings,
+    workspace_id: str,
+    report: items.Report,
+    answer: AnswerLayout,
+    approval: ApprovalLayout,
 ) -> None:
     match report:
         case items.Started():
-            queue.start_turn(tx, workspace_id, report.prompt_id)
+            if queue.start_turn(tx, workspace_id, report.prompt_id, report.joins).applied and report.joins:
+                queue_control.announce_join(tx, workspace_id, report.prompt_id)
         case items.ApprovalAsked():
             turn = records.own_turn(tx.db, workspace_id, report.prompt_id)
             approvals.ask(tx, workspace_id, report, approval, turn.origin if turn else None)
         case items.Notice():
             outbox.post(tx, workspace_id, unlinked(report.text))
         case items.Ended():
-            endings.apply_ending(tx, workspace_id, report, answer)
+            endings.apply_ending(tx, settings, workspace_id, report, answer)
         case items.PromptsReleased():
             handoff.apply_release(tx, workspace_id, report)
         case items.SessionReplaced():

@@ -2,13 +2,11 @@
 
 from topicbus_leader.model.commands import QueueTurn
 from topicbus_leader.model.state import TurnRecord, TurnState, id_after_retry
-from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import bindings, outbox, records
+from topicbus_leader.store import outbox, records
 from topicbus_leader.store.outbox import Button, CloseButtons
 from topicbus_leader.turns import queue
 from topicbus_protocol.items import is_self_started
 from topicbus_shared.base.errors import Rejected
-from topicbus_shared.base.text import clip
 from topicbus_shared.db.transaction import Tx
 
 RETRY = "retry"
@@ -32,25 +30,16 @@ def edited_text(turn: TurnRecord, text: str) -> str:
     return _CONTINUE_PREFACE + text if turn.text.startswith(_CONTINUE_PREFACE) else text
 
 
-def announce_failure(tx: Tx, workspace_id: str, turn: TurnRecord | None, text: Text) -> None:
-    if turn is None:
-        outbox.post(tx, workspace_id, text)
-    else:
-        outbox.post(tx, workspace_id, text, reply_to=turn.origin, buttons=_retry_button(turn), ref=turn.id)
+def continuation(turn: TurnRecord) -> str:
+    return _CONTINUE_PREFACE + turn.text.removeprefix(_CONTINUE_PREFACE)
 
 
-def announce_interruption(tx: Tx, workspace_id: str, turn: TurnRecord | None, cause: str) -> None:
-    text = Text(
-        " ".join(filter(None, ["⚡ This turn was interrupted.", cause, "Part of its work may be done."]))
-    )
-    if turn is None:
-        outbox.post(tx, workspace_id, text)
-        return
-    buttons = (*_retry_button(turn), Button("Continue", f"{CONTINUE}:{turn.id}", "primary"))
-    if turn.origin is None or bindings.workspace_at(tx.db, turn.origin.place) != workspace_id:
-        # The prompt is not in this topic to be replied to, so it is quoted.
-        text += Text("\n") + styled("blockquote", clip(turn.text, 300))
-    outbox.post(tx, workspace_id, text, reply_to=turn.origin, buttons=buttons, ref=turn.id)
+def buttons(turn: TurnRecord) -> tuple[Button, ...]:
+    """A self-started turn gets no Retry, since it has no prompt to send again."""
+    again = () if is_self_started(turn.id) else (Button("Retry", f"{RETRY}:{turn.id}"),)
+    if turn.state is TurnState.INTERRUPTED:
+        return (*again, Button("Continue", f"{CONTINUE}:{turn.id}", "primary"))
+    return again
 
 
 def press(tx: Tx, action: str, turn_id: str) -> str | None:
@@ -60,14 +49,9 @@ def press(tx: Tx, action: str, turn_id: str) -> str | None:
         return None
     if (workspace := records.workspace(tx.db, turn.workspace_id)).deleted:
         raise Rejected(f"{workspace.name} was deleted, so this cannot run again.")
-    text = turn.text if action == RETRY else _CONTINUE_PREFACE + turn.text.removeprefix(_CONTINUE_PREFACE)
+    text = turn.text if action == RETRY else continuation(turn)
     if not queue_again(tx, turn, text):
         return "Already queued again."
     verdict = "🔁 Queued to run again." if action == RETRY else "▶️ Queued to continue."
     outbox.append(tx, turn.workspace_id, CloseButtons(turn.id, verdict))
     return verdict
-
-
-def _retry_button(turn: TurnRecord) -> tuple[Button, ...]:
-    """A self-started turn gets none, since it has no prompt to send again."""
-    return () if is_self_started(turn.id) else (Button("Retry", f"{RETRY}:{turn.id}"),)

@@ -39,9 +39,12 @@ def summarize(db: Reader, binding: Binding, now: float, *, online: bool) -> Work
     remarks = []
     if activity is Activity.SNOOZED:
         remarks.append(f"until {show_when(workspace.snoozed_until or 0, now)}")
+    if workspace.pause:
+        remarks.append(workspace.pause.describe(now))
     if workspace.waiting:
         remarks.append(f"{workspace.waiting:,} waiting")
-    last = None if workspace.running or workspace.waiting else records.last_ended_turn(db, workspace.id)
+    is_quiet = not (workspace.running or workspace.waiting or workspace.pause)
+    last = records.last_ended_turn(db, workspace.id) if is_quiet else None
     if last and last.state in (TurnState.FAILED, TurnState.INTERRUPTED) and activity is not Activity.SETTLED:
         remarks.append(f"last turn {last.state}")
     return WorkspaceSummary(binding, workspace, activity, ", ".join(remarks))
@@ -79,4 +82,6 @@ def _activity(db: Reader, workspace: WorkspaceRecord, now: float, *, online: boo
         return Activity.OFFLINE
     if approval_records.open_in(db, workspace.id):
         return Activity.NEEDS_YOU
+    if workspace.pause and not workspace.running:
+        return Activity.NEEDS_YOU if workspace.pause.until is None else Activity.IDLE
     return Activity.WORKING if workspace.is_busy else Activity.IDLE

@@ -40,6 +40,11 @@ class LeaderStatus(Struct, frozen=True):
     log: str | None
 
 
+class PauseStatus(Struct, frozen=True):
+    reason: str
+    until: float | None
+
+
 class WorkspaceStatus(Struct, frozen=True):
     name: str
     slot: str
@@ -61,6 +66,7 @@ class WorkspaceStatus(Struct, frozen=True):
     settled_at: float | None
     snoozed_until: float | None
     remark: str
+    paused: PauseStatus | None = None
 
 
 class FenceStatus(Struct, frozen=True):
@@ -173,6 +179,7 @@ def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, has_leader:
         settled_at=workspace.settled_at,
         snoozed_until=workspace.snoozed_until if workspace.is_snoozed(now) else None,
         remark=summary.remark,
+        paused=PauseStatus(pause.reason, pause.until) if (pause := workspace.pause) else None,
     )
 
 

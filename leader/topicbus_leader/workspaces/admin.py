@@ -27,6 +27,7 @@ _SIMPLE_VERBS: dict[str, tuple[Callable[[str], Command], str]] = {
     "archive": (commands.Archive, "Archived {}. Its prompts are kept, and none starts."),
     "unarchive": (commands.Unarchive, "Unarchived {}."),
     "unsettle": (commands.Unsettle, "Unsettled {}."),
+    "resume": (commands.Resume, "Resumed {}."),
     "wake": (commands.Wake, "Woke {}."),
     "pin": (commands.Pin, "Pinned {}."),
     "unpin": (commands.Unpin, "Unpinned {}."),

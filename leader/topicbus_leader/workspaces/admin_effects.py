@@ -5,7 +5,7 @@ from typing import assert_never
 
 from topicbus_leader.model import events
 from topicbus_leader.store import bindings, outbox, records
-from topicbus_leader.turns import queue
+from topicbus_leader.turns import pauses, queue
 from topicbus_leader.workspaces import admission, disconnect
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.config.settings import Settings
@@ -14,7 +14,7 @@ from topicbus_shared.db.transaction import Tx
 
 def apply(tx: Tx, settings: Settings, happened: Iterable[events.ModelEvent]) -> None:
     for event in happened:
-        assert not isinstance(event, events.TurnEvent), "no admin request touches a turn"
+        assert not isinstance(event, events.TurnEvent | events.Paused), "no admin request causes these"
         match event:
             case events.WorkspaceCreated(workspace_id):
                 if not admission.claim_slot(tx, settings, workspace_id):
@@ -26,6 +26,8 @@ def apply(tx: Tx, settings: Settings, happened: Iterable[events.ModelEvent]) -> 
                 queue.sync_configuration(tx, workspace_id)
             case events.Archived(workspace_id) | events.Unarchived(workspace_id):
                 queue.sync_configuration(tx, workspace_id)
+            case events.Resumed(workspace_id, pause):
+                pauses.apply_resumed(tx, workspace_id, pause)
             case events.WorkspaceDeleted(workspace_id):
                 disconnect.retire_deleted(tx, workspace_id)
             case events.ProjectUpdated(project_id):

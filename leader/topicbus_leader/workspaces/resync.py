@@ -19,7 +19,7 @@ from typing import assert_never
 
 from topicbus_leader.store import bindings, fences, followers, outbox, records
 from topicbus_leader.store.followers import FollowerRecord
-from topicbus_leader.turns import approvals, handoff, queue, queue_changes
+from topicbus_leader.turns import approvals, handoff, pauses, queue, queue_changes
 from topicbus_protocol.items import ReplaceSession
 from topicbus_protocol.messages import JournalPosition
 from topicbus_shared.base.text import plural
@@ -80,6 +80,7 @@ def mark_as_backup(tx: Tx) -> None:
     """Prepares a copy of the store for being restored. Whatever it has yet to do may be done by then."""
     followers.go_offline(tx)
     outbox.mark_all_sending(tx)
+    pauses.forget_reruns(tx)
     for fence in fences.active(tx.db):
         fences.release(tx, fence, "its store was restored, so a permit may have been issued")
     for binding in bindings.every(tx.db):

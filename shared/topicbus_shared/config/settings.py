@@ -36,6 +36,8 @@ class Settings(Struct, frozen=True):
     frozen_after: float = 5.0
     title_style: str = "name"
     activity: str = "tools"
+    on_limit: str = "resume"
+    on_interrupt: str = "next"
     rich_messages: bool = False
     dashboard: bool = True
     checkpoints: bool = True
@@ -115,6 +117,8 @@ _PARSERS: dict[str, tuple[Callable[[object], object], str]] = {
     "frozen_after": (values.number(0), "seconds, or 0 for never"),
     "title_style": (values.title_style, "name, letter, snake or title"),
     "activity": (values.matching(r"off|quiet|tools|verbose"), "off, quiet, tools or verbose"),
+    "on_limit": (values.matching(r"resume|wait"), "resume or wait"),
+    "on_interrupt": (values.matching(r"next|wait|continue"), "next, wait or continue"),
     "rich_messages": (values.switch, "true or false"),
     "dashboard": (values.switch, "true or false"),
     "checkpoints": (values.switch, "true or false"),

@@ -14,7 +14,12 @@ from topicbus_shared.journal import git_actions, reports, signals, turn_queue
 
 # These concern a running process, so they are not stored: `apply_batch` returns them to the follower.
 LiveDelivery = (
-    items.ApprovalAnswer | items.TopicChanged | items.StopFollower | items.StopTurn | items.ListOrSetOption
+    items.ApprovalAnswer
+    | items.TopicChanged
+    | items.StopFollower
+    | items.StopTurn
+    | items.ListOrSetOption
+    | items.SteerTurn
 )
 
 
@@ -64,6 +69,13 @@ def apply_batch(tx: Tx, batch: Batch) -> tuple[int, list[LiveDelivery]]:
                 git_actions.add(tx, seq, delivery)
             case items.StopTurn() if turn_queue.is_running(tx.db, delivery.prompt_id):
                 live.append(delivery)
+            case items.SteerTurn():
+                # The turn may be only about to start, and its steering message must not overtake it.
+                for prompt_id in (delivery.turn_id, delivery.prompt_id):
+                    turn_queue.move_to_front(tx, prompt_id)
+                live.append(delivery)
+            case items.MoveAhead(to_front=True):
+                turn_queue.move_to_front(tx, delivery.prompt_id)
             case items.StopTurn() | items.SkipPrompt() | items.MoveAhead() | items.EditPrompt():
                 turn_queue.change(tx, seq, delivery)
             case (

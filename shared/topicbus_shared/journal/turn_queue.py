@@ -15,7 +15,10 @@ from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.journal import memory, reports, signals
 
 _PROMPTS_PER_REPORT = 500  # Keeps the leader's transactions short.
+_JOINED = 2  # As `running`: the prompt has been handed to the running turn, whose own row has 1.
 _ENDINGS_KEPT = 100_000  # A restored leader may deliver an ended prompt again, and it must not run twice.
+
+_PlainChange = items.StopTurn | items.SkipPrompt | items.MoveAhead | items.EditPrompt
 
 
 def enqueue(tx: Tx, seq: int, prompt: Prompt, body: bytes) -> None:
@@ -33,7 +36,7 @@ def enqueue(tx: Tx, seq: int, prompt: Prompt, body: bytes) -> None:
 
 def next_unfetched(db: Reader) -> Prompt | None:
     """Reads the first prompt whose files have yet to be fetched from the leader."""
-    row = db.execute("SELECT body FROM queue WHERE unfetched ORDER BY rank LIMIT 1").fetchone()
+    row = db.execute("SELECT body FROM queue WHERE unfetched ORDER BY rank, seq LIMIT 1").fetchone()
     return _decode(row[0]) if row else None
 
 
@@ -49,9 +52,8 @@ def fetch_failure(db: Reader, prompt_id: str) -> str:
 
 def can_start(db: Reader) -> bool:
     """Checks that a prompt waits, that the first one has its files, and that the queue is not paused."""
-    query = (
-        "SELECT unfetched OR (SELECT paused FROM journal) FROM queue WHERE NOT running ORDER BY rank LIMIT 1"
-    )
+    first = "FROM queue WHERE NOT running ORDER BY rank, seq LIMIT 1"
+    query = f"SELECT unfetched OR (SELECT paused FROM journal) {first}"
     row = db.execute(query).fetchone()
     return row is not None and not row[0]
 
@@ -61,14 +63,14 @@ def has_running(db: Reader) -> bool:
 
 
 def is_running(db: Reader, prompt_id: str) -> bool:
-    return db.execute("SELECT 1 FROM queue WHERE id = ? AND running", (prompt_id,)).fetchone() is not None
+    return db.execute("SELECT 1 FROM queue WHERE id = ? AND running = 1", (prompt_id,)).fetchone() is not None
 
 
 def start_next(tx: Tx) -> Prompt | None:
     """Marks the first waiting prompt as running, if it can start."""
     if not can_start(tx.db) or pending_replacement(tx.db):
         return None
-    row = tx.db.execute("SELECT seq, body FROM queue WHERE NOT running ORDER BY rank LIMIT 1").fetchone()
+    row = tx.db.execute("SELECT seq, body FROM queue WHERE NOT running ORDER BY rank, seq LIMIT 1").fetchone()
     prompt = _decode(row["body"])
     tx.db.execute("UPDATE queue SET running = 1 WHERE seq = ?", (row["seq"],))
     reports.add(tx, items.Started(prompt.id))
@@ -84,9 +86,35 @@ def start_self_started(tx: Tx) -> Prompt:
     return prompt
 
 
+def waiting_prompt(db: Reader, prompt_id: str) -> Prompt | None:
+    row = db.execute("SELECT body FROM queue WHERE id = ? AND NOT running", (prompt_id,)).fetchone()
+    return _decode(row[0]) if row else None
+
+
+def is_unfetched(db: Reader, prompt_id: str) -> bool:
+    return db.execute("SELECT 1 FROM queue WHERE id = ? AND unfetched", (prompt_id,)).fetchone() is not None
+
+
+def join(tx: Tx, prompt: Prompt) -> bool:
+    """Marks a prompt as handed to the running turn. Returns False if it no longer waits, or was edited."""
+    if waiting_prompt(tx.db, prompt.id) != prompt:
+        return False
+    tx.db.execute("UPDATE queue SET running = ? WHERE id = ?", (_JOINED, prompt.id))
+    return True
+
+
+def unjoin(tx: Tx, prompt_id: str) -> None:
+    """Lets a prompt wait again. Call it only if the agent has said that it did not take it."""
+    tx.db.execute("UPDATE queue SET running = 0 WHERE id = ?", (prompt_id,))
+
+
 def end(tx: Tx, ended: Ended) -> None:
-    _remove(tx, ended.prompt_id, ended.outcome)
-    reports.add(tx, ended)
+    """Ends a prompt. If its turn was running, the prompts that joined that turn end with it."""
+    query = "SELECT id FROM queue WHERE running = ?"
+    joined = tx.db.execute(query, (_JOINED,)).fetchall() if is_running(tx.db, ended.prompt_id) else []
+    for ending in (ended, *(Ended(prompt_id, ended.outcome) for (prompt_id,) in joined)):
+        _remove(tx, ending.prompt_id, ending.outcome)
+        reports.add(tx, ending)
 
 
 def save_ending(tx: Tx, ended: Ended) -> None:
@@ -96,14 +124,14 @@ def save_ending(tx: Tx, ended: Ended) -> None:
 
 def interrupt(tx: Tx, cause: str, outcome: TurnOutcome = TurnOutcome.INTERRUPTED) -> None:
     """Ends the turn that was running. It is never run again unasked, since agents have side effects."""
-    for prompt_id, saved in tx.db.execute("SELECT id, ending FROM queue WHERE running").fetchall():
+    for prompt_id, saved in tx.db.execute("SELECT id, ending FROM queue WHERE running = 1").fetchall():
         end(
             tx,
             msgspec.msgpack.decode(saved, type=Ended) if saved else Ended(prompt_id, outcome, detail=cause),
         )
 
 
-def change(tx: Tx, seq: int, queue_change: items.PromptChange) -> None:
+def change(tx: Tx, seq: int, queue_change: _PlainChange) -> None:
     """Skips, moves or edits a waiting prompt. If it no longer waits, this reports `TooLate`."""
     prompt_id = queue_change.prompt_id
     row = tx.db.execute("SELECT * FROM queue WHERE id = ? AND NOT running", (prompt_id,)).fetchone()
@@ -127,6 +155,13 @@ def change(tx: Tx, seq: int, queue_change: items.PromptChange) -> None:
             assert_never(queue_change)
 
 
+def move_to_front(tx: Tx, prompt_id: str) -> None:
+    """Makes a prompt the next to run. If it has started already, that is as good."""
+    rank = queue_order.rank(0, moved_at=queue_order.FRONT)
+    if tx.db.execute("UPDATE queue SET rank = ? WHERE id = ? AND NOT running", (rank, prompt_id)).rowcount:
+        reports.add(tx, items.MovedAhead(prompt_id, to_front=True))
+
+
 def clear(tx: Tx) -> None:
     """Skips every waiting prompt."""
     ids = [prompt_id for (prompt_id,) in tx.db.execute("SELECT id FROM queue WHERE NOT running")]
@@ -139,7 +174,7 @@ def clear(tx: Tx) -> None:
 
 def waiting_through(db: Reader, seq: int) -> list[bytes]:
     """Reads the waiting prompts that were delivered at or below number `seq`, encoded and in queue order."""
-    query = "SELECT body FROM queue WHERE NOT running AND seq <= ? ORDER BY rank"
+    query = "SELECT body FROM queue WHERE NOT running AND seq <= ? ORDER BY rank, seq"
     return [body for (body,) in db.execute(query, (seq,))]
 
 

@@ -100,6 +100,18 @@ def test_queue_changes_and_a_stop(cluster, events):
     events.wait_for_turn("cleared", "turn.ended", state="skipped")
 
 
+def test_steering_under_today_s_leader_stops_a_released_follower_s_turn(cluster, versions, commands):
+    if versions[0] != commands["current"]:
+        pytest.skip("the released leader has no /steer")
+    api = cluster.follow("api")
+    hold(api)
+    api.say("later")
+    api.say("/steer now")
+
+    api.hears("echo: later")
+    assert started(api) == ["hold", "now", "later"]
+
+
 def test_a_handoff_in_each_direction(cluster, versions):
     other = cluster.follow("other")
     cluster.command = versions[0]

@@ -22,3 +22,16 @@ def test_a_self_started_turn_s_long_approval_and_its_answer(cluster, commands):
     assert api.hears("&& rm -r build").message_id < approval.message_id
     cluster.tap(approval, "Allow")
     api.hears("chose y and linted")
+
+
+def test_a_failure_that_would_pause_the_queue_holds_nothing_back(cluster, commands):
+    cluster.command = commands["released"]
+    cluster.lead()
+    cluster.command = commands["current"]
+    api = cluster.follow("api", "--acp", SCRIPTED)
+    (api.path / "next-turn.json").write_text(json.dumps([["fail", {"code": -32000, "message": "Sign in"}]]))
+    api.say("one")
+    api.say("two")
+
+    api.hears("echo: two")
+    assert api.saying("Sign in")

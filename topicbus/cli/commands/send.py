@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from topicbus.cli.common import JsonFlag, WorkspaceArgument, print_text
+from topicbus.cli.common import JsonFlag, WorkspaceArgument, home, print_text
 
 
 def send(
@@ -17,6 +17,9 @@ def send(
             "--wait", help="Wait for the answer and print it. Exit with 1 if the turn fails or is cut short."
         ),
     ] = False,
+    steer: Annotated[
+        bool, Option("--steer", help="Hand it to the running turn now, instead of waiting for that to end.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Send a prompt to a workspace's agent.
@@ -24,14 +27,21 @@ def send(
     The prompt and the answer also appear in the workspace's topic.
     """
     import asyncio
+    import time
 
     from topicbus.cli.output import terminal
     from topicbus.client import Client, answer_of
+    from topicbus_leader.api import read_workspace
+    from topicbus_shared.base.text import printable
 
     client = Client()
-    turn_id = asyncio.run(
-        client.send(name, sys.stdin.buffer.read().decode(errors="replace") if text == "-" else text)
-    )
+    prompt = sys.stdin.buffer.read().decode(errors="replace") if text == "-" else text
+    turn_id = asyncio.run((client.steer if steer else client.send)(name, prompt))
+    if pause := (workspace := read_workspace(home(), name)).pause:
+        note = (
+            f"It waits: {workspace.name} is {pause.describe(time.time())}. See `topicbus workspace resume`."
+        )
+        print(printable(note), file=sys.stderr)
     if not wait:
         terminal.print_json({"id": turn_id}) if as_json else print_text(f"Queued as {turn_id}.")
         return

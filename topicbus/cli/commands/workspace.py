@@ -27,6 +27,8 @@ ProjectOption = Annotated[
 _SIMPLE_COMMANDS = {
     "settle": "Mark a workspace as done until its next prompt.",
     "unsettle": "Mark a settled workspace as active again.",
+    "resume": "End a workspace's pause.\n\n"
+    "After a usage limit, a billing or a credential error, the turn that failed runs again first.",
     "wake": "End a workspace's snooze.",
     "pin": "List a workspace first in its dashboard group.",
     "unpin": "Stop listing a workspace first.",

@@ -27,6 +27,9 @@ def print_status(status: Status) -> None:
         print(f"Topics: {status.phase}{topics_off}")
     print()
     print_workspaces(status.workspaces)
+    for workspace in status.workspaces:
+        if workspace.paused:
+            print_line(f"{workspace.name}: {workspace.remark}. See `topicbus workspace resume --help`.")
     for fence in status.fences:
         hint = "; its outcome is unknown, see `topicbus cleanup --help`" if fence.unknown else ""
         print_line(f"Fenced: {fence.slot or '-'} {fence.title}, {fence.phase}{hint}")
