@@ -5,7 +5,6 @@ import json
 import pytest
 
 from topicbus_follower.runners.acp_errors import in_words, without_repeat
-from topicbus_follower.runners.dialects import dialect_of
 
 BODY = json.dumps({"type": "error", "error": {"code": 400, "message": "It is malformed."}})
 
@@ -18,6 +17,7 @@ BODY = json.dumps({"type": "error", "error": {"code": 400, "message": "It is mal
         (BODY, None, "It is malformed."),
         (f"API Error: 400 {BODY}", None, "API Error: 400 It is malformed."),
         ("Internal error", {"details": f"[{BODY}]"}, "It is malformed."),
+        (f"{BODY}. Retry in 6s.", None, "It is malformed. Retry in 6s."),
         ("Not found: a", {"details": "Not found"}, "Not found: a"),
         ("Invalid params", "No such model.", "Invalid params\nNo such model."),
         ("Expected {name} here", None, "Expected {name} here"),
@@ -29,21 +29,12 @@ def test_an_error_is_unwrapped(message, data, words):
     assert in_words(message, data) == words
 
 
-@pytest.mark.parametrize(
-    ("message", "is_failure"),
-    [
-        ('{"error": {"type": "invalid_request_error", "message": "No."}}', True),
-        ("stream disconnected before completion: error sending request", True),
-        ('The API returns {"error": {"type": "a", "message": "b"}}', False),
-        ('{"error": null}', False),
-    ],
-)
-def test_codex_s_failures_are_told_from_its_answers(message, is_failure):
-    assert dialect_of("@agentclientprotocol/codex-acp").is_failure(message) == is_failure
-
-
 def test_only_a_last_message_that_repeats_the_error_is_dropped():
     explanation = "The agent reported an error: It is malformed."
 
     assert without_repeat(["I began.", BODY], explanation) == "I began."
     assert without_repeat(["I began.", "So far, so good."], explanation) == "I began.\n\nSo far, so good."
+
+
+def test_an_error_that_ran_into_the_answer_is_cut_off():
+    assert without_repeat(["I was sayiIt broke."], "", "It broke.\n\n") == "I was sayi"

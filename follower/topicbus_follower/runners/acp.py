@@ -8,11 +8,20 @@ from collections.abc import AsyncIterator, Awaitable, Sequence
 from pathlib import Path
 from typing import Any
 
-from acp import schema
+from acp import RequestError, schema
 from msgspec.structs import replace
 
 from topicbus_follower.runners.acp_agent import AcpAgent
-from topicbus_follower.runners.acp_outcome import AgentFailed, failed_result, self_started_result, turn_result
+from topicbus_follower.runners.acp_asides import Asides
+from topicbus_follower.runners.acp_errors import AgentError
+from topicbus_follower.runners.acp_outcome import (
+    AgentFailed,
+    error_in_reply,
+    explain,
+    failed_result,
+    self_started_result,
+    turn_result,
+)
 from topicbus_follower.runners.acp_session import AcpSession
 from topicbus_follower.runners.acp_steering import AcpSteering
 from topicbus_follower.runners.acp_transcript import Transcript
@@ -25,8 +34,9 @@ from topicbus_follower.runners.base import (
     SteerOutcome,
     TurnResult,
 )
+from topicbus_follower.runners.own_commands import with_file_note
 from topicbus_follower.runners.presets import AgentSpec
-from topicbus_protocol.items import ApprovalAnswer, BlockerKind, ListOrSetOption, Option, TurnOutcome
+from topicbus_protocol.items import ApprovalAnswer, ListOrSetOption, Option, TurnOutcome
 from topicbus_protocol.messages import Progress
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import redact
@@ -48,6 +58,10 @@ class AcpRunner(Runner):
         self.identity = shlex.join(spec.command)
         self.caution = spec.caution
         self._agent = AcpAgent(spec, cwd, tools, self.woke)
+        self._spec = spec
+        self._tools = tools
+        self._asides: Asides | None = None
+        self._told_of_files: AcpSession | None = None  # The session that knows how to send a file.
         self._transcript = Transcript()
         self._steering = AcpSteering()
         self._turn_began_at = 0.0
@@ -65,7 +79,18 @@ class AcpRunner(Runner):
     async def run(self, prompt: PreparedPrompt, host: Host) -> TurnResult:
         async def work() -> TurnResult:
             async with self._agent.open_session(host) as session, self._turn(session) as transcript:
-                response = await self._steering.prompt(session, _content_blocks(prompt, session))
+                asides, noted = self._asides_of(session, host), self._with_notes(prompt, session)
+                asides.begin_prompt()
+                try:
+                    response = await self._steering.prompt(session, _content_blocks(noted, session))
+                except RequestError as reply:
+                    hidden = await _hidden_failure(asides)
+                    error = error_in_reply(reply, hidden)
+                    raise self._explain(error, session, from_model=hidden is not None) from None
+            if (hidden := await _hidden_failure(asides)) and response.stop_reason != "cancelled":
+                raise self._explain(hidden, session)
+            if noted != prompt and response.stop_reason == "end_turn":  # Else the model may not have read it.
+                self._told_of_files = session
             result = await turn_result(session, transcript, response.stop_reason, prompt.text)
             return replace(result, tokens=response.usage.total_tokens if response.usage else 0)
 
@@ -77,7 +102,9 @@ class AcpRunner(Runner):
                 raise AgentFailed("The agent was ended.")
             async with self._agent.watch(session), self._turn(session) as transcript:
                 await session.client.wait_for_self_started_end(transcript)
-            return self_started_result(session, transcript)
+            if hidden := await _hidden_failure(self._asides_of(session, host)):
+                raise self._explain(hidden, session)
+            return self_started_result(transcript)
 
         return await self._finish_turn(work(), host)
 
@@ -120,8 +147,24 @@ class AcpRunner(Runner):
         self._transcript = Transcript()
         await self._agent.close()
 
+    def _asides_of(self, session: AcpSession, host: Host) -> Asides:
+        if self._asides is None or self._asides.session is not session:
+            self._asides = Asides(session, host.notify)
+        return self._asides
+
+    def _with_notes(self, prompt: PreparedPrompt, session: AcpSession) -> PreparedPrompt:
+        if session.client.dialect.has_mcp or self._told_of_files is session:
+            return prompt
+        return replace(prompt, text=with_file_note(prompt.text, self._tools))
+
+    def _explain(self, error: AgentError, session: AcpSession, *, from_model: bool = True) -> AgentFailed:
+        failure = explain(error, session.client.dialect, self._spec, self._transcript.usage_meta)
+        failure.from_model = from_model
+        return failure
+
     async def _finish_turn(self, work: Awaitable[TurnResult], host: Host) -> TurnResult:
-        """Waits for a turn's work. An agent that fails at it is ended."""
+        """Waits for a turn's work. An agent that fails at it is ended, unless it is known to be sound."""
+        is_sound = False
         try:
             result, transcript = await work, self._transcript
             result = replace(
@@ -131,11 +174,9 @@ class AcpRunner(Runner):
                 context_percent=transcript.context_percent,
             )
         except AgentFailed as failure:
-            result = failed_result(failure, self._transcript)
+            result, is_sound = failed_result(failure, self._transcript), failure.spares_agent
         self._transcript = Transcript()
-        # At a usage limit the agent is sound, and its background jobs should live to see the reset.
-        is_limited = result.blocker is not None and result.blocker.kind == BlockerKind.USAGE_LIMIT
-        if result.outcome is TurnOutcome.FAILED and not is_limited:
+        if result.outcome is TurnOutcome.FAILED and not is_sound:
             await host.end_agent()  # The next prompt gets a fresh process, which also sees a new login.
         return result
 
@@ -182,6 +223,10 @@ class _NullHost:
     async def remember(self, key: str, value: str) -> None: ...
 
     async def end_agent(self) -> None: ...
+
+
+async def _hidden_failure(asides: Asides) -> AgentError | None:
+    return await asyncio.to_thread(asides.session.client.dialect.hidden_failure, asides.take_tail())
 
 
 def _content_blocks(prompt: PreparedPrompt, session: AcpSession) -> list[Any]:

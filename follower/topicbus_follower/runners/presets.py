@@ -50,7 +50,11 @@ PRESETS = {
         AgentSpec(
             "opencode",
             ("opencode", "acp"),
-            env={"OPENCODE_PERMISSION": '{"edit":"ask","bash":"ask"}'},  # It has no ask-first mode.
+            env={
+                "OPENCODE_PERMISSION": '{"edit":"ask","bash":"ask"}',  # It has no ask-first mode.
+                "OPENCODE_PRINT_LOGS": "1",  # Only its log says why it is waiting for the model.
+                "OPENCODE_LOG_LEVEL": "ERROR",
+            },
             install="npm install -g opencode-ai",
             sign_in="Sign in with `opencode auth login`.",
             caution="With no provider set up, opencode sends prompts to a free hosted model.",

@@ -1,20 +1,61 @@
 """How an ACP agent behaves unless its own module says otherwise."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from topicbus_follower.runners.acp_errors import AgentError
+from topicbus_protocol.items import BlockerKind
+
+
+class TurnTail(Struct, frozen=True):
+    """The last updates of a turn that is over, as raw JSON and with its status text."""
+
+    updates: tuple[dict[str, Any], ...] = ()
+    session_id: str = ""
+    began_at: float = 0.0  # As a Unix time.
+
+    @property
+    def last_chunk(self) -> tuple[str, str]:
+        """The text and the message id of the last chunk. Both are empty if a tool call came after it."""
+        for update in reversed(self.updates):
+            match update:
+                case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
+                    return text, str(update.get("messageId") or "")
+                case {"sessionUpdate": "tool_call"}:
+                    break
+                case _:
+                    pass
+        return "", ""
 
 
 class Dialect:
     quiet_s = 3.0  # A self-started turn ends after this much silence, with no tool call or request open.
     allow_always_may_change_mode = False  # Whether such an answer can change the mode with no update.
     second_prompt_joins_turn = False  # Whether a prompt sent during a turn steers that turn.
+    has_mcp = True  # Whether it starts the MCP servers that it is offered.
 
     def is_status(self, text: str) -> bool:
         """Checks whether a chunk of message text is the agent's status, and no part of an answer."""
         return False
 
-    def is_failure(self, last_message: str) -> bool:
-        """Checks whether a turn's last message is the model's failure, passed off as an answer."""
+    def is_warning(self, text: str) -> bool:
+        """Checks whether a chunk is status text that the user should get as a notice."""
         return False
+
+    def hidden_failure(self, tail: TurnTail) -> AgentError | None:
+        """Finds a failure of the model that the agent's reply may not tell of. This may read files."""
+        return None
+
+    def blocker_kind(self, error: AgentError) -> BlockerKind | None:
+        """Reads the agent's own name for an error's cause. With None, the status and the words decide."""
+        return None
+
+    def limit_resets_at(self, usage_meta: Mapping[str, Any]) -> float:
+        """Reads when a usage limit ends from the turn's usage updates. Returns 0 if they do not say."""
+        return 0
 
     def ends_self_started_turn(self, update: object) -> bool:
         """Checks whether this update is the agent's signal that it has finished what it began by itself."""

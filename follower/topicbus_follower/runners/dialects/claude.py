@@ -1,13 +1,57 @@
-"""Claude wakes by itself when a background command ends, and says when that work is over."""
+"""Claude wakes by itself when a background command ends, and says when that work is over.
+
+It sends a model's error as a message. A prompt then fails too, but work that it began by itself just ends.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
 
 from acp import schema
 
-from topicbus_follower.runners.dialects.base import Dialect
+from topicbus_follower.runners.acp_errors import AgentError
+from topicbus_follower.runners.dialects.base import Dialect, TurnTail
+from topicbus_protocol.items import BlockerKind
+
+_OWN_MESSAGE_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")  # The model's are like `msg_…`.
+_LIMIT = ("You've hit your", "You've reached your", "You're out of")
+_NOT_PAID_FOR = (
+    "Your org is out of usage",
+    "Your seat type doesn't",
+    "Your usage allocation",
+    "Your group's",
+)
+_ERROR = ("API Error", "Failed to authenticate", "Credit balance", "Prompt is too long", "Request timed out")
+_KINDS: dict[str, BlockerKind] = {
+    "rate_limit": BlockerKind.USAGE_LIMIT,
+    "billing_error": BlockerKind.BILLING,
+    "authentication_failed": BlockerKind.CREDENTIALS,
+}
 
 
 class Claude(Dialect):
     quiet_s = 60.0  # Its model may think in silence. This is only for an old adapter, which gives no signal.
     allow_always_may_change_mode = True  # "Allow all edits" does.
+
+    def hidden_failure(self, tail: TurnTail) -> AgentError | None:
+        text, message_id = tail.last_chunk
+        is_error = _OWN_MESSAGE_ID.fullmatch(message_id) and text.startswith(_LIMIT + _NOT_PAID_FOR + _ERROR)
+        return AgentError(text, shown=text) if is_error else None
+
+    def blocker_kind(self, error: AgentError) -> BlockerKind | None:
+        if error.words.startswith(_NOT_PAID_FOR):
+            return BlockerKind.BILLING
+        if error.words.startswith(_LIMIT):
+            return BlockerKind.USAGE_LIMIT
+        return _KINDS.get(str(error.field("errorKind")))
+
+    def limit_resets_at(self, usage_meta: Mapping[str, Any]) -> float:
+        match usage_meta:
+            # With any other status, this is the end of a window that is not used up.
+            case {"_claude/rateLimit": {"status": "rejected", "resetsAt": int(when) | float(when)}}:
+                return when
+            case _:
+                return 0
 
     def ends_self_started_turn(self, update: object) -> bool:
         match update:

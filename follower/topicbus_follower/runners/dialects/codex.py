@@ -1,26 +1,48 @@
-"""Codex sends some failures as answers, and reads an API key only once it is told to sign in with one."""
+"""Codex sends warnings and most failures as answers, and reads an API key only once it is told to."""
 
-import json
 import os
+import re
 from pathlib import Path
+from typing import Any
 
-from topicbus_follower.runners.dialects.base import Dialect
+from topicbus_follower.runners.acp_errors import AgentError
+from topicbus_follower.runners.dialects.base import Dialect, TurnTail
+from topicbus_protocol.items import BlockerKind
+
+# Each is one whole chunk. The model's own text comes a few letters at a time.
+_WARNING = re.compile(r"(Config warning|Warning): .+\n\n", re.DOTALL)
+_COMPACTED = "*Context compacted to fit the model's context window.*\n\n"
 
 
 class Codex(Dialect):
-    def is_failure(self, last_message: str) -> bool:
-        try:
-            body = json.loads(last_message)
-        except (ValueError, RecursionError):
-            return last_message.startswith("stream disconnected before completion")
-        match body:
-            case {"error": {"type": str(), "message": str()}}:  # The model's HTTP error, as it came.
-                return True
-            case _:
-                return False
+    def is_status(self, text: str) -> bool:
+        return text == _COMPACTED or self.is_warning(text)
+
+    def is_warning(self, text: str) -> bool:
+        return _WARNING.fullmatch(text) is not None
+
+    def hidden_failure(self, tail: TurnTail) -> AgentError | None:
+        text, message_id = tail.last_chunk  # Only the model's messages have an id.
+        if text and not message_id and not self.is_status(text) and any(map(_says_failed, tail.updates)):
+            return AgentError(text, shown=text)
+        return None
+
+    def blocker_kind(self, error: AgentError) -> BlockerKind | None:
+        if error.field("codexErrorInfo") != "usageLimitExceeded":
+            return None
+        # It has the same name for an account that is out of money.
+        return BlockerKind.USAGE_LIMIT if "limit" in error.words else BlockerKind.BILLING
 
     def api_key_method(self, cwd: Path) -> str | None:
         has_key = os.environ.get("CODEX_API_KEY") or os.environ.get("OPENAI_API_KEY")
         # Signing in overwrites this file, which may hold a login that has only expired.
         login = os.path.join(os.environ.get("CODEX_HOME") or Path.home() / ".codex", "auth.json")
         return "api-key" if has_key and not os.path.exists(login) else None
+
+
+def _says_failed(update: dict[str, Any]) -> bool:
+    match update:
+        case {"_meta": {"codex": {"threadStatus": {"type": "systemError"}}}}:
+            return True
+        case _:
+            return False

@@ -3,7 +3,9 @@
 import os
 from pathlib import Path
 
+from topicbus_follower.runners.acp_errors import AgentError
 from topicbus_follower.runners.dialects.base import Dialect
+from topicbus_protocol.items import BlockerKind
 
 _MODE_UPDATE = "[MODE_UPDATE] "
 _SYSTEM_DIRECTORIES = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
@@ -12,6 +14,9 @@ _SYSTEM_DIRECTORIES = ("/etc/gemini-cli", "/Library/Application Support/GeminiCl
 class Gemini(Dialect):
     def is_status(self, text: str) -> bool:
         return text.startswith(_MODE_UPDATE)
+
+    def blocker_kind(self, error: AgentError) -> BlockerKind | None:
+        return BlockerKind.USAGE_LIMIT if error.code == 429 else None  # Even if its words speak of billing.
 
     def mode_in_text(self, text: str) -> str | None:
         return text.removeprefix(_MODE_UPDATE).strip() if text.startswith(_MODE_UPDATE) else None
