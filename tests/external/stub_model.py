@@ -13,9 +13,9 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.external.stub_apis import api_at
-from tests.external.stub_steps import Call, Fail, Run, Say, Write
+from tests.external.stub_steps import Call, Drop, Fail, Run, Say, Write
 
-__all__ = ["Call", "Fail", "Model", "Run", "Say", "Write"]
+__all__ = ["Call", "Drop", "Fail", "Model", "Run", "Say", "Write"]
 
 
 class Model:
@@ -67,6 +67,9 @@ class _Handler(BaseHTTPRequestHandler):
         steps = self.server.model.reply(request)
         if isinstance(last := steps[-1], Fail):
             self._send(last.status, "application/json", json.dumps(last.body), last.headers)
+            return
+        if isinstance(last, Drop):
+            self._send(200, "text/event-stream", next(api.stream("", None))[:20], {"Content-Length": "9999"})
             return
         text = "".join(step.text for step in steps if isinstance(step, Say))
         call = api.tool_call(last, request) if isinstance(last, Run | Write) else last

@@ -61,3 +61,8 @@ class Fail:
     status: int
     body: dict
     headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Drop:
+    """Closes the connection just after the reply has begun."""
