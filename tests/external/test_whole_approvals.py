@@ -1,6 +1,8 @@
 """What real agents ask for can be read whole, and once, before the buttons."""
 
+import json
 import re
+import sys
 
 import pytest
 
@@ -10,6 +12,15 @@ from tests.support.cluster import wait_for
 pytestmark = [pytest.mark.external, pytest.mark.timeout(240)]
 
 PLAN = "# Plan\n\n" + "- Check one more thing\n" * 190 + "\nThen **drop** the table."
+MCP_SERVER = """
+import json, sys
+for request in map(json.loads, sys.stdin):
+    if "id" in request:
+        about = {"protocolVersion": "2025-06-18", "serverInfo": {"name": "t", "version": "1"}}
+        tools = {"tools": [{"name": "run", "inputSchema": {"type": "object"}}]}
+        result = about | {"capabilities": {"tools": {}}} if request["method"] == "initialize" else tools
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"""
 
 
 def approval_for(workspace, text):
@@ -68,3 +79,38 @@ def test_codex_asks_for_our_tools_in_words_and_not_for_the_read_only_one(cluster
 def assert_is_the_plan(shown):
     assert shown.count("• Check one more thing") == 190
     assert "Then drop the table." in shown
+
+
+def test_codex_s_edit_is_refused_if_it_leaves_out_a_diff_and_a_move_names_both_paths(
+    cluster, model, codex, leader
+):
+    large = f"+{'x' * 999}\n" * 1100
+    patch = f"*** Begin Patch\n*** Add File: small\n+a\n*** Add File: large\n{large}*** End Patch\n"
+    model.on("add them", Call("apply_patch", patch))
+    move = "*** Begin Patch\n*** Update File: old\n*** Move to: new\n@@\n-a\n+b\n*** End Patch\n"
+    model.on("move it", Call("apply_patch", move))
+    api = cluster.follow("api", "--agent", codex)
+    (api.path / "old").write_text("a\n")
+
+    assert "left the changes to a file out" in api.say_and_hear("add them", "Refused without asking").text
+    shown = approval_for(api, "move it")
+    assert f"{api.path}/new\n" in shown and f"Moved from {api.path}/old" in shown
+    assert len(api.saying("🔐")) == 1 and not (api.path / "small").exists()
+
+
+def test_gemini_s_tool_call_is_refused_only_if_it_shortens_the_arguments(cluster, model, gemini, leader):
+    (server := cluster.root / "server.py").write_text(MCP_SERVER)
+    settings = cluster.root / ".gemini/settings.json"
+    servers = {"mcpServers": {"t": {"command": sys.executable, "args": [str(server)]}}}
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | servers))
+    long = "word " * 200 + "end"
+    model.on(
+        "call it",
+        Call("mcp_t_run", {"command": "deploy", "text": long}),
+        Call("mcp_t_run", {"description": long}),
+        Call("mcp_t_run", {"text": long}),
+    )
+    api = cluster.follow("api", "--agent", gemini)
+
+    assert long in approval_for(api, "call it")
+    assert len(api.saying("left part of the tool's arguments out")) == 2

@@ -67,13 +67,6 @@ async def test_text_with_no_final_message_after_it_is_no_narration():
     assert (await transcript_of(text("Saving."), tool_call(title="Write"), text("\n"))).narration_chars == 0
 
 
-async def test_content_that_is_not_text_is_named():
-    link = schema.ResourceContentBlock(type="resource_link", name="a", uri="file:///a")
-    image = schema.ImageContentBlock(type="image", data="", mime_type="image/png")
-
-    assert (await transcript_of(chunk(link), chunk(image))).text == "a (file:///a)[image not shown]"
-
-
 async def test_thoughts_and_unknown_updates_are_left_out():
     content = schema.TextContentBlock(type="text", text="Hmm.")
     thought = schema.AgentThoughtChunk(session_update="agent_thought_chunk", content=content)

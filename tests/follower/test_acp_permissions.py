@@ -14,6 +14,7 @@ from tests.follower.fakes import ScriptedHost
 from topicbus_follower.runners import edit_diff
 from topicbus_follower.runners.acp_client import AcpClient
 from topicbus_follower.runners.base import TooLongToShow
+from topicbus_follower.runners.dialects import dialect_of
 from topicbus_follower.runners.edit_diff import unified_diff
 
 OPTIONS = [
@@ -57,7 +58,7 @@ async def test_an_approval_whose_turn_ended_is_cancelled():
 async def asked_about(*, said="", **fields):
     """Returns the title, the detail and the extras that the user is shown for a tool call."""
     client = AcpClient(host := ScriptedHost("Reject"), asyncio.Event())
-    client.begin_turn().add_chunk(chunk(said))
+    client.begin_turn().add_text(said)
     await client.request_permission("session", schema.ToolCallUpdate(tool_call_id="1", **fields), OPTIONS)
     return *host.questions[0][:2], host.extras[0]
 
@@ -112,7 +113,7 @@ async def test_the_agent_s_words_do_not_hide_a_tool_s_input():
 
 async def test_what_the_agent_said_goes_with_only_the_first_of_its_requests():
     client = AcpClient(host := ScriptedHost("Allow", "Allow"), asyncio.Event())
-    client.begin_turn().add_chunk(chunk("Two steps."))
+    client.begin_turn().add_text("Two steps.")
     for call_id in "12":
         await client.request_permission("session", schema.ToolCallUpdate(tool_call_id=call_id), OPTIONS)
 
@@ -144,6 +145,50 @@ async def test_a_request_that_is_too_long_to_show_is_rejected(options, outcome):
     response = await client.request_permission("session", schema.ToolCallUpdate(tool_call_id="1"), options)
 
     assert getattr(response.outcome, "option_id", None) == outcome
+
+
+def edit_of(*paths, named):
+    content = [schema.FileEditToolCallContent(type="diff", path=path, new_text="y") for path in paths]
+    return {"kind": "edit", "content": content, "locations": [{"path": path} for path in named]}
+
+
+def mcp_call(explanation):
+    return {"content": words(explanation), "field_meta": {"gemini-cli": {"mcp": {}}}}
+
+
+@pytest.mark.parametrize(
+    ("agent_name", "fields", "shown"),
+    [
+        ("@agentclientprotocol/codex-acp", edit_of("a", named="ab"), None),
+        ("@agentclientprotocol/codex-acp", edit_of(named=""), None),
+        ("@agentclientprotocol/codex-acp", edit_of("b", named="a"), "+y\nMoved from a"),
+        ("gemini-cli", mcp_call("[Payload omitted due to length with parameters: command, a]"), None),
+        ("gemini-cli", mcp_call("😀" * 250 + "..."), None),
+        ("gemini-cli", mcp_call("Let me see..."), "Let me see..."),
+    ],
+)
+async def test_a_request_that_the_agent_has_not_sent_whole_is_rejected_unasked(agent_name, fields, shown):
+    client = AcpClient(host := ScriptedHost("Allow"), asyncio.Event())
+    client.dialect = dialect_of(agent_name)
+    response = await client.request_permission(
+        "session", schema.ToolCallUpdate(tool_call_id="1", **fields), OPTIONS
+    )
+
+    if shown:
+        assert host.questions[0][1].endswith(shown) and not host.notices
+    else:
+        assert response.outcome.option_id == "no" and "Refused without asking" in host.notices[0]
+
+
+async def test_a_request_s_words_do_not_hide_an_earlier_diff():
+    client = AcpClient(host := ScriptedHost("Reject"), asyncio.Event())
+    client.begin_turn()
+    await client.session_update("session", tool_call(title="Edit", **edit_of("a", named="a")))
+    await client.request_permission(
+        "session", schema.ToolCallUpdate(tool_call_id="1", content=words("Why")), OPTIONS
+    )
+
+    assert host.questions[0][1].endswith("+y") and host.extras == [{"reason": "Why"}]
 
 
 def test_a_small_edit_of_a_large_file_is_a_small_diff():

@@ -119,7 +119,7 @@ async def test_an_announced_mode_survives_a_restart_but_not_its_session_or_a_lat
 async def test_an_announced_model_survives_a_restart_and_the_project_s_model_is_not_stored(agent):
     agent.project_model = "large"
     assert await agent.in_force("model") == "large"
-    assert list(agent.memory) == ["session"]
+    assert "large" not in str(agent.memory)
 
     model = {"id": "m", "name": "m", "category": "model", "type": "select", "options": []}
     await agent.play(

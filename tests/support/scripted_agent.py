@@ -4,6 +4,8 @@ Files in its directory set how it behaves: `logged-out`, `resumable`, `no-modes`
 `legacy-models` (as Gemini offers them), `needs-authenticate`, `steerable` and `protocol-2`.
 `name` holds the name that it gives, and `after-turn.json` steps that it takes once its next turn has ended.
 `next-turn.json` holds the steps of its next turn, whatever the prompt.
+`resume-error.json` holds its error for any resume or load, `replay.json` the steps that replay a history, and
+`commands.json` the commands that it announces.
 """
 
 import json
@@ -19,6 +21,9 @@ model = "small"
 effort = "low"
 is_authenticated = False
 servers = []
+conversation = None  # The id that the history is kept under, once the context has been cleared.
+sends_raw_messages = False
+collaboration = "default"
 
 
 def send(**message):
@@ -34,7 +39,7 @@ def say(text):
 
 
 def history():
-    return Path(f"{session}.session")
+    return Path(f"{conversation or session}.session")
 
 
 def select(option_id, category, current, values):
@@ -47,6 +52,7 @@ def options():
     return [
         select("m", "model", model, ["small", "large"]),
         select("e", "thought_level", effort, ["low", "high"]),
+        select("collaboration_mode", "collaboration_mode", collaboration, ["default", "plan"]),
     ]
 
 
@@ -82,6 +88,8 @@ def elicit():
 
 
 def opened():
+    if (commands := Path("commands.json")).exists():
+        update("available_commands_update", availableCommands=json.loads(commands.read_text()))
     modes = {
         "currentModeId": mode,
         "availableModes": [{"id": m, "name": m} for m in ("auto", "default", "read-only")],
@@ -107,19 +115,27 @@ def ask():
 
 def play(steps):
     """Takes the steps of a test's own script."""
-    global mode
+    global mode, conversation, collaboration
     for step in steps:
         match step:
             case ["say", text]:
                 say(text)
             case ["update", kind, fields]:
                 update(kind, **fields)
-            case ["permission", call, options]:
-                params = {"sessionId": session, "toolCall": call, "options": options}
+            case ["permission", call, offered]:
+                params = {"sessionId": session, "toolCall": call, "options": offered}
                 send(id="ask", method="session/request_permission", params=params)
                 say(f"chose {json.loads(sys.stdin.readline())['result']['outcome'].get('optionId')}")
             case ["mode", new_mode]:  # Unannounced, unless an "update" step follows.
                 mode = new_mode
+            case ["clear context"]:  # As Claude does: a new conversation, under the old id.
+                conversation = os.urandom(4).hex()
+                history().write_text("cleared;")
+                if sends_raw_messages:
+                    message = {"type": "system", "subtype": "init", "session_id": conversation}
+                    send(method="_claude/sdkMessage", params={"sessionId": session, "message": message})
+            case ["collaboration", collaboration]:  # As Codex's /plan does.
+                update("config_option_update", configOptions=options())
             case ["wait", file]:
                 while not Path(file).exists():
                     time.sleep(0.01)
@@ -234,6 +250,7 @@ def prompt(text, *blocks):
 for line in sys.stdin:
     request = json.loads(line)
     method, params, reply = request.get("method"), request.get("params"), {"id": request.get("id")}
+    sends_raw_messages = sends_raw_messages or "emitRawSDKMessages" in str(params)
     if method == "initialize":
         able = {
             "loadSession": True,
@@ -262,8 +279,13 @@ for line in sys.stdin:
         session = params["sessionId"]
         if Path("die-on-load").exists():
             os._exit(1)
+        elif (error := Path("resume-error.json")).exists():
+            send(**reply, error=json.loads(error.read_text()))
         elif not history().exists():
             send(**reply, error={"code": -32002, "message": "Resource not found"})
+        elif method == "session/load" and (replay := Path("replay.json")).exists():
+            play(json.loads(replay.read_text()))
+            send(**reply, result=opened())
         elif method == "session/load":
             say("REPLAYED before the reply")
             send(**reply, result=opened())
@@ -272,6 +294,9 @@ for line in sys.stdin:
             send(**reply, result=opened())
     elif method == "session/list":
         send(**reply, result=list_sessions(params.get("cursor")))
+    elif method == "session/set_config_option" and params["configId"] == "collaboration_mode":
+        collaboration = params["value"]
+        send(**reply, result={"configOptions": options()})
     elif method == "session/set_config_option":
         model, effort = (params["value"], effort) if params["configId"] == "m" else (model, params["value"])
         send(**reply, result={"configOptions": options()})

@@ -39,4 +39,19 @@ def test_an_earlier_session_can_be_resumed(cluster, agent):
     offer = agent.hears("Resume which")
     cluster.user.tap(offer, next(label for label in offer.buttons if label.endswith(" · first;")))
 
+    agent.hears("last exchange")
     assert agent.ask("remember").text == "earlier: first;"
+
+
+def test_help_lists_the_agent_s_commands_and_an_image_precedes_its_answer(cluster, agent):
+    commands = [{"name": "review", "description": "Review it"}, {"name": "new", "description": "Its own"}]
+    (agent.path / "commands.json").write_text(json.dumps(commands))
+    assert agent.ask("//new").text == "echo: /new"
+    assert agent.ask("/help").text.endswith("own commands:\n/review · Review it\n//new · Its own")
+
+    image = {"type": "image", "data": "YQ==", "mimeType": "image/png"}
+    steps = [["say", "Drawn."], ["update", "agent_message_chunk", {"content": image}]]
+    (agent.path / "next-turn.json").write_text(json.dumps(steps))
+    agent.say("draw")
+    agent.hears("📎")
+    assert [message.text for message in agent.messages[-2:]] == ["image-1.png", "Drawn.\n\n📎 image-1.png"]

@@ -11,14 +11,18 @@ from acp import schema
 from pydantic import ValidationError
 
 from topicbus_follower.runners.acp_outcome import AgentFailed, explain_error
-from topicbus_follower.runners.acp_session import AcpSession
-from topicbus_follower.runners.base import Host
+from topicbus_follower.runners.acp_session import AcpSession, CannotResume, Opening
+from topicbus_follower.runners.base import Host, OptionKind
 from topicbus_follower.runners.presets import AgentSpec
 from topicbus_follower.runners.process import AgentProcess, StartError
+from topicbus_protocol.items import Option
+from topicbus_shared.base.text import clip
 from topicbus_shared.base.waiting import background_tasks
 from topicbus_shared.process.birth import process_clock_s
 
 _START_TIMEOUT_S = 120
+_MAX_CAUSE_CHARS = 1000
+_TRY_AGAIN, _START_NEW = Option("again", "Try again"), Option("new", "Start a new session")
 # Some agents give their MCP servers none of their own environment, so these are passed on by name.
 _MCP_SERVER_VARIABLES = (
     "TOPICBUS_HOME",
@@ -42,8 +46,8 @@ class AcpAgent:
         self._cwd = cwd
         self._mcp_command = tools
         self._woke = woke
-        # If loading the stored session killed the agent, the next start skips it, or every start would fail.
-        self._died_resuming = False
+        # A session whose loading killed or hung the agent. The user is asked before it is loaded again.
+        self._fatal_session = ""
 
     @property
     def is_ready(self) -> bool:
@@ -51,7 +55,7 @@ class AcpAgent:
 
     async def last_exchange(self, host: Host) -> str:
         """Opens the stored session, and reads its last prompt and answer. Raises `AgentFailed`."""
-        return ""
+        return (await self._open(host, Opening.REPLAY)).last_exchange
 
     async def close(self) -> None:
         session, self.session = self.session, None
@@ -60,39 +64,66 @@ class AcpAgent:
             await session.process.stop()
             with contextlib.suppress(ConnectionError):
                 await session.connection.close()
+            await session.client.settings.wait_until_stored()  # Or a late write could undo a /new.
 
     @contextlib.asynccontextmanager
     async def open_session(self, host: Host) -> AsyncIterator[AcpSession]:
         """Gives the block an open session. Any fault of the agent is raised as `AgentFailed`."""
-        session = self.session if self.session is not None and self.is_ready else await self._start(host)
+        session = self.session if self.session and self.is_ready else await self._open(host, Opening.RESUME)
         async with self.watch(session):
-            if not session.is_open:
-                may_resume, self._died_resuming = not self._died_resuming, False
-                async with asyncio.timeout(_START_TIMEOUT_S):
-                    await session.open(self._spec, may_resume=may_resume)
-                self.opened_at = process_clock_s()
             await session.apply_default_model()
             yield session
 
     @contextlib.asynccontextmanager
     async def watch(self, session: AcpSession) -> AsyncIterator[None]:
-        """Raises `AgentFailed` for any fault of the agent during the block, such as its exit."""
+        """Raises `AgentFailed` for any fault of the agent during the block, such as its exit.
+
+        If the block was a turn, this then waits for that turn's files, so that they precede its answer.
+        """
+        try:
+            async with self._explaining_faults(session):
+                yield
+        except AgentFailed:
+            await _wait_for_files(session)
+            raise
+        await _wait_for_files(session)
+
+    @contextlib.asynccontextmanager
+    async def _explaining_faults(self, session: AcpSession) -> AsyncIterator[None]:
         try:
             async with background_tasks(session.raise_on_exit()):
                 yield
         except acp.RequestError as error:
             raise explain_error(error, session, self._spec) from None
         except ConnectionError:
-            self._died_resuming = session.is_resuming
             raise AgentFailed(f"The agent {await session.process.describe_exit()}") from None
         except TimeoutError:
-            self._died_resuming = session.is_resuming
             stderr_tail = await session.process.stderr_tail()
             raise AgentFailed(f"The agent did not answer in time. Does it speak ACP?{stderr_tail}") from None
         except ValidationError as error:
             problem = error.errors()[0]
             where = ".".join(map(str, problem["loc"]))
             raise AgentFailed(f"The agent's reply is not valid ACP: {where}: {problem['msg']}") from None
+
+    async def _open(self, host: Host, opening: Opening) -> AcpSession:
+        """Starts the agent and opens its session. Only the user can give up one that may still exist."""
+        fatal_session, self._fatal_session = self._fatal_session, ""
+        if fatal_session and fatal_session == host.recall(OptionKind.SESSION):
+            opening = await _ask_how_to_open(host, "The agent died or hung while loading it.")
+        while True:
+            session = await self._start(host)
+            try:
+                async with self._explaining_faults(session), asyncio.timeout(_START_TIMEOUT_S):
+                    await session.open(self._spec, opening)
+            except CannotResume as refusal:
+                await host.end_agent()  # The user may take hours, and a fresh process sees what they mend.
+                opening = await _ask_how_to_open(host, clip(str(refusal), _MAX_CAUSE_CHARS))
+            except AgentFailed:
+                self._fatal_session = host.recall(OptionKind.SESSION) if session.is_resuming else ""
+                raise
+            else:
+                self.opened_at = process_clock_s()
+                return session
 
     async def _start(self, host: Host) -> AcpSession:
         if self.session is not None:
@@ -113,3 +144,18 @@ class AcpAgent:
         ]
         self.session = AcpSession(process, host, self._cwd, servers, self._woke)
         return self.session
+
+
+async def _ask_how_to_open(host: Host, cause: str) -> Opening:
+    """Lets the user decide about a session that did not resume. Outside a turn, it raises `AgentFailed`."""
+    title = "The agent could not resume its session."
+    detail = f"{cause}\nYour prompt waits. A new session would not know the earlier conversation."
+    answer = await host.ask(title, detail, [_TRY_AGAIN, _START_NEW], is_question=True)
+    if answer is None:
+        raise AgentFailed(f"{title} {cause}\nThe session is kept. Try again, or start another with /new.")
+    return Opening.REPLACE if answer.option_id == _START_NEW.id else Opening.RESUME
+
+
+async def _wait_for_files(session: AcpSession) -> None:
+    if not session.client.in_turn:
+        await session.client.content.wait_until_sent()

@@ -18,12 +18,16 @@ from typing import Any
 import acp
 from acp import schema
 
+from topicbus_follower.runners.acp_content import ContentPresenter
 from topicbus_follower.runners.acp_forms import FormCancelled, FormDeclined, fill_in
 from topicbus_follower.runners.acp_permissions import ask_permission
+from topicbus_follower.runners.acp_replay import LastExchange
 from topicbus_follower.runners.acp_settings import AgentSettings
 from topicbus_follower.runners.acp_transcript import Transcript
 from topicbus_follower.runners.base import Host
 from topicbus_follower.runners.dialects import Dialect
+from topicbus_follower.runners.session_quirks import quirks_of
+from topicbus_protocol.items import Option
 from topicbus_shared.base.waiting import wait_for_event
 
 _QUIET_AFTER_CANCEL_S = 1.0  # With no prompt to reply to, an agent shows that it obeyed by falling silent.
@@ -32,13 +36,15 @@ _QUIET_AFTER_CANCEL_S = 1.0  # With no prompt to reply to, an agent shows that i
 class AcpClient:
     """Owns the transcript that updates go to, and whether the agent is at work outside a prompt.
 
-    The ACP SDK calls `session_update`, `request_permission`, `create_elicitation` and `auth_status_update`
-    by those names.
+    The ACP SDK calls `session_update`, `request_permission`, `create_elicitation`, `auth_status_update`
+    and `ext_notification` by those names.
     """
 
     def __init__(self, host: Host, woke: asyncio.Event) -> None:
         self.settings = AgentSettings(host)
         self.dialect = Dialect()
+        self.content = ContentPresenter(host)
+        self.replay: LastExchange | None = None  # Set while a history is replayed for the user to see.
         self.in_turn = False
         self._host = host
         self._woke = woke
@@ -59,6 +65,7 @@ class AcpClient:
     def begin_turn(self) -> Transcript:
         """Returns the turn's transcript, which starts with whatever the agent has sent since it woke."""
         self._transcript = self._transcript or Transcript()
+        self.settings.note_turn()
         self.in_turn, self._is_cancelled = True, False
         self._woke.clear()
         self._may_ask.set()
@@ -103,14 +110,21 @@ class AcpClient:
         # This must not await: each update runs as its own task, so they would finish out of order.
         self._note_activity()
         self.settings.observe_update(update, self.dialect)
-        if self._transcript is None or self._is_status(update):
+        if isinstance(update, schema.AvailableCommandsUpdate):
+            commands = update.available_commands
+            self._host.announce_commands([Option(command.name, command.description) for command in commands])
+        if self._is_status(update):
+            return
+        if self.replay is not None:
+            self.replay.add(update)
+        if self._transcript is None:
             return
         if _is_work(update):
             self._note_work()
         elif self.dialect.ends_self_started_turn(update):
             self._has_signalled_end = True
         if self.in_turn or self._woke.is_set():  # Otherwise it is only the tail of a turn that has ended.
-            _add_to_transcript(self._transcript, update)
+            self._add_to_transcript(self._transcript, update)
 
     async def request_permission(
         self,
@@ -120,7 +134,9 @@ class AcpClient:
         **_: Any,
     ) -> schema.RequestPermissionResponse:
         async with self._request_in_turn():
-            chosen = await ask_permission(self._host, self._transcript or Transcript(), tool_call, options)
+            chosen = await ask_permission(
+                self._host, self._transcript or Transcript(), tool_call, options, self.dialect
+            )
         if chosen is None:
             return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
         self.settings.observe_permission(chosen, self.dialect)
@@ -147,6 +163,9 @@ class AcpClient:
     async def auth_status_update(self, *_: Any, **__: Any) -> None:
         """Ignores a notification that Codex sends. Without this method, the SDK logs a traceback for each."""
 
+    async def ext_notification(self, *_: Any, **__: Any) -> None:
+        """Ignores an agent's own kinds of notification. `AcpSession` reads those that matter."""
+
     @contextlib.asynccontextmanager
     async def _request_in_turn(self) -> AsyncIterator[None]:
         """Holds a request until there is a turn for it, and keeps a self-started turn open meanwhile."""
@@ -159,6 +178,31 @@ class AcpClient:
         finally:
             self._open_requests -= 1
             self._note_activity()
+
+    def _add_to_transcript(self, transcript: Transcript, update: object) -> None:
+        match update:
+            case schema.AgentMessageChunk():
+                self.content.add(transcript, update.content, update.message_id)
+            case schema.ToolCallStart() | schema.ToolCallProgress():
+                self._add_made_media(transcript, transcript.update_tool_call(update))
+            case schema.AgentPlanUpdate():
+                transcript.plan = update.entries
+            case schema.UsageUpdate():
+                transcript.usage_meta |= update.field_meta or {}
+                transcript.context_percent = min(100, 100 * update.used // update.size) if update.size else 0
+                if update.cost and update.cost.amount:
+                    transcript.cost = f"{update.cost.amount:.2f} {update.cost.currency} this session"
+            case _:
+                pass  # The agent's thoughts, and any kind that ACP adds later, are not shown.
+
+    def _add_made_media(self, transcript: Transcript, call: dict[str, Any]) -> None:
+        """Shows, once, what a tool has made for the user. Notes that on `call`."""
+        if call.get("media_shown") or not quirks_of(self.dialect).makes_media(call):
+            return
+        for item in call.get("content", ()):
+            if isinstance(item, schema.ContentToolCallContent) and item.content.type != "text":
+                call["media_shown"] = True
+                self.content.add(transcript, item.content)
 
     def _note_activity(self) -> None:
         self._active_at = time.monotonic()
@@ -186,20 +230,3 @@ def _is_work(update: object) -> bool:
             return bool(text.strip())
         case _:
             return isinstance(update, schema.AgentMessageChunk | schema.ToolCallStart)
-
-
-def _add_to_transcript(transcript: Transcript, update: object) -> None:
-    match update:
-        case schema.AgentMessageChunk():
-            transcript.add_chunk(update)
-        case schema.ToolCallStart() | schema.ToolCallProgress():
-            transcript.update_tool_call(update)
-        case schema.AgentPlanUpdate():
-            transcript.plan = update.entries
-        case schema.UsageUpdate():
-            transcript.usage_meta |= update.field_meta or {}
-            transcript.context_percent = min(100, 100 * update.used // update.size) if update.size else 0
-            if update.cost and update.cost.amount:
-                transcript.cost = f"{update.cost.amount:.2f} {update.cost.currency} this session"
-        case _:
-            pass  # The agent's thoughts, its commands and any kind that ACP adds later are not shown.

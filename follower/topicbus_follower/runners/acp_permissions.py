@@ -10,8 +10,11 @@ from acp import schema
 from topicbus_follower.runners import own_tools
 from topicbus_follower.runners.acp_transcript import Transcript
 from topicbus_follower.runners.base import Host, TooLongToShow
+from topicbus_follower.runners.dialects import Dialect
 from topicbus_follower.runners.edit_diff import unified_diff
+from topicbus_follower.runners.session_quirks import quirks_of
 from topicbus_protocol.items import Option
+from topicbus_shared.base.text import excerpt
 
 _REASON_KEYS = ("description", "justification", "reason")
 _UNLISTED_KEYS = ("command", "timeout", *_REASON_KEYS)  # Shown elsewhere, or of no concern to the user.
@@ -32,17 +35,28 @@ async def ask_permission(
     transcript: Transcript,
     tool_call: schema.ToolCallUpdate,
     options: list[schema.PermissionOption],
+    dialect: Dialect,
 ) -> schema.PermissionOption | None:
     """Returns the option that the user chose, or None if the turn ended first.
 
-    A request that is too long to show is rejected without asking.
+    A request that is too long to show, or that the agent has not sent whole, is rejected without asking.
     """
-    # The request's raw input replaces that of earlier updates, and may lack their reason.
-    earlier_reasons = _reasons(transcript.tools.get(tool_call.tool_call_id, {}).get("raw_input"))
+    rejection = next((option for option in options if option.kind == "reject_once"), None)
+    # The request's fields replace those of earlier updates, and may lack their reason or their diff.
+    earlier = transcript.tools.get(tool_call.tool_call_id, {})
+    earlier_reasons, earlier_edits = _reasons(earlier.get("raw_input")), _edits(earlier)
     call = transcript.update_tool_call(tool_call)
+    if earlier_edits and not _edits(call):
+        call["content"] = [*earlier_edits, *call["content"]]
+    if missing := quirks_of(dialect).left_out_of_request(call):
+        host.notify(
+            f"🚫 Refused without asking you: “{excerpt(call.get('title', _DEFAULT_TITLE))}”. The agent left "
+            f"{missing} out of its request, so you could not read it all. Ask it to work in smaller steps."
+        )
+        return rejection
     said = _take_last_message(transcript, call)
-    edits = [item for item in call.get("content", ()) if isinstance(item, schema.FileEditToolCallContent)]
-    diff = await asyncio.to_thread(_diff, edits) if edits else ""
+    diff = await asyncio.to_thread(_diff, edits) if (edits := _edits(call)) else ""
+    diff += "".join(f"\nMoved from {path}" for path in quirks_of(dialect).moved_paths(call))
     title, detail, reasons, is_plan = _describe(call, diff, earlier_reasons)
     reason = "\n".join(text for text in dict.fromkeys(reasons) if text not in title and text not in detail)
     if any(said in text for text in (title, detail, reason)) or (is_plan and detail.strip() in said):
@@ -51,7 +65,7 @@ async def ask_permission(
     try:
         chosen = await host.ask(title, detail, offered, reason=reason, said=said, is_plan=is_plan)
     except TooLongToShow:
-        return next((option for option in options if option.kind == "reject_once"), None)
+        return rejection
     return next((option for option in options if chosen and option.option_id == chosen.option_id), None)
 
 
@@ -94,6 +108,10 @@ def _reasons(raw_input: object) -> list[str]:
     if not isinstance(raw_input, dict):
         return []
     return [value.strip() for key in _REASON_KEYS if isinstance(value := raw_input.get(key), str)]
+
+
+def _edits(call: dict[str, Any]) -> list[schema.FileEditToolCallContent]:
+    return [item for item in call.get("content", ()) if isinstance(item, schema.FileEditToolCallContent)]
 
 
 def _words(call: dict[str, Any]) -> list[str]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Sequence
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,20 +14,36 @@ from acp.client.connection import ClientSideConnection
 from acp.connection import StreamEvent
 
 from topicbus_follower.runners.acp_client import AcpClient
-from topicbus_follower.runners.acp_session_list import list_sessions
-from topicbus_follower.runners.acp_settings import STORED_KINDS, LegacyModels
+from topicbus_follower.runners.acp_errors import in_words
+from topicbus_follower.runners.acp_replay import LastExchange
+from topicbus_follower.runners.acp_session_list import list_sessions, read_sessions
+from topicbus_follower.runners.acp_settings import PLAN_TOGGLE, STORED_KINDS, UNUSED_SESSION_KEY, LegacyModels
 from topicbus_follower.runners.base import Host, OptionKind
 from topicbus_follower.runners.dialects import dialect_of
 from topicbus_follower.runners.presets import AgentSpec
 from topicbus_follower.runners.process import AgentProcess
+from topicbus_follower.runners.session_quirks import quirks_of
 from topicbus_protocol.items import ListOrSetOption, Option
 from topicbus_shared import BUILD
 from topicbus_shared.base.errors import Rejected
 
 AUTH_ERRORS = (-32000, 401)  # ACP's code for missing credentials, and HTTP's.
 _INVALID_REQUEST = -32600
+_NOT_FOUND = -32002
 
 _OpenResponse = schema.NewSessionResponse | schema.LoadSessionResponse | schema.ResumeSessionResponse
+
+
+class Opening(Enum):
+    """What to do with the stored session."""
+
+    RESUME = auto()
+    REPLAY = auto()  # Resume it, and read its last exchange.
+    REPLACE = auto()
+
+
+class CannotResume(Exception):
+    """The stored session could not be resumed, but may still exist. The message is the cause."""
 
 
 class AcpSession:
@@ -46,9 +63,10 @@ class AcpSession:
             cast(acp.Client, self.client),
             *process.pipes,
             use_unstable_protocol=True,  # For elicitation.
-            observers=[self._note_legacy_models],
+            observers=[self._note_legacy_models, self._note_conversation_id],
         )
-        self.id = ""  # Empty until `open` has finished.
+        self.id = ""  # The id in requests to this process. It is empty until `open` has finished.
+        self.last_exchange = ""  # Only after `Opening.REPLAY`.
         self._default_model = ""  # The project's model that was last applied, so that each is tried once.
         self.is_resuming = False
         self.offers_steering = False
@@ -62,14 +80,22 @@ class AcpSession:
     def is_open(self) -> bool:
         return bool(self.id)
 
+    @property
+    def _can_list(self) -> bool:
+        abilities = self.capabilities.session_capabilities
+        return abilities is not None and abilities.list is not None
+
     async def raise_on_exit(self) -> None:
         """Raises `ConnectionError` once the agent exits. A tool may keep its stdout open, hiding the exit."""
         await self.process.exited.wait()
         await asyncio.sleep(0.5)  # Its last reply may still be in the pipe.
         raise ConnectionError
 
-    async def open(self, spec: AgentSpec, *, may_resume: bool) -> None:
-        """Resumes the stored session or starts a new one, then restores the stored options."""
+    async def open(self, spec: AgentSpec, opening: Opening) -> None:
+        """Resumes the stored session or starts a new one, then restores the stored options.
+
+        Raises `CannotResume` rather than give up a conversation that may still exist.
+        """
         forms = schema.ElicitationCapabilities(form=schema.ElicitationFormCapabilities())
         initialized = await self.connection.initialize(
             protocol_version=acp.PROTOCOL_VERSION,
@@ -90,16 +116,18 @@ class AcpSession:
                 self.offers_steering = True
             case _:
                 pass
+        self._session_arguments |= quirks_of(self.client.dialect).session_meta()
+        stored_id = "" if opening is Opening.REPLACE else self._host.recall(OptionKind.SESSION)
         try:
-            session_id, opened = await self._resume_or_start(may_resume)
+            session_id, opened = await self._resume_or_start(stored_id, opening)
         except acp.RequestError as error:
             # Only after a refusal, so that a sign-in that works is never replaced.
             if error.code not in AUTH_ERRORS or not (method := self.client.dialect.api_key_method(self._cwd)):
                 raise
             await self.connection.authenticate(method_id=method)
-            session_id, opened = await self._resume_or_start(may_resume)
+            session_id, opened = await self._resume_or_start(stored_id, opening)
         self._settings.modes, self._settings.config_options = opened.modes, list(opened.config_options or ())
-        await self._restore_options(session_id, spec.ask_mode)
+        await self._restore_options(session_id, stored_id, spec.ask_mode)
         self.id = self._settings.session_id = session_id
 
     async def apply_default_model(self) -> None:
@@ -108,9 +136,8 @@ class AcpSession:
 
     async def list_or_set_option(self, request: ListOrSetOption) -> tuple[str, list[Option]]:
         if request.what == OptionKind.SESSION:  # The user's choice comes as a `ReplaceSession`.
-            abilities = self.capabilities.session_capabilities
-            can_list = abilities is not None and abilities.list is not None
-            return self.id, await list_sessions(self.connection, str(self._cwd)) if can_list else []
+            listed = await list_sessions(self.connection, str(self._cwd)) if self._can_list else []
+            return self._settings.session_id, listed
         # The model, the effort, the mode, or any other name that the leader sends and the agent may offer.
         kind = request.what
         if request.value is not None:
@@ -160,11 +187,15 @@ class AcpSession:
                 settings.legacy_models.current = value
         return True
 
-    async def _restore_options(self, session_id: str, ask_mode: str | None) -> None:
+    async def _restore_options(self, session_id: str, stored_id: str, ask_mode: str | None) -> None:
         """Sets each stored option, since agents forget them when they load a session."""
         for kind in STORED_KINDS:
-            own_change = self._settings.recall_own_change(session_id, kind)
+            # Codex forgets a session in which /plan was the only prompt, but the user still expects a plan.
+            own_change = self._settings.recall_own_change(
+                stored_id if kind == PLAN_TOGGLE else session_id, kind
+            )
             if own_change and await self._restore(session_id, kind, own_change):
+                self._settings.keep_own_change(session_id, kind, own_change)
                 if kind == OptionKind.MODEL:  # The project's model came before this change.
                     self._default_model = self._host.default_model()
                 continue
@@ -202,37 +233,65 @@ class AcpSession:
             case _:
                 pass
 
-    async def _resume_or_start(self, may_resume: bool) -> tuple[str, _OpenResponse]:
-        session_id = self._host.recall(OptionKind.SESSION)
-        if session_id and (resumed := await self._resume(session_id, may_resume)) is not None:
-            return session_id, resumed
+    def _note_conversation_id(self, event: StreamEvent) -> None:
+        if session_id := quirks_of(self.client.dialect).conversation_id(event.message):
+            self._settings.move_to(session_id)
+
+    async def _resume_or_start(self, stored_id: str, opening: Opening) -> tuple[str, _OpenResponse]:
+        if stored_id and (resumed := await self._resume(stored_id, opening)) is not None:
+            return stored_id, resumed
         started = await self.connection.new_session(**self._session_arguments)
-        await self._host.remember(OptionKind.SESSION, started.session_id)
+        await asyncio.gather(
+            *(
+                self._host.remember(key, started.session_id)
+                for key in (OptionKind.SESSION, UNUSED_SESSION_KEY)
+            )
+        )
         return started.session_id, started
 
-    async def _resume(self, session_id: str, may_resume: bool) -> _OpenResponse | None:
-        """Resumes a session. If the agent cannot, this tells the user why and returns None."""
+    async def _resume(self, session_id: str, opening: Opening) -> _OpenResponse | None:
+        """Resumes a session. If it is gone for good, this tells the user so and returns None."""
+        abilities = self.capabilities.session_capabilities
+        can_resume = abilities is not None and abilities.resume is not None
         opened: _OpenResponse | None = None
-        cause = "it cannot resume sessions" if may_resume else "it died while loading it"
+        cause = "it cannot resume sessions"
         self.is_resuming = True
         try:
-            if (
-                may_resume
-                and self.capabilities.session_capabilities
-                and self.capabilities.session_capabilities.resume is not None
-            ):
+            if self.capabilities.load_session and (opening is Opening.REPLAY or not can_resume):
+                opened = await self._load(session_id, opening)
+            elif can_resume:
                 opened = await self.connection.resume_session(
                     session_id=session_id, **self._session_arguments
                 )
-            elif may_resume and self.capabilities.load_session:
-                opened = await self.connection.load_session(session_id=session_id, **self._session_arguments)
-                await self.client.wait_for_quiet()
         except acp.RequestError as error:
+            self.is_resuming = False
             if error.code in AUTH_ERRORS:
-                self.is_resuming = False
                 raise
-            cause = str(error)
+            if not await self._has_nothing_to_resume(session_id, error):
+                raise CannotResume(in_words(str(error), error.data)) from None
+            cause = str(error) if error.code == _NOT_FOUND else "it has no record of one"
         self.is_resuming = False
         if opened is None:
             self._host.notify(f"The agent starts a new session, without the earlier conversation ({cause}).")
         return opened
+
+    async def _load(self, session_id: str, opening: Opening) -> schema.LoadSessionResponse:
+        replay = LastExchange(quirks_of(self.client.dialect).internal_text)
+        self.client.replay = replay if opening is Opening.REPLAY else None
+        try:
+            loaded = await self.connection.load_session(session_id=session_id, **self._session_arguments)
+            await self.client.wait_for_quiet()
+        finally:
+            self.client.replay = None
+        self.last_exchange = replay.describe()
+        return loaded
+
+    async def _has_nothing_to_resume(self, session_id: str, error: acp.RequestError) -> bool:
+        """Checks whether a session that failed to resume is known to be gone, or never had a turn."""
+        quirks = quirks_of(self.client.dialect)
+        if error.code == _NOT_FOUND or session_id == self._host.recall(UNUSED_SESSION_KEY):
+            return True
+        if quirks.only_list_shows_missing_session and self._can_list:
+            with contextlib.suppress(acp.RequestError):
+                return session_id not in await read_sessions(self.connection, str(self._cwd))
+        return any(words in f"{error} {error.data}" for words in quirks.missing_session_words)

@@ -15,6 +15,12 @@ _MAX_LISTED = 10
 
 async def list_sessions(connection: ClientSideConnection, cwd: str) -> list[Option]:
     """Lists the latest sessions in this directory, newest first."""
+    latest = sorted((await read_sessions(connection, cwd)).values(), key=_updated_at, reverse=True)
+    return [Option(session.session_id, _label(session)) for session in latest[:_MAX_LISTED]]
+
+
+async def read_sessions(connection: ClientSideConnection, cwd: str) -> dict[str, schema.SessionInfo]:
+    """Reads all sessions in this directory, by their ids."""
     found: dict[str, schema.SessionInfo] = {}
     cursors: list[str | None] = [None]
     # An empty page is not the end: Codex pages over all directories, and filters each page afterwards.
@@ -24,8 +30,7 @@ async def list_sessions(connection: ClientSideConnection, cwd: str) -> list[Opti
         if not page.next_cursor or page.next_cursor in cursors:
             break
         cursors.append(page.next_cursor)
-    latest = sorted(found.values(), key=_updated_at, reverse=True)[:_MAX_LISTED]
-    return [Option(session.session_id, _label(session)) for session in latest]
+    return found
 
 
 def _updated_at(session: schema.SessionInfo) -> float:

@@ -7,6 +7,7 @@ The rules:
 3. A change that the agent makes by itself is stored for that session only, where it outranks the choice.
    Otherwise "accept edits for this plan" would hold for every later conversation.
 4. After something that can change the mode unannounced, the mode is unknown until it is set or announced.
+5. If the conversation goes on under a new id, that id is stored, and the agent's changes move with it.
 """
 
 import asyncio
@@ -20,8 +21,10 @@ from topicbus_follower.runners.base import Host, OptionKind
 from topicbus_follower.runners.dialects import Dialect
 from topicbus_protocol.items import Option
 
+PLAN_TOGGLE = "collaboration_mode"  # The config option that Codex's /plan switches.
 # In the order that they are restored, since the model decides which efforts and modes there are.
-STORED_KINDS = (OptionKind.MODEL, OptionKind.EFFORT, OptionKind.MODE)
+STORED_KINDS = (OptionKind.MODEL, OptionKind.EFFORT, OptionKind.MODE, PLAN_TOGGLE)
+UNUSED_SESSION_KEY = "unused_session"  # Holds the id of a new session until its first turn.
 
 _CATEGORY_BY_KIND: dict[str, str] = {OptionKind.EFFORT: "thought_level"}
 
@@ -46,7 +49,9 @@ class AgentSettings:
         self.modes: schema.SessionModeState | None = None
         self.config_options: list[object] = []
         self.legacy_models: LegacyModels | None = None
-        self.session_id = ""  # Empty while the session opens, so that replayed changes are not stored.
+        # The id to resume by. It is empty while the session opens, so that replayed changes are not stored.
+        self.session_id = ""
+        self._own_changes: dict[str, str] = {}
         self._is_mode_known = True
         self._is_setting = False
         self._mode_announcements = 0
@@ -131,14 +136,35 @@ class AgentSettings:
         stored_for, _, value = self._host.recall(_own_change_key(kind)).partition("\n")
         return value if stored_for == session_id else ""
 
+    def keep_own_change(self, session_id: str, kind: str, value: str) -> None:
+        """Stores a value as one that the agent gave this option by itself in this session."""
+        self._own_changes[kind] = value
+        self._store_soon(_own_change_key(kind), f"{session_id}\n{value}")
+
+    def move_to(self, session_id: str) -> None:
+        """Takes note of the id by which the open conversation can be resumed from now on."""
+        if self.session_id and session_id != self.session_id:
+            self.session_id = session_id
+            self._store_soon(OptionKind.SESSION, session_id)
+            for kind, value in self._own_changes.items():
+                self.keep_own_change(session_id, kind, value)
+
+    def note_turn(self) -> None:
+        if self.session_id and self._host.recall(UNUSED_SESSION_KEY) == self.session_id:
+            self._store_soon(UNUSED_SESSION_KEY, "")
+
+    async def wait_until_stored(self) -> None:
+        if self._writes:
+            await asyncio.wait(self._writes)
+
     async def remember_choice(self, kind: str, before: dict[str, str]) -> None:
         """Stores the option that the user has just set, and corrects stored ones that changed with it."""
         changed = [
             other for other, value in self.snapshot().items() if other != kind and value != before[other]
         ]
-        if self._writes:
-            await asyncio.wait(self._writes)
+        await self.wait_until_stored()
         for name in (kind, *changed):
+            self._own_changes.pop(name, None)
             if self._host.recall(_own_change_key(name)):
                 await self._host.remember(_own_change_key(name), "")
             if name == kind or self._host.recall(name):
@@ -179,11 +205,12 @@ class AgentSettings:
             return
         for kind, value in self.snapshot().items():
             if value != before[kind]:
-                write = asyncio.create_task(
-                    self._host.remember(_own_change_key(kind), f"{self.session_id}\n{value}")
-                )
-                self._writes.add(write)
-                write.add_done_callback(self._writes.discard)
+                self.keep_own_change(self.session_id, kind, value)
+
+    def _store_soon(self, key: str, value: str) -> None:
+        write = asyncio.create_task(self._host.remember(key, value))
+        self._writes.add(write)
+        write.add_done_callback(self._writes.discard)
 
 
 def _own_change_key(kind: str) -> str:

@@ -10,6 +10,7 @@ from topicbus_shared.base.text import encodable
 ToolCall = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
 
 _FINISHED = ("completed", "failed")
+_TOOL_CALL_FIELDS = ("title", "name", "kind", "status", "raw_input", "content", "locations", "field_meta")
 
 
 class Transcript:
@@ -20,6 +21,7 @@ class Transcript:
         self.plan: list[schema.PlanEntry] = []
         self.cost = ""
         self.context_percent = 0
+        self.file_count = 0  # Including those that could not be sent.
         self.usage_meta: dict[str, Any] = {}  # The `_meta` of the turn's usage updates, merged.
         self.silence_note = ""  # Ends the preview until the agent sends more. It is no part of the answer.
         self._messages: list[list[str]] = []  # Each message's chunks.
@@ -60,24 +62,23 @@ class Transcript:
             prompt_id, (self.text + self.silence_note)[-PROGRESS_CHARS:], tuple(tools), tuple(plan)
         )
 
-    def add_chunk(self, chunk: schema.AgentMessageChunk) -> None:
-        if self._message_is_over or chunk.message_id not in (None, self._message_id):
+    def add_text(self, text: str, message_id: str | None = None) -> None:
+        if self._message_is_over or message_id not in (None, self._message_id):
             self._messages.append([])
-            self._message_id, self._message_is_over = chunk.message_id, False
-        self._messages[-1].append(_content_as_text(chunk.content))
+            self._message_id, self._message_is_over = message_id, False
+        self._messages[-1].append(text)
+
+    def add_message(self, text: str) -> None:
+        """Adds text that stands apart from what comes before and after it."""
+        self._messages.append([text])
+        self._message_is_over = True
 
     def update_tool_call(self, call: ToolCall) -> dict[str, Any]:
         """Merges an update, which carries only what changed. Returns all that is known of the call."""
         if call.tool_call_id not in self.tools:
             self._message_is_over, self._narrated = True, len(self._messages)
         known = self.tools.setdefault(call.tool_call_id, {})
-        known.update(
-            {
-                name: value
-                for name in ("title", "name", "kind", "status", "raw_input", "content", "field_meta")
-                if (value := getattr(call, name))
-            }
-        )
+        known.update({name: value for name in _TOOL_CALL_FIELDS if (value := getattr(call, name))})
         return known
 
 
@@ -87,16 +88,6 @@ def _joined(messages: list[list[str]]) -> list[str]:
         "".join(chunks).encode("utf-16", "surrogatepass").decode("utf-16", "replace") for chunks in messages
     )
     return [text.strip("\n") for text in texts if text.strip()]
-
-
-def _content_as_text(content: object) -> str:
-    match content:
-        case schema.TextContentBlock():
-            return content.text
-        case schema.ResourceContentBlock():
-            return f"{content.name} ({content.uri})"
-        case _:  # An image, audio, or a kind that ACP adds later. The user sees that it was left out.
-            return f"[{getattr(content, 'type', 'content')} not shown]"
 
 
 def _progress_step(title: str, status: str, detail: str = "") -> ProgressStep:
