@@ -43,7 +43,6 @@ def test_claude_s_cleared_context_and_its_settings_survive_a_kill_in_that_turn(
     cluster.user.tap(approval, next(label for label in approval.buttons if "clear context" in label))
     wait_for(implementing.is_set)
     mode = in_force(api, "mode")
-    print("MODE", mode)
     wait_for(
         lambda: any(
             "following plan" in log.read_text() for log in cluster.root.glob(".claude/projects/*/*.jsonl")

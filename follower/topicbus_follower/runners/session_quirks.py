@@ -39,7 +39,7 @@ class Quirks:
         return False
 
 
-class _Claude(Quirks):
+class _ClaudeQuirks(Quirks):
     internal_text = re.compile(
         r"<(system-reminder|task-notification|local-command-\w+)>.*?</\1>|^\[Request interrupted by user.*",
         re.DOTALL,
@@ -57,7 +57,7 @@ class _Claude(Quirks):
                 return None
 
 
-class _Codex(Quirks):
+class _CodexQuirks(Quirks):
     missing_session_words = ("no rollout found for thread id",)
     internal_text = re.compile(r"<(environment_context|turn_aborted)>.*?</\1>", re.DOTALL)
 
@@ -82,7 +82,7 @@ def _diffed_paths(call: dict[str, Any]) -> set[str]:
     return {item.path for item in call.get("content", ()) if isinstance(item, schema.FileEditToolCallContent)}
 
 
-class _Gemini(Quirks):
+class _GeminiQuirks(Quirks):
     missing_session_words = ("Invalid session identifier", "No previous sessions found")
     internal_text = re.compile(
         r"<session_context>.*</session_context>|\[(Function Call|Function Response|Thought): [^\]]*\]",
@@ -104,20 +104,20 @@ class _Gemini(Quirks):
         return ""
 
 
-class _Opencode(Quirks):
+class _OpencodeQuirks(Quirks):
     only_list_shows_missing_session = True
 
 
-class _Pi(Quirks):
+class _PiQuirks(Quirks):
     missing_session_words = ("Unknown sessionId",)
 
 
 _BY_DIALECT: dict[type[Dialect], Quirks] = {
-    Claude: _Claude(),
-    Codex: _Codex(),
-    Gemini: _Gemini(),
-    Opencode: _Opencode(),
-    Pi: _Pi(),
+    Claude: _ClaudeQuirks(),
+    Codex: _CodexQuirks(),
+    Gemini: _GeminiQuirks(),
+    Opencode: _OpencodeQuirks(),
+    Pi: _PiQuirks(),
 }
 
 
