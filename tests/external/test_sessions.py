@@ -50,7 +50,8 @@ def test_claude_s_cleared_context_and_its_settings_survive_a_kill_in_that_turn(
     )
 
     api.process.kill(), killed.set()
-    assert "I recall: ['mango']" in api.start().say_and_hear("and now?", "I recall").text
+    # Claude also warns of its auto mode here, which must stay out of the answer.
+    assert api.start().say_and_hear("and now?", "I recall").text == "I recall: ['mango']"
     assert in_force(api, "mode") == mode and len(mode) == 1 and "Plan" not in mode[0]
     assert in_force(api, "effort") == ["Low"]
     assert "Traceback" not in api.process.log

@@ -131,6 +131,15 @@ async def test_only_new_work_between_turns_wakes_the_agent(update, wakes):
     assert bool(transcript.text or transcript.tools) == wakes and not woke.is_set()
 
 
+async def test_a_notice_is_posted_once_and_joins_no_answer():
+    client, woke = between_turns(host := ScriptedHost())
+    notice = schema.SessionUpdateNotice(severity="warning", title="Old model", description="Pick another.")
+    for _ in range(2):
+        await client.session_update("session", notice)
+
+    assert host.notices == ["The agent notes: Old model\nPick another."] and not woke.is_set()
+
+
 async def test_pi_s_banner_joins_no_answer():
     client, _ = between_turns(ScriptedHost(), "pi-acp")
     transcript = client.begin_turn()

@@ -54,6 +54,7 @@ class AcpClient:
         self._activity = asyncio.Event()
         self._active_at = time.monotonic()
         self._open_requests = 0
+        self._last_notice = ""
         self._has_signalled_end = False
         self._is_cancelled = False
 
@@ -113,6 +114,8 @@ class AcpClient:
         if isinstance(update, schema.AvailableCommandsUpdate):
             commands = update.available_commands
             self._host.announce_commands([Option(command.name, command.description) for command in commands])
+        if isinstance(update, schema.SessionUpdateNotice):
+            self._post_notice(update)
         if self._is_status(update):
             return
         if self.replay is not None:
@@ -203,6 +206,13 @@ class AcpClient:
             if isinstance(item, schema.ContentToolCallContent) and item.content.type != "text":
                 call["media_shown"] = True
                 self.content.add(transcript, item.content)
+
+    def _post_notice(self, notice: schema.SessionUpdateNotice) -> None:
+        """Posts the agent's notice apart from any answer. Codex repeats a warning in every turn."""
+        text = "\n".join(filter(None, [f"The agent notes: {notice.title}", notice.description]))
+        if text != self._last_notice and self.replay is None:
+            self._last_notice = text
+            self._host.notify(text)
 
     def _note_activity(self) -> None:
         self._active_at = time.monotonic()

@@ -97,9 +97,11 @@ class AcpSession:
         Raises `CannotResume` rather than give up a conversation that may still exist.
         """
         forms = schema.ElicitationCapabilities(form=schema.ElicitationFormCapabilities())
+        # Without this, Claude and Codex write their warnings into the answer.
+        notices = schema.ClientSessionCapabilities(notices=schema.NoticeCapabilities())
         initialized = await self.connection.initialize(
             protocol_version=acp.PROTOCOL_VERSION,
-            client_capabilities=schema.ClientCapabilities(elicitation=forms),
+            client_capabilities=schema.ClientCapabilities(elicitation=forms, session=notices),
             client_info=schema.Implementation(name="topicbus", version=BUILD),
         )
         if initialized.protocol_version != acp.PROTOCOL_VERSION:
