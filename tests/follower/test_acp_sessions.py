@@ -1,5 +1,6 @@
 """Which conversation an agent resumes, and what the user sees of it, with the scripted agent."""
 
+import asyncio
 import json
 
 import pytest
@@ -123,3 +124,17 @@ async def test_the_last_exchange_is_short_has_no_internal_text_and_joins_no_answ
     shown = await agent.runner.last_exchange(agent)
     assert shown == f"This session's last exchange:\n\nYou: fix it\n\nAgent: Fixed{'!' * 594}…"
     assert (await agent.ask_agent("hello")).text == "echo: hello"
+
+
+@pytest.mark.parametrize("ending", [[], [["fail", BUSY]]])
+@ends_agent
+async def test_a_turn_ends_only_once_its_file_is_sent(agent, ending):
+    async def send_slowly(name, data, caption):
+        await asyncio.sleep(0.1)
+        sent.append(name)
+
+    sent, agent.send_file = [], send_slowly
+    image = {"type": "image", "data": "YQ==", "mimeType": "image/png"}
+    await agent.play(["update", "agent_message_chunk", {"content": image}], *ending)
+
+    assert sent == ["image-1.png"]
