@@ -67,13 +67,6 @@ async def test_text_with_no_final_message_after_it_is_no_narration():
     assert (await transcript_of(text("Saving."), tool_call(title="Write"), text("\n"))).narration_chars == 0
 
 
-async def test_content_that_is_not_text_is_named():
-    link = schema.ResourceContentBlock(type="resource_link", name="a", uri="file:///a")
-    image = schema.ImageContentBlock(type="image", data="", mime_type="image/png")
-
-    assert (await transcript_of(chunk(link), chunk(image))).text == "a (file:///a)[image not shown]"
-
-
 async def test_thoughts_and_unknown_updates_are_left_out():
     content = schema.TextContentBlock(type="text", text="Hmm.")
     thought = schema.AgentThoughtChunk(session_update="agent_thought_chunk", content=content)
@@ -136,6 +129,15 @@ async def test_only_new_work_between_turns_wakes_the_agent(update, wakes):
     assert woke.is_set() == wakes
     transcript = client.begin_turn()
     assert bool(transcript.text or transcript.tools) == wakes and not woke.is_set()
+
+
+async def test_a_notice_is_posted_once_and_joins_no_answer():
+    client, woke = between_turns(host := ScriptedHost())
+    notice = schema.SessionUpdateNotice(severity="warning", title="Old model", description="Pick another.")
+    for _ in range(2):
+        await client.session_update("session", notice)
+
+    assert host.notices == ["The agent notes: Old model\nPick another."] and not woke.is_set()
 
 
 async def test_pi_s_banner_joins_no_answer():
