@@ -34,7 +34,7 @@ lint: .venv/dev-installed
 	$(BIN)/lint-imports
 
 test-external: .venv/dev-installed $(AGENTS)
-	$(OFFLINE) $(BIN)/pytest --quiet -m external $(ARGS)
+	$(OFFLINE) $(BIN)/pytest --quiet --numprocesses 2 -m external $(ARGS)
 
 test-install: .venv/dev-installed
 	PYTHON=$(abspath $(BIN))/python tests/install.sh

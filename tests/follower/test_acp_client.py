@@ -137,7 +137,7 @@ async def test_a_notice_is_posted_once_and_joins_no_answer():
     for _ in range(2):
         await client.session_update("session", notice)
 
-    assert host.notices == ["The agent notes: Old model\nPick another."] and not woke.is_set()
+    assert host.notices == ["A notice from the agent: Old model\nPick another."] and not woke.is_set()
 
 
 async def test_pi_s_banner_joins_no_answer():

@@ -135,7 +135,8 @@ def test_a_session_that_cannot_be_loaded_is_replaced_openly(agent):
     failure(agent, "exit")
     (agent.path / "die-on-load").touch()
     assert "status 1" in failure(agent, "fatal")
-    assert agent.ask("fine").text == "echo: fine"
+    agent.cluster.user.tap(agent.ask("fine"), "Start a new session")
+    agent.hears("echo: fine")
 
 
 def test_a_missing_binary_is_named_and_installing_it_is_enough(cluster, leader, bare_path):

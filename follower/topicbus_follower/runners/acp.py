@@ -12,7 +12,6 @@ from acp import RequestError, schema
 from msgspec.structs import replace
 
 from topicbus_follower.runners.acp_agent import AcpAgent
-from topicbus_follower.runners.acp_asides import Asides
 from topicbus_follower.runners.acp_errors import AgentError
 from topicbus_follower.runners.acp_outcome import (
     AgentFailed,
@@ -60,7 +59,6 @@ class AcpRunner(Runner):
         self._agent = AcpAgent(spec, cwd, tools, self.woke)
         self._spec = spec
         self._tools = tools
-        self._asides: Asides | None = None
         self._told_of_files: AcpSession | None = None  # The session that knows how to send a file.
         self._transcript = Transcript()
         self._steering = AcpSteering()
@@ -79,15 +77,15 @@ class AcpRunner(Runner):
     async def run(self, prompt: PreparedPrompt, host: Host) -> TurnResult:
         async def work() -> TurnResult:
             async with self._agent.open_session(host) as session, self._turn(session) as transcript:
-                asides, noted = self._asides_of(session, host), self._with_notes(prompt, session)
-                asides.begin_prompt()
+                noted = self._with_notes(prompt, session)
+                session.tail.restart()
                 try:
                     response = await self._steering.prompt(session, _content_blocks(noted, session))
                 except RequestError as reply:
-                    hidden = await _hidden_failure(asides)
+                    hidden = await _hidden_failure(session)
                     error = error_in_reply(reply, hidden)
                     raise self._explain(error, session, from_model=hidden is not None) from None
-            if (hidden := await _hidden_failure(asides)) and response.stop_reason != "cancelled":
+            if (hidden := await _hidden_failure(session)) and response.stop_reason != "cancelled":
                 raise self._explain(hidden, session)
             if noted != prompt and response.stop_reason == "end_turn":  # Else the model may not have read it.
                 self._told_of_files = session
@@ -102,7 +100,7 @@ class AcpRunner(Runner):
                 raise AgentFailed("The agent was ended.")
             async with self._agent.watch(session), self._turn(session) as transcript:
                 await session.client.wait_for_self_started_end(transcript)
-            if hidden := await _hidden_failure(self._asides_of(session, host)):
+            if hidden := await _hidden_failure(session):
                 raise self._explain(hidden, session)
             return self_started_result(transcript)
 
@@ -146,11 +144,6 @@ class AcpRunner(Runner):
     async def close(self) -> None:
         self._transcript = Transcript()
         await self._agent.close()
-
-    def _asides_of(self, session: AcpSession, host: Host) -> Asides:
-        if self._asides is None or self._asides.session is not session:
-            self._asides = Asides(session, host.notify)
-        return self._asides
 
     def _with_notes(self, prompt: PreparedPrompt, session: AcpSession) -> PreparedPrompt:
         if session.client.dialect.has_mcp or self._told_of_files is session:
@@ -225,8 +218,8 @@ class _NullHost:
     async def end_agent(self) -> None: ...
 
 
-async def _hidden_failure(asides: Asides) -> AgentError | None:
-    return await asyncio.to_thread(asides.session.client.dialect.hidden_failure, asides.take_tail())
+async def _hidden_failure(session: AcpSession) -> AgentError | None:
+    return await asyncio.to_thread(session.client.dialect.hidden_failure, session.tail.pop(session.id))
 
 
 def _content_blocks(prompt: PreparedPrompt, session: AcpSession) -> list[Any]:

@@ -26,10 +26,12 @@ from topicbus_follower.runners.acp_settings import AgentSettings
 from topicbus_follower.runners.acp_transcript import Transcript
 from topicbus_follower.runners.base import Host
 from topicbus_follower.runners.dialects import Dialect
-from topicbus_follower.runners.session_quirks import quirks_of
 from topicbus_protocol.items import Option
+from topicbus_shared.base.text import clip
 from topicbus_shared.base.waiting import wait_for_event
 
+_MAX_NOTICES = 100  # From one process.
+_NOTICE_CHARS = 1000
 _QUIET_AFTER_CANCEL_S = 1.0  # With no prompt to reply to, an agent shows that it obeyed by falling silent.
 
 
@@ -54,7 +56,8 @@ class AcpClient:
         self._activity = asyncio.Event()
         self._active_at = time.monotonic()
         self._open_requests = 0
-        self._last_notice = ""
+        self._notices: set[str] = set()
+        self._has_rejected = False  # In this turn.
         self._has_signalled_end = False
         self._is_cancelled = False
 
@@ -63,11 +66,16 @@ class AcpClient:
         """How long the agent has sent nothing in this turn. Waiting for the user is no silence."""
         return 0 if self._open_requests else time.monotonic() - self._active_at
 
+    @property
+    def may_drop_steering(self) -> bool:
+        """Whether a rejection is ending this turn, or may yet, so that the model would not read a message."""
+        return self.dialect.rejection_ends_turn and (self._has_rejected or self._open_requests > 0)
+
     def begin_turn(self) -> Transcript:
         """Returns the turn's transcript, which starts with whatever the agent has sent since it woke."""
         self._transcript = self._transcript or Transcript()
         self.settings.note_turn()
-        self.in_turn, self._is_cancelled = True, False
+        self.in_turn, self._is_cancelled, self._has_rejected = True, False, False
         self._woke.clear()
         self._may_ask.set()
         self._note_activity()
@@ -114,8 +122,7 @@ class AcpClient:
         if isinstance(update, schema.AvailableCommandsUpdate):
             commands = update.available_commands
             self._host.announce_commands([Option(command.name, command.description) for command in commands])
-        if isinstance(update, schema.SessionUpdateNotice):
-            self._post_notice(update)
+        self._post_any_notice(update)
         if self._is_status(update):
             return
         if self.replay is not None:
@@ -142,6 +149,7 @@ class AcpClient:
             )
         if chosen is None:
             return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+        self._has_rejected |= chosen.kind.startswith("reject")
         self.settings.observe_permission(chosen, self.dialect)
         # The SDK calls this outcome "allowed", but the option that was selected may be a rejection.
         return schema.RequestPermissionResponse(
@@ -200,19 +208,27 @@ class AcpClient:
 
     def _add_made_media(self, transcript: Transcript, call: dict[str, Any]) -> None:
         """Shows, once, what a tool has made for the user. Notes that on `call`."""
-        if call.get("media_shown") or not quirks_of(self.dialect).makes_media(call):
+        if call.get("media_shown") or not self.dialect.makes_media(call):
             return
         for item in call.get("content", ()):
             if isinstance(item, schema.ContentToolCallContent) and item.content.type != "text":
                 call["media_shown"] = True
                 self.content.add(transcript, item.content)
 
-    def _post_notice(self, notice: schema.SessionUpdateNotice) -> None:
-        """Posts the agent's notice apart from any answer. Codex repeats a warning in every turn."""
-        text = "\n".join(filter(None, [f"The agent notes: {notice.title}", notice.description]))
-        if text != self._last_notice and self.replay is None:
-            self._last_notice = text
-            self._host.notify(text)
+    def _post_any_notice(self, update: object) -> None:
+        """Posts the agent's warning apart from any answer, and once: Codex repeats one in every turn."""
+        match update:
+            case schema.SessionUpdateNotice():
+                notice = "\n".join(filter(None, [update.title, update.description]))
+            case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)) if (
+                self.dialect.is_warning(text)
+            ):
+                notice = text.strip()
+            case _:
+                return
+        if self.replay is None and notice not in self._notices and len(self._notices) < _MAX_NOTICES:
+            self._notices.add(notice)
+            self._host.notify(f"A notice from the agent: {clip(notice, _NOTICE_CHARS)}")
 
     def _note_activity(self) -> None:
         self._active_at = time.monotonic()

@@ -12,7 +12,6 @@ from topicbus_follower.runners.acp_transcript import Transcript
 from topicbus_follower.runners.base import Host, TooLongToShow
 from topicbus_follower.runners.dialects import Dialect
 from topicbus_follower.runners.edit_diff import unified_diff
-from topicbus_follower.runners.session_quirks import quirks_of
 from topicbus_protocol.items import Option
 from topicbus_shared.base.text import excerpt
 
@@ -48,7 +47,7 @@ async def ask_permission(
     call = transcript.update_tool_call(tool_call)
     if earlier_edits and not _edits(call):
         call["content"] = [*earlier_edits, *call["content"]]
-    if missing := quirks_of(dialect).left_out_of_request(call):
+    if missing := dialect.left_out_of_request(call):
         host.notify(
             f"🚫 Refused without asking you: “{excerpt(call.get('title', _DEFAULT_TITLE))}”. The agent left "
             f"{missing} out of its request, so you could not read it all. Ask it to work in smaller steps."
@@ -56,7 +55,7 @@ async def ask_permission(
         return rejection
     said = _take_last_message(transcript, call)
     diff = await asyncio.to_thread(_diff, edits) if (edits := _edits(call)) else ""
-    diff += "".join(f"\nMoved from {path}" for path in quirks_of(dialect).moved_paths(call))
+    diff += "".join(f"\nMoved from {path}" for path in dialect.moved_paths(call))
     title, detail, reasons, is_plan = _describe(call, diff, earlier_reasons)
     reason = "\n".join(text for text in dict.fromkeys(reasons) if text not in title and text not in detail)
     if any(said in text for text in (title, detail, reason)) or (is_plan and detail.strip() in said):

@@ -18,11 +18,11 @@ from topicbus_follower.runners.acp_errors import in_words
 from topicbus_follower.runners.acp_replay import LastExchange
 from topicbus_follower.runners.acp_session_list import list_sessions, read_sessions
 from topicbus_follower.runners.acp_settings import PLAN_TOGGLE, STORED_KINDS, UNUSED_SESSION_KEY, LegacyModels
+from topicbus_follower.runners.acp_tail import TailRecorder
 from topicbus_follower.runners.base import Host, OptionKind
 from topicbus_follower.runners.dialects import dialect_of
 from topicbus_follower.runners.presets import AgentSpec
 from topicbus_follower.runners.process import AgentProcess
-from topicbus_follower.runners.session_quirks import quirks_of
 from topicbus_protocol.items import ListOrSetOption, Option
 from topicbus_shared import BUILD
 from topicbus_shared.base.errors import Rejected
@@ -58,12 +58,13 @@ class AcpSession:
         woke: asyncio.Event,
     ) -> None:
         self.process = process
+        self.tail = TailRecorder()
         self.client = AcpClient(host, woke)
         self.connection: ClientSideConnection = acp.connect_to_agent(
             cast(acp.Client, self.client),
             *process.pipes,
             use_unstable_protocol=True,  # For elicitation.
-            observers=[self._note_legacy_models, self._note_conversation_id],
+            observers=[self.tail.observe, self._note_legacy_models, self._note_conversation_id],
         )
         self.id = ""  # The id in requests to this process. It is empty until `open` has finished.
         self.last_exchange = ""  # Only after `Opening.REPLAY`.
@@ -118,7 +119,7 @@ class AcpSession:
                 self.offers_steering = True
             case _:
                 pass
-        self._session_arguments |= quirks_of(self.client.dialect).session_meta()
+        self._session_arguments |= self.client.dialect.session_meta()
         stored_id = "" if opening is Opening.REPLACE else self._host.recall(OptionKind.SESSION)
         try:
             session_id, opened = await self._resume_or_start(stored_id, opening)
@@ -236,7 +237,7 @@ class AcpSession:
                 pass
 
     def _note_conversation_id(self, event: StreamEvent) -> None:
-        if session_id := quirks_of(self.client.dialect).conversation_id(event.message):
+        if session_id := self.client.dialect.conversation_id(event.message):
             self._settings.move_to(session_id)
 
     async def _resume_or_start(self, stored_id: str, opening: Opening) -> tuple[str, _OpenResponse]:
@@ -278,7 +279,7 @@ class AcpSession:
         return opened
 
     async def _load(self, session_id: str, opening: Opening) -> schema.LoadSessionResponse:
-        replay = LastExchange(quirks_of(self.client.dialect).internal_text)
+        replay = LastExchange(self.client.dialect.internal_text)
         self.client.replay = replay if opening is Opening.REPLAY else None
         try:
             loaded = await self.connection.load_session(session_id=session_id, **self._session_arguments)
@@ -290,10 +291,10 @@ class AcpSession:
 
     async def _has_nothing_to_resume(self, session_id: str, error: acp.RequestError) -> bool:
         """Checks whether a session that failed to resume is known to be gone, or never had a turn."""
-        quirks = quirks_of(self.client.dialect)
+        dialect = self.client.dialect
         if error.code == _NOT_FOUND or session_id == self._host.recall(UNUSED_SESSION_KEY):
             return True
-        if quirks.only_list_shows_missing_session and self._can_list:
+        if dialect.only_list_shows_missing_session and self._can_list:
             with contextlib.suppress(acp.RequestError):
                 return session_id not in await read_sessions(self.connection, str(self._cwd))
-        return any(words in f"{error} {error.data}" for words in quirks.missing_session_words)
+        return any(words in f"{error} {error.data}" for words in dialect.missing_session_words)

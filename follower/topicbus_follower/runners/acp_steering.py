@@ -47,6 +47,8 @@ class AcpSteering:
     async def steer(self, blocks: list[Any]) -> SteerOutcome:
         if (session := self._session) is None:
             return SteerOutcome.TURN_OVER
+        if session.client.may_drop_steering:
+            return SteerOutcome.REFUSED
         if not session.offers_steering:
             self._send_prompt(session, blocks)
             return SteerOutcome.JOINED

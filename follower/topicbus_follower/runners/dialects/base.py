@@ -1,5 +1,6 @@
 """How an ACP agent behaves unless its own module says otherwise."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,11 @@ class Dialect:
     quiet_s = 3.0  # A self-started turn ends after this much silence, with no tool call or request open.
     allow_always_may_change_mode = False  # Whether such an answer can change the mode with no update.
     second_prompt_joins_turn = False  # Whether a prompt sent during a turn steers that turn.
+    rejection_ends_turn = False  # Whether rejecting a request ends the turn, and drops what steered it.
     has_mcp = True  # Whether it starts the MCP servers that it is offered.
+    missing_session_words: tuple[str, ...] = ()  # An error with one of these means that a session is gone.
+    only_list_shows_missing_session = False  # Whether its error for a missing session is like any other.
+    internal_text: re.Pattern[str] | None = None  # In a replayed history, what neither side really said.
 
     def is_status(self, text: str) -> bool:
         """Checks whether a chunk of message text is the agent's status, and no part of an answer."""
@@ -75,3 +80,23 @@ class Dialect:
         Returns None if there is no such key, or if that could replace a sign-in of the user's.
         """
         return None
+
+    def session_meta(self) -> dict[str, Any]:
+        """Makes the `_meta` of a request that opens a session."""
+        return {}
+
+    def conversation_id(self, message: dict[str, Any]) -> str | None:
+        """Reads the id by which the conversation can now be resumed, if this raw message tells it."""
+        return None
+
+    def left_out_of_request(self, call: dict[str, Any]) -> str:
+        """Names what the agent has left out of a tool call that it wants approved, if anything."""
+        return ""
+
+    def moved_paths(self, call: dict[str, Any]) -> list[str]:
+        """Lists the files that an edit moves away, where its diff names only their new places."""
+        return []
+
+    def makes_media(self, call: dict[str, Any]) -> bool:
+        """Checks whether a tool call's images are made for the user, and not merely read by the agent."""
+        return False

@@ -32,6 +32,10 @@ _KINDS: dict[str, BlockerKind] = {
 class Claude(Dialect):
     quiet_s = 60.0  # Its model may think in silence. This is only for an old adapter, which gives no signal.
     allow_always_may_change_mode = True  # "Allow all edits" does.
+    internal_text = re.compile(
+        r"<(system-reminder|task-notification|local-command-\w+)>.*?</\1>|^\[Request interrupted by user.*",
+        re.DOTALL,
+    )
 
     def hidden_failure(self, tail: TurnTail) -> AgentError | None:
         text, message_id = tail.last_chunk
@@ -59,3 +63,14 @@ class Claude(Dialect):
                 return update.cost is not None
             case _:
                 return False
+
+    def session_meta(self) -> dict[str, Any]:
+        # Once the context is cleared, the conversation has a new id, which only this raw message tells.
+        return {"claudeCode": {"emitRawSDKMessages": [{"type": "system", "subtype": "init"}]}}
+
+    def conversation_id(self, message: dict[str, Any]) -> str | None:
+        match message:
+            case {"method": "_claude/sdkMessage", "params": {"message": {"session_id": str(session_id)}}}:
+                return session_id
+            case _:
+                return None

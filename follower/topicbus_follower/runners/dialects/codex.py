@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from acp import schema
+
 from topicbus_follower.runners.acp_errors import AgentError
 from topicbus_follower.runners.dialects.base import Dialect, TurnTail
 from topicbus_protocol.items import BlockerKind
@@ -15,6 +17,10 @@ _COMPACTED = "*Context compacted to fit the model's context window.*\n\n"
 
 
 class Codex(Dialect):
+    rejection_ends_turn = True
+    missing_session_words = ("no rollout found for thread id",)
+    internal_text = re.compile(r"<(environment_context|turn_aborted)>.*?</\1>", re.DOTALL)
+
     def is_status(self, text: str) -> bool:
         return text == _COMPACTED or self.is_warning(text)
 
@@ -39,6 +45,18 @@ class Codex(Dialect):
         login = os.path.join(os.environ.get("CODEX_HOME") or Path.home() / ".codex", "auth.json")
         return "api-key" if has_key and not os.path.exists(login) else None
 
+    def left_out_of_request(self, call: dict[str, Any]) -> str:
+        # It names every file, but drops a diff over 1 MiB. The paths of a moved file differ, so count them.
+        named, shown = _named_paths(call), _diffed_paths(call)
+        is_whole = call.get("kind") != "edit" or len(shown) >= max(1, len(named))
+        return "" if is_whole else "the changes to a file"
+
+    def moved_paths(self, call: dict[str, Any]) -> list[str]:
+        return sorted(_named_paths(call) - _diffed_paths(call)) if call.get("kind") == "edit" else []
+
+    def makes_media(self, call: dict[str, Any]) -> bool:
+        return call.get("title") == "Image generation"
+
 
 def _says_failed(update: dict[str, Any]) -> bool:
     match update:
@@ -46,3 +64,11 @@ def _says_failed(update: dict[str, Any]) -> bool:
             return True
         case _:
             return False
+
+
+def _named_paths(call: dict[str, Any]) -> set[str]:
+    return {location.path for location in call.get("locations", ())}
+
+
+def _diffed_paths(call: dict[str, Any]) -> set[str]:
+    return {item.path for item in call.get("content", ()) if isinstance(item, schema.FileEditToolCallContent)}

@@ -1,7 +1,11 @@
 """Gemini announces a change of mode as message text, and loads a session only with a sign-in selected."""
 
 import os
+import re
 from pathlib import Path
+from typing import Any
+
+from acp import schema
 
 from topicbus_follower.runners.acp_errors import AgentError
 from topicbus_follower.runners.dialects.base import Dialect
@@ -12,6 +16,12 @@ _SYSTEM_DIRECTORIES = ("/etc/gemini-cli", "/Library/Application Support/GeminiCl
 
 
 class Gemini(Dialect):
+    missing_session_words = ("Invalid session identifier", "No previous sessions found")
+    internal_text = re.compile(
+        r"<session_context>.*</session_context>|\[(Function Call|Function Response|Thought): [^\]]*\]",
+        re.DOTALL,
+    )
+
     def is_status(self, text: str) -> bool:
         return text.startswith(_MODE_UPDATE)
 
@@ -29,6 +39,20 @@ class Gemini(Dialect):
         if not os.environ.get("GEMINI_API_KEY") or any(map(_may_select_sign_in, _settings_files(cwd))):
             return None
         return "gemini-api-key"
+
+    def left_out_of_request(self, call: dict[str, Any]) -> str:
+        match call:
+            case {
+                "field_meta": {"gemini-cli": {"mcp": _}},
+                "content": [schema.ContentToolCallContent(content=schema.TextContentBlock(text=text))],
+            }:
+                # It cuts this text after 500 UTF-16 units, and sends the arguments nowhere else.
+                is_cut = text.endswith("...") and len(text.encode("utf-16-le", "surrogatepass")) > 2 * 500
+                if is_cut or text.startswith("[Payload omitted due to length"):
+                    return "part of the tool's arguments"
+            case _:
+                pass
+        return ""
 
 
 def _settings_files(cwd: Path) -> list[Path]:

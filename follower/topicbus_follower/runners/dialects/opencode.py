@@ -11,6 +11,8 @@ from topicbus_protocol.items import BlockerKind
 
 class Opencode(Dialect):
     second_prompt_joins_turn = True
+    rejection_ends_turn = True
+    only_list_shows_missing_session = True
 
     def blocker_kind(self, error: AgentError) -> BlockerKind | None:
         return BlockerKind.CREDENTIALS if error.field("errorName") == "ProviderAuthError" else None

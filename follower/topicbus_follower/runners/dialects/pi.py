@@ -26,6 +26,7 @@ _TAIL_BYTES = 1024 * 1024
 
 class Pi(Dialect):
     has_mcp = False
+    missing_session_words = ("Unknown sessionId",)
 
     def is_status(self, text: str) -> bool:
         return bool(_BANNER.match(text)) or any(
