@@ -18,11 +18,6 @@ FORWARD = {"forward_origin": {"type": "hidden_user", "sender_user_name": "Mira",
 
 
 @pytest.fixture
-def rig():
-    return Rig()
-
-
-@pytest.fixture
 def api(rig):
     """A workspace in the middle of a turn."""
     api = rig.workspace("api").connect()

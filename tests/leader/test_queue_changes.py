@@ -2,18 +2,13 @@
 
 import pytest
 
-from tests.leader.rig import Rig, empty_store
+from tests.leader.rig import empty_store
 from topicbus_leader.model.commands import EndTurn
 from topicbus_leader.model.state import TurnState
 from topicbus_leader.store import engine, parked
 from topicbus_leader.turns import approvals
 from topicbus_leader.workspaces.declare_gone import declare_gone
 from topicbus_shared.journal.schema import JOURNAL_SCHEMA
-
-
-@pytest.fixture
-def rig():
-    return Rig()
 
 
 @pytest.fixture

@@ -2,15 +2,10 @@
 
 import pytest
 
-from tests.leader.rig import CONTEXT, Rig
+from tests.leader.rig import CONTEXT
 from topicbus_leader.store import bindings, fences, records
 from topicbus_leader.topics import cleanup
 from topicbus_leader.workspaces.declare_gone import declare_gone
-
-
-@pytest.fixture
-def rig():
-    return Rig()
 
 
 @pytest.fixture

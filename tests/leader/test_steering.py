@@ -2,17 +2,11 @@
 
 import pytest
 
-from tests.leader.rig import Rig
 from topicbus_leader.store import followers, records
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import ApprovalAnswer, Option, Started, SteerTurn, StopTurn
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import reports, turn_queue
-
-
-@pytest.fixture
-def rig():
-    return Rig()
 
 
 @pytest.fixture

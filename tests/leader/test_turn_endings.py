@@ -2,16 +2,10 @@
 
 import pytest
 
-from tests.leader.rig import Rig
 from topicbus_leader.store import records
 from topicbus_protocol.items import StopTurn, TurnOutcome
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import turn_queue
-
-
-@pytest.fixture
-def rig():
-    return Rig()
 
 
 @pytest.fixture

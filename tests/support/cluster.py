@@ -38,7 +38,8 @@ def need_namespaces():
 
 
 def need_no_network():
-    devices = {name for _, name in socket.if_nameindex()} - {"lo", "sit0", "tunl0"}
+    # `near` and `far` are the partition test's link to a namespace of its own. That test may be running now.
+    devices = {name for _, name in socket.if_nameindex()} - {"lo", "sit0", "tunl0", "near", "far"}
     assert not devices, "this runs only where there is no network but loopback: use `make test-external`"
 
 
