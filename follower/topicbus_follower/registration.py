@@ -201,7 +201,7 @@ class Registration:
             case ApprovalAnswer():
                 self._turns.host.answer_approval(delivery)
             case ListOrSetOption():
-                self._turns.request_option(delivery)
+                self._turns.options.add(delivery)
             case StopTurn():
                 self._turns.stop(delivery.prompt_id)
             case SteerTurn():

@@ -32,7 +32,6 @@ import functools
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -40,14 +39,13 @@ from msgspec.structs import replace
 from topicbus_follower.attachments import Attachments, UnusablePrompt
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.host import JournalHost
+from topicbus_follower.option_requests import OptionRequests
 from topicbus_follower.runners.base import Runner, TurnResult
 from topicbus_follower.steering import STOPPED_FOR_STEERING, Steering
 from topicbus_follower.stopping import end_stopped_work
+from topicbus_follower.turn_ending import make_ending
 from topicbus_protocol.items import (
-    MAX_ANSWER_BYTES,
     Ended,
-    ListOrSetOption,
-    OptionsListed,
     Prompt,
     ReplaceSession,
     TurnOutcome,
@@ -55,8 +53,7 @@ from topicbus_protocol.items import (
 from topicbus_protocol.messages import Progress
 from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.errors import Rejected, StoreError
-from topicbus_shared.base.files import write_atomically
-from topicbus_shared.base.text import encodable, excerpt
+from topicbus_shared.base.text import excerpt
 from topicbus_shared.base.waiting import race
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Reader, Tx
@@ -104,6 +101,7 @@ class TurnLoop:
         self._attachments = attachments
         self._checkpointer = checkpointer
         self._agent_lock = asyncio.Lock()  # Held by whoever may start or end the agent's process.
+        self.options = OptionRequests(runner, host, self._agent_lock)
         self._is_retired = False
         self._report_acted_on = 0  # The leader's deliveries in reply to this report are in the journal.
         self._report_awaited = 0
@@ -113,7 +111,6 @@ class TurnLoop:
         self._turn_is_running = asyncio.Event()
         self._stopped_id: str | None = None  # The prompt that the latest stop named.
         self._stop_requested = asyncio.Event()
-        self._option_requests: asyncio.Queue[ListOrSetOption] = asyncio.Queue()
 
     def note_caught_up(self, report_cursor: int) -> None:
         """Lets turns start. Call it whenever the journal has all that the leader had to deliver."""
@@ -126,10 +123,6 @@ class TurnLoop:
         """Stops this prompt's turn. The stop is remembered, since the turn may be only about to begin."""
         self._stopped_id = prompt_id
         self._stop_requested.set()
-
-    def request_option(self, request: ListOrSetOption) -> None:
-        """Queues a request to list or set an agent option. Its result is sent as a report."""
-        self._option_requests.put_nowait(request)
 
     def start_early(self) -> None:
         """If the loop is idle, starts the next turn in the commit that admits its prompt.
@@ -170,7 +163,7 @@ class TurnLoop:
         self._wait_for_leader()  # An earlier follower, or recovery, may have left such a report too.
         await race(
             self._run_turns(),
-            self._serve_option_requests(),
+            self.options.serve(),
             self._attachments.prefetch(),
             self._checkpointer.keep_refs_updated(),
         )
@@ -270,7 +263,8 @@ class TurnLoop:
             self._turn_is_running.clear()
             self.host.close_turn()
         crash_point("agent.prompt", "after")
-        ended = self._make_ending(prompt.id, result, time.monotonic() - started_at)
+        result = replace(result, detail=self.host.sanitize(result.detail))
+        ended = make_ending(prompt.id, result, time.monotonic() - started_at, self._db.path.parent)
         after = None
         if turn.checkpoint:
             # The answer is saved first, so that a crash during the snapshot does not lose it.
@@ -356,41 +350,8 @@ class TurnLoop:
             await self.host.end_agent()
             return TurnResult(TurnOutcome.FAILED, detail=f"Unexpected {type(error).__name__}: {error}")
 
-    def _make_ending(self, prompt_id: str, result: TurnResult, seconds: float) -> Ended:
-        """Makes the report of a turn's end. An answer too long for a report is cut, and saved in a file."""
-        text, detail = encodable(result.text), self.host.sanitize(result.detail)
-        if len(text.encode()) > MAX_ANSWER_BYTES:
-            remark = _save_long_answer(self._db.path.with_name(f"answer-{prompt_id}.md"), text)
-            detail = f"{detail}\n{remark}".strip()
-            text = text.encode()[:MAX_ANSWER_BYTES].decode(errors="ignore")
-        cause = f": {detail}" if result.outcome is TurnOutcome.FAILED else ""
-        log.info("Turn %s%s", result.outcome, cause)
-        ended = Ended(prompt_id, result.outcome, text, detail, seconds, result.tokens, encodable(result.cost))
-        return replace(
-            ended,
-            narration_chars=result.narration_chars,
-            context_percent=result.context_percent,
-            blocker=result.blocker,
-        )
-
     async def _interrupt(self, cause: str) -> None:
         await self._db.write("turn.interrupt", lambda tx: turn_queue.interrupt(tx, cause))
-
-    async def _serve_option_requests(self) -> None:
-        """Lists and sets agent options. A request waits for the agent to start, but not for a turn to end."""
-        while True:
-            request = await self._option_requests.get()
-            while self._agent_lock.locked() and not self._runner.is_ready:
-                await asyncio.sleep(0.1)
-            # A turn's agent is shared. With no turn, the request may start the agent, so it takes the lock.
-            async with contextlib.nullcontext() if self._agent_lock.locked() else self._agent_lock:
-                try:
-                    current, options = await self._runner.list_or_set_option(request, self.host)
-                except Rejected as refusal:
-                    self.host.notify(str(refusal))
-                else:
-                    listed, was_set = self.host.sanitize_options(options), request.value is not None
-                    self.host.report(OptionsListed(request.what, listed, current, was_set))
 
 
 def _start_turn(tx: Tx, before: Snapshot | None, is_self_started: bool) -> _StartedTurn | None:
@@ -423,13 +384,3 @@ def _undo_note_for(db: Reader, prompt: Prompt) -> str:
     Slash commands get no note: the agent would read it as the command's argument.
     """
     return "" if prompt.text.startswith("/") else checkpoints.undo_note(db)
-
-
-def _save_long_answer(path: Path, text: str) -> str:
-    """Writes the whole answer to a file. Returns a remark that tells the user where it is."""
-    cut = f"The answer is cut at {MAX_ANSWER_BYTES // 1024 // 1024} MiB."
-    try:
-        write_atomically(path, text.encode())
-    except OSError as error:
-        return f"{cut} The rest could not be saved: {error.strerror}."
-    return f"{cut} All of it is in {path}"

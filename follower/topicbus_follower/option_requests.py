@@ -1,0 +1,41 @@
+"""Serves requests to list or set an agent's options, such as /model, beside the turn loop."""
+
+import asyncio
+import contextlib
+
+from topicbus_follower.host import JournalHost
+from topicbus_follower.runners.base import Runner
+from topicbus_protocol.items import ListOrSetOption, OptionsListed
+from topicbus_shared.base.errors import Rejected
+
+
+class OptionRequests:
+    """A request waits for the agent to start, but not for a turn to end. Its result is sent as a report."""
+
+    def __init__(self, runner: Runner, host: JournalHost, agent_lock: asyncio.Lock) -> None:
+        self._runner = runner
+        self._host = host
+        self._agent_lock = agent_lock
+        self._waiting: asyncio.Queue[ListOrSetOption] = asyncio.Queue()
+
+    def add(self, request: ListOrSetOption) -> None:
+        self._waiting.put_nowait(request)
+
+    async def serve(self) -> None:
+        """Serves the requests in order, until it is cancelled."""
+        while True:
+            request = await self._waiting.get()
+            while self._agent_lock.locked() and not self._runner.is_ready:
+                await asyncio.sleep(0.1)
+            # A turn's agent is shared. With no turn, the request may start the agent, so it takes the lock.
+            async with contextlib.nullcontext() if self._agent_lock.locked() else self._agent_lock:
+                await self._serve_one(request)
+
+    async def _serve_one(self, request: ListOrSetOption) -> None:
+        try:
+            current, options = await self._runner.list_or_set_option(request, self._host)
+        except Rejected as refusal:
+            self._host.notify(str(refusal))
+        else:
+            listed, was_set = self._host.sanitize_options(options), request.value is not None
+            self._host.report(OptionsListed(request.what, listed, current, was_set))

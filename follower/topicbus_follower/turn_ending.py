@@ -1,0 +1,41 @@
+"""Makes the report of a turn's end from its runner's result."""
+
+import logging
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from topicbus_follower.runners.base import TurnResult
+from topicbus_protocol.items import MAX_ANSWER_BYTES, Ended, TurnOutcome
+from topicbus_shared.base.files import write_atomically
+from topicbus_shared.base.text import encodable
+
+log = logging.getLogger(__name__)
+
+
+def make_ending(prompt_id: str, result: TurnResult, seconds: float, directory: Path) -> Ended:
+    """Makes the report. An answer too long for one is cut, and saved whole in `directory`."""
+    text, detail = encodable(result.text), result.detail
+    if len(text.encode()) > MAX_ANSWER_BYTES:
+        remark = _save_long_answer(directory / f"answer-{prompt_id}.md", text)
+        detail = f"{detail}\n{remark}".strip()
+        text = text.encode()[:MAX_ANSWER_BYTES].decode(errors="ignore")
+    cause = f": {detail}" if result.outcome is TurnOutcome.FAILED else ""
+    log.info("Turn %s%s", result.outcome, cause)
+    ended = Ended(prompt_id, result.outcome, text, detail, seconds, result.tokens, encodable(result.cost))
+    return replace(
+        ended,
+        narration_chars=result.narration_chars,
+        context_percent=result.context_percent,
+        blocker=result.blocker,
+    )
+
+
+def _save_long_answer(path: Path, text: str) -> str:
+    """Writes the whole answer to a file. Returns a remark that tells the user where it is."""
+    cut = f"The answer is cut at {MAX_ANSWER_BYTES // 1024 // 1024} MiB."
+    try:
+        write_atomically(path, text.encode())
+    except OSError as error:
+        return f"{cut} The rest could not be saved: {error.strerror}."
+    return f"{cut} All of it is in {path}"
