@@ -70,6 +70,12 @@ def test_a_bad_setting_is_named_without_the_token(load, content, words):
     assert "secret" not in str(caught.value)
 
 
+def test_a_choice_may_be_in_any_case(load):
+    settings = load('on_limit = "Wait"\non_interrupt = "CONTINUE"\nactivity = "Off"\nlog_format = "JSON"')
+    assert (settings.on_limit, settings.on_interrupt) == ("wait", "continue")
+    assert (settings.activity, settings.log_format) == ("off", "json")
+
+
 def test_profiles_share_nothing(tmp_path):
     homes = [find_home({"TOPICBUS_HOME": str(tmp_path), "TOPICBUS_PROFILE": name}) for name in ("", "a", "b")]
     assert len({path for home in homes for path in (home.config_file, home.store, home.socket)}) == 9

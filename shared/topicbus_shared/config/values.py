@@ -22,6 +22,11 @@ def matching(pattern: str) -> Callable[[object], str]:
     return parse
 
 
+def one_of(*words: str) -> Callable[[object], str]:
+    """Makes a parser of one of these words, in any case."""
+    return lambda value: matching("|".join(words))(str(value).lower())
+
+
 def url(value: object) -> str:
     address = matching(r"https?://[^\s?#]+")(value)
     parts = urlsplit(address)
@@ -65,7 +70,7 @@ user_id = integer(1, 2**53)
 
 
 def switch(value: object) -> bool:
-    word = matching(r"true|yes|on|1|false|no|off|0")(str(value).lower())
+    word = one_of("true", "yes", "on", "1", "false", "no", "off", "0")(value)
     return word in ("true", "yes", "on", "1")
 
 
