@@ -39,7 +39,8 @@ PLAN = [
     (
         scenarios.dead_handoff,
         "leader",
-        "agent.end recovery.begin recovery.rejoin recovery.admit recovery.prune recovery.end",
+        "agent.end recovery.begin recovery.rejoin recovery.admit recovery.interrupt recovery.prune "
+        "recovery.end",
     ),
     (scenarios.handoff_command, "leader", "move.begin"),
     (scenarios.offline, "leader", "workspace.leave offline.tell"),

@@ -19,7 +19,7 @@ from topicbus_leader.store.schema import STORE_SCHEMA
 from topicbus_leader.turns import reports as leader_reports
 from topicbus_leader.workspaces import admin, admission, disconnect
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import ApprovalAsked, Ended, Option, TurnOutcome
+from topicbus_protocol.items import ApprovalAsked, Ended, Option, Started, TurnOutcome
 from topicbus_protocol.messages import AdminRequest, Deliveries, Register, Reports
 from topicbus_shared.base.ids import workspace_id
 from topicbus_shared.bus.streams import next_batch
@@ -216,6 +216,12 @@ class RigWorkspace:
     def end_turn(self, outcome=TurnOutcome.ANSWERED, **fields):
         turn_queue.end(Tx(self.journal), Ended(self.running.id, outcome, **{"text": "done"} | fields))
         self.running = None
+
+    def join(self, steer):
+        """Hands a steering message to the running turn."""
+        assert turn_queue.join(Tx(self.journal), turn_queue.waiting_prompt(self.journal, steer.prompt_id))
+        reports.add(Tx(self.journal), Started(steer.prompt_id, steer.turn_id))
+        self.report()
 
     def crash(self):
         """Ends the running turn as the next follower would on finding it."""

@@ -7,11 +7,14 @@ from msgspec.structs import replace
 
 from tests.leader.rig import SETTINGS, Rig
 from topicbus_leader.model.pause import BACKOFF_S, MAX_CONTINUATIONS, after_blocker
-from topicbus_leader.store import bindings, outbox, records
+from topicbus_leader.store import bindings, engine, outbox, records
 from topicbus_leader.turns import pauses
 from topicbus_leader.views.activity import summarize
+from topicbus_leader.workspaces import disconnect
 from topicbus_leader.workspaces.resync import mark_as_backup
 from topicbus_protocol.items import Blocker, TurnOutcome
+from topicbus_shared.db.transaction import Tx
+from topicbus_shared.journal import turn_queue
 
 NOW = time.time()
 LIMIT = Blocker("usage_limit", resets_at=NOW + 7200)
@@ -222,3 +225,124 @@ def test_on_interrupt_continue_gives_up_on_a_turn_that_always_crashes(rig, api):
 
     assert labels(interrupt(api)) == ["Resume", "Retry", "Continue"]
     assert api.run_all() == []
+
+
+def test_limits_do_not_count_as_interruptions(rig, api):
+    rig.settings = replace(SETTINGS, on_interrupt="continue")
+    start(api, "a")
+    for _ in range(MAX_CONTINUATIONS):
+        fail(api, Blocker("usage_limit"))
+        pass_time(rig, 4000)
+        start(api)
+
+    assert "Queued to continue" in interrupt(api).text.text
+
+
+def test_a_turn_that_was_told_to_stop_is_not_continued_after_a_crash(rig, api):
+    rig.settings = replace(SETTINGS, on_interrupt="continue")
+    start(api, "a", "b")
+    api.say("/stop")
+    api.deliver()
+
+    assert interrupt(api).text.text == "⏹ Stopped."
+    assert api.run_all() == ["b"]
+
+
+@pytest.mark.parametrize("delete", [False, True])
+def test_a_turn_that_disconnect_cut_short_is_not_continued(rig, api, delete):
+    rig.settings = replace(SETTINGS, on_interrupt="continue")
+    start(api, "a")
+    disconnect.disconnect(rig.tx, api.id, delete=delete)
+    api.deliver()
+
+    assert labels(interrupt(api)) == ["Retry", "Continue"]
+    assert not records.workspace(rig.db, api.id).waiting
+
+
+def test_a_message_that_a_crash_met_on_its_way_to_the_agent_is_not_sent_again(rig, api):
+    rig.settings = replace(SETTINGS, on_interrupt="continue")
+    start(api, "a")
+    api.say("/steer use tabs")
+    [steer] = api.deliver()
+    turn_queue.join(Tx(api.journal), turn_queue.waiting_prompt(api.journal, steer.prompt_id))
+
+    assert "Retry" in labels(interrupt(api))
+    [continued] = api.run_all()
+    assert continued.endswith("\n\na")
+
+
+@pytest.mark.parametrize("cause", ["limit", "crash"])
+def test_a_turn_runs_again_with_the_messages_that_steered_it(rig, api, cause):
+    rig.settings = replace(SETTINGS, on_interrupt="continue")
+    start(api, "deploy")
+    for text in ("not to prod", "tell me after"):
+        api.say(f"/steer {text}")
+        api.join(*api.deliver())
+    rig.send_all()
+    tap(rig, fail(api, LIMIT), "Resume now") if cause == "limit" else interrupt(api)
+
+    [again] = api.run_all()
+    assert again.index("deploy") < again.index("not to prod") < again.index("tell me after")
+
+
+def test_steering_in_a_pause_stops_nothing_and_comes_before_the_rerun(rig, api):
+    start(api, "a", "b")
+    fail(api, LIMIT)
+    api.sync()
+    api.running = turn_queue.start_self_started(Tx(api.journal))
+    api.report()
+
+    assert "runs first once the workspace resumes" in api.reply_to("/steer use tabs").text.text
+    assert api.deliver() == []
+    api.end_turn()
+    pass_time(rig, 7300)
+    assert api.run_all() == ["use tabs", "a", "b"]
+
+
+@pytest.mark.parametrize("how", ["/stop", "/clear", "/queue", "👎"])
+def test_the_rerun_can_be_dropped(rig, api, how):
+    [prompt] = start(api, "a")
+    fail(api, LIMIT)
+    if how == "👎":
+        rig.react(prompt, how)
+    elif how == "/stop":
+        api.say(how)
+    else:
+        tap(rig, api.reply_to(how), "Drop" if how == "/clear" else "Skip 🔁")
+
+    assert any("will not run again" in text for text in rig.texts())
+    api.say("b")
+    assert api.run_all() == []
+    pass_time(rig, 7300)
+    assert api.run_all() == ["b"]
+
+
+def test_a_move_takes_the_rerun_along(rig, api):
+    web = rig.workspace("web").connect()
+    start(api, "a", "b")
+    fail(api, LIMIT)
+    api.say("/move web")
+    api.sync()
+    pass_time(rig, 7300)
+
+    assert (web.run_all(), api.run_all()) == (["a", "b"], [])
+
+
+def test_a_pause_keeps_its_turn_from_being_pruned(rig, api):
+    start(api, "a")
+    message = fail(api, LOGIN)
+    engine.prune_turns(rig.tx, rig.now + 1)
+
+    assert tap(rig, message, "Resume") == "▶️ Resumed."
+    assert api.run_all() == ["a"]
+
+
+def test_a_new_session_does_not_claim_that_a_paused_queue_goes_on(rig, api):
+    start(api, "a", "b")
+    fail(api, LIMIT)
+    api.say("/new")
+    api.deliver()
+    turn_queue.replace_session(Tx(api.journal))
+    api.report()
+
+    assert "still paused" in rig.texts()[-1]

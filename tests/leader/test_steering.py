@@ -4,9 +4,8 @@ import pytest
 
 from topicbus_leader.store import followers, records
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import ApprovalAnswer, Option, Started, SteerTurn, StopTurn
-from topicbus_shared.db.transaction import Tx
-from topicbus_shared.journal import reports, turn_queue
+from topicbus_protocol.items import ApprovalAnswer, Option, SteerTurn, StopTurn
+from topicbus_shared.journal import turn_queue
 
 
 @pytest.fixture
@@ -22,12 +21,6 @@ def api(rig):
     return api
 
 
-def join(api, steer):
-    assert turn_queue.join(Tx(api.journal), turn_queue.waiting_prompt(api.journal, steer.prompt_id))
-    reports.add(Tx(api.journal), Started(steer.prompt_id, steer.turn_id))
-    api.report()
-
-
 def states(api):
     return {turn.text: turn.state for turn in records.all_turns(api.rig.db, api.id)}
 
@@ -35,7 +28,7 @@ def states(api):
 def test_a_message_that_joins_a_turn_ends_with_it_and_gets_no_answer_of_its_own(rig, api):
     api.say("/steer use tabs")
     [steer] = api.deliver()
-    join(api, steer)
+    api.join(steer)
     assert steer.turn_id == api.running.id and rig.texts() == ["↪️ Sent to the running turn."]
     assert api.reply_to("/queue").text.text == "▶️ a\n↪️ use tabs\n1. b\n2. c"
 
@@ -47,7 +40,7 @@ def test_a_message_that_joins_a_turn_ends_with_it_and_gets_no_answer_of_its_own(
 
 def test_a_crash_interrupts_it_with_its_turn(rig, api):
     api.say("/steer use tabs")
-    join(api, *api.deliver())
+    api.join(*api.deliver())
     rig.send_all()
     api.crash()
     api.report()
@@ -79,7 +72,7 @@ def test_send_now_steers_with_a_waiting_prompt_once(rig, api):
     button = next(b for b in api.reply_to("/queue").buttons if b.label == "Send 2 now")
     rig.tap(button.data)
     [steer] = api.deliver()
-    join(api, steer)
+    api.join(steer)
 
     assert states(api)["c"] == "running"
     assert rig.tap(button.data) == "Too late: this prompt has already started."

@@ -1,6 +1,8 @@
 """Pauses with real processes: across restarts, and from the terminal."""
 
 import json
+import os
+import signal
 
 from tests.support.cluster import HANDLER, query, wait_for
 
@@ -42,6 +44,22 @@ def test_with_on_interrupt_continue_the_turn_goes_on_first(cluster):
 
     api.start().hears("echo: next")
     assert len(api.started) == 3 and api.started[1].startswith("Your last turn was cut short")
+
+
+def test_a_stop_that_a_dead_follower_never_read_prevents_the_continuation(cluster):
+    cluster.configure(on_interrupt="continue")
+    cluster.lead()
+    api = cluster.follow("api", *HANDLER)
+    api.hold()
+    api.has_status(state="working")
+    os.kill(api.process.pid, signal.SIGSTOP)
+    api.say("/stop")
+    api.say_and_hear("/queue", "hold")  # The leader has handled the stop by now.
+    api.process.kill()
+    api.hears("Stopped.")
+
+    api.start().ask("next")
+    assert api.started == ["hold", "next"]
 
 
 def test_a_missing_login_keeps_the_queue_until_the_user_writes_again(cluster, agent):

@@ -7,7 +7,7 @@ from topicbus_leader.model.address import Origin
 from topicbus_leader.model.state import TurnRecord, TurnState, WorkspaceRecord
 from topicbus_leader.store import dialogs, lookup, records
 from topicbus_leader.store.outbox import Button
-from topicbus_leader.turns import pauses, queue_control
+from topicbus_leader.turns import pauses, queue_control, retry
 from topicbus_protocol import queue_order
 from topicbus_protocol.items import MoveAhead, SkipPrompt, StopTurn
 from topicbus_shared.base.errors import Rejected
@@ -34,6 +34,9 @@ def describe(db: Reader, workspace_id: str, now: float) -> tuple[str, tuple[Butt
     if workspace.pause:
         lines.append(f"⏸ {workspace.name} is {workspace.pause.describe(now)}.")
         buttons += pauses.buttons(workspace.pause)[:1]
+    if rerun := retry.held_rerun(db, workspace_id):
+        lines.append(f"🔁 {excerpt(rerun.text)}")
+        buttons.append(Button("Skip 🔁", f"{SKIP}:{rerun.id}"))
     for turn in records.open_turns(db, workspace_id, limit=_MAX_LISTED):
         if turn.joins:
             lines.append(f"↪️ {excerpt(turn.text)}")
@@ -93,4 +96,5 @@ def confirm_clear(tx: Tx, dialog: dialogs.ClearDialog) -> str:
 
 
 def _waiting_ids(db: Reader, workspace_id: str) -> tuple[str, ...]:
-    return tuple(turn.id for turn in records.open_turns(db, workspace_id) if turn.state is TurnState.WAITING)
+    waiting = [turn for turn in records.open_turns(db, workspace_id) if turn.state is TurnState.WAITING]
+    return tuple(turn.id for turn in (retry.held_rerun(db, workspace_id), *waiting) if turn)

@@ -91,15 +91,30 @@ def last_ended_turn(db: Reader, workspace_id: str) -> TurnRecord | None:
     return next(_select_turns(db, where, workspace_id), None)
 
 
-def failures_in_a_row(db: Reader, workspace_id: str, limit: int) -> int:
-    """Counts the latest turns that failed or were interrupted, back to one that the agent got through."""
+def joined_to(db: Reader, host: TurnRecord) -> list[TurnRecord]:
+    """Reads the steering messages that joined a turn."""
+    found = (
+        each
+        for ended in ("NOT NULL", "NULL")  # Each kind has an index of its own.
+        for each in _select_turns(
+            db,
+            f"workspace_id = ? AND ended_at IS {ended} AND rank = ? ORDER BY number",
+            host.workspace_id,
+            _JOINED_RANK,
+        )
+    )
+    return [each for each in found if each.joins == host.id]
+
+
+def ended_in_a_row(db: Reader, workspace_id: str, state: TurnState, limit: int) -> int:
+    """Counts the latest turns that ended in this state, back to one that the agent got through."""
     where = "workspace_id = ? AND ended_at IS NOT NULL ORDER BY number DESC LIMIT ?"
-    failures = 0
+    count = 0
     for ended in _select_turns(db, where, workspace_id, limit):
         if ended.state in (TurnState.ANSWERED, TurnState.STOPPED):
             break
-        failures += ended.state in (TurnState.FAILED, TurnState.INTERRUPTED) and not ended.joins
-    return failures
+        count += ended.state is state and not ended.joins
+    return count
 
 
 def has_turns(db: Reader, workspace_id: str) -> bool:
@@ -107,8 +122,10 @@ def has_turns(db: Reader, workspace_id: str) -> bool:
 
 
 def delete_ended_turns(tx: Tx, before: float, limit: int) -> list[str]:
-    """Deletes turns that ended before this time. Returns their ids."""
-    rows = tx.db.execute("SELECT id FROM turns WHERE ended_at < ? LIMIT ?", (before, limit)).fetchall()
+    """Deletes turns that ended before this time. Returns their ids. A pause keeps the turn that caused it."""
+    kept = [record.pause.turn_id for record in workspaces(tx.db) if record.pause and not record.deleted]
+    query = f"SELECT id FROM turns WHERE ended_at < ? AND id NOT IN ({','.join('?' * len(kept))}) LIMIT ?"
+    rows = tx.db.execute(query, (before, *kept, limit)).fetchall()
     tx.db.executemany("DELETE FROM turns WHERE id = ?", rows)
     return [turn_id for (turn_id,) in rows]
 
@@ -173,8 +190,10 @@ def save(tx: Tx, before: ModelState, after: ModelState) -> None:
 
 def _rank_column(record: TurnRecord) -> float:
     """Shifts ranks above 0, so that 0 can put the running turn first."""
+    if record.joins:
+        return _JOINED_RANK
     if record.state is TurnState.RUNNING:
-        return _JOINED_RANK if record.joins else 0
+        return 0
     return max(record.rank + queue_order.MOVED_OFFSET, _FRONT_RANK)
 
 

@@ -30,6 +30,9 @@ def finish_replacement(tx: Tx, workspace_id: str, replacement_id: str) -> None:
     text = "🆕 New session. The agent no longer knows the conversation above."
     if follower.replacement_session:
         text = "🔄 The next prompt goes on with the session that you chose."
-    if waiting := records.workspace(tx.db, workspace_id).waiting:
-        text += f" It goes on with {plural(waiting, 'waiting prompt')}."
+    workspace = records.workspace(tx.db, workspace_id)
+    if workspace.pause:
+        text += f" The workspace is still {workspace.pause.describe(tx.now)}."
+    elif workspace.waiting:
+        text += f" It goes on with {plural(workspace.waiting, 'waiting prompt')}."
     outbox.post(tx, workspace_id, text)

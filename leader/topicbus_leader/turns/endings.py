@@ -17,7 +17,7 @@ from topicbus_leader.turns import pauses, queue, retry
 from topicbus_protocol.items import Ended, TurnOutcome
 from topicbus_shared.base.text import clip
 from topicbus_shared.config.settings import Settings
-from topicbus_shared.db.transaction import Tx
+from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.process.logs import log_context
 
 log = logging.getLogger(__name__)
@@ -82,16 +82,27 @@ def _handle_interruption(
     if turn is None:
         outbox.post(tx, workspace_id, text)
         return
+    policy = _on_interrupt(tx.db, settings, turn)
     turn = replace(turn, state=TurnState.INTERRUPTED)
     if turn.origin is None or bindings.workspace_at(tx.db, turn.origin.place) != workspace_id:
         # The prompt is not in this topic to be replied to, so it is quoted.
         text += Text("\n") + styled("blockquote", clip(turn.text, 300))
-    if settings.on_interrupt == "next" or records.workspace(tx.db, workspace_id).deleted:
+    if policy == "next":
         _post_with_buttons(tx, turn, text, None)
-    elif settings.on_interrupt == "continue" and pauses.continue_unasked(tx, turn):
+    elif policy == "continue" and pauses.continue_unasked(tx, turn):
         outbox.post(tx, workspace_id, text + "\n\n▶️ Queued to continue.", reply_to=turn.origin)
     else:
         _post_with_buttons(tx, turn, text, pauses.pause_for_interruption(tx, turn))
+
+
+def _on_interrupt(db: Reader, settings: Settings, turn: TurnRecord) -> str:
+    """Chooses what follows an interruption: the setting, unless that would go against the user's wish."""
+    binding = bindings.get(db, turn.workspace_id)
+    if records.workspace(db, turn.workspace_id).deleted or (binding and binding.on_exit):
+        return "next"  # They ended it themselves, as with /disconnect.
+    if settings.on_interrupt == "continue" and turn.state is not TurnState.RUNNING:
+        return "next"  # A steering message that was being handed over. The agent may have read it.
+    return settings.on_interrupt
 
 
 def _post_with_buttons(tx: Tx, turn: TurnRecord, text: Text, pause: Pause | None) -> None:

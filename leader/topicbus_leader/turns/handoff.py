@@ -13,7 +13,7 @@ from topicbus_leader.render.text import Text, styled
 from topicbus_leader.store import followers, handoffs, lookup, outbox, records
 from topicbus_leader.store.followers import FollowerRecord
 from topicbus_leader.store.handoffs import HandoffRecord
-from topicbus_leader.turns import queue, queue_changes
+from topicbus_leader.turns import pauses, queue, queue_changes
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Prompt, PromptsReleased, ReleasePrompts
 from topicbus_shared.base.errors import Rejected
@@ -34,6 +34,7 @@ def begin(tx: Tx, home: Home, handoff_id: str, source_name: str, target_name: st
     if source == target:
         raise Rejected(f"Both are {source.title}. Name another workspace to move its prompts to.")
     handoff = handoffs.add(tx, handoff_id, source.workspace_id, target.workspace_id)
+    pauses.queue_held_rerun(tx, handoff.source_id)
     follower = followers.get(tx.db, handoff.source_id)
     if reason := _why_journal_cannot_release(follower, home):
         _move(tx, handoff, [turn.prompt for turn in queue_changes.take_back_unsent(tx, handoff.source_id)])

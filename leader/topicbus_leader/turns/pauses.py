@@ -45,7 +45,7 @@ def pause_for_blocker(tx: Tx, settings: Settings, turn: TurnRecord, blocker: Blo
     if blocker is None:
         return None
     blocker = replace(blocker, did_work=True) if is_self_started(turn.id) else blocker  # It has no prompt.
-    failures = records.failures_in_a_row(tx.db, turn.workspace_id, _LOOK_BACK)
+    failures = records.ended_in_a_row(tx.db, turn.workspace_id, TurnState.FAILED, _LOOK_BACK)
     pause = pause_rules.after_blocker(blocker, turn.id, failures, tx.now, waits=settings.on_limit == "wait")
     return _begin(tx, turn.workspace_id, pause) if pause else None
 
@@ -56,7 +56,8 @@ def pause_for_interruption(tx: Tx, turn: TurnRecord) -> Pause | None:
 
 def continue_unasked(tx: Tx, turn: TurnRecord) -> bool:
     """Continues an interrupted turn. Returns False if too many in a row have been."""
-    if records.failures_in_a_row(tx.db, turn.workspace_id, _LOOK_BACK) > pause_rules.MAX_CONTINUATIONS:
+    interruptions = records.ended_in_a_row(tx.db, turn.workspace_id, TurnState.INTERRUPTED, _LOOK_BACK)
+    if interruptions > pause_rules.MAX_CONTINUATIONS:
         return False
     _run_first(tx, turn, Rerun.CONTINUE)
     return True
@@ -129,8 +130,16 @@ def resume_for_prompt(tx: Tx, workspace_id: str, *, from_chat: bool) -> None:
     unsent = outbox.unsent(tx.db, workspace_id, pause.turn_id)
     if from_chat and any(row.state is RowState.PENDING for row in unsent):
         return  # They have not seen the failure yet.
-    engine.execute(tx, PauseWorkspace(workspace_id, replace(pause, rerun=Rerun.NONE)))
+    retry.drop_rerun(tx, workspace_id)
     resume(tx, workspace_id)
+
+
+def queue_held_rerun(tx: Tx, workspace_id: str) -> None:
+    """Makes the rerun that a pause holds the first waiting prompt, so that a handoff takes it along."""
+    pause, turn = records.workspace(tx.db, workspace_id).pause, retry.held_rerun(tx.db, workspace_id)
+    if pause and turn and not is_self_started(turn.id):  # Such work means nothing to another agent.
+        _run_first(tx, turn, pause.rerun)
+        retry.drop_rerun(tx, workspace_id)
 
 
 def forget_reruns(tx: Tx) -> None:

@@ -5,7 +5,7 @@ Its result comes back as a report, which `queue_changes.py` records and tells th
 
 from topicbus_leader.model.state import TurnRecord, TurnState
 from topicbus_leader.store import approval_records, bindings, followers, lookup, outbox, records
-from topicbus_leader.turns import queue_changes
+from topicbus_leader.turns import queue_changes, retry
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import (
     ClearQueue,
@@ -23,6 +23,9 @@ from topicbus_shared.process.birth import Liveness
 
 def change_prompt(tx: Tx, turn: TurnRecord, change: PromptChange) -> None:
     """Asks to stop, skip, edit or move this turn. Raises `Rejected` if that is known to have no effect."""
+    if isinstance(change, StopTurn | SkipPrompt) and turn == retry.held_rerun(tx.db, turn.workspace_id):
+        _skip_rerun(tx, turn)
+        return
     if not turn.is_open or (turn.state is TurnState.RUNNING and not isinstance(change, StopTurn)):
         raise Rejected(queue_changes.too_late(turn))
     if isinstance(change, MoveAhead) and turn.moved_at is not None:
@@ -31,7 +34,7 @@ def change_prompt(tx: Tx, turn: TurnRecord, change: PromptChange) -> None:
 
 
 def stop(tx: Tx, workspace_id: str) -> None:
-    if (turn := _turn_at_work(tx.db, workspace_id)) is None:
+    if (turn := _turn_at_work(tx.db, workspace_id) or retry.held_rerun(tx.db, workspace_id)) is None:
         pause = records.workspace(tx.db, workspace_id).pause
         raise Rejected(
             "Nothing is running." + (f" The workspace is {pause.describe(tx.now)}." if pause else "")
@@ -46,7 +49,12 @@ def send_now(tx: Tx, turn_id: str) -> None:
     if turn.state is not TurnState.WAITING:
         raise Rejected(queue_changes.too_late(turn))
     workspace_id, at_work = turn.workspace_id, _turn_at_work(tx.db, turn.workspace_id)
-    if at_work is None or at_work.id == turn.id:
+    if pause := records.workspace(tx.db, workspace_id).pause:  # Stopping a turn would not let it run.
+        move_to_front(tx, turn)
+        if not pause.ends_on_prompt:
+            text = f"⏸ This runs first once the workspace resumes. It is {pause.describe(tx.now)}."
+            outbox.post(tx, workspace_id, text, reply_to=turn.origin)
+    elif at_work is None or at_work.id == turn.id:
         move_to_front(tx, turn)
     elif followers.get(tx.db, workspace_id).can(capabilities.STEERING):
         _deliver(tx, workspace_id, SteerTurn(turn.id, at_work.id))
@@ -75,9 +83,19 @@ def announce_join(tx: Tx, workspace_id: str, turn_id: str) -> None:
 
 
 def clear(tx: Tx, workspace_id: str) -> None:
-    if not records.workspace(tx.db, workspace_id).waiting:
+    waiting, rerun = records.workspace(tx.db, workspace_id).waiting, retry.held_rerun(tx.db, workspace_id)
+    if not waiting and not rerun:
         raise Rejected("Nothing is waiting.")
-    _deliver(tx, workspace_id, ClearQueue())
+    if waiting:
+        _deliver(tx, workspace_id, ClearQueue())
+    if rerun:
+        _skip_rerun(tx, rerun)
+
+
+def _skip_rerun(tx: Tx, turn: TurnRecord) -> None:
+    retry.drop_rerun(tx, turn.workspace_id)
+    text = "⏭ The turn that caused the pause will not run again. The workspace is still paused."
+    outbox.post(tx, turn.workspace_id, text, reply_to=turn.origin)
 
 
 def _turn_at_work(db: Reader, workspace_id: str) -> TurnRecord | None:

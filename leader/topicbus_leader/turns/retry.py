@@ -1,13 +1,18 @@
-"""Running an ended turn again, and the Retry and Continue buttons of one that failed or was interrupted."""
+"""Running an ended turn again: by its Retry or Continue button, or as the rerun that a pause holds."""
 
-from topicbus_leader.model.commands import QueueTurn
+from msgspec.structs import replace
+
+from topicbus_leader.model.commands import PauseWorkspace, QueueTurn
+from topicbus_leader.model.pause import Rerun
 from topicbus_leader.model.state import TurnRecord, TurnState, id_after_retry
-from topicbus_leader.store import outbox, records
+from topicbus_leader.store import engine, outbox, records
 from topicbus_leader.store.outbox import Button, CloseButtons
 from topicbus_leader.turns import queue
 from topicbus_protocol.items import is_self_started
+from topicbus_protocol.messages import MAX_PROMPT_CHARS
 from topicbus_shared.base.errors import Rejected
-from topicbus_shared.db.transaction import Tx
+from topicbus_shared.base.text import clip
+from topicbus_shared.db.transaction import Reader, Tx
 
 RETRY = "retry"
 CONTINUE = "continue"
@@ -15,14 +20,34 @@ CONTINUE = "continue"
 _CONTINUE_PREFACE = (
     "Your last turn was cut short. Check what is already done, do not repeat it, and finish this request:\n\n"
 )
+_STEERING_PREFACE = "\n\nWhile you worked on that, the user added:\n\n"
+_MAX_RERUN_CHARS = 2 * MAX_PROMPT_CHARS  # At four bytes each, it still fits an envelope.
 
 
 def queue_again(tx: Tx, turn: TurnRecord, text: str) -> bool:
-    """Queues a successor of an ended turn. Returns False if it has one already."""
+    """Queues a successor of an ended turn. Returns False if it has one already.
+
+    The messages that steered the turn go with it, since the agent may have failed before it read them.
+    """
+    files = turn.files
+    for joined in records.joined_to(tx.db, turn):
+        text, files = clip(text + _STEERING_PREFACE + joined.text, _MAX_RERUN_CHARS), files + joined.files
     successor = QueueTurn(
-        turn.workspace_id, id_after_retry(turn.id), text, turn.origin, turn.files, accepted_before=True
+        turn.workspace_id, id_after_retry(turn.id), text, turn.origin, files, accepted_before=True
     )
     return queue.enqueue(tx, successor).applied
+
+
+def held_rerun(db: Reader, workspace_id: str) -> TurnRecord | None:
+    """Reads the turn that will run again when the workspace's pause ends, if any."""
+    pause = records.workspace(db, workspace_id).pause
+    return records.turn(db, pause.turn_id) if pause and pause.rerun is not Rerun.NONE else None
+
+
+def drop_rerun(tx: Tx, workspace_id: str) -> None:
+    """Keeps the workspace's pause, but lets its end rerun nothing."""
+    if pause := records.workspace(tx.db, workspace_id).pause:
+        engine.execute(tx, PauseWorkspace(workspace_id, replace(pause, rerun=Rerun.NONE)))
 
 
 def edited_text(turn: TurnRecord, text: str) -> str:

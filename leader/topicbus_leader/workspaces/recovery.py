@@ -133,18 +133,17 @@ class Recovery:
         position = deliveries.position(journal.read)
         follower = await self._db.write("recovery.begin", lambda tx: _begin(tx, workspace_id, position))
 
-        def rejoin(tx: Tx) -> None:
-            deliveries.rejoin(tx, self._db.id, follower.report_cursor, follower.void_through)
-            turn_queue.interrupt(tx, "Its follower died.")
-            turn_queue.replace_session(tx)
-
-        await journal.write("recovery.rejoin", rejoin)
+        await journal.write(
+            "recovery.rejoin",
+            lambda tx: deliveries.rejoin(tx, self._db.id, follower.report_cursor, follower.void_through),
+        )
 
         pending = functools.partial(followers.deliveries_after, self._db.read, workspace_id)
         admitted = position.delivery_cursor
         while items := next_batch(pending, admitted)[: follower.maybe_sent - admitted]:
             admit = functools.partial(deliveries.apply_batch, batch=Deliveries(admitted + 1, items))
             admitted, _ = await journal.write("recovery.admit", admit)
+        await journal.write("recovery.interrupt", _end_running_turn)  # Only now, since a stop may have come.
 
         applied = follower.report_cursor
         while items := next_batch(functools.partial(reports.after, journal.read), applied):
@@ -158,6 +157,11 @@ def _begin(tx: Tx, workspace_id: str, position: JournalPosition) -> FollowerReco
     resync(tx, workspace_id, position)
     followers.mark_all_maybe_sent(tx, workspace_id)
     return followers.get(tx.db, workspace_id)
+
+
+def _end_running_turn(tx: Tx) -> None:
+    turn_queue.interrupt(tx, "Its follower died.")
+    turn_queue.replace_session(tx)
 
 
 def _announce_offline(tx: Tx, workspace_id: str) -> None:

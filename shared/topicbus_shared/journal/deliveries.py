@@ -12,7 +12,7 @@ from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.journal import git_actions, reports, signals, turn_queue
 
-# These concern a running process, so they are not stored: `apply_batch` returns them to the follower.
+# These concern a running process, so `apply_batch` returns them to the follower.
 LiveDelivery = (
     items.ApprovalAnswer
     | items.TopicChanged
@@ -68,6 +68,7 @@ def apply_batch(tx: Tx, batch: Batch) -> tuple[int, list[LiveDelivery]]:
             case items.GitAction():
                 git_actions.add(tx, seq, delivery)
             case items.StopTurn() if turn_queue.is_running(tx.db, delivery.prompt_id):
+                turn_queue.save_stop(tx, delivery.prompt_id)
                 live.append(delivery)
             case items.SteerTurn():
                 # The turn may be only about to start, and its steering message must not overtake it.

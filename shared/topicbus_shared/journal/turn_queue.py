@@ -122,6 +122,12 @@ def save_ending(tx: Tx, ended: Ended) -> None:
     tx.db.execute("UPDATE queue SET ending = ? WHERE id = ?", (codec.encode(ended), ended.prompt_id))
 
 
+def save_stop(tx: Tx, prompt_id: str) -> None:
+    """Stores that the running turn is to stop, so that after a crash nothing continues it unasked."""
+    stopped = codec.encode(Ended(prompt_id, TurnOutcome.STOPPED))
+    tx.db.execute("UPDATE queue SET ending = ? WHERE id = ? AND ending IS NULL", (stopped, prompt_id))
+
+
 def interrupt(tx: Tx, cause: str, outcome: TurnOutcome = TurnOutcome.INTERRUPTED) -> None:
     """Ends the turn that was running. It is never run again unasked, since agents have side effects."""
     for prompt_id, saved in tx.db.execute("SELECT id, ending FROM queue WHERE running = 1").fetchall():
