@@ -78,11 +78,10 @@ def test_a_picked_session_shows_its_last_exchange_and_help_lists_commands(cluste
     api = cluster.follow("api", "--agent", real_agent)
     api.ask("pineapple"), api.ask("mango")
     assert re.search(r"The agent's own commands:\n/+\S+ · \w", "".join(help_pages(api)))
-    label = offer(api, "/sessions").buttons[0].removeprefix("✓ ")
     api.say_and_hear("/new", "New session")
 
-    choices = offer(api, "/sessions")
-    cluster.user.tap(choices, next(each for each in choices.buttons if each[-7:] == label[-7:]))
+    choices = offer(api, "/sessions")  # An agent may retitle a session at any time, so no title is matched.
+    cluster.user.tap(choices, next(each for each in choices.buttons if not each.startswith("✓")))
     assert api.hears("last exchange").text.endswith("\n\nYou: mango\n\nAgent: Also noted.")
     assert api.ask("and now?").text == "I recall: ['pineapple', 'mango']"
 
