@@ -93,17 +93,11 @@ def last_ended_turn(db: Reader, workspace_id: str) -> TurnRecord | None:
 
 def joined_to(db: Reader, host: TurnRecord) -> list[TurnRecord]:
     """Reads the steering messages that joined a turn."""
-    found = (
-        each
-        for ended in ("NOT NULL", "NULL")  # Each kind has an index of its own.
-        for each in _select_turns(
-            db,
-            f"workspace_id = ? AND ended_at IS {ended} AND rank = ? ORDER BY number",
-            host.workspace_id,
-            _JOINED_RANK,
-        )
-    )
-    return [each for each in found if each.joins == host.id]
+    # Ended turns and open ones are selected apart, since each kind has an index of its own.
+    where = "workspace_id = ? AND ended_at IS {} AND rank = ? ORDER BY number"
+    ended = _select_turns(db, where.format("NOT NULL"), host.workspace_id, _JOINED_RANK)
+    running = _select_turns(db, where.format("NULL"), host.workspace_id, _JOINED_RANK)
+    return [each for each in (*ended, *running) if each.joins == host.id]
 
 
 def ended_in_a_row(db: Reader, workspace_id: str, state: TurnState, limit: int) -> int:

@@ -1,6 +1,7 @@
 """Asking for a queue change. The follower owns the queue, so this only delivers the request.
 
-Its result comes back as a report, which `queue_changes.py` records and tells the user of.
+Its result comes back as a report, which `queue_changes.py` records and tells the user of. The exception is
+the rerun that a pause holds: it is in no journal yet, so it is dropped here.
 """
 
 from topicbus_leader.model.state import TurnRecord, TurnState
