@@ -8,7 +8,7 @@ import time
 import msgspec
 import pytest
 
-from tests.release.support.cluster import ACP_AGENT, query, started, wait_until
+from tests.release.support.cluster import ACP_AGENT, query, started, wait_for_file, wait_until
 from tests.release.support.released_home import workspace_id
 
 
@@ -107,8 +107,7 @@ def test_buttons_about_turns(buttons, home, cluster):
     assert last.endswith("hold to continue") and last != "hold to continue"
 
     buttons.press("undo", "Confirm")
-    notes = api.path / "notes.txt"
-    wait_until("the undo", lambda: notes.exists() and notes.read_text() == "first\n")
+    wait_for_file(api.path / "notes.txt", "first\n")
 
     # The agent is back in its session, with the model that was chosen then, and then with the new one.
     session = home.message("agent's answer").text.split()[0]

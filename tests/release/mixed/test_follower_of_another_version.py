@@ -10,6 +10,7 @@ from tests.release.support.cluster import (
     make_repository,
     release,
     started,
+    wait_for_file,
     wait_until,
 )
 
@@ -137,8 +138,7 @@ def test_diff_and_undo(cluster):
 
     api.say("/undo")
     cluster.tap(wait_until("the question", lambda: [m for m in api.messages if m.buttons])[0], "Confirm")
-    notes = api.path / "notes.txt"
-    wait_until("the undo", lambda: notes.exists() and notes.read_text() == "first\n")
+    wait_for_file(api.path / "notes.txt", "first\n")
 
 
 def test_the_leader_recovers_the_journal_of_a_dead_follower(cluster, events):

@@ -32,6 +32,16 @@ def wait_until(what, condition):
         raise AssertionError(f"Timed out waiting for {what}") from error
 
 
+def wait_for_file(path, text):
+    """Git replaces a file by deleting it first, so it can be missing at any moment of the wait."""
+
+    def has_text():
+        with contextlib.suppress(FileNotFoundError):
+            return path.read_text() == text
+
+    wait_until(f"{path.name} to hold {text!r}", has_text)
+
+
 def query(store, sql, *values):
     with contextlib.closing(sqlite3.connect(f"{store.as_uri()}?mode=rw", uri=True, timeout=30)) as db:
         return db.execute(sql, values).fetchall()
