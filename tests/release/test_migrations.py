@@ -32,6 +32,4 @@ def test_new_stores_are_laid_out_as_released_ones_are_once_opened(home, cluster,
     if any(fresh[key] > version for key, version in released.items() if key[1] == "user_version"):
         open_stores(cluster)  # Which applies the later migrations.
 
-    migrated = layout(cluster)
-    added_indexes = [key for key in fresh.keys() - migrated.keys() if fresh[key].startswith("CREATE INDEX")]
-    assert {key: sql for key, sql in fresh.items() if key not in added_indexes} == migrated
+    assert fresh == layout(cluster)

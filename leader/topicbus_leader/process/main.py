@@ -18,7 +18,7 @@ from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.process.election import LeaderLock
 from topicbus_leader.process.wiring import Leader
 from topicbus_leader.store import bindings, bot_state, followers, leader_state
-from topicbus_leader.store.schema import STORE_SCHEMA, add_indexes
+from topicbus_leader.store.schema import STORE_SCHEMA
 from topicbus_leader.store.snapshot import read_snapshot
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.turns import approvals
@@ -135,7 +135,6 @@ def _require_same_chat(db: Reader, settings: Settings) -> None:
 
 
 def _begin_epoch(tx: Tx) -> int:
-    add_indexes(tx)
     approvals.expire_left_over(tx)
     followers.go_offline(tx)
     return leader_state.begin_epoch(tx)

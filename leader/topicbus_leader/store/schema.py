@@ -5,7 +5,6 @@ table has the table's name, or says in its first line which table it owns.
 """
 
 from topicbus_shared.db.sqlite import Schema
-from topicbus_shared.db.transaction import Tx
 
 STORE_SCHEMA = Schema(
     application_id=0x54424C31,  # "TBL1"
@@ -143,10 +142,16 @@ STORE_SCHEMA = Schema(
         CREATE TABLE parked (id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, kind TEXT NOT NULL,
                              workspace_id TEXT, reason TEXT NOT NULL, text TEXT NOT NULL, body BLOB NOT NULL)
         """,
+        """
+        CREATE INDEX IF NOT EXISTS requests_open ON requests (workspace_id) WHERE verdict IS NULL;
+        CREATE TABLE chat_facts (chat_id INTEGER NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL,
+                                 PRIMARY KEY (chat_id, name));
+        CREATE TABLE members (chat_id INTEGER NOT NULL, user_id INTEGER NOT NULL, username TEXT NOT NULL,
+                              at REAL NOT NULL, PRIMARY KEY (chat_id, user_id));
+        CREATE INDEX members_username ON members (chat_id, username);
+        CREATE TABLE steps (id INTEGER PRIMARY KEY, turn_id TEXT NOT NULL, at REAL NOT NULL,
+                            kind TEXT NOT NULL, detail TEXT NOT NULL);
+        CREATE INDEX steps_turn ON steps (turn_id);
+        """,
     ),
 )
-
-
-def add_indexes(tx: Tx) -> None:
-    """Adds indexes that only make reads faster. They are no migration, so older releases still open it."""
-    tx.db.execute("CREATE INDEX IF NOT EXISTS requests_open ON requests (workspace_id) WHERE verdict IS NULL")

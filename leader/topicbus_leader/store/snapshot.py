@@ -5,7 +5,6 @@ import sqlite3
 from collections.abc import Iterator
 
 from topicbus_leader.store.schema import STORE_SCHEMA
-from topicbus_shared.base.errors import StoreError
 from topicbus_shared.config.home import Home
 from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Reader
@@ -17,9 +16,7 @@ def read_snapshot(home: Home) -> Iterator[Reader | None]:
     if not home.store.exists():
         yield None
         return
-    with contextlib.closing(sqlite.open_existing(home.store, STORE_SCHEMA, readonly=True)) as db:
-        if sqlite.version_of(db) < len(STORE_SCHEMA.migrations):
-            raise StoreError(f"{home.store} is in an older format. Restart `topicbus leader` to upgrade it.")
+    with contextlib.closing(sqlite.open_for_reading(home.store, STORE_SCHEMA)) as db:
         try:
             db.execute("BEGIN")
             yield db

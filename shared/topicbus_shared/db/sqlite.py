@@ -73,6 +73,27 @@ def open_for_writing(path: Path, schema: Schema, *, check: bool) -> sqlite3.Conn
     return connection
 
 
+def open_for_reading(path: Path, schema: Schema) -> sqlite3.Connection:
+    """Opens a store at the current version, without changing the file.
+
+    An older version may still be running on it, so a store in an older format is migrated as a copy.
+    """
+    stored = open_existing(path, schema, readonly=True)
+    if version_of(stored) == len(schema.migrations):
+        return stored
+    copy = sqlite3.connect("", isolation_level=None)  # A temporary file, which closing deletes.
+    copy.row_factory = sqlite3.Row
+    try:
+        stored.backup(copy)
+        _migrate(copy, schema)
+    except sqlite3.Error as error:
+        copy.close()
+        raise explain(path, error) from None
+    finally:
+        stored.close()
+    return copy
+
+
 def version_of(connection: sqlite3.Connection) -> int:
     return int(str(_pragma(connection, "user_version")))
 
