@@ -51,6 +51,9 @@ class SendMessage(Struct, frozen=True, tag="send"):
     rich: str | None = None  # Markdown to send in place of the text, unless Telegram refuses it.
     later_parts: tuple[Text, ...] = field(name="more", default=())  # The rest of the text, if `rich` fails.
     is_placeholder: bool = False  # It stands in for a message that Telegram refused.
+    # The user's next message replies to this one, and the input field shows this hint. Telegram allows such
+    # a message no buttons and no edit.
+    reply_hint: str | None = None
 
 
 class CloseButtons(Struct, frozen=True, tag="resolve"):
@@ -59,6 +62,7 @@ class CloseButtons(Struct, frozen=True, tag="resolve"):
     ref: str
     verdict: str
     keep: tuple[Button, ...] = ()  # The buttons that the message has from now on.
+    text: Text | None = None  # Shown in place of the text that the message was sent with.
 
 
 Outgoing = SendMessage | CloseButtons

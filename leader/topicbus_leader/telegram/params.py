@@ -34,3 +34,8 @@ def address(place: Place, reply_to: Origin | None = None) -> dict[str, object]:
     if reply_to is not None and reply_to.place == place:
         where["reply_parameters"] = {"message_id": reply_to.message_id, "allow_sending_without_reply": True}
     return where
+
+
+def force_reply(hint: str) -> dict[str, object]:
+    """Makes the user's next message a reply. Telegram takes a hint of up to 64 characters."""
+    return {"reply_markup": {"force_reply": True, "input_field_placeholder": hint[:64]}}

@@ -129,9 +129,9 @@ class Sender:
             rich = {"markdown": message.rich, "skip_entity_detection": True}
             return await self._client.call("sendRichMessage", where | {"rich_message": rich})
         if message.upload is None:
-            return await self._client.call(
-                "sendMessage", where | params.text(message.text) | params.keyboard(message.buttons)
-            )
+            hint = message.reply_hint
+            markup = params.keyboard(message.buttons) if hint is None else params.force_reply(hint)
+            return await self._client.call("sendMessage", where | params.text(message.text) | markup)
         caption = {"caption": message.text.text or None, "caption_entities": message.text.entities() or None}
         file = FileBytes(message.upload.name, outbox.read_upload(self._db.read, message.upload))
         if message.upload.as_photo:
@@ -141,8 +141,9 @@ class Sender:
     async def _close_buttons(self, row: OutboxRow, closing: CloseButtons) -> CallFailure | None:
         if sent := message_index.sent_with_ref(self._db.read, closing.ref):
             await self._limiter.wait_to_send(sent.chat_id)
+            text = closing.text or sent.text
             edit = {"chat_id": sent.chat_id, "message_id": sent.message_id} | params.text(
-                sent.text + "\n\n" + closing.verdict
+                text + "\n\n" + closing.verdict if closing.verdict else text
             )
             result = await self._client.call("editMessageText", edit | params.keyboard(closing.keep))
             await self._limiter.record_flood_wait(sent.chat_id, result)
