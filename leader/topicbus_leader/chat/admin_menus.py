@@ -1,13 +1,14 @@
 """Admin requests from the chat: typed as slash commands, or tapped on the dashboard and in menus."""
 
-from topicbus_leader.chat import dashboard_view, reply_input
+from topicbus_leader.chat import dashboard_view, reply_input, request_card
 from topicbus_leader.model import project_rules
 from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.model.state import ProjectRecord
-from topicbus_leader.store import bindings, dialogs, followers, lookup, outbox, records
+from topicbus_leader.store import bindings, bot_state, dialogs, followers, lookup, outbox, records
 from topicbus_leader.store.outbox import Button
 from topicbus_leader.views.activity import summarize
 from topicbus_leader.workspaces import admin
+from topicbus_protocol import capabilities
 from topicbus_protocol.messages import AdminRequest
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip, plural
@@ -64,12 +65,19 @@ def run_verb(
     )
 
 
+def show_workspace_card(tx: Tx, place: Place, workspace_id: str) -> None:
+    """Shows the request that the workspace waits on, or else its menu."""
+    if not request_card.show(tx, place, _live_binding(tx.db, workspace_id)):
+        show_workspace_menu(tx, place, workspace_id)
+
+
 def show_workspace_menu(tx: Tx, place: Place, workspace_id: str) -> None:
-    if lookup.find_workspace(tx.db, workspace_id).deleted:
-        raise Rejected("That workspace has been deleted.")
-    online = followers.get(tx.db, workspace_id).online
-    summary = summarize(tx.db, bindings.require(tx.db, workspace_id), tx.now, online=online)
-    text, choices = dashboard_view.workspace_menu(summary)
+    binding, follower = _live_binding(tx.db, workspace_id), followers.get(tx.db, workspace_id)
+    impossible = ["archive"] if follower.lacks(capabilities.LIFECYCLE) else []
+    if not bot_state.has_topics(tx.db):
+        impossible.append("title")
+    summary = summarize(tx.db, binding, tx.now, online=follower.online)
+    text, choices = dashboard_view.workspace_menu(summary, impossible)
     menu = dialogs.WorkspaceMenu(workspace_id, place)
     dialogs.ask_in_lane(tx, outbox.lane_of(place), menu, text, (*choices, dialogs.CANCEL_BUTTON))
 
@@ -80,7 +88,7 @@ def choose_in_workspace_menu(
     """Handles a choice, which is a verb or a field to update. Returns the verdict."""
     if choice in admin.VERBS["workspace"]["update"]:
         dialog = dialogs.InputDialog(menu.place, "workspace", "update", choice, menu.workspace_id)
-        return reply_input.ask(tx, dialog, f"the new {choice} of {records.name_of(tx.db, menu.workspace_id)}")
+        return reply_input.ask(tx, dialog, f"the new {choice} of {_name(tx.db, menu.workspace_id)}")
     if choice == "delete":
         _ask_to_delete(tx, menu.place, AdminRequest(request_id, "workspace", choice, menu.workspace_id))
         return _ASKING_TO_DELETE
@@ -112,13 +120,14 @@ def ask_for_project_root(tx: Tx, place: Place) -> str:
 
 
 def show_project_menu(tx: Tx, place: Place, project_id: str) -> None:
-    description = _describe(tx.db, lookup.find_project(tx.db, project_id))
-    text = f"{description}\n\nChoose its default agent, or what else to change."
+    project = lookup.find_project(tx.db, project_id)
+    text = f"{_describe(tx.db, project)}\n\nChoose its default agent, or what else to change."
     choices = (
         *(Button(agent, agent, beside=index % 3 > 0) for index, agent in enumerate(AGENTS)),
         *(Button(f"{field.capitalize()}…", field, beside=field != "title") for field in _TYPED_FIELDS),
-        Button("New workspace…", _NEW_WORKSPACE),
-        Button("Delete…", dialogs.DELETE, beside=True),
+        # On another machine, only its own `topicbus follow` can add one.
+        *([] if project.machine else [Button("New workspace…", _NEW_WORKSPACE)]),
+        Button("Delete…", dialogs.DELETE, beside=not project.machine),
         dialogs.CANCEL_BUTTON,
     )
     dialogs.ask_in_lane(tx, outbox.lane_of(place), dialogs.ProjectMenu(project_id, place), text, choices)
@@ -146,6 +155,17 @@ def choose_in_project_menu(
     return admin.execute_or_raise(tx, settings, request)
 
 
+def _live_binding(db: Reader, workspace_id: str) -> bindings.Binding:
+    if lookup.find_workspace(db, workspace_id).deleted:
+        raise Rejected("That workspace has been deleted.")
+    return bindings.require(db, workspace_id)
+
+
+def _name(db: Reader, workspace_id: str) -> str:
+    binding = bindings.get(db, workspace_id)
+    return lookup.shown_name(db, binding) if binding else records.name_of(db, workspace_id)
+
+
 def _describe(db: Reader, project: ProjectRecord) -> str:
     count = plural(len(_member_ids(db, project.id)), "workspace")
     return " · ".join(filter(None, [project.title, project.root, count, project.agent, project.model]))
@@ -157,14 +177,14 @@ def _ask_to_delete(tx: Tx, place: Place, request: AdminRequest) -> bool:
         workspace = lookup.find_workspace(tx.db, request.target)
         dialog, at_stake = (
             dialogs.DeleteDialog("workspace", workspace.id),
-            f"{workspace.name}, with its topic",
+            f"{_name(tx.db, workspace.id)}, with its topic",
         )
     else:
         project = lookup.find_project(tx.db, request.target)
         members = _member_ids(tx.db, project.id)
         if not members or "force" not in request.fields:
             return False
-        names = clip(", ".join(records.name_of(tx.db, member) for member in members), 1000)
+        names = clip(", ".join(_name(tx.db, member) for member in members), 1000)
         dialog = dialogs.DeleteDialog("project", project.id, members)
         at_stake = f"the project {project.title}, with {names} and their topics"
     text = f"Delete {at_stake}? A running turn is cut short. Files and transcripts stay."

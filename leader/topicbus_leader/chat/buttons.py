@@ -5,14 +5,23 @@ Buttons stay in the chat for ever, so the data of a released button must keep it
 
 from typing import assert_never
 
-from topicbus_leader.chat import admin_menus, dashboard_view, queue_view, target
+from topicbus_leader.chat import admin_menus, dashboard_view, queue_view, request_card, target
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.context import LeaderContext
+from topicbus_leader.render.notice import plain_notice
 from topicbus_leader.store import bindings, dialogs, orphan_topics, unrouted
 from topicbus_leader.store.dialogs import CANCEL, CONFIRM, DELETE, KEEP
 from topicbus_leader.telegram.updates import CallbackQuery
 from topicbus_leader.topics import cleanup, evidence, fence_ledger
-from topicbus_leader.turns import agent_options, approvals, git_actions, pauses, queue_control, retry
+from topicbus_leader.turns import (
+    agent_options,
+    approvals,
+    git_actions,
+    pauses,
+    queue_control,
+    queue_list,
+    retry,
+)
 from topicbus_leader.workspaces import disconnect
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.ids import digest
@@ -23,31 +32,44 @@ _MENU_SHOWN = "Its buttons are below."
 
 def press(tx: Tx, context: LeaderContext, tap: CallbackQuery) -> str:
     """Acts on a tap, and returns its toast. A refused tap changes nothing, so its buttons stay."""
+    data, _, list_key = tap.data.partition(queue_list.KEY_SEPARATOR)
     try:
         with tx.attempt():
-            return _press(tx, context, tap) or "This button no longer does anything."
+            toast, was_asked = _press(tx, context, tap, data) or "This button no longer does anything.", True
     except Rejected as refusal:
-        return str(refusal)
+        toast, was_asked = str(refusal), False
+    if list_key:
+        queue_list.follow(tx, list_key, data.partition(":")[2], was_asked=was_asked)
+    return plain_notice(toast)
 
 
-def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery) -> str | None:
+def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str | None:
     request_id = digest("tap", tap.id)
-    match tap.data.split(":"):
+    match data.split(":"):
         case [approvals.BUTTON_PREFIX, approval_id, index] if index.isdecimal():
             return approvals.answer(tx, approval_id, int(index))
+        case [approvals.BUTTON_PREFIX, approval_id, index, token] if index.isdecimal():
+            place = tap.message.place if tap.message else None
+            return request_card.answer(tx, approval_id, int(index), token, place)
         case [retry.RETRY | retry.CONTINUE as action, turn_id]:
             verdict = retry.press(tx, action, turn_id)
             pauses.resume_for_retry(tx, turn_id)
             return verdict
         case [pauses.RESUME | pauses.STAY_PAUSED as action, turn_id]:
             return pauses.press(tx, action, turn_id)
-        case [queue_view.SEND_NOW, turn_id]:
+        case [queue_list.SEND_NOW, turn_id]:
             queue_control.send_now(tx, turn_id)
             return "Asked."
         case [action, turn_id] if action in queue_view.BUTTON_CHANGES:
             return queue_view.press(tx, action, turn_id)
         case [dashboard_view.ADMIN_PREFIX, verb, workspace_id] if verb != "delete":  # That needs its dialog.
             return admin_menus.run_verb(tx, context.settings, request_id, workspace_id, verb)
+        case [dashboard_view.HELD] if tap.message:
+            is_offered = target.offer_unrouted(tx, tap.message.place)
+            return "Choose their workspace below." if is_offered else "Nothing is held any more."
+        case [dashboard_view.WORKSPACE_CARD_PREFIX, workspace_id] if tap.message:
+            admin_menus.show_workspace_card(tx, tap.message.place, workspace_id)
+            return _MENU_SHOWN
         case [dashboard_view.WORKSPACE_MENU_PREFIX, workspace_id] if tap.message:
             admin_menus.show_workspace_menu(tx, tap.message.place, workspace_id)
             return _MENU_SHOWN
@@ -102,7 +124,12 @@ def _answer_dialog(
             return "🗑 Confirmed."
         case dialogs.DisconnectDialog() if choice in (KEEP, DELETE):
             return _disconnect(tx, dialog, delete=choice == DELETE)
-        case dialogs.CleanupDialog() | dialogs.DisconnectDialog() | dialogs.InputDialog():
+        case (
+            dialogs.CleanupDialog()
+            | dialogs.DisconnectDialog()
+            | dialogs.InputDialog()
+            | dialogs.RequestCard()
+        ):
             return None
         case _:
             assert_never(dialog)

@@ -1,56 +1,68 @@
 """The text and buttons of the dashboard, and of a workspace's menu."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from topicbus_leader.render.notice import notice
 from topicbus_leader.render.text import Mark, Text, styled
 from topicbus_leader.store.outbox import Button
-from topicbus_leader.views.activity import Activity, WorkspaceSummary, group_by_activity
-from topicbus_shared.base.text import clip
+from topicbus_leader.views.activity import Activity, HeldSummary, WorkspaceSummary, group_by_activity
+from topicbus_shared.base.text import clip, excerpt, plural
 
-WORKSPACE_MENU_PREFIX = "card"
+WORKSPACE_CARD_PREFIX = "card"  # It shows the workspace's open request, or else its menu.
+WORKSPACE_MENU_PREFIX = "menu"
 ADMIN_PREFIX = "order"
+HELD = "held"
 NO_WORKSPACE = "There is no workspace yet. Run `topicbus follow` in a directory."
 
 _ICONS = dict(zip(Activity, "✋⏳🟢🔌💤✅", strict=True))
-_MAX_LINES = 30  # So that the dashboard always fits one message.
+_MAX_LINES = 30
+_MAX_LINE_CHARS = 3200  # Of all those lines, so that the dashboard always fits one message.
+_MAX_NAME_CHARS = 32
+_MAX_HELD_LINES = 3
 _MAX_BUTTON_ROWS = 12
 
 
-def dashboard(summaries: Sequence[WorkspaceSummary]) -> tuple[Text, tuple[Button, ...]]:
+def dashboard(
+    summaries: Sequence[WorkspaceSummary], held: Sequence[HeldSummary] = ()
+) -> tuple[Text, tuple[Button, ...]]:
     groups = group_by_activity(
         summaries, lambda summary: (summary.activity, summary.workspace.pinned, summary.workspace.archived)
     )
     # A pinned message shows its first line at the top of the chat.
-    headline = " · ".join(f"{len(members)} {activity}" for activity, members in groups.items())
-    text = styled("bold", headline or "Nothing to see") if summaries else Text(NO_WORKSPACE)
-    lines_left = _MAX_LINES
+    counts = [f"{len(members)} {activity}" for activity, members in groups.items()]
+    if held_count := sum(place.count for place in held):
+        counts.insert(Activity.NEEDS_YOU in groups, f"{held_count:,} held")
+    text = styled("bold", " · ".join(counts) or "Nothing to see") if summaries else notice(NO_WORKSPACE)
+    text += _held_section(held)
+    listed = [summary for members in groups.values() for summary in members]
+    lines = [_line(summary) for summary in listed[:_MAX_LINES]]
+    while sum(len(line.text) for line in lines) > _MAX_LINE_CHARS:
+        lines.pop()
     for activity, members in groups.items():
         text += Text(f"\n\n{_ICONS[activity]} ") + styled("bold", activity.capitalize())
-        for summary in members[:lines_left]:
-            text += Text(
-                f"\n{'📌 ' * summary.workspace.pinned}{summary.binding.slot_label} · "
-            ) + _linked_name(summary)
-            text += styled("italic", summary.remark and f" · {summary.remark}")
-        if len(members) > lines_left:
-            text += f"\n… and {len(members) - lines_left} more"
-        lines_left = max(0, lines_left - len(members))
+        text = sum(lines[: len(members)], text)
+        if len(members) > len(lines):
+            text += f"\n… and {len(members) - len(lines)} more"
+        lines = lines[len(members) :]
     if archived := [_label(summary) for summary in summaries if summary.workspace.archived]:
         text += Text("\n\n") + styled("italic", clip(f"🗄 Archived: {', '.join(archived)}", 200))
-    listed = [summary for members in groups.values() for summary in members]
     listed += [summary for summary in summaries if summary not in listed]
-    buttons = []
+    buttons = [Button(f"📥 {plural(held_count, 'held message')} …", HELD)] if held else []
     for summary in listed[:_MAX_BUTTON_ROWS]:
-        buttons.append(Button(f"{_label(summary)} …", f"{WORKSPACE_MENU_PREFIX}:{summary.workspace.id}"))
-        if summary.activity is not Activity.NEEDS_YOU or summary.workspace.pause:
-            buttons.append(admin_button(summary.workspace.id, _likeliest_verb(summary), beside=True))
+        buttons.append(Button(f"{_label(summary)} …", f"{WORKSPACE_CARD_PREFIX}:{summary.workspace.id}"))
+        if (verb := _likeliest_verb(summary)) not in summary.refused:
+            buttons.append(admin_button(summary.workspace.id, verb, beside=True))
     return text, tuple(buttons)
 
 
-def workspace_menu(summary: WorkspaceSummary) -> tuple[Text, tuple[Button, ...]]:
-    """Lists all that can be done to a workspace. Each choice is a verb, perhaps with a time, or a field."""
+def workspace_menu(summary: WorkspaceSummary, impossible: Collection[str]) -> tuple[Text, tuple[Button, ...]]:
+    """Lists all that can be done to a workspace now.
+
+    Each choice is a verb, perhaps with a time, or a field. Those in `impossible` are left out too.
+    """
     workspace = summary.workspace
     facts = [summary.activity, summary.remark, "pinned" * workspace.pinned, "archived" * workspace.archived]
-    text = styled("bold", f"{summary.binding.slot_label} · {workspace.name}")
+    text = styled("bold", f"{summary.binding.slot_label} · {summary.name}")
     text += Text(f": {', '.join(filter(None, facts))}\n") + styled("code", workspace.path)
     rows = [["unarchive", "delete"]]
     if not workspace.archived:
@@ -65,6 +77,8 @@ def workspace_menu(summary: WorkspaceSummary) -> tuple[Text, tuple[Button, ...]]
         ]
     if workspace.pause:
         rows.insert(0, ["resume"])
+    left_out = {*summary.refused, *impossible}
+    rows = [[choice for choice in row if choice.partition(":")[0] not in left_out] for row in rows]
     labels = {"snooze:1h": "Snooze 1 h", "snooze:tomorrow": "Until tomorrow"}
     labels |= {choice: f"{choice.capitalize()}…" for choice in ("title", "project", "delete")}
     return text, tuple(
@@ -78,6 +92,22 @@ def admin_button(workspace_id: str, verb: str, *, beside: bool = False) -> Butto
     return Button(verb.capitalize(), f"{ADMIN_PREFIX}:{verb}:{workspace_id}", beside=beside)
 
 
+def _line(summary: WorkspaceSummary) -> Text:
+    start = Text(f"\n{'📌 ' * summary.workspace.pinned}{summary.binding.slot_label} · ")
+    return start + _linked_name(summary) + styled("italic", summary.remark and f" · {summary.remark}")
+
+
+def _held_section(held: Sequence[HeldSummary]) -> Text:
+    lines = [
+        f"\n“{clip(excerpt(place.first_text), 40)}”" + f" and {place.count - 1} more" * (place.count > 1)
+        for place in held[:_MAX_HELD_LINES]
+    ]
+    if unlisted := sum(place.count for place in held[_MAX_HELD_LINES:]):
+        lines.append(f"\n… and {unlisted:,} more")
+    heading = Text("\n\n📥 ") + styled("bold", "Held") + " until you choose a workspace"
+    return heading + "".join(lines) if held else Text()
+
+
 def _likeliest_verb(summary: WorkspaceSummary) -> str:
     if summary.workspace.archived:
         return "unarchive"
@@ -88,12 +118,12 @@ def _likeliest_verb(summary: WorkspaceSummary) -> str:
 
 
 def _label(summary: WorkspaceSummary) -> str:
-    return clip(f"{summary.binding.slot_label} {summary.workspace.name}", 24)
+    return clip(f"{summary.binding.slot_label} {summary.name}", 24)
 
 
 def _linked_name(summary: WorkspaceSummary) -> Text:
     """Makes the workspace's name a link to its topic. Only a supergroup's topics have links."""
-    name, place = clip(summary.workspace.name, 20), summary.binding.place
+    name, place = clip(summary.name, _MAX_NAME_CHARS), summary.binding.place
     if place is None or not str(place.chat_id).startswith("-100"):
         return Text(name)
     address = f"https://t.me/c/{str(place.chat_id)[4:]}/{place.thread_id}"

@@ -1,4 +1,4 @@
-"""The replies to /queue and /clear, and the Stop, Skip, Move ahead and Send now buttons.
+"""The reply to /clear, and the Stop, Skip, Move ahead and Send now buttons.
 
 Each button names its turn, so a late tap cannot hit another prompt.
 """
@@ -6,56 +6,23 @@ Each button names its turn, so a late tap cannot hit another prompt.
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.state import TurnRecord, TurnState, WorkspaceRecord
 from topicbus_leader.store import dialogs, lookup, records
+from topicbus_leader.store.bindings import Binding
 from topicbus_leader.store.outbox import Button
 from topicbus_leader.turns import pauses, queue_control, retry
-from topicbus_protocol import queue_order
+from topicbus_leader.turns.queue_list import MOVE_AHEAD, SEND_NOW, SKIP, STOP
 from topicbus_protocol.items import MoveAhead, SkipPrompt, StopTurn
 from topicbus_shared.base.errors import Rejected
-from topicbus_shared.base.text import excerpt, plural
+from topicbus_shared.base.text import plural
 from topicbus_shared.db.transaction import Reader, Tx
 
-STOP, SKIP, MOVE_AHEAD, SEND_NOW = "stop", "skip", "hasten", "now"
 BUTTON_CHANGES: dict[str, type[StopTurn | SkipPrompt | MoveAhead]] = {
     STOP: StopTurn,
     SKIP: SkipPrompt,
     MOVE_AHEAD: MoveAhead,
 }
 
-_MAX_LISTED = 10
 # In an agent's own terminal, /clear forgets the conversation.
 _NEW_HINT = "To make the agent forget the conversation, send /new."
-
-
-def describe(db: Reader, workspace_id: str, now: float) -> tuple[str, tuple[Button, ...]]:
-    lines: list[str] = []
-    buttons: list[Button] = []
-    position, rank_before = 0, None
-    workspace = records.workspace(db, workspace_id)
-    if workspace.pause:
-        lines.append(f"⏸ {workspace.name} is {workspace.pause.describe(now)}.")
-        buttons += pauses.buttons(workspace.pause)[:1]
-    if rerun := retry.held_rerun(db, workspace_id):
-        lines.append(f"🔁 {excerpt(rerun.text)}")
-        buttons.append(Button("Skip 🔁", f"{SKIP}:{rerun.id}"))
-    for turn in records.open_turns(db, workspace_id, limit=_MAX_LISTED):
-        if turn.joins:
-            lines.append(f"↪️ {excerpt(turn.text)}")
-            continue
-        if turn.state is TurnState.RUNNING:
-            lines.append(f"▶️ {excerpt(turn.text)}")
-            buttons.append(Button("Stop", f"{STOP}:{turn.id}", "danger"))
-            continue
-        position += 1
-        lines.append(f"{position}. {excerpt(turn.text)}")
-        buttons.append(Button(f"Skip {position}", f"{SKIP}:{turn.id}"))
-        if queue_order.would_move(turn.rank, rank_before):
-            buttons.append(Button(f"Move {position} ahead", f"{MOVE_AHEAD}:{turn.id}", beside=True))
-        if workspace.running:
-            buttons.append(Button(f"Send {position} now", f"{SEND_NOW}:{turn.id}", beside=True))
-        rank_before = turn.rank
-    if unlisted := workspace.waiting - position:
-        lines.append(f"… and {unlisted:,} more")
-    return "\n".join(lines) or "Nothing is running or waiting.", tuple(buttons)
 
 
 def preview_buttons(workspace: WorkspaceRecord, turn: TurnRecord) -> list[Button]:
@@ -77,10 +44,12 @@ def press(tx: Tx, action: str, turn_id: str) -> str | None:
     return "Asked."
 
 
-def ask_to_clear(tx: Tx, origin: Origin, workspace_id: str) -> None:
+def ask_to_clear(tx: Tx, origin: Origin, binding: Binding) -> None:
+    workspace_id = binding.workspace_id
     if not (waiting := _waiting_ids(tx.db, workspace_id)):
         raise Rejected(f"Nothing is waiting. {_NEW_HINT}")
-    text = f"Drop {plural(len(waiting), 'waiting prompt')}? {_NEW_HINT}"
+    whose = "" if binding.place == origin.place else f" of {lookup.shown_name(tx.db, binding)}"
+    text = f"Drop {plural(len(waiting), 'waiting prompt')}{whose}? {_NEW_HINT}"
     choices = (Button("Drop", dialogs.CONFIRM, "danger"), dialogs.CANCEL_BUTTON)
     dialogs.ask_in_reply(tx, origin, dialogs.ClearDialog(workspace_id, waiting), text, choices)
 

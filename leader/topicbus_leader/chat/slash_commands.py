@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from topicbus_leader.chat import admin_menus, dashboard_view, queue_view, target
+from topicbus_leader.chat import admin_menus, dashboard_view, queue_view, reply_input, target
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.user_message import UserMessage
@@ -29,8 +29,15 @@ from topicbus_leader.store import (
 from topicbus_leader.store.bindings import Binding
 from topicbus_leader.store.outbox import Button
 from topicbus_leader.topics import cleanup
-from topicbus_leader.turns import agent_options, agent_session, git_actions, handoff, queue_control
-from topicbus_leader.views.activity import summarize_all
+from topicbus_leader.turns import (
+    agent_options,
+    agent_session,
+    git_actions,
+    handoff,
+    queue_control,
+    queue_list,
+)
+from topicbus_leader.views.activity import summarize_all, summarize_held
 from topicbus_leader.workspaces import admin, admission
 from topicbus_protocol.items import GitAction
 from topicbus_protocol.messages import AdminRequest
@@ -41,6 +48,7 @@ from topicbus_shared.db.transaction import Reader, Tx
 
 _SYNTAX = re.compile(r"/([A-Za-z0-9_]+)(?:@([A-Za-z0-9_]+))?(?:\s+(.*))?", re.DOTALL)
 _ESCAPED = re.compile(r"//[A-Za-z][\w:-]*(?!\S)")
+_MAX_NAME_WORDS = 20
 _MOVE_USAGE = "/move TO hands this workspace's waiting prompts to TO. /move FROM TO works anywhere."
 _GESTURES = (
     "Edit a waiting prompt to change it. React with 👍 to move it ahead, or 👎 to skip it.\n"
@@ -66,12 +74,27 @@ class Invocation(Struct, frozen=True):
     workspace_id: str | None  # The workspace that a prompt written here would go to.
     argument: str
 
-    def binding(self, tx: Tx) -> Binding:
-        """Finds the workspace that the command is about. Raises `Rejected` if it was sent outside any."""
+    @property
+    def name(self) -> str:
+        """The argument, as a workspace's name."""
+        return reply_input.unquoted(self.argument)
+
+    def named_binding(self, tx: Tx, command: str) -> Binding:
+        """Finds the workspace that the argument names. In a topic, other words are ignored: `/stop now`."""
+        if self.name and (self.workspace_id is None or lookup.bindings_named(tx.db, self.name)):
+            return lookup.find_binding(tx.db, self.name)
+        return self.binding(tx, f"/{command} NAME")
+
+    def binding(self, tx: Tx, usage: str = "") -> Binding:
+        """Finds the workspace that the command was sent to. Raises `Rejected` if it was sent outside any.
+
+        `usage` says how the command can name a workspace instead.
+        """
         has_topics = bot_state.has_topics(tx.db)
         if self.workspace_id is None:
             where = "in a workspace's topic" if has_topics else "in reply to a workspace's message"
-            raise Rejected(f"Send this {where}.")
+            named = usage and f" Or name one: {usage}.\n\n{_list_workspaces(tx.db)}"
+            raise Rejected(f"Send this {where}.{named}")
         if not has_topics:  # A reply to this message, or to its answer, must go to the same workspace.
             message_index.record(tx, self.origin.place.chat_id, self.origin.message_id, self.workspace_id)
         return bindings.require(tx.db, self.workspace_id)
@@ -111,9 +134,7 @@ def menu() -> list[dict[str, str]]:
 
 
 def _list_workspaces(db: Reader) -> str:
-    lines = [
-        f"{binding.slot_label} · {records.name_of(db, binding.workspace_id)}" for binding in bindings.live(db)
-    ]
+    lines = [f"{binding.slot_label} · {lookup.shown_name(db, binding)}" for binding in bindings.live(db)]
     return "\n".join(lines) or dashboard_view.NO_WORKSPACE
 
 
@@ -136,23 +157,46 @@ def _list_agent_commands(db: Reader, call: Invocation) -> str:
 
 
 def _status(tx: Tx, call: Invocation) -> None:
-    outbox.reply(tx, call.origin, *dashboard_view.dashboard(summarize_all(tx.db, tx.now)))
+    view = dashboard_view.dashboard(summarize_all(tx.db, tx.now), summarize_held(tx.db))
+    outbox.reply(tx, call.origin, *view)
 
 
 def _admin_verb(verb: str) -> CommandHandler:
     """Makes the handler that applies this verb to the workspace that is named, or else to this topic's."""
 
     def run(tx: Tx, call: Invocation) -> None:
-        request = AdminRequest(call.id, "workspace", verb, call.argument or call.binding(tx).workspace_id)
+        workspace = call.name or call.binding(tx, f"/{verb} NAME").workspace_id
+        request = AdminRequest(call.id, "workspace", verb, workspace)
         admin_menus.run_typed(tx, call.context.settings, call.origin, request)
 
     return run
 
 
 def _snooze(tx: Tx, call: Invocation) -> None:
-    fields = {"until": call.argument} if call.argument else {}
-    request = AdminRequest(call.id, "workspace", "snooze", call.binding(tx).workspace_id, fields)
+    name, until = _split_name_and_time(tx, call)
+    workspace = name or call.binding(tx, "/snooze NAME, or /snooze NAME 2h").workspace_id
+    request = AdminRequest(call.id, "workspace", "snooze", workspace, {"until": until} if until else {})
     admin_menus.run_typed(tx, call.context.settings, call.origin, request)
+
+
+def _split_name_and_time(tx: Tx, call: Invocation) -> tuple[str, str]:
+    """Reads `[NAME] [WHEN]`. Both may have spaces, so the longest known name is taken."""
+    if call.workspace_id is not None and _is_time(call.argument, tx.now):
+        return "", call.argument
+    words = call.argument.split()
+    for length in range(min(len(words), _MAX_NAME_WORDS), 0, -1):
+        if lookup.bindings_named(tx.db, name := reply_input.unquoted(" ".join(words[:length]))):
+            return name, " ".join(words[length:])
+    if call.workspace_id is None and words and not _is_time(call.argument, tx.now):
+        return words[0], " ".join(words[1:])  # Its refusal lists the names.
+    return "", call.argument
+
+
+def _is_time(text: str, now: float) -> bool:
+    with contextlib.suppress(ConfigError):
+        parse_when(text, now)
+        return True
+    return False
 
 
 def _workspace(tx: Tx, call: Invocation) -> None:
@@ -160,9 +204,9 @@ def _workspace(tx: Tx, call: Invocation) -> None:
     if words == ["list"]:
         _status(tx, call)
     elif len(words) == 1 and words[0].lower() not in admin.VERBS["workspace"]:
-        admin_menus.show_workspace_menu(tx, call.origin.place, lookup.find_workspace(tx.db, words[0]).id)
+        admin_menus.show_workspace_card(tx, call.origin.place, lookup.find_workspace(tx.db, words[0]).id)
     elif not call.argument and call.workspace_id is not None:
-        admin_menus.show_workspace_menu(tx, call.origin.place, call.workspace_id)
+        admin_menus.show_workspace_card(tx, call.origin.place, call.workspace_id)
     else:
         if call.workspace_id and words[0] != "create" and not _names_a_workspace(words, tx.now):
             words.insert(1, call.workspace_id)
@@ -173,10 +217,8 @@ def _workspace(tx: Tx, call: Invocation) -> None:
 
 def _names_a_workspace(words: list[str], now: float) -> bool:
     """Checks that the verb is followed by a workspace's name, and not by a field or a time."""
-    if words[0].lower() == "snooze":
-        with contextlib.suppress(ConfigError):
-            parse_when(" ".join(words[1:]), now)
-            return False
+    if words[0].lower() == "snooze" and _is_time(" ".join(words[1:]), now):
+        return False
     return len(words) > 1 and "=" not in words[1]
 
 
@@ -195,7 +237,7 @@ def _git_action(action: str) -> CommandHandler:
 
 
 def _queue(tx: Tx, call: Invocation) -> None:
-    outbox.reply(tx, call.origin, *queue_view.describe(tx.db, call.binding(tx).workspace_id, tx.now))
+    queue_list.post(tx, call.origin, call.named_binding(tx, "queue").workspace_id)
 
 
 def _steer(tx: Tx, call: Invocation) -> None:
@@ -206,11 +248,14 @@ def _steer(tx: Tx, call: Invocation) -> None:
 
 
 def _stop(tx: Tx, call: Invocation) -> None:
-    queue_control.stop(tx, call.binding(tx).workspace_id)
+    binding = call.named_binding(tx, "stop")
+    queue_control.stop(tx, binding.workspace_id)
+    if binding.workspace_id != call.workspace_id and bot_state.has_topics(tx.db):  # The result goes there.
+        outbox.reply(tx, call.origin, f"Asked {lookup.shown_name(tx.db, binding)} to stop.")
 
 
 def _clear(tx: Tx, call: Invocation) -> None:
-    queue_view.ask_to_clear(tx, call.origin, call.binding(tx).workspace_id)
+    queue_view.ask_to_clear(tx, call.origin, call.named_binding(tx, "clear"))
 
 
 def _agent_option(kind: str) -> CommandHandler:
@@ -257,7 +302,7 @@ def _use(tx: Tx, call: Invocation) -> None:
         if target.offer_unrouted(tx, call.origin):
             return
         raise Rejected(f"/use NAME picks a workspace, by name or slot.\n\n{_list_workspaces(tx.db)}")
-    workspace_id = lookup.find_binding(tx.db, call.argument).workspace_id
+    workspace_id = lookup.find_binding(tx.db, call.name).workspace_id
     place, results = call.origin.place, []
     if unrouted.count(tx.db, place):
         results.append(target.send_unrouted(tx, place, workspace_id))
@@ -269,8 +314,8 @@ def _use(tx: Tx, call: Invocation) -> None:
 
 
 def _disconnect(tx: Tx, call: Invocation) -> None:
-    binding = call.binding(tx)
-    name = records.name_of(tx.db, binding.workspace_id)
+    binding = call.named_binding(tx, "disconnect")
+    name = lookup.shown_name(tx.db, binding)
     text = (
         f"Stop the follower of {name}? A running turn is cut short, and only a terminal can start it again."
     )

@@ -7,11 +7,14 @@ from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.model.commands import QueueTurn
 from topicbus_leader.model.state import TurnState
 from topicbus_leader.model.user_message import UserMessage
+from topicbus_leader.render.text import Text
 from topicbus_leader.store import (
+    approval_records,
     bindings,
     bot_state,
     dialogs,
     followers,
+    lookup,
     message_index,
     outbox,
     records,
@@ -51,17 +54,21 @@ def workspace_for(db: Reader, message: TelegramMessage, bot_id: int) -> str | No
 
 def dispatch(tx: Tx, workspace_id: str | None, message: UserMessage) -> None:
     """Uses a complete message: as an approval's answer, as a prompt, or else holds it as unrouted."""
+    # A request's card can be anywhere, so a reply to it is for the workspace that asked.
+    approval = approval_records.get(tx.db, message.approval_id) if message.approval_id else None
     try:
-        if message.approval_id and approvals.takes_reply(tx.db, message.approval_id):
-            approvals.answer(tx, message.approval_id, message.text)
+        if approval and approvals.takes_reply(tx.db, approval.id):
+            verdict = approvals.answer(tx, approval.id, message.text)
+            if not approval.options and workspace_id != approval.workspace_id:
+                outbox.reply(tx, message.origin, Text(verdict))  # Such a card cannot be edited.
+        elif approval and (index := approvals.rejection(tx.db, approval.id)) is not None:
+            with tx.attempt():
+                approvals.answer(tx, approval.id, index, f": {excerpt(message.text)}")
+                steer(tx, approval.workspace_id, message)
         elif workspace_id is None:
             _hold(tx, message)
-        elif message.approval_id and (index := approvals.rejection(tx.db, message.approval_id)) is not None:
-            with tx.attempt():
-                approvals.answer(tx, message.approval_id, index, f": {excerpt(message.text)}")
-                steer(tx, workspace_id, message)
         else:
-            submit(tx, [(workspace_id, message)])
+            submit(tx, [(approval.workspace_id if approval else workspace_id, message)])
     except Rejected as refusal:
         outbox.reply(tx, message.origin, str(refusal))
 
@@ -95,13 +102,12 @@ def submit(tx: Tx, prompts: Sequence[tuple[str, UserMessage]]) -> None:
         if receipt.applied and workspace.pause:
             pauses.resume_for_prompt(tx, workspace_id, from_chat=True)
         if receipt.applied and workspace.archived:
-            text = (
-                f"🗄 {workspace.name} is archived, and keeps {plural(workspace.waiting, 'prompt')} for later."
-            )
+            kept = plural(workspace.waiting, "prompt")
+            text = f"🗄 {workspace.shown_name} is archived, and keeps {kept} for later."
             outbox.reply(tx, last.origin, text, (dashboard_view.admin_button(workspace.id, "unarchive"),))
 
 
-def offer_unrouted(tx: Tx, origin: Origin) -> bool:
+def offer_unrouted(tx: Tx, here: Origin | Place) -> bool:
     """Asks here where unrouted messages should go, since their own dialog may have gone with its topic.
 
     Returns whether there are any.
@@ -109,20 +115,19 @@ def offer_unrouted(tx: Tx, origin: Origin) -> bool:
     oldest = unrouted.oldest_of_each_place(tx.db)[:_MAX_OFFERED_PLACES]
     for message in oldest:
         count = plural(unrouted.count(tx.db, message.origin.place), "message")
-        _ask_where(
-            tx, origin, message.origin.place, f"Held elsewhere: {count}, from “{excerpt(message.text)}”."
-        )
+        where = "Held here" if message.origin.place == _place_of(here) else "Held elsewhere"
+        _ask_where(tx, here, message.origin.place, f"{where}: {count}, from “{excerpt(message.text)}”.")
     return bool(oldest)
 
 
 def send_unrouted(tx: Tx, place: Place, workspace_id: str, *, rebind_here: bool = False) -> str:
     """Sends this place's unrouted messages to a workspace, in order. Returns what to tell the user."""
-    bindings.require(tx.db, workspace_id)
+    name = lookup.shown_name(tx.db, bindings.require(tx.db, workspace_id))
     if rebind_here:
         rebind.rebind(tx, workspace_id, place)
     if messages := unrouted.pop_all(tx, place):
         submit(tx, [(workspace_id, message) for message in messages])
-    return f"➡️ Sent {plural(len(messages), 'message')} to {records.name_of(tx.db, workspace_id)}."
+    return f"➡️ Sent {plural(len(messages), 'message')} to {name}."
 
 
 def _hold(tx: Tx, message: UserMessage) -> None:
@@ -138,7 +143,13 @@ def _hold(tx: Tx, message: UserMessage) -> None:
     _ask_where(tx, message.origin, place, text)
 
 
-def _ask_where(tx: Tx, origin: Origin, place: Place, text: str) -> None:
+def _place_of(here: Origin | Place) -> Place:
+    return here.place if isinstance(here, Origin) else here
+
+
+def _ask_where(tx: Tx, here: Origin | Place, place: Place, text: str) -> None:
+    """Asks `here`, or in reply to it, where the messages that are held in `place` should go."""
+    may_rebind = place == _place_of(here) and place.thread_id is not None and bot_state.has_topics(tx.db)
     live = sorted(
         bindings.live(tx.db), key=lambda binding: not followers.get(tx.db, binding.workspace_id).online
     )
@@ -148,8 +159,12 @@ def _ask_where(tx: Tx, origin: Origin, place: Place, text: str) -> None:
         text += " For a workspace that is not listed, send /use NAME."
     choices = []
     for binding in live[:_MAX_OFFERED_WORKSPACES]:
-        name = clip(f"{binding.slot_label} {records.name_of(tx.db, binding.workspace_id)}", 24)
+        name = clip(f"{binding.slot_label} {lookup.shown_name(tx.db, binding)}", 24)
         choices.append(Button(f"Send to {name}", f"{SEND_THERE}:{binding.workspace_id}"))
-        if place == origin.place and place.thread_id is not None and place.chat_id == binding.chat_id:
+        if may_rebind and place.chat_id == binding.chat_id:
             choices.append(Button(f"Move {name} here", f"{REBIND_HERE}:{binding.workspace_id}", beside=True))
-    dialogs.ask_in_reply(tx, origin, dialogs.RouteDialog(place), text, [*choices, dialogs.CANCEL_BUTTON])
+    choices.append(dialogs.CANCEL_BUTTON)
+    if isinstance(here, Origin):
+        dialogs.ask_in_reply(tx, here, dialogs.RouteDialog(place), text, choices)
+    else:
+        dialogs.ask_in_lane(tx, outbox.lane_of(here), dialogs.RouteDialog(place), text, choices)

@@ -60,6 +60,11 @@ class WorkspaceRecord(Struct, frozen=True):
     pause: Pause | None = None
 
     @property
+    def shown_name(self) -> str:
+        """What the user calls it."""
+        return self.title or self.name
+
+    @property
     def follow_command(self) -> str:
         return follow_command(self.path, self.name)
 

@@ -22,11 +22,11 @@ def decide(state: ModelState, command: commands.WorkspaceCommand, now: float) ->
         case commands.DeleteWorkspace():
             return [events.WorkspaceDeleted(workspace.id)]
         case commands.Archive() if workspace.archived:
-            return Refusal(Rule.ALREADY_ARCHIVED, f"{workspace.name} is already archived.")
+            return Refusal(Rule.ALREADY_ARCHIVED, f"{workspace.shown_name} is already archived.")
         case commands.Archive():
             return [events.Archived(workspace.id)]
         case commands.Unarchive() if not workspace.archived:
-            return Refusal(Rule.NOT_ARCHIVED, f"{workspace.name} is not archived.")
+            return Refusal(Rule.NOT_ARCHIVED, f"{workspace.shown_name} is not archived.")
         case commands.Unarchive():
             return [events.Unarchived(workspace.id)]
         case commands.Unsettle():
@@ -40,9 +40,9 @@ def decide(state: ModelState, command: commands.WorkspaceCommand, now: float) ->
         case commands.Resume() if workspace.pause is not None:
             return [events.Resumed(workspace.id, workspace.pause)]
         case commands.Resume():
-            return Refusal(Rule.NOT_PAUSED, f"{workspace.name} is not paused.")
+            return Refusal(Rule.NOT_PAUSED, f"{workspace.shown_name} is not paused.")
         case _ if workspace.archived:
-            return Refusal(Rule.ARCHIVED, f"{workspace.name} is archived. Unarchive it first.")
+            return Refusal(Rule.ARCHIVED, f"{workspace.shown_name} is archived. Unarchive it first.")
         case commands.Settle():
             return _check_no_open_approval(state, workspace) or _settle(workspace, command, now)
         case commands.Snooze(_, until) if not until > now:
@@ -50,7 +50,8 @@ def decide(state: ModelState, command: commands.WorkspaceCommand, now: float) ->
                 Rule.TIME_PAST, "That time has passed. Snoozing needs one in the future, such as 2h."
             )
         case commands.Snooze(_, until):
-            return _check_no_open_approval(state, workspace) or [events.Snoozed(workspace.id, until)]
+            snoozed = [events.Snoozed(workspace.id, until), *unsettle(workspace)]
+            return _check_no_open_approval(state, workspace) or snoozed
         case commands.Pin():
             pinned = [] if workspace.pinned else [events.Pinned(workspace.id)]
             return [*pinned, *unsettle(workspace), *wake(workspace)]
@@ -91,19 +92,21 @@ def _update(state: ModelState, workspace: WorkspaceRecord, command: commands.Upd
 
 def _settle(workspace: WorkspaceRecord, command: commands.Settle, now: float) -> Decision:
     if workspace.running:
-        return Refusal(Rule.TURN_RUNNING, f"A turn is running in {workspace.name}. Wait for it, or stop it.")
+        return Refusal(
+            Rule.TURN_RUNNING, f"A turn is running in {workspace.shown_name}. Wait for it, or stop it."
+        )
     # abs(), so that a prompt stamped by a clock that ran ahead does not block until that time comes.
     is_fresh = workspace.last_queued_at is not None and abs(now - workspace.last_queued_at) <= FRESH_PROMPT_S
     if workspace.waiting and workspace.pause is None and (command.online or is_fresh):
-        text = f"A prompt is waiting in {workspace.name}. Let it run, clear it, or try again in two minutes."
-        return Refusal(Rule.PROMPT_WAITING, text)
+        advice = "Let it run, clear it, or try again in two minutes."
+        return Refusal(Rule.PROMPT_WAITING, f"A prompt is waiting in {workspace.shown_name}. {advice}")
     settled = [events.Settled(workspace.id, now)] if workspace.settled_at is None else []
-    return [*settled, *_unpin(workspace)]
+    return [*settled, *_unpin(workspace), *wake(workspace)]
 
 
 def _check_no_open_approval(state: ModelState, workspace: WorkspaceRecord) -> Refusal | None:
     for approval in state.approvals.values():
         if approval.workspace_id == workspace.id and approval.state is ApprovalState.OPEN:
-            text = f"An approval or a question is open in {workspace.name}. Answer it first."
+            text = f"An approval or a question is open in {workspace.shown_name}. Answer it first."
             return Refusal(Rule.APPROVAL_OPEN, text)
     return None

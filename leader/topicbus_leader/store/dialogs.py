@@ -1,4 +1,4 @@
-"""Dialogs (table `questions`): what the bot asks the user with buttons. Each is answered at most once.
+"""Dialogs (table `questions`): what the bot asks the user. Each is answered at most once.
 
 A button's data is `answer:<key>:<choice>`. The key finds the stored dialog, so a button still works after
 a restart. `chat/buttons.py` says what each choice does.
@@ -9,14 +9,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from topicbus_leader.model.address import Origin, Place
+from topicbus_leader.render.notice import notice, plain_notice
 from topicbus_leader.render.text import Text
 from topicbus_leader.store import outbox
-from topicbus_leader.store.outbox import Button, CloseButtons
+from topicbus_leader.store.outbox import Button, CloseButtons, SendMessage
 from topicbus_leader.store.rows import to_json
 from topicbus_protocol.items import GitAction
+from topicbus_shared.base.text import clip
 from topicbus_shared.db.transaction import Reader, Tx
 
 BUTTON_PREFIX = "answer"
@@ -27,6 +29,8 @@ DELETE = "delete"
 KEEP = "keep"
 
 CANCEL_BUTTON = Button("Cancel", CANCEL)
+
+_MAX_PREFACE_CHARS = 3000
 
 
 class RouteDialog(Struct, frozen=True, tag="where-to"):
@@ -86,6 +90,16 @@ class InputDialog(Struct, frozen=True, tag="blank"):
     field: str
     target: str = ""
     fields: dict[str, str] = {}
+    # Its message ends with this. Unset if that has a Cancel button instead of forcing a reply. `close`
+    # compares stored bodies, so such a dialog must encode without the field.
+    question: str | UnsetType = UNSET
+
+
+class RequestCard(Struct, frozen=True, tag="request-card"):
+    """A copy of an approval, with its buttons. Its key is the approval's id, a slash and a token."""
+
+    place: Place
+    earlier_parts: int  # How many messages come before the one with the buttons.
 
 
 class DeleteDialog(Struct, frozen=True, tag="deletion"):
@@ -111,7 +125,7 @@ class ClearDialog(Struct, frozen=True, tag="clear"):
 
 
 Dialog = (RouteDialog | OldTopicDialog | CleanupDialog | DisconnectDialog | OptionDialog) | (
-    WorkspaceMenu | ProjectMenu | InputDialog | DeleteDialog | GitDialog | ClearDialog
+    WorkspaceMenu | ProjectMenu | InputDialog | DeleteDialog | GitDialog | ClearDialog | RequestCard
 )
 
 
@@ -130,6 +144,34 @@ def ask_in_lane(tx: Tx, lane: str, dialog: Dialog, text: Text | str, choices: Se
     outbox.post(tx, lane, text, buttons=buttons, ref=key)
 
 
+def ask_for_reply(tx: Tx, dialog: InputDialog, preface: str = "", reply_to: Origin | None = None) -> None:
+    """Posts a question that the user's next message replies to, unless they close the reply."""
+    lane = outbox.lane_of(dialog.place)
+    key, _ = _store(tx, lane, dialog, ())
+    text = (notice(clip(preface, _MAX_PREFACE_CHARS)) + "\n\n" if preface else Text()) + str(dialog.question)
+    hint = "The path" if dialog.verb == "create" else f"The new {dialog.field}"
+    outbox.append(tx, lane, SendMessage(text, reply_to, ref=key, place=dialog.place, reply_hint=hint))
+
+
+def key_by_question(db: Reader, place: Place, text: str) -> str | None:
+    """Finds the input dialog that a message asks, for when its send was never recorded."""
+    query = (
+        "SELECT id FROM questions WHERE lane = ? AND instr(?, json_extract(body, '$.question')) "
+        "ORDER BY at DESC"
+    )
+    row = db.execute(query, (outbox.lane_of(place), text)).fetchone()
+    return row[0] if row else None
+
+
+def add_request_card(tx: Tx, key: str, card: RequestCard) -> None:
+    _insert(tx, key, outbox.lane_of(card.place), card)
+
+
+def close_request_cards(tx: Tx, approval_id: str, verdict: str) -> None:
+    for key, lane in _mark_closed(tx, verdict, "id > ?1 AND id < ?1 || '~'", f"{approval_id}/"):
+        outbox.append(tx, lane, CloseButtons(key, verdict))
+
+
 def get(db: Reader, key: str) -> StoredDialog | None:
     row = db.execute("SELECT body, verdict FROM questions WHERE id = ?", (key,)).fetchone()
     return StoredDialog(msgspec.json.decode(row["body"], type=Dialog), row["verdict"]) if row else None
@@ -137,10 +179,10 @@ def get(db: Reader, key: str) -> StoredDialog | None:
 
 def close(tx: Tx, dialog: Dialog, verdict: str) -> None:
     """Closes every open copy of this dialog, since the same thing may have been asked more than once."""
-    query = "SELECT id, lane FROM questions WHERE body = ? AND verdict IS NULL"
-    for key, lane in tx.db.execute(query, (to_json(dialog),)).fetchall():
-        tx.db.execute("UPDATE questions SET verdict = ? WHERE id = ?", (verdict, key))
-        outbox.append(tx, lane, CloseButtons(key, verdict))
+    verdict = plain_notice(verdict)
+    for key, lane in _mark_closed(tx, verdict, "body = ?", to_json(dialog)):
+        if not (isinstance(dialog, InputDialog) and dialog.question):  # Telegram lets nobody edit that.
+            outbox.append(tx, lane, CloseButtons(key, verdict))
 
 
 def prune(tx: Tx, before: float) -> None:
@@ -150,6 +192,18 @@ def prune(tx: Tx, before: float) -> None:
 def _store(tx: Tx, lane: str, dialog: Dialog, choices: Sequence[Button]) -> tuple[str, tuple[Button, ...]]:
     """Stores the dialog. Returns its key, and the choices as buttons that carry that key."""
     key = secrets.token_hex(8)
-    tx.db.execute("INSERT INTO questions VALUES (?, ?, ?, ?, NULL)", (key, tx.now, lane, to_json(dialog)))
+    _insert(tx, key, lane, dialog)
     prefix = f"{BUTTON_PREFIX}:{key}:"
     return key, tuple(msgspec.structs.replace(choice, data=prefix + choice.data) for choice in choices)
+
+
+def _insert(tx: Tx, key: str, lane: str, dialog: Dialog) -> None:
+    tx.db.execute("INSERT INTO questions VALUES (?, ?, ?, ?, NULL)", (key, tx.now, lane, to_json(dialog)))
+
+
+def _mark_closed(tx: Tx, verdict: str, where: str, value: str) -> list[tuple[str, str]]:
+    """Gives the open dialogs that match a verdict. Returns the key and the lane of each."""
+    rows = tx.db.execute(f"SELECT id, lane FROM questions WHERE {where} AND verdict IS NULL", (value,))
+    found = [(key, lane) for key, lane in rows]
+    tx.db.executemany("UPDATE questions SET verdict = ? WHERE id = ?", [(verdict, key) for key, _ in found])
+    return found

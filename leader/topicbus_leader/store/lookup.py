@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from topicbus_leader.model.commands import Rule
 from topicbus_leader.model.state import ProjectRecord, TurnRecord, WorkspaceRecord
-from topicbus_leader.store import bindings, records
+from topicbus_leader.store import bindings, bot_state, records
 from topicbus_leader.store.bindings import Binding
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Reader
@@ -36,7 +36,18 @@ def find_project(db: Reader, query: str) -> ProjectRecord:
 
 
 def find_binding(db: Reader, query: str) -> Binding:
-    """Finds a workspace that has a slot, by its slot, name or title. An exact match beats another case."""
+    """Finds a workspace that has a slot, by its slot, name or title."""
+    matches = bindings_named(db, query)
+    if len(matches) > 1:
+        raise Rejected(f"Several workspaces are named {query}. Use a slot: {_list(db, matches)}.")
+    if not matches:
+        known = _list(db, bindings.live(db)) or "none yet"
+        raise Rejected(f"No workspace is named {query}. There are: {known}.")
+    return matches[0]
+
+
+def bindings_named(db: Reader, query: str) -> list[Binding]:
+    """Lists the best matches for a slot, name or title. An exact match beats another case."""
     live = bindings.live(db)
     named = [(binding, records.name_of(db, binding.workspace_id)) for binding in live]
     folded = query.casefold()
@@ -46,12 +57,18 @@ def find_binding(db: Reader, query: str) -> Binding:
         [binding for binding in live if binding.title == query],
         [binding for binding, name in named if folded in (name.casefold(), binding.title.casefold())],
         [binding for binding in live if binding.slot_label == query.upper()],
+        [binding for binding in live if shown_name(db, binding).casefold() == folded],
     ):
-        if len(matches) > 1:
-            raise Rejected(f"Several workspaces are named {query}. Use a slot: {_list(db, matches)}.")
         if matches:
-            return matches[0]
-    raise Rejected(f"No workspace is named {query}. There are: {_list(db, live) or 'none yet'}.")
+            return matches
+    return []
+
+
+def shown_name(db: Reader, binding: Binding) -> str:
+    """Finds what the chat calls a workspace: its topic's title, unless that is only its slot."""
+    workspace = records.workspace(db, binding.workspace_id)
+    title = workspace.title or binding.title  # A new title counts from before the topic is renamed.
+    return title if title not in ("", binding.slot_label) and bot_state.has_topics(db) else workspace.name
 
 
 def find_workspace(db: Reader, query: str, *, include_deleted: bool = False) -> WorkspaceRecord:
@@ -76,5 +93,5 @@ def find_workspace(db: Reader, query: str, *, include_deleted: bool = False) -> 
 
 
 def _list(db: Reader, listed: Iterable[Binding]) -> str:
-    labels = [f"{binding.slot_label} {records.name_of(db, binding.workspace_id)}" for binding in listed]
+    labels = [f"{binding.slot_label} {shown_name(db, binding)}" for binding in listed]
     return ", ".join(labels[:_MAX_LISTED])

@@ -58,7 +58,13 @@ def turn_of(db: Reader, chat_id: int, message_id: int) -> str | None:
 
 
 def ref_of(db: Reader, chat_id: int, message_id: int) -> str | None:
-    return _column(db, "ref", chat_id, message_id)
+    """Finds the `ref` of a message, up to any slash. What follows that tells the copies of a thing apart."""
+    ref = _column(db, "ref", chat_id, message_id)
+    return ref and ref.partition("/")[0]
+
+
+def count_with_ref(db: Reader, ref: str) -> int:
+    return int(db.execute("SELECT count(*) FROM messages WHERE ref = ?", (ref,)).fetchone()[0])
 
 
 def newest_message_id(db: Reader, chat_id: int) -> int | None:

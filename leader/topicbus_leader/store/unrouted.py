@@ -4,6 +4,7 @@ import msgspec
 
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.user_message import UserMessage
+from topicbus_leader.store import signals
 from topicbus_leader.store.rows import to_json
 from topicbus_shared.db.transaction import Reader, Tx
 
@@ -16,6 +17,7 @@ def add(tx: Tx, message: UserMessage) -> None:
     place = message.origin.place
     values = (message.id, place.chat_id, place.thread_id, to_json(message))
     tx.db.execute("INSERT OR IGNORE INTO held (id, chat_id, thread_id, body) VALUES (?, ?, ?, ?)", values)
+    tx.wake(signals.RECORDS)
 
 
 def count(db: Reader, place: Place | None = None) -> int:
@@ -28,6 +30,7 @@ def pop_all(tx: Tx, place: Place) -> list[UserMessage]:
     values = (place.chat_id, place.thread_id)
     rows = tx.db.execute(f"SELECT body FROM held WHERE {_AT} ORDER BY number", values).fetchall()
     tx.db.execute(f"DELETE FROM held WHERE {_AT}", values)
+    tx.wake(signals.RECORDS)
     return [msgspec.json.decode(body, type=UserMessage) for (body,) in rows]
 
 
@@ -35,7 +38,9 @@ def edit(tx: Tx, message_id: str, text: str) -> bool:
     """Changes a message's text, unless it was joined from several parts. Returns whether it did."""
     query = "UPDATE held SET body = json_set(body, '$.text', ?) WHERE id = ?"
     query += " AND json_extract(body, '$.also') = '[]'"
-    return tx.db.execute(query, (text, message_id)).rowcount > 0
+    if is_changed := tx.db.execute(query, (text, message_id)).rowcount > 0:
+        tx.wake(signals.RECORDS)
+    return is_changed
 
 
 def oldest_of_each_place(db: Reader) -> list[UserMessage]:

@@ -1,19 +1,24 @@
 """Making another topic a workspace's own. The workspace keeps its slot and its session.
 
-The old topic becomes an orphan. Once the follower knows of the change, the user may delete it.
+The old topic becomes an orphan, with a note and a title that say so. Once the follower knows of the change,
+the user may delete it.
 """
 
+import itertools
+
+from topicbus_leader.model import titles
 from topicbus_leader.model.address import Place, is_group
 from topicbus_leader.render.text import styled
 from topicbus_leader.store import (
     bindings,
     bot_state,
+    chat_facts,
     dialogs,
     fences,
     followers,
+    lookup,
     orphan_topics,
     outbox,
-    records,
 )
 from topicbus_leader.store.fences import FencePhase
 from topicbus_leader.store.orphan_topics import OrphanTopic
@@ -22,7 +27,7 @@ from topicbus_leader.turns import approvals
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import TopicChanged
 from topicbus_shared.base.errors import Rejected
-from topicbus_shared.db.transaction import Tx
+from topicbus_shared.db.transaction import Reader, Tx
 
 
 def rebind(tx: Tx, workspace_id: str, place: Place) -> None:
@@ -38,6 +43,7 @@ def rebind(tx: Tx, workspace_id: str, place: Place) -> None:
 
     orphan = orphan_topics.get(tx.db, place)
     orphan_topics.remove(tx, place)
+    chat_facts.forget(tx, place.chat_id, _due_title_fact(place))
     dialogs.close(tx, dialogs.OldTopicDialog(place), "That topic is in use again.")
     bindings.rebind(
         tx,
@@ -48,11 +54,27 @@ def rebind(tx: Tx, workspace_id: str, place: Place) -> None:
     )
     if followers.get(tx.db, workspace_id).can(capabilities.LIFECYCLE):
         followers.deliver(tx, workspace_id, TopicChanged(place.chat_id, place.thread_id))
+    name = lookup.shown_name(tx.db, old)
+    moved = styled("bold", name) + f" · slot {old.slot_label} "
+    outbox.post(tx, workspace_id, moved + "now lives here, with its session.")
     if old.place is not None:
+        title = _title_for_old_topic(tx.db, old.title or name)
+        chat_facts.put(tx, old.place.chat_id, _due_title_fact(old.place), title)
         orphan_topics.add_replaced(tx, old, followers.get(tx.db, workspace_id).delivery_head)
-    name = styled("bold", records.name_of(tx.db, workspace_id))
-    outbox.post(tx, workspace_id, name + f" · slot {old.slot_label} now lives here, with its session.")
+        note = f"has moved to another topic. Write there: a message in “{title}” is only held."
+        outbox.post_to_place(tx, old.place, moved + note)
     approvals.show_again(tx, workspace_id)
+
+
+def due_title(db: Reader, orphan: OrphanTopic) -> str | None:
+    """Finds the title that the reconciler has yet to give a topic which a rebind left behind."""
+    return chat_facts.get(db, orphan.chat_id, _due_title_fact(orphan.place))
+
+
+def record_old_title(tx: Tx, place: Place, title: str) -> None:
+    """Records that an orphan topic was renamed, by the reconciler or by a user. It then keeps that title."""
+    orphan_topics.record_title(tx, place, title)
+    chat_facts.forget(tx, place.chat_id, _due_title_fact(place))
 
 
 def follower_knows_topic(tx: Tx, workspace_id: str, cursor: int | None = None) -> None:
@@ -63,7 +85,19 @@ def follower_knows_topic(tx: Tx, workspace_id: str, cursor: int | None = None) -
 
 def offer_to_delete(tx: Tx, orphan: OrphanTopic, preface: str = "") -> None:
     if bindings.get(tx.db, orphan.workspace_id):
-        text = f"{preface}Delete the old topic “{orphan.title}”, with its messages? "
+        title = due_title(tx.db, orphan) or orphan.title
+        text = f"{preface}Delete the old topic “{title}”, with its messages? "
         text += "The transcript stays on disk."
         choices = (Button("Delete it", dialogs.DELETE, "danger"), Button("Keep it", dialogs.KEEP))
         dialogs.ask_in_lane(tx, orphan.workspace_id, dialogs.OldTopicDialog(orphan.place), text, choices)
+
+
+def _title_for_old_topic(db: Reader, title: str) -> str:
+    """Puts the mark first, since a phone's list of topics cuts a title's end."""
+    taken = {due_title(db, orphan) or orphan.title for orphan in orphan_topics.every(db)}
+    marks = itertools.chain(["old"], (f"old {number}" for number in itertools.count(2)))
+    return next(new for mark in marks if (new := titles.normalize(f"({mark}) {title}")) not in taken)
+
+
+def _due_title_fact(place: Place) -> str:
+    return f"due title of topic {place.thread_id}"

@@ -15,6 +15,7 @@ from topicbus_leader.render.approval import ApprovalLayout, button_labels, lay_o
 from topicbus_leader.render.text import Text
 from topicbus_leader.store import (
     approval_records,
+    dialogs,
     engine,
     event_log,
     followers,
@@ -26,15 +27,17 @@ from topicbus_leader.store.outbox import Button, CloseButtons, RowState, SendMes
 from topicbus_protocol.items import ApprovalAnswer, ApprovalAsked
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.ids import digest
-from topicbus_shared.base.text import excerpt
+from topicbus_shared.base.text import clip, excerpt
 from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.process.birth import Liveness
 
 BUTTON_PREFIX = "choose"
+MAX_VERDICT_CHARS = 158  # A full message of an approval has room for this, or its buttons could not close.
 
 _BUTTON_STYLES = {"allow_once": "success", "reject_once": "danger"}
 _EXPIRED = "⌛ No longer needed: the turn has ended."
 _DIED = "⌛ No longer needed: its turn died before it got an answer."
+_ASKED_AGAIN = "➡️ Asked again in the workspace's new topic."
 _OFFLINE = "\nIts follower is offline. The agent gets this only if it still waits."
 
 
@@ -51,12 +54,14 @@ def ask(
 def show_again(tx: Tx, workspace_id: str) -> None:
     """Repeats the open approvals whole in a new topic, since any part may have gone with the old one."""
     for approval in approval_records.open_in(tx.db, workspace_id):
-        if (asked := _as_asked(tx.db, approval)) is None:
+        if (asked := as_asked(tx.db, approval)) is None:
             continue  # Its turn has ended, and was pruned.
         layout, unsent = lay_out_approval(asked), outbox.unsent(tx.db, workspace_id, approval.id)
         if sum(row.state is RowState.PENDING for row in unsent) == len(layout.parts) + bool(layout.file_name):
             continue  # All of it is still to be sent.
         turn = records.own_turn(tx.db, workspace_id, approval.turn_id)
+        # A verdict reaches only the newest copy, so an earlier one loses its buttons now.
+        outbox.append(tx, workspace_id, CloseButtons(approval.id, _ASKED_AGAIN))
         _post(tx, workspace_id, approval.id, asked, layout, turn.origin if turn else None)
         # The rest of the earlier copy would bring buttons without the start. It is removed only now, so that
         # no new row takes the id of one in flight. A file stays, since the sender may be reading it.
@@ -92,7 +97,7 @@ def answer(tx: Tx, approval_id: str, given: int | str, remark: str = "") -> str:
     followers.deliver(tx, approval.workspace_id, delivery)
     engine.execute(tx, CloseApproval(approval.workspace_id, approval.turn_id, approval.id, verdict + remark))
     caveat = _OFFLINE if followers.get(tx.db, approval.workspace_id).is_away else ""
-    outbox.append(tx, approval.workspace_id, CloseButtons(approval.id, verdict + remark + caveat))
+    _close_buttons(tx, approval, clip(verdict + remark, MAX_VERDICT_CHARS - len(caveat)) + caveat)
     return verdict
 
 
@@ -125,6 +130,28 @@ def rejection(db: Reader, approval_id: str) -> int | None:
         return None
     return next(
         (index for index, option in enumerate(approval.options) if option.effect == "reject_once"), None
+    )
+
+
+def answerable(db: Reader, workspace_id: str) -> list[ApprovalRecord]:
+    """Lists a workspace's open approvals, oldest first, unless its follower has died."""
+    opened = approval_records.open_in(db, workspace_id)
+    return [approval for approval in opened if not _has_lost_its_follower(db, approval)]
+
+
+def as_asked(db: Reader, approval: ApprovalRecord) -> ApprovalAsked | None:
+    for entry in event_log.of_turn(db, approval.turn_id):
+        if isinstance(entry.event, ApprovalOpened) and entry.event.approval_id == approval.id:
+            return entry.event.asked
+    return None
+
+
+def buttons(approval_id: str, asked: ApprovalAsked) -> tuple[Button, ...]:
+    return tuple(
+        Button(
+            label, f"{BUTTON_PREFIX}:{approval_id}:{index}", _BUTTON_STYLES.get(asked.options[index].effect)
+        )
+        for index, label in enumerate(button_labels(asked.options))
     )
 
 
@@ -179,7 +206,12 @@ def forget_all(tx: Tx, workspace_id: str) -> None:
 def _expire(tx: Tx, approvals: Iterable[ApprovalRecord]) -> None:
     for approval in approvals:
         engine.execute(tx, _expiry(approval))
-        outbox.append(tx, approval.workspace_id, CloseButtons(approval.id, _why_expired(tx.db, approval)))
+        _close_buttons(tx, approval, _why_expired(tx.db, approval))
+
+
+def _close_buttons(tx: Tx, approval: ApprovalRecord, verdict: str) -> None:
+    dialogs.close_request_cards(tx, approval.id, verdict)
+    outbox.append(tx, approval.workspace_id, CloseButtons(approval.id, verdict))
 
 
 def _expiry(approval: ApprovalRecord) -> CloseApproval:
@@ -197,13 +229,6 @@ def _why_expired(db: Reader, approval: ApprovalRecord) -> str:
     return _DIED if turn and turn.state in (TurnState.INTERRUPTED, TurnState.FAILED) else _EXPIRED
 
 
-def _as_asked(db: Reader, approval: ApprovalRecord) -> ApprovalAsked | None:
-    for entry in event_log.of_turn(db, approval.turn_id):
-        if isinstance(entry.event, ApprovalOpened) and entry.event.approval_id == approval.id:
-            return entry.event.asked
-    return None
-
-
 def _post(
     tx: Tx,
     workspace_id: str,
@@ -217,14 +242,8 @@ def _post(
     if layout.file_name:
         upload = outbox.store_upload(tx, layout.file_name, layout.file)
         messages.insert(0, SendMessage(Text(), ref=approval_id, upload=upload))
-    buttons = tuple(
-        Button(
-            label, f"{BUTTON_PREFIX}:{approval_id}:{index}", _BUTTON_STYLES.get(asked.options[index].effect)
-        )
-        for index, label in enumerate(button_labels(asked.options))
-    )
     messages[0] = replace(messages[0], reply_to=origin)
-    messages[-1] = replace(messages[-1], buttons=buttons)
+    messages[-1] = replace(messages[-1], buttons=buttons(approval_id, asked))
     approval_records.save_message(tx, approval_id, messages[-1])
     for message in messages:
         outbox.append(tx, workspace_id, message)

@@ -10,6 +10,7 @@ from topicbus_leader.model.commands import EndTurn, Rule
 from topicbus_leader.model.pause import Pause
 from topicbus_leader.model.state import TurnRecord, TurnState
 from topicbus_leader.render.answer import AnswerLayout
+from topicbus_leader.render.notice import notice
 from topicbus_leader.render.text import Text, styled
 from topicbus_leader.store import bindings, outbox, parked, records
 from topicbus_leader.store.outbox import SendMessage
@@ -59,9 +60,10 @@ def apply_ending(tx: Tx, settings: Settings, workspace_id: str, ended: Ended, an
     match ended.outcome:
         case TurnOutcome.ANSWERED:
             if ended.detail:
-                outbox.post(tx, workspace_id, styled("italic", ended.detail) + footer, reply_to=origin)
+                outbox.post(tx, workspace_id, notice(ended.detail, "italic") + footer, reply_to=origin)
         case TurnOutcome.FAILED | TurnOutcome.STOPPED | TurnOutcome.SKIPPED:
-            text = styled("bold", _HEADINGS[ended.outcome]) + (ended.detail and f"\n{ended.detail}") + footer
+            detail = notice(ended.detail and f"\n{ended.detail}")
+            text = styled("bold", _HEADINGS[ended.outcome]) + detail + footer
             if turn and ended.outcome is TurnOutcome.FAILED:
                 pause = pauses.pause_for_blocker(tx, settings, turn, ended.blocker)
                 _post_with_buttons(tx, replace(turn, state=TurnState.FAILED), text, pause)
@@ -76,7 +78,7 @@ def apply_ending(tx: Tx, settings: Settings, workspace_id: str, ended: Ended, an
 def _handle_interruption(
     tx: Tx, settings: Settings, workspace_id: str, turn: TurnRecord | None, cause: str
 ) -> None:
-    text = Text(
+    text = notice(
         " ".join(filter(None, ["⚡ This turn was interrupted.", cause, "Part of its work may be done."]))
     )
     if turn is None:
@@ -84,8 +86,7 @@ def _handle_interruption(
         return
     policy = _on_interrupt(tx.db, settings, turn)
     turn = replace(turn, state=TurnState.INTERRUPTED)
-    if turn.origin is None or bindings.workspace_at(tx.db, turn.origin.place) != workspace_id:
-        # The prompt is not in this topic to be replied to, so it is quoted.
+    if turn.origin is None:  # The prompt is not in the chat to be replied to, so it is quoted.
         text += Text("\n") + styled("blockquote", clip(turn.text, 300))
     if policy == "next":
         _post_with_buttons(tx, turn, text, None)

@@ -9,7 +9,7 @@ from typing import assert_never
 
 from topicbus_leader.model.commands import EditTurn, EndTurn, MoveTurnAhead
 from topicbus_leader.model.state import TurnRecord, TurnState
-from topicbus_leader.store import engine, followers, leader_state, outbox, records
+from topicbus_leader.store import engine, followers, leader_state, outbox, queue_lists, records
 from topicbus_leader.turns import queue
 from topicbus_protocol import items, queue_order
 from topicbus_shared.base.text import plural
@@ -119,7 +119,8 @@ def _record_move(tx: Tx, turn: TurnRecord, *, to_front: bool) -> None:
     if receipt.applied and turn.moved_at is None:
         after = records.queue_position(tx.db, turn.id)
         text = f"⏫ Moved ahead, to place {after} of the queue." if after < before else keeps_its_place(after)
-        outbox.post(tx, turn.workspace_id, text, reply_to=turn.origin)
+        if not queue_lists.set_remark(tx, turn.workspace_id, turn.id, text):  # That saves a message.
+            outbox.post(tx, turn.workspace_id, text, reply_to=turn.origin)
 
 
 def _record_dropped(tx: Tx, workspace_id: str, turn_ids: Sequence[str], total: int | None) -> None:

@@ -20,6 +20,7 @@ from topicbus_leader.turns import (
     queue,
     queue_changes,
     queue_control,
+    queue_list,
 )
 from topicbus_protocol import codec, items
 from topicbus_protocol.errors import ProtocolError, RefusalReason
@@ -86,6 +87,7 @@ def apply_batch(
                 raise
             data = bytes(body)
             parked.park(tx, parked.ParkedKind.REPORT, workspace_id, str(error), repr(data[:2000]), data)
+    queue_list.update_followed(tx, workspace_id)
     followers.set_report_cursor(tx, workspace_id, cursor)
     return cursor
 

@@ -56,7 +56,12 @@ def edited_text(turn: TurnRecord, text: str) -> str:
 
 
 def continuation(turn: TurnRecord) -> str:
-    return _CONTINUE_PREFACE + turn.text.removeprefix(_CONTINUE_PREFACE)
+    return _CONTINUE_PREFACE + as_asked(turn)
+
+
+def as_asked(turn: TurnRecord) -> str:
+    """Reads a turn's text without the preface that continuing it has added."""
+    return turn.text.removeprefix(_CONTINUE_PREFACE)
 
 
 def buttons(turn: TurnRecord) -> tuple[Button, ...]:

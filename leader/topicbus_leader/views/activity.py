@@ -6,8 +6,9 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from topicbus_leader.model.state import TurnState, WorkspaceRecord
-from topicbus_leader.store import approval_records, bindings, followers, records
+from topicbus_leader.model import commands, workspace_rules
+from topicbus_leader.model.state import ApprovalRecord, ModelState, TurnState, WorkspaceRecord
+from topicbus_leader.store import approval_records, bindings, followers, lookup, records, unrouted
 from topicbus_leader.store.bindings import Binding
 from topicbus_shared.base.times import show_when
 from topicbus_shared.db.transaction import Reader
@@ -31,11 +32,21 @@ class WorkspaceSummary(Struct, frozen=True):
     workspace: WorkspaceRecord
     activity: Activity
     remark: str  # Such as "2 waiting" or "last turn failed".
+    name: str  # As the chat calls it.
+    refused: frozenset[str]  # Which of "settle" and "snooze" the rules would refuse now.
+
+
+class HeldSummary(Struct, frozen=True):
+    """The messages that wait in one place for the user to choose their workspace."""
+
+    count: int
+    first_text: str
 
 
 def summarize(db: Reader, binding: Binding, now: float, *, online: bool) -> WorkspaceSummary:
     workspace = records.workspace(db, binding.workspace_id)
-    activity = _activity(db, workspace, now, online=online)
+    approvals = approval_records.open_in(db, workspace.id)
+    activity = _activity(workspace, now, online=online, is_asking=bool(approvals))
     remarks = []
     if activity is Activity.SNOOZED:
         remarks.append(f"until {show_when(workspace.snoozed_until or 0, now)}")
@@ -47,7 +58,8 @@ def summarize(db: Reader, binding: Binding, now: float, *, online: bool) -> Work
     last = records.last_ended_turn(db, workspace.id) if is_quiet else None
     if last and last.state in (TurnState.FAILED, TurnState.INTERRUPTED) and activity is not Activity.SETTLED:
         remarks.append(f"last turn {last.state}")
-    return WorkspaceSummary(binding, workspace, activity, ", ".join(remarks))
+    name, refused = lookup.shown_name(db, binding), _refused(workspace, approvals, now, online=online)
+    return WorkspaceSummary(binding, workspace, activity, ", ".join(remarks), name, refused)
 
 
 def summarize_all(db: Reader, now: float) -> list[WorkspaceSummary]:
@@ -55,6 +67,16 @@ def summarize_all(db: Reader, now: float) -> list[WorkspaceSummary]:
     return [
         summarize(db, binding, now, online=binding.workspace_id not in offline)
         for binding in bindings.live(db)
+    ]
+
+
+def summarize_held(db: Reader) -> list[HeldSummary]:
+    return [
+        HeldSummary(
+            unrouted.count(db, message.origin.place),
+            message.text or ", ".join(file.name for file in message.files),
+        )
+        for message in unrouted.oldest_of_each_place(db)
     ]
 
 
@@ -73,14 +95,29 @@ def group_by_activity(
     return {activity: members for activity, members in groups.items() if members}
 
 
-def _activity(db: Reader, workspace: WorkspaceRecord, now: float, *, online: bool) -> Activity:
-    if workspace.is_snoozed(now):
-        return Activity.SNOOZED
+def _refused(
+    workspace: WorkspaceRecord, approvals: Iterable[ApprovalRecord], now: float, *, online: bool
+) -> frozenset[str]:
+    state = ModelState(workspaces={workspace.id: workspace}, approvals={each.id: each for each in approvals})
+    tries: dict[str, commands.WorkspaceCommand] = {
+        "settle": commands.Settle(workspace.id, online=online),
+        "snooze": commands.Snooze(workspace.id, now + 1),
+    }
+    return frozenset(
+        verb
+        for verb, command in tries.items()
+        if isinstance(workspace_rules.decide(state, command, now), commands.Refusal)
+    )
+
+
+def _activity(workspace: WorkspaceRecord, now: float, *, online: bool, is_asking: bool) -> Activity:
     if workspace.settled_at is not None:
         return Activity.SETTLED
+    if workspace.is_snoozed(now):
+        return Activity.SNOOZED
     if not online:
         return Activity.OFFLINE
-    if approval_records.open_in(db, workspace.id):
+    if is_asking:
         return Activity.NEEDS_YOU
     if workspace.pause and not workspace.running:
         return Activity.NEEDS_YOU if workspace.pause.until is None else Activity.IDLE

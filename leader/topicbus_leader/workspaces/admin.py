@@ -115,7 +115,7 @@ def _workspace_steps(tx: Tx, request: AdminRequest) -> _Steps:
     if request.verb == "create":
         return _creation_steps(tx.db, request, project)
     workspace = lookup.find_workspace(tx.db, request.target)
-    follower, name = followers.get(tx.db, workspace.id), workspace.name
+    follower, name = followers.get(tx.db, workspace.id), workspace.shown_name
     match request.verb:
         case "update":
             title = titles.normalize(fields["title"]) if "title" in fields else None

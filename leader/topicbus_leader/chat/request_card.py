@@ -1,0 +1,88 @@
+"""The card of a workspace that needs the user: a whole copy of its open request, to answer from anywhere.
+
+A card has the request's own buttons, each with the card's token added. They close with all other copies.
+"""
+
+import secrets
+
+from msgspec.structs import replace
+
+from topicbus_leader.chat import dashboard_view
+from topicbus_leader.model.address import Place
+from topicbus_leader.model.state import ApprovalState
+from topicbus_leader.render.approval import lay_out_approval
+from topicbus_leader.render.text import Text, styled
+from topicbus_leader.store import approval_records, bindings, dialogs, lookup, message_index, outbox
+from topicbus_leader.store.bindings import Binding
+from topicbus_leader.store.outbox import Button, SendMessage
+from topicbus_leader.turns import approvals
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import clip
+from topicbus_shared.db.transaction import Reader, Tx
+
+_MAX_NAME_CHARS = 28  # The heading must fit in the room that a full message leaves for a workspace's name.
+_REPLY_HINT = "Reply to this message with your answer."
+
+
+def show(tx: Tx, place: Place, binding: Binding) -> bool:
+    """Posts the workspace's oldest open request. Returns False if it has none."""
+    opened = approvals.answerable(tx.db, binding.workspace_id)
+    if not opened or (asked := approvals.as_asked(tx.db, opened[0])) is None:
+        return False
+    token, lane = secrets.token_hex(4), outbox.lane_of(place)
+    key = _key(opened[0].id, token)
+    # Here a message that replies to nothing is no answer, so the layout's own hint would mislead.
+    layout = lay_out_approval(replace(asked, takes_text=False))
+    name = clip(lookup.shown_name(tx.db, binding), _MAX_NAME_CHARS)
+    count = f" (1 of {len(opened)})" * (len(opened) > 1)
+    parts = list(layout.parts)
+    parts[0] = styled("bold", f"{binding.slot_label} · {name}") + f": needs you{count}\n" + parts[0]
+    if asked.takes_text:
+        parts[-1] += Text("\n\n") + styled("italic", _REPLY_HINT)
+    *earlier, last = (SendMessage(part, ref=_part_ref(key), place=place) for part in parts)
+    if layout.file_name:
+        upload = outbox.store_upload(tx, layout.file_name, layout.file)
+        earlier.insert(0, SendMessage(Text(), ref=_part_ref(key), place=place, upload=upload))
+    if asked.options:
+        choices = (
+            replace(each, data=f"{each.data}:{token}") for each in approvals.buttons(opened[0].id, asked)
+        )
+        menu = Button("More…", f"{dashboard_view.WORKSPACE_MENU_PREFIX}:{binding.workspace_id}")
+        last = replace(last, ref=key, buttons=(*choices, menu))
+        dialogs.add_request_card(tx, key, dialogs.RequestCard(place, len(earlier)))
+    else:
+        last = replace(last, reply_hint=f"Your answer to {name}")
+    for message in (*earlier, last):
+        outbox.append(tx, lane, message)
+    return True
+
+
+def answer(tx: Tx, approval_id: str, index: int, token: str, tapped_in: Place | None) -> str | None:
+    """Handles a tap on a card's option. Returns the toast, or None if the card is not known."""
+    key = _key(approval_id, token)
+    card, verdict = dialogs.get(tx.db, key) or (None, None)
+    if not isinstance(card, dialogs.RequestCard):
+        return None
+    # Outside a workspace's lane, a refused message is dropped, and one whose topic has gone lands elsewhere.
+    arrived = message_index.count_with_ref(tx.db, _part_ref(key)) if tapped_in == card.place else 0
+    if verdict is None and arrived < card.earlier_parts:
+        raise Rejected("Part of this request is missing here. Read and answer it in the workspace's topic.")
+    return approvals.answer(tx, approval_id, index)
+
+
+def refuse_stray_reply(db: Reader, key: str, place: Place) -> None:
+    """Refuses a reply to a card that cannot take it, if it would go to another workspace's agent instead."""
+    approval = approval_records.get(db, key)
+    if approval is None or bindings.workspace_at(db, place) in (None, approval.workspace_id):
+        return
+    if not approvals.takes_reply(db, key) and approvals.rejection(db, key) is None:
+        why = "takes no reply" if approval.state is ApprovalState.OPEN else "is no longer open"
+        raise Rejected(f"That request {why}, so this was not passed on.")
+
+
+def _key(approval_id: str, token: str) -> str:
+    return f"{approval_id}/{token}"
+
+
+def _part_ref(key: str) -> str:
+    return f"{key}/part"
