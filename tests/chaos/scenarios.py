@@ -312,7 +312,7 @@ def agent_tools(rig):
 
 
 def previews(rig):
-    rig.cluster.configure(activity="tools")
+    rig.cluster.configure(activity="tools", preview="draft")
     rig.lead()
     api = rig.follow("api")
     rig.hold(api, "one")

@@ -19,24 +19,36 @@ def drafts(cluster):
         ("verbose", "✓ Search: TODO", "Waiting"),
     ],
 )
-def test_a_private_chat_streams_a_draft_and_the_end_shows_what_it_took(cluster, activity, shown, hidden):
+def test_a_preview_is_one_silent_message_and_the_answer_notifies(cluster, activity, shown, hidden):
     cluster.configure(activity=activity)
     cluster.lead()
     agent = cluster.follow("api", "--acp", SCRIPTED)
     prompt = agent.say("work")
-    wait_for(lambda: any(shown in text for text in drafts(cluster)) and agent.started)
-    assert not any(hidden in text for text in drafts(cluster))
+    preview = agent.hears(shown)
+    assert hidden not in preview.text and preview.buttons == ["Stop"]
     assert cluster.sim.calls("setMessageReaction")[0].params["message_id"] == prompt.message_id
 
-    agent.ask("/status")
-    wait_for(lambda: cluster.sim.draft(cluster.chat_id, agent.topic.thread_id))
     agent.release()
     footer = r"Looking closely\n\n\d+ s · 1,234 tokens · 0.13 USD this session"
-    assert re.fullmatch(footer, agent.reply_to(prompt).text)
+    wait_for(lambda: re.fullmatch(footer, agent.reply_to(prompt).text) and not agent.saying("Working"))
+    _, posted, answer = cluster.sim.calls("sendMessage")
+    assert posted.params["disable_notification"] and "disable_notification" not in answer.params
+    assert drafts(cluster) == []
+
+
+def test_a_draft_comes_back_after_a_message_has_cleared_it(cluster):
+    cluster.configure(activity="tools", preview="draft")
+    cluster.lead()
+    api = cluster.follow("api")
+    api.hold()
+    wait_for(lambda: cluster.sim.draft(cluster.chat_id, api.topic.thread_id))
+    api.ask("/status")
+    wait_for(lambda: cluster.sim.draft(cluster.chat_id, api.topic.thread_id))
+    assert not api.saying("⏳ Working ·")
 
 
 def test_a_draft_s_stop_button_works_under_the_next_leader_too(cluster):
-    cluster.configure(activity="tools")
+    cluster.configure(activity="tools", preview="draft")
     leader = cluster.lead()
     api = cluster.follow("api")
     prompt = api.hold()
@@ -70,7 +82,7 @@ def test_a_group_gets_one_message_per_prompt_which_any_leader_takes_down(cluster
 
 
 def test_a_long_429_on_a_preview_holds_up_no_answer(cluster):
-    cluster.configure(activity="tools")
+    cluster.configure(activity="tools", preview="draft")
     cluster.lead()
     api = cluster.follow("api")
     flood = cluster.sim.fail("429", "sendMessageDraft", retry_after=300)

@@ -1,18 +1,20 @@
-"""Keeps the dashboard, a pinned message outside the topics, up to date. It uses only spare send budget."""
+"""Keeps the dashboard, a pinned message outside the topics, up to date."""
 
 import asyncio
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from topicbus_leader.chat import dashboard_view
 from topicbus_leader.model.address import Place, is_group
+from topicbus_leader.render.text import Text
 from topicbus_leader.store import dashboard_message, signals
 from topicbus_leader.store.dashboard_message import DashboardMessage
+from topicbus_leader.store.outbox import Button
 from topicbus_leader.telegram import params
-from topicbus_leader.telegram.rate_limit import RateLimiter
 from topicbus_leader.telegram.results import CallOk, CallResult, ErrorKind, is_final, is_refused
+from topicbus_leader.telegram.send_budget import Priority
 from topicbus_leader.telegram.topic_api import TopicApi
-from topicbus_leader.views.activity import summarize_all
+from topicbus_leader.views.activity import Activity, summarize_all
 from topicbus_shared.base.waiting import Backoff, wait_for_event
 from topicbus_shared.db.database import Database
 
@@ -21,21 +23,24 @@ _PRIVATE_GAP_S = 2.0  # The least time between edits.
 _GROUP_GAP_S = 10.0
 _DEBOUNCE_S = 0.3  # A change that is undone within this is not shown.
 _REFRESH_S = 60.0
-_BUDGET_SHARE = 0.8  # Of a group's cap for each minute. More than previews get: it says who needs the user.
+
+
+class _View(NamedTuple):
+    text: Text
+    buttons: tuple[Button, ...]
+    needing_user: frozenset[str]  # The ids of those workspaces.
 
 
 class Dashboard:
     """Owns the dashboard's message, and remembers what it last showed there."""
 
-    def __init__(
-        self, db: Database, topics: TopicApi, limiter: RateLimiter, bot_id: int, chat_id: int
-    ) -> None:
+    def __init__(self, db: Database, topics: TopicApi, bot_id: int, chat_id: int) -> None:
         self._db = db
         self._topics = topics
-        self._limiter = limiter
         self._bot_id = bot_id
         self._chat_id = chat_id
-        self._shown: object = None
+        self._shown = _View(Text(), (), frozenset())
+        self._priority = Priority.EDIT  # Of the change that is being shown.
         self._may_pin = True
 
     async def run(self) -> None:
@@ -44,22 +49,34 @@ class Dashboard:
         backoff = Backoff(gap_s, 300)
         with self._db.watching(signals.RECORDS) as changed:
             while True:
-                while not self._limiter.has_spare(self._chat_id, _BUDGET_SHARE):
-                    await asyncio.sleep(_DEBOUNCE_S)
-                changed.clear()
-                summaries = summarize_all(self._db.read, now := time.time())
-                text, buttons = dashboard_view.dashboard(summaries)
-                if (summaries or self._message()) and (text, buttons) != self._shown:
-                    if is_shown := await self._show(params.text(text) | params.keyboard(buttons)):
-                        self._shown = (text, buttons)
-                        backoff.reset()
-                    await asyncio.sleep(gap_s if is_shown else backoff.next())
-                    continue
-                # The end of a snooze raises no signal.
-                snoozed = [summary.workspace for summary in summaries if summary.workspace.is_snoozed(now)]
-                wakes_s = [(workspace.snoozed_until or 0) - now for workspace in snoozed]
-                await wait_for_event(changed, min([_REFRESH_S, *wakes_s]))
-                await asyncio.sleep(_DEBOUNCE_S)
+                view = await self._wait_for_change(changed)
+                if is_shown := await self._show(params.text(view.text) | params.keyboard(view.buttons)):
+                    self._shown = view
+                    backoff.reset()
+                await asyncio.sleep(gap_s if is_shown else backoff.next())
+
+    async def _wait_for_change(self, changed: asyncio.Event) -> _View:
+        """Returns a view that differs from the one shown, once the budget allows a call."""
+        since: float | None = None
+        while True:
+            changed.clear()
+            summaries = summarize_all(self._db.read, now := time.time())
+            needing = {each.workspace.id for each in summaries if each.activity is Activity.NEEDS_YOU}
+            view = _View(*dashboard_view.dashboard(summaries), frozenset(needing))
+            if (summaries or self._message()) and view != self._shown:
+                since = since or time.monotonic()
+                is_news = view.needing_user != self._shown.needing_user
+                self._priority = Priority.ATTENTION if is_news else Priority.EDIT
+                if await self._topics.wait_to_send(
+                    self._chat_id, self._priority, since=since, unless=lambda: _debounced(changed, _REFRESH_S)
+                ):
+                    return view
+                continue
+            since = None
+            # The end of a snooze raises no signal.
+            snoozed = [summary.workspace for summary in summaries if summary.workspace.is_snoozed(now)]
+            wakes_s = [(workspace.snoozed_until or 0) - now for workspace in snoozed]
+            await _debounced(changed, min([_REFRESH_S, *wakes_s]))
 
     async def _show(self, content: dict[str, object]) -> bool:
         """Edits or posts the dashboard, and pins it. Returns False if that should be tried again."""
@@ -81,6 +98,7 @@ class Dashboard:
                 return None
 
     async def _pin(self, message: DashboardMessage) -> bool:
+        await self._topics.wait_to_send(self._chat_id, self._priority)
         result = await self._call(
             "pinChatMessage", {"message_id": message.message_id, "disable_notification": True}
         )
@@ -91,7 +109,9 @@ class Dashboard:
         return is_final(result)
 
     async def _call(self, method: str, fields: dict[str, Any]) -> CallResult:
-        return await self._topics.call(method, Place(self._chat_id, None), **fields)
+        return await self._topics.call(
+            method, Place(self._chat_id, None), self._priority, waited=True, **fields
+        )
 
     def _message(self) -> DashboardMessage | None:
         return dashboard_message.get(self._db.read, self._bot_id, self._chat_id)
@@ -100,3 +120,8 @@ class Dashboard:
         await self._db.write(
             "dashboard.record", lambda tx: dashboard_message.save(tx, self._bot_id, self._chat_id, message)
         )
+
+
+async def _debounced(changed: asyncio.Event, timeout_s: float) -> None:
+    await wait_for_event(changed, timeout_s)
+    await asyncio.sleep(_DEBOUNCE_S)

@@ -14,7 +14,8 @@ _MAX_TEXT_CHARS = {"tools": 600, "verbose": 1500}
 
 
 def running(progress: Progress, activity: str, seconds: float, *, needs_user: bool) -> str:
-    blocks = [f"{'✋ Waiting for you' if needs_user else '⏳ Working'} · {duration(seconds)}"]
+    # A preview that waits for the user is not refreshed, so it shows no time.
+    blocks = ["✋ Waiting for you" if needs_user else f"⏳ Working · {duration(seconds)}"]
     if activity in _MAX_TOOLS:
         tools, limit = progress.tools[-_MAX_TOOLS[activity] :], _MAX_TEXT_CHARS[activity]
         blocks.append("\n".join(_line(step, with_detail=False) for step in progress.plan[:10]))

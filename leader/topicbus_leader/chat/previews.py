@@ -1,14 +1,17 @@
 """Shows that work is going on: a reaction to each prompt, its place in the queue, and its turn's progress.
 
-None of it goes through the outbox. Only the latest state matters, and only spare send budget is used.
+None of it goes through the outbox. Only the latest state matters, and it has a low priority in the send
+budget. A preview is one silent message that is edited, or with `preview = "draft"` a draft.
 """
 
 import asyncio
 import functools
+import math
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from topicbus_leader.chat import preview_text, queue_view
 from topicbus_leader.model.address import Place, is_group
@@ -28,30 +31,53 @@ from topicbus_leader.store import (
     records,
     signals,
 )
-from topicbus_leader.store.outbox import Button
+from topicbus_leader.store.outbox import Button, SendMessage
 from topicbus_leader.store.preview_messages import PreviewMessage
 from topicbus_leader.telegram import params
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.rate_limit import RateLimiter
-from topicbus_leader.telegram.results import CallOk, CallRefused, CallResult, ErrorKind, is_final, is_refused
+from topicbus_leader.telegram.results import (
+    CallNotSent,
+    CallOk,
+    CallRefused,
+    CallResult,
+    ErrorKind,
+    is_final,
+    is_refused,
+)
+from topicbus_leader.telegram.send_budget import Priority
 from topicbus_protocol.messages import Progress
+from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Reader
 
 _TICK_S = 0.25
 _MAX_TURNS = 6  # Turns of one queue that get a preview. Those further back get theirs as they move up.
 _DRAFT_GAP_S = 1.0  # The least time between updates.
 _MESSAGE_GAP_S = 3.0
 _REFRESH_S = 10.0  # A draft lasts 30 s, and the time that a preview shows should move.
-# Shares of a group's cap for each minute. Every turn gets its Stop button before any preview is updated.
-_BUDGET_SHARES = {"sendMessage": 0.6, "sendMessageDraft": 0.6, "editMessageText": 0.3}
+_NOT_SHOWN = object()  # Differs from any content, so that a call that failed is made again.
 
 
 @dataclass
-class _LastShown:
+class _Shown:
     """What a turn's preview last showed, and when."""
 
+    after_row: int  # The outbox row that its message must follow, such as the answer to the turn before.
+    at: float  # Until it has shown anything, this is when the turn was first seen.
     content: object = None  # Whatever it was made from, to compare with.
-    at: float = float("-inf")
+    was_running: bool = False
+
+
+class _Update(NamedTuple):
+    """What a turn's preview should show now."""
+
+    turn: TurnRecord
+    place: Place
+    content: object
+    text: str
+    buttons: list[Button]
+    needs_user: bool
 
 
 class Previews:
@@ -62,17 +88,17 @@ class Previews:
         db: Database,
         client: BotClient,
         limiter: RateLimiter,
-        activity: str,
+        settings: Settings,
         progress: Mapping[str, Progress],
     ) -> None:
         self._db = db
         self._client = client
         self._limiter = limiter
-        self._activity = activity
+        self._settings = settings
         self._progress = progress
-        self._last_shown: dict[str, _LastShown] = {}
+        self._shown: dict[str, _Shown] = {}
         self._reacted: deque[str] = deque(maxlen=1000)
-        self._drafts_refused = False
+        self._chats_without_drafts: set[int] = set()
         self._workspace_ids: set[str] = set()
 
     async def run(self) -> None:
@@ -90,126 +116,142 @@ class Previews:
                 await asyncio.sleep(_TICK_S)
 
     async def _run_workspace(self, workspace_id: str) -> None:
-        """Makes one call each tick, for as long as the workspace has an open turn or a preview to delete."""
+        """Makes one step each tick, for as long as the workspace has an open turn or a preview to delete."""
         db = self._db.read
         seen: set[str] = set()
         while True:
-            turns = [] if self._activity == "off" else records.open_turns(db, workspace_id, _MAX_TURNS)
+            began = time.monotonic()
+            turns = (
+                [] if self._settings.activity == "off" else records.open_turns(db, workspace_id, _MAX_TURNS)
+            )
             turns = [turn for turn in turns if not turn.joins]
             if (workspace := records.workspace(db, workspace_id)).archived:
                 turns = [turn for turn in turns if turn.state is TurnState.RUNNING]
-            seen |= (turn_ids := {turn.id for turn in turns})
-            stale = [
-                preview
-                for preview in preview_messages.of_workspace(db, workspace_id)
-                if preview.turn_id not in turn_ids
-            ]
+            turn_ids = {turn.id for turn in turns}
+            for turn_id in seen - turn_ids:
+                del self._shown[turn_id]
+            for turn_id in turn_ids - seen:
+                self._shown[turn_id] = _Shown(outbox.last_id(db, workspace_id), began)
+            seen = turn_ids
+            previews = preview_messages.of_workspace(db, workspace_id)
+            stale = [preview for preview in previews if preview.turn_id not in turn_ids]
+            if not turns and not stale:
+                break
             if stale:
                 await self._delete(stale[0])
-            elif turns:
-                await self._make_next_call(workspace_id, turns)
-            else:
-                break
-            await asyncio.sleep(
-                _TICK_S if followers.get(db, workspace_id).online and not workspace.pause else 1
-            )
-        for turn_id in seen:
-            self._last_shown.pop(turn_id, None)
+            await self._react(turns)
+            await self._update_first_due(workspace_id, turns)
+            # A wait for the budget has taken a tick already, and sleeping now could miss the next call.
+            tick_s = _TICK_S if followers.get(db, workspace_id).online and not workspace.pause else 1
+            await asyncio.sleep(began + tick_s - time.monotonic())
         self._workspace_ids.remove(workspace_id)
 
-    async def _make_next_call(self, workspace_id: str, turns: list[TurnRecord]) -> None:
-        """Reacts to the first prompt that lacks a reaction, or else updates the first preview that is due."""
-        db = self._db.read
-        binding = bindings.get(db, workspace_id)
-        if binding is None or binding.chat_id is None or outbox.count(db, workspace_id):
-            return  # Answers go first.
+    async def _react(self, turns: list[TurnRecord]) -> None:
+        """Reacts to the first prompt that lacks a reaction."""
         for turn in turns:
             if turn.origin is not None and turn.id not in self._reacted:
-                reaction = {
-                    "message_id": turn.origin.message_id,
-                    "reaction": [{"type": "emoji", "emoji": "👀"}],
-                }
-                if await self._call("setMessageReaction", turn.origin.place.chat_id, reaction):
+                eyes = {"message_id": turn.origin.message_id, "reaction": [{"type": "emoji", "emoji": "👀"}]}
+                if await self._call_outside_budget("setMessageReaction", turn.origin.place.chat_id, eyes):
                     self._reacted.append(turn.id)
                 return
+
+    async def _update_first_due(self, workspace_id: str, turns: list[TurnRecord]) -> None:
+        for update in self._wanted(workspace_id, turns):
+            if self._is_due(update):
+                await self._show(update)
+                return
+
+    def _wanted(self, workspace_id: str, turns: list[TurnRecord]) -> Iterator[_Update]:
+        db = self._db.read
+        binding = bindings.get(db, workspace_id)
+        if binding is None or binding.chat_id is None or not followers.get(db, workspace_id).online:
+            return
         place = binding.place if bot_state.has_topics(db) else Place(binding.chat_id, None)
-        if (
-            place is None
-            or fences.blocks_sending(db, workspace_id)
-            or not followers.get(db, workspace_id).online
-        ):
+        if place is None or fences.blocks_sending(db, workspace_id):
             return
         heading = "" if place.thread_id else f"{binding.slot_label} · {records.name_of(db, workspace_id)}\n"
         workspace = records.workspace(db, workspace_id)
         for ahead, turn in enumerate(turns):
             seconds = time.time() - event_log.waiting_or_running_since(db, turn.id)
+            if seconds < NOTICEABLE_S:
+                continue
+            needs_user = False
+            content: object
             if turn.state is TurnState.RUNNING:
-                content, text = self._running_preview(turn, place, seconds)
+                needs_user = bool(approval_records.open_in(db, workspace_id))
+                progress = self._progress.get(workspace_id)
+                progress = progress if progress and progress.prompt_id == turn.id else Progress(turn.id)
+                text = preview_text.running(progress, self._settings.activity, seconds, needs_user=needs_user)
+                # Any message from the bot clears a draft, so a new message counts as a change.
+                is_draft = self._is_draft(turn, place)
+                content = (
+                    progress,
+                    needs_user,
+                    is_draft and message_index.newest_message_id(db, place.chat_id),
+                )
             else:
                 text = preview_text.waiting(ahead, workspace.pause, time.time())
                 content = (text, bool(workspace.running))
             buttons = queue_view.preview_buttons(workspace, turn)
-            if seconds >= NOTICEABLE_S and await self._update_if_due(
-                turn, place, content, heading + text, buttons
-            ):
-                return
+            yield _Update(turn, place, content, heading + text, buttons, needs_user)
 
-    def _running_preview(self, turn: TurnRecord, place: Place, seconds: float) -> tuple[object, str]:
-        """Returns what the preview is made from, and its text."""
-        progress = self._progress.get(turn.workspace_id)
-        progress = progress if progress and progress.prompt_id == turn.id else Progress(turn.id)
-        needs_user = bool(approval_records.open_in(self._db.read, turn.workspace_id))
-        # Any message from the bot clears a draft, so in a private chat a new message counts as a change.
-        newest = (
-            None if is_group(place.chat_id) else message_index.newest_message_id(self._db.read, place.chat_id)
-        )
-        text = preview_text.running(progress, self._activity, seconds, needs_user=needs_user)
-        return (progress, needs_user, newest), text
-
-    async def _update_if_due(
-        self, turn: TurnRecord, place: Place, content: object, text: str, buttons: list[Button]
-    ) -> bool:
-        """Shows the text in the turn's draft or preview message. Returns whether an update was due."""
-        is_running = turn.state is TurnState.RUNNING
-        preview = preview_messages.get(self._db.read, turn.id)
-        as_draft = (
-            is_running
+    def _is_draft(self, turn: TurnRecord, place: Place) -> bool:
+        return (
+            self._settings.preview == "draft"
+            and turn.state is TurnState.RUNNING
             and not is_group(place.chat_id)
             and place.thread_id is not None
-            and not self._drafts_refused
+            and place.chat_id not in self._chats_without_drafts
         )
-        last = self._last_shown.setdefault(turn.id, _LastShown())
-        age_s = time.monotonic() - last.at
-        if content != last.content:
-            is_due = age_s >= (_DRAFT_GAP_S if as_draft else _MESSAGE_GAP_S)
-        else:
-            is_due = is_running and age_s >= _REFRESH_S
-        if not is_due:
-            return False
-        if preview is not None and as_draft:
+
+    def _is_due(self, update: _Update) -> bool:
+        db, turn = self._db.read, update.turn
+        shown, is_draft = self._shown[turn.id], self._is_draft(turn, update.place)
+        preview = preview_messages.get(db, turn.id)
+        if preview is None or is_draft:
+            # The request says that the turn waits. A draft would take the Send button that may answer it.
+            if update.needs_user or _has_message_up_to(db, turn.workspace_id, shown.after_row):
+                return False
+        elif preview.message_id is None:
+            return False  # Its send may have worked. A second message would stay behind for ever.
+        age_s = math.inf if shown.content is None else time.monotonic() - shown.at
+        if update.content != shown.content:
+            return age_s >= (_DRAFT_GAP_S if is_draft else _MESSAGE_GAP_S)
+        return turn.state is TurnState.RUNNING and not update.needs_user and age_s >= _REFRESH_S
+
+    async def _show(self, update: _Update) -> None:
+        """Shows the update in the turn's draft or preview message, if the budget has room this tick."""
+        turn, place = update.turn, update.place
+        shown, preview = self._shown[turn.id], preview_messages.get(self._db.read, turn.id)
+        is_running, is_draft = turn.state is TurnState.RUNNING, self._is_draft(turn, place)
+        if preview is not None and is_draft:
             await self._delete(preview)  # It showed the prompt's place in the queue.
-            return True
-        body = params.text(Text(text)) | params.keyboard(buttons)
-        if as_draft:
-            draft = {"draft_id": preview_text.draft_id(turn.id), "text": text, "can_stop": True}
-            result = await self._call("sendMessageDraft", place.chat_id, params.address(place) | draft)
-            self._drafts_refused = is_refused(result, ErrorKind.OTHER)
+            return
+        priority = Priority.NEW_PREVIEW if is_running and not shown.was_running else Priority.PREVIEW
+        if not await self._limiter.wait_to_send(place.chat_id, priority, since=shown.at, unless=_tick):
+            return
+        body = params.text(Text(update.text)) | params.keyboard(update.buttons)
+        if is_draft:
+            draft = {"draft_id": preview_text.draft_id(turn.id), "text": update.text, "can_stop": True}
+            result = await self._client.call("sendMessageDraft", params.address(place) | draft)
+            if is_refused(result, ErrorKind.OTHER):
+                self._chats_without_drafts.add(place.chat_id)
+                return
         elif preview is None:
             result = await self._post(turn, place, body)
-        elif preview.message_id is not None:
-            result = await self._call(
-                "editMessageText", preview.chat_id, {"message_id": preview.message_id} | body
-            )
         else:
-            return False  # Its send may have worked. A second message would stay behind for ever.
-        if result is not None:
-            last.content, last.at = content, time.monotonic()
-        return True
+            where = {"chat_id": preview.chat_id, "message_id": preview.message_id}
+            result = await self._client.call("editMessageText", where | body)
+            if is_refused(result, ErrorKind.MESSAGE_GONE):  # Perhaps with its topic. The next is posted anew.
+                await self._forget(preview)
+        await self._limiter.record_flood_wait(place.chat_id, priority, result)
+        shown.at, shown.was_running = time.monotonic(), is_running
+        shown.content = update.content if is_final(result) else _NOT_SHOWN
 
-    async def _post(self, turn: TurnRecord, place: Place, body: dict[str, object]) -> CallResult | None:
+    async def _post(self, turn: TurnRecord, place: Place, body: dict[str, object]) -> CallResult:
         message = params.address(place, turn.origin) | body | {"disable_notification": True}
-        match result := await self._call("sendMessage", place.chat_id, message):
-            case None | CallRefused():
+        match result := await self._client.call("sendMessage", message):
+            case CallRefused() | CallNotSent():
                 return result
             case CallOk({"message_id": int(message_id)}):
                 preview = PreviewMessage(turn.id, turn.workspace_id, place.chat_id, message_id)
@@ -220,18 +262,33 @@ class Previews:
 
     async def _delete(self, preview: PreviewMessage) -> None:
         if preview.message_id is not None:
-            result = await self._call("deleteMessage", preview.chat_id, {"message_id": preview.message_id})
-            if result is None or not is_final(result):
+            where = {"message_id": preview.message_id}
+            if (result := await self._call_outside_budget("deleteMessage", preview.chat_id, where)) is None:
+                return
+            if not is_final(result):
                 await asyncio.sleep(1)
                 return
+        await self._forget(preview)
+
+    async def _forget(self, preview: PreviewMessage) -> None:
         await self._db.write("sign.forget", functools.partial(preview_messages.remove, preview=preview))
 
-    async def _call(self, method: str, chat_id: int, fields: Mapping[str, object]) -> CallResult | None:
-        """Makes the call if the budget has room to spare, and returns None if it has not."""
-        if not self._limiter.try_spend_spare(chat_id, _BUDGET_SHARES.get(method)):
+    async def _call_outside_budget(
+        self, method: str, chat_id: int, fields: Mapping[str, object]
+    ) -> CallResult | None:
+        """Makes a call that Telegram does not count as a message. Returns None if it must wait longer."""
+        priority = Priority.NEW_PREVIEW
+        if not await self._limiter.wait_to_send(chat_id, priority, unless=_tick, is_message=False):
             return None
         result = await self._client.call(method, {"chat_id": chat_id, **fields})
-        if isinstance(result, CallRefused) and result.kind is ErrorKind.FLOOD:
-            # A draft can be told to wait for minutes. If the limit binds answers too, they get their own 429.
-            self._limiter.pause_optional_calls(chat_id, result.retry_after_s)
+        await self._limiter.record_flood_wait(chat_id, priority, result, is_message=False)
         return result
+
+
+async def _tick() -> None:
+    await asyncio.sleep(_TICK_S)
+
+
+def _has_message_up_to(db: Reader, lane: str, row_id: int) -> bool:
+    first = next((row for row in outbox.rows(db, lane) if isinstance(row.outgoing, SendMessage)), None)
+    return first is not None and first.id <= row_id

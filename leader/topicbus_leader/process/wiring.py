@@ -110,13 +110,13 @@ class Leader:
             return
         parts += [
             self.sender.run(),
-            Previews(db, self._client, self._limiter, settings.activity, self._followers.progress).run(),
+            Previews(db, self._client, self._limiter, settings, self._followers.progress).run(),
             multipart.finish_when_due(db, self._poller),
             self._topics.watch_has_topics(chat_id),
             Reconciler(db, context, self._topics, self._problems).run(),
         ]
         if settings.dashboard:
-            parts.append(Dashboard(db, self._topics, self._limiter, settings.bot_id, chat_id).run())
+            parts.append(Dashboard(db, self._topics, settings.bot_id, chat_id).run())
         # The menu gets one try in each epoch, since the commands work without it.
         async with background_tasks(self._client.call("setMyCommands", {"commands": slash_commands.menu()})):
             await race(*parts)

@@ -3,17 +3,17 @@
 The rules:
 
 1. A message is queued in the same commit as whatever caused it, so a crash loses both or neither.
-2. Rows wait in lanes. A lane is sent in order, one row at a time, and no lane waits for another.
+2. Rows wait in lanes. A lane's messages are sent in order, one at a time, and no lane waits for another.
 3. A workspace's lane is named by its id, and goes to whichever topic the workspace has when a row is sent.
    Any other lane is a fixed place, and holds replies that belong to no workspace.
 4. A row is marked `sending` on disk before its call, and deleted after it. Telegram has no idempotency key,
    so a row that is found still marked is sent again, labelled as a possible repeat.
 
-This module queues and stores rows. `telegram/sender.py` empties the lanes, and `telegram/send_results.py`
-decides what each call's result means for its row.
+This module queues and stores rows. `telegram/sender.py` empties the lanes, `telegram/next_row.py` picks a
+lane's next row, and `telegram/send_results.py` decides what each call's result means for its row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 
 import msgspec
@@ -54,6 +54,7 @@ class SendMessage(Struct, frozen=True, tag="send"):
     # The user's next message replies to this one, and the input field shows this hint. Telegram allows such
     # a message no buttons and no edit.
     reply_hint: str | None = None
+    is_agent_post: bool = False  # It has a lower priority, and may be joined with the posts behind it.
 
 
 class CloseButtons(Struct, frozen=True, tag="resolve"):
@@ -121,6 +122,7 @@ def reply(tx: Tx, origin: Origin, text: Text | str, buttons: tuple[Button, ...] 
 def append(tx: Tx, lane: str, outgoing: Outgoing) -> None:
     tx.db.execute("INSERT INTO outbox (lane, body) VALUES (?, ?)", (lane, encode(outgoing)))
     tx.wake(signals.OUTBOX)
+    tx.wake(signals.lane(lane))
 
 
 def lane_of(place: Place) -> str:
@@ -151,9 +153,24 @@ def lanes(db: Reader) -> list[str]:
     return found
 
 
+def rows(db: Reader, lane: str, after: int = 0) -> Iterator[OutboxRow]:
+    """Reads a lane in order, one query for each row, so that a reader may stop early or write meanwhile."""
+    query = "SELECT * FROM outbox WHERE lane = ? AND id > ? ORDER BY id LIMIT 1"
+    while row := db.execute(query, (lane, after)).fetchone():
+        yield OutboxRow(after := row["id"], lane, RowState(row["state"]), decode(row["body"]))
+
+
 def first_row(db: Reader, lane: str) -> OutboxRow | None:
-    row = db.execute("SELECT * FROM outbox WHERE lane = ? ORDER BY id LIMIT 1", (lane,)).fetchone()
-    return OutboxRow(row["id"], lane, RowState(row["state"]), decode(row["body"])) if row else None
+    return next(rows(db, lane), None)
+
+
+def last_id(db: Reader, lane: str) -> int:
+    return int(db.execute("SELECT max(id) FROM outbox WHERE lane = ?", (lane,)).fetchone()[0] or 0)
+
+
+def get(db: Reader, row_id: int) -> OutboxRow | None:
+    row = db.execute("SELECT * FROM outbox WHERE id = ?", (row_id,)).fetchone()
+    return OutboxRow(row_id, row["lane"], RowState(row["state"]), decode(row["body"])) if row else None
 
 
 def count(db: Reader, lane: str) -> int:

@@ -14,6 +14,11 @@ PAUSES = "pauses"  # A workspace was paused.
 PAIRING = "pairing"  # A pairing code was used up.
 
 
+def lane(name: str) -> tuple[str, str]:
+    """Names the signal that this lane of the outbox has a new row."""
+    return ("lane", name)
+
+
 def deliveries(workspace_id: str) -> tuple[str, str]:
     """Names the signal that this workspace has a new delivery."""
     return ("deliveries", workspace_id)

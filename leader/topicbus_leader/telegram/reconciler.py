@@ -26,6 +26,7 @@ from topicbus_leader.store import (
 from topicbus_leader.store.bindings import Binding, PendingCall
 from topicbus_leader.store.fences import FenceCause
 from topicbus_leader.telegram.results import CallOk, ErrorKind, explain, is_refused
+from topicbus_leader.telegram.send_budget import Priority
 from topicbus_leader.telegram.topic_api import TopicApi
 from topicbus_leader.topics import cleanup, evidence, fence_ledger, reconciler_plan
 from topicbus_leader.topics.reconciler_plan import Action, ActionKind, BindingFacts, Facts, ReconcilerPhase
@@ -134,11 +135,12 @@ class Reconciler:
         due, backoff = self._retries.get(job, (0.0, Backoff(1, 300)))
         if time.monotonic() < due:
             return
-        await self._topics.wait_to_send(place.chat_id)
+        priority = Priority.PROBE if action.kind is ActionKind.PROBE else Priority.EDIT
+        await self._topics.wait_to_send(place.chat_id, priority)
         if not _is_current(self._db.read, action):
             return
         name = action.title if action.kind in (ActionKind.RENAME, ActionKind.PROBE) else None
-        result = await self._topics.call(_METHODS[action.kind], place, waited=True, name=name)
+        result = await self._topics.call(_METHODS[action.kind], place, priority, waited=True, name=name)
         is_gone = is_refused(result, ErrorKind.TOPIC_GONE)
         if action.kind is ActionKind.PROBE:
             self._probed_at[place] = time.monotonic()

@@ -8,8 +8,9 @@ from topicbus_leader.model.address import Place
 from topicbus_leader.model.problems import Job, Problems
 from topicbus_leader.store import message_index, outbox, records, signals
 from topicbus_leader.store.outbox import CloseButtons, OutboxRow, SendMessage
-from topicbus_leader.telegram import params, send_results
+from topicbus_leader.telegram import next_row, params, send_results
 from topicbus_leader.telegram.client import BotClient, FileBytes
+from topicbus_leader.telegram.next_row import NextRow
 from topicbus_leader.telegram.rate_limit import RateLimiter
 from topicbus_leader.telegram.results import (
     CallFailure,
@@ -22,9 +23,15 @@ from topicbus_leader.telegram.results import (
     is_final,
     is_refused,
 )
+from topicbus_leader.telegram.send_budget import Priority
 from topicbus_leader.telegram.topic_api import TopicApi
 from topicbus_shared.base.waiting import Backoff, wait_for_event
 from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Tx
+
+
+class _LaneChanged(Exception):
+    """A row was queued while the lane waited for the budget, so another row may be more urgent now."""
 
 
 class Sender:
@@ -66,12 +73,20 @@ class Sender:
         job = Job(
             f"sending to {f'chat {place.chat_id}' if place else records.name_of(self._db.read, lane)}", lane
         )
-        while not self._stopping and (row := outbox.first_row(self._db.read, lane)):
-            failure = await self._try_row(row)
+        since, answers = time.monotonic(), 0
+        while not self._stopping and (chosen := self._choose(lane, answers)):
+            if chosen.priority is Priority.EDIT:  # Only edits are left, which ends the run of messages.
+                answers = 0
+            try:
+                failure = await self._try_row(chosen, since)
+            except _LaneChanged:
+                continue
+            since = time.monotonic()
             if failure is None:
                 # If the row is still there, only a step was taken, such as making its topic. That resets
                 # no backoff, so that a loop of steps and failures still slows down.
-                if not (first := outbox.first_row(self._db.read, lane)) or first.id != row.id:
+                if outbox.get(self._db.read, chosen.row.id) is None:
+                    answers += chosen.priority is Priority.ANSWER
                     outage_backoff.reset()
                     refusal_backoff.reset()
                     self._problems.clear(job)
@@ -86,31 +101,55 @@ class Sender:
         self._problems.clear(job)
         self._lanes.remove(lane)
 
-    async def _try_row(self, row: OutboxRow) -> CallFailure | None:
+    def _choose(self, lane: str, answers_in_a_row: int) -> NextRow | None:
+        self._db.signal(signals.lane(lane)).clear()
+        if self._limiter.is_paced:
+            return next_row.choose(self._db.read, lane, answers_in_a_row)
+        row = outbox.first_row(self._db.read, lane)
+        return NextRow(row, Priority.ANSWER) if row else None
+
+    async def _wait_to_send(self, chat_id: int, chosen: NextRow, since: float) -> None:
+        new_row = self._db.signal(signals.lane(chosen.row.lane))
+        if not await self._limiter.wait_to_send(chat_id, chosen.priority, since=since, unless=new_row.wait):
+            raise _LaneChanged
+
+    async def _try_row(self, chosen: NextRow, since: float) -> CallFailure | None:
         """Makes one try at the row. Returns the failure if it should be tried again after a wait."""
+        row, priority = chosen
         if isinstance(row.outgoing, CloseButtons):
-            return await self._close_buttons(row, row.outgoing)
-        place = row.outgoing.place or await self._topics.ensure_topic(row.lane)
+            return await self._close_buttons(chosen, row.outgoing, since)
+        place = row.outgoing.place or await self._topics.ensure_topic(row.lane, priority)
         if not isinstance(place, Place):
             return place
-        await self._limiter.wait_to_send(place.chat_id)
+        await self._wait_to_send(place.chat_id, chosen, since)
         if self._stopping:
             return None
         self._in_flight += 1
         try:
-            return await self._send(row, row.outgoing, place)
+            return await self._send(row.id, place, priority)
         finally:
             self._in_flight -= 1
 
-    async def _send(self, row: OutboxRow, message: SendMessage, place: Place) -> CallFailure | None:
-        final = await self._db.write("send.begin", lambda tx: send_results.begin(tx, row, message, place))
-        if final is None:
+    def _begin(self, tx: Tx, row_id: int, place: Place) -> tuple[OutboxRow, SendMessage, SendMessage] | None:
+        """Returns the row, its message and what to send; or None if the row or its topic has gone."""
+        if (row := outbox.get(tx.db, row_id)) is None:
             return None
+        if self._limiter.is_paced:
+            row = next_row.join_posts(tx, row)
+        message = row.outgoing
+        assert isinstance(message, SendMessage)
+        final = send_results.begin(tx, row, message, place)
+        return (row, message, final) if final else None
+
+    async def _send(self, row_id: int, place: Place, priority: Priority) -> CallFailure | None:
+        if (begun := await self._db.write("send.begin", lambda tx: self._begin(tx, row_id, place))) is None:
+            return None
+        row, message, final = begun
         is_workspace_lane = message.place is None
         is_snoozed = is_workspace_lane and records.workspace(self._db.read, row.lane).is_snoozed(time.time())
         where = params.address(place, final.reply_to) | {"disable_notification": is_snoozed or None}
         result = await self._call(final, where)
-        await self._limiter.record_flood_wait(place.chat_id, result)
+        await self._limiter.record_flood_wait(place.chat_id, priority, result)
         if is_workspace_lane and is_refused(result, ErrorKind.TOPIC_GONE):
             # Telegram says the same of every topic while topics are switched off, and those come back.
             if not await self._topics.check_has_topics(place.chat_id):
@@ -138,15 +177,19 @@ class Sender:
             return await self._client.call("sendPhoto", where | caption | {"photo": file})
         return await self._client.call("sendDocument", where | caption | {"document": file})
 
-    async def _close_buttons(self, row: OutboxRow, closing: CloseButtons) -> CallFailure | None:
-        if sent := message_index.sent_with_ref(self._db.read, closing.ref):
-            await self._limiter.wait_to_send(sent.chat_id)
+    async def _close_buttons(
+        self, chosen: NextRow, closing: CloseButtons, since: float
+    ) -> CallFailure | None:
+        row, priority = chosen
+        sent = message_index.sent_with_ref(self._db.read, closing.ref)
+        if sent and not (self._limiter.is_paced and next_row.is_superseded(self._db.read, row)):
+            await self._wait_to_send(sent.chat_id, chosen, since)
             text = closing.text or sent.text
             edit = {"chat_id": sent.chat_id, "message_id": sent.message_id} | params.text(
                 text + "\n\n" + closing.verdict if closing.verdict else text
             )
             result = await self._client.call("editMessageText", edit | params.keyboard(closing.keep))
-            await self._limiter.record_flood_wait(sent.chat_id, result)
+            await self._limiter.record_flood_wait(sent.chat_id, priority, result)
             # A final refusal means that the message is gone, or shows the verdict already.
             if not isinstance(result, CallOk) and not is_final(result):
                 return result

@@ -9,7 +9,7 @@ from topicbus_leader.store.bindings import Binding
 from topicbus_leader.telegram import params, topic_events
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.poller import Poller
-from topicbus_leader.telegram.rate_limit import RateLimiter
+from topicbus_leader.telegram.rate_limit import Interruption, RateLimiter
 from topicbus_leader.telegram.results import (
     CallFailure,
     CallOk,
@@ -18,6 +18,7 @@ from topicbus_leader.telegram.results import (
     ErrorKind,
     is_refused,
 )
+from topicbus_leader.telegram.send_budget import Priority
 from topicbus_leader.topics import chat_changes
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx
@@ -43,18 +44,27 @@ class TopicApi:
         self._limiter = limiter
         self._poller = poller
 
-    async def wait_to_send(self, chat_id: int) -> None:
-        await self._limiter.wait_to_send(chat_id)
+    async def wait_to_send(
+        self,
+        chat_id: int,
+        priority: Priority,
+        *,
+        since: float | None = None,
+        unless: Interruption | None = None,
+    ) -> bool:
+        return await self._limiter.wait_to_send(chat_id, priority, since=since, unless=unless)
 
-    async def call(self, method: str, place: Place, *, waited: bool = False, **fields: object) -> CallResult:
+    async def call(
+        self, method: str, place: Place, priority: Priority, *, waited: bool = False, **fields: object
+    ) -> CallResult:
         """Makes one call. Pass `waited` if `wait_to_send` was called already, as before a last check."""
         if not waited:
-            await self._limiter.wait_to_send(place.chat_id)
+            await self._limiter.wait_to_send(place.chat_id, priority)
         result = await self._client.call(method, params.address(place) | fields)
-        await self._limiter.record_flood_wait(place.chat_id, result)
+        await self._limiter.record_flood_wait(place.chat_id, priority, result)
         return result
 
-    async def ensure_topic(self, workspace_id: str) -> Place | CallFailure | None:
+    async def ensure_topic(self, workspace_id: str, priority: Priority) -> Place | CallFailure | None:
         """Finds where the workspace's messages go, and makes its topic if need be. None means: ask again.
 
         Only the workspace's outbox lane calls this, so two creations never overlap.
@@ -65,7 +75,7 @@ class TopicApi:
             return None
         if not bot_state.has_topics(self._db.read):
             return Place(binding.chat_id, None)
-        return binding.place or await self._create_topic(binding, binding.chat_id)
+        return binding.place or await self._create_topic(binding, binding.chat_id, priority)
 
     async def watch_has_topics(self, chat_id: int) -> None:
         """Polls, since no update says that topics were switched on or off."""
@@ -86,19 +96,19 @@ class TopicApi:
             await self._db.write("topics.switch", lambda tx: _record_switch(tx, chat_id, has_topics))
         return has_topics
 
-    async def _create_topic(self, binding: Binding, chat_id: int) -> CallFailure | None:
+    async def _create_topic(self, binding: Binding, chat_id: int, priority: Priority) -> CallFailure | None:
         workspace_id = binding.workspace_id
         if binding.creating:
             # If the last try worked, Telegram has sent an update about it, and routing that binds the topic.
             await asyncio.sleep(_IN_FLIGHT_S)
             await self._poller.drain()
-        await self._limiter.wait_to_send(chat_id)
+        await self._limiter.wait_to_send(chat_id, priority)
         title = await self._db.write("topic.begin", lambda tx: _begin_creating(tx, workspace_id))
         if title is None:
             return None
         colour = _ICON_COLOURS[binding.slot % len(_ICON_COLOURS)]
         result = await self.call(
-            "createForumTopic", Place(chat_id, None), waited=True, name=title, icon_color=colour
+            "createForumTopic", Place(chat_id, None), priority, waited=True, name=title, icon_color=colour
         )
         match result:
             case CallOk({"message_thread_id": int(thread_id)}):

@@ -18,6 +18,7 @@ from topicbus_leader.telegram.results import (
     ErrorKind,
     explain,
 )
+from topicbus_leader.telegram.send_budget import Priority
 from topicbus_leader.telegram.topic_api import TopicApi
 from topicbus_leader.topics import fence_ledger
 from topicbus_shared.config.home import Home
@@ -71,11 +72,11 @@ class TopicDeleter:
         if fence.deletes_topic and fence.chat_id is not None:
             # A large cleanup must not queue up ahead of every answer in the chat's budget.
             async with self._one_at_a_time:
-                await self._topics.wait_to_send(fence.chat_id)
+                await self._topics.wait_to_send(fence.chat_id, Priority.EDIT)
         await self._poller.drain()
         permit = await self._db.write("fence.issue", lambda tx: fence_ledger.issue(tx, self._home, fence.id))
         if permit is not None:
-            result = await self._topics.call("deleteForumTopic", permit, waited=True)
+            result = await self._topics.call("deleteForumTopic", permit, Priority.EDIT, waited=True)
             await self._db.write("fence.record", lambda tx: _record_deletion(tx, fence.id, result))
 
     async def _probe_while_issued(self, fence: Fence) -> None:
@@ -84,7 +85,7 @@ class TopicDeleter:
         while fence.place is not None and not await wait_until(
             self._db, signals.BINDINGS, lambda: self._phase(fence) is not FencePhase.ISSUED, delay_s
         ):
-            result = await self._topics.call("editForumTopic", fence.place, name=fence.title)
+            result = await self._topics.call("editForumTopic", fence.place, Priority.PROBE, name=fence.title)
             await self._db.write(
                 "fence.probe", functools.partial(_record_probe, fence_id=fence.id, result=result)
             )

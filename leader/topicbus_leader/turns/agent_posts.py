@@ -2,6 +2,7 @@
 
 from topicbus_leader.model.commands import QueueTurn
 from topicbus_leader.model.state import TurnState
+from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Text, styled
 from topicbus_leader.store import bindings, engine, followers, lookup, outbox, records
 from topicbus_leader.store.outbox import SendMessage
@@ -24,11 +25,13 @@ def post(tx: Tx, request: AgentPost, data: bytes | None) -> str:
     if engine.claim_request_id(tx, request.id):
         _require_room(tx.db, workspace_id)
         if request.file_name is None or data is None:
-            outbox.post(tx, workspace_id, f"📣 {request.text}")
+            for part in split(Text(f"📣 {request.text}")):
+                outbox.append(tx, workspace_id, SendMessage(part, is_agent_post=True))
         else:
             as_photo = request.file_name.lower().endswith(_PHOTO_SUFFIXES) and len(data) <= _MAX_PHOTO_BYTES
             upload = outbox.store_upload(tx, request.file_name, data, as_photo=as_photo)
-            outbox.append(tx, workspace_id, SendMessage(Text(clip(request.text, 900)), upload=upload))
+            caption = Text(clip(request.text, 900))
+            outbox.append(tx, workspace_id, SendMessage(caption, upload=upload, is_agent_post=True))
     return f"Queued for the topic of {records.name_of(tx.db, workspace_id)}."
 
 

@@ -36,6 +36,7 @@ class Settings(Struct, frozen=True):
     frozen_after: float = 5.0
     title_style: str = "name"
     activity: str = "tools"
+    preview: str = "message"
     on_limit: str = "resume"
     on_interrupt: str = "next"
     rich_messages: bool = False
@@ -117,6 +118,7 @@ _PARSERS: dict[str, tuple[Callable[[object], object], str]] = {
     "frozen_after": (values.number(0), "seconds, or 0 for never"),
     "title_style": (values.title_style, "name, letter, snake or title"),
     "activity": (values.one_of("off", "quiet", "tools", "verbose"), "off, quiet, tools or verbose"),
+    "preview": (values.one_of("message", "draft"), "message or draft"),
     "on_limit": (values.one_of("resume", "wait"), "resume or wait"),
     "on_interrupt": (values.one_of("next", "wait", "continue"), "next, wait or continue"),
     "rich_messages": (values.switch, "true or false"),

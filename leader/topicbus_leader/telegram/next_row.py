@@ -1,0 +1,70 @@
+"""Spends a small send budget well: which of a lane's rows goes next, and which rows can share one call."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from topicbus_leader.render.split import split
+from topicbus_leader.store import approval_records, outbox
+from topicbus_leader.store.outbox import CloseButtons, OutboxRow, RowState, SendMessage
+from topicbus_leader.telegram.send_budget import Priority
+from topicbus_shared.db.transaction import Reader, Tx
+
+_LONG_RUN = 3  # After this many messages with no break, a topic lets other topics' answers go first.
+
+
+class NextRow(NamedTuple):
+    row: OutboxRow
+    priority: Priority
+
+
+def choose(db: Reader, lane: str, answers_in_a_row: int) -> NextRow | None:
+    """Picks the first message, with the priority of the most urgent one that it holds up.
+
+    Edits wait until the lane has no message left, since their order among messages does not show.
+    """
+    edits: list[OutboxRow] = []
+    first: OutboxRow | None = None
+    priority = Priority.BULK
+    for row in outbox.rows(db, lane):
+        if isinstance(row.outgoing, CloseButtons):
+            edits.append(row)
+            continue
+        # An edit goes to the last message with its `ref`, so it must be made before the next one is sent.
+        first = first or next((edit for edit in edits if edit.outgoing.ref == row.outgoing.ref), row)
+        if not row.outgoing.is_agent_post:
+            priority = Priority.ANSWER if answers_in_a_row < _LONG_RUN else Priority.BULK
+            break
+    if first is None:
+        return NextRow(edits[0], Priority.EDIT) if edits else None
+    has_request = any(outbox.unsent(db, lane, each.id) for each in approval_records.open_in(db, lane))
+    return NextRow(first, Priority.REQUEST if has_request else priority)
+
+
+def is_superseded(db: Reader, edit: OutboxRow) -> bool:
+    """Checks whether a later row edits the same message, which makes this edit needless."""
+    later = (row.outgoing for row in outbox.rows(db, edit.lane, edit.id))
+    return isinstance(next((each for each in later if each.ref == edit.outgoing.ref), None), CloseButtons)
+
+
+def join_posts(tx: Tx, row: OutboxRow) -> OutboxRow:
+    """Adds to an agent's post the ones that wait right behind it, as many as fit in one message."""
+    if (message := _joinable(row)) is None:
+        return row
+    for later in outbox.rows(tx.db, row.lane, row.id):
+        if isinstance(later.outgoing, CloseButtons):
+            continue
+        if (post := _joinable(later)) is None or len(split(text := message.text + "\n\n" + post.text)) > 1:
+            break
+        message = replace(message, text=text)
+        outbox.remove(tx, later)
+    outbox.save(tx, row := replace(row, outgoing=message))
+    return row
+
+
+def _joinable(row: OutboxRow) -> SendMessage | None:
+    """A row that may have arrived is sent again as it was, so that its repeat mark is true of all of it."""
+    message = row.outgoing
+    if isinstance(message, SendMessage) and message.is_agent_post and message.upload is None:
+        return message if row.state is RowState.PENDING else None
+    return None

@@ -1,0 +1,160 @@
+"""Which call a chat's send budget goes to next, and when. It reads no clock, so the caller passes the time.
+
+The rules:
+
+1. A chat has one budget, which all of its topics share. No call passes Telegram's flood limits.
+2. Of the calls that may go now, the one with the highest priority goes, and among equals the oldest.
+3. A lower priority stops further short of the limits, so that a higher one finds room when it comes.
+4. A call that has waited past its patience is overdue. Overdue calls take turns with answers.
+5. Once a minute, a call that is a minute overdue goes ahead of requests too. So no priority starves.
+"""
+
+import math
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from topicbus_leader.model.address import is_group
+
+
+class Priority(IntEnum):
+    """Highest first."""
+
+    REQUEST = auto()  # An open approval or question, and whatever stands before it in its topic.
+    ANSWER = auto()  # An answer, or any other message from the bot.
+    ATTENTION = auto()  # The dashboard, when a workspace starts or stops needing the user.
+    BULK = auto()  # What an agent posts during its turn, and the rest of a topic's long run of messages.
+    EDIT = auto()  # Closing a message's buttons, other changes of the dashboard, and changes of a topic.
+    NEW_PREVIEW = auto()  # A running turn's first preview, which brings its Stop button.
+    PREVIEW = auto()
+    PROBE = auto()
+
+
+class Window(NamedTuple):
+    """Allows a call while the chat has had fewer than `calls`, of any priority, in the last `span_s`."""
+
+    calls: int
+    span_s: float
+
+
+@dataclass(frozen=True, eq=False)
+class WaitingCall:
+    priority: Priority
+    since: float
+
+
+_PATIENCE_S = {
+    Priority.REQUEST: math.inf,
+    Priority.ANSWER: 10,
+    Priority.ATTENTION: 1,
+    Priority.BULK: 10,
+    Priority.EDIT: 5,
+    Priority.NEW_PREVIEW: 5,
+    Priority.PREVIEW: 18,
+    Priority.PROBE: 60,
+}
+_GROUP_PATIENCE = 3  # Times as long, since a group's budget is a third of a private chat's.
+_STARVED_S = 60
+
+# Telegram allows about one call a second with short bursts, and 20 a minute in a group. The spans are a
+# little longer, because a call reaches Telegram some time after it is allowed.
+_BURST = (Window(5, 5.05),)
+_STEADY = (*_BURST, Window(4, 4), Window(3, 3))
+_SPARE = (*_BURST, Window(1, 1.5))
+_MINUTE_S = 60.2
+_PRIVATE = {
+    Priority.REQUEST: _BURST,
+    Priority.ANSWER: _STEADY,
+    Priority.ATTENTION: _STEADY,
+    Priority.BULK: _STEADY,
+    Priority.EDIT: _STEADY,
+    Priority.NEW_PREVIEW: _STEADY,
+    Priority.PREVIEW: _SPARE,
+    Priority.PROBE: _SPARE,
+}
+# What a group adds. A minute's calls are spread out, or else a burst would be followed by a long silence.
+_GROUP_EDITS = (Window(17, _MINUTE_S), Window(12, 36), Window(8, 18))
+_GROUP = {
+    Priority.REQUEST: (Window(20, _MINUTE_S),),
+    Priority.ANSWER: (Window(19, _MINUTE_S), Window(16, 45), Window(13, 30)),
+    Priority.ATTENTION: _GROUP_EDITS,
+    Priority.BULK: _GROUP_EDITS,
+    Priority.EDIT: _GROUP_EDITS,
+    Priority.NEW_PREVIEW: _GROUP_EDITS,
+    Priority.PREVIEW: (Window(10, _MINUTE_S), Window(3, 12)),
+    Priority.PROBE: (Window(6, _MINUTE_S), Window(1, 5)),
+}
+_LONGEST_MEMORY = 20
+
+
+class SendBudget:
+    """Owns the times of a chat's recent calls, and the waits that Telegram has asked for."""
+
+    def __init__(self, windows: Mapping[Priority, tuple[Window, ...]], patience: float = 1) -> None:
+        self._windows = windows
+        self._patience = patience
+        self._recent: deque[float] = deque(maxlen=_LONGEST_MEMORY)
+        self._blocked_until = dict.fromkeys(Priority, -math.inf)
+        self._last_was_overdue = False
+        self._last_was_attention = False  # Of the overdue calls.
+        self._starved_went_at = -math.inf
+
+    def block(self, priorities: Iterable[Priority], until: float) -> None:
+        for priority in priorities:
+            self._blocked_until[priority] = max(self._blocked_until[priority], until)
+
+    def take(self, calls: Collection[WaitingCall], now: float) -> WaitingCall | None:
+        """Picks the call that goes now, if there is one, and counts it as made."""
+        ready = [call for call in calls if self.opens_at(call, now) <= now]
+        if not ready:
+            return None
+        call = min(ready, key=lambda call: self._rank(call, now))
+        if self._is_starved(call, now):
+            self._starved_went_at = now
+        if call.priority is not Priority.REQUEST:
+            self._last_was_overdue = self._is_overdue(call, now)
+            if self._last_was_overdue:
+                self._last_was_attention = call.priority is Priority.ATTENTION
+        self._recent.append(now)
+        return call
+
+    def opens_at(self, call: WaitingCall, now: float) -> float:
+        """Computes when the call may go, if no other goes first and it does not fall overdue meanwhile."""
+        allowance = call.priority
+        if self._is_starved(call, now):
+            allowance = Priority.REQUEST
+        elif self._is_overdue(call, now):
+            allowance = Priority.EDIT
+        full = (window for window in self._windows[allowance] if len(self._recent) >= window.calls)
+        ends = (self._recent[-window.calls] + window.span_s for window in full)
+        return max((self._blocked_until[call.priority], *ends))
+
+    def _rank(self, call: WaitingCall, now: float) -> tuple[float, float]:
+        """Gives a place among the priorities, and an age for ties. The smallest goes first."""
+        if self._is_starved(call, now):
+            return Priority.REQUEST - 0.5, self._due_at(call)
+        if not self._is_overdue(call, now):
+            return call.priority, call.since
+        place = Priority.ANSWER + (0.5 if self._last_was_overdue else -0.5)
+        # However many previews are overdue, the dashboard soon says who needs the user.
+        is_urgent = call.priority is Priority.ATTENTION and not self._last_was_attention
+        return place, -math.inf if is_urgent else self._due_at(call)
+
+    def _due_at(self, call: WaitingCall) -> float:
+        return call.since + _PATIENCE_S[call.priority] * self._patience
+
+    def _is_overdue(self, call: WaitingCall, now: float) -> bool:
+        return call.priority > Priority.ANSWER and now >= self._due_at(call)
+
+    def _is_starved(self, call: WaitingCall, now: float) -> bool:
+        return now - max(self._due_at(call), self._starved_went_at) >= _STARVED_S
+
+
+def chat_budget(chat_id: int, send_rate: float | None) -> SendBudget:
+    if send_rate is not None:
+        return SendBudget(dict.fromkeys(Priority, (Window(1, 1 / send_rate),) if send_rate else ()))
+    if is_group(chat_id):
+        return SendBudget({each: _PRIVATE[each] + _GROUP[each] for each in Priority}, _GROUP_PATIENCE)
+    return SendBudget(_PRIVATE)
