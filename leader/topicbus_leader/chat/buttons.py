@@ -51,6 +51,8 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
         case [approvals.BUTTON_PREFIX, approval_id, index, token] if index.isdecimal():
             place = tap.message.place if tap.message else None
             return request_card.answer(tx, approval_id, int(index), token, place)
+        case [request_card.WRITE_PREFIX, approval_id] if tap.message:
+            return request_card.ask_for_words(tx, tap.message.place, approval_id)
         case [retry.RETRY | retry.CONTINUE as action, turn_id]:
             verdict = retry.press(tx, action, turn_id)
             pauses.resume_for_retry(tx, turn_id)

@@ -20,8 +20,9 @@ from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip
 from topicbus_shared.db.transaction import Reader, Tx
 
+WRITE_PREFIX = "write"
+
 _MAX_NAME_CHARS = 28  # The heading must fit in the room that a full message leaves for a workspace's name.
-_REPLY_HINT = "Reply to this message with your answer."
 
 
 def show(tx: Tx, place: Place, binding: Binding) -> bool:
@@ -29,7 +30,7 @@ def show(tx: Tx, place: Place, binding: Binding) -> bool:
     opened = approvals.answerable(tx.db, binding.workspace_id)
     if not opened or (asked := approvals.as_asked(tx.db, opened[0])) is None:
         return False
-    token, lane = secrets.token_hex(4), outbox.lane_of(place)
+    token = secrets.token_hex(4)
     key = _key(opened[0].id, token)
     # Here a message that replies to nothing is no answer, so the layout's own hint would mislead.
     layout = lay_out_approval(replace(asked, takes_text=False))
@@ -37,24 +38,31 @@ def show(tx: Tx, place: Place, binding: Binding) -> bool:
     count = f" (1 of {len(opened)})" * (len(opened) > 1)
     parts = list(layout.parts)
     parts[0] = styled("bold", f"{binding.slot_label} · {name}") + f": needs you{count}\n" + parts[0]
-    if asked.takes_text:
-        parts[-1] += Text("\n\n") + styled("italic", _REPLY_HINT)
     *earlier, last = (SendMessage(part, ref=_part_ref(key), place=place) for part in parts)
     if layout.file_name:
         upload = outbox.store_upload(tx, layout.file_name, layout.file)
         earlier.insert(0, SendMessage(Text(), ref=_part_ref(key), place=place, upload=upload))
-    if asked.options:
-        choices = (
-            replace(each, data=f"{each.data}:{token}") for each in approvals.buttons(opened[0].id, asked)
-        )
-        menu = Button("More…", f"{dashboard_view.WORKSPACE_MENU_PREFIX}:{binding.workspace_id}")
-        last = replace(last, ref=key, buttons=(*choices, menu))
-        dialogs.add_request_card(tx, key, dialogs.RequestCard(place, len(earlier)))
-    else:
-        last = replace(last, reply_hint=f"Your answer to {name}")
-    for message in (*earlier, last):
-        outbox.append(tx, lane, message)
+    buttons = [replace(each, data=f"{each.data}:{token}") for each in approvals.buttons(opened[0].id, asked)]
+    if asked.takes_text:
+        buttons.append(Button("Write an answer…", f"{WRITE_PREFIX}:{opened[0].id}"))
+    buttons.append(Button("More…", f"{dashboard_view.WORKSPACE_MENU_PREFIX}:{binding.workspace_id}"))
+    dialogs.add_request_card(tx, key, dialogs.RequestCard(place, len(earlier)))
+    for message in (*earlier, replace(last, ref=key, buttons=tuple(buttons))):
+        outbox.append(tx, outbox.lane_of(place), message)
     return True
+
+
+def ask_for_words(tx: Tx, place: Place, approval_id: str) -> str:
+    """Forces a reply, which a message with buttons cannot do. Returns the toast."""
+    approval = approval_records.get(tx.db, approval_id)
+    if approval is None or not approvals.takes_reply(tx.db, approval_id):
+        raise Rejected("This request is no longer open.")
+    name = lookup.shown_name(tx.db, bindings.require(tx.db, approval.workspace_id))
+    text, ref = Text(f"Reply to this message with your answer to {name}."), _key(approval_id, "words")
+    outbox.append(
+        tx, outbox.lane_of(place), SendMessage(text, ref=ref, place=place, reply_hint="Your answer")
+    )
+    return "Reply to the message below."
 
 
 def answer(tx: Tx, approval_id: str, index: int, token: str, tapped_in: Place | None) -> str | None:

@@ -7,7 +7,6 @@ from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.model.commands import QueueTurn
 from topicbus_leader.model.state import TurnState
 from topicbus_leader.model.user_message import UserMessage
-from topicbus_leader.render.text import Text
 from topicbus_leader.store import (
     approval_records,
     bindings,
@@ -58,9 +57,7 @@ def dispatch(tx: Tx, workspace_id: str | None, message: UserMessage) -> None:
     approval = approval_records.get(tx.db, message.approval_id) if message.approval_id else None
     try:
         if approval and approvals.takes_reply(tx.db, approval.id):
-            verdict = approvals.answer(tx, approval.id, message.text)
-            if not approval.options and workspace_id != approval.workspace_id:
-                outbox.reply(tx, message.origin, Text(verdict))  # Such a card cannot be edited.
+            approvals.answer(tx, approval.id, message.text)
         elif approval and (index := approvals.rejection(tx.db, approval.id)) is not None:
             with tx.attempt():
                 approvals.answer(tx, approval.id, index, f": {excerpt(message.text)}")

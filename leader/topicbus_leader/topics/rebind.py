@@ -66,9 +66,9 @@ def rebind(tx: Tx, workspace_id: str, place: Place) -> None:
     approvals.show_again(tx, workspace_id)
 
 
-def due_title(db: Reader, orphan: OrphanTopic) -> str | None:
-    """Finds the title that the reconciler has yet to give a topic which a rebind left behind."""
-    return chat_facts.get(db, orphan.chat_id, _due_title_fact(orphan.place))
+def due_titles(db: Reader) -> dict[Place, str]:
+    """Lists the titles that the reconciler has yet to give the topics which rebinds left behind."""
+    return {orphan.place: title for orphan in orphan_topics.every(db) if (title := _due_title(db, orphan))}
 
 
 def record_old_title(tx: Tx, place: Place, title: str) -> None:
@@ -85,7 +85,7 @@ def follower_knows_topic(tx: Tx, workspace_id: str, cursor: int | None = None) -
 
 def offer_to_delete(tx: Tx, orphan: OrphanTopic, preface: str = "") -> None:
     if bindings.get(tx.db, orphan.workspace_id):
-        title = due_title(tx.db, orphan) or orphan.title
+        title = _due_title(tx.db, orphan) or orphan.title
         text = f"{preface}Delete the old topic “{title}”, with its messages? "
         text += "The transcript stays on disk."
         choices = (Button("Delete it", dialogs.DELETE, "danger"), Button("Keep it", dialogs.KEEP))
@@ -94,9 +94,13 @@ def offer_to_delete(tx: Tx, orphan: OrphanTopic, preface: str = "") -> None:
 
 def _title_for_old_topic(db: Reader, title: str) -> str:
     """Puts the mark first, since a phone's list of topics cuts a title's end."""
-    taken = {due_title(db, orphan) or orphan.title for orphan in orphan_topics.every(db)}
+    taken = {_due_title(db, orphan) or orphan.title for orphan in orphan_topics.every(db)}
     marks = itertools.chain(["old"], (f"old {number}" for number in itertools.count(2)))
     return next(new for mark in marks if (new := titles.normalize(f"({mark}) {title}")) not in taken)
+
+
+def _due_title(db: Reader, orphan: OrphanTopic) -> str | None:
+    return chat_facts.get(db, orphan.chat_id, _due_title_fact(orphan.place))
 
 
 def _due_title_fact(place: Place) -> str:
