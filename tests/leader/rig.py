@@ -72,6 +72,10 @@ class Rig:
         tx.now = self.now or tx.now
         return tx
 
+    def next_number(self):
+        """An id for a message or an update."""
+        return next(self._numbers)
+
     def workspace(self, name):
         """Creates a workspace with a topic. It has no follower until `connect`."""
         admin.execute(self.tx, SETTINGS, AdminRequest(name, "workspace", "create", "/", {"name": name}))

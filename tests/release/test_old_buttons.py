@@ -12,6 +12,11 @@ from tests.release.support.cluster import ACP_AGENT, query, started, wait_for_fi
 from tests.release.support.released_home import workspace_id
 
 
+def has_choices(message):
+    # A Retry button comes with a recovered turn, whenever the leader gets to that.
+    return message.buttons and "Retry" not in message.buttons
+
+
 class Buttons:
     """Presses the buttons of the release's messages, under today's leader."""
 
@@ -26,21 +31,20 @@ class Buttons:
         message = self.home.message(name)
         self.cluster.tap(message, next(each for each in message.buttons if each.endswith(label)))
 
-    def press_for_dialog(self, name, label):
-        """Returns the new message with buttons that the press brings."""
+    def press_for_dialog(self, name, label, is_dialog=has_choices):
+        """Returns the new dialog that the press brings."""
         newest = self.cluster.messages()[-1].message_id
         self.press(name, label)
         thread_id = self.home.message(name).thread_id
 
         def dialogs():
             thread = self.cluster.sim.messages(self.cluster.chat_id, thread_id)
-            # A Retry button comes with a recovered turn, whenever the leader gets to that.
-            return [m for m in thread if m.message_id > newest and m.buttons and "Retry" not in m.buttons]
+            return [m for m in thread if m.message_id > newest and is_dialog(m)]
 
         return wait_until(f"a dialog after {label!r} of {name!r}", dialogs)[0]
 
     def press_and_reply(self, name, label, text):
-        dialog = self.press_for_dialog(name, label)
+        dialog = self.press_for_dialog(name, label, lambda message: "Reply to this" in message.text)
         # A message shows in the chat a moment before the leader knows its id.
         known = "SELECT 1 FROM messages WHERE message_id = ?"
         wait_until("the dialog to be recorded", lambda: query(self.cluster.store, known, dialog.message_id))
@@ -180,6 +184,7 @@ def _press_project_cards(buttons):
 
     cluster.user.say("Replied", reply_to=buttons.home.message("title to reply with"))
     project_id = events.wait("project.updated", title="Replied")["project_id"]
+    buttons.wait_until_closed("title to reply with")
     buttons.press("project card codex", "codex")
     events.wait("project.updated", project_id=project_id, agent="codex")
     for field, value in (("title", "Renamed"), ("root", str(cluster.root / "new root")), ("model", "tiny")):

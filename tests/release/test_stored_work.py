@@ -1,6 +1,7 @@
 """Today's processes open a release's home, and finish the work that was open in it."""
 
 import json
+import re
 
 from tests.release.support.cluster import ACP_AGENT, query, started, wait_until
 from tests.release.support.released_home import workspace_id
@@ -27,8 +28,11 @@ def wait_for_text(home, topic, words):
 
 
 def answers(home, topic):
-    texts = first_lines(message.text for message in home.new_messages(topic))
-    return [text for text in texts if text.startswith(("echo: ", "read "))]
+    """The first line of each answer. One for a prompt that was moved here starts with a quote of it."""
+    found = (
+        re.match(r"(?:.*\n)??((?:echo: |read ).*)", message.text) for message in home.new_messages(topic)
+    )
+    return [match[1] for match in found if match]
 
 
 def test_waiting_prompts_run_once_and_in_the_stored_order(home, cluster):
@@ -148,5 +152,5 @@ def test_unsent_messages_pending_deletions_and_parked_items_are_finished(home, c
         "text": command.text,
     }
     cluster.sim.inject_update({"message": message})
-    wait_for_text(home, "plain", "not-archived")
+    wait_for_text(home, "plain", "not archived")
     assert cluster.status_of("plain").archived

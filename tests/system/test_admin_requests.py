@@ -103,8 +103,8 @@ def test_every_admin_request_works_from_the_chat(cluster, api):
         (f"/project update api model={'m' * 201}", "200 characters"),
         ("/workspace update web colour=red", "takes no colour"),
         ("/workspace explode web", "has no command explode"),
-        ("/settle nobody", "rule: unknown-workspace"),
-        ('/project delete "all of it"', "rule: project-not-empty"),
+        ("/settle nobody", "No workspace is named nobody"),
+        ('/project delete "all of it"', "--force"),
     ):
         assert answer in api.ask(command).text
 
@@ -139,7 +139,9 @@ def test_an_admin_request_that_needs_words_asks_for_a_reply_which_never_reaches_
 
     (root := cluster.root / "my shop").mkdir()
     dialog = open_dialog(api.ask("/project"), "New project…", "the path of the new project")
-    assert "rule: root-taken" in reply(dialog, str(api.path))
+    assert "already has the root" in reply(dialog, str(api.path))
+    asked = [call for call in cluster.sim.calls("sendMessage") if "Reply to this" in call.params["text"]]
+    assert [call.params["reply_markup"]["force_reply"] for call in asked] == [True, True]
     leader.kill()
     cluster.lead()
     assert f"Created a project at {root}" in reply(dialog, f"“{root}”")

@@ -41,6 +41,28 @@ def test_the_dashboard_is_one_pinned_message_across_leaders(cluster):
     dashboard(cluster, "1 offline")
 
 
+def test_the_dashboard_follows_titles_and_held_messages_and_a_request_is_answered_from_it(cluster):
+    cluster.configure(dashboard="true")
+    cluster.lead()
+    agent = cluster.follow("api", "--acp", SCRIPTED)
+    request = agent.ask("ask")
+    agent.say("/name The shop")
+    cluster.user.say("for nobody")
+
+    cluster.tap(dashboard(cluster, "1 needs you · 1 held"), "A The shop …")
+    card = wait_for(lambda: [m for m in cluster.outside_topics() if request.text in m.text])[0]
+    cluster.tap(card, request.buttons[0])
+
+    copies = (card.message_id, request.message_id)
+    wait_for(
+        lambda: (
+            [m.buttons for m in cluster.outside_topics() + agent.messages if m.message_id in copies]
+            == [[], []]
+        )
+    )
+    dashboard(cluster, "1 held · 1 idle")
+
+
 def test_in_a_terminal_the_status_is_redrawn_with_pinned_ones_first_until_ctrl_c(cluster, api):
     cluster.follow("web")
     with Terminal(cluster, "status", "--watch") as watch:

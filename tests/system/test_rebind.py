@@ -22,14 +22,15 @@ def test_a_rebind_keeps_slot_and_session_and_then_offers_to_delete_the_old_topic
     agent.process.kill()
     prompt = cluster.say_in(new, "remember")
     cluster.user.tap(cluster.reply_to(prompt), "Move A api here")
-    wait_for(lambda: cluster.topic_names() == ["api", "api"])
+    wait_for(lambda: cluster.topic_names() == ["(old) api", "api"])
+    wait_for(lambda: "has moved to another topic" in texts_in(cluster, old)[-1])
     agent.hears("is offline")
     assert not agent.saying("Delete the old topic"), "no follower has acknowledged it yet"
 
     agent.start()
     assert agent.hears("earlier: one;").reply_to == prompt.message_id
     assert (agent.status["slot"], agent.status["thread_id"]) == ("A", new.thread_id)
-    offer = agent.hears("Delete the old topic")
+    offer = agent.hears("Delete the old topic “(old) api”")
     if in_group:
         cluster.age_topics()
         wait_for(lambda: cluster.sim.topics(cluster.chat_id)[0].closed)
@@ -47,6 +48,7 @@ def test_an_old_topic_that_is_bound_again_is_not_deleted_by_a_late_tap(cluster, 
     offer = api.hears("Delete the old topic")
     cluster.user.tap(cluster.reply_to(cluster.say_in(old, "two")), "Move A api here")
     wait_for(lambda: "echo: two" in texts_in(cluster, old))
+    wait_for(lambda: cluster.topic_names() == ["api", "(old) api"])
 
     tap = cluster.user.tap(offer, "Delete it")
     assert "in use again" in wait_for(lambda: tap.answer)

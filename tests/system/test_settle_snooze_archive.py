@@ -25,7 +25,7 @@ def test_an_approval_blocks_settling_until_it_goes_stale_with_its_agent(cluster,
     api = cluster.follow("api", "--acp", SCRIPTED)
     api.ask("ask")
     assert state(api) == "needs you"
-    assert "rule: request-open" in api.ask("/settle").text
+    assert "Answer it first" in api.ask("/settle").text
     assert "rule: request-open" in cluster.refused("workspace", "snooze", "api", "2h")
 
     api.process.kill()
@@ -59,7 +59,7 @@ def test_an_archived_workspace_keeps_its_prompts_across_restarts(cluster, leader
 
     assert cluster.tap(offer, "Unarchive") == "Unarchived api."
     wait_for(lambda: api.answers == ["echo: one", "echo: two"])
-    assert "rule: not-archived" in cluster.tap(offer, "Unarchive")
+    assert cluster.tap(offer, "Unarchive") == "api is not archived."
 
 
 def test_a_snooze_silences_answers_but_not_a_failure(cluster, api):

@@ -46,7 +46,7 @@ def test_switching_topics_off_and_on_again_loses_neither_an_answer_nor_a_topic(c
     api.hold()
     cluster.sim.set_private_topics(False)
     api.release()
-    wait_for(lambda: "A · api\necho: hold" in [message.text for message in cluster.outside_topics()])
+    wait_for(lambda: "A · api\nhold\necho: hold" in [message.text for message in cluster.outside_topics()])
 
     cluster.sim.set_private_topics(True)
     wait_for(lambda: "Topics are on" in cluster.outside_topics()[-1].text)
