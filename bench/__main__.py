@@ -5,13 +5,14 @@ import os
 import platform
 import sqlite3
 
-from bench import failover, footprint, report, speed
+from bench import failover, footprint, report, send_budget, speed
 
 PARTS = {
     part.__name__: part
     for part in (
         *(speed.latency, speed.burst, speed.backlog, speed.crowd),
         *(footprint.idle, footprint.commands, failover.failover, footprint.soak),
+        send_budget.budget,
     )
 }
 

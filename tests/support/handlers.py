@@ -25,6 +25,10 @@ async def obey(turn):
             return (
                 f"chose {await turn.ask('First?', ['Yes', 'No'])} {await turn.ask('Second?', ['Yes', 'No'])}"
             )
+        case "chatter":
+            for number in range(int(rest)):
+                turn.notify(f"post {number}")
+            return f"chose {await turn.ask('Which?', ['Yes', 'No'])}"
         case "send":
             await turn.send_file(rest, "as asked")
         case "report":

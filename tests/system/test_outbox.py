@@ -127,3 +127,19 @@ def test_default_pacing_keeps_to_a_message_a_second_and_topics_take_turns(cluste
     assert "echo: web" in [call.params["text"] for call in sends[:-1]]
     # Fifteen sends and two topics, less a burst of three; one more second is slack for a slow first call.
     assert sends[-1].at - cluster.sim.calls("createForumTopic")[0].at >= 13
+
+
+def test_with_default_settings_a_chatty_agent_s_request_and_the_dashboard_come_within_a_few_calls(cluster):
+    cluster.configure(send_rate="", activity="", dashboard="")
+    cluster.lead()
+    api = cluster.follow("api")
+    api.say("chatter 200")
+    question = api.hears("Which?")
+    posts = api.saying("post ")
+    assert "\n\n".join(post.text for post in posts) == "\n\n".join(f"post {n}" for n in range(200))
+    assert len(posts) < 20 and posts[-1].message_id < question.message_id
+
+    wait_for(lambda: any("needs you" in message.text for message in cluster.sim.messages(cluster.chat_id)))
+    cluster.user.tap(question, "Yes")
+    assert not api.hears("chose Yes").silent
+    wait_for(lambda: not any(message.buttons for message in api.messages))

@@ -65,8 +65,7 @@ class Dashboard:
             view = _View(*dashboard_view.dashboard(summaries), frozenset(needing))
             if (summaries or self._message()) and view != self._shown:
                 since = since or time.monotonic()
-                is_news = view.needing_user != self._shown.needing_user
-                self._priority = Priority.ATTENTION if is_news else Priority.EDIT
+                self._priority = _priority_of(self._shown.needing_user, view.needing_user)
                 if await self._topics.wait_to_send(
                     self._chat_id, self._priority, since=since, unless=lambda: _debounced(changed, _REFRESH_S)
                 ):
@@ -120,6 +119,12 @@ class Dashboard:
         await self._db.write(
             "dashboard.record", lambda tx: dashboard_message.save(tx, self._bot_id, self._chat_id, message)
         )
+
+
+def _priority_of(needed_user: frozenset[str], needing_user: frozenset[str]) -> Priority:
+    if needing_user - needed_user:
+        return Priority.ATTENTION
+    return Priority.ATTENTION_OVER if needed_user - needing_user else Priority.EDIT
 
 
 async def _debounced(changed: asyncio.Event, timeout_s: float) -> None:

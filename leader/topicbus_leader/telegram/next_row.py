@@ -4,41 +4,53 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from topicbus_leader.render.split import split
+from topicbus_leader.render.split import MAX_UNITS, split
 from topicbus_leader.store import approval_records, outbox
 from topicbus_leader.store.outbox import CloseButtons, OutboxRow, RowState, SendMessage
 from topicbus_leader.telegram.send_budget import Priority
 from topicbus_shared.db.transaction import Reader, Tx
 
-_LONG_RUN = 3  # After this many messages with no break, a topic lets other topics' answers go first.
+# After this many messages with no break, a topic lets other topics' answers go first. And a request lends its
+# priority to no more than this many.
+_LONG_RUN = 3
 
 
 class NextRow(NamedTuple):
     row: OutboxRow
     priority: Priority
 
+    @property
+    def is_answer(self) -> bool:
+        """Whether it counts towards a run of messages, which an edit or an agent's post ends."""
+        return isinstance(self.row.outgoing, SendMessage) and not self.row.outgoing.is_agent_post
+
 
 def choose(db: Reader, lane: str, answers_in_a_row: int) -> NextRow | None:
     """Picks the first message, with the priority of the most urgent one that it holds up.
 
-    Edits wait until the lane has no message left, since their order among messages does not show.
+    A request or an answer passes the edits before it, since their order does not show in the chat.
     """
     edits: list[OutboxRow] = []
     first: OutboxRow | None = None
-    priority = Priority.BULK
+    has_answer, calls_ahead = False, 0.0
+    requests = {approval.id for approval in approval_records.open_in(db, lane)}
     for row in outbox.rows(db, lane):
-        if isinstance(row.outgoing, CloseButtons):
-            edits.append(row)
+        if isinstance(message := row.outgoing, CloseButtons):
+            edits += [row] if first is None else []
             continue
         # An edit goes to the last message with its `ref`, so it must be made before the next one is sent.
-        first = first or next((edit for edit in edits if edit.outgoing.ref == row.outgoing.ref), row)
-        if not row.outgoing.is_agent_post:
-            priority = Priority.ANSWER if answers_in_a_row < _LONG_RUN else Priority.BULK
+        first = first or next((edit for edit in edits if edit.outgoing.ref == message.ref), row)
+        if message.ref in requests and calls_ahead <= _LONG_RUN:
+            return NextRow(first, Priority.REQUEST)
+        has_answer = has_answer or not message.is_agent_post
+        calls_ahead += len(message.text.text) / MAX_UNITS if _joinable(row) else 1
+        if has_answer and (not requests or calls_ahead > _LONG_RUN):
             break
     if first is None:
         return NextRow(edits[0], Priority.EDIT) if edits else None
-    has_request = any(outbox.unsent(db, lane, each.id) for each in approval_records.open_in(db, lane))
-    return NextRow(first, Priority.REQUEST if has_request else priority)
+    if has_answer and answers_in_a_row < _LONG_RUN:
+        return NextRow(first, Priority.ANSWER)
+    return NextRow(edits[0], Priority.EDIT) if edits else NextRow(first, Priority.BULK)
 
 
 def is_superseded(db: Reader, edit: OutboxRow) -> bool:

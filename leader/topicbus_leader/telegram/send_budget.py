@@ -24,10 +24,11 @@ class Priority(IntEnum):
 
     REQUEST = auto()  # An open approval or question, and whatever stands before it in its topic.
     ANSWER = auto()  # An answer, or any other message from the bot.
-    ATTENTION = auto()  # The dashboard, when a workspace starts or stops needing the user.
-    BULK = auto()  # What an agent posts during its turn, and the rest of a topic's long run of messages.
+    ATTENTION = auto()  # The dashboard, when a workspace starts needing the user.
+    ATTENTION_OVER = auto()  # The same when one stops. In a busy chat it waits, and shares the next edit.
     EDIT = auto()  # Closing a message's buttons, other changes of the dashboard, and changes of a topic.
     NEW_PREVIEW = auto()  # A running turn's first preview, which brings its Stop button.
+    BULK = auto()  # What an agent posts during its turn, and the rest of a topic's long run of messages.
     PREVIEW = auto()
     PROBE = auto()
 
@@ -49,10 +50,11 @@ _PATIENCE_S = {
     Priority.REQUEST: math.inf,
     Priority.ANSWER: 10,
     Priority.ATTENTION: 1,
-    Priority.BULK: 10,
-    Priority.EDIT: 5,
+    Priority.ATTENTION_OVER: 8,
+    Priority.EDIT: 3,
     Priority.NEW_PREVIEW: 5,
-    Priority.PREVIEW: 18,
+    Priority.BULK: 10,
+    Priority.PREVIEW: 20,
     Priority.PROBE: 60,
 }
 _GROUP_PATIENCE = 3  # Times as long, since a group's budget is a third of a private chat's.
@@ -68,9 +70,10 @@ _PRIVATE = {
     Priority.REQUEST: _BURST,
     Priority.ANSWER: _STEADY,
     Priority.ATTENTION: _STEADY,
-    Priority.BULK: _STEADY,
+    Priority.ATTENTION_OVER: _STEADY,
     Priority.EDIT: _STEADY,
     Priority.NEW_PREVIEW: _STEADY,
+    Priority.BULK: _STEADY,
     Priority.PREVIEW: _SPARE,
     Priority.PROBE: _SPARE,
 }
@@ -80,9 +83,10 @@ _GROUP = {
     Priority.REQUEST: (Window(20, _MINUTE_S),),
     Priority.ANSWER: (Window(19, _MINUTE_S), Window(16, 45), Window(13, 30)),
     Priority.ATTENTION: _GROUP_EDITS,
-    Priority.BULK: _GROUP_EDITS,
+    Priority.ATTENTION_OVER: _GROUP_EDITS,
     Priority.EDIT: _GROUP_EDITS,
     Priority.NEW_PREVIEW: _GROUP_EDITS,
+    Priority.BULK: _GROUP_EDITS,
     Priority.PREVIEW: (Window(10, _MINUTE_S), Window(3, 12)),
     Priority.PROBE: (Window(6, _MINUTE_S), Window(1, 5)),
 }

@@ -75,8 +75,6 @@ class Sender:
         )
         since, answers = time.monotonic(), 0
         while not self._stopping and (chosen := self._choose(lane, answers)):
-            if chosen.priority is Priority.EDIT:  # Only edits are left, which ends the run of messages.
-                answers = 0
             try:
                 failure = await self._try_row(chosen, since)
             except _LaneChanged:
@@ -86,7 +84,7 @@ class Sender:
                 # If the row is still there, only a step was taken, such as making its topic. That resets
                 # no backoff, so that a loop of steps and failures still slows down.
                 if outbox.get(self._db.read, chosen.row.id) is None:
-                    answers += chosen.priority is Priority.ANSWER
+                    answers = answers + 1 if chosen.is_answer else 0
                     outage_backoff.reset()
                     refusal_backoff.reset()
                     self._problems.clear(job)

@@ -25,14 +25,18 @@ def post(tx: Tx, request: AgentPost, data: bytes | None) -> str:
     if engine.claim_request_id(tx, request.id):
         _require_room(tx.db, workspace_id)
         if request.file_name is None or data is None:
-            for part in split(Text(f"📣 {request.text}")):
-                outbox.append(tx, workspace_id, SendMessage(part, is_agent_post=True))
+            post_text(tx, workspace_id, Text(f"📣 {request.text}"))
         else:
             as_photo = request.file_name.lower().endswith(_PHOTO_SUFFIXES) and len(data) <= _MAX_PHOTO_BYTES
             upload = outbox.store_upload(tx, request.file_name, data, as_photo=as_photo)
             caption = Text(clip(request.text, 900))
             outbox.append(tx, workspace_id, SendMessage(caption, upload=upload, is_agent_post=True))
     return f"Queued for the topic of {records.name_of(tx.db, workspace_id)}."
+
+
+def post_text(tx: Tx, workspace_id: str, text: Text) -> None:
+    for part in split(text):
+        outbox.append(tx, workspace_id, SendMessage(part, is_agent_post=True))
 
 
 def message_other_agent(tx: Tx, request: AgentMessage) -> str:

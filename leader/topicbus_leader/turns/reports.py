@@ -12,6 +12,7 @@ from topicbus_leader.render.markdown import unlinked
 from topicbus_leader.store import followers, outbox, parked, records
 from topicbus_leader.turns import (
     agent_options,
+    agent_posts,
     agent_session,
     approvals,
     endings,
@@ -120,7 +121,7 @@ def _apply(
             turn = records.own_turn(tx.db, workspace_id, report.prompt_id)
             approvals.ask(tx, workspace_id, report, approval, turn.origin if turn else None)
         case items.Notice():
-            outbox.post(tx, workspace_id, unlinked(report.text))
+            agent_posts.post_text(tx, workspace_id, unlinked(report.text))
         case items.Ended():
             endings.apply_ending(tx, settings, workspace_id, report, answer)
         case items.PromptsReleased():

@@ -1,0 +1,99 @@
+"""Which of a lane's rows goes next, and which rows share a call."""
+
+import pytest
+from msgspec.structs import replace
+
+from topicbus_leader.render.text import Text
+from topicbus_leader.store import outbox
+from topicbus_leader.store.outbox import CloseButtons, RowState, SendMessage
+from topicbus_leader.telegram import next_row
+from topicbus_leader.telegram.send_budget import Priority
+from topicbus_protocol.items import Notice
+from topicbus_shared.db.transaction import Tx
+from topicbus_shared.journal import reports
+
+
+@pytest.fixture
+def api(rig):
+    api = rig.workspace("api").connect()
+    api.say("work")
+    api.sync()
+    api.start_turn()
+    api.report()
+    rig.send_all()
+    return api
+
+
+def notify(api, *texts):
+    for text in texts:
+        reports.add(Tx(api.journal), Notice(text))
+    api.report()
+
+
+def calls(api):
+    """Empties the lane as the sender would. Returns each call's priority, and its text or verdict."""
+    made, in_a_row, rig = [], 0, api.rig
+    while chosen := next_row.choose(rig.db, api.id, in_a_row):
+        row = chosen.row
+        if isinstance(row.outgoing, SendMessage):
+            row = next_row.join_posts(rig.tx, row)
+            made.append((chosen.priority, row.outgoing.text.text))
+        elif not next_row.is_superseded(rig.db, row):
+            made.append((chosen.priority, row.outgoing.verdict))
+        outbox.remove(rig.tx, row)
+        in_a_row = in_a_row + 1 if chosen.is_answer else 0
+    return made
+
+
+def test_posts_before_a_request_share_one_call_and_its_priority(api):
+    notify(api, *map(str, range(50)))
+    api.ask_approval("Deploy")
+    notify(api, "later")
+
+    posts, request, later = calls(api)
+    assert posts == (Priority.REQUEST, "\n\n".join(map(str, range(50))))
+    assert request[0] is Priority.REQUEST and "Deploy" in request[1]
+    assert later == (Priority.BULK, "later")
+
+
+def test_a_request_lends_its_priority_to_only_a_few_messages(api):
+    notify(api, *["x" * 3900] * 10)
+    api.ask_approval("Deploy")
+    api.report()
+    assert [priority for priority, _ in calls(api)].count(Priority.REQUEST) == 4
+
+
+def test_a_long_answer_lets_other_topics_go_first_after_its_start(rig, api):
+    outbox.post(rig.tx, api.id, [Text(str(part)) for part in range(5)])
+    assert calls(api) == [
+        *((Priority.ANSWER, part) for part in "012"),
+        *((Priority.BULK, part) for part in "34"),
+    ]
+
+
+def test_an_answer_passes_edits_and_only_the_last_edit_of_a_message_is_made(rig, api):
+    for verdict in ("old", "new"):
+        outbox.append(rig.tx, api.id, CloseButtons("menu", verdict))
+    outbox.post(rig.tx, api.id, "answer")
+    assert calls(api) == [(Priority.ANSWER, "answer"), (Priority.EDIT, "new")]
+
+
+def test_an_edit_is_made_before_another_message_takes_its_ref(rig, api):
+    outbox.append(rig.tx, api.id, CloseButtons("menu", "of the first"))
+    outbox.post(rig.tx, api.id, "second", ref="menu")
+    outbox.append(rig.tx, api.id, CloseButtons("menu", "of the second"))
+    assert [text for _, text in calls(api)] == ["of the first", "second", "of the second"]
+
+
+def test_a_chatty_agent_does_not_keep_buttons_open(rig, api):
+    outbox.append(rig.tx, api.id, CloseButtons("request", "allowed"))
+    notify(api, "post")
+    assert [text for _, text in calls(api)] == ["allowed", "post"]
+
+
+def test_posts_are_not_joined_across_an_answer_or_to_one_that_may_have_arrived(rig, api):
+    notify(api, "maybe sent", "a", "b")
+    outbox.save(rig.tx, replace(outbox.first_row(rig.db, api.id), state=RowState.SENDING))
+    outbox.post(rig.tx, api.id, "answer")
+    notify(api, "c", "x" * 3959)
+    assert [text for _, text in calls(api)] == ["maybe sent", "a\n\nb", "answer", "c", "x" * 3959]
