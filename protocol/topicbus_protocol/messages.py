@@ -360,15 +360,16 @@ class Done(BaseMessage, frozen=True, tag="done"):
 
 
 class OpenTap(BaseMessage, frozen=True, tag="tap"):
-    """A client asks to be shown the bus's envelopes, or those of some workspaces or kinds."""
+    """A client asks to be shown the leader's traffic, or that of some workspaces, kinds or prompts."""
 
     workspaces: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ()
     payloads: bool = False
+    prompts: tuple[str, ...] = ()
 
 
 class TapLine(Struct, frozen=True, omit_defaults=True):
-    """One envelope, as a tap shows it."""
+    """One envelope, or something else that the leader did, as a tap shows it."""
 
     time: float
     direction: str  # "in" to the leader, or "out"
@@ -381,6 +382,9 @@ class TapLine(Struct, frozen=True, omit_defaults=True):
     items: tuple[str, ...] = ()
     refused: str | None = None
     payload: Any = None
+    prompts: tuple[str, ...] = ()  # The ids of those that it is about.
+    outcome: str | None = None
+    detail: str | None = None
 
 
 class TapOutput(BaseMessage, frozen=True, tag="seen"):

@@ -113,3 +113,23 @@ def test_within_a_group_s_budget_every_running_turn_gets_its_stop_button(cluster
             w.reply_to(prompt).text.startswith("echo") for w, prompt in zip(workspaces, held, strict=True)
         )
     )
+
+
+def test_a_refused_draft_gives_way_to_a_message(cluster):
+    cluster.configure(activity="tools", preview="draft")
+    cluster.lead()
+    api = cluster.follow("api")
+    cluster.sim.fail("400", "sendMessageDraft", reason="TEXTDRAFT_PEER_INVALID")
+    api.hold()
+    assert api.hears("Working").buttons == ["Stop"]
+    assert len(drafts(cluster)) == 1
+
+
+def test_no_draft_takes_the_send_button_while_the_agent_waits_for_the_user(cluster):
+    cluster.configure(activity="tools", preview="draft")
+    cluster.lead()
+    asking, working = cluster.follow("asking"), cluster.follow("working")
+    asking.ask("choose")
+    working.hold()  # It starts later, so the other turn's draft would have come by the time of its own.
+    wait_for(lambda: cluster.sim.draft(cluster.chat_id, working.topic.thread_id))
+    assert cluster.sim.draft(cluster.chat_id, asking.topic.thread_id) is None

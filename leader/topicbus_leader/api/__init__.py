@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from topicbus_leader.bus.tap import tap_shows as tap_shows
+    from topicbus_leader.model.notes import NoteKind as NoteKind
     from topicbus_leader.model.state import WorkspaceRecord as WorkspaceRecord
     from topicbus_leader.process.main import require_promotable as require_promotable
     from topicbus_leader.process.main import run_leader as run_leader
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
     from topicbus_leader.views.status import WorkspaceStatus as WorkspaceStatus
     from topicbus_leader.views.status import list_parked as list_parked
     from topicbus_leader.views.status import read_status as read_status
+    from topicbus_leader.views.trace import Trace as Trace
+    from topicbus_leader.views.trace import read_trace as read_trace
     from topicbus_leader.views.transcript import Exchange as Exchange
     from topicbus_leader.workspaces.resync import mark_as_backup as mark_as_backup
 
@@ -48,6 +51,8 @@ _NAMES_BY_MODULE = {
     "telegram.results": ("CallFailure", "CallOk", "CallRefused", "ErrorKind", "advice", "explain"),
     "views.status": ("ParkedStatus", "Status", "WorkspaceStatus", "list_parked", "read_status"),
     "views.activity": ("group_by_activity",),
+    "views.trace": ("Trace", "read_trace"),
+    "model.notes": ("NoteKind",),
     "views.transcript": ("Exchange",),
     "views.listings": (
         "MachineStatus",

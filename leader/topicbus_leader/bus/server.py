@@ -9,11 +9,12 @@ from collections.abc import Awaitable, Callable
 import zmq
 
 from topicbus_leader.bus.tap import Taps
+from topicbus_leader.model.notes import Note, NoteKind
 from topicbus_leader.store.machines import Machine
 from topicbus_protocol import codec, handshake
 from topicbus_protocol.envelope import Channel, Header
 from topicbus_protocol.errors import ProtocolError, RefusalReason
-from topicbus_protocol.messages import BusMessage, Ping, Pong, Refused
+from topicbus_protocol.messages import BusMessage, Ping, Pong, Refused, Register
 from topicbus_shared.base.errors import Rejected, StoreError
 from topicbus_shared.base.files import inode
 from topicbus_shared.base.waiting import wait_for_event
@@ -55,7 +56,7 @@ class Peer:
         self.inbox: asyncio.Queue[BusMessage] = asyncio.Queue(MAX_UNREAD)
         self.task: asyncio.Task[None] | None = None
         self.silent_sweeps = 0
-        self.is_tap = self.is_vigilant = False
+        self.is_tap = self.is_vigilant = self.has_spoken = False
 
     def send(self, message: BusMessage) -> None:
         self._server.send(self, message)
@@ -69,7 +70,7 @@ class Peer:
         self.send(Refused(error.reason, error.detail))
 
     def close(self) -> None:
-        self._server.drop(self)
+        self._server.drop(self, "the leader closed it")
 
 
 class BusServer:
@@ -122,13 +123,17 @@ class BusServer:
             header = Header(peer.channel.epoch, peer.channel.generation, peer.channel.sent)
             self.taps.show("out", peer.label, peer.aliases, header, len(body), message)
         # A peer that has stopped reading is dropped. Its streams are resent when it is back.
-        if sent is SendStatus.GONE or (sent is SendStatus.FULL and not peer.is_tap):
-            self.drop(peer)
+        if sent is SendStatus.GONE:
+            self.drop(peer, "it closed the connection")
+        elif sent is SendStatus.FULL and not peer.is_tap:
+            self.drop(peer, "it stopped reading")
 
-    def drop(self, peer: Peer) -> None:
+    def drop(self, peer: Peer, why: str) -> None:
         if self._peers.get((peer.socket, peer.route)) is peer:
             del self._peers[peer.socket, peer.route]
             self._dropped.append(peer.route)
+            if peer.has_spoken and not peer.is_tap:
+                self.taps.show_note(Note(NoteKind.DISCONNECT, why), peer.label, peer.aliases)
             if peer.task is not None and peer.task is not asyncio.current_task():
                 peer.task.cancel()
 
@@ -149,7 +154,7 @@ class BusServer:
         except Exception:
             log.exception("Dropped %s after an unexpected error", peer.label)
         finally:
-            self.drop(peer)
+            self.drop(peer, "the leader was done with it")
 
     async def _sweep(self) -> None:
         """Drops the peers that have left or have gone silent."""
@@ -167,7 +172,7 @@ class BusServer:
                 for peer in list(self._peers.values()):
                     peer.silent_sweeps += 1
                     if peer.silent_sweeps > SILENT_SWEEPS and not peer.is_tap:
-                        self.drop(peer)
+                        self.drop(peer, f"it was silent for {SILENT_SWEEPS} s")
 
     def _pong(self, peer: Peer) -> Pong:
         # Peers that would replace a frozen leader share four pings a second: enough to notice, and cheap.
@@ -192,8 +197,8 @@ class BusServer:
         elif peer := self._peers.get((socket, route)):
             if peer.machine == machine:
                 self._on_envelope(peer, frames)
-            else:  # Another key has taken over the route.
-                self.drop(peer)
+            else:
+                self.drop(peer, "another key took over its route")
         else:
             try:
                 challenge, channel = self._accept(frames, machine, key())
@@ -235,6 +240,11 @@ class BusServer:
             peer.refuse(error)
             return
         peer.silent_sweeps = 0
+        if not peer.has_spoken:  # Only now has it proved that it holds the key.
+            peer.has_spoken = True
+            if isinstance(message, Register):  # It gets its slot only once this is accepted.
+                peer.aliases = frozenset({message.name.casefold()})
+            self.taps.show_note(Note(NoteKind.CONNECT, "authenticated"), peer.label, peer.aliases)
         if not peer.is_tap:
             self.taps.show("in", peer.label, peer.aliases, header, size, message)
         if isinstance(message, Ping):

@@ -233,7 +233,9 @@ class Previews:
         body = params.text(Text(update.text)) | params.keyboard(update.buttons)
         if is_draft:
             draft = {"draft_id": preview_text.draft_id(turn.id), "text": update.text, "can_stop": True}
-            result = await self._client.call("sendMessageDraft", params.address(place) | draft)
+            result = await self._client.call(
+                "sendMessageDraft", params.address(place) | draft, turn_id=turn.id
+            )
             if is_refused(result, ErrorKind.OTHER):
                 self._chats_without_drafts.add(place.chat_id)
                 return
@@ -241,7 +243,7 @@ class Previews:
             result = await self._post(turn, place, body)
         else:
             where = {"chat_id": preview.chat_id, "message_id": preview.message_id}
-            result = await self._client.call("editMessageText", where | body)
+            result = await self._client.call("editMessageText", where | body, turn_id=turn.id)
             if is_refused(result, ErrorKind.MESSAGE_GONE):  # Perhaps with its topic. The next is posted anew.
                 await self._forget(preview)
         await self._limiter.record_flood_wait(place.chat_id, priority, result)
@@ -250,7 +252,7 @@ class Previews:
 
     async def _post(self, turn: TurnRecord, place: Place, body: dict[str, object]) -> CallResult:
         message = params.address(place, turn.origin) | body | {"disable_notification": True}
-        match result := await self._client.call("sendMessage", message):
+        match result := await self._client.call("sendMessage", message, turn_id=turn.id):
             case CallRefused() | CallNotSent():
                 return result
             case CallOk({"message_id": int(message_id)}):

@@ -13,6 +13,7 @@ import zmq
 
 from topicbus_leader.bus.server import BusServer
 from topicbus_leader.bus.tap import Taps
+from topicbus_leader.bus.tap_notes import TapNotes
 from topicbus_leader.chat import pairing
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.process.election import LeaderLock
@@ -90,6 +91,8 @@ async def _lead_epoch(
             _require_same_chat(db.read, settings)
         client = BotClient(settings)
         stack.push_async_callback(client.close)
+        notes = TapNotes(db.read, taps)
+        db.observe, client.observe = notes.show_committed, notes.show_call
 
         beginning = db.write("epoch.begin", _begin_epoch)
         server.not_ready_reason = lambda: db.write_error

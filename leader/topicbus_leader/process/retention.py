@@ -11,6 +11,7 @@ from topicbus_leader.store import (
     fences,
     handoffs,
     message_index,
+    steps,
 )
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx
@@ -34,8 +35,9 @@ def _prune_some(tx: Tx, transcript_days: float) -> bool:
     """Prunes a little, so that no prompt waits behind a long write. Returns whether there is more to do."""
     if transcript_days and engine.prune_turns(tx, tx.now - transcript_days * _DAY_S):
         return True
-    # The index has a row for each message, so it is never kept longer than the transcripts.
-    if message_index.prune(tx, tx.now - min(transcript_days or _FINISHED_DAYS, _FINISHED_DAYS) * _DAY_S):
+    # These have rows for each message, so they are never kept longer than the transcripts.
+    before = tx.now - min(transcript_days or _FINISHED_DAYS, _FINISHED_DAYS) * _DAY_S
+    if message_index.prune(tx, before) or steps.prune(tx, before):
         return True
     for prune in (
         engine.prune_receipts,

@@ -1,5 +1,6 @@
 """The store's one `leader` row: the epoch, the revision counter and the reconciler's phase."""
 
+from topicbus_leader.model.notes import Note, NoteKind
 from topicbus_shared.base.errors import StoreError
 from topicbus_shared.db.transaction import Reader, Tx
 
@@ -30,4 +31,5 @@ def reconciler_phase(db: Reader) -> str:
 
 
 def set_reconciler_phase(tx: Tx, phase: str) -> None:
+    tx.note(Note(NoteKind.PHASE, phase, f"was {reconciler_phase(tx.db)}"))
     tx.db.execute("UPDATE leader SET phase = ?", (phase,))

@@ -13,6 +13,8 @@ This module queues and stores rows. `telegram/sender.py` empties the lanes, `tel
 lane's next row, and `telegram/send_results.py` decides what each call's result means for its row.
 """
 
+import contextlib
+import sqlite3
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 
@@ -79,6 +81,7 @@ class OutboxRow(Struct, frozen=True):
     lane: str
     state: RowState
     outgoing: Outgoing
+    turn_id: str | None = None  # The turn in whose trace its sends show.
 
 
 def post(
@@ -125,6 +128,14 @@ def append(tx: Tx, lane: str, outgoing: Outgoing) -> None:
     tx.wake(signals.lane(lane))
 
 
+@contextlib.contextmanager
+def for_turn(tx: Tx, turn_id: str) -> Iterator[None]:
+    """Marks the rows that the block queues as this turn's."""
+    newest = tx.db.execute("SELECT coalesce(max(id), 0) FROM outbox").fetchone()[0]
+    yield
+    tx.db.execute("UPDATE outbox SET turn_id = ? WHERE id > ? AND turn_id IS NULL", (turn_id, newest))
+
+
 def lane_of(place: Place) -> str:
     return f"{place.chat_id}:{place.thread_id or ''}"
 
@@ -157,7 +168,8 @@ def rows(db: Reader, lane: str, after: int = 0) -> Iterator[OutboxRow]:
     """Reads a lane in order, one query for each row, so that a reader may stop early or write meanwhile."""
     query = "SELECT * FROM outbox WHERE lane = ? AND id > ? ORDER BY id LIMIT 1"
     while row := db.execute(query, (lane, after)).fetchone():
-        yield OutboxRow(after := row["id"], lane, RowState(row["state"]), decode(row["body"]))
+        after = row["id"]
+        yield _decode_row(row)
 
 
 def first_row(db: Reader, lane: str) -> OutboxRow | None:
@@ -170,7 +182,11 @@ def last_id(db: Reader, lane: str) -> int:
 
 def get(db: Reader, row_id: int) -> OutboxRow | None:
     row = db.execute("SELECT * FROM outbox WHERE id = ?", (row_id,)).fetchone()
-    return OutboxRow(row_id, row["lane"], RowState(row["state"]), decode(row["body"])) if row else None
+    return _decode_row(row) if row else None
+
+
+def count_for_turn(db: Reader, turn_id: str) -> int:
+    return int(db.execute("SELECT count(*) FROM outbox WHERE turn_id = ?", (turn_id,)).fetchone()[0])
 
 
 def count(db: Reader, lane: str) -> int:
@@ -179,11 +195,8 @@ def count(db: Reader, lane: str) -> int:
 
 def unsent(db: Reader, lane: str, ref: str) -> list[OutboxRow]:
     """Lists the lane's messages that have this `ref`."""
-    return [
-        OutboxRow(row["id"], lane, RowState(row["state"]), outgoing)
-        for row in db.execute("SELECT * FROM outbox WHERE lane = ? ORDER BY id", (lane,))
-        if isinstance(outgoing := decode(row["body"]), SendMessage) and outgoing.ref == ref
-    ]
+    every = map(_decode_row, db.execute("SELECT * FROM outbox WHERE lane = ? ORDER BY id", (lane,)))
+    return [row for row in every if isinstance(row.outgoing, SendMessage) and row.outgoing.ref == ref]
 
 
 def save(tx: Tx, row: OutboxRow) -> None:
@@ -216,3 +229,7 @@ def read_upload(db: Reader, upload: FileUpload) -> bytes:
 def delete_upload(tx: Tx, outgoing: Outgoing) -> None:
     if isinstance(outgoing, SendMessage) and outgoing.upload is not None:
         tx.db.execute("DELETE FROM blobs WHERE id = ?", (outgoing.upload.blob_id,))
+
+
+def _decode_row(row: sqlite3.Row) -> OutboxRow:
+    return OutboxRow(row["id"], row["lane"], RowState(row["state"]), decode(row["body"]), row["turn_id"])

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from topicbus_leader.model.notes import Note, NoteKind
 from topicbus_leader.store.rows import from_row
 from topicbus_shared.base.text import clip, encodable
 from topicbus_shared.db.transaction import Reader, Tx
@@ -29,12 +30,22 @@ class ParkedItem(Struct, frozen=True):
     body: bytes  # What a retry needs.
 
 
-def park(tx: Tx, kind: ParkedKind, workspace_id: str | None, reason: str, text: str, body: bytes) -> None:
+def park(
+    tx: Tx,
+    kind: ParkedKind,
+    workspace_id: str | None,
+    reason: str,
+    text: str,
+    body: bytes,
+    turn_id: str | None = None,
+) -> None:
     reason = clip(encodable(reason), 300)
     row = tx.db.execute(
         "INSERT INTO parked (at, kind, workspace_id, reason, text, body) VALUES (?, ?, ?, ?, ?, ?)",
         (tx.now, kind, workspace_id, reason, text, body),
     )
+    turn_id = body.decode() if kind is ParkedKind.PROMPT else turn_id
+    tx.note(Note(NoteKind.PARKED, kind, f"number {row.lastrowid}", reason, turn_id, workspace_id))
     log.warning("Parked %s %s: %s. See `topicbus parked`.", kind, row.lastrowid, reason)
 
 

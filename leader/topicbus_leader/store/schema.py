@@ -152,6 +152,7 @@ STORE_SCHEMA = Schema(
         CREATE TABLE steps (id INTEGER PRIMARY KEY, turn_id TEXT NOT NULL, at REAL NOT NULL,
                             kind TEXT NOT NULL, detail TEXT NOT NULL);
         CREATE INDEX steps_turn ON steps (turn_id);
+        ALTER TABLE outbox ADD COLUMN turn_id TEXT;
         """,
     ),
 )

@@ -4,8 +4,9 @@ import asyncio
 import io
 import os
 import re
+import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from urllib.parse import quote
 
@@ -41,11 +42,20 @@ class FileBytes(msgspec.Struct, frozen=True):
     data: bytes
 
 
+class FinishedCall(msgspec.Struct, frozen=True):
+    method: str
+    params: Mapping[str, object]
+    result: CallResult
+    took_s: float
+    turn_id: str | None
+
+
 class BotClient:
     """Owns the HTTP session, and the counts of calls that the metrics show."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self.observe: Callable[[FinishedCall], None] = lambda call: None
         self.counts: Counter[tuple[str, str]] = Counter()  # By method and result.
         self._proxy = proxy_for(settings, os.environ)
         self._connect_errors: tuple[type[Exception], ...] = _CONNECT_ERRORS
@@ -65,8 +75,14 @@ class BotClient:
         )
 
     async def call(
-        self, method: str, params: Mapping[str, object] | None = None, long_poll_s: float = 0
+        self,
+        method: str,
+        params: Mapping[str, object] | None = None,
+        long_poll_s: float = 0,
+        *,
+        turn_id: str | None = None,
     ) -> CallResult:
+        """Makes one call. `turn_id` only tells a tap which prompt it is for."""
         # Telegram reads a JSON null as the string "null".
         given = {key: value for key, value in (params or {}).items() if value is not None}
         url = f"{self._settings.api_url}/bot{self._settings.token}/{method}"
@@ -76,8 +92,10 @@ class BotClient:
         )
         timeout_s = self._settings.request_timeout + (_TRANSFER_S if has_file else long_poll_s)
         crash_point(method, "before")
+        began = time.monotonic()
         result = await self._request(url, body, timeout_s)
         crash_point(method, "after")
+        self.observe(FinishedCall(method, given, result, time.monotonic() - began, turn_id))
         self.counts[method, str(result.__struct_config__.tag)] += 1
         return result
 
@@ -87,8 +105,10 @@ class BotClient:
             return await asyncio.to_thread(self._read_local, Path(path))
         url = f"{self._settings.api_url}/file/bot{self._settings.token}/{quote(path)}"
         crash_point("download", "before")
+        began = time.monotonic()
         result = await self._request(url, None, self._settings.request_timeout + _TRANSFER_S)
         crash_point("download", "after")
+        self.observe(FinishedCall("download", {}, result, time.monotonic() - began, None))
         return result
 
     async def close(self) -> None:

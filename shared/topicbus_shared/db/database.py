@@ -54,6 +54,7 @@ class Database:
         self.id = sqlite.store_id(self.read)
         self.write_error: str | None = None  # For the user: why writes are waiting, if they are.
         self.guard: Callable[[Reader], None] = lambda db: None  # Runs first in a commit, and may raise.
+        self.observe: Callable[[list[object]], None] = lambda notes: None  # Gets each commit's notes.
         self._writer = writer
         self._loop = asyncio.get_running_loop()
         self._signals: dict[Hashable, asyncio.Event] = {}
@@ -140,12 +141,15 @@ class Database:
                 flushes.append(self._jobs.get())
             if jobs := [job for flush in flushes if flush for job in flush]:
                 wakes: set[Hashable] = set()
-                results = self._commit_with_retries(jobs, wakes)
-                self._loop.call_soon_threadsafe(self._publish_results, jobs, results, wakes)
+                notes: list[object] = []
+                results = self._commit_with_retries(jobs, wakes, notes)
+                self._loop.call_soon_threadsafe(self._publish_results, jobs, results, wakes, notes)
             if flushes[-1] is None:  # `close` puts it last.
                 return
 
-    def _commit_with_retries(self, jobs: list[_Write], wakes: set[Hashable]) -> list[Any]:
+    def _commit_with_retries(
+        self, jobs: list[_Write], wakes: set[Hashable], notes: list[object]
+    ) -> list[Any]:
         """Commits a group, and retries while the disk is full or the file is locked.
 
         Returns each job's result or exception.
@@ -153,8 +157,9 @@ class Database:
         while True:
             try:
                 changes_before = self._writer.total_changes
-                results = self._commit(jobs, wakes)
+                results = self._commit(jobs, wakes, notes)
             except Exception as error:
+                notes.clear()
                 with contextlib.suppress(sqlite3.Error):
                     self._writer.rollback()
                 if sqlite.primary_code(error) not in DISK_TROUBLE or self._closing.is_set():
@@ -177,7 +182,7 @@ class Database:
                     log.info("%s can be written again", self.path)
                 return results
 
-    def _commit(self, jobs: list[_Write], wakes: set[Hashable]) -> list[Any]:
+    def _commit(self, jobs: list[_Write], wakes: set[Hashable], notes: list[object]) -> list[Any]:
         self._writer.execute("BEGIN IMMEDIATE")
         self.guard(self._writer)
         results: list[Any] = []
@@ -187,6 +192,7 @@ class Database:
                 with tx.attempt():
                     results.append(job.work(tx))
                 wakes |= tx.wakes
+                notes += tx.notes
             except Exception as error:
                 if is_store_fault(error):
                     raise
@@ -198,7 +204,9 @@ class Database:
             crash_point(job.step, "after")
         return results
 
-    def _publish_results(self, jobs: list[_Write], results: list[Any], wakes: set[Hashable]) -> None:
+    def _publish_results(
+        self, jobs: list[_Write], results: list[Any], wakes: set[Hashable], notes: list[object]
+    ) -> None:
         for name in wakes:
             for event in (self.signal(name), *self._watchers.get(name, ())):
                 event.set()
@@ -209,3 +217,5 @@ class Database:
                 job.future.set_exception(result)
             else:
                 job.future.set_result(result)
+        if notes:
+            self.observe(notes)

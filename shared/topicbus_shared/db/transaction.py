@@ -14,16 +14,21 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_READONL
 
 
 class Tx:
-    """One write in progress. It owns the write's timestamp, and the signals to raise once it commits."""
+    """One write in progress. It owns its timestamp, and the signals and notes to publish once it commits."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
         self.now = time.time()
         self.wakes: set[Hashable] = set()
+        self.notes: list[object] = []
 
     def wake(self, signal: Hashable) -> None:
         """Sets `Database.signal(signal)` once this write is on disk."""
         self.wakes.add(signal)
+
+    def note(self, note: object) -> None:
+        """Passes `note` to `Database.observe` once this write is on disk. No rule may depend on a note."""
+        self.notes.append(note)
 
     def insert(self, query: str, rows: Sequence[Sequence[object]]) -> None:
         """Inserts up to some hundreds of rows, whose values replace the `{}` in `query`.
@@ -38,9 +43,11 @@ class Tx:
     def attempt(self) -> Iterator[None]:
         """Runs the block in a savepoint, so that only its own changes are undone if it raises."""
         self.db.execute("SAVEPOINT attempt")
+        notes_before = len(self.notes)
         try:
             yield
         except Exception as error:
+            del self.notes[notes_before:]
             # After a store fault SQLite may have rolled everything back, and then the savepoint is gone.
             if not is_store_fault(error):
                 self.db.execute("ROLLBACK TO attempt")

@@ -19,10 +19,13 @@ def tap(
         list[str] | None,
         Option(metavar="NAME", help="Show only this workspace, by slot or name. Repeatable."),
     ] = None,
+    prompt: Annotated[
+        list[str] | None, Option(metavar="ID", help="Show only the lines about this prompt. Repeatable.")
+    ] = None,
     kind: Annotated[
         list[str] | None,
         Option(
-            "--kind", metavar="KIND", help="Show only this kind, such as prompt, ack or refused. Repeatable."
+            "--kind", metavar="KIND", help="Show only this kind, such as prompt, call or refused. Repeatable."
         ),
     ] = None,
     save: Annotated[
@@ -32,19 +35,21 @@ def tap(
         Path | None, Option(metavar="FILE", help="Show a file written by --save, instead of live traffic.")
     ] = None,
 ) -> None:
-    """Watch the messages between the leader and its followers.
+    """Watch what the leader receives, decides and sends.
 
-    Prints one line for each message on the bus. Heartbeats are hidden, unless you pass --kind ping or
-    --kind pong.
+    Prints one line for each update, message on the bus and Bot API call. Heartbeats and polls that went
+    well are hidden, unless you pass --kind ping, pong or call.
     """
-    from topicbus.cli.output import results, terminal
+    from topicbus.cli.output import debugging, terminal
     from topicbus.tap import listen, replay
     from topicbus_protocol.messages import OpenTap
 
     if save and read:
         raise ConfigError("Give --save or --read, not both.")
-    request = OpenTap(tuple(workspace or ()), tuple(name.lower() for name in kind or ()), payloads)
-    show = results.print_tap_json if as_json else results.print_tap_line
+    request = OpenTap(
+        tuple(workspace or ()), tuple(name.lower() for name in kind or ()), payloads, tuple(prompt or ())
+    )
+    show = debugging.print_tap_json if as_json else debugging.print_tap_line
     with contextlib.suppress(KeyboardInterrupt):
         if read:
             replay(read, request, show)

@@ -1,7 +1,5 @@
-"""Prints the results of the commands other than `status`."""
+"""Prints the results of the commands other than `status`, `tap` and `trace`."""
 
-import json
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
@@ -17,8 +15,8 @@ from topicbus_leader.api import (
     ProjectStatus,
     WorkspaceRecord,
 )
-from topicbus_protocol.messages import CleanupResult, CleanupReview, TapDropped, TapLine
-from topicbus_shared.base.text import excerpt, plural, printable, redact
+from topicbus_protocol.messages import CleanupResult, CleanupReview
+from topicbus_shared.base.text import excerpt, printable, redact
 
 
 def print_projects(projects: Sequence[ProjectStatus]) -> None:
@@ -113,31 +111,6 @@ def print_history(workspace: WorkspaceRecord, exchanges: Sequence[Exchange], *, 
     blocks = [f"# {workspace.name}", f"`{workspace.path}`"]
     for turn in exchanges:
         quoted = "\n".join(f"> {line}" for line in turn.prompt.splitlines())
-        heading = f"## {format_time(turn.sent_at)} · {turn.state}"
+        heading = f"## {format_time(turn.sent_at)} · {turn.state} · {turn.id}"
         blocks += [heading, quoted, turn.answer.strip("\n"), turn.detail]
     print(redact(printable("\n\n".join(filter(None, blocks)), keep="\n\t")))
-
-
-def print_tap_json(line: TapLine | TapDropped) -> None:
-    print_json({"dropped": line.count} if isinstance(line, TapDropped) else line)
-
-
-def print_tap_line(line: TapLine | TapDropped) -> None:
-    if isinstance(line, TapDropped):
-        print_line(f"… dropped {plural(line.count, 'line')}, because this tap fell behind")
-        return
-    time = datetime.fromtimestamp(line.time).time().isoformat("milliseconds")
-    numbers = (
-        ("epoch", line.epoch),
-        ("gen", line.generation),
-        ("counter", line.counter),
-        ("size", line.size),
-    )
-    words = [f"{time} {line.direction:<3} {line.peer:<14} {line.kind:<10}"]
-    words += [f"{name}={'-' if number is None else number}" for name, number in numbers]
-    words += [kind if count == 1 else f"{kind}×{count}" for kind, count in Counter(line.items).items()]
-    if line.refused:
-        words.append(f"REFUSED {line.refused}")
-    if line.payload is not None:
-        words.append(json.dumps(line.payload, ensure_ascii=False))
-    print_line(" ".join(words))
