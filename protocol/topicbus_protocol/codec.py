@@ -7,6 +7,7 @@ import msgspec
 from topicbus_protocol.errors import ProtocolError, RefusalReason
 from topicbus_protocol.items import Delivery, Report, StreamItem
 from topicbus_protocol.messages import BaseMessage, BusMessage
+from topicbus_protocol.nil_fields import without_nil_fields
 
 T = TypeVar("T")
 
@@ -39,12 +40,13 @@ class Decoder(Generic[T]):
     """Decodes the members of one tagged union, and tells an unknown kind from a malformed one."""
 
     def __init__(self, union: Any) -> None:
-        self._decoder = msgspec.msgpack.Decoder(union)
-        self.kinds = frozenset(kind_of(member) for member in get_args(union))
+        self._decoder: msgspec.msgpack.Decoder[T] = msgspec.msgpack.Decoder(union)
+        self._members = {kind_of(member): member for member in get_args(union)}
+        self.kinds = frozenset(self._members)
 
     def decode(self, data: bytes | msgspec.Raw) -> T:
         try:
-            value: T = self._decoder.decode(data)
+            return self._decode(data)
         except _DECODE_ERRORS as error:
             kind = peek_kind(data)
             if kind is not None and kind not in self.kinds:
@@ -52,7 +54,16 @@ class Decoder(Generic[T]):
                     RefusalReason.UNKNOWN_KIND, f"this build does not know {kind!r}"
                 ) from None
             raise ProtocolError(RefusalReason.MALFORMED, str(error)[:200]) from None
-        return value
+
+    def _decode(self, data: bytes | msgspec.Raw) -> T:
+        try:
+            return self._decoder.decode(data)
+        except msgspec.ValidationError:
+            # Many languages write an unset field as nil. Only a body that has failed pays for this.
+            member = self._members.get(peek_kind(data) or "")
+            if member is None:
+                raise
+        return self._decoder.decode(without_nil_fields(data, member))
 
 
 MESSAGES: Decoder[BusMessage] = Decoder(BusMessage)

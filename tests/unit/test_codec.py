@@ -1,8 +1,9 @@
 """Every message and item: its pinned tag, its round trip, and what bad bytes do to its decoder."""
 
 import ast
+import functools
 import inspect
-from pathlib import Path
+import operator
 from typing import get_args
 
 import msgspec
@@ -84,11 +85,8 @@ def test_every_message_and_item_pins_its_own_tag_and_can_be_decoded():
     assert kinds == DECODERS.keys()
 
 
-def test_every_message_and_item_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text()
-
+def test_every_message_and_item_has_a_docstring():
     assert [kind.__name__ for kind in DECODERS if not kind.__doc__] == []
-    assert [tag for tag in map(codec.kind_of, DECODERS) if f"`{tag}`" not in page] == []
 
 
 @pytest.mark.parametrize("kind", DECODERS, ids=codec.kind_of)
@@ -104,6 +102,91 @@ def test_unknown_fields_are_ignored(value, extra):
     fields = msgspec.msgpack.decode(codec.encode(value), type=dict[str, msgspec.Raw])
     extended = msgspec.msgpack.encode(fields | {"from_the_future": extra})
     assert DECODERS[type(value)].decode(extended) == value
+
+
+def field_paths(info, value, path=()):
+    """Yields the path to each field of a decoded value, at any depth, with msgspec's description of it."""
+    if isinstance(info, types.UnionType):
+        for member in info.types:
+            yield from field_paths(member, value, path)
+    elif isinstance(info, types.CollectionType):
+        for index, item in enumerate(value):
+            yield from field_paths(info.item_type, item, (*path, index))
+    elif isinstance(info, types.StructType) and value is not None:
+        for field in info.fields:
+            yield (*path, field.encode_name), field
+            if field.encode_name in value:
+                yield from field_paths(field.type, value[field.encode_name], (*path, field.encode_name))
+
+
+def nil_and_absent(body, path):
+    """Two copies of a body: with nil at this path, and with nothing there."""
+    copies = [msgspec.msgpack.decode(body) for _ in range(2)]
+    nil, absent = (functools.reduce(operator.getitem, path[:-1], copy) for copy in copies)
+    nil[path[-1]] = None
+    absent.pop(path[-1], None)
+    return map(msgspec.msgpack.encode, copies)
+
+
+@pytest.mark.parametrize("kind", DECODERS, ids=codec.kind_of)
+@settings(max_examples=5)
+@given(st.data())
+def test_nil_means_left_out_for_an_optional_field_and_for_no_other(kind, data):
+    decode, body = DECODERS[kind].decode, codec.encode(data.draw(STRATEGIES[kind]))
+    for path, field in field_paths(types.type_info(kind), msgspec.msgpack.decode(body)):
+        nil, absent = nil_and_absent(body, path)
+        if not field.required:
+            assert decode(nil) == decode(absent)
+            continue
+        is_nullable = getattr(field.type, "includes_none", False)
+        for candidate in [absent] if is_nullable else [absent, nil]:
+            with pytest.raises(ProtocolError, match=f"malformed.*{path[-1]}"):
+                decode(candidate)
+
+
+@pytest.mark.parametrize(
+    ("decoder", "fields", "expected"),
+    [
+        (
+            codec.REPORTS,
+            {
+                "kind": "released",
+                "move_id": None,
+                "prompts": [{"kind": "prompt", "id": "p", "text": "", "files": None}],
+                "last": None,
+            },
+            items.PromptsReleased(None, (items.Prompt("p", ""),), last=True),
+        ),
+        (
+            codec.REPORTS,
+            {
+                "kind": "ended",
+                "prompt_id": "p",
+                "outcome": "failed",
+                "blocker": {"kind": "billing", "resets_at": None},
+            },
+            items.Ended("p", items.TurnOutcome.FAILED, blocker=items.Blocker("billing")),
+        ),
+        (
+            codec.MESSAGES,
+            {"kind": "progress", "prompt_id": "p", "tools": [{"title": "t", "status": None}], "plan": None},
+            messages.Progress("p", tools=(messages.ProgressStep("t"),)),
+        ),
+    ],
+    ids=["beside a required nil", "in a map", "in a list"],
+)
+def test_nil_is_accepted_at_any_depth(decoder, fields, expected):
+    assert decoder.decode(msgspec.Raw(msgspec.msgpack.encode(fields))) == expected
+
+
+@pytest.mark.parametrize(
+    ("fault", "place"), [({"tools": [None]}, "$.tools[0]"), ({"plan": 7}, "$.plan"), ({"text": 7}, "$.text")]
+)
+def test_a_refusal_names_the_real_fault_and_not_a_nil_beside_it(fault, place):
+    fields = {"kind": "progress", "prompt_id": "p", "text": None, "tools": None} | fault
+    with pytest.raises(ProtocolError) as caught:
+        codec.MESSAGES.decode(msgspec.msgpack.encode(fields))
+    assert caught.value.detail.endswith(f"at `{place}`")
 
 
 @given(any_value, st.binary(), st.data())

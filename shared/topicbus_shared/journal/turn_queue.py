@@ -226,7 +226,10 @@ def replace_session(tx: Tx) -> None:
 
 
 def _decode(body: bytes) -> Prompt:
-    return msgspec.msgpack.decode(body, type=Prompt)
+    # These are the leader's own bytes, so they are read as leniently as when they came.
+    prompt = codec.DELIVERIES.decode(body)
+    assert isinstance(prompt, Prompt)
+    return prompt
 
 
 def _outcome_of(db: Reader, prompt_id: str) -> TurnOutcome | None:
