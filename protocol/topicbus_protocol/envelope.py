@@ -41,7 +41,7 @@ class Channel:
     def __init__(self, send_key: bytes, receive_key: bytes, epoch: int) -> None:
         self._send_key = send_key
         self._receive_key = receive_key
-        self._received = 0
+        self.received = 0
         self.sent = 0
         self.epoch = epoch
         self.generation = 0  # Until a registration gives it one.
@@ -63,11 +63,11 @@ class Channel:
                 RefusalReason.BAD_SIGNATURE, "the envelope was altered or signed with another key"
             )
         header = Header(*_HEADER.unpack(frames[1]))
-        if header.counter <= self._received:
+        if header.counter <= self.received:
             raise ProtocolError(
-                RefusalReason.REPLAYED, f"counter {header.counter} is not above {self._received}"
+                RefusalReason.REPLAYED, f"counter {header.counter} is not above {self.received}"
             )
-        self._received = header.counter
+        self.received = header.counter
         return header, frames[2]
 
     def require_current(self, header: Header) -> None:

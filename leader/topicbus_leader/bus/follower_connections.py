@@ -1,8 +1,9 @@
 """Each follower's connection: admission, registration, and then both streams until it ends."""
 
+import asyncio
 import functools
 import logging
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from msgspec.structs import replace
 
@@ -13,15 +14,17 @@ from topicbus_leader.store.followers import FollowerRecord
 from topicbus_leader.store.waiting import wait_until
 from topicbus_leader.topics import rebind, slot_eviction
 from topicbus_leader.turns import reports
-from topicbus_leader.workspaces import admission, disconnect
+from topicbus_leader.workspaces import admission, disconnect, takeover
 from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_leader.workspaces.resync import resync
+from topicbus_leader.workspaces.takeover import Incumbent, Takeover
 from topicbus_protocol import capabilities, codec
 from topicbus_protocol.errors import ProtocolError, RefusalReason
 from topicbus_protocol.messages import (
     Ack,
     Deliveries,
     Goodbye,
+    Pong,
     Progress,
     Refused,
     Register,
@@ -43,11 +46,12 @@ log = logging.getLogger(__name__)
 
 _TOPIC_WAIT_S = 3.0  # After this a new follower goes on without its topic, which comes when Telegram allows.
 _EVICTION_WAIT_S = 60.0
+_PROBE_S = 0.25
 
 
 class _Connected(NamedTuple):
     peer: Peer
-    request: Register
+    incumbent: Incumbent
 
 
 class FollowerConnections:
@@ -71,8 +75,8 @@ class FollowerConnections:
         if machine:
             # Without a boot id, a follower that came over TCP is never proved dead, whatever it claims.
             request = replace(request, birth=replace(request.birth, boot=""))
-        self._close_earlier_connection(workspace_id, request)
-        self._connected[workspace_id] = connection = _Connected(peer, request)
+        earlier = await self._close_earlier_connection(workspace_id, request)
+        self._connected[workspace_id] = connection = _Connected(peer, Incumbent.of(request, earlier))
         is_admitted = False
         try:
             await self._admit(workspace_id, request, machine)
@@ -85,7 +89,7 @@ class FollowerConnections:
                 "workspace.register", lambda tx: register(tx, workspace_id, request)
             )
             self._send_registered(peer, follower, agreed, request)
-            await self._run_streams(peer, follower)
+            await self._run_streams(connection, follower)
         finally:
             if self._connected.get(workspace_id) is connection:
                 del self._connected[workspace_id]
@@ -118,19 +122,28 @@ class FollowerConnections:
                 await db.write("rotation.end", lambda tx: slot_eviction.give_up(tx, home, max_slots, fence))
             )
 
-    def _close_earlier_connection(self, workspace_id: str, request: Register) -> None:
-        """Makes way for this registration. Raises `Rejected` if another follower may still be working."""
-        if workspace_id not in self._connected:
-            return
-        peer, earlier = self._connected[workspace_id]
-        state = liveness(earlier.birth)
-        # Whoever brings the same journal holds its lock, which proves the earlier follower gone.
-        has_same_journal = earlier.position.journal_id == request.position.journal_id
-        is_gone = state is Liveness.DEAD or (state is Liveness.UNVERIFIABLE and has_same_journal)
-        if earlier.birth != request.birth and not is_gone:
-            raise Rejected(already_followed(request.name, earlier.birth.pid))
-        peer.send(Refused(RefusalReason.STALE_GENERATION, "the workspace has registered again"))
-        peer.close()
+    async def _close_earlier_connection(self, workspace_id: str, request: Register) -> Incumbent | None:
+        """Makes way for this registration, and returns whom it replaces.
+
+        Raises `Rejected` if another follower may still be working.
+        """
+        while connection := self._connected.get(workspace_id):
+            peer, incumbent = connection
+            birth = incumbent.request.birth
+            match verdict := takeover.judge(incumbent, liveness(birth), request):
+                case Takeover.ALLOWED:
+                    peer.send(Refused(RefusalReason.STALE_GENERATION, "the workspace has registered again"))
+                    peer.close()
+                    return incumbent
+                case Takeover.REJECTED:
+                    raise Rejected(already_followed(request.name, birth.pid))
+                case Takeover.ONLY_IF_SILENT:
+                    if await _answers(peer):
+                        incumbent.has_rival = True
+                        raise Rejected(takeover.journal_in_use(request.name, birth.pid))
+                case _:
+                    assert_never(verdict)
+        return None
 
     def _is_topic_ready(self, workspace_id: str) -> bool:
         db = self._db.read
@@ -174,21 +187,24 @@ class FollowerConnections:
             )
         )
 
-    async def _run_streams(self, peer: Peer, follower: FollowerRecord) -> None:
+    async def _run_streams(self, connection: _Connected, follower: FollowerRecord) -> None:
         """Sends deliveries and receives reports, until a goodbye or a session replacement."""
         rows = functools.partial(followers.deliveries_after, self._db.read, follower.workspace_id)
         stream = StreamSender(
             rows, follower.delivery_acked, self._db.signal(signals.deliveries(follower.workspace_id))
         )
-        sending = stream.run(lambda first, items: peer.send(Deliveries(first, items)))
-        await race(sending, self._receive(peer, follower, stream))
+        sending = stream.run(lambda first, items: connection.peer.send(Deliveries(first, items)))
+        await race(sending, self._receive(connection, follower, stream))
 
-    async def _receive(self, peer: Peer, follower: FollowerRecord, stream: StreamSender) -> None:
+    async def _receive(self, connection: _Connected, follower: FollowerRecord, stream: StreamSender) -> None:
+        peer, incumbent = connection
         db, workspace_id = self._db, follower.workspace_id
         while True:
             try:
                 match await peer.receive():
                     case Reports() as batch:
+                        last = batch.first + len(batch.items) - 1
+                        incumbent.report_head = max(incumbent.report_head, last)
                         replacement_id = followers.get(db.read, workspace_id).replacement_id
                         cursor = await reports.commit_batch(
                             db, self._settings, workspace_id, follower.generation, batch
@@ -204,6 +220,7 @@ class FollowerConnections:
                             return
                     case Ack(cursor):
                         stream.acknowledge(cursor)
+                        incumbent.delivery_cursor = max(incumbent.delivery_cursor, cursor)
                         record = functools.partial(record_ack, workspace_id=workspace_id, cursor=cursor)
                         db.submit("deliveries.prune", record, can_wait=True)
                     case Progress() as progress:
@@ -224,6 +241,21 @@ class FollowerConnections:
         await self._db.write(
             "workspace.goodbye", lambda tx: disconnect.record_goodbye(tx, workspace_id, on_exit, grace_s)
         )
+
+
+async def _answers(peer: Peer) -> bool:
+    """Waits until a peer shows that it is alive, or is dropped for having left or gone silent."""
+    assert peer.task is not None
+    received = peer.channel.received
+    while True:
+        # A dead process's last message may still arrive, so the connection must outlast it by one round.
+        has_spoken = peer.channel.received > received
+        peer.send(Pong(_PROBE_S))  # It asks for an early ping, and fails if the peer has left.
+        await asyncio.wait([peer.task], timeout=_PROBE_S)
+        if peer.task.done():
+            return False
+        if has_spoken:
+            return True
 
 
 def register(tx: Tx, workspace_id: str, request: Register) -> FollowerRecord:
