@@ -101,6 +101,19 @@ def test_bad_handshakes_are_refused_before_any_topic_is_made(cluster, leader, wi
     assert wire().hello(versions=(1, 9)) is None
 
 
+def test_refusing_a_first_message_ends_the_connection_unless_it_was_unreadable(leader, wire):
+    for message, reasons in [
+        ({"kind": "halt", "workspace": "nowhere"}, ["rejected", "no-session"]),
+        ({"kind": "ack", "cursor": 0}, ["unexpected", "no-session"]),
+        ({"kind": "halt", "workspace": None}, ["malformed", "malformed"]),
+    ]:
+        peer = wire()
+        peer.hello()
+        for reason in reasons:
+            peer.send(message)
+            assert peer.receive()["reason"] == reason
+
+
 def test_an_envelope_from_one_connection_is_worthless_on_another(leader, wire):
     first, second = wire(), wire()
     first.hello(), second.hello()
