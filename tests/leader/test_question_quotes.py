@@ -7,9 +7,10 @@ from tests.leader.rig import OWNER
 from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.render.text import Text
 from topicbus_leader.store import bindings, orphan_topics
-from topicbus_leader.store.outbox import SendMessage
+from topicbus_leader.store.outbox import OutboxRow, RowState, SendMessage
 from topicbus_leader.topics import rebind
-from topicbus_leader.turns import question_quote
+from topicbus_leader.turns import client_requests, question_quote
+from topicbus_protocol.messages import SubmitPrompt
 
 
 @pytest.fixture
@@ -61,6 +62,21 @@ def test_an_answer_that_was_queued_before_its_topic_was_lost_quotes_its_prompt(r
     assert (answer.text, answer.thread_id) == ("why?\ndone", 900)
 
 
+@pytest.mark.parametrize(("is_lost", "text"), [(False, "done"), (True, "why?\ndone")])
+def test_a_prompt_from_a_terminal_is_quoted_if_the_topic_that_showed_it_is_lost(
+    rig, chat, api, is_lost, text
+):
+    rig.now = 2**32
+    client_requests.submit_prompt(rig.tx, SubmitPrompt(id="p", workspace="api", text="why?"))
+    chat.send_all()
+    api.run_all()
+    rig.now += 1
+    if is_lost:
+        make_topic_anew(rig, api)
+
+    assert chat.send_all()[-1].text == text
+
+
 def test_an_interruption_and_its_continuation_quote_the_prompt_once(rig, chat, api):
     api.say("why?")
     api.sync()
@@ -94,11 +110,12 @@ def test_a_rich_answer_s_quote_stays_text(rig, api):
     prompt = api.say("is *a* <b> $1?")
     origin = Origin(Place(OWNER, api.thread_id), prompt["message_id"])
     message = SendMessage(Text("yes"), origin, rich="**yes**")
+    row = OutboxRow(1, api.id, RowState.PENDING, message)
 
-    quoted = question_quote.with_question(rig.db, message, Place(OWNER, 900))
+    quoted = question_quote.with_question(rig.db, row, message, Place(OWNER, 900))
     assert quoted.rich.startswith("> is ") and quoted.rich.endswith("\\<b\\> \\$1\\?\n\n**yes**")
     unknown = replace(message, reply_to=replace(origin, message_id=0))
-    assert question_quote.with_question(rig.db, unknown, Place(OWNER, 900)) == unknown
+    assert question_quote.with_question(rig.db, row, unknown, Place(OWNER, 900)) == unknown
 
 
 def test_each_topic_that_is_left_behind_gets_a_note_and_a_title_of_its_own(rig, chat, api):

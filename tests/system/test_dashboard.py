@@ -53,13 +53,11 @@ def test_the_dashboard_follows_titles_and_held_messages_and_a_request_is_answere
     card = wait_for(lambda: [m for m in cluster.outside_topics() if request.text in m.text])[0]
     cluster.tap(card, request.buttons[0])
 
-    copies = (card.message_id, request.message_id)
-    wait_for(
-        lambda: (
-            [m.buttons for m in cluster.outside_topics() + agent.messages if m.message_id in copies]
-            == [[], []]
-        )
-    )
+    def current(copy):
+        thread = cluster.sim.messages(copy.chat_id, copy.thread_id)
+        return next(message for message in thread if message.message_id == copy.message_id)
+
+    wait_for(lambda: not current(card).buttons and not current(request).buttons)
     dashboard(cluster, "1 held · 1 idle")
 
 

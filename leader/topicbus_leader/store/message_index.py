@@ -63,6 +63,12 @@ def ref_of(db: Reader, chat_id: int, message_id: int) -> str | None:
     return ref and ref.partition("/")[0]
 
 
+def sent_at(db: Reader, ref: str) -> float | None:
+    """Finds when the latest message with this `ref` was sent."""
+    at: float | None = db.execute("SELECT max(at) FROM messages WHERE ref = ?", (ref,)).fetchone()[0]
+    return at
+
+
 def count_with_ref(db: Reader, ref: str) -> int:
     return int(db.execute("SELECT count(*) FROM messages WHERE ref = ?", (ref,)).fetchone()[0])
 

@@ -245,5 +245,6 @@ def _post(
     messages[0] = replace(messages[0], reply_to=origin)
     messages[-1] = replace(messages[-1], buttons=buttons(approval_id, asked))
     approval_records.save_message(tx, approval_id, messages[-1])
-    for message in messages:
-        outbox.append(tx, workspace_id, message)
+    with outbox.for_turn(tx, asked.prompt_id):
+        for message in messages:
+            outbox.append(tx, workspace_id, message)

@@ -2,8 +2,8 @@
 
 from topicbus_leader.model.commands import QueueTurn
 from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import lookup, outbox
-from topicbus_leader.turns import approvals, pauses, queue, queue_control
+from topicbus_leader.store import lookup
+from topicbus_leader.turns import approvals, pauses, question_quote, queue, queue_control
 from topicbus_protocol.messages import AnswerApproval, Steer, StopRunningTurn, SubmitPrompt
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip
@@ -21,7 +21,7 @@ def submit_prompt(tx: Tx, request: SubmitPrompt | Steer) -> str:
         raise Rejected(str(receipt.refusal))
     if receipt.applied:
         quote = styled("blockquote", clip(request.text, _MAX_QUOTED_CHARS))
-        outbox.post(tx, workspace.id, Text("⌨️ From the terminal:\n") + quote)
+        question_quote.announce(tx, workspace.id, request.id, Text("⌨️ From the terminal:\n") + quote)
         if isinstance(request, Steer):
             queue_control.send_now(tx, request.id)
         pauses.resume_for_prompt(tx, workspace.id, from_chat=False)

@@ -125,7 +125,8 @@ def _apply(
         case items.Notice():
             agent_posts.post_text(tx, workspace_id, unlinked(report.text))
         case items.Ended():
-            endings.apply_ending(tx, settings, workspace_id, report, answer)
+            with outbox.for_turn(tx, report.prompt_id):
+                endings.apply_ending(tx, settings, workspace_id, report, answer)
         case items.PromptsReleased():
             handoff.apply_release(tx, workspace_id, report)
         case items.SessionReplaced():
