@@ -70,11 +70,11 @@ def test_no_priority_starves(chat_id, greedy):
 
 def test_a_busy_private_chat_has_room_for_requests_the_dashboard_and_every_preview():
     asks = [(at + 0.25 * (at % 7), Priority.REQUEST) for at in range(20, 290, 6)]
-    news = [(at, Priority.ATTENTION) for at, _ in asks]
+    news = [(at, Priority.ATTENTION) for at, _ in asks] + [(at + 5, Priority.EDIT) for at, _ in asks]
     made = run(PRIVATE, 300, always=[Priority.BULK, *[Priority.PREVIEW] * 10], arrivals=asks + news)
 
     assert len(made[Priority.REQUEST]) == len(asks) and longest_wait_s(made[Priority.REQUEST]) <= 2
-    assert longest_wait_s(made[Priority.ATTENTION]) <= 5
+    assert longest_wait_s(made[Priority.ATTENTION]) <= 5 and longest_wait_s(made[Priority.EDIT]) <= 8
     assert longest_wait_s(made[Priority.PREVIEW]) <= 30
     assert max(b[0] - a[0] for a, b in pairwise(made[Priority.BULK])) <= 20
 

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import time
 from typing import NamedTuple, assert_never
 
 from msgspec.structs import replace
@@ -221,7 +222,9 @@ class FollowerConnections:
                     case Ack(cursor):
                         stream.acknowledge(cursor)
                         incumbent.delivery_cursor = max(incumbent.delivery_cursor, cursor)
-                        record = functools.partial(record_ack, workspace_id=workspace_id, cursor=cursor)
+                        record = functools.partial(
+                            record_ack, workspace_id=workspace_id, cursor=cursor, at=time.time()
+                        )
                         db.submit("deliveries.prune", record, can_wait=True)
                     case Progress() as progress:
                         self.progress[workspace_id] = progress
@@ -269,6 +272,6 @@ def register(tx: Tx, workspace_id: str, request: Register) -> FollowerRecord:
     return followers.get(tx.db, workspace_id)
 
 
-def record_ack(tx: Tx, workspace_id: str, cursor: int) -> None:
-    followers.acknowledge(tx, workspace_id, cursor)
+def record_ack(tx: Tx, workspace_id: str, cursor: int, at: float | None = None) -> None:
+    followers.acknowledge(tx, workspace_id, cursor, at)
     rebind.follower_knows_topic(tx, workspace_id, cursor)

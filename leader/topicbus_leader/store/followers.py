@@ -15,13 +15,20 @@ from enum import IntEnum
 import msgspec
 from msgspec import Struct, field
 
-from topicbus_leader.store import signals
+from topicbus_leader.store import signals, steps
 from topicbus_leader.store.rows import to_json
 from topicbus_protocol import codec
 from topicbus_protocol.items import BirthIdentity, Configure, Delivery, Option
 from topicbus_protocol.messages import JournalPosition
 from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.process.birth import Liveness, liveness
+
+
+class _KindAndId(Struct, gc=False):
+    """As much of a delivery as names a prompt."""
+
+    kind: str
+    id: str = ""
 
 
 class Departure(IntEnum):
@@ -207,7 +214,14 @@ def deliveries_after(db: Reader, workspace_id: str, seq: int, limit: int) -> Ite
     return db.execute(query, (workspace_id, seq, limit))
 
 
-def acknowledge(tx: Tx, workspace_id: str, cursor: int) -> None:
+def acknowledge(tx: Tx, workspace_id: str, cursor: int, at: float | None = None) -> None:
+    """Forgets the deliveries that the journal has. `at` is when it said so, if that was before this write."""
+    query = "SELECT body FROM deliveries WHERE workspace_id = ? AND seq <= ? ORDER BY seq"
+    delivered = (
+        msgspec.msgpack.decode(body, type=_KindAndId)
+        for (body,) in tx.db.execute(query, (workspace_id, cursor))
+    )
+    steps.add_deliveries(tx, (each.id for each in delivered if each.kind == "prompt"), at or tx.now)
     tx.db.execute("DELETE FROM deliveries WHERE workspace_id = ? AND seq <= ?", (workspace_id, cursor))
     _set(tx, workspace_id, "delivery_acked = max(delivery_acked, ?)", cursor)
 

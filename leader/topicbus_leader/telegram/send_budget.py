@@ -5,7 +5,8 @@ The rules:
 1. A chat has one budget, which all of its topics share. No call passes Telegram's flood limits.
 2. Of the calls that may go now, the one with the highest priority goes, and among equals the oldest.
 3. A lower priority stops further short of the limits, so that a higher one finds room when it comes.
-4. A call that has waited past its patience is overdue. Overdue calls take turns with answers.
+4. A call that has waited past its patience is overdue. Overdue calls take turns with answers, and of them
+   the one goes that has waited the most times its patience.
 5. Once a minute, a call that is a minute overdue goes ahead of requests too. So no priority starves.
 """
 
@@ -49,12 +50,12 @@ class WaitingCall:
 _PATIENCE_S = {
     Priority.REQUEST: math.inf,
     Priority.ANSWER: 10,
-    Priority.ATTENTION: 1,
+    Priority.ATTENTION: 0.5,
     Priority.ATTENTION_OVER: 8,
     Priority.EDIT: 3,
     Priority.NEW_PREVIEW: 5,
     Priority.BULK: 10,
-    Priority.PREVIEW: 20,
+    Priority.PREVIEW: 18,
     Priority.PROBE: 60,
 }
 _GROUP_PATIENCE = 3  # Times as long, since a group's budget is a third of a private chat's.
@@ -78,7 +79,7 @@ _PRIVATE = {
     Priority.PROBE: _SPARE,
 }
 # What a group adds. A minute's calls are spread out, or else a burst would be followed by a long silence.
-_GROUP_EDITS = (Window(17, _MINUTE_S), Window(12, 36), Window(8, 18))
+_GROUP_EDITS = (Window(18, _MINUTE_S), Window(12, 36), Window(8, 18))
 _GROUP = {
     Priority.REQUEST: (Window(20, _MINUTE_S),),
     Priority.ANSWER: (Window(19, _MINUTE_S), Window(16, 45), Window(13, 30)),
@@ -102,7 +103,6 @@ class SendBudget:
         self._recent: deque[float] = deque(maxlen=_LONGEST_MEMORY)
         self._blocked_until = dict.fromkeys(Priority, -math.inf)
         self._last_was_overdue = False
-        self._last_was_attention = False  # Of the overdue calls.
         self._starved_went_at = -math.inf
 
     def block(self, priorities: Iterable[Priority], until: float) -> None:
@@ -119,8 +119,6 @@ class SendBudget:
             self._starved_went_at = now
         if call.priority is not Priority.REQUEST:
             self._last_was_overdue = self._is_overdue(call, now)
-            if self._last_was_overdue:
-                self._last_was_attention = call.priority is Priority.ATTENTION
         self._recent.append(now)
         return call
 
@@ -136,15 +134,13 @@ class SendBudget:
         return max((self._blocked_until[call.priority], *ends))
 
     def _rank(self, call: WaitingCall, now: float) -> tuple[float, float]:
-        """Gives a place among the priorities, and an age for ties. The smallest goes first."""
+        """Gives a place among the priorities, and a number for ties. The smallest goes first."""
         if self._is_starved(call, now):
             return Priority.REQUEST - 0.5, self._due_at(call)
         if not self._is_overdue(call, now):
             return call.priority, call.since
         place = Priority.ANSWER + (0.5 if self._last_was_overdue else -0.5)
-        # However many previews are overdue, the dashboard soon says who needs the user.
-        is_urgent = call.priority is Priority.ATTENTION and not self._last_was_attention
-        return place, -math.inf if is_urgent else self._due_at(call)
+        return place, (call.since - now) / _PATIENCE_S[call.priority]
 
     def _due_at(self, call: WaitingCall) -> float:
         return call.since + _PATIENCE_S[call.priority] * self._patience

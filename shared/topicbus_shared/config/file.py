@@ -28,6 +28,9 @@ _TEMPLATE = """\
 # How much progress a running turn shows: off, quiet, tools or verbose.
 # activity = "tools"
 
+# How it shows: as a message, or streamed as a draft, which on Android takes the Send button away.
+# preview = "message"
+
 # A self-hosted Bot API server, and a proxy.
 # api_url = "http://127.0.0.1:8081"
 # proxy = "socks5://127.0.0.1:1080"
