@@ -70,6 +70,8 @@ class Message:
     forwarded_from: Account | None = field(default=None, repr=False)
     sticker: str | None = field(default=None, repr=False)
     """A sticker's emoji."""
+    anonymous: bool = field(default=False, repr=False)
+    """An admin sent it in the group's name, so the bot does not learn who."""
 
     @property
     def rich(self) -> bool:

@@ -2,12 +2,13 @@
 
 import re
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
 from topicbus_simulator import limits
-from topicbus_simulator.errors import bad_request, not_simulated
+from topicbus_simulator.errors import ApiError, bad_request, not_simulated
 from topicbus_simulator.frozen import NOTHING, Json, freeze
 from topicbus_simulator.params import Params, require_utf8
 
@@ -25,6 +26,7 @@ _KINDS = _STYLES | _CODE | _QUOTES | _DETECTED | _REQUIRED_FIELD.keys()
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b\x0c\x0e-\x1f]")
 _COMMAND = re.compile(r"(?<![\w/<>])/[A-Za-z0-9_]{1,64}(?:@[A-Za-z0-9_]{3,32})?(?![\w/<>])")
+_MENTION = re.compile(r"(?<![\w@])@[A-Za-z0-9_]{4,32}(?!\w)")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 
 
@@ -50,11 +52,31 @@ def utf16_length(text: str) -> int:
     return len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
-def command_entities(text: str) -> list[Json]:
-    return [
-        {"type": "bot_command", "offset": utf16_length(text[: match.start()]), "length": len(match[0])}
-        for match in _COMMAND.finditer(text)
+def typed_entities(text: str, formatting: Sequence[Json] = ()) -> list[Json]:
+    """Lists the entities of a user's text: their formatting, and the commands and mentions outside code."""
+    try:
+        spans = _read_spans(text, list(formatting))
+    except ApiError as error:
+        raise ValueError(f"no client sends these entities: {error}") from None
+    found = [
+        _Span(*match.span(), {"type": kind})
+        for kind, pattern in (("bot_command", _COMMAND), ("mention", _MENTION))
+        for match in pattern.finditer(text)
     ]
+    return _to_entities(text, _repair(spans + found)) if spans or found else NOTHING
+
+
+def quote_of(text: str, entities: list[Json], part: str) -> Json:
+    """Builds the Bot API's quote of a part of a text. Of its entities, a quote keeps only the styles."""
+    start = utf16_length(text.partition(part)[0])
+    end = start + utf16_length(part)
+    cut = ((e["type"], max(e["offset"], start), min(e["offset"] + e["length"], end)) for e in entities)
+    kept = [
+        {"type": kind, "offset": first - start, "length": last - first}
+        for kind, first, last in cut
+        if kind in _STYLES and first < last
+    ]
+    return {"text": part, "position": start} | ({"entities": kept} if kept else {})
 
 
 def read_formatted(params: Params, text_name: str, entities_name: str) -> tuple[str, list[Json]]:

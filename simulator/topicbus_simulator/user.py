@@ -1,5 +1,7 @@
 """What a person can do in a Telegram client. What no client would allow raises ValueError."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +9,7 @@ from topicbus_simulator import rich, wire
 from topicbus_simulator.chats import Chat
 from topicbus_simulator.frozen import Json, freeze
 from topicbus_simulator.records import Account, Attachment, Message, Topic
-from topicbus_simulator.text import command_entities
+from topicbus_simulator.text import typed_entities
 from topicbus_simulator.world import Tap, World, clean_topic_name
 
 _GENERAL = 1
@@ -25,6 +27,16 @@ class User:
     def __repr__(self) -> str:
         return f"User(id={self.id}, name={self.name!r})"
 
+    def set_username(self, username: str | None) -> None:
+        """Sets the name by which others mention this user, without its @. None removes it."""
+        if username is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{3,31}", username):
+            raise ValueError("a username is 4 to 32 letters, digits and underscores")
+        with self._world.lock:
+            renamed = replace(self._account, username=username)
+            if self._world.owner is self._account:
+                self._world.owner = renamed
+            self._account = self._world.chat(self.id).user = renamed
+
     def say(
         self,
         text: str,
@@ -33,11 +45,18 @@ class User:
         reply_to: Message | int | None = None,
         *,
         quote: str | None = None,
+        entities: Sequence[Json] = (),
+        anonymous: bool = False,
     ) -> Message:
-        """Sends a text message exactly as given: it is neither trimmed nor split."""
+        """Sends a text message exactly as given: it is neither trimmed nor split.
+
+        `entities` is its formatting, in the Bot API's form. With `anonymous`, an admin posts as the group.
+        """
         if not text:
             raise ValueError("a message needs text")
-        return self._post(text, chat_id, thread_id, reply_to, quote=quote)
+        return self._post(
+            text, chat_id, thread_id, reply_to, quote=quote, entities=entities, anonymous=anonymous
+        )
 
     def send_document(
         self,
@@ -50,10 +69,11 @@ class User:
         *,
         media_group_id: str | None = None,
         mime_type: str | None = None,
+        entities: Sequence[Json] = (),
     ) -> Message:
         with self._world.lock:
             document = self._world.files.add_document(name, data, mime_type)
-            return self._post(caption, chat_id, thread_id, reply_to, document, media_group_id)
+            return self._post(caption, chat_id, thread_id, reply_to, document, media_group_id, entities)
 
     def send_photo(
         self,
@@ -64,10 +84,11 @@ class User:
         reply_to: Message | int | None = None,
         *,
         media_group_id: str | None = None,
+        entities: Sequence[Json] = (),
     ) -> Message:
         with self._world.lock:
             photo = self._world.files.add_photo(data)
-            return self._post(caption, chat_id, thread_id, reply_to, photo, media_group_id)
+            return self._post(caption, chat_id, thread_id, reply_to, photo, media_group_id, entities)
 
     def send_voice(
         self,
@@ -85,14 +106,20 @@ class User:
             )
 
     def forward(
-        self, text: str, from_name: str = "Ada", chat_id: int | None = None, thread_id: int | None = None
+        self,
+        text: str,
+        from_name: str = "Ada",
+        chat_id: int | None = None,
+        thread_id: int | None = None,
+        *,
+        entities: Sequence[Json] = (),
     ) -> Message:
         """Forwards someone else's message. Its author gets a new id each time, even with the same name."""
         if not text or not from_name:
             raise ValueError("a forward needs text and an author")
         with self._world.lock:
             author = self._world.new_account(from_name)
-            return self._post(text, chat_id, thread_id, None, forwarded_from=author)
+            return self._post(text, chat_id, thread_id, None, entities=entities, forwarded_from=author)
 
     def send_rich(
         self, blocks: list[Json], chat_id: int | None = None, thread_id: int | None = None
@@ -120,16 +147,16 @@ class User:
             self._world.bot.updates.offer("stopped_message_generation", stop)
             self._world.changed()
 
-    def edit(self, message: Message, text: str) -> Message:
+    def edit(self, message: Message, text: str, *, entities: Sequence[Json] = ()) -> Message:
         with self._world.lock:
             chat, current = self._current(message)
-            if current.sender is not self._account:
+            if current.sender.id != self.id:
                 raise ValueError("a user can edit only their own messages")
             if not current.typed:
                 raise ValueError("a forward, a sticker or a rich message cannot be edited")
-            if text == current.text:
+            entities, now = typed_entities(text, entities), int(self._world.clock())
+            if (text, entities) == (current.text, current.entities):
                 return current
-            entities, now = freeze(command_entities(text)), int(self._world.clock())
             edited = self._world.update(chat, replace(current, text=text, entities=entities, edit_date=now))
             self._world.announce("edited_message", chat, edited)
             return edited
@@ -228,6 +255,7 @@ class User:
         reply_to: Message | int | None,
         attachment: Attachment | None = None,
         media_group_id: str | None = None,
+        entities: Sequence[Json] = (),
         **content: Any,
     ) -> Message:
         if isinstance(reply_to, Message):
@@ -241,13 +269,15 @@ class User:
                 raise ValueError(f"chat {chat.id} has no topic {thread_id}")
             if reply_to is not None and chat.find(reply_to) is None:
                 raise ValueError(f"chat {chat.id} has no message {reply_to}")
+            if content.get("anonymous") and chat.is_private:
+                raise ValueError("only a group's admin can post anonymously")
             chat.started = True
             return self._world.post(
                 chat,
                 thread_id,
                 self._account,
                 text=text or "",
-                entities=freeze([] if "blocks" in content else command_entities(text or "")),
+                entities=typed_entities("" if "blocks" in content else text or "", entities),
                 reply_to=reply_to,
                 attachment=attachment,
                 media_group_id=media_group_id,

@@ -4,7 +4,7 @@ from topicbus_simulator.chats import BotStatus, Chat
 from topicbus_simulator.files import THUMBNAIL
 from topicbus_simulator.frozen import Json
 from topicbus_simulator.records import Account, Attachment, Message
-from topicbus_simulator.text import utf16_length
+from topicbus_simulator.text import quote_of
 
 _GRANTED_RIGHTS = ("manage_chat", "delete_messages", "manage_topics", "pin_messages", "invite_users")
 _WITHHELD_RIGHTS = (
@@ -16,6 +16,9 @@ _PERMISSIONS = (
     *("send_voice_notes", "send_polls", "send_other_messages", "add_web_page_previews", "react_to_messages"),
     *("change_info", "invite_users", "pin_messages", "manage_topics", "edit_tag"),
 )
+# Every anonymous admin of every group posts as this user.
+_ANONYMOUS_ADMIN = Account(1_087_968_824, "Group", "GroupAnonymousBot", is_bot=True)
+_QUOTE_CHARS = 1024
 _STICKER: Json = {
     "file_id": "sticker",
     "file_unique_id": "usticker",
@@ -71,6 +74,8 @@ def message(home: Chat, source: Message, *, nested: bool = False) -> Json:
         "chat": chat(home),
         "date": source.date,
     }
+    if source.anonymous:
+        body |= {"from": user(_ANONYMOUS_ADMIN), "sender_chat": chat(home)}
     if source.edit_date is not None:
         body["edit_date"] = source.edit_date
     if source.thread_id is not None:
@@ -105,11 +110,15 @@ def _reply(home: Chat, source: Message) -> Json:
     body: Json = {}
     target = home.find(source.reply_to)
     if target and source.quote:
-        position = utf16_length(target.text.partition(source.quote)[0])
-        body["quote"] = {"text": source.quote, "position": position, "is_manual": True}
+        body["quote"] = quote_of(target.text, target.entities, source.quote) | {"is_manual": True}
     if target and target.thread_id != source.thread_id:
         origin = {"type": "user", "date": target.date, "sender_user": user(target.sender)}
         body["external_reply"] = {"origin": origin}
+        # An external reply holds the message's file but not its text, whose start comes as a quote.
+        if target.attachment:
+            body["external_reply"][target.attachment.kind] = _attachment(target.attachment)
+        if target.text and not source.quote:
+            body["quote"] = quote_of(target.text, target.entities, target.text[:_QUOTE_CHARS])
         if not home.is_private:
             body["external_reply"] |= {"chat": chat(home), "message_id": target.message_id}
         target = None
