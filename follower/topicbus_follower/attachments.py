@@ -5,12 +5,14 @@ import functools
 import logging
 import os
 import re
+import unicodedata
+from collections.abc import Callable
 from pathlib import Path
 
 from topicbus_follower.runners.base import LocalFile, PreparedPrompt
 from topicbus_follower.runners.exec import run_once
 from topicbus_follower.runners.process import parse_command
-from topicbus_protocol.items import Prompt, PromptFile, TurnOutcome
+from topicbus_protocol.items import Prompt, TurnOutcome
 from topicbus_protocol.messages import FetchFile
 from topicbus_shared.base.errors import ConfigError, Rejected, Unreachable
 from topicbus_shared.base.files import write_atomically
@@ -36,11 +38,27 @@ class UnusablePrompt(Exception):
 
 
 def safe_name(name: str) -> str:
-    """Reduces a file name from the user's device to one harmless path component."""
-    base = re.sub(r"[^\w.+@() -]", "_", re.split(r"[/\\]", name)[-1]).strip(" .-") or "file"
+    """Reduces a file name from the user's device to one harmless path component.
+
+    A leading dot stays, as in `.env`: the file gets a folder of its own, where no tool looks for settings.
+    Only `.git` would matter there, since it makes git take that folder for a repository.
+    """
+    base = "".join(char if _is_harmless(char) else "_" for char in re.split(r"[/\\]", name)[-1])
     while len(base.encode()) > 200:
         base = base[1:]  # Cut from the front, to keep the extension.
-    return base
+    base = base.lstrip(" -").rstrip(" .") or "file"
+    return f"_{base}" if base.casefold() == ".git" else base
+
+
+def _is_harmless(char: str) -> bool:
+    # Many scripts write their vowels and accents as marks, which are no letters.
+    return char.isalnum() or char in "_.+@() -" or unicodedata.category(char).startswith("M")
+
+
+def _older_name(name: str) -> str:
+    """Gives the name under which an older follower saved this file."""
+    base = re.sub(r"[^\w.+@() -]", "_", re.split(r"[/\\]", name)[-1]).strip(" .-") or "file"
+    return base.encode()[-200:].decode(errors="ignore")
 
 
 class Attachments:
@@ -78,9 +96,17 @@ class Attachments:
         if failure := turn_queue.fetch_failure(self._db.read, prompt.id):
             raise UnusablePrompt(failure)
         texts, attachments = [prompt.text], []
-        for file, path in zip(prompt.files, self._paths(prompt), strict=True):
+        paths = self._paths(prompt)
+        if not all(map(Path.exists, paths)) and all(
+            map(Path.exists, older := self._paths(prompt, _older_name))
+        ):
+            paths = older  # They were fetched before an upgrade.
+        for file, path in zip(prompt.files, paths, strict=True):
             if file.role == "voice":
                 texts.append(await self._transcribe(path))
+            elif file.role == "quoted_voice" and (words := await self._transcribe_if_possible(path)):
+                quote = "\n".join(f"> {line}" for line in words.splitlines())
+                texts.append(f"The quoted voice note says:\n{quote}")
             else:  # A photo, a document, or a role that a newer leader adds.
                 attachments.append(LocalFile(path, file.mime))
         texts += [f"Attached file: {attachment.path}" for attachment in attachments]
@@ -103,11 +129,11 @@ class Attachments:
                     f"{path.name} could not be saved in {self._directory / _FOLDER}: {error.strerror}."
                 ) from None
 
-    def _paths(self, prompt: Prompt) -> list[Path]:
+    def _paths(self, prompt: Prompt, make_safe: Callable[[str], str] = safe_name) -> list[Path]:
         folder = self._directory / _FOLDER / "inbox" / prompt.id
         names: list[str] = []
         for file in prompt.files:
-            names.append(_unique_name(file, names))
+            names.append(_unique_name(make_safe(file.name), names))
         return [folder / name for name in names]
 
     def _save(self, path: Path, data: bytes) -> None:
@@ -116,6 +142,13 @@ class Attachments:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self._directory / _FOLDER / ".gitignore", b"*\n")
         write_atomically(path, data)
+
+    async def _transcribe_if_possible(self, path: Path) -> str:
+        try:
+            return await self._transcribe(path)
+        except UnusablePrompt as error:
+            log.info("A quoted voice note goes to the agent as a file. %s", error)
+            return ""
 
     async def _transcribe(self, path: Path) -> str:
         if not self._transcribe_command:
@@ -133,9 +166,8 @@ class Attachments:
         return result.text.strip()
 
 
-def _unique_name(file: PromptFile, taken: list[str]) -> str:
+def _unique_name(name: str, taken: list[str]) -> str:
     """Chooses a name that no earlier file of the prompt has. Case is ignored, as some file systems do."""
-    name = safe_name(file.name)
     while name.casefold() in map(str.casefold, taken):
         name = f"{len(taken) + 1}-{name}"
     return name

@@ -50,6 +50,51 @@ async def test_files_are_saved_under_safe_and_distinct_names(tmp_path, downloads
     assert (follower.path / ".topicbus/.gitignore").read_text() == "*\n"
 
 
+@pytest.mark.parametrize(
+    ("name", "saved"),
+    [
+        *((name, name) for name in (".env", ".env.local", ".gitignore", "हिन्दी.txt", "cafe\u0301.md")),
+        ("../.env", ".env"),
+        (".git", "_.git"),
+        (".GIT. ", "_.GIT"),
+        ("...", "file"),
+        ("a" + "-" * 199 + "rf", "rf"),
+    ],
+)
+async def test_a_file_keeps_its_name_if_that_is_harmless(tmp_path, downloads, name, saved):
+    downloads.append(b"one")
+    async with Follower(tmp_path).running() as follower:
+        await follower.ask("a", "look", (document(name),))
+
+    assert [path.name for path in (follower.path / ".topicbus/inbox/a").iterdir()] == [saved]
+
+
+async def test_a_file_that_an_older_follower_saved_under_another_name_is_found(
+    tmp_path, downloads, monkeypatch
+):
+    def save_as_before(self, path, data):
+        save(self, path.with_name("env"), data)
+
+    save = attachments.Attachments._save
+    monkeypatch.setattr(attachments.Attachments, "_save", save_as_before)
+    downloads.append(b"one")
+    async with Follower(tmp_path).running() as follower:
+        await follower.ask("a", "look", (document(".env"),))
+
+    assert follower.runner.prompts[0].files[0].path.read_bytes() == b"one"
+
+
+@pytest.mark.parametrize("command", ["cat", "", "false"])
+async def test_a_quoted_voice_note_is_quoted_in_words_or_else_attached(tmp_path, downloads, command):
+    downloads.append(b"drop it\nall")
+    async with Follower(tmp_path, transcribe_command=command).running() as follower:
+        await follower.ask("a", "is that wise?", (PromptFile("handle", "note.ogg", "quoted_voice", ""),))
+
+    words = "The quoted voice note says:\n> drop it\n> all"
+    file = f"Attached file: {follower.path}/.topicbus/inbox/a/note.ogg"
+    assert follower.runner.heard == [f"is that wise?\n\n{words if command == 'cat' else file}"]
+
+
 async def test_a_fetch_is_retried_while_the_leader_is_unreachable(tmp_path, downloads):
     downloads += [Unreachable("No leader."), b"one"]
     async with Follower(tmp_path).running() as follower:
