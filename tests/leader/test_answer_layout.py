@@ -55,3 +55,12 @@ def test_the_footer_shows_the_context_once_it_is_filling_up():
         )
 
     assert (text(59), text(72)) == ("Hi", "Hi\n\n0 s · context 72% full")
+
+
+def test_an_answer_that_telegram_s_own_markdown_would_misread_is_not_sent_rich():
+    def is_rich(text):
+        return bool(
+            lay_out(Ended("a", TurnOutcome.ANSWERED, text), replace(SETTINGS, rich_messages=True)).rich
+        )
+
+    assert [is_rich(text) for text in ("**结论**缓存", "**结论：**缓存", r"v\d\.\d")] == [True, False, False]

@@ -1,5 +1,6 @@
 """Markdown to marks, and marks to messages."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -34,7 +35,7 @@ PIECES = [
         "\\",
     ),
     *("|a|b|\n|-|-|\n", "[x](https://example.com/a)", "[y](src/a.py)", "![z](/z.png 't')", "<b>", "&amp;"),
-    *("word", "слово", "😀", "👩‍🚀", "README.md", "[1]: note", "long " * 300, "y" * 2500),
+    *("word", "结论：", "слово", "😀", "👩‍🚀", "README.md", "[1]: note", "long " * 300, "y" * 2500),
 ]
 markdown = st.builds(
     lambda pieces, times: "".join(pieces) * times,
@@ -69,6 +70,78 @@ def shown(source):
 )
 def test_rendering(source, text, marks):
     assert shown(source) == (text, marks)
+
+
+@pytest.mark.parametrize(
+    ("source", "marks"),
+    [
+        ("**结论：**缓存已修复", [("bold", "结论：")]),
+        ("**结论：**缓存已修复，**原因：**键冲突", [("bold", "结论："), ("bold", "原因：")]),
+        ("**注意：**API 已变", [("bold", "注意：")]),
+        ("これは**「重要」**です", [("bold", "「重要」")]),
+        ("使用**`make`**构建", [("code", "make"), ("bold", "make")]),
+        ("**캐시(cache)**를 고침", [("bold", "캐시(cache)")]),
+        ("**สรุป:**แก้แล้ว", [("bold", "สรุป:")]),
+        ('ו**"שלום"**', [("bold", '"שלום"')]),
+        ("~~旧的。~~新的*（可选）*参数", [("strikethrough", "旧的。"), ("italic", "（可选）")]),
+        ("**粗体（*斜体*）**后", [("italic", "斜体"), ("bold", "粗体（斜体）")]),
+    ],
+)
+def test_emphasis_needs_no_space_in_scripts_that_write_none(source, marks):
+    assert shown(source) == (re.sub("[*~`]", "", source), marks)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        r"Match ^v\d+\.\d+$ first",
+        r"a\.b, \(x\), \[0\], \$HOME, \"q\" and a\|b",
+        r"^\*+$ or \d\*\d\*",
+        r"[a-z]*-[0-9]* and (a)*(b)*",
+        r"C:\Users\.config, C:\_build, .\*.txt and \\host\share\_x",
+        "make \\\nall",
+        "f(**kwargs) and g(**opts)",
+        "函数（**kwargs）和（**opts）",
+        "变量_名字_不变，2 ** 3 的 ** 结果",
+    ],
+)
+def test_patterns_paths_and_stars_that_are_no_markup_stay_as_written(source):
+    assert shown(source) == (source, [])
+    assert shown(f"**See** {source}") == (f"See {source}", [("bold", "See")])
+
+
+def test_a_backslash_that_holds_markup_back_is_dropped():
+    source = "\\*a\\* snake\\_case \\`b\\`\n1\\. c\n\\# d\n\\- e"
+    assert shown(source) == ("*a* snake_case `b`\n1. c\n# d\n- e", [])
+
+
+@pytest.mark.parametrize(
+    ("cell", "width"),
+    [
+        ("结论", 4),
+        ("ｶﾅ", 2),
+        ("e\u0301", 1),
+        ("ไม้", 2),
+        ("✅", 2),
+        ("⚠️", 2),
+        ("👩‍🚀", 2),
+        ("👍🏽", 2),
+        ("🇩🇪", 2),
+    ],
+)
+def test_a_table_is_aligned_by_what_its_cells_take_on_screen(cell, width):
+    assert render(f"|name|b|\n|-|-|\n|{cell}|x|").text.splitlines()[2] == f"{cell}{' ' * (6 - width)}x"
+
+
+def test_right_to_left_cells_stay_in_their_columns():
+    row = render("|name|word|n|\n|-|-|-|\n|שם|سلام|12|").text.splitlines()[2]
+    assert row == "\u200eשם\u200e    \u200eسلام\u200e  12"
+
+
+def test_a_table_s_empty_corner_survives_telegram_s_trimming(sim):
+    table = render("| |a|\n|-|-|\n|row|b|")
+    sent = Api(sim)("sendMessage", chat_id=sim.owner.id, text=table.text, entities=table.entities())
+    assert sent["text"].splitlines()[0] == "\u200e     a"
 
 
 def test_entities_count_in_utf_16():

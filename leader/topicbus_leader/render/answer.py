@@ -5,6 +5,7 @@ import re
 from msgspec import Struct
 from msgspec.structs import replace
 
+from topicbus_leader.render.inline_rules import may_differ_from_commonmark
 from topicbus_leader.render.markdown import render, unlinked
 from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Mark, Text, styled
@@ -43,6 +44,7 @@ def lay_out(ended: Ended, settings: Settings) -> AnswerLayout:
         settings.rich_messages
         and len(ended.text.encode()) <= _MAX_RICH_BYTES
         and not _RICH_HAZARDS.search(ended.text + footer.text)
+        and not may_differ_from_commonmark(ended.text)
     ):
         quoted = [re.sub(r"(?m)^", "> ", narration)] if narration else []
         rich = "\n\n".join(

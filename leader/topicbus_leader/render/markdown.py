@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode as Node
 
+from topicbus_leader.render import inline_rules
+from topicbus_leader.render.table import grid
 from topicbus_leader.render.text import Mark, Text
 
 _STYLES = {"strong": "bold", "em": "italic", "s": "strikethrough"}
@@ -16,7 +18,6 @@ _WEB_ADDRESS = re.compile(r"https?://([a-z0-9-]+\.)+[a-z]{2,}(:[1-9][0-9]{0,3})?
 _FILE_NAME = re.compile(
     r"(?<![\w/.:@=?&#%~-])[\w./-]{1,200}\.(md|py|rs|sh|pl|ps|so|cc|mk|tf|ml|zip)(?![\w/]|\.\w)"
 )
-_MAX_TABLE_PADDING = 40
 _MAX_CHARS = 200_000  # Past this or `_MAX_CELLS`, an answer is sent unformatted.
 _MAX_CELLS = 50_000
 
@@ -37,6 +38,7 @@ class _Parser(MarkdownIt):
 # With no HTML, entities or references, `Vec<String>`, `&amp;` and `[1]: note` stay as written.
 _PARSER = _Parser("commonmark", {"html": False}).enable(["table", "strikethrough"])
 _PARSER.disable(["entity", "reference"])
+inline_rules.install(_PARSER)
 
 
 def render(markdown: str) -> Text:
@@ -100,7 +102,8 @@ class _Writer:
             case "fence" | "code_block":
                 self._code(node.content.rstrip("\n"), node.info.strip())
             case "table":
-                self._code(_grid([row for section in node.children for row in section.children]), "")
+                rows = [row for section in node.children for row in section.children]
+                self._code(grid([[_cell(cell) for cell in row.children] for row in rows]), "")
             case "hr":
                 self._write("———")
             case _:
@@ -136,9 +139,9 @@ class _Writer:
                     self._inlines(node)
 
     def _is_literal(self, markup: str) -> bool:
-        """Checks for stars and underscores that are not emphasis, as in __init__.py, src/*/*.o and 2*3*4."""
+        """Checks for markers that are not emphasis, as in __init__.py, src/*/*.o, [a-z]* and 2*3*4."""
         before = self._chunks[-1][-1:] if self._chunks else ""
-        return markup == "__" or (markup == "*" and bool(re.match(r"[A-Za-z0-9/.]", before)))
+        return markup == "__" or (markup == "*" and bool(re.match(r"[A-Za-z0-9/.)\]]", before)))
 
     def _link(self, node: Node) -> None:
         address = str(node.attrs.get("href") or node.attrs.get("src") or "")
@@ -173,14 +176,6 @@ class _Writer:
         self._open.pop()
         if wanted and self._length > start:
             self._marks.append(Mark(kind, start, self._length, extra))
-
-
-def _grid(rows: list[Node]) -> str:
-    """Lays a table out in aligned columns."""
-    cells = [[_cell(cell) for cell in row.children] for row in rows]
-    widths = [min(_MAX_TABLE_PADDING, max(map(len, column))) for column in zip(*cells, strict=False)]
-    cells.insert(1, ["─" * width for width in widths])
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def _cell(node: Node) -> str:

@@ -66,9 +66,4 @@ def _cut(text: str, marks: list[Mark], start: int, end: int) -> Text | None:
     if not part.strip():
         return None
     start, end = start + len(part) - len(part.lstrip("\n")), start + len(part.rstrip())
-    inside = [
-        Mark(mark.kind, max(mark.start, start) - start, min(mark.end, end) - start, mark.extra)
-        for mark in marks
-        if mark.start < end and mark.end > start
-    ]
-    return Text(text[start:end], tuple(inside))
+    return Text(text, tuple(marks)).cut(start, end)

@@ -24,11 +24,20 @@ class Text(Struct, frozen=True):
         moved = (replace(mark, start=mark.start + shift, end=mark.end + shift) for mark in other.marks)
         return Text(self.text + other.text, (*self.marks, *moved))
 
+    def cut(self, start: int, end: int) -> "Text":
+        """Takes a part of the text, with as much of each mark as lies in it."""
+        inside = (
+            Mark(mark.kind, max(mark.start, start) - start, min(mark.end, end) - start, mark.extra)
+            for mark in self.marks
+            if mark.start < end and mark.end > start
+        )
+        return Text(self.text[start:end], tuple(mark for mark in inside if mark.start < mark.end))
+
     def entities(self) -> list[dict[str, object]]:
         """Converts the marks to Bot API entities, whose offsets count UTF-16 units."""
         if not self.marks:
             return []
-        offsets = [0, *accumulate(2 if character > "\uffff" else 1 for character in self.text)]
+        offsets = utf16_offsets(self.text)
         return [
             {
                 "type": mark.kind,
@@ -55,3 +64,8 @@ def styled(kind: str, text: str, extra: str = "") -> Text:
 
 def utf16_length(text: str) -> int:
     return len(text.encode("utf-16-le")) // 2
+
+
+def utf16_offsets(text: str) -> list[int]:
+    """Lists the UTF-16 offset of each code point, and of the end."""
+    return [0, *accumulate(2 if character > "\uffff" else 1 for character in text)]
