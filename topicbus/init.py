@@ -29,11 +29,16 @@ _TOPICS_OFF = (
     "@BotFather, choose this bot and switch on Threaded Mode in its settings. Or use a group that has\n"
     "Topics, with the bot as an admin."
 )
+_TOPICS_ON = "Topics are on (Threaded Mode, at @BotFather)."
+_USERS_MAKE_TOPICS = (
+    'Users may make topics too, so each message that you write in "All" opens a new one. To prevent\n'
+    "that, stop users from creating topics in the same settings."
+)
 
 
 def run_init(home: Home, flags: Mapping[str, str | None], *, wait: bool | None) -> None:
     require_local(home)
-    settings, username, has_topics = _find_bot(home, flags)
+    settings, username, about_topics = _find_bot(home, flags)
     # Settings from environment variables are saved too, so that later commands work in any shell.
     values: dict[str, str | int | None] = {
         "token": settings.token,
@@ -51,7 +56,7 @@ def run_init(home: Home, flags: Mapping[str, str | None], *, wait: bool | None) 
             print_text("The config keeps this shell's proxy. Remove `proxy` from it if you need none.")
         if leader := current_leader(home):
             print_text(f"A leader is running (pid {leader.birth.pid}). If a setting has changed, restart it.")
-        print_text("Topics are on (Threaded Mode, at @BotFather)." if has_topics else _TOPICS_OFF)
+        print_text(about_topics)
         if settings.owner is None:
             _pair(home, username, wait=sys.stdout.isatty() if wait is None else wait)
     except OSError as error:
@@ -63,10 +68,10 @@ def run_init(home: Home, flags: Mapping[str, str | None], *, wait: bool | None) 
     )
 
 
-def _find_bot(home: Home, flags: Mapping[str, str | None]) -> tuple[Settings, str, bool]:
+def _find_bot(home: Home, flags: Mapping[str, str | None]) -> tuple[Settings, str, str]:
     """Finds a token that works, asking for one if needed.
 
-    Returns the settings with that token, the bot's username, and whether its private chats have topics.
+    Returns the settings with that token, the bot's username, and what to say about its topics.
     """
     if flags["token"] == "-":
         flags = {**flags, "token": sys.stdin.readline()}
@@ -103,8 +108,8 @@ def _with_pasted_token(home: Home, flags: Mapping[str, str | None], token: str) 
         raise ConfigError("That must be a token from @BotFather, like 123456:ABC-def.") from None
 
 
-async def _check_token(settings: Settings) -> tuple[str, bool]:
-    """Asks Telegram whose token this is. Returns the bot's username, and whether it has topics on."""
+async def _check_token(settings: Settings) -> tuple[str, str]:
+    """Asks Telegram whose token this is. Returns the bot's username, and what to say about its topics."""
     client = BotClient(settings)
     try:
         outcome = await client.call("getMe")
@@ -119,7 +124,10 @@ async def _check_token(settings: Settings) -> tuple[str, bool]:
     bot = outcome.result
     if not isinstance(bot, dict) or not isinstance(bot.get("username"), str):
         raise TopicbusError(f"{settings.api_url} does not answer as the Bot API does. Check `api_url`.")
-    return bot["username"], bool(bot.get("has_topics_enabled"))
+    if not bot.get("has_topics_enabled"):
+        return bot["username"], _TOPICS_OFF
+    advice = f"\n{_USERS_MAKE_TOPICS}" if bot.get("allows_users_to_create_topics") else ""
+    return bot["username"], _TOPICS_ON + advice
 
 
 def _pair(home: Home, username: str, *, wait: bool) -> None:

@@ -85,7 +85,9 @@ def test_only_the_code_makes_an_owner_and_only_once(fresh):
 
 def test_the_code_in_a_forum_group_picks_that_group_also_before_a_leader_runs(fresh):
     fresh.chat_id = fresh.sim.add_group("Team")
-    code = code_in(fresh.ok("init"))
+    code = code_in(printed := fresh.ok("init"))
+    assert f"?startgroup={code}&admin=manage_topics+delete_messages+pin_messages\n" in printed
+    assert 'each message that you write in "All" opens a new one' in printed
     fresh.user.say(f"/start@{fresh.sim.bot_username} {code}", chat_id=fresh.chat_id)
 
     assert fresh.follow("api", promote=True).ask("hi").text == "echo: hi"

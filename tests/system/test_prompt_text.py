@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.cluster import attached_files
+
 
 @pytest.mark.parametrize("in_group", [False, True], ids=["private chat", "forum"])
 def test_a_reply_brings_what_it_quotes(cluster, in_group):
@@ -26,4 +28,14 @@ def test_a_rich_message_keeps_its_words(cluster, api):
     ]
     api.reply_to(cluster.user.send_rich(blocks, thread_id=api.topic.thread_id))
 
-    assert api.started == ["Read the docs (https://example.com)\n\n1. first\n\na | b\n\n```sh\nls\n```"]
+    assert api.started == ["Read **[the docs](https://example.com)**\n\n1. first\n\na | b\n\n```sh\nls\n```"]
+
+
+def test_a_reply_to_a_file_brings_the_file(cluster, api):
+    sent = cluster.user.send_document(".env", b"A=1", thread_id=api.topic.thread_id)
+    struck = [{"type": "strikethrough", "offset": 4, "length": 1}]
+    api.reply_to(cluster.user.say("set B A", reply_to=sent, entities=struck))
+
+    [file] = attached_files(api.started[1])
+    assert api.started[1].startswith("> [The file .env]\n\nset ~~B~~ A")
+    assert (file.name, file.read_bytes()) == (".env", b"A=1")

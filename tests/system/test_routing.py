@@ -47,7 +47,7 @@ def test_only_allowed_users_drive_agents(cluster):
     api.say("from the stranger", stranger)
     stranger.say("/start")
     api.reply_to(api.say("from the friend", friend))
-    assert api.started == ["from the friend"]
+    assert api.started == [f"From Friend (user {friend.id}):\nfrom the friend"]
     assert cluster.outside_topics(stranger.id) == []
 
 

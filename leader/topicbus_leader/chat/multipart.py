@@ -9,10 +9,10 @@ import time
 
 from msgspec.structs import replace
 
-from topicbus_leader.chat import target
+from topicbus_leader.chat import formatting, prompt_text, target
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.user_message import UserMessage
-from topicbus_leader.render.text import utf16_length
+from topicbus_leader.render.text import Text, utf16_length
 from topicbus_leader.store import fences, message_parts, signals
 from topicbus_leader.store.message_parts import PartialPrompt
 from topicbus_leader.telegram.poller import Poller
@@ -30,23 +30,45 @@ _MAX_PARTS = 100
 
 
 def add_part(
-    tx: Tx, message: TelegramMessage, part: UserMessage, workspace_id: str | None, *, forward_follows: bool
+    tx: Tx,
+    message: TelegramMessage,
+    part: UserMessage,
+    workspace_id: str | None,
+    *,
+    forward_follows: bool = False,
+    is_ignored: bool = False,
 ) -> None:
-    """Joins `part` to the sender's earlier ones. The prompt is dispatched unless more may follow."""
+    """Joins `part` to the sender's earlier ones. The prompt is dispatched unless more may follow.
+
+    With `is_ignored`, the whole is for someone else: it still waits for its parts, and is then dropped.
+    """
     length = utf16_length(message.text or "")  # Clients count in UTF-16 when they split.
-    is_forward = message.forward_origin is not None
-    joined = part
+    author, joined, paste = _forwarded_from(message), part, prompt_text.own_words(message)
     earlier = message_parts.pop(tx, part.origin.place, message.sender_id)
     if earlier is not None and _continues(earlier, message):
-        joined, workspace_id = _join(earlier, message, part), earlier.workspace_id
+        workspace_id = earlier.workspace_id
+        if _continues_paste(earlier, message):
+            text, paste = _extend_paste(earlier, message)
+        else:
+            text = prompt_text.paragraphs(earlier.message.text, part.text)
+        joined = replace(
+            earlier.message,
+            text=text,
+            files=earlier.message.files + part.files,
+            later_message_ids=(*earlier.message.later_message_ids, message.message_id),
+        )
     elif earlier is not None:
-        target.dispatch(tx, earlier.workspace_id, earlier.message)
+        _dispatch(tx, earlier)
 
-    if message.media_group_id or is_forward or forward_follows or length >= _MAYBE_SPLIT:
-        album = None if is_forward else message.media_group_id
-        partial = PartialPrompt(joined, workspace_id, album, length, message.date, tx.now)
+    if message.media_group_id or author or forward_follows or is_ignored or length >= _MAYBE_SPLIT:
+        album = None if author else message.media_group_id
+        paste = paste if length >= _MAYBE_SPLIT else Text()
+        partial = PartialPrompt(
+            joined, workspace_id, album, length, message.date, tx.now, paste, author, is_ignored
+        )
         message_parts.add(tx, message.sender_id, partial)
-        fences.release(tx, fences.over_workspace(tx.db, workspace_id or ""), "a prompt arrived")
+        if not is_ignored:
+            fences.release(tx, fences.over_workspace(tx.db, workspace_id or ""), "a prompt arrived")
     else:
         target.dispatch(tx, workspace_id, joined)
 
@@ -60,20 +82,21 @@ def is_complete(message: TelegramMessage) -> bool:
     )
 
 
-def continues_earlier(db: Reader, message: TelegramMessage) -> bool:
+def earlier_parts(db: Reader, message: TelegramMessage) -> PartialPrompt | None:
+    """Finds the partial prompt that this message continues."""
     earlier = message_parts.get(db, message.origin.place, message.sender_id)
-    return earlier is not None and _continues(earlier, message)
+    return earlier if earlier is not None and _continues(earlier, message) else None
 
 
 def continues_paste(db: Reader, message: TelegramMessage) -> bool:
-    earlier = message_parts.get(db, message.origin.place, message.sender_id)
-    return earlier is not None and earlier.last_length >= _MAYBE_SPLIT and _continues(earlier, message)
+    earlier = earlier_parts(db, message)
+    return earlier is not None and _continues_paste(earlier, message)
 
 
 def finish(tx: Tx, place: Place, sender_id: int) -> None:
     """Dispatches the sender's partial prompt as it stands, if there is one."""
     if partial := message_parts.pop(tx, place, sender_id):
-        target.dispatch(tx, partial.workspace_id, partial.message)
+        _dispatch(tx, partial)
 
 
 async def finish_when_due(db: Database, poller: Poller) -> None:
@@ -92,17 +115,27 @@ async def finish_when_due(db: Database, poller: Poller) -> None:
             await poller.drain()  # A long poll was open already, as when a parked update is retried.
 
 
-def _join(earlier: PartialPrompt, message: TelegramMessage, part: UserMessage) -> UserMessage:
-    is_paste = earlier.last_length >= _MAYBE_SPLIT
-    separator = "" if earlier.last_length >= _SPLIT_MID_LINE else "\n" if is_paste else "\n\n"
-    # Each part of a paste repeats its quote and its author, which do not belong in the middle of the text.
-    addition = message.text if is_paste and message.text else part.text
-    return replace(
-        earlier.message,
-        text=separator.join(filter(None, [earlier.message.text, addition])),
-        files=earlier.message.files + part.files,
-        later_message_ids=(*earlier.message.later_message_ids, message.message_id),
+def _dispatch(tx: Tx, partial: PartialPrompt) -> None:
+    if not partial.is_ignored:
+        target.dispatch(tx, partial.workspace_id, partial.message)
+
+
+def _extend_paste(earlier: PartialPrompt, message: TelegramMessage) -> tuple[str, Text]:
+    """Adds a paste's next part, without the quote and the author that each part repeats.
+
+    Returns the prompt's new text, and the paste so far.
+    """
+    separator, is_forward = (
+        "" if earlier.last_length >= _SPLIT_MID_LINE else "\n",
+        bool(earlier.forwarded_from),
     )
+    written = prompt_text.body(earlier.paste, is_forward=is_forward)
+    before, after = earlier.message.text, ""
+    paste = Text()
+    if written and written in before:
+        (before, _, after), paste = before.rpartition(written), earlier.paste
+    paste = formatting.rejoin(paste, separator, prompt_text.as_written(message))
+    return before + prompt_text.body(paste, is_forward=is_forward) + after, paste
 
 
 def _stored_before(db: Reader, before: float) -> list[tuple[int, PartialPrompt]]:
@@ -125,4 +158,19 @@ def _continues(earlier: PartialPrompt, message: TelegramMessage) -> bool:
         return False
     if earlier.album is not None:
         return message.media_group_id == earlier.album
+    if earlier.is_ignored and message.forward_origin is None and not _continues_paste(earlier, message):
+        return False
     return abs(message.date - earlier.last_date) <= _MAX_APART_S
+
+
+def _continues_paste(earlier: PartialPrompt, message: TelegramMessage) -> bool:
+    """Checks that the last part may have been cut, and that this one has the same author."""
+    return (
+        earlier.last_length >= _MAYBE_SPLIT
+        and message.text is not None
+        and earlier.forwarded_from == _forwarded_from(message)
+    )
+
+
+def _forwarded_from(message: TelegramMessage) -> str | None:
+    return None if message.forward_origin is None else prompt_text.author(message.forward_origin)

@@ -1,4 +1,4 @@
-"""Pairing: whoever sends the one-time code becomes the bot's owner. Until then nobody gets a reply."""
+"""Pairing: whoever sends the one-time code becomes the bot's owner. Nobody without the code gets a reply."""
 
 import logging
 import secrets
@@ -6,6 +6,7 @@ import time
 
 from msgspec.structs import replace
 
+from topicbus_leader.chat import access, hints
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.problems import Job, Problems
 from topicbus_leader.render.text import Text, styled
@@ -23,6 +24,11 @@ from topicbus_shared.db.transaction import Reader, Tx
 
 log = logging.getLogger(__name__)
 
+_NOT_PAIRED = (
+    "Not paired: this was sent anonymously, so the bot cannot tell who you are, and the code is used up. "
+    f"{hints.AS_YOURSELF}. Then run topicbus init again for a new link."
+)
+
 
 def try_code(tx: Tx, context: LeaderContext, message: TelegramMessage) -> None:
     """Handles a message while the bot has no owner. Its last word must be the pairing code."""
@@ -32,8 +38,11 @@ def try_code(tx: Tx, context: LeaderContext, message: TelegramMessage) -> None:
             "Ignored a message from user %d: there is no owner, and it is not the pairing code",
             message.sender_id,
         )
-    elif message.sender_chat is not None or message.forward_origin is not None or not message.sender_id:
+    elif access.is_anonymous(message) or message.forward_origin is not None or not message.sender_id:
         log.warning("The pairing code was forwarded or sent anonymously. Send the new one as yourself.")
+        is_first_use = code.is_valid(message.date) and not pairing_state.is_spent(tx.db, code.text)
+        if is_first_use and access.is_anonymous(message):
+            outbox.reply(tx, message.origin, _NOT_PAIRED)
         pairing_state.spend_code(tx, code.text)
     elif code.is_valid(message.date) and not pairing_state.is_spent(tx.db, code.text):
         chat_id = message.chat.id if message.chat.is_forum else None

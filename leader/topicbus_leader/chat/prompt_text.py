@@ -1,16 +1,22 @@
-"""Turns a Telegram message into a prompt: its id, its words, what it quotes or forwards, and its file."""
+"""Turns a Telegram message into a prompt's id and text: who speaks, what they reply to, and their words."""
 
+import re
 from typing import Any
 
-from topicbus_leader.telegram.updates import RepliedMessage, TelegramMessage
-from topicbus_protocol.items import PromptFile
-from topicbus_shared.base.errors import Rejected
+from topicbus_leader.chat import formatting, message_files, rich_blocks, slash_commands
+from topicbus_leader.render.text import Text
+from topicbus_leader.telegram.updates import MessageContent, RepliedMessage, TelegramMessage
 from topicbus_shared.base.ids import digest
-from topicbus_shared.base.text import clip
+from topicbus_shared.base.text import printable
+from topicbus_shared.config.settings import Settings
 
-_MAX_QUOTE = 1000
-_RICH_TEXT_KEYS = ("summary", "text", "alternative_text", "expression", "caption", "credit")
-_RICH_CHILD_KEYS = ("blocks", "items", "cells")
+# Wider than Telegram's commands, since an agent's may be /code-review or /plugin:name.
+_COMMAND = re.compile(r"//?[A-Za-z0-9_][A-Za-z0-9_:-]*(?:@\w+)?(?!\S)")
+# The fields that say what a sticker, a place, a contact, a poll, a checklist or a dice holds.
+_DETAILS = (
+    *("emoji", "value", "question", "title", "address", "latitude", "longitude"),
+    *("first_name", "last_name", "phone_number"),
+)
 
 
 def prompt_id(message: TelegramMessage, bot_id: int) -> str:
@@ -22,67 +28,136 @@ def prompt_id(message: TelegramMessage, bot_id: int) -> str:
     return f"{message.date % 2**32:08x}{message.message_id % 2**16:04x}{unique}"
 
 
-def own_words(message: TelegramMessage | RepliedMessage) -> str:
-    return message.text or message.caption or _rich_text((message.rich_message or {}).get("blocks"), "\n\n")
+def plain_words(message: MessageContent) -> str:
+    return message.text or message.caption or rich_blocks.plain_text(message.rich_message or {})
 
 
-def compose(message: TelegramMessage, *, reply_picks_workspace: bool) -> str:
-    """Builds the prompt's text. A reply that only picks the workspace quotes just what the user marked."""
-    text = own_words(message)
-    hidden_links = [entity.url for entity in message.entities + message.caption_entities if entity.url]
-    text += "".join(f"\nLink: {url}" for url in hidden_links)
+def as_written(message: MessageContent) -> Text:
+    """Reads a text or a caption with its formatting. A rich message's is in the text, as Markdown."""
+    if message.rich_message and not message.text:
+        return Text(rich_blocks.to_markdown(message.rich_message))
+    return formatting.read(plain_words(message), message.entities + message.caption_entities)
+
+
+def starts_with_command(message: TelegramMessage) -> bool:
+    """Checks for a slash command, ours or the agent's, that the user gives and does not just speak of.
+
+    A command that was copied from somewhere is often code as a whole, and that counts as given.
+    """
+    if message.forward_origin is not None or not _COMMAND.match(plain_words(message)):
+        return False
+    words = as_written(message)
+    return words.text.startswith("/") and not any(
+        mark.kind in ("strikethrough", *formatting.QUOTES)
+        or (mark.kind in formatting.CODE and not is_one_value(words))
+        for mark in words.marks
+        if mark.start == 0
+    )
+
+
+def is_one_value(words: Text) -> bool:
+    """Checks for a single line that is code from end to end."""
+    return "\n" not in words.text and any(
+        mark.kind in formatting.CODE and mark.end - mark.start == len(words.text) for mark in words.marks
+    )
+
+
+def own_words(message: TelegramMessage) -> Text:
+    """Reads the message's words for the agent, which knows a command only bare and without the bot's name."""
+    words = as_written(message)
+    if not (starts_with_command(message) and (command := _COMMAND.match(words.text))):
+        return words
+    name = command[0].partition("@")[0]
+    argument = words.cut(command.end(), len(words.text))
+    return Text(slash_commands.unescape(name) or name) + (argument.text if is_one_value(words) else argument)
+
+
+def body(words: Text, *, is_forward: bool) -> str:
+    markdown = formatting.to_markdown(words)
+    return formatting.quoted(markdown) if is_forward else markdown
+
+
+def compose(
+    message: TelegramMessage, *, reply_picks_workspace: bool, heading: str = "", with_reply: bool = True
+) -> str:
+    """Builds the prompt's text. `heading` is the line that names its sender, if it needs one."""
+    text = body(own_words(message), is_forward=message.forward_origin is not None)
     if message.forward_origin is not None:
-        return f"Forwarded from {_author(message.forward_origin)}:\n{_quoted(text)}"
-    replied = message.reply_to_message
-    quote = message.quote.text if message.quote else ""
-    if not quote and replied and not reply_picks_workspace:
-        file = f"[The file {replied.document.file_name}]\n" if replied.document else ""
-        quote = clip(file + own_words(replied), _MAX_QUOTE)
-    return f"{_quoted(quote)}\n\n{text}" if quote else text
+        return f"{heading}Forwarded from {author(message.forward_origin)}:\n{text}"
+    quote = replied_text(message, reply_picks_workspace=reply_picks_workspace) if with_reply else ""
+    if starts_with_command(message):  # It must come first, and a name would pass for its argument.
+        return paragraphs(text, quote)
+    return heading + paragraphs(quote, text)
 
 
-def files(message: TelegramMessage, limit_mb: int) -> tuple[PromptFile, ...]:
-    """Lists the message's file, if it has one. Raises `Rejected` if that is too large to download."""
-    if message.photo:
-        role, media, name, mime = "photo", message.photo[-1], f"photo-{message.message_id}.jpg", "image/jpeg"
-    elif message.voice:
-        role, media, name, mime = "voice", message.voice, "voice.ogg", "audio/ogg"
-    elif other := message.document or message.audio or message.video:
-        role, media, name, mime = "document", other, f"file-{message.message_id}", ""
-    else:
-        return ()
-    name = clip(media.file_name or name, 255)
-    if media.file_size > limit_mb * 1024 * 1024:
-        raise Rejected(
-            f"{name} is over the {limit_mb} MB that this bot can download, so it was not passed on."
-        )
-    return (PromptFile(media.file_id, name, role, media.mime_type or mime),)
+def sender_line(settings: Settings, message: TelegramMessage) -> str:
+    """Names the sender, if the agent may hear from more than one."""
+    if message.sender is None or not settings.allowed_users - {settings.owner}:
+        return ""
+    return f"From {_one_line(message.sender.label)}:\n"
 
 
-def _quoted(text: str) -> str:
-    return "\n".join(f"> {line}" for line in text.splitlines())
+def replied_text(message: TelegramMessage, *, reply_picks_workspace: bool) -> str:
+    """Quotes what a message replies to: the part that the user marked, or else all, and names its files.
+
+    A reply that picks the workspace does not quote the conversation's own text unless the user marked it.
+    """
+    replied = message.replied or message.external_reply or RepliedMessage()
+    source = _source(message, replied)
+    words = Text() if reply_picks_workspace and not source else as_written(replied)
+    if message.quote:
+        words = formatting.read(message.quote.text, message.quote.entities)
+    lines = [f"[The {found.noun} {found.file.name}]" for found in message_files.files_in(replied)]
+    lines += filter(None, [_other_content(replied), formatting.to_markdown(words)])
+    if message.is_reply and not lines and not reply_picks_workspace:
+        lines = ["[A message that the bot cannot read]"]
+    return source + formatting.quoted("\n".join(lines)) if lines else ""
 
 
-def _author(origin: dict[str, Any]) -> str:
+def marked_part(message: TelegramMessage) -> str:
+    """Quotes the part of the replied message that the user marked, if they did."""
+    if message.quote is None:
+        return ""
+    return formatting.quoted(
+        formatting.to_markdown(formatting.read(message.quote.text, message.quote.entities))
+    )
+
+
+def author(origin: dict[str, Any]) -> str:
     sender = origin.get("sender_user") or origin.get("sender_chat") or origin.get("chat") or {}
-    return str(origin.get("sender_user_name") or sender.get("title") or sender.get("first_name") or "someone")
+    name = origin.get("sender_user_name") or sender.get("title") or sender.get("first_name")
+    return _one_line(str(name or "someone"))
 
 
-def _rich_text(node: object, separator: str = "") -> str:
-    """Collects every word of a rich message. It goes by keys, not types, so a new type loses nothing."""
-    if isinstance(node, list):
-        # A list inside a list of lines is a table's row.
-        texts = (
-            _rich_text(child, " | " if separator == "\n" and isinstance(child, list) else "")
-            for child in node
-        )
-        return separator.join(filter(None, texts))
-    if not isinstance(node, dict):
-        return node if isinstance(node, str) else ""
-    parts = [_rich_text(node.get(key)) for key in _RICH_TEXT_KEYS]
-    parts += [_rich_text(node.get(key), "\n") for key in _RICH_CHILD_KEYS]
-    text = "\n".join(filter(None, parts))
-    if node.get("type") == "pre":
-        return f"```{node.get('language', '')}\n{text}\n```"
-    label = f"{node['label']} " if node.get("label") else ""
-    return label + text + (f" ({node['url']})" if node.get("url") else "")
+def paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
+def _source(message: TelegramMessage, replied: RepliedMessage) -> str:
+    """Names who wrote the replied message, unless that is the user or a bot in this conversation."""
+    if origin := replied.origin or replied.forward_origin:
+        return f"In reply to {author(origin)}:\n"
+    if replied.sender and replied.sender.id != message.sender_id and message.chat.type != "private":
+        return "" if replied.sender.is_bot else f"In reply to {_one_line(replied.sender.label)}:\n"
+    return ""
+
+
+def _other_content(replied: RepliedMessage) -> str:
+    """Describes a message that has neither text nor a file."""
+    for noun, fields in (
+        ("sticker", replied.sticker),
+        ("place", replied.venue or replied.location),
+        ("contact", replied.contact),
+        ("poll", replied.poll),
+        ("checklist", replied.checklist),
+        ("dice", replied.dice),
+    ):
+        if fields is not None:
+            listed = [entry.get("text") for entry in fields.get("options") or fields.get("tasks") or ()]
+            details = [str(value) for value in (*map(fields.get, _DETAILS), *listed) if value is not None]
+            return f"[A {noun}: {', '.join(details)}]" if details else f"[A {noun}]"
+    return ""
+
+
+def _one_line(name: str) -> str:
+    return printable(" ".join(name.split()))

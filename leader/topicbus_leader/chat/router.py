@@ -6,13 +6,16 @@ consists of, takes a batch path that needs a few in all. Both paths leave the st
 
 import itertools
 import json
+import logging
 from typing import Any
 
 import msgspec
 
 from topicbus_leader.chat import (
     access,
+    addressing,
     buttons,
+    hints,
     multipart,
     pairing,
     prompt_text,
@@ -20,14 +23,18 @@ from topicbus_leader.chat import (
     target,
     user_input,
 )
+from topicbus_leader.chat.access import IgnoreReason
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.user_message import UserMessage
-from topicbus_leader.store import bindings, message_parts, outbox, parked, signals
+from topicbus_leader.store import bindings, members, message_parts, outbox, parked, signals
 from topicbus_leader.telegram import topic_events, updates
 from topicbus_leader.telegram.updates import CallbackQuery, TelegramMessage, Toast, Update
 from topicbus_leader.turns import approvals
 from topicbus_shared.base.errors import Rejected
+from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.transaction import Tx, is_store_fault
+
+log = logging.getLogger(__name__)
 
 RawUpdate = dict[str, Any]
 
@@ -78,8 +85,10 @@ def route(tx: Tx, context: LeaderContext, raw: RawUpdate, following: RawUpdate |
     if message := update.message:
         if message.text is None and not updates.has_other_content(raw["message"]):
             topic_events.record_service_message(tx, message, by_bot=message.sender_id == settings.bot_id)
-        else:
-            _route_message(tx, context, message, following)
+            if _is_implicit_topic(settings, message):
+                hints.explain_implicit_topic(tx, message)
+        elif reason := _route_message(tx, context, message, following):
+            _note_ignored(message, reason)
     elif update.edited_message:
         queue_gestures.handle_edit(tx, settings, update.edited_message)
     elif update.message_reaction:
@@ -93,15 +102,42 @@ def route(tx: Tx, context: LeaderContext, raw: RawUpdate, following: RawUpdate |
 
 def _route_message(
     tx: Tx, context: LeaderContext, message: TelegramMessage, following: RawUpdate | None
-) -> None:
+) -> IgnoreReason | None:
+    """Routes a message that someone wrote. Returns the reason if it is ignored."""
     topic_events.record_use(tx, message.origin.place)
-    if access.allows_message(context.settings, message):
-        tx.wake(signals.USER_ACTIVITY)
-        try:
-            with tx.attempt():
-                user_input.handle(tx, context, message, forward_follows=_forward_follows(message, following))
-        except Rejected as refusal:
-            outbox.reply(tx, message.origin, str(refusal))
+    if reason := _check_sender(tx, context.settings, message):
+        if reason is IgnoreReason.ANONYMOUS:
+            hints.explain_anonymous(tx, message)
+        return reason
+    tx.wake(signals.USER_ACTIVITY)
+    try:
+        with tx.attempt():
+            return user_input.handle(
+                tx, context, message, forward_follows=_forward_follows(message, following)
+            )
+    except Rejected as refusal:
+        outbox.reply(tx, message.origin, str(refusal))
+        return None
+
+
+def _check_sender(tx: Tx, settings: Settings, message: TelegramMessage) -> IgnoreReason | None:
+    """Checks the sender's access. Anyone who writes in our group, allowed or not, becomes a known member."""
+    is_our_group = message.chat.id == settings.chat_id and message.chat.type != "private"
+    if is_our_group and message.sender and not access.is_anonymous(message):
+        members.record(tx, message.chat.id, message.sender.id, message.sender.username)
+    return access.reason_to_ignore(settings, message)
+
+
+def _note_ignored(message: TelegramMessage, reason: IgnoreReason) -> None:
+    """Every ignored message ends here, on both paths."""
+    log.debug("Message %d in chat %d starts no turn: %s", message.message_id, message.chat.id, reason)
+
+
+def _is_implicit_topic(settings: Settings, message: TelegramMessage) -> bool:
+    """Checks for a topic that an allowed user's app made because they wrote outside any topic."""
+    created = message.forum_topic_created
+    is_private = message.chat.type == "private"
+    return bool(created and created.is_name_implicit and is_private and settings.allows(message.sender_id))
 
 
 def _route_tap(tx: Tx, context: LeaderContext, query: CallbackQuery) -> Toast | None:
@@ -111,14 +147,12 @@ def _route_tap(tx: Tx, context: LeaderContext, query: CallbackQuery) -> Toast | 
 
 
 def _plain_prompt(raw: RawUpdate, following: RawUpdate | None) -> TelegramMessage | None:
-    """Returns the update's message if it is a short text that is no command and replies to nothing."""
+    """Returns the update's message if it is a short text that is no command, reply or talk."""
     try:
         message = msgspec.convert(raw.get("message"), TelegramMessage)
-        replied = message.reply_to_message
         is_plain = (
             (message.text or "").strip()[:1] not in ("", "/")
-            # In a group, a topic's message that replies to nothing names the topic's first message.
-            and (replied is None or replied.forum_topic_created is not None)
+            and not (message.is_reply or access.is_anonymous(message) or addressing.may_be_talk(message))
             and multipart.is_complete(message)
             and not _forward_follows(message, following)
         )
@@ -140,8 +174,11 @@ def _submit_together(tx: Tx, context: LeaderContext, messages: list[TelegramMess
                 return False
             prompts = []
             for message, place in zip(messages, places, strict=True):
-                if access.allows_message(settings, message):
-                    text = prompt_text.compose(message, reply_picks_workspace=False)
+                if reason := _check_sender(tx, settings, message):
+                    _note_ignored(message, reason)
+                else:
+                    heading = prompt_text.sender_line(settings, message)
+                    text = prompt_text.compose(message, reply_picks_workspace=False, heading=heading)
                     prompt = UserMessage(
                         prompt_text.prompt_id(message, settings.bot_id), text, message.origin
                     )

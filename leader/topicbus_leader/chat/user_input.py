@@ -1,44 +1,62 @@
 """What an allowed user's message is: a slash command, the reply to a dialog or an approval, or a prompt."""
 
 import itertools
-import re
 
-from topicbus_leader.chat import multipart, prompt_text, reply_input, slash_commands, target
-from topicbus_leader.chat.slash_commands import Invocation
+from msgspec.structs import replace
+
+from topicbus_leader.chat import (
+    addressing,
+    formatting,
+    message_files,
+    multipart,
+    prompt_text,
+    reply_input,
+    slash_commands,
+    target,
+)
+from topicbus_leader.chat.access import IgnoreReason
+from topicbus_leader.chat.slash_commands import Invocation, ParsedCommand
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.user_message import UserMessage
-from topicbus_leader.store import bot_state, dialogs, message_index, outbox
+from topicbus_leader.store import bot_state, dialogs, followers, message_index, outbox
 from topicbus_leader.telegram.updates import TelegramMessage
 from topicbus_leader.turns import approvals
+from topicbus_protocol import capabilities
+from topicbus_protocol.items import PromptFile
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.transaction import Reader, Tx
 
 _WORDS_OF_CONSENT = ("y", "yes", "yes please", "yep", "ok", "okay", "sure", "allow", "go", "go ahead", "👍")
+_COMMANDS_THAT_TAKE_A_PROMPT = ("steer",)  # The other commands take names, which must stay plain.
 
 
-def handle(tx: Tx, context: LeaderContext, message: TelegramMessage, *, forward_follows: bool) -> None:
-    """Acts on one message. Raises `Rejected` with the reply if it cannot be used."""
-    settings, origin = context.settings, message.origin
+def handle(
+    tx: Tx, context: LeaderContext, message: TelegramMessage, *, forward_follows: bool
+) -> IgnoreReason | None:
+    """Acts on one message, or returns why not. Raises `Rejected` with the reply if it cannot be used."""
+    settings = context.settings
     workspace_id = target.workspace_for(tx.db, message, settings.bot_id)
-    # A forwarded command is somebody else's words, and so is one in the middle of a long paste.
-    parsed = slash_commands.parse(message.text) if message.text and message.forward_origin is None else None
-    if parsed and parsed.argument and multipart.continues_paste(tx.db, message):
-        parsed = None
-    if message.forward_origin is None and (unescaped := slash_commands.unescape(message.text or "")):
-        text = unescaped
-    elif parsed is None:
-        text = prompt_text.compose(message, reply_picks_workspace=not bot_state.has_topics(tx.db))
-    elif not parsed.is_for(bot_state.username(tx.db)):
-        return
-    elif command := slash_commands.COMMANDS.get(parsed.name):
-        multipart.finish(tx, origin.place, message.sender_id)
-        request_id = prompt_text.prompt_id(message, settings.bot_id)
-        command.run(tx, Invocation(context, request_id, origin, workspace_id, parsed.argument))
-        return
-    else:  # It is one of the agent's own commands, and the agent does not know the bot's name.
-        text = re.sub(r"^(/\w+)@\w+", r"\1", prompt_text.own_words(message))
-    _handle_prompt(tx, settings, message, text, workspace_id, forward_follows=forward_follows)
+    if parsed := _own_command(tx.db, message):
+        multipart.finish(tx, message.origin.place, message.sender_id)
+        request_id, argument = prompt_text.prompt_id(message, settings.bot_id), parsed.argument
+        if argument and parsed.name in _COMMANDS_THAT_TAKE_A_PROMPT:
+            argument = _argument_as_prompt(tx.db, settings, message)
+        call = Invocation(context, request_id, message.origin, workspace_id, argument)
+        slash_commands.COMMANDS[parsed.name].run(tx, call)
+    elif reason := _reason_to_ignore(tx.db, settings, message):
+        part, _ = _read_part(tx.db, settings, message, workspace_id)
+        multipart.add_part(tx, message, part, workspace_id, is_ignored=True)
+        return reason
+    else:
+        _handle_prompt(tx, settings, message, workspace_id, forward_follows=forward_follows)
+    return None
+
+
+def text_of(db: Reader, settings: Settings, message: TelegramMessage) -> str:
+    """Builds the text of the prompt that this message is by itself."""
+    heading = prompt_text.sender_line(settings, message)
+    return prompt_text.compose(message, reply_picks_workspace=not bot_state.has_topics(db), heading=heading)
 
 
 def replied_key(db: Reader, message: TelegramMessage) -> str | None:
@@ -53,39 +71,104 @@ def replied_key(db: Reader, message: TelegramMessage) -> str | None:
     return message_index.ref_of(db, message.chat.id, replied.message_id)
 
 
+def _own_command(db: Reader, message: TelegramMessage) -> ParsedCommand | None:
+    """Parses one of the bot's slash commands. One in the middle of a long paste is just its text."""
+    parsed = slash_commands.parse(message.text or "") if prompt_text.starts_with_command(message) else None
+    if parsed is None or (parsed.argument and multipart.continues_paste(db, message)):
+        return None
+    return (
+        parsed if parsed.name in slash_commands.COMMANDS and parsed.is_for(bot_state.username(db)) else None
+    )
+
+
+def _argument_as_prompt(db: Reader, settings: Settings, message: TelegramMessage) -> str:
+    words = prompt_text.own_words(message)
+    argument = words.cut(len(words.text) - len(words.text.split(maxsplit=1)[1]), len(words.text))
+    quote = prompt_text.replied_text(message, reply_picks_workspace=not bot_state.has_topics(db))
+    has_file = message_files.files_in(message.replied or message.external_reply or message)
+    note = "[The file in the quote is not attached.]" if has_file else ""
+    text = prompt_text.paragraphs(quote, formatting.to_markdown(argument).strip(), note)
+    return prompt_text.sender_line(settings, message) + text
+
+
+def _reason_to_ignore(db: Reader, settings: Settings, message: TelegramMessage) -> IgnoreReason | None:
+    """Says whom else the message is for. A later part with no words of its own goes where the first went."""
+    earlier = multipart.earlier_parts(db, message)
+    if earlier and (
+        message.forward_origin is not None
+        or not prompt_text.plain_words(message)
+        or multipart.continues_paste(db, message)
+    ):
+        return IgnoreReason.PART_OF_IGNORED if earlier.is_ignored else None
+    return addressing.reason_to_ignore(db, message, settings.bot_id)
+
+
+def _read_part(
+    db: Reader, settings: Settings, message: TelegramMessage, workspace_id: str | None
+) -> tuple[UserMessage, list[str]]:
+    """Reads a message as a prompt, or a part of one. Also returns why any file of its own was left out."""
+    earlier = multipart.earlier_parts(db, message)
+    # Each part of an album or a paste repeats what it replies to.
+    with_reply = not (earlier and (earlier.album or multipart.continues_paste(db, message)))
+    text = prompt_text.compose(
+        message,
+        reply_picks_workspace=not bot_state.has_topics(db),
+        heading="" if earlier else prompt_text.sender_line(settings, message),
+        with_reply=with_reply,
+    )
+    files, refusals = _own_files(settings, message)
+    replied_files, notes = _replied_files(db, settings, message, workspace_id) if with_reply else ((), [])
+    text = prompt_text.paragraphs(text, *(f"[{note}]" for note in refusals + notes))
+    request_id = prompt_text.prompt_id(message, settings.bot_id)
+    return UserMessage(request_id, text, message.origin, files + replied_files), refusals
+
+
+def _own_files(settings: Settings, message: TelegramMessage) -> tuple[tuple[PromptFile, ...], list[str]]:
+    """Lists the message's files that can be downloaded, and why the others cannot."""
+    found = [(each.file, each.excess(settings.max_download_mb)) for each in message_files.files_in(message)]
+    return tuple(file for file, excess in found if not excess), [excess for _, excess in found if excess]
+
+
+def _replied_files(
+    db: Reader, settings: Settings, message: TelegramMessage, workspace_id: str | None
+) -> tuple[tuple[PromptFile, ...], list[str]]:
+    """Lists the files that a message replies to, and why any is left out. That never stops the prompt."""
+    replied = message.replied or message.external_reply
+    files, notes = [], []
+    for found in message_files.files_in(replied) if replied else ():
+        if excess := found.excess(settings.max_download_mb):
+            notes.append(excess)
+        elif workspace_id and followers.get(db, workspace_id).lacks(capabilities.FILES):
+            notes.append(f"{found.file.name} was not passed on: this workspace's follower takes no files.")
+        else:  # What a quoted voice note says must not pass for the user's own words.
+            files.append(
+                replace(found.file, role="quoted_voice") if found.file.role == "voice" else found.file
+            )
+    return tuple(files), notes
+
+
 def _stands_alone(db: Reader, message: TelegramMessage) -> bool:
     """Checks that a text is no reply, forward, agent's command or later part of another message."""
-    replied = message.reply_to_message
-    return (
-        (replied is None or replied.forum_topic_created is not None)
-        and message.forward_origin is None
-        and not (
-            message.text and (slash_commands.parse(message.text) or slash_commands.unescape(message.text))
-        )
-        and not multipart.continues_earlier(db, message)
+    return not (
+        message.is_reply
+        or message.forward_origin is not None
+        or prompt_text.starts_with_command(message)
+        or multipart.earlier_parts(db, message)
     )
 
 
 def _handle_prompt(
-    tx: Tx,
-    settings: Settings,
-    message: TelegramMessage,
-    text: str,
-    workspace_id: str | None,
-    *,
-    forward_follows: bool,
+    tx: Tx, settings: Settings, message: TelegramMessage, workspace_id: str | None, *, forward_follows: bool
 ) -> None:
-    words, is_album = prompt_text.own_words(message), message.media_group_id is not None
-    try:
-        files = prompt_text.files(message, settings.max_download_mb)
-    except Rejected as refusal:
-        if not is_album:
-            raise
-        outbox.reply(tx, message.origin, str(refusal))  # The album goes on, and keeps this file's caption.
-        files, text = (), f"{text}\n\n[{refusal}]".strip()
+    words, is_album = prompt_text.plain_words(message), message.media_group_id is not None
+    part, refusals = _read_part(tx.db, settings, message, workspace_id)
+    if refusals and not is_album:
+        raise Rejected(refusals[0])
+    for refusal in refusals:
+        outbox.reply(tx, message.origin, refusal)  # The album goes on, and keeps this file's caption.
+    files, _ = _own_files(settings, message)
     if not files and not words.strip() and not is_album:
         raise Rejected("Only text, photos, files and voice notes reach the agent, so this was not passed on.")
-    part = UserMessage(prompt_text.prompt_id(message, settings.bot_id), text, message.origin, files)
     key, is_text = replied_key(tx.db, message), not files and not is_album
     if key and reply_input.handle_reply(tx, settings, part, key, words if is_text else None):
         return
@@ -96,11 +179,21 @@ def _handle_prompt(
             raise Rejected("Answer this question in text or with a button. Nothing was passed on.")
         if not multipart.continues_paste(tx.db, message):
             multipart.finish(tx, part.origin.place, message.sender_id)
-        part, forward_follows = UserMessage(part.id, words, part.origin, approval_id=key), False
+        part, forward_follows = UserMessage(part.id, _as_answer(message), part.origin, approval_id=key), False
     elif key and approvals.rejection(tx.db, key) is not None:
         if words.strip(" .!").casefold() in _WORDS_OF_CONSENT and not files:
             raise Rejected("To allow this, tap its button. A reply rejects it and tells the agent why.")
-        if not multipart.continues_earlier(tx.db, message):
+        reason = formatting.to_markdown(prompt_text.as_written(message))
+        if not multipart.earlier_parts(tx.db, message):
             multipart.finish(tx, part.origin.place, message.sender_id)
-        part = UserMessage(part.id, words, part.origin, files, approval_id=key)
+            # The agent knows its own request, so only a part that the user marked is quoted.
+            quote = prompt_text.marked_part(message)
+            reason = prompt_text.sender_line(settings, message) + prompt_text.paragraphs(reason, quote)
+        part = UserMessage(part.id, reason, part.origin, files, approval_id=key)
     multipart.add_part(tx, message, part, workspace_id, forward_follows=forward_follows)
+
+
+def _as_answer(message: TelegramMessage) -> str:
+    """Words the answer to a question. A form may need an exact value, so one that is all code stays bare."""
+    words = prompt_text.as_written(message)
+    return words.text if prompt_text.is_one_value(words) else formatting.to_markdown(words)

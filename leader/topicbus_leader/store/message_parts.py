@@ -5,6 +5,7 @@ from msgspec import field
 
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.user_message import UserMessage
+from topicbus_leader.render.text import Text
 from topicbus_leader.store import outbox, signals
 from topicbus_leader.store.rows import to_json
 from topicbus_shared.db.transaction import Reader, Tx
@@ -19,6 +20,11 @@ class PartialPrompt(msgspec.Struct, frozen=True):
     last_length: int = field(name="length")  # The length of the last part's text.
     last_date: int = field(name="date")  # When the last part was sent, by Telegram's clock.
     stored_at: float = field(name="at")
+    # The end of the message's text as it was written, while more of it may follow. A client's split can cut
+    # a code block in two, so the Markdown is made anew from all parts.
+    paste: Text = Text()
+    forwarded_from: str | None = None  # The author of the last part, if that is a forward.
+    is_ignored: bool = False  # It is for someone else, and is kept only to know its further parts.
 
 
 def add(tx: Tx, sender_id: int, partial: PartialPrompt) -> None:

@@ -14,6 +14,17 @@ IGNORED = frozenset({"my_chat_member", "chat_member", "channel_post"})
 
 class TelegramUser(Struct, frozen=True):
     id: int
+    is_bot: bool = False
+    first_name: str = ""
+    last_name: str = ""
+    username: str = ""
+
+    @property
+    def label(self) -> str:
+        """The user's name, with something that no other user has, since anyone can take any name."""
+        unique = f"@{self.username}" if self.username else f"user {self.id}"
+        name = f"{self.first_name} {self.last_name}".strip()
+        return f"{name} ({unique})" if name else unique
 
 
 class TelegramChat(Struct, frozen=True):
@@ -24,6 +35,7 @@ class TelegramChat(Struct, frozen=True):
 
 class TopicChange(Struct, frozen=True):
     name: str | None = None
+    is_name_implicit: bool = False  # The user's app made the topic by itself, and named it after a message.
 
 
 class Media(Struct, frozen=True):
@@ -34,11 +46,17 @@ class Media(Struct, frozen=True):
 
 
 class Entity(Struct, frozen=True):
+    type: str = ""
+    offset: int = 0  # Like `length`, in UTF-16 units.
+    length: int = 0
     url: str = ""
+    language: str = ""
+    user: TelegramUser | None = None
 
 
 class Quote(Struct, frozen=True):
     text: str
+    entities: tuple[Entity, ...] = ()
 
 
 class InlineButton(Struct, frozen=True):
@@ -49,25 +67,12 @@ class Keyboard(Struct, frozen=True):
     inline_keyboard: tuple[tuple[InlineButton, ...], ...] = ()
 
 
-class RepliedMessage(Struct, frozen=True):
-    message_id: int
-    text: str | None = None
-    caption: str | None = None
-    rich_message: dict[str, Any] | None = None
-    forum_topic_created: TopicChange | None = None
-    document: Media | None = None
-    sender: TelegramUser | None = field(name="from", default=None)
-    reply_markup: Keyboard = Keyboard()
+class MessageContent(Struct, frozen=True, kw_only=True):
+    """What a message has in common with one that it replies to."""
 
-
-class TelegramMessage(Struct, frozen=True):
-    message_id: int
-    chat: TelegramChat
-    date: int
+    message_id: int = 0
     sender: TelegramUser | None = field(name="from", default=None)
-    sender_chat: TelegramChat | None = None
-    message_thread_id: int | None = None
-    is_topic_message: bool = False
+    forward_origin: dict[str, Any] | None = None
     text: str | None = None
     caption: str | None = None
     entities: tuple[Entity, ...] = ()
@@ -78,11 +83,38 @@ class TelegramMessage(Struct, frozen=True):
     document: Media | None = None
     audio: Media | None = None
     video: Media | None = None
+    animation: Media | None = None
+    video_note: Media | None = None
+    forum_topic_created: TopicChange | None = None
+
+
+class RepliedMessage(MessageContent, frozen=True, kw_only=True):
+    """A message that is replied to. One in another chat or topic has an `origin`, and no text."""
+
+    origin: dict[str, Any] | None = None
+    reply_markup: Keyboard = Keyboard()
+    sticker: dict[str, Any] | None = None
+    location: dict[str, Any] | None = None
+    venue: dict[str, Any] | None = None
+    contact: dict[str, Any] | None = None
+    poll: dict[str, Any] | None = None
+    checklist: dict[str, Any] | None = None
+    dice: dict[str, Any] | None = None
+
+
+class TelegramMessage(MessageContent, frozen=True, kw_only=True):
+    message_id: int
+    chat: TelegramChat
+    date: int
+    sender_chat: TelegramChat | None = None
+    is_automatic_forward: bool = False
+    message_thread_id: int | None = None
+    is_topic_message: bool = False
     media_group_id: str | None = None
-    forward_origin: dict[str, Any] | None = None
     quote: Quote | None = None
     reply_to_message: RepliedMessage | None = None
-    forum_topic_created: TopicChange | None = None
+    external_reply: RepliedMessage | None = None
+    reply_to_story: dict[str, Any] | None = None
     forum_topic_edited: TopicChange | None = None
     forum_topic_closed: TopicChange | None = None
     forum_topic_reopened: TopicChange | None = None
@@ -90,6 +122,16 @@ class TelegramMessage(Struct, frozen=True):
     @property
     def sender_id(self) -> int:
         return self.sender.id if self.sender else 0
+
+    @property
+    def replied(self) -> RepliedMessage | None:
+        """The message here that it replies to. A group topic's first one stands for none."""
+        replied = self.reply_to_message
+        return replied if replied and replied.forum_topic_created is None else None
+
+    @property
+    def is_reply(self) -> bool:
+        return bool(self.replied or self.external_reply or self.reply_to_story)
 
     @property
     def origin(self) -> Origin:

@@ -10,6 +10,8 @@ from topicbus_shared.config.home import Home
 
 LIFETIME_S = 15 * 60
 
+_ADMIN_RIGHTS = ("manage_topics", "delete_messages", "pin_messages")
+
 
 class PairingCode(msgspec.Struct, frozen=True):
     text: str
@@ -20,7 +22,9 @@ class PairingCode(msgspec.Struct, frozen=True):
 
     def link(self, username: str, *, group: bool = False) -> str:
         """Builds the link that sends this code to the bot, privately or by adding the bot to a group."""
-        return f"https://t.me/{username}?{'startgroup' if group else 'start'}={self.text}"
+        if group:
+            return f"https://t.me/{username}?startgroup={self.text}&admin={'+'.join(_ADMIN_RIGHTS)}"
+        return f"https://t.me/{username}?start={self.text}"
 
 
 def stored_code(home: Home) -> PairingCode | None:
