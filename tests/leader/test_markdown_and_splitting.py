@@ -58,6 +58,7 @@ def shown(source):
         ("> a\n>> b", "a\n\nb", [("blockquote", "a\n\nb")]),
         ("```go\n\tx()\n```", "    x()", [("pre", "    x()")]),
         ("Vec<String> &amp; <br>", "Vec<String> &amp; <br>", []),
+        ("**C:\\temp\\** x", "C:\\temp\\ x", [("bold", "C:\\temp\\")]),
         ("edit __init__ now", "edit __init__ now", []),
         ("src/*/x/*.o, 2*3*4, *so*", "src/*/x/*.o, 2*3*4, so", [("italic", "so")]),
         ("[docs](https://example.com/a.md)", "docs", [("text_link", "docs")]),

@@ -27,6 +27,7 @@ _MAYBE_SPLIT = 3600  # A text this long may be one part of a paste.
 _SPLIT_MID_LINE = 4095  # A text this long was cut in the middle of a line.
 _MAX_APART_S = 2
 _MAX_PARTS = 100
+_MAX_PASTE_MARKS = 500  # Past this, a paste's Markdown is not made anew with each part, which would be slow.
 
 
 def add_part(
@@ -62,7 +63,7 @@ def add_part(
 
     if message.media_group_id or author or forward_follows or is_ignored or length >= _MAYBE_SPLIT:
         album = None if author else message.media_group_id
-        paste = paste if length >= _MAYBE_SPLIT else Text()
+        paste = paste if length >= _MAYBE_SPLIT and len(paste.marks) <= _MAX_PASTE_MARKS else Text()
         partial = PartialPrompt(
             joined, workspace_id, album, length, message.date, tx.now, paste, author, is_ignored
         )

@@ -23,7 +23,9 @@ _STYLE_ESCAPE = re.compile(r"\\[*_~`]")
 _BLOCK_ESCAPE = re.compile(r"(?:\\#+|\\[-+>]|\d{1,9}\\[.)])(?!\S)")  # At a line's start.
 # What shows a word to be a pattern or a path: another backslash, an anchor, a drive or a dot folder.
 _PATTERN_OR_PATH = re.compile(r"\\[^*_~`]|\^|\$\W*$|\b[A-Za-z]:\\|(?<!\w)\.\.?\\")
-_REACH = 200  # How far a word is read on each side, so that a huge one is not read again for each backslash.
+_BOLD_PATH = re.compile(r"\*\*[^*\s]*\\[^*]*\Z")  # As in **C:\temp\**, up to its last backslash.
+_BOLD_PATH_END = re.compile(r"\\\*\*")
+_REACH = 80  # How far a word is read on each side, so that a huge one is not read again for each backslash.
 
 
 def install(parser: MarkdownIt) -> None:
@@ -76,6 +78,10 @@ def _escape(state: StateInline, silent: bool) -> bool:
     if found is None or _holds_markup_back(state.src, state.pos):
         return escape(state, silent)
     kept = found[0].rstrip("\n")  # A line's last backslash continues a command, or ends a path.
+    if _BOLD_PATH_END.match(state.src, state.pos) and _BOLD_PATH.search(
+        state.src, max(0, state.pos - _REACH), state.pos
+    ):
+        kept = "\\"
     if not silent:
         state.pending += kept
     state.pos += len(kept)

@@ -1,7 +1,5 @@
 """The rig's leader, fed with the updates that the simulator makes of what its users do."""
 
-import itertools
-
 from msgspec.structs import replace
 
 from tests.leader import rig
@@ -38,7 +36,6 @@ class SimulatedChat:
         bindings.attach_topic(self.rig.tx, self.api.id, thread_id)
         self.api.connect()
         self.rig.send_all()
-        self._offsets = itertools.count(1)  # They confirm nothing. Telegram would slow a repeated one.
 
     def add_member(self, name, username=None, *, allowed=False):
         user = self.sim.add_user(name)
@@ -60,8 +57,7 @@ class SimulatedChat:
 
     def route(self):
         """Routes what has happened as one batch. No further part follows it."""
-        batch = self.bot("getUpdates", offset=next(self._offsets))
-        self.bot("deleteWebhook", drop_pending_updates=True)
+        batch = self.bot.drain()
         router.route_batch(self.rig.tx, batch, replace(rig.CONTEXT, settings=self.settings))
         for sender_id, partial in message_parts.every(self.rig.db):
             multipart.finish(self.rig.tx, partial.message.origin.place, sender_id)
@@ -69,8 +65,7 @@ class SimulatedChat:
 
     def prompts(self):
         """Routes what has happened, and returns the prompts that the agent then gets."""
-        if self.sim.pending_updates():
-            self.route()
+        self.route()
         self.api.sync()
         while prompt := turn_queue.next_unfetched(self.api.journal):
             turn_queue.mark_fetched(Tx(self.api.journal), prompt_id=prompt.id, failure="")

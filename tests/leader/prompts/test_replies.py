@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.leader.simulated_chat import entity
+from tests.leader.prompts.simulated_chat import entity
 from topicbus_leader.store import bot_state
 
 
@@ -41,6 +41,14 @@ def test_a_photo_and_a_voice_note_come_with_a_reply(chat):
 
     chat.say("that", reply_to=chat.owner.send_voice(**chat.there))
     assert last_prompt(chat) == ("> [The voice note voice.ogg]\n\nthat", [("voice.ogg", "quoted_voice")])
+
+
+def test_the_bot_s_own_document_comes_with_a_reply(chat):
+    file_id = chat.owner.send_document("answer.md", b"x", **chat.there).attachment.file_id
+    sent = chat.bot("sendDocument", chat_id=chat.id, message_thread_id=chat.api.thread_id, document=file_id)
+    chat.say("shorter", reply_to=sent["message_id"])
+
+    assert last_prompt(chat) == ("> [The file answer.md]\n\nshorter", [("answer.md", "document")])
 
 
 def test_a_replied_file_that_is_too_large_is_named_and_the_prompt_runs(chat):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from tests.leader.simulated_chat import entity
+from tests.leader.prompts.simulated_chat import entity
 from topicbus_leader.chat import formatting
 from topicbus_leader.render.text import Mark, Text
 
