@@ -46,7 +46,9 @@ def test_each_command_runs(cluster):
 
     for command, words in COMMANDS:
         assert words in cluster.ok(*command.split(), stdin="typed"), command
-    assert "delivery" in cluster.ok("trace", cluster.ok("send", "api", "hi", "--json", "--wait").split('"')[3])
+    assert "delivery" in cluster.ok(
+        "trace", cluster.ok("send", "api", "hi", "--json", "--wait").split('"')[3]
+    )
     assert (tap.stop(signal.SIGINT), api.process.stop(), leader.stop()) == (0, 0, 0)
 
     listed = set(re.findall(r"^  (\w+)", cluster.ok("--help").partition("Commands:")[2], re.MULTILINE))

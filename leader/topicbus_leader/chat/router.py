@@ -6,7 +6,6 @@ consists of, takes a batch path that needs a few in all. Both paths leave the st
 
 import itertools
 import json
-import logging
 from typing import Any
 
 import msgspec
@@ -21,6 +20,7 @@ from topicbus_leader.chat import (
     prompt_text,
     queue_gestures,
     target,
+    update_notes,
     user_input,
 )
 from topicbus_leader.chat.access import IgnoreReason
@@ -33,8 +33,6 @@ from topicbus_leader.turns import approvals
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.transaction import Tx, is_store_fault
-
-log = logging.getLogger(__name__)
 
 RawUpdate = dict[str, Any]
 
@@ -77,18 +75,23 @@ def route(tx: Tx, context: LeaderContext, raw: RawUpdate, following: RawUpdate |
         # The pairing code may have come earlier in this very batch.
         context = LeaderContext(context.home, pairing.settings_with_owner(tx.db, context.settings))
         if context.settings.owner is None and update.message and update.message.text:
+            update_notes.of_message(
+                tx, context.settings, update.message, "handled", "tried as the pairing code"
+            )
             pairing.try_code(tx, context, update.message)
             return None
     settings = context.settings
+    message = update.message
+    if message and (message.text is not None or updates.has_other_content(raw["message"])):
+        _route_message(tx, context, message, following)
+        return None
+    update_notes.of_other(tx, settings, update)
     if update.callback_query:
         return _route_tap(tx, context, update.callback_query)
-    if message := update.message:
-        if message.text is None and not updates.has_other_content(raw["message"]):
-            topic_events.record_service_message(tx, message, by_bot=message.sender_id == settings.bot_id)
-            if _is_implicit_topic(settings, message):
-                hints.explain_implicit_topic(tx, message)
-        elif reason := _route_message(tx, context, message, following):
-            _note_ignored(message, reason)
+    if message:
+        topic_events.record_service_message(tx, message, by_bot=message.sender_id == settings.bot_id)
+        if _is_implicit_topic(settings, message):
+            hints.explain_implicit_topic(tx, message)
     elif update.edited_message:
         queue_gestures.handle_edit(tx, settings, update.edited_message)
     elif update.message_reaction:
@@ -102,22 +105,29 @@ def route(tx: Tx, context: LeaderContext, raw: RawUpdate, following: RawUpdate |
 
 def _route_message(
     tx: Tx, context: LeaderContext, message: TelegramMessage, following: RawUpdate | None
-) -> IgnoreReason | None:
-    """Routes a message that someone wrote. Returns the reason if it is ignored."""
+) -> None:
+    """Routes a message that someone wrote."""
+    settings = context.settings
     topic_events.record_use(tx, message.origin.place)
-    if reason := _check_sender(tx, context.settings, message):
+    if reason := _check_sender(tx, settings, message):
         if reason is IgnoreReason.ANONYMOUS:
             hints.explain_anonymous(tx, message)
-        return reason
+        update_notes.of_message(tx, settings, message, "ignored", reason)
+        return
     tx.wake(signals.USER_ACTIVITY)
     try:
         with tx.attempt():
-            return user_input.handle(
+            reason = user_input.handle(
                 tx, context, message, forward_follows=_forward_follows(message, following)
             )
     except Rejected as refusal:
         outbox.reply(tx, message.origin, str(refusal))
-        return None
+        update_notes.of_message(tx, settings, message, "refused", refused=str(refusal))
+        return
+    if reason:
+        update_notes.of_message(tx, settings, message, "ignored", reason)
+    else:
+        update_notes.of_used_message(tx, settings, message)
 
 
 def _check_sender(tx: Tx, settings: Settings, message: TelegramMessage) -> IgnoreReason | None:
@@ -126,11 +136,6 @@ def _check_sender(tx: Tx, settings: Settings, message: TelegramMessage) -> Ignor
     if is_our_group and message.sender and not access.is_anonymous(message):
         members.record(tx, message.chat.id, message.sender.id, message.sender.username)
     return access.reason_to_ignore(settings, message)
-
-
-def _note_ignored(message: TelegramMessage, reason: IgnoreReason) -> None:
-    """Every ignored message ends here, on both paths."""
-    log.debug("Message %d in chat %d starts no turn: %s", message.message_id, message.chat.id, reason)
 
 
 def _is_implicit_topic(settings: Settings, message: TelegramMessage) -> bool:
@@ -175,7 +180,7 @@ def _submit_together(tx: Tx, context: LeaderContext, messages: list[TelegramMess
             prompts = []
             for message, place in zip(messages, places, strict=True):
                 if reason := _check_sender(tx, settings, message):
-                    _note_ignored(message, reason)
+                    update_notes.of_message(tx, settings, message, "ignored", reason)
                 else:
                     heading = prompt_text.sender_line(settings, message)
                     text = prompt_text.compose(message, reply_picks_workspace=False, heading=heading)
