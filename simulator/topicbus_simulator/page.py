@@ -24,7 +24,7 @@ _STATIC = {
     "icon.svg": "image/svg+xml",
     **dict.fromkeys(("layout.css", "messages.css"), "text/css"),
     **dict.fromkeys(("app.js", "api.js", "dom.js", "sidebar.js"), "text/javascript"),
-    **dict.fromkeys(("messages.js", "format.js", "composer.js"), "text/javascript"),
+    **dict.fromkeys(("messages.js", "format.js", "composer.js", "place.js"), "text/javascript"),
 }
 _HEADERS = {
     "Content-Security-Policy": (
@@ -137,7 +137,9 @@ class Page:
         is_photo = request.content_type in ("image/png", "image/jpeg") and len(data) <= limits.PHOTO_BYTES
         send = self._owner.send_photo if is_photo else partial(self._owner.send_document, query["name"])
         place = int(query["chat"]), _number(query, "thread"), _number(query, "reply")
-        send(bytes(data), query.get("caption"), *place)
+        with self._world.lock:
+            self._require_send_button(query)
+            send(bytes(data), query.get("caption"), *place)
         return web.json_response({})
 
     async def _act(self, request: web.Request) -> web.Response:
@@ -146,6 +148,7 @@ class Page:
             chat, thread_id = self._chat(form), _number(form, "thread")
             match request.match_info["action"]:
                 case "say":
+                    self._require_send_button(form)
                     text, reply_to = form["text"].strip(), _number(form, "reply")
                     # Clients send a long paste as consecutive messages.
                     for start in range(0, len(text) or 1, limits.TEXT_CHARS):
@@ -188,6 +191,11 @@ class Page:
         if chat.user not in (None, self._world.owner):
             raise ValueError(f"there is no chat {chat.id}")
         return chat
+
+    def _require_send_button(self, form: Form) -> None:
+        thread = self._chat(form).threads.get(_number(form, "thread"))
+        if thread and thread.live_draft(self._world.clock()):
+            raise ValueError("as on Android, there is no Send button while the bot streams a draft here")
 
     def _message(self, form: Form) -> Message:
         if (message := self._chat(form).find(int(form["message"]))) is None:

@@ -16,11 +16,14 @@ def owners_chats(world: World) -> list[Chat]:
 
 
 def pick_thread(world: World, chat_id: int | None, thread_id: int | None) -> tuple[Chat, Thread]:
-    """Picks the thread to show: the requested one if it exists, else the first topic or the private chat."""
+    """Picks the thread to show. With no chat requested, that is the first topic, or the private chat.
+
+    A deleted topic gives way to its chat's General: in another topic, a prompt would reach the wrong agent.
+    """
     chats = owners_chats(world)
     for chat in chats:
-        if chat.id == chat_id and thread_id in chat.threads:
-            return chat, chat.threads[thread_id]
+        if chat.id == chat_id:
+            return chat, chat.threads.get(thread_id, chat.threads[None])
     topics = ((chat, thread) for chat in chats for thread in chat.threads.values() if thread.topic)
     return next(topics, (chats[0], chats[0].threads[None]))
 

@@ -1,36 +1,34 @@
 // Which thread is open, what the user's actions do, and the loop that keeps the page current.
 
 import { act, fetchState, upload } from "./api.js";
-import { isComposing, setCommands, setContext, startComposer } from "./composer.js";
+import { isComposing, renderComposer, setContext, startComposer } from "./composer.js";
 import { byId, toast } from "./dom.js";
 import { renderMessages, scrollToEnd } from "./messages.js";
+import { isListing, readPlace, writePlace } from "./place.js";
 import { describeAction, renderSidebar } from "./sidebar.js";
 
 const FRAME_MS = 40;
 const RETRY_MS = 1000;
 
 // Empty until there is a topic or the user acts, so that the first topic opens when it appears.
-let place = {};
+let place = readPlace();
 let shown = {};
 let version = null;
 let poll = new AbortController();
-let onRendered;
-let sending = new Promise((resolve) => (onRendered = resolve));
+let sending = Promise.resolve();
 
-// One at a time, so that messages typed in quick succession keep their order, and none before
-// the page knows which thread is open.
+// One at a time, so that messages typed in quick succession keep their order.
 function send(request) {
   if (place.chat === undefined) refresh(shown);
-  const target = place;
+  const target = shown;
   scrollToEnd();
-  return (sending = sending.then(() => request(target.chat === undefined ? shown : target)));
+  return (sending = sending.then(() => request(target)));
 }
 
 const actions = {
   open(chat, thread) {
-    document.body.classList.remove("listing");
-    setContext({});
-    refresh({ chat, thread });
+    writePlace({ chat, thread }, { listing: false, remember: true });
+    navigate();
   },
   say: (text, reply) => send((target) => act("say", { ...target, text, reply: reply?.id })),
   upload: (file, caption, reply) => send((target) => upload(file, { ...target, caption, reply: reply?.id })),
@@ -56,27 +54,47 @@ function refresh(next = place) {
   poll.abort();
 }
 
+function navigate() {
+  document.body.classList.toggle("listing", isListing());
+  const next = readPlace();
+  // Until the new thread shows, the composer still holds the old one's text.
+  byId("composer").hidden = next.chat === undefined || !isSame(next, shown);
+  refresh(next);
+}
+
+const isSame = (one, other) => one.chat === other.chat && one.thread === other.thread;
+
 function render(state) {
   const chat = state.chats.find(({ id }) => id === state.open.chat);
   const thread = chat.threads.find(({ id }) => id === state.open.thread);
-  if (shown.chat !== chat.id || shown.thread !== thread.id) setContext({});
   shown = { chat: chat.id, thread: thread.id };
-  if (thread.id !== null) place = shown;
+  const isGone = place.chat !== undefined && !isSame(place, shown);
+  if (thread.id !== null || place.chat !== undefined) {
+    place = shown;
+    writePlace(place, { listing: isGone || isListing() });
+    document.body.classList.toggle("listing", isListing());
+  }
 
   byId("title").textContent = thread.name;
   byId("subtitle").textContent = thread.action ? describeAction(thread.action) : chat.title;
   byId("subtitle").classList.toggle("active", Boolean(thread.action));
   byId("delete-topic").hidden = thread.id === null;
-  setCommands(state.bot.commands);
+  const unread = state.chats.flatMap(({ threads }) => threads).reduce((sum, other) => sum + other.unread, 0);
+  byId("elsewhere").textContent = unread;
+  byId("elsewhere").hidden = !unread;
+  renderComposer(state.open, state.bot.commands, actions);
+  if (isGone) {
+    toast("That topic was deleted");
+    byId("text").blur(); // What the user goes on typing was not meant for General.
+  }
   renderSidebar(state, actions);
   renderMessages(state.open, chat.group, thread.action === "typing", actions);
-  onRendered();
 }
 
 async function follow() {
   for (;;) {
     poll = new AbortController();
-    const reading = document.hidden || document.body.classList.contains("listing") ? null : 1;
+    const reading = document.hidden || !byId("log").offsetParent ? null : 1;
     const state = await fetchState({ ...place, version, reading }, poll.signal).catch(() => null);
     if (poll.signal.aborted) continue;
     byId("offline").hidden = state !== null;
@@ -87,8 +105,8 @@ async function follow() {
 }
 
 byId("back").onclick = () => {
-  document.body.classList.add("listing");
-  refresh();
+  writePlace(shown, { listing: true, remember: true });
+  navigate();
 };
 byId("delete-topic").onclick = () => {
   if (confirm(`Delete “${byId("title").textContent}” and all its messages?`)) act("delete-topic", shown);
@@ -96,5 +114,7 @@ byId("delete-topic").onclick = () => {
 // A topic that appears must not take over a message that is half written.
 byId("text").addEventListener("input", () => place.chat === undefined && isComposing() && refresh(shown));
 document.onvisibilitychange = () => refresh();
+window.onpopstate = navigate;
 startComposer(actions);
+navigate();
 follow();

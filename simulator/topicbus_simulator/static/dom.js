@@ -24,6 +24,8 @@ export function tool(name, label, onclick) {
   return Object.assign(button("tool", onclick, icon(name)), { ariaLabel: label, title: label });
 }
 
+export const dots = () => el("span", { className: "dots" }, el("i"), el("i"), el("i"));
+
 export function clock(seconds) {
   return new Date(seconds * 1000).toLocaleTimeString([], { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
 }

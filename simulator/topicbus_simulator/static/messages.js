@@ -1,6 +1,6 @@
 // The open thread: its messages, their buttons and the bot's draft.
 
-import { button, byId, clock, el, icon, sync, tool } from "./dom.js";
+import { button, byId, clock, dots, el, icon, sync, tool } from "./dom.js";
 import { copy, format, link } from "./format.js";
 
 const scroller = byId("scroller");
@@ -36,8 +36,6 @@ export function renderMessages(open, isGroup, typing, actions) {
   }));
   if (open.older) items.unshift({ key: "older", data: `${open.older} older messages are not shown`, build: notice });
   if (open.draft || typing) items.push({ key: "draft", data: open.draft ?? {}, build: (data) => draft(data, actions) });
-  // An item of its own: the draft is rebuilt as it grows, which would swallow a click.
-  if (open.stoppable) items.push({ key: "stop", data: null, build: () => button("key stop", actions.stopDraft, "Stop") });
   if (!items.length) items.push({ key: "empty", data: "No messages yet", build: notice });
   sync(byId("log"), items);
 
@@ -61,9 +59,8 @@ function notice(text) {
 }
 
 function draft({ text, entities }, actions) {
-  const dots = el("span", { className: "dots" }, el("i"), el("i"), el("i"));
   const body = el("div", { className: "text" }, ...(text ? format(text, entities, actions.say) : []));
-  return el("div", { className: text ? "draft" : "draft typing" }, el("div", { className: "bubble" }, body, dots));
+  return el("div", { className: text ? "draft" : "draft typing" }, el("div", { className: "bubble" }, body, dots()));
 }
 
 function row(message, actions) {
@@ -91,6 +88,7 @@ function row(message, actions) {
     tool("reply", "Reply", () => actions.reply(message)),
     message.editable && tool("edit", "Edit", () => actions.edit(message)),
     tool("like", "Thumbs up", () => actions.react(message, "👍")),
+    tool("dislike", "Thumbs down", () => actions.react(message, "👎")),
   );
   const node = el("article", { className: "message", id: `message-${message.id}`, tabIndex: -1 }, bubble, ...keyboard, tools);
   node.classList.add(message.mine ? "outgoing" : "incoming");
