@@ -41,11 +41,12 @@ Form = Mapping[str, str]
 
 
 class Page:
-    """Serves the chat page and its actions. It owns the secret in the page's address."""
+    """Serves the chat page and its actions. It owns the secret in its address, and what has been read."""
 
     def __init__(self, world: World, owner: User) -> None:
         self._world = world
         self._owner = owner
+        self._read: dict[tuple[int, int | None], int] = {}
         self._secret = secrets.token_urlsafe(18)
         self.path = f"/chat/{self._secret}/"
 
@@ -97,8 +98,8 @@ class Page:
         with world.lock:
             chat, thread = view.pick_thread(world, _number(query, "chat"), _number(query, "thread"))
             if query.get("reading"):
-                thread.unread = 0
-            state = view.state(world, chat, thread)
+                self._read[chat.id, thread.topic.thread_id if thread.topic else None] = chat.last_message_id
+            state = view.state(world, chat, thread, self._read)
         return web.json_response(state)
 
     async def _file(self, request: web.Request) -> web.Response:

@@ -1,6 +1,7 @@
 """What the chat page shows, as JSON: the owner's chats, and the newest messages of one thread."""
 
-from itertools import islice
+from collections.abc import Mapping
+from itertools import islice, takewhile
 
 from topicbus_simulator import limits
 from topicbus_simulator.chats import Chat, Thread
@@ -9,6 +10,10 @@ from topicbus_simulator.records import Message
 from topicbus_simulator.world import World
 
 _PREVIEW_CHARS = 120
+_MAX_UNREAD = 999
+
+ReadMarks = Mapping[tuple[int, int | None], int]
+"""The newest message id that the owner has seen, by chat id and thread id."""
 
 
 def owners_chats(world: World) -> list[Chat]:
@@ -28,7 +33,7 @@ def pick_thread(world: World, chat_id: int | None, thread_id: int | None) -> tup
     return next(topics, (chats[0], chats[0].threads[None]))
 
 
-def state(world: World, chat: Chat, thread: Thread) -> Json:
+def state(world: World, chat: Chat, thread: Thread, read: ReadMarks) -> Json:
     now = world.clock()
     newest = list(islice(reversed(thread.messages.values()), limits.PAGE_MESSAGES))
     draft = thread.live_draft(now)
@@ -37,7 +42,7 @@ def state(world: World, chat: Chat, thread: Thread) -> Json:
     return {
         "version": world.version,
         "bot": {"username": world.bot.account.username, "commands": list(commands.values())},
-        "chats": [_chat(world, owners_chat, now) for owners_chat in owners_chats(world)],
+        "chats": [_chat(world, owners_chat, now, read) for owners_chat in owners_chats(world)],
         "open": {
             "chat": chat.id,
             "thread": thread.topic.thread_id if thread.topic else None,
@@ -58,10 +63,10 @@ def next_expiry_s(world: World) -> float:
     return min((end - now for end in ends if end > now), default=float("inf"))
 
 
-def _chat(world: World, chat: Chat, now: float) -> Json:
+def _chat(world: World, chat: Chat, now: float, read: ReadMarks) -> Json:
     has_topics = world.has_topics(chat) or len(chat.threads) > 1
     threads = []
-    for thread in chat.threads.values():
+    for thread_id, thread in chat.threads.items():
         last, topic = next(reversed(thread.messages.values()), None), thread.topic
         threads.append(
             {
@@ -69,7 +74,7 @@ def _chat(world: World, chat: Chat, now: float) -> Json:
                 "name": topic.name if topic else "General" if has_topics else chat.title,
                 "color": topic and topic.icon_color,
                 "closed": topic and topic.closed,
-                "unread": thread.unread,
+                "unread": _unread(world, thread, read.get((chat.id, thread_id), 0)),
                 "action": thread.action if thread.action_until > now else None,
                 "last": last and {"text": _preview(last), "date": last.date, "mine": _is_mine(world, last)},
             }
@@ -83,6 +88,13 @@ def _chat(world: World, chat: Chat, now: float) -> Json:
         "forum": world.has_topics(chat),
         "threads": threads,
     }
+
+
+def _unread(world: World, thread: Thread, read_id: int) -> int:
+    """Counts only messages that still exist, since the bot deletes each preview when its turn ends."""
+    newest = islice(reversed(thread.messages.values()), _MAX_UNREAD)
+    unseen = takewhile(lambda message: message.message_id > read_id, newest)
+    return sum(message.sender is not world.owner and not message.service for message in unseen)
 
 
 def _message(world: World, chat: Chat, message: Message) -> Json:

@@ -100,3 +100,32 @@ def test_a_document_is_only_ever_a_download(sim):
 
     assert reply.headers["Content-Type"] == "application/octet-stream"
     assert reply.headers["Content-Disposition"] == "attachment; filename*=UTF-8''a%22%0D%0A.html"
+
+
+def test_a_deleted_message_is_not_unread(sim, api, chat):
+    api.send("seen")
+    fetch(f"{sim.page_url}state?reading=1")
+    preview = api.send("Working")
+    api.send("The answer")
+    api("deleteMessage", chat_id=chat, message_id=preview["message_id"])
+
+    assert fetch(sim.page_url + "state").json["chats"][0]["threads"][0]["unread"] == 1
+
+
+def test_a_deleted_topic_gives_way_to_general_and_not_to_another_topic(sim, chat):
+    sim.owner.create_topic("api")
+    sim.owner.delete_topic(web := sim.owner.create_topic("web"))
+
+    assert fetch(f"{sim.page_url}state?chat={chat}&thread={web.thread_id}").json["open"]["thread"] is None
+
+
+def test_nothing_is_sent_under_a_live_draft_but_other_topics_are_free(sim, api, chat):
+    busy, free = (sim.owner.create_topic(name).thread_id for name in ("api", "web"))
+    api("sendMessageDraft", chat_id=chat, message_thread_id=busy, draft_id=1, text="Looking")
+
+    assert "no Send button" in act(sim, "say", chat=chat, thread=busy, text="hi").json["error"]
+    assert fetch(f"{sim.page_url}upload?chat={chat}&thread={busy}&name=a.txt", "data").status == 400
+    assert act(sim, "say", chat=chat, thread=free, text="hi").status == 200
+    assert sim.messages(chat, busy) == []
+    api.send("Done", message_thread_id=busy)
+    assert act(sim, "say", chat=chat, thread=busy, text="hi").status == 200

@@ -7,16 +7,41 @@ from tests.simulator.client import keyboard, wait_for
 pytestmark = pytest.mark.external
 
 
+PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
+
+
 @pytest.fixture
 def page(browser, sim):
-    page, problems = browser.new_page(), []
+    yield from open_page(browser, sim)
+
+
+@pytest.fixture
+def phone(browser, sim):
+    yield from open_page(browser, sim, **PHONE)
+
+
+def open_page(browser, sim, **device):
+    page, problems = browser.new_page(**device), []
     page.on("pageerror", lambda error: problems.append(error))
-    page.on("console", lambda line: line.type == "error" and problems.append(line.text))
+    page.on("console", lambda line: is_problem(line) and problems.append(line.text))
     page.on("request", lambda sent: sent.url.startswith(sim.page_url) or problems.append(sent.url))
     page.goto(sim.page_url)
     yield page
     page.close()
     assert problems == []
+
+
+def is_problem(line):
+    return line.type == "error" and "400 (Bad Request)" not in line.text  # The user is shown a refusal.
+
+
+def named(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def switch_to(phone, topic):
+    named(phone, "Back").tap()
+    named(phone, topic).tap()
 
 
 def say(page, text):
@@ -139,3 +164,89 @@ def test_a_phone_shows_one_pane_at_a_time(page, expect, sim, api):
     expect(page.get_by_label("Message")).to_be_hidden()
     page.get_by_role("button", name="General").click()
     expect(page.get_by_role("heading", name="General")).to_be_visible()
+
+
+def test_a_live_draft_takes_the_send_button_away_and_keeps_what_is_typed(page, expect, sim, api, chat):
+    expect(named(page, "Send")).to_be_visible()
+    api("sendMessageDraft", chat_id=chat, draft_id=7, text="Looking")
+    expect(named(page, "Send")).to_have_count(0)
+
+    say(page, "one more thing")
+    expect(page.get_by_role("status")).to_contain_text("no Send button")
+    expect(page.get_by_label("Message")).to_have_value("one more thing")
+
+    api.send("Done")
+    named(page, "Send").click()
+    expect(page.locator(".message .text")).to_have_text(["Done", "one more thing"])
+
+
+def test_a_half_typed_prompt_stays_with_its_topic_also_across_a_reload(phone, expect, sim, api, chat):
+    first, second = (sim.owner.create_topic(name).thread_id for name in ("api", "web"))
+    question = api.send("Which branch?", message_thread_id=first)
+    box = phone.get_by_label("Message")
+    phone.locator(".message .text").tap()
+    named(phone, "Reply").tap()
+    box.fill("for api")
+
+    switch_to(phone, "web")
+    expect(phone.get_by_role("heading", name="web")).to_be_visible()
+    expect(box).to_have_value("")
+    box.fill("for web")
+    phone.reload()
+    expect(phone.get_by_role("heading", name="web")).to_be_visible()
+    expect(box).to_have_value("for web")
+
+    switch_to(phone, "api")
+    expect(box).to_have_value("for api")
+    named(phone, "Send").tap()
+    expect(phone.locator(".message.outgoing .text")).to_have_text("for api")
+    assert sim.messages(chat, first)[-1].reply_to == question["message_id"]
+    assert sim.messages(chat, second) == []
+
+    phone.go_back()
+    expect(named(phone, "web")).to_be_visible()
+
+
+def test_deleting_the_open_topic_opens_no_other(phone, expect, sim):
+    sim.owner.create_topic("api")
+    web = sim.owner.create_topic("web")
+    expect(phone.get_by_role("heading", name="api")).to_be_visible()
+    switch_to(phone, "web")
+    phone.get_by_label("Message").fill("drop the tables")
+
+    sim.owner.delete_topic(web)
+    expect(phone.get_by_role("status")).to_have_text("That topic was deleted")
+    expect(named(phone, "api")).to_be_visible()
+    phone.set_viewport_size({"width": 1100, "height": 800})
+    expect(phone.get_by_role("heading", name="General")).to_be_visible()
+    expect(phone.get_by_label("Message")).to_have_value("")
+
+
+def test_an_edit_gives_back_the_text_that_it_pushed_aside(page, expect, sim):
+    say(page, "tpyo")
+    page.get_by_label("Message").fill("half a thought")
+    page.locator(".message").hover()
+    named(page, "Edit").click()
+    say(page, "typo")
+
+    expect(page.locator(".message .text")).to_have_text("typo")
+    expect(page.get_by_label("Message")).to_have_value("half a thought")
+
+
+@pytest.mark.parametrize("command", ["echo " * 40 + "; rm -r build", "x" * 200], ids=["words", "one word"])
+def test_a_long_command_shows_whole_on_a_phone(phone, api, command):
+    api.send(command, entities=[{"type": "pre", "offset": 0, "length": len(command)}])
+
+    code, frame = (phone.locator(part).bounding_box() for part in ("pre code", ".code-block"))
+
+    assert code["x"] + code["width"] <= frame["x"] + frame["width"] <= 390
+
+
+def test_a_message_can_get_a_thumbs_down_on_a_phone(phone, expect, sim, chat):
+    sim.owner.say("never mind\n" * 80)
+    phone.locator(".message .meta").tap()
+    expect(named(phone, "Thumbs down")).to_be_in_viewport()
+    named(phone, "Thumbs down").tap()
+
+    expect(phone.locator(".reaction")).to_have_text("👎")
+    assert sim.messages(chat)[0].reactions == ["👎"]
