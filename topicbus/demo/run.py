@@ -1,11 +1,11 @@
-"""Starts the simulator, a leader and the followers, and stops them all again."""
+"""Starts the simulator, the leader and the followers, and stops them all again."""
 
-import contextlib
+import asyncio
 import functools
 import os
+import secrets
 import shlex
 import signal
-import subprocess
 import sys
 import tempfile
 import time
@@ -14,17 +14,22 @@ from pathlib import Path
 from typing import TypeVar
 
 from topicbus.demo.samples import make_samples
+from topicbus.demo.supervisor import DemoCluster, Supervisor
 from topicbus.testing import Cluster
 from topicbus_follower.runners.presets import preset
 from topicbus_follower.workspace import locate_workspace
 from topicbus_leader.api import WorkspaceStatus, read_status
+from topicbus_protocol.messages import AgentPost, Done
 from topicbus_shared.base.errors import TopicbusError
 from topicbus_shared.base.text import printable
+from topicbus_shared.bus.requests import request
 from topicbus_simulator import Message, Simulator
 
 T = TypeVar("T")
 
 _WAIT_S = 120
+_SUPERVISE_EVERY_S = 0.2
+_WELCOME = "This is the demo. Write “help” to see what its agent can do, and how to kill its processes."
 _CHECK_WORD = "pineapple"
 # How the button data of a preview starts. Releases keep it, so that old buttons go on working.
 _PREVIEW_ACTIONS = ("stop:", "skip:")
@@ -33,28 +38,36 @@ _PREVIEW_ACTIONS = ("stop:", "skip:")
 def run_demo(directories: Sequence[Path], agent: str | None, *, check: bool, port: int) -> None:
     """Runs the demo until it is stopped, or with `check` until every workspace has answered one prompt."""
     paths = list(dict.fromkeys(locate_workspace(directory, None).path for directory in directories))
-    demo_agent = shlex.join([sys.executable, "-P", "-m", "topicbus.demo.agent"])
-    runner = ("--agent", preset(agent).name) if agent else ("--acp", demo_agent)
+    real_agent = preset(agent).name if agent else None
     _on_signals(signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="topicbus-demo-") as scratch:
+        demo_agent = shlex.join([sys.executable, "-P", "-m", "topicbus.demo.agent", scratch])
+        runner = ("--agent", real_agent) if real_agent else ("--acp", demo_agent)
         try:
-            cluster = Cluster(Path(scratch), port)
+            cluster = DemoCluster(Path(scratch), port)
         except OSError as error:
             raise TopicbusError(f"Cannot listen on port {port}: {error.strerror}. Try --port 0.") from None
+        supervisor = Supervisor(cluster)
         try:
             print("Starting a simulated Telegram, a leader and the followers…", flush=True)
-            cluster.configure(activity="", dashboard="")  # Back to the defaults: a test cluster has both off.
-            cluster.spawn("leader")
+            supervisor.add_leader()
             for path in (paths := paths or make_samples(cluster.root)):
-                cluster.spawn("follow", str(path), "--no-promote", *runner)
+                supervisor.add_follower(path, runner)
             workspaces = _wait_for(cluster, "its workspaces", lambda: _all_online(cluster, len(paths)))
-            (_check if check else _show_page_and_wait)(cluster, workspaces, real_agent=agent is not None)
+            if check:
+                _check(cluster, workspaces, real_agent=real_agent is not None)
+            else:
+                supervisor.add_leader()
+                _invite(cluster, supervisor, workspaces, real_agent=real_agent is not None)
+                _supervise(supervisor)
         except KeyboardInterrupt:
             if check:
                 raise TopicbusError("The check was stopped before it was done.") from None
             print("\nStopping…", flush=True)
         finally:
-            _stop(cluster)
+            _on_signals(signal.SIG_IGN)
+            supervisor.stop()
+            cluster.close()
 
 
 def _all_online(cluster: Cluster, count: int) -> list[WorkspaceStatus] | None:
@@ -76,27 +89,35 @@ def _wait_for(cluster: Cluster, what: str, condition: Callable[[], T | None]) ->
     return result
 
 
-def _stop(cluster: Cluster) -> None:
-    _on_signals(signal.SIG_IGN)
-    for group in (cluster.processes[1:], cluster.processes[:1]):  # The followers, then their leader.
-        for process in group:
-            process.popen.terminate()
-        for process in group:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.exit_status()
-    cluster.close()
-
-
-def _show_page_and_wait(cluster: Cluster, workspaces: list[WorkspaceStatus], *, real_agent: bool) -> None:
-    print(f"\nOpen {cluster.sim.page_url}\n")
-    for workspace in workspaces:
-        print(printable(f"  {workspace.slot}  {workspace.name:<8} {workspace.path}"))
+def _invite(
+    cluster: Cluster, supervisor: Supervisor, workspaces: list[WorkspaceStatus], *, real_agent: bool
+) -> None:
+    """Says where the page is and what to try there."""
+    lines = ["", f"Open {cluster.sim.page_url}", ""]
+    lines += [f"  {workspace.slot}  {workspace.name:<8} {workspace.path}" for workspace in workspaces]
     if not real_agent:
-        print("\nIn a topic, write `list`, `read README.md` or `run rm README.md`; then /diff or /undo.")
-    print(f"To look inside: TOPICBUS_HOME={cluster.home.state} {sys.argv[0]} status")
-    print("Ctrl-C stops everything.", flush=True)
+        for workspace in workspaces:
+            asyncio.run(
+                request(cluster.home, AgentPost(secrets.token_hex(8), workspace.slot, _WELCOME), Done)
+            )
+        lines += ["", "In a topic, write `help`, or `run rm README.md` and then /diff and /undo."]
+    lines += [
+        "",
+        "Try to break it: `kill -9` any of these, or an agent, as often as you like, even mid-turn.",
+    ]
+    lines += supervisor.describe()
+    if not real_agent:
+        lines += ["Or write `kill leader`, `kill follower` or `kill agent` in a topic."]
+    lines += ["", f"To look inside: TOPICBUS_HOME={cluster.home.state} {sys.argv[0]} status"]
+    lines += ["This process plays Telegram, so the chat ends with it. Ctrl-C stops everything."]
+    print("\n".join(map(printable, lines)), flush=True)
+
+
+def _supervise(supervisor: Supervisor) -> None:
     while True:
-        time.sleep(3600)
+        for line in supervisor.restart_exited():
+            print(printable(line), flush=True)
+        time.sleep(_SUPERVISE_EVERY_S)
 
 
 def _check(cluster: Cluster, workspaces: list[WorkspaceStatus], *, real_agent: bool) -> None:
