@@ -13,7 +13,10 @@ def test_a_prompt_an_approval_and_an_answer(cluster, browser, expect):
     demo.wait_for_log("Ctrl-C")
     page = browser.new_page(viewport={"width": 1100, "height": 790})
     page.goto(re.search(r"Open (\S+)", demo.log)[1])
-    last = page.locator(".message.incoming .text").last
+    # The newest message but a preview, which may come after the one that is awaited.
+    preview = page.get_by_role("button", name="Stop")
+    last = page.locator(".message.incoming").filter(has_not=preview).locator(".text").last
+    expect(last).to_contain_text("This is the demo")
 
     def say(topic, text):
         page.get_by_role("button", name=topic, exact=True).click()
@@ -46,6 +49,11 @@ def test_a_prompt_an_approval_and_an_answer(cluster, browser, expect):
     say("docs", "/undo")
     page.get_by_role("button", name="Confirm").click()
     expect(last).to_contain_text("Undone: returns.md")
+
+    say("api", "kill leader")
+    expect(last).to_contain_text("Killing the leader")
+    say("api", "list")
+    expect(last).to_contain_text("test_prices.py")
 
     page.close()
     assert demo.stop() == 0

@@ -23,7 +23,7 @@ def demo(
 ) -> None:
     """Try topicbus in a browser, with a simulated Telegram.
 
-    It needs no token, and ignores your settings.
+    It needs no token, and ignores your settings. Kill any process that it starts, and it goes on.
     """
     from topicbus.demo.run import run_demo
 
