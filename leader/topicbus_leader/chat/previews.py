@@ -69,7 +69,7 @@ class _Shown:
     was_running: bool = False
 
 
-class _Update(NamedTuple):
+class _WantedPreview(NamedTuple):
     """What a turn's preview should show now."""
 
     turn: TurnRecord
@@ -161,7 +161,7 @@ class Previews:
                 await self._show(update)
                 return
 
-    def _wanted(self, workspace_id: str, turns: list[TurnRecord]) -> Iterator[_Update]:
+    def _wanted(self, workspace_id: str, turns: list[TurnRecord]) -> Iterator[_WantedPreview]:
         db = self._db.read
         binding = bindings.get(db, workspace_id)
         if binding is None or binding.chat_id is None or not followers.get(db, workspace_id).online:
@@ -193,7 +193,7 @@ class Previews:
                 text = preview_text.waiting(ahead, workspace.pause, time.time())
                 content = (text, bool(workspace.running))
             buttons = queue_view.preview_buttons(workspace, turn)
-            yield _Update(turn, place, content, heading + text, buttons, needs_user)
+            yield _WantedPreview(turn, place, content, heading + text, buttons, needs_user)
 
     def _is_draft(self, turn: TurnRecord, place: Place) -> bool:
         return (
@@ -204,7 +204,7 @@ class Previews:
             and place.chat_id not in self._chats_without_drafts
         )
 
-    def _is_due(self, update: _Update) -> bool:
+    def _is_due(self, update: _WantedPreview) -> bool:
         db, turn = self._db.read, update.turn
         shown, is_draft = self._shown[turn.id], self._is_draft(turn, update.place)
         preview = preview_messages.get(db, turn.id)
@@ -219,7 +219,7 @@ class Previews:
             return age_s >= (_DRAFT_GAP_S if is_draft else _MESSAGE_GAP_S)
         return turn.state is TurnState.RUNNING and not update.needs_user and age_s >= _REFRESH_S
 
-    async def _show(self, update: _Update) -> None:
+    async def _show(self, update: _WantedPreview) -> None:
         """Shows the update in the turn's draft or preview message, if the budget has room this tick."""
         turn, place = update.turn, update.place
         shown, preview = self._shown[turn.id], preview_messages.get(self._db.read, turn.id)

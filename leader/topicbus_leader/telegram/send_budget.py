@@ -34,7 +34,7 @@ class Priority(IntEnum):
     PROBE = auto()
 
 
-class Window(NamedTuple):
+class CallWindow(NamedTuple):
     """Allows a call while the chat has had fewer than `calls`, of any priority, in the last `span_s`."""
 
     calls: int
@@ -63,9 +63,9 @@ _STARVED_S = 60
 
 # Telegram allows about one call a second with short bursts, and 20 a minute in a group. The spans are a
 # little longer, because a call reaches Telegram some time after it is allowed.
-_BURST = (Window(5, 5.05),)
-_STEADY = (*_BURST, Window(4, 4), Window(3, 3))
-_SPARE = (*_BURST, Window(1, 1.5))
+_BURST = (CallWindow(5, 5.05),)
+_STEADY = (*_BURST, CallWindow(4, 4), CallWindow(3, 3))
+_SPARE = (*_BURST, CallWindow(1, 1.5))
 _MINUTE_S = 60.2
 _PRIVATE = {
     Priority.REQUEST: _BURST,
@@ -79,17 +79,17 @@ _PRIVATE = {
     Priority.PROBE: _SPARE,
 }
 # What a group adds. A minute's calls are spread out, or else a burst would be followed by a long silence.
-_GROUP_EDITS = (Window(18, _MINUTE_S), Window(12, 36), Window(8, 18))
+_GROUP_EDITS = (CallWindow(18, _MINUTE_S), CallWindow(12, 36), CallWindow(8, 18))
 _GROUP = {
-    Priority.REQUEST: (Window(20, _MINUTE_S),),
-    Priority.ANSWER: (Window(19, _MINUTE_S), Window(16, 45), Window(13, 30)),
+    Priority.REQUEST: (CallWindow(20, _MINUTE_S),),
+    Priority.ANSWER: (CallWindow(19, _MINUTE_S), CallWindow(16, 45), CallWindow(13, 30)),
     Priority.ATTENTION: _GROUP_EDITS,
     Priority.ATTENTION_OVER: _GROUP_EDITS,
     Priority.EDIT: _GROUP_EDITS,
     Priority.NEW_PREVIEW: _GROUP_EDITS,
     Priority.BULK: _GROUP_EDITS,
-    Priority.PREVIEW: (Window(10, _MINUTE_S), Window(3, 12)),
-    Priority.PROBE: (Window(6, _MINUTE_S), Window(1, 5)),
+    Priority.PREVIEW: (CallWindow(10, _MINUTE_S), CallWindow(3, 12)),
+    Priority.PROBE: (CallWindow(6, _MINUTE_S), CallWindow(1, 5)),
 }
 _LONGEST_MEMORY = 20
 
@@ -97,7 +97,7 @@ _LONGEST_MEMORY = 20
 class SendBudget:
     """Owns the times of a chat's recent calls, and the waits that Telegram has asked for."""
 
-    def __init__(self, windows: Mapping[Priority, tuple[Window, ...]], patience: float = 1) -> None:
+    def __init__(self, windows: Mapping[Priority, tuple[CallWindow, ...]], patience: float = 1) -> None:
         self._windows = windows
         self._patience = patience
         self._recent: deque[float] = deque(maxlen=_LONGEST_MEMORY)
@@ -154,7 +154,7 @@ class SendBudget:
 
 def chat_budget(chat_id: int, send_rate: float | None) -> SendBudget:
     if send_rate is not None:
-        return SendBudget(dict.fromkeys(Priority, (Window(1, 1 / send_rate),) if send_rate else ()))
+        return SendBudget(dict.fromkeys(Priority, (CallWindow(1, 1 / send_rate),) if send_rate else ()))
     if is_group(chat_id):
         return SendBudget({each: _PRIVATE[each] + _GROUP[each] for each in Priority}, _GROUP_PATIENCE)
     return SendBudget(_PRIVATE)
