@@ -61,7 +61,7 @@ def test_snooze_takes_a_name_and_a_time(rig, chat, api, argument, seconds, in_ot
         ("/snooze 2h", "Or name one: /snooze NAME"),
         ("/settle", "Or name one: /settle NAME.\n\nA · api"),
         ("/snooze nobody 2h", "No workspace is named nobody. There are: A api."),
-        ("/snooze api soon", "'soon' is not a time"),
+        ("/snooze api soon", "'soon' was not understood as a time"),
         ("/stop nobody", "No workspace is named nobody"),
         ('/pin "api"', "Pinned api."),
         ("/wake api", "Woke api."),
