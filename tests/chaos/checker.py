@@ -99,7 +99,15 @@ def unfinished(workspace, sent):
 
 
 def _posts(workspace, texts):
-    return [Post(message.text, texts.get(message.reply_to)) for message in workspace.remember()]
+    return [_post(message, texts) for message in workspace.remember()]
+
+
+def _post(message, texts):
+    """A message that cannot reply to its prompt quotes it in its first line."""
+    if any(each["type"] == "blockquote" and each["offset"] == 0 for each in message.entities):
+        prompt, _, text = message.text.partition("\n")
+        return Post(text, prompt)
+    return Post(message.text, texts.get(message.reply_to))
 
 
 def _misplaced(topic, started, sent_to, number, handoffs):

@@ -116,7 +116,14 @@ class Workspace(testing.Workspace):
 
     @property
     def answers(self):
-        return [message.text for message in self.messages if message.text.startswith("echo: ")]
+        """The handler's answers, without the prompt that one quotes if it cannot reply to it."""
+        texts = (
+            message.text.partition("\n")[2]
+            if any(each["type"] == "blockquote" and each["offset"] == 0 for each in message.entities)
+            else message.text
+            for message in self.messages
+        )
+        return [text for text in texts if text.startswith("echo: ")]
 
     @property
     def started(self):

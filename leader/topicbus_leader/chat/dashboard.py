@@ -14,7 +14,7 @@ from topicbus_leader.telegram import params
 from topicbus_leader.telegram.results import CallOk, CallResult, ErrorKind, is_final, is_refused
 from topicbus_leader.telegram.send_budget import Priority
 from topicbus_leader.telegram.topic_api import TopicApi
-from topicbus_leader.views.activity import Activity, summarize_all
+from topicbus_leader.views.activity import Activity, summarize_all, summarize_held
 from topicbus_shared.base.waiting import Backoff, wait_for_event
 from topicbus_shared.db.database import Database
 
@@ -62,7 +62,8 @@ class Dashboard:
             changed.clear()
             summaries = summarize_all(self._db.read, now := time.time())
             needing = {each.workspace.id for each in summaries if each.activity is Activity.NEEDS_YOU}
-            view = _View(*dashboard_view.dashboard(summaries), frozenset(needing))
+            held = summarize_held(self._db.read)
+            view = _View(*dashboard_view.dashboard(summaries, held), frozenset(needing))
             if (summaries or self._message()) and view != self._shown:
                 since = since or time.monotonic()
                 self._priority = _priority_of(self._shown.needing_user, view.needing_user)

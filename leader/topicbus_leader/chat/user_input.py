@@ -68,7 +68,8 @@ def replied_key(db: Reader, message: TelegramMessage) -> str | None:
         prefix, *parts = button.callback_data.split(":")
         if prefix in (approvals.BUTTON_PREFIX, dialogs.BUTTON_PREFIX) and parts:
             return parts[0]
-    return message_index.ref_of(db, message.chat.id, replied.message_id)
+    ref = message_index.ref_of(db, message.chat.id, replied.message_id)
+    return ref or dialogs.key_by_question(db, message.origin.place, replied.text or "")
 
 
 def _own_command(db: Reader, message: TelegramMessage) -> ParsedCommand | None:

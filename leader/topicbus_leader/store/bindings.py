@@ -118,6 +118,7 @@ def follower_returned(tx: Tx, binding: Binding) -> None:
 def record_title(tx: Tx, workspace_id: str, title: str) -> None:
     """Records the title that the topic has, or will be made with."""
     _set(tx, workspace_id, "title = ?", title)
+    tx.wake(signals.RECORDS)  # The dashboard shows it.
 
 
 def begin_creating_topic(tx: Tx, workspace_id: str) -> None:

@@ -22,6 +22,7 @@ import msgspec
 from msgspec import Struct, field
 
 from topicbus_leader.model.address import Origin, Place
+from topicbus_leader.render.notice import notice
 from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Text
 from topicbus_leader.store import signals
@@ -93,9 +94,13 @@ def post(
     buttons: tuple[Button, ...] = (),
     ref: str | None = None,
 ) -> None:
-    """Queues text in a lane, split into as many messages as it needs. The buttons go under the last one."""
+    """Queues text in a lane, split into as many messages as it needs. The buttons go under the last one.
+
+    A `str` is the bot's own sentence, and is fitted for the chat by `notice`. A `Text` is sent as it is.
+    """
     place = place_of(lane)
-    parts = split(Text() + text) if isinstance(text, Text | str) else text
+    text = notice(text) if isinstance(text, str) else text
+    parts = split(text) if isinstance(text, Text) else text
     for index, part in enumerate(parts):
         origin = reply_to if index == 0 else None
         if index == len(parts) - 1:

@@ -28,7 +28,7 @@ from topicbus_leader.store.fences import FenceCause
 from topicbus_leader.telegram.results import CallOk, ErrorKind, explain, is_refused
 from topicbus_leader.telegram.send_budget import Priority
 from topicbus_leader.telegram.topic_api import TopicApi
-from topicbus_leader.topics import cleanup, evidence, fence_ledger, reconciler_plan
+from topicbus_leader.topics import cleanup, evidence, fence_ledger, rebind, reconciler_plan
 from topicbus_leader.topics.reconciler_plan import Action, ActionKind, BindingFacts, Facts, ReconcilerPhase
 from topicbus_leader.workspaces import admission, disconnect
 from topicbus_shared.base.waiting import Backoff, wait_for_event
@@ -102,6 +102,7 @@ class Reconciler:
             has_topics=bot_state.has_topics(db),
             bindings=binding_facts,
             orphans=orphan_topics.every(db),
+            due_titles=rebind.due_titles(db),
             fences=fences.active(db),
             probed_s_ago={place: time.monotonic() - at for place, at in self._probed_at.items()},
             probe_after_s=self._context.settings.topic_check,
@@ -183,6 +184,8 @@ def _record_call(tx: Tx, action: Action, place: Place, is_gone: bool) -> None:
     if is_gone:
         bindings.lose_topic(tx, place)
         orphan_topics.remove(tx, place)
+    elif workspace_id is None and action.kind is ActionKind.RENAME:
+        rebind.record_old_title(tx, place, action.title)
     elif workspace_id is None:
         orphan_topics.record_closed(tx, place)
     elif action.kind is ActionKind.RENAME:

@@ -6,7 +6,8 @@ from typing import NamedTuple, assert_never
 from msgspec.structs import replace
 
 from topicbus_leader.model.address import Place
-from topicbus_leader.render.text import Text, styled
+from topicbus_leader.render.notice import notice
+from topicbus_leader.render.text import styled
 from topicbus_leader.store import bindings, bot_state, message_index, outbox, parked, records
 from topicbus_leader.store.outbox import OutboxRow, RowState, SendMessage
 from topicbus_leader.telegram.results import (
@@ -19,7 +20,7 @@ from topicbus_leader.telegram.results import (
     ErrorKind,
     explain,
 )
-from topicbus_leader.turns import approvals
+from topicbus_leader.turns import approvals, question_quote
 from topicbus_shared.base.text import clip
 from topicbus_shared.db.transaction import Tx
 
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 
 REPEAT_MARK = "(possible repeat)"
 
-_PLACEHOLDER = Text("⚠️ Telegram refused the message that belongs here. `topicbus parked` has it.")
+_PLACEHOLDER = notice("⚠️ Telegram refused the message that belongs here. `topicbus parked` has it.")
 
 
 class SendAttempt(NamedTuple):
@@ -40,6 +41,7 @@ class SendAttempt(NamedTuple):
 
 def begin(tx: Tx, row: OutboxRow, message: SendMessage, place: Place) -> SendMessage | None:
     """Marks the row as sending, and returns what to send. Returns None if its topic has changed meanwhile."""
+    message = question_quote.with_question(tx.db, row, message, place)
     text = message.text
     if message.place is None:
         binding = bindings.get(tx.db, row.lane)
@@ -110,6 +112,7 @@ def _handle_refusal(tx: Tx, attempt: SendAttempt, refusal: CallRefused) -> CallF
         outbox.save(tx, replace(row, outgoing=plainer))
     elif in_fixed_place or (is_about_content and message.is_placeholder):
         log.warning("Dropped a notice for chat %d. %s", place.chat_id, explain(refusal))
+        outbox.delete_upload(tx, message)
         outbox.remove(tx, row)
     elif is_about_content:
         body = outbox.encode(replace(message, later_parts=()))

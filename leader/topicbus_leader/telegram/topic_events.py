@@ -4,6 +4,7 @@ from topicbus_leader.model.address import Place
 from topicbus_leader.model.commands import UpdateWorkspace
 from topicbus_leader.store import bindings, engine, fences, orphan_topics, signals
 from topicbus_leader.telegram.updates import TelegramMessage
+from topicbus_leader.topics import rebind
 from topicbus_leader.turns import approvals
 from topicbus_shared.db.transaction import Tx
 
@@ -29,7 +30,7 @@ def record_service_message(tx: Tx, message: TelegramMessage, *, by_bot: bool) ->
         if message.forum_topic_created and by_bot:
             _match_lost_creation(tx, place, message.forum_topic_created.name or "")
         elif new_title and not by_bot:
-            orphan_topics.record_title(tx, place, new_title)
+            rebind.record_old_title(tx, place, new_title)
             orphan_topics.stop_treating_as_duplicate(tx, place)  # Someone has a use for it.
     elif new_title:
         bindings.record_title(tx, workspace_id, new_title)

@@ -59,6 +59,7 @@ class Facts(Struct, frozen=True):
     has_topics: bool = True
     bindings: Sequence[BindingFacts] = ()
     orphans: Sequence[OrphanTopic] = ()
+    due_titles: Mapping[Place, str] = {}  # For orphan topics that have yet to be renamed.
     fences: Sequence[Fence] = ()  # Nothing is planned for a fenced topic.
     probed_s_ago: Mapping[Place, float] = {}
     probe_after_s: float = 60.0
@@ -111,6 +112,8 @@ def _for_binding(facts: Facts, bound: BindingFacts) -> Iterator[Action]:
 
 
 def _for_orphan(facts: Facts, orphan: OrphanTopic) -> Iterator[Action]:
+    if title := facts.due_titles.get(orphan.place):
+        yield Action(ActionKind.RENAME, facts.epoch, place=orphan.place, title=title)
     if _is_young(facts, orphan.created_at) or orphan.awaited_delivery is not None:
         return
     if orphan.is_duplicate:

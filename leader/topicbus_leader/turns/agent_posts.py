@@ -6,7 +6,7 @@ from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Text, styled
 from topicbus_leader.store import bindings, engine, followers, lookup, outbox, records
 from topicbus_leader.store.outbox import SendMessage
-from topicbus_leader.turns import queue
+from topicbus_leader.turns import question_quote, queue
 from topicbus_protocol.messages import AgentMessage, AgentPost
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip
@@ -56,9 +56,8 @@ def message_other_agent(tx: Tx, request: AgentMessage) -> str:
     if receipt.refusal:
         raise Rejected(receipt.refusal.text)
     if receipt.applied:
-        outbox.post(
-            tx, target_id, Text(f"📨 From the agent of {sender}:\n") + styled("blockquote", request.text)
-        )
+        shown = Text(f"📨 From the agent of {sender}:\n") + styled("blockquote", request.text)
+        question_quote.announce(tx, target_id, request.id, shown)
     return f"Queued for {records.name_of(tx.db, target_id)}. Its answer goes to its own topic."
 
 
