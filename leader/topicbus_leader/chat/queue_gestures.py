@@ -16,7 +16,7 @@ def handle_edit(tx: Tx, settings: Settings, message: TelegramMessage) -> None:
     if not access.allows_user(settings, message.sender_id, "an edit"):
         return
     multipart.finish(tx, message.origin.place, message.sender_id)
-    text = prompt_text.compose(message, reply_picks_workspace=not bot_state.has_topics(tx.db))
+    text = user_input.text_of(tx.db, settings, message)
     if unrouted.edit(tx, prompt_text.prompt_id(message, settings.bot_id), text):
         return
     first_turn_id = message_index.turn_of(tx.db, message.chat.id, message.message_id) or ""

@@ -203,3 +203,10 @@ def test_a_topic_that_writing_in_all_made_is_explained_once_a_day(chat):
     assert [hints(chat.owner, implicit=True) for _ in range(2)] == [1, 0]
     chat.rig.now += 86_400
     assert hints(chat.owner, implicit=True) == 1
+
+
+def test_an_edited_prompt_still_names_its_sender(group):
+    bo = group.add_member("Bo", "bo_dev", allowed=True)
+    bo.edit(group.say("one", by=bo), "two")
+
+    assert group.heard() == ["From Bo (@bo_dev):\ntwo"]
