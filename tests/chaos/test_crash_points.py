@@ -103,7 +103,7 @@ def test_every_crash_point_in_the_source_is_planned():
             for node in ast.walk(ast.parse(file.read_text())):
                 match node:
                     case ast.Call(
-                        ast.Attribute(attr="write" | "submit" | "call" | "_call"),
+                        ast.Attribute(attr="write" | "submit" | "call" | "_call" | "_call_outside_budget"),
                         [ast.Constant(str(step)), *_],
                     ):
                         named.add(step)

@@ -56,6 +56,31 @@ def test_a_parked_answer_does_not_look_like_a_success(cluster, api):
     assert "NO_GOOD); parked" in cluster.ok("trace", prompt_id)
 
 
+def test_the_tap_says_what_became_of_each_update_and_shows_no_text(cluster):
+    cluster.use_group()
+    cluster.lead()
+    api = cluster.follow("api")
+    tap = listen(cluster, "--json", "--kind", "update")
+    api.say("secret one", cluster.sim.add_user("Stranger"))
+    api.ask("secret two")
+    cluster.user.say("secret three", cluster.chat_id)
+    api.ask("/status")
+    api.ask("/unarchive")
+
+    wait_for(lambda: len(lines(tap)) == 5)
+    assert [(line["outcome"], line.get("detail")) for line in lines(tap)] == [
+        ("ignored", "its sender is not allowed"),
+        ("queued", None),
+        ("held", "no workspace is where it was written"),
+        ("handled", "a command"),
+        ("refused", None),
+    ]
+    _, queued, held, _, refused = lines(tap)
+    assert (queued["peer"], queued["prompts"]) == ("A:api", [last_prompt_id(cluster)])
+    assert "not archived" in refused["refused"] and "secret" not in tap.log
+    assert [step["step"] for step in trace(cluster, *held["prompts"])["steps"]] == ["held"]
+
+
 def test_the_tap_shows_comings_and_goings_and_a_gap_across_a_failover(cluster, leader):
     tap = listen(cluster, "--json", "--save", str(cluster.root / "capture"))
     api = cluster.follow("api")

@@ -1,6 +1,7 @@
 """Keeps the dashboard, a pinned message outside the topics, up to date."""
 
 import asyncio
+import math
 import time
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from topicbus_shared.db.database import Database
 _START_DELAY_S = 2.0  # After a failover, every workspace is offline for a moment.
 _PRIVATE_GAP_S = 2.0  # The least time between edits.
 _GROUP_GAP_S = 10.0
+_URGENT_GAP_SHARE = 0.25  # How much of that an edit waits if a workspace has started to need the user.
 _DEBOUNCE_S = 0.3  # A change that is undone within this is not shown.
 _REFRESH_S = 60.0
 
@@ -40,20 +42,23 @@ class Dashboard:
         self._bot_id = bot_id
         self._chat_id = chat_id
         self._shown = _View(Text(), (), frozenset())
+        self._shown_at = -math.inf
+        self._gap_s = _GROUP_GAP_S if is_group(chat_id) else _PRIVATE_GAP_S
         self._priority = Priority.EDIT  # Of the change that is being shown.
         self._may_pin = True
 
     async def run(self) -> None:
         await asyncio.sleep(_START_DELAY_S)
-        gap_s = _GROUP_GAP_S if is_group(self._chat_id) else _PRIVATE_GAP_S
-        backoff = Backoff(gap_s, 300)
+        backoff = Backoff(self._gap_s, 300)
         with self._db.watching(signals.RECORDS) as changed:
             while True:
                 view = await self._wait_for_change(changed)
-                if is_shown := await self._show(params.text(view.text) | params.keyboard(view.buttons)):
-                    self._shown = view
+                if await self._show(params.text(view.text) | params.keyboard(view.buttons)):
+                    self._shown, self._shown_at = view, time.monotonic()
                     backoff.reset()
-                await asyncio.sleep(gap_s if is_shown else backoff.next())
+                    await asyncio.sleep(self._gap_s * _URGENT_GAP_SHARE)
+                else:
+                    await asyncio.sleep(backoff.next())
 
     async def _wait_for_change(self, changed: asyncio.Event) -> _View:
         """Returns a view that differs from the one shown, once the budget allows a call."""
@@ -65,8 +70,12 @@ class Dashboard:
             held = summarize_held(self._db.read)
             view = _View(*dashboard_view.dashboard(summaries, held), frozenset(needing))
             if (summaries or self._message()) and view != self._shown:
-                since = since or time.monotonic()
                 self._priority = _priority_of(self._shown.needing_user, view.needing_user)
+                gap_left_s = self._shown_at + self._gap_s - time.monotonic()
+                if gap_left_s > 0 and self._priority is not Priority.ATTENTION:
+                    await _debounced(changed, gap_left_s)
+                    continue
+                since = since or time.monotonic()
                 if await self._topics.wait_to_send(
                     self._chat_id, self._priority, since=since, unless=lambda: _debounced(changed, _REFRESH_S)
                 ):

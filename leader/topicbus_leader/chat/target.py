@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from topicbus_leader.chat import dashboard_view
+from topicbus_leader.chat import dashboard_view, update_notes
 from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.model.commands import QueueTurn
 from topicbus_leader.model.state import TurnState
@@ -17,9 +17,11 @@ from topicbus_leader.store import (
     message_index,
     outbox,
     records,
+    steps,
     unrouted,
 )
 from topicbus_leader.store.outbox import Button
+from topicbus_leader.store.steps import StepKind
 from topicbus_leader.telegram.updates import TelegramMessage
 from topicbus_leader.topics import rebind
 from topicbus_leader.turns import approvals, pauses, queue, queue_control
@@ -34,6 +36,7 @@ REBIND_HERE = "home"
 
 _MAX_OFFERED_WORKSPACES = 20
 _MAX_OFFERED_PLACES = 5
+_NO_WORKSPACE_HERE = "no workspace is where it was written"
 
 
 def workspace_for(db: Reader, message: TelegramMessage, bot_id: int) -> str | None:
@@ -58,6 +61,7 @@ def dispatch(tx: Tx, workspace_id: str | None, message: UserMessage) -> None:
     try:
         if approval and approvals.takes_reply(tx.db, approval.id):
             approvals.answer(tx, approval.id, message.text)
+            update_notes.of_prompt(tx, message, approval.workspace_id, "handled", "it answers a request")
         elif approval and (index := approvals.rejection(tx.db, approval.id)) is not None:
             with tx.attempt():
                 approvals.answer(tx, approval.id, index, f": {excerpt(message.text)}")
@@ -68,6 +72,7 @@ def dispatch(tx: Tx, workspace_id: str | None, message: UserMessage) -> None:
             submit(tx, [(approval.workspace_id if approval else workspace_id, message)])
     except Rejected as refusal:
         outbox.reply(tx, message.origin, str(refusal))
+        update_notes.of_prompt(tx, message, workspace_id, "refused", refused=str(refusal))
 
 
 def steer(tx: Tx, workspace_id: str, message: UserMessage) -> None:
@@ -92,6 +97,7 @@ def submit(tx: Tx, prompts: Sequence[tuple[str, UserMessage]]) -> None:
             submit(tx, [prompt])
         return
     message_index.record_prompts(tx, prompts)
+    update_notes.of_submitted(tx, prompts, receipt)
     if receipt.refusal:
         outbox.reply(tx, prompts[0][1].origin, receipt.refusal.text)
     for workspace_id, last in dict(prompts).items():
@@ -135,6 +141,8 @@ def _hold(tx: Tx, message: UserMessage) -> None:
             "Choose a workspace for those first, with /use."
         )
     unrouted.add(tx, message)
+    update_notes.of_prompt(tx, message, None, "held", _NO_WORKSPACE_HERE)
+    steps.add(tx, message.id, StepKind.HELD, _NO_WORKSPACE_HERE)
     count = unrouted.count(tx.db, place)
     text = f"No workspace is here, so {'this message is' if count == 1 else f'{count} messages are'} held."
     _ask_where(tx, message.origin, place, text)

@@ -1,10 +1,13 @@
 """Tells `topicbus tap` what became of each update."""
 
+from collections.abc import Sequence
+
 from topicbus_leader.chat import prompt_text
 from topicbus_leader.chat.access import IgnoreReason
 from topicbus_leader.model.notes import Note, NoteKind
 from topicbus_leader.model.user_message import UserMessage
 from topicbus_leader.store import message_index, message_parts
+from topicbus_leader.store.engine import Receipt
 from topicbus_leader.telegram.updates import TelegramMessage, Update
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.transaction import Tx
@@ -20,6 +23,16 @@ def of_prompt(
     refused: str | None = None,
 ) -> None:
     tx.note(Note(NoteKind.UPDATE, outcome, detail, refused, message.id, workspace_id, message.origin.place))
+
+
+def of_submitted(tx: Tx, prompts: Sequence[tuple[str, UserMessage]], receipt: Receipt) -> None:
+    for workspace_id, message in prompts:
+        if receipt.refusal:
+            of_prompt(tx, message, workspace_id, "refused", refused=receipt.refusal.text)
+        elif receipt.repeated:
+            of_prompt(tx, message, workspace_id, "ignored", "it was queued before")
+        else:
+            of_prompt(tx, message, workspace_id, "queued")
 
 
 def of_message(

@@ -51,11 +51,11 @@ _PATIENCE_S = {
     Priority.REQUEST: math.inf,
     Priority.ANSWER: 10,
     Priority.ATTENTION: 0.5,
-    Priority.ATTENTION_OVER: 8,
-    Priority.EDIT: 3,
+    Priority.ATTENTION_OVER: 12,
+    Priority.EDIT: 4,
     Priority.NEW_PREVIEW: 5,
-    Priority.BULK: 10,
-    Priority.PREVIEW: 18,
+    Priority.BULK: 15,
+    Priority.PREVIEW: 16,
     Priority.PROBE: 60,
 }
 _GROUP_PATIENCE = 3  # Times as long, since a group's budget is a third of a private chat's.

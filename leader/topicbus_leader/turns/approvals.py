@@ -211,7 +211,8 @@ def _expire(tx: Tx, approvals: Iterable[ApprovalRecord]) -> None:
 
 def _close_buttons(tx: Tx, approval: ApprovalRecord, verdict: str) -> None:
     dialogs.close_request_cards(tx, approval.id, verdict)
-    outbox.append(tx, approval.workspace_id, CloseButtons(approval.id, verdict))
+    with outbox.for_turn(tx, approval.turn_id):
+        outbox.append(tx, approval.workspace_id, CloseButtons(approval.id, verdict))
 
 
 def _expiry(approval: ApprovalRecord) -> CloseApproval:
