@@ -11,7 +11,7 @@ from aiohttp import web
 
 from topicbus_simulator import limits
 from topicbus_simulator.calls import CallLog
-from topicbus_simulator.errors import ApiError, too_many_requests, unauthorized
+from topicbus_simulator.errors import ApiError, bad_request, too_many_requests, unauthorized
 from topicbus_simulator.faults import Fault, Faults
 from topicbus_simulator.flood import FloodControl
 from topicbus_simulator.methods import Method, find_method
@@ -86,6 +86,12 @@ class BotApi:
         """Applies the fault and flood limits, and runs the method. Returns an awaitable if it must wait."""
         if fault:
             match fault.kind:
+                case "400":
+                    raise bad_request(fault.reason)
+                case "no_thread":
+                    raise bad_request("message thread not found")
+                case "ignored":
+                    return True
                 case "429":
                     raise too_many_requests(fault.retry_after)
                 case "500":

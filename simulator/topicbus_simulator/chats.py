@@ -48,6 +48,9 @@ class Chat:
     started: bool = True
     bot_status: BotStatus = "member"
     """In a private chat, "kicked" means that the user blocked the bot."""
+    refusal: str | None = None
+    """Why Telegram refuses all that the bot writes here, if it does."""
+    migrated_to: int | None = None
     last_message_id: int = 0
     last_bot_id: int | None = None
     pinned_id: int | None = None

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from topicbus_simulator.frozen import Json
 from topicbus_simulator.methods import Method, find_method
 
-FaultKind = Literal["429", "500", "502", "html", "lost_reply", "hang", "hang_after", "stray"]
+FaultKind = Literal["400", "429", "500", "502", "html", "lost_reply", "hang", "hang_after", "stray", "no_thread", "ignored"]
 
 
 class Fault:
@@ -22,12 +22,16 @@ class Fault:
         seconds: float | None,
         retry_after: int,
         when: Callable[[Json], object] | None,
+        reason: str = "",
     ) -> None:
         if kind not in get_args(FaultKind):
             raise ValueError(f"unknown fault {kind!r}; choose from {', '.join(get_args(FaultKind))}")
         if method is not None and find_method(method) is None:
             raise ValueError(f"the simulator has no method {method!r}")
+        if (kind == "400") != bool(reason):
+            raise ValueError("the fault '400' needs a `reason`, and no other fault takes one")
         self.kind = kind
+        self.reason = reason
         self.retry_after = retry_after
         self._lock = lock
         self._method = find_method(method) if method else None
@@ -62,7 +66,7 @@ class Fault:
     def _matches(self, method: Method, params: Json) -> bool:
         if self._method not in (None, method):
             return False
-        if self.kind == "stray" and not (method.posts and params.get("message_thread_id")):
+        if self.kind in ("stray", "no_thread") and not (method.posts and params.get("message_thread_id")):
             return False
         try:
             return self._when is None or bool(self._when(params))

@@ -171,6 +171,19 @@ class Simulator:
         with self._lock:
             self._world.privacy_mode = enabled
 
+    def set_same_name_notices(self, enabled: bool) -> None:
+        """Makes renaming a topic to its own name succeed and post a notice, as Telegram may."""
+        with self._lock:
+            self._world.same_name_notices = enabled
+
+    def set_chat_refusal(
+        self, chat_id: int, reason: str | None, *, migrate_to_chat_id: int | None = None
+    ) -> None:
+        """Refuses all that the bot writes in the chat, with a reason such as "PEER_FLOOD". None ends that."""
+        with self._lock:
+            chat = self._world.chat(chat_id)
+            chat.refusal, chat.migrated_to = reason, migrate_to_chat_id
+
     def revoke_token(self) -> str:
         with self._lock:
             self._world.bot.updates.end_poll(unauthorized())
@@ -193,9 +206,10 @@ class Simulator:
         seconds: float | None = None,
         retry_after: int = 1,
         when: Callable[[Json], object] | None = None,
+        reason: str = "",
     ) -> Fault:
         """Makes calls that arrive from now on fail. `when` runs in the server's thread."""
-        fault = Fault(self._lock, kind, method, times, seconds, retry_after, when)
+        fault = Fault(self._lock, kind, method, times, seconds, retry_after, when, reason)
         with self._lock:
             self._api.faults.active.append(fault)
         return fault

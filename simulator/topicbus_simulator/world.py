@@ -56,6 +56,7 @@ class World:
         self.clock = clock
         self.private_topics = private_topics
         self.privacy_mode = True
+        self.same_name_notices = False
         self.chats: dict[int, Chat] = {}
         self.files = FileStore()
         self.local_files: Path | None = None

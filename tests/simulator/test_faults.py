@@ -106,3 +106,39 @@ def test_a_flooded_group_gets_429_for_a_long_wait_and_a_slow_reply_for_a_short_o
         api("getMe")
         assert sim.calls()[-1].at - sim.calls()[-2].at >= 0.24
         assert sim.throttled_calls() == 2
+
+
+def test_no_thread_refuses_sends_to_a_topic_that_exists_and_nothing_else(sim, api, chat):
+    topic = {"chat_id": chat, "message_thread_id": sim.owner.create_topic("api").thread_id}
+    sim.fail("no_thread", times=None)
+
+    assert api.refusal("sendMessage", **topic, text="hi") == "message thread not found"
+    assert api.refusal("editForumTopic", **topic, name="api") == "TOPIC_NOT_MODIFIED"
+    assert api.send("outside")["text"] == "outside"
+
+
+def test_a_call_can_be_refused_with_any_reason_or_ignored(sim, api, chat):
+    sim.fail("400", "sendMessage", reason="SOMETHING_NEW"), sim.fail("ignored", "sendMessage")
+
+    assert api.refusal("sendMessage", chat_id=chat, text="hi") == "SOMETHING_NEW"
+    assert api.send() is True and sim.messages(chat) == []
+    with pytest.raises(ValueError, match="needs a `reason`"):
+        sim.fail("400")
+
+
+def test_a_whole_chat_can_be_refused(sim, api, chat):
+    sim.set_chat_refusal(chat, "group chat was upgraded to a supergroup chat", migrate_to_chat_id=-1005)
+    reply = api.begin("createForumTopic", chat_id=chat, name="api").reply()
+    assert (reply.status, reply.json["parameters"]) == (400, {"migrate_to_chat_id": -1005})
+
+    sim.set_chat_refusal(chat, None)
+    assert api.send("hi")["text"] == "hi"
+
+
+def test_a_rename_to_the_same_name_can_post_a_notice(sim, api, chat):
+    topic = sim.owner.create_topic("api")
+    api.drain()
+    sim.set_same_name_notices(True)
+
+    assert api("editForumTopic", chat_id=chat, message_thread_id=topic.thread_id, name="api") is True
+    assert [update["message"]["forum_topic_edited"] for update in api.drain()] == [{"name": "api"}]

@@ -24,6 +24,8 @@ def require_writable_chat(world: World, params: Params) -> Chat:
         raise forbidden("bot was blocked by the user")
     if not chat.started:
         raise forbidden("bot can't initiate conversation with a user")
+    if chat.refusal:
+        raise bad_request(chat.refusal, migrate_to=chat.migrated_to)
     return chat
 
 

@@ -32,9 +32,9 @@ def edit_forum_topic(world: World, params: Params) -> bool:
     topic = _require_topic(chat, thread_id)
     require_right(_may_manage(world, chat, topic), "edit the topic")
     changes = {name: value for name, value in wanted.items() if value != getattr(topic, name)}
-    if not changes:
+    if not changes and not world.same_name_notices:
         raise bad_request("TOPIC_NOT_MODIFIED")
-    world.change_topic(replace(topic, **changes), world.bot.account, "edited", changes)
+    world.change_topic(replace(topic, **changes), world.bot.account, "edited", changes or wanted)
     return True
 
 
