@@ -7,7 +7,9 @@ from typing import Literal, get_args
 from topicbus_simulator.frozen import Json
 from topicbus_simulator.methods import Method, find_method
 
-FaultKind = Literal["400", "429", "500", "502", "html", "lost_reply", "hang", "hang_after", "stray", "no_thread", "ignored"]
+FaultKind = Literal[
+    "400", "429", "500", "502", "html", "lost_reply", "hang", "hang_after", "stray", "no_thread", "ignored"
+]
 
 
 class Fault:

@@ -13,6 +13,9 @@ from topicbus_leader.telegram.results import (
     CallUnknown,
     ErrorKind,
     classify,
+    explain,
+    is_chat_refused,
+    is_message_missing,
 )
 
 
@@ -26,11 +29,33 @@ from topicbus_leader.telegram.results import (
         (400, "Bad Request: group chat was upgraded to a supergroup chat", ErrorKind.NO_CHAT),
         (400, "Bad Request: not enough rights to create a topic", ErrorKind.NO_RIGHTS),
         (400, "Bad Request: TOPIC_CLOSED", ErrorKind.TOPIC_CLOSED),
+        (400, "Bad Request: message thread not found", ErrorKind.THREAD_NOT_FOUND),
+        (400, "Bad Request: TOPIC_ID_INVALID", ErrorKind.TOPIC_GONE),
+        (420, "FROZEN_METHOD_INVALID", ErrorKind.BOT_LIMITED),
         (400, "Bad Request: ENTITIES_TOO_LONG", ErrorKind.OTHER),
     ],
 )
 def test_refusals_are_told_apart(status, description, kind):
     assert classify(status, json.dumps({"ok": False, "description": description}).encode()).kind is kind
+
+
+def refusal(reason, **fields):
+    return classify(
+        400, json.dumps({"ok": False, "description": f"Bad Request: {reason}", **fields}).encode()
+    )
+
+
+def test_an_upgrade_names_the_new_chat():
+    reason = "group chat was upgraded to a supergroup chat"
+    upgraded = refusal(reason, parameters={"migrate_to_chat_id": -1005})
+
+    assert upgraded.migrate_to_chat_id == -1005 and is_chat_refused(upgraded) and "-1005" in explain(upgraded)
+    assert refusal(reason, parameters={"migrate_to_chat_id": "x"}).migrate_to_chat_id is None
+
+
+def test_a_message_that_cannot_be_edited_is_not_missing():
+    assert is_message_missing(refusal("message to edit not found"))
+    assert not is_message_missing(refusal("message can't be edited"))
 
 
 def test_a_long_flood_wait_is_taken_whole():

@@ -127,3 +127,16 @@ def test_default_pacing_keeps_to_a_message_a_second_and_topics_take_turns(cluste
     assert "echo: web" in [call.params["text"] for call in sends[:-1]]
     # Fifteen sends and two topics, less a burst of three; one more second is slack for a slow first call.
     assert sends[-1].at - cluster.sim.calls("createForumTopic")[0].at >= 13
+
+
+def test_a_refusal_of_the_whole_chat_holds_answers_and_replies_and_is_named(cluster, api):
+    prompt = api.hold()
+    cluster.sim.set_chat_refusal(cluster.chat_id, "PEER_FLOOD")
+    api.release()
+    command = cluster.user.say("/help")
+    assert "PEER_FLOOD" in cluster.has_problem("sending to api")
+    assert "has limited this bot" in cluster.has_problem("sending to chat")
+
+    cluster.sim.set_chat_refusal(cluster.chat_id, None)
+    assert api.reply_to(prompt).text == "echo: hold" and cluster.reply_to(command)
+    assert cluster.status()["parked"] == []

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.slots import slot_label
-from topicbus_leader.store import leader_state, records, signals
+from topicbus_leader.store import leader_state, records, signals, topic_facts
 from topicbus_leader.store.rows import from_row
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Reader, Tx
@@ -98,6 +98,7 @@ def create(tx: Tx, workspace_id: str, slot: int, chat_id: int | None) -> None:
 
 
 def remove(tx: Tx, workspace_id: str) -> None:
+    forget_messages(tx, workspace_id)
     tx.db.execute("DELETE FROM bindings WHERE workspace_id = ?", (workspace_id,))
     tx.wake(signals.BINDINGS)
 
@@ -180,7 +181,14 @@ def record_closed(tx: Tx, workspace_id: str, *, closed: bool) -> None:
     _set(tx, workspace_id, "closed = ?", closed)
 
 
+def forget_messages(tx: Tx, workspace_id: str) -> None:
+    """Forgets the message by which the workspace's topic can be checked."""
+    if (binding := get(tx.db, workspace_id)) and binding.place:
+        topic_facts.forget_plain_message(tx, binding.place)
+
+
 def _detach_topic(tx: Tx, workspace_id: str) -> None:
+    forget_messages(tx, workspace_id)
     _set(tx, workspace_id, "thread_id = NULL, creating = 0, closed = 0, wish = NULL, made_by_user = 0")
     revise(tx, workspace_id)
 

@@ -1,9 +1,12 @@
 """The reconciler keeps Telegram's topics in step with the bindings.
 
 Each round gathers the facts, gets a list of actions from `topics/reconciler_plan.py`, and carries them out.
+Each call runs in a task of its own, so one that waits for the send budget holds up no round.
 An action is checked again just before it is done, since the store may have changed while it waited.
 """
 
+import asyncio
+import contextlib
 import functools
 import time
 from typing import assert_never
@@ -22,16 +25,19 @@ from topicbus_leader.store import (
     outbox,
     records,
     signals,
+    topic_facts,
 )
 from topicbus_leader.store.bindings import Binding, PendingCall
 from topicbus_leader.store.fences import FenceCause
-from topicbus_leader.telegram.results import CallOk, ErrorKind, explain, is_refused
+from topicbus_leader.telegram.results import CallFailure, CallOk, ErrorKind, explain, is_refused
 from topicbus_leader.telegram.send_budget import Priority
 from topicbus_leader.telegram.topic_api import TopicApi
+from topicbus_leader.telegram.topic_checks import sightings_in
 from topicbus_leader.topics import cleanup, evidence, fence_ledger, reconciler_plan
+from topicbus_leader.topics.lost_topics import TopicCheck
 from topicbus_leader.topics.reconciler_plan import Action, ActionKind, BindingFacts, Facts, ReconcilerPhase
 from topicbus_leader.workspaces import admission, disconnect
-from topicbus_shared.base.waiting import Backoff, wait_for_event
+from topicbus_shared.base.waiting import Backoff, background_tasks, wait_for_event
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Reader, Tx
 
@@ -39,14 +45,13 @@ _ROUND_S = 1.0
 _IDLE_ROUND_S = 10.0
 _METHODS = {
     ActionKind.RENAME: "editForumTopic",
-    ActionKind.PROBE: "editForumTopic",  # With its current title. "Not modified" means that it exists.
     ActionKind.CLOSE: "closeForumTopic",
     ActionKind.REOPEN: "reopenForumTopic",
 }
 
 
 class Reconciler:
-    """Owns the times at which topics were last probed, and the backoff of each call that has failed."""
+    """Owns the calls under way, the backoff of each that has failed, and when topics were last probed."""
 
     def __init__(self, db: Database, context: LeaderContext, topics: TopicApi, problems: Problems) -> None:
         self._db = db
@@ -55,8 +60,16 @@ class Reconciler:
         self._problems = problems
         self._probed_at: dict[Place, float] = {}
         self._retries: dict[Job, tuple[float, Backoff]] = {}  # When each is due, and its backoff.
+        self._planned: dict[Job, Action] = {}  # By the last round.
+        self._calls: dict[Job, asyncio.Event] = {}  # Those under way. The event is set once one is unwanted.
+        self._is_probing = False
+        self._one_in_line = asyncio.Lock()
 
     async def run(self) -> None:
+        async with background_tasks() as tasks:
+            await self._run_rounds(tasks)
+
+    async def _run_rounds(self, tasks: asyncio.TaskGroup) -> None:
         changed = self._db.signal(signals.BINDINGS)
         while True:
             changed.clear()
@@ -64,17 +77,13 @@ class Reconciler:
                 post = functools.partial(cleanup.post_result, review_id=review_id, place=place)
                 await self._db.write("cleanup.report", post)
             phase, actions = reconciler_plan.plan(facts := self._gather_facts())
+            self._start_calls(tasks, actions)  # Before any wait, in which a call could end and be made twice.
             if phase != leader_state.reconciler_phase(self._db.read):
                 await self._db.write(
                     "reconcile.phase", functools.partial(leader_state.set_reconciler_phase, phase=phase)
                 )
-            for job in self._retries.keys() - set(map(_job_of, actions)):
-                del self._retries[job]
-                self._problems.clear(job)
             for action in actions:
-                if action.kind in _METHODS and action.place is not None:
-                    await self._call(action, action.place)
-                else:
+                if not _needs_call(action):
                     apply = functools.partial(_apply_in_store, context=self._context, action=action)
                     await self._db.write("reconcile.apply", apply)
             await wait_for_event(changed, _time_to_next_round_s(phase, facts))
@@ -96,6 +105,7 @@ class Reconciler:
         ]
         places = {binding.place for binding in all_bindings}
         self._probed_at = {place: at for place, at in self._probed_at.items() if place in places}
+        chat_id = self._context.settings.chat_id or 0
         return Facts(
             epoch=leader_state.epoch(db),
             now=time.time(),
@@ -104,7 +114,9 @@ class Reconciler:
             orphans=orphan_topics.every(db),
             fences=fences.active(db),
             probed_s_ago={place: time.monotonic() - at for place, at in self._probed_at.items()},
-            probe_after_s=self._context.settings.topic_check,
+            probe_after_s=0
+            if topic_facts.is_probing_stopped(db, chat_id)
+            else self._context.settings.topic_check,
         )
 
     def _facts_of(
@@ -130,27 +142,71 @@ class Reconciler:
             evidence=evidence.for_binding(db, self._context.home, binding) if needs_evidence else None,
         )
 
-    async def _call(self, action: Action, place: Place) -> None:
-        job = _job_of(action)
-        due, backoff = self._retries.get(job, (0.0, Backoff(1, 300)))
-        if time.monotonic() < due:
-            return
-        priority = Priority.PROBE if action.kind is ActionKind.PROBE else Priority.EDIT
-        await self._topics.wait_to_send(place.chat_id, priority)
-        if not _is_current(self._db.read, action):
-            return
-        name = action.title if action.kind in (ActionKind.RENAME, ActionKind.PROBE) else None
-        result = await self._topics.call(_METHODS[action.kind], place, priority, waited=True, name=name)
-        is_gone = is_refused(result, ErrorKind.TOPIC_GONE)
-        if action.kind is ActionKind.PROBE:
+    def _start_calls(self, tasks: asyncio.TaskGroup, actions: list[Action]) -> None:
+        self._planned = {_job_of(action): action for action in actions if _needs_call(action)}
+        for job in self._retries.keys() - self._planned.keys():
+            del self._retries[job]
+            self._problems.clear(job)
+        for job in self._calls.keys() - self._planned.keys():
+            self._calls[job].set()
+        for job, action in self._planned.items():
+            assert action.place is not None
+            if action.kind is ActionKind.PROBE:
+                if not self._is_probing:
+                    self._is_probing = True
+                    tasks.create_task(self._probe(action, action.place))
+            elif job not in self._calls and time.monotonic() >= self._retries.get(job, (0.0,))[0]:
+                self._calls[job] = asyncio.Event()
+                tasks.create_task(self._change(job, action, action.place))
+
+    async def _probe(self, action: Action, place: Place) -> None:
+        checks = self._topics.checks
+        await self._topics.wait_to_send(place.chat_id, Priority.PROBE)
+        is_stopped = topic_facts.is_probing_stopped(self._db.read, place.chat_id)
+        if _is_current(self._db.read, action) and not is_stopped:
+            seen = sightings_in(TopicCheck.NAME, await checks.ask(TopicCheck.NAME, place, Priority.PROBE))
+            if False in seen.values():
+                await checks.confirm(place, seen, Priority.PROBE)
             self._probed_at[place] = time.monotonic()
-            if not is_gone:
-                return
-        if isinstance(result, CallOk) or is_refused(result, ErrorKind.TOPIC_GONE, ErrorKind.UNCHANGED):
-            await self._db.write("reconcile.record", lambda tx: _record_call(tx, action, place, is_gone))
-        else:
-            self._retries[job] = (time.monotonic() + backoff.next(), backoff)
-            self._problems.report(job, f"Cannot {job.name}. {explain(result)}")
+        self._is_probing = False
+
+    async def _change(self, job: Job, action: Action, place: Place) -> None:
+        """Renames, closes or reopens a topic, if that is still wanted once the budget allows it."""
+        unwanted = self._calls[job]
+        is_awaited = action.kind is ActionKind.REOPEN  # A closed topic may refuse the workspace's messages.
+        priority = (is_awaited and self._topics.waiting_priority(action.workspace_id)) or Priority.EDIT
+        # Many renames must not all queue up ahead of the chat's other edits.
+        async with self._one_in_line if priority is Priority.EDIT else contextlib.nullcontext():
+            may_call = await self._topics.wait_to_send(place.chat_id, priority, unless=unwanted.wait)
+        if may_call and (failure := await self._call(job, place, priority)):
+            await self._handle_failure(job, place, priority, failure)
+        del self._calls[job]
+        self._db.signal(signals.BINDINGS).set()  # A round may have passed over this job while it ran.
+
+    async def _call(self, job: Job, place: Place, priority: Priority) -> CallFailure | None:
+        async with self._topics.checks.lock(place):
+            action = self._planned.get(job)
+            if action is None or not _is_current(self._db.read, action):
+                return None
+            name = action.title if action.kind is ActionKind.RENAME else None
+            result = await self._topics.call(_METHODS[action.kind], place, priority, waited=True, name=name)
+            if not isinstance(result, CallOk) and not is_refused(result, ErrorKind.UNCHANGED):
+                return result
+            await self._db.write("reconcile.record", lambda tx: _record_call(tx, action, place))
+            return None
+
+    async def _handle_failure(self, job: Job, place: Place, priority: Priority, failure: CallFailure) -> None:
+        if is_refused(failure, ErrorKind.TOPIC_GONE) and orphan_topics.get(self._db.read, place):
+            # Forgetting a topic that no workspace has costs nothing, so one answer is enough.
+            await self._db.write("reconcile.record", lambda tx: orphan_topics.remove(tx, place))
+            return
+        seen = sightings_in(TopicCheck.NAME, failure)
+        is_bound = bindings.workspace_at(self._db.read, place) is not None
+        if seen and is_bound and await self._topics.checks.confirm(place, seen, priority):
+            return
+        _, backoff = self._retries.get(job, (0.0, Backoff(1, 300)))
+        self._retries[job] = (time.monotonic() + backoff.next(), backoff)
+        self._problems.report(job, f"Cannot {job.name}. {explain(failure)}")
 
 
 def _time_to_next_round_s(phase: ReconcilerPhase, facts: Facts) -> float:
@@ -162,6 +218,10 @@ def _time_to_next_round_s(phase: ReconcilerPhase, facts: Facts) -> float:
     ):
         return min(_IDLE_ROUND_S, max(_ROUND_S, facts.probe_after_s / 8 or _IDLE_ROUND_S))
     return _ROUND_S
+
+
+def _needs_call(action: Action) -> bool:
+    return action.place is not None and (action.kind in _METHODS or action.kind is ActionKind.PROBE)
 
 
 def _job_of(action: Action) -> Job:
@@ -178,12 +238,9 @@ def _is_current(db: Reader, action: Action) -> bool:
     )
 
 
-def _record_call(tx: Tx, action: Action, place: Place, is_gone: bool) -> None:
+def _record_call(tx: Tx, action: Action, place: Place) -> None:
     workspace_id = bindings.workspace_at(tx.db, place)
-    if is_gone:
-        bindings.lose_topic(tx, place)
-        orphan_topics.remove(tx, place)
-    elif workspace_id is None:
+    if workspace_id is None:
         orphan_topics.record_closed(tx, place)
     elif action.kind is ActionKind.RENAME:
         bindings.record_title(tx, workspace_id, action.title)

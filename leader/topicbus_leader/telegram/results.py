@@ -21,10 +21,15 @@ class ErrorKind(Enum):
     NO_CHAT = auto()
     NO_TOPICS = auto()
     NO_RIGHTS = auto()
+    CHAT_RESTRICTED = auto()
+    BOT_LIMITED = auto()
     TOPIC_CLOSED = auto()
+    THREAD_NOT_FOUND = auto()  # Telegram's look-up of the topic failed, for whatever reason.
     TOPIC_GONE = auto()
     MESSAGE_GONE = auto()
     NO_FILE = auto()
+    FILE_UNAVAILABLE = auto()
+    EMPTY_TEXT = auto()
     UNCHANGED = auto()
     OTHER = auto()  # Telegram objects to this one call, such as to its content.
 
@@ -38,6 +43,7 @@ class CallRefused(Struct, frozen=True, tag="refused"):
     kind: ErrorKind
     cause: str
     retry_after_s: float = 0.0
+    migrate_to_chat_id: int | None = None  # The supergroup that the chat has become.
 
 
 class CallNotSent(Struct, frozen=True, tag="notsent"):
@@ -55,14 +61,23 @@ class CallUnknown(Struct, frozen=True, tag="unknown"):
 CallFailure = CallRefused | CallNotSent | CallUnknown
 CallResult = CallOk | CallFailure
 
+_MESSAGE_MISSING = r"message to edit not found|MESSAGE_ID_INVALID"
 _BAD_REQUESTS = (
-    (ErrorKind.TOPIC_GONE, r"message thread not found|TOPIC_ID_INVALID|TOPIC_DELETED"),
+    (ErrorKind.THREAD_NOT_FOUND, r"message thread not found"),
+    (ErrorKind.TOPIC_GONE, r"TOPIC_ID_INVALID|TOPIC_DELETED"),
     (ErrorKind.TOPIC_CLOSED, r"TOPIC_CLOSED"),
     (ErrorKind.UNCHANGED, r"TOPIC_NOT_MODIFIED|message is not modified"),
-    (ErrorKind.MESSAGE_GONE, r"message to edit not found|message can't be edited|MESSAGE_ID_INVALID"),
+    (ErrorKind.MESSAGE_GONE, rf"{_MESSAGE_MISSING}|message can't be edited"),
     (ErrorKind.NO_TOPICS, r"the chat is not a (supergroup )?forum"),
     (ErrorKind.NO_RIGHTS, r"not enough rights|CHAT_WRITE_FORBIDDEN|CHAT_ADMIN_REQUIRED"),
     (ErrorKind.NO_CHAT, r"chat not found|upgraded to a supergroup"),
+    (
+        ErrorKind.CHAT_RESTRICTED,
+        r"have no write access to the chat|CHAT_RESTRICTED|CHAT_SEND_PLAIN_FORBIDDEN",
+    ),
+    (ErrorKind.BOT_LIMITED, r"PEER_FLOOD|FROZEN_METHOD_INVALID"),
+    (ErrorKind.FILE_UNAVAILABLE, r"file is temporarily unavailable"),
+    (ErrorKind.EMPTY_TEXT, r"text must be non-empty"),
 )
 
 _ADVICE = {
@@ -79,7 +94,10 @@ _ADVICE = {
     ),
     ErrorKind.NO_RIGHTS: "Make the bot an admin that may manage topics.",
     ErrorKind.NO_FILE: "Let the leader read the Bot API server's directory, at the same path.",
+    ErrorKind.CHAT_RESTRICTED: "Allow the bot to send messages, in the chat's permissions.",
+    ErrorKind.BOT_LIMITED: "Telegram has limited this bot. Wait, or ask Telegram's support.",
     ErrorKind.TOPIC_CLOSED: "Reopen the topic.",
+    ErrorKind.THREAD_NOT_FOUND: "Trying again. A topic is replaced once a second check shows it deleted.",
 }
 
 
@@ -96,11 +114,32 @@ def classify(status: int, body: bytes) -> CallResult:
     cause = clip(str(reply.get("description", f"HTTP {status}")), 200)
     if status == 429:
         return CallRefused(ErrorKind.FLOOD, cause, _retry_after_s(reply.get("parameters")))
-    return CallRefused(_error_kind(status, cause), cause) if 400 <= status < 500 else CallUnknown(cause)
+    if not 400 <= status < 500:
+        return CallUnknown(cause)
+    return CallRefused(
+        _error_kind(status, cause), cause, migrate_to_chat_id=_new_chat_id(reply.get("parameters"))
+    )
 
 
 def is_refused(result: CallResult | None, *kinds: ErrorKind) -> bool:
     return isinstance(result, CallRefused) and result.kind in kinds
+
+
+def is_chat_refused(result: CallResult) -> bool:
+    """Checks whether Telegram would refuse any message for this chat, so that the message is not at fault."""
+    return is_refused(
+        result,
+        ErrorKind.BLOCKED,
+        ErrorKind.NO_CHAT,
+        ErrorKind.NO_RIGHTS,
+        ErrorKind.CHAT_RESTRICTED,
+        ErrorKind.BOT_LIMITED,
+    )
+
+
+def is_message_missing(result: CallResult) -> bool:
+    """Checks that an edit was refused because its message does not exist, and not because it is fixed."""
+    return isinstance(result, CallRefused) and re.search(_MESSAGE_MISSING, result.cause) is not None
 
 
 def is_final(result: CallResult) -> bool:
@@ -118,7 +157,11 @@ def explain(failure: CallFailure) -> str:
 
 
 def advice(failure: CallFailure) -> str:
-    return _ADVICE.get(failure.kind, "") if isinstance(failure, CallRefused) else ""
+    if not isinstance(failure, CallRefused):
+        return ""
+    if failure.migrate_to_chat_id is not None:
+        return f"Set `chat` to its new id, {failure.migrate_to_chat_id}, and restart the leader."
+    return _ADVICE.get(failure.kind, "")
 
 
 def _parse(body: bytes) -> object:
@@ -137,6 +180,11 @@ def _error_kind(status: int, description: str) -> ErrorKind:
     if status == 409:
         return ErrorKind.WEBHOOK if "webhook" in description.lower() else ErrorKind.FOREIGN_POLLER
     return next((kind for kind, pattern in _BAD_REQUESTS if re.search(pattern, description)), ErrorKind.OTHER)
+
+
+def _new_chat_id(parameters: object) -> int | None:
+    chat_id = parameters.get("migrate_to_chat_id") if isinstance(parameters, dict) else None
+    return chat_id if type(chat_id) is int else None
 
 
 def _retry_after_s(parameters: object) -> float:

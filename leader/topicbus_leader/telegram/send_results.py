@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from topicbus_leader.model.address import Place
 from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import bindings, bot_state, message_index, outbox, parked, records
+from topicbus_leader.store import bindings, bot_state, message_index, outbox, parked, records, topic_facts
 from topicbus_leader.store.outbox import OutboxRow, RowState, SendMessage
 from topicbus_leader.telegram.results import (
     CallFailure,
@@ -18,7 +18,10 @@ from topicbus_leader.telegram.results import (
     CallUnknown,
     ErrorKind,
     explain,
+    is_chat_refused,
+    is_refused,
 )
+from topicbus_leader.topics import lost_topics
 from topicbus_leader.turns import approvals
 from topicbus_shared.base.text import clip
 from topicbus_shared.db.transaction import Tx
@@ -82,10 +85,15 @@ def _record_arrival(tx: Tx, attempt: SendAttempt, reply: dict[str, object]) -> C
     row, message, sent, place, _ = attempt
     if not isinstance(message_id := reply.get("message_id"), int):
         return CallUnknown("the reply named no message")
-    if message.place is None and missed_topic(place, reply) and bot_state.has_topics(tx.db):
-        # Telegram has been seen to accept a message for a deleted topic, and put it outside any topic.
-        bindings.lose_topic(tx, place)
-        return CallRefused(ErrorKind.TOPIC_GONE, "the message landed outside its topic")
+    if missed_topic(place, reply):
+        # Telegram has been seen to accept a message for a deleted topic, and put it outside any topic. If
+        # the topic was kept, the message stays there: each further try could add a copy.
+        if message.place is None and bindings.workspace_at(tx.db, place) != row.lane:
+            return None  # The row goes again, to the new topic.
+    elif place.thread_id is not None:
+        lost_topics.record_arrival(tx, place)
+        if message.place is None and not (message.buttons or message.ref) and message.reply_hint is None:
+            topic_facts.record_plain_message(tx, place, message_id)
     workspace_id = None if message.place else row.lane
     if workspace_id is None and (origin := message.reply_to):  # A reply to a command is its workspace's too.
         workspace_id = message_index.workspace_of(tx.db, origin.place.chat_id, origin.message_id)
@@ -102,13 +110,16 @@ def _record_arrival(tx: Tx, attempt: SendAttempt, reply: dict[str, object]) -> C
 def _handle_refusal(tx: Tx, attempt: SendAttempt, refusal: CallRefused) -> CallFailure | None:
     row, message, _, place, _ = attempt
     in_fixed_place = message.place is not None
-    is_about_content = refusal.kind is ErrorKind.OTHER
-    if refusal.kind is ErrorKind.TOPIC_GONE and in_fixed_place and place.thread_id is not None:
+    is_about_content = refusal.kind in (ErrorKind.OTHER, ErrorKind.EMPTY_TEXT)
+    is_about_topic = is_refused(refusal, ErrorKind.THREAD_NOT_FOUND, ErrorKind.TOPIC_GONE)
+    # A reply for another chat is not held: it would be a problem in the status for as long as that refuses.
+    is_held = not in_fixed_place or (is_chat_refused(refusal) and _is_own_chat(tx, place.chat_id))
+    if is_about_topic and in_fixed_place and place.thread_id is not None:
         # It belongs to no workspace, so it can go outside the topics.
         outbox.save(tx, replace(row, outgoing=replace(message, place=Place(place.chat_id, None))))
     elif is_about_content and (plainer := _plainer(message)):
         outbox.save(tx, replace(row, outgoing=plainer))
-    elif in_fixed_place or (is_about_content and message.is_placeholder):
+    elif not is_held or (is_about_content and message.is_placeholder):
         log.warning("Dropped a notice for chat %d. %s", place.chat_id, explain(refusal))
         outbox.remove(tx, row)
     elif is_about_content:
@@ -121,11 +132,13 @@ def _handle_refusal(tx: Tx, attempt: SendAttempt, refusal: CallRefused) -> CallF
         if message.ref is not None:
             approvals.withdraw_unshown(tx, row.lane, message.ref)
     else:
-        if refusal.kind is ErrorKind.TOPIC_GONE:
-            bindings.lose_topic(tx, place)
         outbox.save(tx, row)
         return refusal
     return None
+
+
+def _is_own_chat(tx: Tx, chat_id: int) -> bool:
+    return all(binding.chat_id == chat_id for binding in bindings.every(tx.db))
 
 
 def _plainer(message: SendMessage) -> SendMessage | None:

@@ -150,18 +150,19 @@ class Sender:
         where = params.address(place, final.reply_to) | {"disable_notification": is_snoozed or None}
         result = await self._call(final, where)
         await self._limiter.record_flood_wait(place.chat_id, priority, result)
-        if is_workspace_lane and is_refused(result, ErrorKind.TOPIC_GONE):
+        missed = isinstance(result, CallOk) and send_results.missed_topic(place, result.result)
+        # A group that is no forum ignores threads.
+        if is_workspace_lane and missed and await self._topics.check_has_topics(place.chat_id) is not False:
+            await self._topics.checks.after_failed_send(place, priority, was_refused=False)
+        attempt = send_results.SendAttempt(row, message, final, place, result)
+        failure = await self._db.write("send.end", lambda tx: send_results.finish(tx, attempt))
+        if is_workspace_lane and is_refused(result, ErrorKind.THREAD_NOT_FOUND, ErrorKind.TOPIC_GONE):
             # Telegram says the same of every topic while topics are switched off, and those come back.
             if not await self._topics.check_has_topics(place.chat_id):
-                result = CallNotSent("topics may have been switched off")
-        elif (
-            is_workspace_lane
-            and isinstance(result, CallOk)
-            and send_results.missed_topic(place, result.result)
-        ):
-            await self._topics.check_has_topics(place.chat_id)  # A group that is no forum ignores threads.
-        attempt = send_results.SendAttempt(row, message, final, place, result)
-        return await self._db.write("send.end", lambda tx: send_results.finish(tx, attempt))
+                return CallNotSent("topics may have been switched off")
+            if await self._topics.checks.after_failed_send(place, priority, was_refused=True):
+                return None
+        return failure
 
     async def _call(self, message: SendMessage, where: dict[str, object]) -> CallResult:
         if message.rich is not None:

@@ -6,7 +6,7 @@ import logging
 from topicbus_leader.model.address import Place, is_group
 from topicbus_leader.store import bindings, bot_state, fences, outbox
 from topicbus_leader.store.bindings import Binding
-from topicbus_leader.telegram import params, topic_events
+from topicbus_leader.telegram import next_row, params, topic_events
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.poller import Poller
 from topicbus_leader.telegram.rate_limit import Interruption, RateLimiter
@@ -19,6 +19,7 @@ from topicbus_leader.telegram.results import (
     is_refused,
 )
 from topicbus_leader.telegram.send_budget import Priority
+from topicbus_leader.telegram.topic_checks import TopicChecks
 from topicbus_leader.topics import chat_changes
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx
@@ -43,6 +44,7 @@ class TopicApi:
         self._client = client
         self._limiter = limiter
         self._poller = poller
+        self.checks = TopicChecks(db, client, limiter, poller)
 
     async def wait_to_send(
         self,
@@ -63,6 +65,11 @@ class TopicApi:
         result = await self._client.call(method, params.address(place) | fields)
         await self._limiter.record_flood_wait(place.chat_id, priority, result)
         return result
+
+    def waiting_priority(self, workspace_id: str | None) -> Priority | None:
+        """Finds the priority of what the workspace has to send, for a call that this may be waiting for."""
+        chosen = next_row.choose(self._db.read, workspace_id, 0) if workspace_id else None
+        return chosen.priority if chosen else None
 
     async def ensure_topic(self, workspace_id: str, priority: Priority) -> Place | CallFailure | None:
         """Finds where the workspace's messages go, and makes its topic if need be. None means: ask again.

@@ -1,10 +1,11 @@
 """Drives each fence through the fence ledger, and makes the calls that the ledger permits."""
 
 import asyncio
-import functools
 import logging
+import time
 from typing import assert_never
 
+from topicbus_leader.model.address import Place
 from topicbus_leader.store import fences, signals
 from topicbus_leader.store.fences import Fence, FencePhase
 from topicbus_leader.store.waiting import wait_until
@@ -20,7 +21,9 @@ from topicbus_leader.telegram.results import (
 )
 from topicbus_leader.telegram.send_budget import Priority
 from topicbus_leader.telegram.topic_api import TopicApi
+from topicbus_leader.telegram.topic_checks import sightings_in
 from topicbus_leader.topics import fence_ledger
+from topicbus_leader.topics.lost_topics import TopicCheck
 from topicbus_shared.config.home import Home
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx
@@ -81,15 +84,31 @@ class TopicDeleter:
 
     async def _probe_while_issued(self, fence: Fence) -> None:
         """Asks whether the topic exists, until a probe or the operator settles it. The permit is used up."""
-        delay_s = _FIRST_PROBE_S
+        delay_s, idle_priority = _FIRST_PROBE_S, Priority.EDIT  # A cleanup waits for the first answer.
         while fence.place is not None and not await wait_until(
             self._db, signals.BINDINGS, lambda: self._phase(fence) is not FencePhase.ISSUED, delay_s
         ):
-            result = await self._topics.call("editForumTopic", fence.place, Priority.PROBE, name=fence.title)
-            await self._db.write(
-                "fence.probe", functools.partial(_record_probe, fence_id=fence.id, result=result)
-            )
-            delay_s = _PROBE_S
+            await self._probe(fence, fence.place, idle_priority)
+            delay_s, idle_priority = _PROBE_S, Priority.PROBE
+
+    async def _probe(self, fence: Fence, place: Place, idle_priority: Priority) -> None:
+        priority = await self._wait_to_probe(fence, place.chat_id, idle_priority)
+        if self._phase(fence) is not FencePhase.ISSUED:
+            return
+        checks = self._topics.checks
+        check = TopicCheck.NAME if checks.can_ask(TopicCheck.NAME, place) else TopicCheck.MESSAGE
+        result = await checks.ask(check, place, priority)
+        await self._db.write("fence.probe", lambda tx: _record_probe(tx, fence.id, check, result))
+
+    async def _wait_to_probe(self, fence: Fence, chat_id: int, idle_priority: Priority) -> Priority:
+        """Waits for the budget at the priority of any message that the fence holds up, and returns that."""
+        since = time.monotonic()
+        with self._db.watching(signals.lane(fence.workspace_id or "")) as new_row:
+            while True:
+                new_row.clear()
+                priority = self._topics.waiting_priority(fence.workspace_id) or idle_priority
+                if await self._topics.wait_to_send(chat_id, priority, since=since, unless=new_row.wait):
+                    return priority
 
     def _phase(self, fence: Fence) -> FencePhase:
         return fences.get(self._db.read, fence.id).phase
@@ -99,7 +118,7 @@ def _record_deletion(tx: Tx, fence_id: int, result: CallResult) -> None:
     match result:
         case CallOk() | CallRefused(ErrorKind.TOPIC_GONE):
             fence_ledger.confirm_gone(tx, fence_id)
-        case CallUnknown():
+        case CallUnknown() | CallRefused(ErrorKind.THREAD_NOT_FOUND):
             pass  # The fence stays issued, and is probed next.
         case CallRefused():
             fence_ledger.reject(tx, fence_id, f'Telegram says "{result.cause}"')
@@ -109,13 +128,16 @@ def _record_deletion(tx: Tx, fence_id: int, result: CallResult) -> None:
             assert_never(result)
 
 
-def _record_probe(tx: Tx, fence_id: int, result: CallResult) -> None:
-    match result:
-        case CallRefused(ErrorKind.TOPIC_GONE):
-            fence_ledger.confirm_gone(tx, fence_id)
-        case CallOk() | CallRefused(ErrorKind.UNCHANGED):
-            fence_ledger.record_still_there(tx, fence_id)
-        case CallRefused() | CallNotSent() | CallUnknown():
-            fence_ledger.record_failed_probe(tx, fence_id, explain(result))
-        case _:
-            assert_never(result)
+def _record_probe(tx: Tx, fence_id: int, check: TopicCheck, result: CallResult) -> None:
+    """One check is enough here, since the call to delete the topic is the other evidence."""
+    is_found = sightings_in(check, result).get(check)
+    if is_found:
+        fence_ledger.record_still_there(tx, fence_id)
+    elif is_found is False:
+        fence_ledger.confirm_gone(tx, fence_id)
+    elif isinstance(result, CallOk):
+        fence_ledger.record_failed_probe(tx, fence_id, "Telegram did not say whether the topic is there")
+    elif isinstance(result, CallNotSent):
+        fence_ledger.record_failed_probe(tx, fence_id, f"the topic could not be checked ({result.cause})")
+    else:
+        fence_ledger.record_failed_probe(tx, fence_id, explain(result))

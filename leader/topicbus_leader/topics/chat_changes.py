@@ -13,6 +13,8 @@ def adopt_bot_and_chat(tx: Tx, settings: Settings, username: str, has_private_to
     if is_new_bot:  # It cannot edit the old bot's messages, and may reuse their ids.
         message_index.delete_all(tx)
         preview_messages.delete_all(tx)
+        for binding in bindings.every(tx.db):
+            bindings.forget_messages(tx, binding.workspace_id)
     if (chat_id := settings.chat_id) is None:
         return
 
