@@ -140,3 +140,19 @@ def test_a_refusal_of_the_whole_chat_holds_answers_and_replies_and_is_named(clus
     cluster.sim.set_chat_refusal(cluster.chat_id, None)
     assert api.reply_to(prompt).text == "echo: hold" and cluster.reply_to(command)
     assert cluster.status()["parked"] == []
+
+
+def test_with_default_settings_a_chatty_agent_s_request_and_the_dashboard_come_within_a_few_calls(cluster):
+    cluster.configure(send_rate="", activity="", dashboard="")
+    cluster.lead()
+    api = cluster.follow("api")
+    api.say("chatter 200")
+    question = api.hears("Which?")
+    posts = api.saying("post ")
+    assert "\n\n".join(post.text for post in posts) == "\n\n".join(f"post {n}" for n in range(200))
+    assert len(posts) < 20 and posts[-1].message_id < question.message_id
+
+    wait_for(lambda: any("needs you" in message.text for message in cluster.sim.messages(cluster.chat_id)))
+    cluster.user.tap(question, "Yes")
+    assert not api.hears("chose Yes").silent
+    wait_for(lambda: not any(message.buttons for message in api.messages))
