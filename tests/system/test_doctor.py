@@ -1,6 +1,7 @@
 """`topicbus doctor` finds each fault and gives its fix."""
 
 import json
+import signal
 import threading
 import urllib.request
 
@@ -110,3 +111,34 @@ def test_doctor_names_an_old_node_before_the_agent_is_installed(cluster, leader)
 
     found = findings(cluster, "--agent", "claude")
     assert "Node 20.20.2 is too old" in found["node"] and "npm install" in found["agent"]
+
+
+def test_a_live_run_leaves_a_running_leader_and_its_topics_alone(cluster, api):
+    topic = api.topic
+    cluster.sim.set_same_name_notices(True)
+
+    assert findings(cluster, "--live").keys() == {"same name"}
+    assert api.ask("hi").text == "echo: hi" and cluster.sim.topics(cluster.chat_id) == [topic]
+    status = cluster.status()
+    assert (status["problems"], status["parked"], status["held"], status["phase"]) == ([], [], 0, "stable")
+    assert all(call.params["limit"] == 100 for call in cluster.sim.calls("getUpdates"))
+    assert "without it" in cluster.refused("doctor", "--live", "--agent", "claude", status=2)
+
+
+def test_a_live_run_cleans_up_after_ctrl_c(cluster):
+    doctor = cluster.spawn("doctor", "--live", TOPICBUS_SEND_RATE="0.01")
+    wait_for(cluster.topic_names)
+
+    assert doctor.stop(signal.SIGINT) == 1
+    assert cluster.topic_names() == [] and "the topic is deleted" in doctor.log
+
+
+def test_a_live_run_keeps_its_topic_if_a_workspace_has_been_moved_there(cluster, api):
+    doctor = cluster.spawn("doctor", "--live", TOPICBUS_SEND_RATE="0.01")
+    [scratch] = wait_for(lambda: cluster.sim.topics(cluster.chat_id)[1:])
+    question = cluster.reply_to(cluster.say_in(scratch, "hello"))
+    cluster.user.tap(question, next(label for label in question.buttons if "here" in label))
+    api.has_status(thread_id=scratch.thread_id)
+
+    assert doctor.stop(signal.SIGINT) == 1
+    assert cluster.count_deletions() == 0 and "may have left" in doctor.log
