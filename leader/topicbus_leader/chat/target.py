@@ -2,22 +2,26 @@
 
 from collections.abc import Sequence
 
-from topicbus_leader.chat import dashboard_view
+from topicbus_leader.chat import dashboard_view, update_notes
 from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.model.commands import QueueTurn
 from topicbus_leader.model.state import TurnState
 from topicbus_leader.model.user_message import UserMessage
 from topicbus_leader.store import (
+    approval_records,
     bindings,
     bot_state,
     dialogs,
     followers,
+    lookup,
     message_index,
     outbox,
     records,
+    steps,
     unrouted,
 )
 from topicbus_leader.store.outbox import Button
+from topicbus_leader.store.steps import StepKind
 from topicbus_leader.telegram.updates import TelegramMessage
 from topicbus_leader.topics import rebind
 from topicbus_leader.turns import approvals, pauses, queue, queue_control
@@ -32,6 +36,7 @@ REBIND_HERE = "home"
 
 _MAX_OFFERED_WORKSPACES = 20
 _MAX_OFFERED_PLACES = 5
+_NO_WORKSPACE_HERE = "no workspace is where it was written"
 
 
 def workspace_for(db: Reader, message: TelegramMessage, bot_id: int) -> str | None:
@@ -51,19 +56,23 @@ def workspace_for(db: Reader, message: TelegramMessage, bot_id: int) -> str | No
 
 def dispatch(tx: Tx, workspace_id: str | None, message: UserMessage) -> None:
     """Uses a complete message: as an approval's answer, as a prompt, or else holds it as unrouted."""
+    # A request's card can be anywhere, so a reply to it is for the workspace that asked.
+    approval = approval_records.get(tx.db, message.approval_id) if message.approval_id else None
     try:
-        if message.approval_id and approvals.takes_reply(tx.db, message.approval_id):
-            approvals.answer(tx, message.approval_id, message.text)
+        if approval and approvals.takes_reply(tx.db, approval.id):
+            approvals.answer(tx, approval.id, message.text)
+            update_notes.of_prompt(tx, message, approval.workspace_id, "handled", "it answers a request")
+        elif approval and (index := approvals.rejection(tx.db, approval.id)) is not None:
+            with tx.attempt():
+                approvals.answer(tx, approval.id, index, f": {excerpt(message.text)}")
+                steer(tx, approval.workspace_id, message)
         elif workspace_id is None:
             _hold(tx, message)
-        elif message.approval_id and (index := approvals.rejection(tx.db, message.approval_id)) is not None:
-            with tx.attempt():
-                approvals.answer(tx, message.approval_id, index, f": {excerpt(message.text)}")
-                steer(tx, workspace_id, message)
         else:
-            submit(tx, [(workspace_id, message)])
+            submit(tx, [(approval.workspace_id if approval else workspace_id, message)])
     except Rejected as refusal:
         outbox.reply(tx, message.origin, str(refusal))
+        update_notes.of_prompt(tx, message, workspace_id, "refused", refused=str(refusal))
 
 
 def steer(tx: Tx, workspace_id: str, message: UserMessage) -> None:
@@ -88,6 +97,7 @@ def submit(tx: Tx, prompts: Sequence[tuple[str, UserMessage]]) -> None:
             submit(tx, [prompt])
         return
     message_index.record_prompts(tx, prompts)
+    update_notes.of_submitted(tx, prompts, receipt)
     if receipt.refusal:
         outbox.reply(tx, prompts[0][1].origin, receipt.refusal.text)
     for workspace_id, last in dict(prompts).items():
@@ -95,13 +105,12 @@ def submit(tx: Tx, prompts: Sequence[tuple[str, UserMessage]]) -> None:
         if receipt.applied and workspace.pause:
             pauses.resume_for_prompt(tx, workspace_id, from_chat=True)
         if receipt.applied and workspace.archived:
-            text = (
-                f"🗄 {workspace.name} is archived, and keeps {plural(workspace.waiting, 'prompt')} for later."
-            )
+            kept = plural(workspace.waiting, "prompt")
+            text = f"🗄 {workspace.shown_name} is archived, and keeps {kept} for later."
             outbox.reply(tx, last.origin, text, (dashboard_view.admin_button(workspace.id, "unarchive"),))
 
 
-def offer_unrouted(tx: Tx, origin: Origin) -> bool:
+def offer_unrouted(tx: Tx, here: Origin | Place) -> bool:
     """Asks here where unrouted messages should go, since their own dialog may have gone with its topic.
 
     Returns whether there are any.
@@ -109,20 +118,19 @@ def offer_unrouted(tx: Tx, origin: Origin) -> bool:
     oldest = unrouted.oldest_of_each_place(tx.db)[:_MAX_OFFERED_PLACES]
     for message in oldest:
         count = plural(unrouted.count(tx.db, message.origin.place), "message")
-        _ask_where(
-            tx, origin, message.origin.place, f"Held elsewhere: {count}, from “{excerpt(message.text)}”."
-        )
+        where = "Held here" if message.origin.place == _place_of(here) else "Held elsewhere"
+        _ask_where(tx, here, message.origin.place, f"{where}: {count}, from “{excerpt(message.text)}”.")
     return bool(oldest)
 
 
 def send_unrouted(tx: Tx, place: Place, workspace_id: str, *, rebind_here: bool = False) -> str:
     """Sends this place's unrouted messages to a workspace, in order. Returns what to tell the user."""
-    bindings.require(tx.db, workspace_id)
+    name = lookup.shown_name(tx.db, bindings.require(tx.db, workspace_id))
     if rebind_here:
         rebind.rebind(tx, workspace_id, place)
     if messages := unrouted.pop_all(tx, place):
         submit(tx, [(workspace_id, message) for message in messages])
-    return f"➡️ Sent {plural(len(messages), 'message')} to {records.name_of(tx.db, workspace_id)}."
+    return f"➡️ Sent {plural(len(messages), 'message')} to {name}."
 
 
 def _hold(tx: Tx, message: UserMessage) -> None:
@@ -133,12 +141,20 @@ def _hold(tx: Tx, message: UserMessage) -> None:
             "Choose a workspace for those first, with /use."
         )
     unrouted.add(tx, message)
+    update_notes.of_prompt(tx, message, None, "held", _NO_WORKSPACE_HERE)
+    steps.add(tx, message.id, StepKind.HELD, _NO_WORKSPACE_HERE)
     count = unrouted.count(tx.db, place)
     text = f"No workspace is here, so {'this message is' if count == 1 else f'{count} messages are'} held."
     _ask_where(tx, message.origin, place, text)
 
 
-def _ask_where(tx: Tx, origin: Origin, place: Place, text: str) -> None:
+def _place_of(here: Origin | Place) -> Place:
+    return here.place if isinstance(here, Origin) else here
+
+
+def _ask_where(tx: Tx, here: Origin | Place, place: Place, text: str) -> None:
+    """Asks `here`, or in reply to it, where the messages that are held in `place` should go."""
+    may_rebind = place == _place_of(here) and place.thread_id is not None and bot_state.has_topics(tx.db)
     live = sorted(
         bindings.live(tx.db), key=lambda binding: not followers.get(tx.db, binding.workspace_id).online
     )
@@ -148,8 +164,12 @@ def _ask_where(tx: Tx, origin: Origin, place: Place, text: str) -> None:
         text += " For a workspace that is not listed, send /use NAME."
     choices = []
     for binding in live[:_MAX_OFFERED_WORKSPACES]:
-        name = clip(f"{binding.slot_label} {records.name_of(tx.db, binding.workspace_id)}", 24)
+        name = clip(f"{binding.slot_label} {lookup.shown_name(tx.db, binding)}", 24)
         choices.append(Button(f"Send to {name}", f"{SEND_THERE}:{binding.workspace_id}"))
-        if place == origin.place and place.thread_id is not None and place.chat_id == binding.chat_id:
+        if may_rebind and place.chat_id == binding.chat_id:
             choices.append(Button(f"Move {name} here", f"{REBIND_HERE}:{binding.workspace_id}", beside=True))
-    dialogs.ask_in_reply(tx, origin, dialogs.RouteDialog(place), text, [*choices, dialogs.CANCEL_BUTTON])
+    choices.append(dialogs.CANCEL_BUTTON)
+    if isinstance(here, Origin):
+        dialogs.ask_in_reply(tx, here, dialogs.RouteDialog(place), text, choices)
+    else:
+        dialogs.ask_in_lane(tx, outbox.lane_of(here), dialogs.RouteDialog(place), text, choices)

@@ -33,7 +33,7 @@ from topicbus_leader.telegram.results import CallFailure, CallOk, ErrorKind, exp
 from topicbus_leader.telegram.send_budget import Priority
 from topicbus_leader.telegram.topic_api import TopicApi
 from topicbus_leader.telegram.topic_checks import sightings_in
-from topicbus_leader.topics import cleanup, evidence, fence_ledger, reconciler_plan
+from topicbus_leader.topics import cleanup, evidence, fence_ledger, rebind, reconciler_plan
 from topicbus_leader.topics.lost_topics import TopicCheck
 from topicbus_leader.topics.reconciler_plan import Action, ActionKind, BindingFacts, Facts, ReconcilerPhase
 from topicbus_leader.workspaces import admission, disconnect
@@ -105,18 +105,17 @@ class Reconciler:
         ]
         places = {binding.place for binding in all_bindings}
         self._probed_at = {place: at for place, at in self._probed_at.items() if place in places}
-        chat_id = self._context.settings.chat_id or 0
+        may_probe = not topic_facts.is_probing_stopped(db, self._context.settings.chat_id or 0)
         return Facts(
             epoch=leader_state.epoch(db),
             now=time.time(),
             has_topics=bot_state.has_topics(db),
             bindings=binding_facts,
             orphans=orphan_topics.every(db),
+            due_titles=rebind.due_titles(db),
             fences=fences.active(db),
             probed_s_ago={place: time.monotonic() - at for place, at in self._probed_at.items()},
-            probe_after_s=0
-            if topic_facts.is_probing_stopped(db, chat_id)
-            else self._context.settings.topic_check,
+            probe_after_s=self._context.settings.topic_check if may_probe else 0,
         )
 
     def _facts_of(
@@ -240,7 +239,9 @@ def _is_current(db: Reader, action: Action) -> bool:
 
 def _record_call(tx: Tx, action: Action, place: Place) -> None:
     workspace_id = bindings.workspace_at(tx.db, place)
-    if workspace_id is None:
+    if workspace_id is None and action.kind is ActionKind.RENAME:
+        rebind.record_old_title(tx, place, action.title)
+    elif workspace_id is None:
         orphan_topics.record_closed(tx, place)
     elif action.kind is ActionKind.RENAME:
         bindings.record_title(tx, workspace_id, action.title)

@@ -21,6 +21,7 @@ from topicbus_leader.turns import (
     queue,
     queue_changes,
     queue_control,
+    queue_list,
 )
 from topicbus_protocol import codec, items
 from topicbus_protocol.errors import ProtocolError, RefusalReason
@@ -87,6 +88,7 @@ def apply_batch(
                 raise
             data = bytes(body)
             parked.park(tx, parked.ParkedKind.REPORT, workspace_id, str(error), repr(data[:2000]), data)
+    queue_list.update_followed(tx, workspace_id)
     followers.set_report_cursor(tx, workspace_id, cursor)
     return cursor
 
@@ -123,7 +125,8 @@ def _apply(
         case items.Notice():
             agent_posts.post_text(tx, workspace_id, unlinked(report.text))
         case items.Ended():
-            endings.apply_ending(tx, settings, workspace_id, report, answer)
+            with outbox.for_turn(tx, report.prompt_id):
+                endings.apply_ending(tx, settings, workspace_id, report, answer)
         case items.PromptsReleased():
             handoff.apply_release(tx, workspace_id, report)
         case items.SessionReplaced():
