@@ -31,6 +31,18 @@ def prevents_edits(markup: Json) -> bool:
     return bool(markup.get("keyboard") or markup.get("force_reply"))
 
 
+def force_reply(markup: Json) -> Json | None:
+    if not markup.get("force_reply"):
+        return None
+    placeholder = markup.get("input_field_placeholder", "")
+    if not isinstance(placeholder, str):
+        raise bad_request('Field "input_field_placeholder" must be of type String')
+    fields: Json = freeze(
+        {"input_field_placeholder": require_utf8(placeholder), "selective": bool(markup.get("selective"))}
+    )
+    return fields
+
+
 def inline_keyboard(markup: Json) -> list[list[Json]]:
     rows = markup.get("inline_keyboard", NOTHING)
     if not isinstance(rows, list) or not all(isinstance(row, list) for row in rows):

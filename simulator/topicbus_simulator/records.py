@@ -63,6 +63,8 @@ class Message:
     silent: bool = field(default=False, repr=False)
     pinned: bool = field(default=False, repr=False)
     editable: bool = field(default=True, repr=False)
+    force_reply: Json | None = field(default=None, repr=False, hash=False, kw_only=True)
+    """The `input_field_placeholder` and `selective` of the ForceReply that it was sent with."""
     reply_root: int | None = field(default=None, repr=False)
     service: Json | None = field(default=None, repr=False, hash=False)
     blocks: list[Json] | None = field(default=None, repr=False, hash=False)

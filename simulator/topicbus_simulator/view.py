@@ -51,6 +51,7 @@ def state(world: World, chat: Chat, thread: Thread, read: ReadMarks) -> Json:
             "pinned": pinned and {"id": pinned.message_id, "text": _preview(pinned)},
             "draft": draft and {"text": draft.text, "entities": draft.entities},
             "stoppable": bool(draft and draft.can_stop),
+            "forced": _forced_reply(world, chat, newest),
         },
     }
 
@@ -88,6 +89,17 @@ def _chat(world: World, chat: Chat, now: float, read: ReadMarks) -> Json:
         "forum": world.has_topics(chat),
         "threads": threads,
     }
+
+
+def _forced_reply(world: World, chat: Chat, newest: list[Message]) -> Json | None:
+    """Finds the ForceReply that is meant for the owner, unless they have written since."""
+    for message in takewhile(lambda message: not _is_mine(world, message), newest):
+        if (force := message.force_reply) is None:
+            continue
+        target = chat.find(message.reply_to)
+        if chat.is_private or not force["selective"] or (target and _is_mine(world, target)):
+            return {"id": message.message_id, "hint": force["input_field_placeholder"]}
+    return None
 
 
 def _unread(world: World, thread: Thread, read_id: int) -> int:

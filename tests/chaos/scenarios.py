@@ -428,3 +428,15 @@ def machines(rig):
     rig.until(lambda: rig.crashed and far.saying("declared gone"))
     assert machine["key"] not in rig.run("machine", "list") + rig.run("machine", "list", "--json")
     return UNCHECKED
+
+
+def deleted_topic(rig):
+    rig.lead()
+    api = rig.follow("api")
+    rig.until(rig.cluster.has_sent_all)
+    rig.hold(api)
+    rig.cluster.user.delete_topic(api.topic)
+    api.release()
+    rig.until(lambda: api.saying("echo: hold") and rig.crashed)
+    assert rig.cluster.topic_names() == ["api"]
+    return UNCHECKED

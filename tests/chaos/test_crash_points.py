@@ -61,6 +61,7 @@ PLAN = [
     (scenarios.on_exit, "leader", "workspace.goodbye reconcile.apply"),
     (scenarios.closing, "leader", "closeForumTopic reopenForumTopic reconcile.record"),
     (scenarios.renaming, "leader", "editForumTopic"),
+    (scenarios.deleted_topic, "leader", "editMessageReplyMarkup topic.check"),
     (scenarios.rebind, "leader", "deliveries.prune"),
     (scenarios.session_replacement, "api", "session.renew deliveries.admit:2"),
     (scenarios.album, "leader", "pieces.finish getFile download"),

@@ -129,3 +129,17 @@ def test_nothing_is_sent_under_a_live_draft_but_other_topics_are_free(sim, api, 
     assert sim.messages(chat, busy) == []
     api.send("Done", message_thread_id=busy)
     assert act(sim, "say", chat=chat, thread=busy, text="hi").status == 200
+
+
+def test_a_selective_force_reply_in_a_group_is_only_for_the_user_that_it_replies_to(sim, api):
+    group = sim.add_group("Team")
+    mine, hers = sim.owner.say("one", group), sim.add_user("Ada").say("two", group)
+
+    def forced_after_a_reply_to(message):
+        markup = {"force_reply": True, "selective": True, "input_field_placeholder": "The title"}
+        reply = {"message_id": message.message_id}
+        api("sendMessage", chat_id=group, text="Which?", reply_markup=markup, reply_parameters=reply)
+        return fetch(f"{sim.page_url}state?chat={group}").json["open"]["forced"]
+
+    assert forced_after_a_reply_to(hers) is None
+    assert forced_after_a_reply_to(mine)["hint"] == "The title"

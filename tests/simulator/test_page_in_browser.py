@@ -250,3 +250,24 @@ def test_a_message_can_get_a_thumbs_down_on_a_phone(phone, expect, sim, chat):
 
     expect(phone.locator(".reaction")).to_have_text("👎")
     assert sim.messages(chat)[0].reactions == ["👎"]
+
+
+def test_force_reply_makes_the_next_message_a_reply_unless_it_is_dismissed(page, expect, sim, api, chat):
+    force, box = {"force_reply": True, "input_field_placeholder": "The title"}, page.get_by_label("Message")
+    question = api.send("Which title?", reply_markup=force)
+    expect(box).to_have_attribute("placeholder", "The title")
+    page.reload()
+    expect(box).to_have_attribute("placeholder", "The title")
+    say(page, "Shop")
+    expect(box).to_have_attribute("placeholder", "Message")
+    say(page, "a prompt")
+    expect(page.locator(".message.outgoing")).to_have_count(2)
+
+    api.send("And now?", reply_markup=force)
+    named(page, "Dismiss").click()
+    page.reload()
+    say(page, "another prompt")
+    expect(page.locator(".message.outgoing")).to_have_count(3)
+
+    replies = [message.reply_to for message in sim.messages(chat) if not message.from_bot]
+    assert replies == [question["message_id"], None, None]

@@ -126,6 +126,7 @@ def _prepare(world: World, params: Params, what: str) -> _Send:
     options = {
         "keyboard": keyboards.inline_keyboard(markup),
         "editable": not keyboards.prevents_edits(markup),
+        "force_reply": keyboards.force_reply(markup),
         "silent": params.flag("disable_notification"),
     }
     return _Send(chat, thread_id, options | reply)
