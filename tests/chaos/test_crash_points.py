@@ -110,7 +110,7 @@ def test_every_crash_point_in_the_source_is_planned():
                         named.add(step)
                     case ast.Constant(str(step)) if re.fullmatch(r"[a-z]+ForumTopic", step):
                         named.add(step)
-                    case ast.Call(ast.Name("crash_point" | "write"), [ast.Constant(str(step)), *_]):
+                    case ast.Call(ast.Name("crash_point" | "write" | "call"), [ast.Constant(str(step)), *_]):
                         named.add(step)
 
     assert named == {step.partition(":")[0] for _, _, steps in PLAN for step in steps.split()}

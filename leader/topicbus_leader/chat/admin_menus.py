@@ -3,6 +3,7 @@
 from topicbus_leader.chat import dashboard_view, reply_input, request_card
 from topicbus_leader.model import project_rules
 from topicbus_leader.model.address import Origin, Place
+from topicbus_leader.model.notes import Note, NoteKind
 from topicbus_leader.model.state import ProjectRecord
 from topicbus_leader.store import bindings, bot_state, dialogs, followers, lookup, outbox, records
 from topicbus_leader.store.outbox import Button
@@ -53,6 +54,10 @@ def run_typed(tx: Tx, settings: Settings, origin: Origin, request: AdminRequest)
     if request.verb != "delete" or not _ask_to_delete(tx, origin.place, request):
         receipt = admin.execute(tx, settings, request)
         outbox.reply(tx, origin, str(receipt.refusal or receipt.result))
+        if receipt.refusal:
+            tx.note(
+                Note(NoteKind.UPDATE, "refused", None, str(receipt.refusal), request.id, place=origin.place)
+            )
 
 
 def run_verb(

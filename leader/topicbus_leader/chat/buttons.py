@@ -8,6 +8,7 @@ from typing import assert_never
 from topicbus_leader.chat import admin_menus, dashboard_view, queue_view, request_card, target
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.context import LeaderContext
+from topicbus_leader.model.notes import Note, NoteKind
 from topicbus_leader.render.notice import plain_notice
 from topicbus_leader.store import bindings, dialogs, orphan_topics, unrouted
 from topicbus_leader.store.dialogs import CANCEL, CONFIRM, DELETE, KEEP
@@ -36,8 +37,11 @@ def press(tx: Tx, context: LeaderContext, tap: CallbackQuery) -> str:
     try:
         with tx.attempt():
             toast, was_asked = _press(tx, context, tap, data) or "This button no longer does anything.", True
+            tx.note(Note(NoteKind.UPDATE, "handled", "a tap"))
     except Rejected as refusal:
         toast, was_asked = str(refusal), False
+        # What follows a colon can be the user's own words, as in the verdict of an answered question.
+        tx.note(Note(NoteKind.UPDATE, "refused", "a tap", toast.partition(": ")[0]))
     if list_key:
         queue_list.follow(tx, list_key, data.partition(":")[2], was_asked=was_asked)
     return plain_notice(toast)

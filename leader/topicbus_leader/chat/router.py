@@ -25,6 +25,7 @@ from topicbus_leader.chat import (
 )
 from topicbus_leader.chat.access import IgnoreReason
 from topicbus_leader.model.context import LeaderContext
+from topicbus_leader.model.notes import Note, NoteKind
 from topicbus_leader.model.user_message import UserMessage
 from topicbus_leader.store import bindings, members, message_parts, outbox, parked, signals
 from topicbus_leader.telegram import topic_events, updates
@@ -85,9 +86,9 @@ def route(tx: Tx, context: LeaderContext, raw: RawUpdate, following: RawUpdate |
     if message and (message.text is not None or updates.has_other_content(raw["message"])):
         _route_message(tx, context, message, following)
         return None
-    update_notes.of_other(tx, settings, update)
     if update.callback_query:
         return _route_tap(tx, context, update.callback_query)
+    update_notes.of_other(tx, settings, update)
     if message:
         topic_events.record_service_message(tx, message, by_bot=message.sender_id == settings.bot_id)
         if _is_implicit_topic(settings, message):
@@ -148,6 +149,7 @@ def _is_implicit_topic(settings: Settings, message: TelegramMessage) -> bool:
 def _route_tap(tx: Tx, context: LeaderContext, query: CallbackQuery) -> Toast | None:
     if access.allows_user(context.settings, query.sender.id, "a tap"):
         return Toast(query.id, buttons.press(tx, context, query))
+    tx.note(Note(NoteKind.UPDATE, "ignored", f"a tap: {IgnoreReason.NOT_ALLOWED}"))
     return Toast(query.id, "Only allowed users can answer this.") if context.settings.owner else None
 
 

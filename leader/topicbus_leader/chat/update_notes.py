@@ -61,12 +61,10 @@ def of_used_message(tx: Tx, settings: Settings, message: TelegramMessage) -> Non
 
 
 def of_other(tx: Tx, settings: Settings, update: Update) -> None:
-    """Notes any update but a message that someone wrote."""
+    """Notes any update but a tap, or a message that someone wrote."""
     user_id: int | None = None
     about: tuple[int, int] | None = None  # The chat and id of a user's message.
-    if query := update.callback_query:
-        name, user_id = "a tap", query.sender.id
-    elif edited := update.edited_message:
+    if edited := update.edited_message:
         name, user_id, about = "an edit", edited.sender_id, (edited.chat.id, edited.message_id)
     elif reaction := update.message_reaction:
         name, user_id = "a reaction", reaction.user.id if reaction.user else 0

@@ -10,6 +10,7 @@ from topicbus_leader.render.notice import notice
 from topicbus_leader.render.text import styled
 from topicbus_leader.store import bindings, bot_state, message_index, outbox, parked, records, topic_facts
 from topicbus_leader.store.outbox import OutboxRow, RowState, SendMessage
+from topicbus_leader.telegram import send_steps
 from topicbus_leader.telegram.results import (
     CallFailure,
     CallNotSent,
@@ -20,6 +21,7 @@ from topicbus_leader.telegram.results import (
     ErrorKind,
     explain,
     is_chat_refused,
+    is_final,
     is_refused,
 )
 from topicbus_leader.topics import lost_topics
@@ -40,6 +42,7 @@ class SendAttempt(NamedTuple):
     sent: SendMessage  # The same as it went out, with any heading or repeat mark.
     place: Place
     result: CallResult
+    step_id: int | None = None  # Of this try, in its turn's trace.
 
 
 def begin(tx: Tx, row: OutboxRow, message: SendMessage, place: Place) -> SendMessage | None:
@@ -64,6 +67,23 @@ def begin(tx: Tx, row: OutboxRow, message: SendMessage, place: Place) -> SendMes
 
 def finish(tx: Tx, attempt: SendAttempt) -> CallFailure | None:
     """Deletes, rewrites or keeps the row. Returns the failure if it should be tried again after a wait."""
+    failure, result = _settle_row(tx, attempt), attempt.result
+    is_astray = isinstance(result, CallOk) and missed_topic(attempt.place, result.result)
+    send_steps.finish(tx, attempt.step_id, attempt.row, result, is_astray=is_astray)
+    return failure
+
+
+def finish_edit(tx: Tx, row: OutboxRow, chat_id: int, result: CallResult) -> CallFailure | None:
+    """Does the same for a row that closes buttons."""
+    # Any other final refusal means that the message is gone, or shows the verdict already.
+    is_kept = not is_final(result) or (is_chat_refused(result) and _is_own_chat(tx, chat_id))
+    if not is_kept:
+        outbox.remove(tx, row)
+    send_steps.finish(tx, send_steps.begin(tx, row), row, result)
+    return result if is_kept and not isinstance(result, CallOk) else None
+
+
+def _settle_row(tx: Tx, attempt: SendAttempt) -> CallFailure | None:
     match result := attempt.result:
         case CallOk():
             return _record_arrival(tx, attempt, result.result if isinstance(result.result, dict) else {})
@@ -84,7 +104,7 @@ def missed_topic(place: Place, reply: object) -> bool:
 
 
 def _record_arrival(tx: Tx, attempt: SendAttempt, reply: dict[str, object]) -> CallFailure | None:
-    row, message, sent, place, _ = attempt
+    row, message, sent, place, *_ = attempt
     if not isinstance(message_id := reply.get("message_id"), int):
         return CallUnknown("the reply named no message")
     if missed_topic(place, reply):
@@ -110,7 +130,7 @@ def _record_arrival(tx: Tx, attempt: SendAttempt, reply: dict[str, object]) -> C
 
 
 def _handle_refusal(tx: Tx, attempt: SendAttempt, refusal: CallRefused) -> CallFailure | None:
-    row, message, _, place, _ = attempt
+    row, message, _, place, *_ = attempt
     in_fixed_place = message.place is not None
     is_about_content = refusal.kind in (ErrorKind.OTHER, ErrorKind.EMPTY_TEXT)
     is_about_topic = is_refused(refusal, ErrorKind.THREAD_NOT_FOUND, ErrorKind.TOPIC_GONE)
@@ -127,7 +147,9 @@ def _handle_refusal(tx: Tx, attempt: SendAttempt, refusal: CallRefused) -> CallF
         outbox.remove(tx, row)
     elif is_about_content:
         body = outbox.encode(replace(message, later_parts=()))
-        parked.park(tx, parked.ParkedKind.MESSAGE, row.lane, explain(refusal), message.text.text, body)
+        parked.park(
+            tx, parked.ParkedKind.MESSAGE, row.lane, explain(refusal), message.text.text, body, row.turn_id
+        )
         placeholder = SendMessage(
             _PLACEHOLDER, message.reply_to, later_parts=message.later_parts, is_placeholder=True
         )

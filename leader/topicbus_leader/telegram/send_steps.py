@@ -14,12 +14,16 @@ def begin(tx: Tx, row: OutboxRow) -> int | None:
     return steps.add(tx, row.turn_id, StepKind.SEND, f"{_name(row)}: no result is known")
 
 
-def finish(tx: Tx, step_id: int | None, row: OutboxRow, result: CallResult) -> None:
+def finish(
+    tx: Tx, step_id: int | None, row: OutboxRow, result: CallResult, *, is_astray: bool = False
+) -> None:
     """Adds the call's result, and what has since become of the row."""
     if step_id is None or row.turn_id is None:
         return
     if isinstance(result, CallOk):
-        steps.set_detail(tx, step_id, f"{_name(row)}: done")
+        steps.set_detail(
+            tx, step_id, f"{_name(row)}: {'it landed outside its topic' if is_astray else 'done'}"
+        )
         return
     steps.set_detail(tx, step_id, f"{_name(row)}: {_cause(result)}; {_fate(row, outbox.get(tx.db, row.id))}")
     steps.trim(tx, row.turn_id)

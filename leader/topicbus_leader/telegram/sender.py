@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
+import functools
 import time
+from typing import NamedTuple
 
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.problems import Job, Problems
 from topicbus_leader.store import message_index, outbox, records, signals
 from topicbus_leader.store.outbox import CloseButtons, OutboxRow, SendMessage
-from topicbus_leader.telegram import next_row, params, send_results
+from topicbus_leader.telegram import next_row, params, send_results, send_steps
 from topicbus_leader.telegram.client import BotClient, FileBytes
 from topicbus_leader.telegram.next_row import NextRow
 from topicbus_leader.telegram.rate_limit import RateLimiter
@@ -20,7 +22,6 @@ from topicbus_leader.telegram.results import (
     CallResult,
     ErrorKind,
     explain,
-    is_final,
     is_refused,
 )
 from topicbus_leader.telegram.send_budget import Priority
@@ -32,6 +33,13 @@ from topicbus_shared.db.transaction import Tx
 
 class _LaneChanged(Exception):
     """A row was queued while the lane waited for the budget, so another row may be more urgent now."""
+
+
+class _Begun(NamedTuple):
+    row: OutboxRow  # As it was before the try.
+    message: SendMessage  # The row's.
+    final: SendMessage  # What to send.
+    step_id: int | None
 
 
 class Sender:
@@ -118,6 +126,8 @@ class Sender:
             return await self._close_buttons(chosen, row.outgoing, since)
         place = row.outgoing.place or await self._topics.ensure_topic(row.lane, priority)
         if not isinstance(place, Place):
+            if (failure := place) is not None and row.turn_id is not None:
+                await self._db.write("send.end", lambda tx: send_steps.record_no_topic(tx, row, failure))
             return place
         await self._wait_to_send(place.chat_id, chosen, since)
         if self._stopping:
@@ -128,8 +138,8 @@ class Sender:
         finally:
             self._in_flight -= 1
 
-    def _begin(self, tx: Tx, row_id: int, place: Place) -> tuple[OutboxRow, SendMessage, SendMessage] | None:
-        """Returns the row, its message and what to send; or None if the row or its topic has gone."""
+    def _begin(self, tx: Tx, row_id: int, place: Place) -> _Begun | None:
+        """Returns None if the row or its topic has gone."""
         if (row := outbox.get(tx.db, row_id)) is None:
             return None
         if self._limiter.is_paced:
@@ -137,22 +147,22 @@ class Sender:
         message = row.outgoing
         assert isinstance(message, SendMessage)
         final = send_results.begin(tx, row, message, place)
-        return (row, message, final) if final else None
+        return _Begun(row, message, final, send_steps.begin(tx, row)) if final else None
 
     async def _send(self, row_id: int, place: Place, priority: Priority) -> CallFailure | None:
         if (begun := await self._db.write("send.begin", lambda tx: self._begin(tx, row_id, place))) is None:
             return None
-        row, message, final = begun
+        row, message, final, step_id = begun
         is_workspace_lane = message.place is None
         is_snoozed = is_workspace_lane and records.workspace(self._db.read, row.lane).is_snoozed(time.time())
         where = params.address(place, final.reply_to) | {"disable_notification": is_snoozed or None}
-        result = await self._call(final, where)
+        result = await self._call(final, where, row.turn_id)
         await self._limiter.record_flood_wait(place.chat_id, priority, result)
         missed = isinstance(result, CallOk) and send_results.missed_topic(place, result.result)
         # A group that is no forum ignores threads.
         if is_workspace_lane and missed and await self._topics.check_has_topics(place.chat_id) is not False:
             await self._topics.checks.after_failed_send(place, priority, was_refused=False)
-        attempt = send_results.SendAttempt(row, message, final, place, result)
+        attempt = send_results.SendAttempt(row, message, final, place, result, step_id)
         failure = await self._db.write("send.end", lambda tx: send_results.finish(tx, attempt))
         if is_workspace_lane and is_refused(result, ErrorKind.THREAD_NOT_FOUND, ErrorKind.TOPIC_GONE):
             # Telegram says the same of every topic while topics are switched off, and those come back.
@@ -162,35 +172,35 @@ class Sender:
                 return None
         return failure
 
-    async def _call(self, message: SendMessage, where: dict[str, object]) -> CallResult:
+    async def _call(self, message: SendMessage, where: dict[str, object], turn_id: str | None) -> CallResult:
+        call = functools.partial(self._client.call, turn_id=turn_id)
         if message.rich is not None:
             rich = {"markdown": message.rich, "skip_entity_detection": True}
-            return await self._client.call("sendRichMessage", where | {"rich_message": rich})
+            return await call("sendRichMessage", where | {"rich_message": rich})
         if message.upload is None:
             hint = message.reply_hint
             markup = params.keyboard(message.buttons) if hint is None else params.force_reply(hint)
-            return await self._client.call("sendMessage", where | params.text(message.text) | markup)
+            return await call("sendMessage", where | params.text(message.text) | markup)
         caption = {"caption": message.text.text or None, "caption_entities": message.text.entities() or None}
         file = FileBytes(message.upload.name, outbox.read_upload(self._db.read, message.upload))
         if message.upload.as_photo:
-            return await self._client.call("sendPhoto", where | caption | {"photo": file})
-        return await self._client.call("sendDocument", where | caption | {"document": file})
+            return await call("sendPhoto", where | caption | {"photo": file})
+        return await call("sendDocument", where | caption | {"document": file})
 
     async def _close_buttons(
         self, chosen: NextRow, closing: CloseButtons, since: float
     ) -> CallFailure | None:
         row, priority = chosen
         sent = message_index.sent_with_ref(self._db.read, closing.ref)
-        if sent and not (self._limiter.is_paced and next_row.is_superseded(self._db.read, row)):
-            await self._wait_to_send(sent.chat_id, chosen, since)
-            text = closing.text or sent.text
-            edit = {"chat_id": sent.chat_id, "message_id": sent.message_id} | params.text(
-                text + "\n\n" + closing.verdict if closing.verdict else text
-            )
-            result = await self._client.call("editMessageText", edit | params.keyboard(closing.keep))
-            await self._limiter.record_flood_wait(sent.chat_id, priority, result)
-            # A final refusal means that the message is gone, or shows the verdict already.
-            if not isinstance(result, CallOk) and not is_final(result):
-                return result
-        await self._db.write("edit.end", lambda tx: outbox.remove(tx, row))
-        return None
+        if sent is None or (self._limiter.is_paced and next_row.is_superseded(self._db.read, row)):
+            await self._db.write("edit.end", lambda tx: outbox.remove(tx, row))
+            return None
+        await self._wait_to_send(sent.chat_id, chosen, since)
+        text = closing.text or sent.text
+        edit = {"chat_id": sent.chat_id, "message_id": sent.message_id} | params.keyboard(closing.keep)
+        edit |= params.text(text + "\n\n" + closing.verdict if closing.verdict else text)
+        result = await self._client.call("editMessageText", edit, turn_id=row.turn_id)
+        await self._limiter.record_flood_wait(sent.chat_id, priority, result)
+        return await self._db.write(
+            "edit.end", lambda tx: send_results.finish_edit(tx, row, sent.chat_id, result)
+        )
