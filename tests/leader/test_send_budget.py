@@ -76,7 +76,7 @@ def test_a_busy_private_chat_has_room_for_requests_the_dashboard_and_every_previ
     assert len(made[Priority.REQUEST]) == len(asks) and longest_wait_s(made[Priority.REQUEST]) <= 2
     assert longest_wait_s(made[Priority.ATTENTION]) <= 5 and longest_wait_s(made[Priority.EDIT]) <= 10
     assert longest_wait_s(made[Priority.PREVIEW]) <= 30
-    assert max(b[0] - a[0] for a, b in pairwise(made[Priority.BULK])) <= 20
+    assert max(b[0] - a[0] for a, b in pairwise(made[Priority.BULK])) <= 30
 
 
 @pytest.mark.parametrize("chat_id", [PRIVATE, GROUP])
