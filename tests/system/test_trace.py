@@ -27,10 +27,9 @@ def test_a_trace_shows_the_whole_path_and_each_try_with_no_tap_and_no_leader(clu
 
     found = trace(cluster, prompt_id)
     assert (found["workspace"], found["state"]) == ("api", "answered")
-    assert [step["step"] for step in found["steps"] if step["step"] not in ("send", "delivery")] == [
-        *("update", "start", "request", "verdict", "end")
+    assert [step["step"] for step in found["steps"] if step["step"] != "send"] == [
+        *("update", "delivery", "start", "request", "verdict", "end")
     ]
-    assert [step["step"] for step in found["steps"]].count("delivery") == 1
     asking, closing, flooded, lost, repeated = (s["detail"] for s in found["steps"] if s["step"] == "send")
     assert (asking, closing) == ("message with buttons: done", "closing buttons: done")
     assert "retry after 1" in flooded and "kept for another try" in flooded and "may have arrived" in lost

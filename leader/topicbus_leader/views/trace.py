@@ -61,12 +61,19 @@ def trace(db: Reader, prompt_id: str) -> Trace | None:
 
 
 def _steps_of(db: Reader, turn_id: str) -> Iterator[TraceStep]:
-    for entry in event_log.of_turn(db, turn_id):
+    """Lists a turn's steps. Those that have the same time come in the right order."""
+    entries, recorded = list(event_log.of_turn(db, turn_id)), steps.of_turn(db, turn_id)
+    starts = [entry.at for entry in entries if isinstance(entry.event, events.TurnStarted)]
+    for step in recorded:
+        if step.kind is StepKind.DELIVERY:
+            # The report of a start can overtake the acknowledgement, and proves the delivery as well.
+            yield TraceStep(min([step.at, *starts]), turn_id, step.kind, "its follower has it on disk")
+    for entry in entries:
         if isinstance(entry.event, events.TurnEvent):
             yield TraceStep(entry.at, turn_id, *_describe(db, entry.event))
-    for step in steps.of_turn(db, turn_id):
-        detail = "its follower has it on disk" if step.kind is StepKind.DELIVERY else step.detail
-        yield TraceStep(step.at, turn_id, step.kind, detail)
+    for step in recorded:
+        if step.kind is not StepKind.DELIVERY:
+            yield TraceStep(step.at, turn_id, step.kind, step.detail)
 
 
 def _describe(db: Reader, event: events.TurnEvent) -> tuple[str, str]:
