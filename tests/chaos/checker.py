@@ -99,7 +99,8 @@ def unfinished(workspace, sent):
 
 
 def _posts(workspace, texts):
-    return [_post(message, texts) for message in workspace.remember()]
+    """Leaves out previews, which are the only silent messages."""
+    return [_post(message, texts) for message in workspace.remember() if not message.silent]
 
 
 def _post(message, texts):

@@ -49,6 +49,8 @@ def schedule(seed, prompts, kills):
 class Chaos:
     def __init__(self, cluster, seed):
         cluster.configure(frozen_after=2, request_timeout=1.5, poll_timeout=1)
+        # Calls go by priority, as by default. At Telegram's own rate a run would take hours.
+        cluster.configure(send_rate=500, activity="", dashboard="")
         self.cluster = cluster
         self.leaders = [cluster.lead(), cluster.spawn("leader")]
         runners = {"acp": ("--acp", SCRIPTED)}
