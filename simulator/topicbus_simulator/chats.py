@@ -27,7 +27,6 @@ class Thread:
 
     topic: Topic | None = None
     messages: OrderedDict[int, Message] = field(default_factory=OrderedDict)
-    unread: int = 0
     action: str = ""
     action_until: float = 0
     draft: Draft | None = None
@@ -51,6 +50,8 @@ class Chat:
     refusal: str | None = None
     """Why Telegram refuses all that the bot writes here, if it does."""
     migrated_to: int | None = None
+    is_basic: bool = False
+    """A group that is no supergroup. Once it has been upgraded, `migrated_to` is set and nobody can write."""
     last_message_id: int = 0
     last_bot_id: int | None = None
     pinned_id: int | None = None

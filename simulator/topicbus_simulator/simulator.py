@@ -1,7 +1,7 @@
 """The `Simulator`: the synchronous, thread-safe handle that tests and the demo hold."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +15,7 @@ from topicbus_simulator.page import Page
 from topicbus_simulator.records import Call, Message, Topic
 from topicbus_simulator.server import Server
 from topicbus_simulator.user import User
-from topicbus_simulator.world import World
+from topicbus_simulator.world import UpgradeSide, World
 
 
 class Simulator:
@@ -94,6 +94,21 @@ class Simulator:
     def add_group(self, title: str, forum: bool = True, bot_admin: bool = True) -> int:
         with self._lock:
             return self._world.add_group(title, forum, "administrator" if bot_admin else "member").id
+
+    def add_basic_group(self, title: str, bot_admin: bool = True) -> int:
+        """Adds a group that is no supergroup, and so can have no topics."""
+        with self._lock:
+            return self._world.add_basic_group(title, "administrator" if bot_admin else "member").id
+
+    def upgrade_group(
+        self, chat_id: int, forum: bool = True, *, announce: Sequence[UpgradeSide] = ("old", "new")
+    ) -> int:
+        """Turns a basic group into a supergroup, and returns its new id.
+
+        `announce` is the chats that get their service message, in order. Leave one out to lose it.
+        """
+        with self._lock:
+            return self._world.upgrade_group(self._world.chat(chat_id), forum, announce).id
 
     def set_bot_status(self, chat_id: int, status: BotStatus) -> None:
         """Promotes, demotes, mutes or removes the bot in a group."""

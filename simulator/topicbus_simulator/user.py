@@ -303,6 +303,8 @@ class User:
         chat = self._visible(chat_id)
         if chat.is_private and chat.bot_status == "kicked":
             raise ValueError(f"{self.name} has blocked the bot")
+        if chat.is_basic and chat.migrated_to is not None:
+            raise ValueError(f"chat {chat.id} has become the supergroup {chat.migrated_to}")
         return chat
 
     def _current(self, message: Message) -> tuple[Chat, Message]:

@@ -40,7 +40,8 @@ def user(account: Account) -> Json:
 def chat(source: Chat) -> Json:
     if source.is_private:
         return {"id": source.id, "type": "private", "first_name": source.title}
-    body: Json = {"id": source.id, "type": "supergroup", "title": source.title}
+    body: Json = {"id": source.id, "type": "group" if source.is_basic else "supergroup"}
+    body["title"] = source.title
     if source.is_forum:
         body["is_forum"] = True
     return body

@@ -2,12 +2,12 @@
 
 import secrets
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from threading import RLock
-from typing import Any
+from typing import Any, Literal
 
 from topicbus_simulator import limits, wire
 from topicbus_simulator.chats import BotStatus, Chat, Thread
@@ -18,6 +18,8 @@ from topicbus_simulator.updates import UpdateQueue
 
 TOPIC_COLORS = (7322096, 16766590, 13338331, 9367192, 16749490, 16478047)
 TAP_WINDOW_S = 30
+
+UpgradeSide = Literal["old", "new"]
 
 
 @dataclass(slots=True)
@@ -89,6 +91,25 @@ class World:
         self.changed()
         return self.chats[chat_id]
 
+    def add_basic_group(self, title: str, bot_status: BotStatus) -> Chat:
+        chat_id = -4_000_000_000 - next(self._serials)
+        self.chats[chat_id] = Chat(chat_id, title, bot_status=bot_status, is_basic=True)
+        self.changed()
+        return self.chats[chat_id]
+
+    def upgrade_group(self, old: Chat, forum: bool, announce: Sequence[UpgradeSide]) -> Chat:
+        if not old.is_basic or old.migrated_to is not None:
+            raise ValueError(f"chat {old.id} is not a basic group")
+        new = self.add_group(old.title, forum, old.bot_status)
+        old.refusal, old.migrated_to = "group chat was upgraded to a supergroup chat", new.id
+        notices = {
+            "old": (old, {"migrate_to_chat_id": new.id}),
+            "new": (new, {"migrate_from_chat_id": old.id}),
+        }
+        for chat, service in (notices[side] for side in announce):
+            self.post(chat, None, self.owner, service=freeze(service))
+        return new
+
     def replace_bot(self) -> None:
         self.bot = self._new_bot()
         for chat in list(self.chats.values()):
@@ -120,14 +141,13 @@ class World:
     def post(self, chat: Chat, thread_id: int | None, sender: Account, **content: Any) -> Message:
         """Adds a message, and passes it to the bot if the bot may see it."""
         chat.last_message_id += 1
-        if not (chat.is_private or chat.is_forum) and (target := chat.find(content.get("reply_to"))):
+        has_reply_chains = not (chat.is_private or chat.is_forum or chat.is_basic)
+        if has_reply_chains and (target := chat.find(content.get("reply_to"))):
             content["reply_root"] = target.reply_root or target.message_id
         message = Message(chat.last_message_id, chat.id, thread_id, sender, int(self.clock()), **content)
         thread = chat.threads[thread_id]
         if sender.is_bot:
             thread.draft, thread.action_until, chat.last_bot_id = None, 0, sender.id
-        if sender is not self.owner and not message.service:
-            thread.unread += 1
         self.update(chat, message)
         self.announce("message", chat, message)
         return message
@@ -193,9 +213,10 @@ class World:
             return True
         if (target := chat.find(message.reply_to)) and target.sender is self.bot.account:
             return True
-        if not message.entities or message.entities[0]["offset"] != 0:
+        commands = [each for each in message.entities if (each["type"], each["offset"]) == ("bot_command", 0)]
+        if not commands:
             return False
-        addressee = message.text[: message.entities[0]["length"]].partition("@")[2]
+        addressee = message.text[: commands[0]["length"]].partition("@")[2]
         if addressee:
             return addressee.lower() == self.bot.account.username
         return chat.last_bot_id == self.bot.account.id

@@ -152,6 +152,31 @@ def test_privacy_mode_passes_only_what_is_meant_for_the_bot(sim, api):
     assert seen == [f"/mine@{sim.bot_username}", "reply", "/bare", "anything"]
 
 
+def test_privacy_mode_takes_only_a_command_entity_for_a_command(sim, api):
+    group = sim.add_group("Team", bot_admin=False)
+    api.send(chat_id=group)
+    for text in ("bold talk", "/bold"):
+        sim.owner.say(text, group, entities=[{"type": "bold", "offset": 0, "length": 4}])
+
+    assert [update["message"]["text"] for update in api.drain()] == ["/bold"]
+
+
+def test_an_upgrade_gives_a_basic_group_a_new_id_and_closes_the_old_one(sim, api):
+    old = sim.add_basic_group("Team")
+    new = sim.upgrade_group(old, announce=("new", "old"))
+
+    first, second = (update["message"] for update in api.drain())
+    assert (first["chat"]["id"], first["chat"]["is_forum"], first["migrate_from_chat_id"]) == (new, True, old)
+    assert (second["chat"]["id"], second["chat"]["type"], second["migrate_to_chat_id"]) == (old, "group", new)
+    assert api("getChatMember", chat_id=new, user_id=sim.bot_id)["status"] == "administrator"
+    refused = api.begin("sendMessage", chat_id=old, text="hi").reply()
+    assert refused.json["parameters"] == {"migrate_to_chat_id": new}
+    with pytest.raises(ValueError, match="has become"):
+        sim.owner.say("hi", old)
+    with pytest.raises(ValueError, match="not a basic group"):
+        sim.upgrade_group(new)
+
+
 def test_a_user_cannot_do_what_no_client_allows(sim):
     topic = sim.owner.create_topic("api")
     with pytest.raises(ValueError, match="cannot be closed"):
