@@ -284,6 +284,27 @@ def no_topics(rig):
     rig.until(lambda: api.started == ["hi"])
 
 
+def group_upgrade(rig):
+    """No service message arrives, so the first sign is a prompt in the new chat."""
+    cluster = rig.cluster
+    cluster.use_basic_group()
+    rig.lead()
+    api = cluster.workspace("api").start(wait=False)
+    rig.until(lambda: [m for m in cluster.outside_topics() if "slot A" in m.text] and cluster.has_sent_all())
+    cluster.upgrade_group(announce=())
+    cluster.user.say("hi", chat_id=cluster.chat_id)
+
+    def saying(words):
+        return [m for m in cluster.outside_topics() + api.messages if words in m.text]
+
+    rig.until(lambda: rig.crashed and api.topic and (saying("echo: hi") or saying("is held")))
+    if not saying("echo: hi"):  # The crash let topics come on before the prompt was routed.
+        cluster.user.tap(saying("is held")[0], "Send to A api")
+    rig.until(lambda: saying("echo: hi") and saying("supergroup"))
+    assert (api.started, cluster.topic_names()) == (["hi"], ["api"])
+    return UNCHECKED
+
+
 def album(rig):
     rig.lead()
     api = rig.follow("api")

@@ -80,6 +80,7 @@ PLAN = [
     (scenarios.terminal, "leader", "terminal.submit terminal.decide terminal.halt"),
     (scenarios.machines, "leader", "machine.invite machine.enrol machine.revoke follower.forsake"),
     (scenarios.no_topics, "leader", "getChat topics.switch"),
+    (scenarios.group_upgrade, "leader", "sendChatAction chat.upgrade epoch.begin:2 bot.identify:2"),
 ]
 CASES = [
     pytest.param(scenario, role, point, id=f"{scenario.__name__}-{role}-{point}")

@@ -221,6 +221,14 @@ class Cluster(testing.Cluster):
         self.chat_id = self.sim.add_group("Team", **options)
         self.configure(chat=self.chat_id)
 
+    def use_basic_group(self):
+        self.chat_id = self.sim.add_basic_group("Team")
+        self.configure(chat=self.chat_id)
+
+    def upgrade_group(self, **options):
+        """The `chat` setting keeps the old id."""
+        self.chat_id = self.sim.upgrade_group(self.chat_id, **options)
+
     def spawn(self, *arguments, wrapper=(), **env):
         return self.start([*self.wrapper, *wrapper, TOPICBUS, *arguments], **env)
 

@@ -11,6 +11,7 @@ from topicbus.doctor import behaviours
 from topicbus.doctor.behaviours import describe, shareable
 from topicbus.doctor.findings import Finding, failed, passed
 from topicbus.doctor.scratch_topic import NoAnswer, RunInterrupted, ScratchTopic
+from topicbus.doctor.telegram import current_chat_id
 from topicbus_leader.api import BotClient, CallFailure, CallOk, CallRefused, advice
 from topicbus_shared import BUILD
 from topicbus_shared.base.errors import ConfigError
@@ -36,6 +37,7 @@ async def run_live_checks(
             "`doctor --live` needs a bot with an owner. Run `topicbus init`, on the leader's machine."
         )
     client = BotClient(settings)
+    chat_id = await current_chat_id(client, home, settings) or chat_id
     topic = ScratchTopic(client, home, chat_id, settings.send_rate, stop)
     server = "Telegram's" if settings.api_url == Settings().api_url else "another"
     kind = "a group" if topic.is_group else "a private chat"

@@ -1,10 +1,21 @@
-"""Checks of the bot and its chat. They send nothing, and confirm no update."""
+"""Checks of the bot and its chat. They send no message, and confirm no update."""
 
+import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
 
 from topicbus.doctor.findings import Finding, failed, passed
-from topicbus_leader.api import BotClient, CallFailure, CallOk, CallRefused, ErrorKind, advice
+from topicbus_leader.api import (
+    BotClient,
+    CallFailure,
+    CallOk,
+    CallRefused,
+    ErrorKind,
+    advice,
+    is_basic_group,
+    read_upgraded_settings,
+)
+from topicbus_shared.base.errors import TopicbusError
 from topicbus_shared.base.files import Lock
 from topicbus_shared.config.home import Home
 from topicbus_shared.config.settings import Settings
@@ -36,13 +47,24 @@ async def check_bot(home: Home, settings: Settings) -> list[Finding]:
         bot = await _call(client, "token", "getMe")
         findings.append(passed("token", f"@{bot.get('username')}"))
         findings.append(await _check_polling(client, home))
-        async for finding in _check_chat(client, settings, bot):
+        async for finding in _check_chat(client, home, settings, bot):
             findings.append(finding)
     except _CheckAborted as aborted:
         findings.append(aborted.finding)
     finally:
         await client.close()
     return findings
+
+
+async def current_chat_id(client: BotClient, home: Home, settings: Settings) -> int | None:
+    """Finds the chat that a leader would use. A group may have been upgraded, even since one last ran."""
+    if settings.chat_id is None or not is_basic_group(settings.chat_id):
+        return settings.chat_id
+    with contextlib.suppress(TopicbusError):  # The check of the store reports that.
+        if (known := read_upgraded_settings(home, settings)) is not settings:
+            return known.chat_id
+    result = await client.call("sendChatAction", {"chat_id": settings.chat_id, "action": "typing"})
+    return (result.migrate_to_chat_id if isinstance(result, CallRefused) else None) or settings.chat_id
 
 
 async def _call(client: BotClient, check: str, method: str, **params: object) -> dict[str, Any]:
@@ -78,12 +100,18 @@ async def _check_polling(client: BotClient, home: Home) -> Finding:
     return _call_failed("polling", outcome)
 
 
-async def _check_chat(client: BotClient, settings: Settings, bot: dict[str, Any]) -> AsyncIterator[Finding]:
-    if (chat_id := settings.chat_id) is None:
+async def _check_chat(
+    client: BotClient, home: Home, settings: Settings, bot: dict[str, Any]
+) -> AsyncIterator[Finding]:
+    if (chat_id := await current_chat_id(client, home, settings)) is None:
         yield failed(
             "owner", "the bot has no owner, so it serves nobody", "Run `topicbus init`, and open its link."
         )
         return
+    if chat_id != settings.chat_id:
+        yield passed(
+            "chat", f"the group has become the supergroup {chat_id}, which a leader uses in its place"
+        )
     chat = await _call(client, "chat", "getChat", chat_id=chat_id)
     is_private = chat_id > 0  # Groups have negative ids.
     if bot.get("has_topics_enabled") if is_private else chat.get("is_forum"):

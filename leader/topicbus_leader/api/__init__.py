@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from topicbus_leader.bus.tap import tap_shows as tap_shows
+    from topicbus_leader.chat.group_upgrade import read_upgraded_settings as read_upgraded_settings
+    from topicbus_leader.model.address import is_basic_group as is_basic_group
     from topicbus_leader.model.notes import NoteKind as NoteKind
     from topicbus_leader.model.state import WorkspaceRecord as WorkspaceRecord
     from topicbus_leader.process.main import require_promotable as require_promotable
@@ -46,6 +48,8 @@ if TYPE_CHECKING:
 
 _NAMES_BY_MODULE = {
     "process.main": ("run_leader", "require_promotable"),
+    "chat.group_upgrade": ("read_upgraded_settings",),
+    "model.address": ("is_basic_group",),
     "bus.tap": ("tap_shows",),
     "telegram.client": ("BotClient",),
     "telegram.results": ("CallFailure", "CallOk", "CallRefused", "ErrorKind", "advice", "explain"),

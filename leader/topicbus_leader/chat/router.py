@@ -14,6 +14,7 @@ from topicbus_leader.chat import (
     access,
     addressing,
     buttons,
+    group_upgrade,
     hints,
     multipart,
     pairing,
@@ -40,6 +41,7 @@ RawUpdate = dict[str, Any]
 
 def route_batch(tx: Tx, batch: list[RawUpdate], context: LeaderContext) -> list[Toast]:
     """Routes updates in order. Returns the answers to any taps among them."""
+    group_upgrade.record_announced(tx, context.settings, batch)
     toasts = []
     entries = [
         (raw, following, _plain_prompt(raw, following))
@@ -133,6 +135,7 @@ def _route_message(
 
 def _check_sender(tx: Tx, settings: Settings, message: TelegramMessage) -> IgnoreReason | None:
     """Checks the sender's access. Anyone who writes in our group, allowed or not, becomes a known member."""
+    settings = group_upgrade.settings_for_message(tx.db, settings, message.chat.id)
     is_our_group = message.chat.id == settings.chat_id and message.chat.type != "private"
     if is_our_group and message.sender and not access.is_anonymous(message):
         members.record(tx, message.chat.id, message.sender.id, message.sender.username)

@@ -11,6 +11,7 @@ from topicbus_leader.store import (
     approval_records,
     bindings,
     bot_state,
+    chat_upgrades,
     dialogs,
     followers,
     lookup,
@@ -41,7 +42,10 @@ _NO_WORKSPACE_HERE = "no workspace is where it was written"
 
 def workspace_for(db: Reader, message: TelegramMessage, bot_id: int) -> str | None:
     """Finds a message's workspace: by its topic, or without topics by what it replies to, or the default."""
-    if bot_state.has_topics(db) or message.is_topic_message:
+    # A message from before the group's upgrade was written without topics, whatever the group has now.
+    if message.is_topic_message or (
+        bot_state.has_topics(db) and not chat_upgrades.is_upgraded(db, message.chat.id)
+    ):
         return bindings.workspace_at(db, message.origin.place)
     replied = message.reply_to_message
     author = message_index.workspace_of(db, message.chat.id, replied.message_id) if replied else None

@@ -20,3 +20,8 @@ class Origin(Struct, frozen=True):
 def is_group(chat_id: int) -> bool:
     """Tells a group from a private chat, whose id is its user's. Only a group can close topics."""
     return chat_id < 0
+
+
+def is_basic_group(chat_id: int) -> bool:
+    """Tells a basic group, which Telegram may upgrade, from a supergroup, whose id is below -10**12."""
+    return -(10**12) < chat_id < 0

@@ -14,11 +14,11 @@ import zmq
 from topicbus_leader.bus.server import BusServer
 from topicbus_leader.bus.tap import Taps
 from topicbus_leader.bus.tap_notes import TapNotes
-from topicbus_leader.chat import pairing
+from topicbus_leader.chat import group_upgrade, pairing
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.process.election import LeaderLock
 from topicbus_leader.process.wiring import Leader
-from topicbus_leader.store import bindings, bot_state, followers, leader_state
+from topicbus_leader.store import bindings, bot_state, chat_upgrades, followers, leader_state
 from topicbus_leader.store.schema import STORE_SCHEMA
 from topicbus_leader.store.snapshot import read_snapshot
 from topicbus_leader.telegram.client import BotClient
@@ -80,7 +80,7 @@ def require_promotable(home: Home, settings: Settings) -> None:
 async def _lead_epoch(
     home: Home, settings: Settings, lock: LeaderLock, stop: asyncio.Event, *, promoted: bool
 ) -> bool:
-    """Leads for one epoch. Returns whether another should follow, as it does after pairing."""
+    """Leads for one epoch. Returns whether another should follow, as after pairing or a group's upgrade."""
     async with contextlib.AsyncExitStack() as stack:
         key, taps = ensure_key(home.bus_key), Taps(settings.token)
         server = stack.enter_context(contextlib.closing(BusServer(home, key, taps)))
@@ -104,6 +104,7 @@ async def _lead_epoch(
         epoch = beginning.result()
         db.guard = functools.partial(leader_state.require_epoch, own=epoch)
         settings = await pairing.save_owner_to_config(db, home, settings)
+        settings = group_upgrade.save_chat_to_config(db.read, home, settings)
         leader = Leader(LeaderContext(home, settings), db, client, server)
 
         serving = server.serve(epoch, leader.dispatcher.handle)
@@ -112,15 +113,15 @@ async def _lead_epoch(
             log.info("Leading: pid %d, epoch %d%s", os.getpid(), epoch, ", promoted" * promoted)
             endings = [
                 stop.wait(),
-                leader.paired.wait(),
+                leader.outdated.wait(),
                 *([leader.wait_until_unneeded()] if promoted else []),
             ]
             await race(_keep_checking_files(home, lock, server, key, inode(home.store)), *endings)
-            if not leader.paired.is_set():
+            if not leader.outdated.is_set():
                 log.info("Stopping")
             await leader.sender.finish_sends(_FINISH_SENDS_S)
             lock.announce(None)
-        return leader.paired.is_set()
+        return leader.outdated.is_set()
 
 
 def _require_same_chat(db: Reader, settings: Settings) -> None:
@@ -128,8 +129,10 @@ def _require_same_chat(db: Reader, settings: Settings) -> None:
 
     A follower's environment may lack a setting, and leading with it would ignore prompts and move topics.
     """
-    settings = pairing.settings_with_owner(db, settings)
-    chats = {binding.chat_id for binding in bindings.every(db)} - {None}
+    settings = group_upgrade.settings_with_upgrade(db, pairing.settings_with_owner(db, settings))
+    chats = {
+        binding.chat_id and chat_upgrades.current_id(db, binding.chat_id) for binding in bindings.every(db)
+    } - {None}
     if chats - {settings.chat_id} or bot_state.current_id(db) not in (None, settings.bot_id):
         raise ConfigError(
             "This follower's `owner`, `chat` or token is not what the workspaces were set up with. "
@@ -165,7 +168,8 @@ async def _warn_of_full_disk(db: Database, client: BotClient, settings: Settings
     while True:
         while not db.write_error:
             await asyncio.sleep(1)
-        if settings.chat_id and not bot_state.flood_wait_s(db.read, settings.chat_id):
-            await client.call("sendMessage", {"chat_id": settings.chat_id, "text": text})
+        chat_id = group_upgrade.settings_with_upgrade(db.read, settings).chat_id
+        if chat_id and not bot_state.flood_wait_s(db.read, chat_id):
+            await client.call("sendMessage", {"chat_id": chat_id, "text": text})
         while db.write_error:
             await asyncio.sleep(1)

@@ -8,13 +8,13 @@ from topicbus_leader.bus.dispatch import Dispatcher
 from topicbus_leader.bus.follower_connections import FollowerConnections
 from topicbus_leader.bus.server import BusServer
 from topicbus_leader.bus.tcp_listener import TcpListener
-from topicbus_leader.chat import multipart, pairing, router, slash_commands
+from topicbus_leader.chat import group_upgrade, multipart, pairing, router, slash_commands
 from topicbus_leader.chat.dashboard import Dashboard
 from topicbus_leader.chat.previews import Previews
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.problems import Problems
 from topicbus_leader.process.retention import keep_pruning
-from topicbus_leader.store import leader_state, message_parts, outbox
+from topicbus_leader.store import chat_upgrades, leader_state, message_parts, outbox
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.poller import Poller
 from topicbus_leader.telegram.rate_limit import RateLimiter
@@ -30,6 +30,7 @@ from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_shared.base.waiting import background_tasks, race
 from topicbus_shared.bus.keys import ensure_key
 from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Tx
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,9 @@ class Leader:
         self._followers = FollowerConnections(db, context, self._recovery)
         self.sender = Sender(db, client, self._limiter, self._topics, problems)
         self.dispatcher = Dispatcher(db, context, client, server, self._followers, self._recovery, problems)
-        self.paired = asyncio.Event()  # The bot has just got an owner, so a new epoch must use new settings.
+        self._upgrades = group_upgrade.UpgradeWatch(db, client, self._poller, context.settings)
+        # The bot has just got an owner, or its group a new id, so a new epoch must use new settings.
+        self.outdated = asyncio.Event()
 
     async def run(self) -> None:
         settings = self._context.settings
@@ -93,20 +96,29 @@ class Leader:
         """Runs every part that needs Telegram. The bus serves followers even while that is unreachable."""
         db, context, settings = self._db, self._context, self._context.settings
         username, has_private_topics = await self._poller.identify()
-        await db.write(
-            "bot.identify", lambda tx: adopt_bot_and_chat(tx, settings, username, has_private_topics)
-        )
+        old_chat_id = settings.chat_id and chat_upgrades.unmoved_from(db.read, settings.chat_id)
+        if settings.chat_id and old_chat_id:
+            await self._topics.check_has_topics(settings.chat_id)  # So that waiting answers go to topics.
+
+        def adopt(tx: Tx) -> None:
+            adopt_bot_and_chat(tx, settings, username, has_private_topics)
+            if settings.chat_id and old_chat_id:
+                group_upgrade.move_work(tx, old_chat_id, settings.chat_id)
+
+        await db.write("bot.identify", adopt)
         log.info("Polling as @%s", username)
         toasts, route = Toasts(self._client), functools.partial(router.route_batch, context=context)
         parts = [
-            self._poller.run(route, toasts.show, lambda: message_parts.any_waiting(db.read)),
+            self._poller.run(
+                route, toasts.show, lambda: message_parts.any_waiting(db.read), self._upgrades.check_batch
+            ),
             toasts.run(),
             TopicDeleter(db, context.home, self._topics, self._poller).run(),
         ]
         if (chat_id := settings.chat_id) is None:
             async with background_tasks(*parts):
                 await pairing.wait_for_owner(db, context, self._poller, self._problems, username)
-            self.paired.set()
+            self.outdated.set()
             return
         parts += [
             self.sender.run(),
@@ -118,5 +130,10 @@ class Leader:
         if settings.dashboard:
             parts.append(Dashboard(db, self._topics, settings.bot_id, chat_id).run())
         # The menu gets one try in each epoch, since the commands work without it.
-        async with background_tasks(self._client.call("setMyCommands", {"commands": slash_commands.menu()})):
+        menu = self._client.call("setMyCommands", {"commands": slash_commands.menu()})
+        async with background_tasks(menu, self._end_after_upgrade(chat_id)):
             await race(*parts)
+
+    async def _end_after_upgrade(self, chat_id: int) -> None:
+        await self._upgrades.wait_for_upgrade(chat_id)
+        self.outdated.set()

@@ -27,3 +27,7 @@ def find(db: Reader, chat_id: int, username: str) -> int | None:
     query = "SELECT user_id FROM members WHERE chat_id = ? AND username = ?"
     row = db.execute(query, (chat_id, username.lower())).fetchone()
     return row[0] if row else None
+
+
+def move(tx: Tx, old_chat_id: int, new_chat_id: int) -> None:
+    tx.db.execute("UPDATE OR IGNORE members SET chat_id = ? WHERE chat_id = ?", (new_chat_id, old_chat_id))

@@ -20,12 +20,13 @@ from enum import StrEnum
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.render.notice import notice
 from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Text
-from topicbus_leader.store import signals
+from topicbus_leader.store import chat_upgrades, signals
 from topicbus_shared.db.transaction import Reader, Tx
 
 _MAX_ROWS_PER_PLACE = 500  # Past this a fixed place's replies are dropped. A workspace's lane has no limit.
@@ -128,6 +129,12 @@ def reply(tx: Tx, origin: Origin, text: Text | str, buttons: tuple[Button, ...] 
 
 
 def append(tx: Tx, lane: str, outgoing: Outgoing) -> None:
+    # A dialog or a prompt can still name a group that has become a supergroup since.
+    if (place := place_of(lane)) and (
+        chat_id := chat_upgrades.current_id(tx.db, place.chat_id)
+    ) != place.chat_id:
+        place = Place(chat_id, None)
+        lane, outgoing = lane_of(place), _addressed_to(place, outgoing)
     tx.db.execute("INSERT INTO outbox (lane, body) VALUES (?, ?)", (lane, encode(outgoing)))
     tx.wake(signals.OUTBOX)
     tx.wake(signals.lane(lane))
@@ -221,6 +228,14 @@ def discard_lane(tx: Tx, lane: str) -> None:
     tx.db.execute("DELETE FROM outbox WHERE lane = ?", (lane,))
 
 
+def move_lane(tx: Tx, old: Place, new: Place) -> None:
+    """Readdresses a fixed place's rows, which keep their order. None of them may be in flight."""
+    for row in rows(tx.db, lane_of(old)):
+        values = (lane_of(new), encode(_addressed_to(new, row.outgoing)), row.id)
+        tx.db.execute("UPDATE outbox SET lane = ?, body = ? WHERE id = ?", values)
+    tx.wake(signals.OUTBOX)
+
+
 def store_upload(tx: Tx, name: str, data: bytes, *, as_photo: bool = False) -> FileUpload:
     """Stores a file's bytes apart from its row, which is rewritten at every try."""
     blob_id = tx.db.execute("INSERT INTO blobs (data) VALUES (?)", (data,)).lastrowid or 0
@@ -234,6 +249,10 @@ def read_upload(db: Reader, upload: FileUpload) -> bytes:
 def delete_upload(tx: Tx, outgoing: Outgoing) -> None:
     if isinstance(outgoing, SendMessage) and outgoing.upload is not None:
         tx.db.execute("DELETE FROM blobs WHERE id = ?", (outgoing.upload.blob_id,))
+
+
+def _addressed_to(place: Place, outgoing: Outgoing) -> Outgoing:
+    return replace(outgoing, place=place) if isinstance(outgoing, SendMessage) else outgoing
 
 
 def _decode_row(row: sqlite3.Row) -> OutboxRow:

@@ -12,6 +12,7 @@ MESSAGE_PARTS = "message parts"  # A prompt is waiting for its next part.
 HANDOFF_FINISHED = "handoff finished"
 PAUSES = "pauses"  # A workspace was paused.
 PAIRING = "pairing"  # A pairing code was used up.
+CHAT_UPGRADE = "chat upgrade"  # The bot's group has become a supergroup.
 
 
 def lane(name: str) -> tuple[str, str]:

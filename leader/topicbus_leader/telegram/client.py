@@ -56,6 +56,8 @@ class BotClient:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.observe: Callable[[FinishedCall], None] = lambda call: None
+        # Called with the old and the new id, whenever a refusal says that a chat has become a supergroup.
+        self.on_upgraded_chat: Callable[[int, int], None] = lambda old_id, new_id: None
         self.counts: Counter[tuple[str, str]] = Counter()  # By method and result.
         self._proxy = proxy_for(settings, os.environ)
         self._connect_errors: tuple[type[Exception], ...] = _CONNECT_ERRORS
@@ -97,6 +99,9 @@ class BotClient:
         crash_point(method, "after")
         self.observe(FinishedCall(method, given, result, time.monotonic() - began, turn_id))
         self.counts[method, str(result.__struct_config__.tag)] += 1
+        new_id = result.migrate_to_chat_id if isinstance(result, CallRefused) else None
+        if new_id is not None and isinstance(old_id := given.get("chat_id"), int):
+            self.on_upgraded_chat(old_id, new_id)
         return result
 
     async def get_file(self, path: str) -> CallResult:

@@ -6,7 +6,7 @@ The batch is routed in the transaction that stores the new offset, so each updat
 import asyncio
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -38,6 +38,7 @@ _TRIP_S = 0.3  # A poll has reached Telegram after this long.
 _SHORTEST_POLL_S = 1
 
 RouteUpdates = Callable[[Tx, list[dict[str, Any]]], list[Toast]]
+CheckBatch = Callable[[list[dict[str, Any]]], Awaitable[CallFailure | None]]
 
 
 class _Numbered(msgspec.Struct):
@@ -81,11 +82,16 @@ class Poller:
         await drained.wait()
 
     async def run(
-        self, route: RouteUpdates, show: Callable[[Toast], None], expects_more: Callable[[], bool]
+        self,
+        route: RouteUpdates,
+        show: Callable[[Toast], None],
+        expects_more: Callable[[], bool],
+        check: CheckBatch,
     ) -> None:
         """Polls for ever, and passes each batch to `route`.
 
         While a prompt `expects_more` parts, polls are short: only a finished one proves that none followed.
+        If `check` returns a failure, the batch stays at Telegram and is fetched again.
         """
         await asyncio.sleep(bot_state.flood_wait_s(self._db.read, bot_state.POLLING))
         offset = bot_state.offset(self._db.read)
@@ -97,6 +103,8 @@ class Poller:
             timeout_s = _SHORTEST_POLL_S if expects_more() else self._settings.poll_timeout
             timeout_s = 0 if self._skip_long_poll or waiters else timeout_s
             result = await self._poll(None if is_refetch else offset, timeout_s)
+            if isinstance(result, CallOk):
+                result = await check(result.result) or result
             if not isinstance(result, CallOk):
                 may_repeat_offset = True
                 if result is not None:

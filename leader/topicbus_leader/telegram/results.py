@@ -160,7 +160,7 @@ def advice(failure: CallFailure) -> str:
     if not isinstance(failure, CallRefused):
         return ""
     if failure.migrate_to_chat_id is not None:
-        return f"Set `chat` to its new id, {failure.migrate_to_chat_id}, and restart the leader."
+        return f"Its id is now {failure.migrate_to_chat_id}. A running leader follows it there by itself."
     return _ADVICE.get(failure.kind, "")
 
 

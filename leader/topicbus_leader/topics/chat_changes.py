@@ -1,7 +1,15 @@
 """What happens to the bindings when the bot or its chat is replaced, or topics are switched on or off."""
 
 from topicbus_leader.model.address import is_group
-from topicbus_leader.store import bindings, bot_state, fences, message_index, orphan_topics, preview_messages
+from topicbus_leader.store import (
+    bindings,
+    bot_state,
+    chat_upgrades,
+    fences,
+    message_index,
+    orphan_topics,
+    preview_messages,
+)
 from topicbus_leader.store.fences import FencePhase
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.transaction import Tx
@@ -23,7 +31,8 @@ def adopt_bot_and_chat(tx: Tx, settings: Settings, username: str, has_private_to
         return old_chat_id != chat_id or (is_new_bot and not is_group(chat_id))
 
     moved = [binding for binding in bindings.every(tx.db) if is_other_chat(binding.chat_id)]
-    if moved or not is_group(chat_id):  # A new group is taken for a forum until Telegram says otherwise.
+    # A new group is taken for a forum until Telegram says otherwise. An upgraded one has been asked.
+    if (moved and chat_upgrades.unmoved_from(tx.db, chat_id) is None) or not is_group(chat_id):
         switch_topics(tx, has_private_topics or is_group(chat_id))
     # The same thread id means another topic now, so nothing recorded about the old ones may be acted on.
     for fence in fences.active(tx.db):
