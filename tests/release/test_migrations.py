@@ -25,11 +25,9 @@ def open_stores(cluster):
 
 
 def test_new_stores_are_laid_out_as_released_ones_are_once_opened(home, cluster, tmp_path):
-    released = layout(cluster)
     with contextlib.closing(Cluster(tmp_path)) as new:
         open_stores(new)
         fresh = layout(new)
-    if any(fresh[key] > version for key, version in released.items() if key[1] == "user_version"):
-        open_stores(cluster)  # Which applies the later migrations.
+    open_stores(cluster)  # Which applies the later migrations.
 
     assert fresh == layout(cluster)

@@ -74,3 +74,20 @@ def test_a_migration_keeps_the_data_and_a_failed_one_changes_nothing(tmp_path):
     with opened("ALTER TABLE t ADD m DEFAULT 2") as db:
         assert tuple(db.execute("SELECT * FROM t").fetchone()) == (1, 2)
         assert (sqlite.store_id(db), sqlite.version_of(db)) == (identity, 2)
+
+
+def test_an_addition_is_made_once_and_leaves_the_store_to_older_versions(tmp_path):
+    path, newer = (
+        tmp_path / "store.db",
+        sqlite.Schema(7, (*V1.migrations, sqlite.Addition("CREATE TABLE more (x)"))),
+    )
+    sqlite.open_for_writing(path, V1, check=False).close()
+    for opened in (
+        sqlite.open_for_reading(path, newer),
+        *(sqlite.open_for_writing(path, newer, check=True) for _ in "ab"),
+    ):
+        with contextlib.closing(opened):
+            assert opened.execute("SELECT * FROM more").fetchall() == []
+
+    with contextlib.closing(sqlite.open_for_writing(path, V1, check=True)) as older:
+        assert sqlite.version_of(older) == 1

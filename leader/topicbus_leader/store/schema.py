@@ -4,7 +4,7 @@ A released script is never edited, so its comments name files as they were then.
 table has the table's name, or says in its first line which table it owns.
 """
 
-from topicbus_shared.db.sqlite import Schema
+from topicbus_shared.db.sqlite import Addition, Schema
 
 STORE_SCHEMA = Schema(
     application_id=0x54424C31,  # "TBL1"
@@ -142,7 +142,7 @@ STORE_SCHEMA = Schema(
         CREATE TABLE parked (id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, kind TEXT NOT NULL,
                              workspace_id TEXT, reason TEXT NOT NULL, text TEXT NOT NULL, body BLOB NOT NULL)
         """,
-        """
+        Addition("""
         CREATE INDEX IF NOT EXISTS requests_open ON requests (workspace_id) WHERE verdict IS NULL;
         CREATE TABLE chat_facts (chat_id INTEGER NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL,
                                  PRIMARY KEY (chat_id, name));
@@ -153,6 +153,6 @@ STORE_SCHEMA = Schema(
                             kind TEXT NOT NULL, detail TEXT NOT NULL);
         CREATE INDEX steps_turn ON steps (turn_id);
         ALTER TABLE outbox ADD COLUMN turn_id TEXT;
-        """,
+        """),
     ),
 )

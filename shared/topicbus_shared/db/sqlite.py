@@ -8,6 +8,17 @@ from msgspec import Struct
 
 from topicbus_shared.base.errors import StoreError
 
+_MARK_ADDITION = (
+    "CREATE TABLE IF NOT EXISTS additions (number INTEGER NOT NULL); INSERT INTO additions VALUES ({})"
+)
+
+
+class Addition(str):
+    """A migration that older versions can ignore, such as a new table. It leaves the format's number alone.
+
+    So during an upgrade, their processes can still read the store, and even lead with it.
+    """
+
 
 class Schema(Struct, frozen=True):
     """One kind of store: the id that marks its files, and the scripts that build its tables."""
@@ -76,10 +87,10 @@ def open_for_writing(path: Path, schema: Schema, *, check: bool) -> sqlite3.Conn
 def open_for_reading(path: Path, schema: Schema) -> sqlite3.Connection:
     """Opens a store at the current version, without changing the file.
 
-    An older version may still be running on it, so a store in an older format is migrated as a copy.
+    An older version may still be running on it, so a store that lacks a migration gets it as a copy.
     """
     stored = open_existing(path, schema, readonly=True)
-    if version_of(stored) == len(schema.migrations):
+    if _migrations_done(stored) >= len(schema.migrations):
         return stored
     copy = sqlite3.connect("", isolation_level=None)  # A temporary file, which closing deletes.
     copy.row_factory = sqlite3.Row
@@ -153,9 +164,18 @@ def _create(path: Path, schema: Schema) -> None:
 
 
 def _migrate(connection: sqlite3.Connection, schema: Schema) -> None:
-    for version in range(version_of(connection), len(schema.migrations)):
-        script = schema.migrations[version]
-        connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version={version + 1}; COMMIT")
+    done = _migrations_done(connection)
+    for number, script in enumerate(schema.migrations[done:], done + 1):
+        mark = _MARK_ADDITION if isinstance(script, Addition) else "PRAGMA user_version={}"
+        connection.executescript(f"BEGIN IMMEDIATE; {script}; {mark.format(number)}; COMMIT")
+
+
+def _migrations_done(connection: sqlite3.Connection) -> int:
+    has_additions = connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'additions'").fetchone()
+    last_addition = (
+        connection.execute("SELECT max(number) FROM additions").fetchone()[0] if has_additions else 0
+    )
+    return max(version_of(connection), int(last_addition))
 
 
 def _pragma(connection: sqlite3.Connection, name: str) -> object:

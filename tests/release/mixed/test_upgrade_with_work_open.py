@@ -48,3 +48,16 @@ def test_open_work_is_finished(cluster, commands, ending):
     api.process.stop(ending)
     api.start().hears("echo: after the upgrade")
     assert started(api)[-2:] == ["hold", "after the upgrade"]
+
+
+def test_released_processes_read_and_lead_with_a_store_that_today_s_leader_has_migrated(cluster, commands):
+    cluster.command = commands["current"]
+    leader = cluster.lead()
+    cluster.command = commands["released"]
+    api = cluster.follow("api")
+    assert api.ask("one").text == "echo: one"
+    assert [each["name"] for each in cluster.json("status")["workspaces"]] == ["api"]
+
+    leader.stop()
+    cluster.lead()
+    assert api.ask("two").text == "echo: two"
