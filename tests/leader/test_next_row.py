@@ -53,7 +53,7 @@ def test_posts_before_a_request_share_one_call_and_its_priority(api):
     posts, request, later = calls(api)
     assert posts == (Priority.REQUEST, "\n\n".join(map(str, range(50))))
     assert request[0] is Priority.REQUEST and "Deploy" in request[1]
-    assert later == (Priority.BULK, "later")
+    assert later == (Priority.POST, "later")
 
 
 def test_a_request_lends_its_priority_to_only_a_few_messages(api):
@@ -63,12 +63,25 @@ def test_a_request_lends_its_priority_to_only_a_few_messages(api):
     assert [priority for priority, _ in calls(api)].count(Priority.REQUEST) == 4
 
 
-def test_a_long_answer_lets_other_topics_go_first_after_its_start(rig, api):
-    outbox.post(rig.tx, api.id, [Text(str(part)) for part in range(5)])
-    assert calls(api) == [
-        *((Priority.ANSWER, part) for part in "012"),
-        *((Priority.BULK, part) for part in "34"),
-    ]
+def test_a_backlog_of_posts_is_not_read_whole_for_each_choice(rig, api):
+    notify(api, *map(str, range(500)))
+    statements = []
+    rig.db.set_trace_callback(statements.append)
+    assert next_row.choose(rig.db, api.id, 0).priority is Priority.ANSWER
+    assert len(statements) < 110
+
+
+def test_a_notice_outside_a_turn_is_an_answer(rig, api):
+    api.end_turn(text="")
+    api.report()
+    rig.send_all()
+    notify(api, "Nothing was undone.")
+    assert calls(api) == [(Priority.ANSWER, "Nothing was undone.")]
+
+
+def test_a_long_answer_keeps_its_priority_and_an_endless_run_of_them_does_not(rig, api):
+    outbox.post(rig.tx, api.id, [Text(str(part)) for part in range(12)])
+    assert [priority for priority, _ in calls(api)] == [Priority.ANSWER] * 10 + [Priority.EDIT] * 2
 
 
 def test_an_answer_passes_edits_and_only_the_last_edit_of_a_message_is_made(rig, api):

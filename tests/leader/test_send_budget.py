@@ -62,7 +62,7 @@ def test_calls_that_wait_together_go_in_order_of_priority_and_then_age():
 
 
 @pytest.mark.parametrize("chat_id", [PRIVATE, GROUP])
-@pytest.mark.parametrize("greedy", [Priority.REQUEST, Priority.ANSWER, Priority.ATTENTION, Priority.BULK])
+@pytest.mark.parametrize("greedy", [Priority.REQUEST, Priority.ANSWER, Priority.ATTENTION, Priority.POST])
 def test_no_priority_starves(chat_id, greedy):
     made = run(chat_id, 700, always=[greedy, greedy], arrivals=[(1, priority) for priority in Priority])
     assert set(made) == set(Priority)
@@ -71,12 +71,12 @@ def test_no_priority_starves(chat_id, greedy):
 def test_a_busy_private_chat_has_room_for_requests_the_dashboard_and_every_preview():
     asks = [(at + 0.25 * (at % 7), Priority.REQUEST) for at in range(20, 290, 6)]
     news = [(at, Priority.ATTENTION) for at, _ in asks] + [(at + 5, Priority.EDIT) for at, _ in asks]
-    made = run(PRIVATE, 300, always=[Priority.BULK, *[Priority.PREVIEW] * 10], arrivals=asks + news)
+    made = run(PRIVATE, 300, always=[Priority.POST, *[Priority.PREVIEW] * 10], arrivals=asks + news)
 
     assert len(made[Priority.REQUEST]) == len(asks) and longest_wait_s(made[Priority.REQUEST]) <= 2
     assert longest_wait_s(made[Priority.ATTENTION]) <= 5 and longest_wait_s(made[Priority.EDIT]) <= 10
     assert longest_wait_s(made[Priority.PREVIEW]) <= 30
-    assert max(b[0] - a[0] for a, b in pairwise(made[Priority.BULK])) <= 30
+    assert max(b[0] - a[0] for a, b in pairwise(made[Priority.POST])) <= 30
 
 
 @pytest.mark.parametrize("chat_id", [PRIVATE, GROUP])

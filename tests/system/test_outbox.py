@@ -156,3 +156,15 @@ def test_with_default_settings_a_chatty_agent_s_request_and_the_dashboard_come_w
     cluster.user.tap(question, "Yes")
     assert not api.hears("chose Yes").silent
     wait_for(lambda: not any(message.buttons for message in api.messages))
+
+
+def test_a_clean_stop_during_a_topic_s_checks_repeats_no_message(cluster, leader, api):
+    wait_for(cluster.has_sent_all)
+    cluster.sim.fail("stray", "sendMessage")
+    check = cluster.sim.fail("hang", "editMessageReplyMarkup")
+    api.say("one")
+    wait_for(lambda: check.hits)
+    leader.stop()
+    cluster.lead()
+    wait_for(cluster.has_sent_all)
+    assert len([call for call in cluster.sim.calls("sendMessage") if "echo: one" in call.params["text"]]) == 1

@@ -65,16 +65,18 @@ def test_the_tap_says_what_became_of_each_update_and_shows_no_text(cluster):
     cluster.user.say("secret three", cluster.chat_id)
     api.ask("/status")
     api.ask("/unarchive")
+    api.ask("/use secret")
 
-    wait_for(lambda: len(lines(tap)) == 5)
+    wait_for(lambda: len(lines(tap)) == 6)
     assert [(line["outcome"], line.get("detail")) for line in lines(tap)] == [
         ("ignored", "its sender is not allowed"),
         ("queued", None),
         ("held", "no workspace is where it was written"),
         ("handled", "a command"),
         ("refused", None),
+        ("refused", None),
     ]
-    _, queued, held, _, refused = lines(tap)
+    _, queued, held, _, refused, _ = lines(tap)
     assert (queued["peer"], queued["prompts"]) == ("A:api", [last_prompt_id(cluster)])
     assert "not archived" in refused["refused"] and "secret" not in tap.log
     assert [step["step"] for step in trace(cluster, *held["prompts"])["steps"]] == ["held"]

@@ -35,6 +35,7 @@ from topicbus_leader.store.outbox import Button, SendMessage
 from topicbus_leader.store.preview_messages import PreviewMessage
 from topicbus_leader.telegram import params
 from topicbus_leader.telegram.client import BotClient
+from topicbus_leader.telegram.in_flight import InFlight
 from topicbus_leader.telegram.rate_limit import RateLimiter
 from topicbus_leader.telegram.results import (
     CallNotSent,
@@ -67,6 +68,7 @@ class _Shown:
     at: float  # Until it has shown anything, this is when the turn was first seen.
     content: object = None  # Whatever it was made from, to compare with.
     was_running: bool = False
+    waits_since: float | None = None  # Since when its next update counts as waiting for the budget.
 
 
 class _WantedPreview(NamedTuple):
@@ -88,12 +90,14 @@ class Previews:
         db: Database,
         client: BotClient,
         limiter: RateLimiter,
+        in_flight: InFlight,
         settings: Settings,
         progress: Mapping[str, Progress],
     ) -> None:
         self._db = db
         self._client = client
         self._limiter = limiter
+        self._in_flight = in_flight
         self._settings = settings
         self._progress = progress
         self._shown: dict[str, _Shown] = {}
@@ -160,6 +164,7 @@ class Previews:
             if self._is_due(update):
                 await self._show(update)
                 return
+            self._shown[update.turn.id].waits_since = None
 
     def _wanted(self, workspace_id: str, turns: list[TurnRecord]) -> Iterator[_WantedPreview]:
         db = self._db.read
@@ -228,7 +233,12 @@ class Previews:
             await self._delete(preview)  # It showed the prompt's place in the queue.
             return
         priority = Priority.NEW_PREVIEW if is_running and not shown.was_running else Priority.PREVIEW
-        if not await self._limiter.wait_to_send(place.chat_id, priority, since=shown.at, unless=_tick):
+        # One that has long had nothing new to show has not been kept waiting.
+        since = shown.waits_since = shown.waits_since or max(shown.at, time.monotonic() - _REFRESH_S)
+        if not await self._limiter.wait_to_send(place.chat_id, priority, since=since, unless=_tick):
+            return
+        shown.waits_since = None
+        if self._in_flight.stopping.is_set():
             return
         body = params.text(Text(update.text)) | params.keyboard(update.buttons)
         if is_draft:
@@ -240,7 +250,8 @@ class Previews:
                 self._chats_without_drafts.add(place.chat_id)
                 return
         elif preview is None:
-            result = await self._post(turn, place, body)
+            with self._in_flight.counting():  # A message whose id is never recorded would stay for ever.
+                result = await self._post(turn, place, body)
         else:
             where = {"chat_id": preview.chat_id, "message_id": preview.message_id}
             result = await self._client.call("editMessageText", where | body, turn_id=turn.id)

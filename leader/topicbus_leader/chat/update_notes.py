@@ -1,5 +1,6 @@
 """Tells `topicbus tap` what became of each update."""
 
+import re
 from collections.abc import Sequence
 
 from topicbus_leader.chat import prompt_text
@@ -11,6 +12,8 @@ from topicbus_leader.store.engine import Receipt
 from topicbus_leader.telegram.updates import TelegramMessage, Update
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.transaction import Tx
+
+_WORD = re.compile(r"\w+")
 
 
 def of_prompt(
@@ -45,6 +48,9 @@ def of_message(
     refused: str | None = None,
 ) -> None:
     prompt_id = prompt_text.prompt_id(message, settings.bot_id)
+    if refused and (message.text or "").startswith("/"):  # The refusal of a command may quote its argument.
+        typed = {word.casefold() for word in _WORD.findall((message.text or "").partition(" ")[2])}
+        refused = _WORD.sub(lambda word: "…" if word[0].casefold() in typed else word[0], refused)
     tx.note(Note(NoteKind.UPDATE, outcome, detail, refused, prompt_id, place=message.origin.place))
 
 

@@ -119,7 +119,7 @@ async def _lead_epoch(
             await race(_keep_checking_files(home, lock, server, key, inode(home.store)), *endings)
             if not leader.outdated.is_set():
                 log.info("Stopping")
-            await leader.sender.finish_sends(_FINISH_SENDS_S)
+            await leader.in_flight.finish(_FINISH_SENDS_S)
             lock.announce(None)
         return leader.outdated.is_set()
 

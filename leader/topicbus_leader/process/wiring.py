@@ -16,6 +16,7 @@ from topicbus_leader.model.problems import Problems
 from topicbus_leader.process.retention import keep_pruning
 from topicbus_leader.store import chat_upgrades, leader_state, message_parts, outbox
 from topicbus_leader.telegram.client import BotClient
+from topicbus_leader.telegram.in_flight import InFlight
 from topicbus_leader.telegram.poller import Poller
 from topicbus_leader.telegram.rate_limit import RateLimiter
 from topicbus_leader.telegram.reconciler import Reconciler
@@ -53,7 +54,8 @@ class Leader:
         self._topics = TopicApi(db, client, self._limiter, self._poller)
         self._recovery = Recovery(db, context, problems)
         self._followers = FollowerConnections(db, context, self._recovery)
-        self.sender = Sender(db, client, self._limiter, self._topics, problems)
+        self.in_flight = InFlight()
+        self._sender = Sender(db, client, self._limiter, self._topics, problems, self.in_flight)
         self.dispatcher = Dispatcher(db, context, client, server, self._followers, self._recovery, problems)
         self._upgrades = group_upgrade.UpgradeWatch(db, client, self._poller, context.settings)
         # The bot has just got an owner, or its group a new id, so a new epoch must use new settings.
@@ -121,8 +123,10 @@ class Leader:
             self.outdated.set()
             return
         parts += [
-            self.sender.run(),
-            Previews(db, self._client, self._limiter, settings, self._followers.progress).run(),
+            self._sender.run(),
+            Previews(
+                db, self._client, self._limiter, self.in_flight, settings, self._followers.progress
+            ).run(),
             multipart.finish_when_due(db, self._poller),
             self._topics.watch_has_topics(chat_id),
             Reconciler(db, context, self._topics, self._problems).run(),

@@ -10,9 +10,9 @@ from topicbus_leader.store.outbox import CloseButtons, OutboxRow, RowState, Send
 from topicbus_leader.telegram.send_budget import Priority
 from topicbus_shared.db.transaction import Reader, Tx
 
-# After this many messages with no break, a topic lets other topics' answers go first. And a request lends its
-# priority to no more than this many.
-_LONG_RUN = 3
+_LONG_RUN = 10  # After this many answers with no break, a topic's next ones rank with edits.
+_MAX_CALLS_AHEAD = 3  # A request lends its priority to no more than this many.
+_MAX_POSTS_READ = 100  # This choice is made again for each new row, so it must not read a whole backlog.
 
 
 class NextRow(NamedTuple):
@@ -32,7 +32,7 @@ def choose(db: Reader, lane: str, answers_in_a_row: int) -> NextRow | None:
     """
     edits: list[OutboxRow] = []
     first: OutboxRow | None = None
-    has_answer, calls_ahead = False, 0.0
+    has_answer, posts, calls_ahead = False, 0, 0.0
     requests = {approval.id for approval in approval_records.open_in(db, lane)}
     for row in outbox.rows(db, lane):
         if isinstance(message := row.outgoing, CloseButtons):
@@ -40,17 +40,20 @@ def choose(db: Reader, lane: str, answers_in_a_row: int) -> NextRow | None:
             continue
         # An edit goes to the last message with its `ref`, so it must be made before the next one is sent.
         first = first or next((edit for edit in edits if edit.outgoing.ref == message.ref), row)
-        if message.ref in requests and calls_ahead <= _LONG_RUN:
+        if message.ref in requests and calls_ahead <= _MAX_CALLS_AHEAD:
             return NextRow(first, Priority.REQUEST)
-        has_answer = has_answer or not message.is_agent_post
+        posts += message.is_agent_post
+        has_answer = has_answer or not message.is_agent_post or posts >= _MAX_POSTS_READ  # One may be behind.
         calls_ahead += len(message.text.text) / MAX_UNITS if _joinable(row) else 1
-        if has_answer and (not requests or calls_ahead > _LONG_RUN):
+        if has_answer and (not requests or calls_ahead > _MAX_CALLS_AHEAD or posts >= _MAX_POSTS_READ):
             break
     if first is None:
         return NextRow(edits[0], Priority.EDIT) if edits else None
     if has_answer and answers_in_a_row < _LONG_RUN:
         return NextRow(first, Priority.ANSWER)
-    return NextRow(edits[0], Priority.EDIT) if edits else NextRow(first, Priority.BULK)
+    if edits or has_answer:
+        return NextRow(edits[0] if edits else first, Priority.EDIT)
+    return NextRow(first, Priority.POST)
 
 
 def is_superseded(db: Reader, edit: OutboxRow) -> bool:

@@ -29,7 +29,7 @@ class Priority(IntEnum):
     ATTENTION_OVER = auto()  # The same when one stops. In a busy chat it waits, and shares the next edit.
     EDIT = auto()  # Closing a message's buttons, other changes of the dashboard, and changes of a topic.
     NEW_PREVIEW = auto()  # A running turn's first preview, which brings its Stop button.
-    BULK = auto()  # What an agent posts during its turn, and the rest of a topic's long run of messages.
+    POST = auto()  # What an agent posts during its turn.
     PREVIEW = auto()
     PROBE = auto()
 
@@ -54,7 +54,7 @@ _PATIENCE_S = {
     Priority.ATTENTION_OVER: 12,
     Priority.EDIT: 4,
     Priority.NEW_PREVIEW: 5,
-    Priority.BULK: 15,
+    Priority.POST: 15,
     Priority.PREVIEW: 16,
     Priority.PROBE: 60,
 }
@@ -74,7 +74,7 @@ _PRIVATE = {
     Priority.ATTENTION_OVER: _STEADY,
     Priority.EDIT: _STEADY,
     Priority.NEW_PREVIEW: _STEADY,
-    Priority.BULK: _STEADY,
+    Priority.POST: _STEADY,
     Priority.PREVIEW: _SPARE,
     Priority.PROBE: _SPARE,
 }
@@ -87,7 +87,7 @@ _GROUP = {
     Priority.ATTENTION_OVER: _GROUP_EDITS,
     Priority.EDIT: _GROUP_EDITS,
     Priority.NEW_PREVIEW: _GROUP_EDITS,
-    Priority.BULK: _GROUP_EDITS,
+    Priority.POST: _GROUP_EDITS,
     Priority.PREVIEW: (CallWindow(10, _MINUTE_S), CallWindow(3, 12)),
     Priority.PROBE: (CallWindow(6, _MINUTE_S), CallWindow(1, 5)),
 }

@@ -1,7 +1,6 @@
 """Empties the outbox. Each lane has a task, with one call in flight. `store/outbox.py` has the rules."""
 
 import asyncio
-import contextlib
 import functools
 import time
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from topicbus_leader.store import message_index, outbox, records, signals
 from topicbus_leader.store.outbox import CloseButtons, OutboxRow, SendMessage
 from topicbus_leader.telegram import next_row, params, send_results, send_steps
 from topicbus_leader.telegram.client import BotClient, FileBytes
+from topicbus_leader.telegram.in_flight import InFlight
 from topicbus_leader.telegram.next_row import NextRow
 from topicbus_leader.telegram.rate_limit import RateLimiter
 from topicbus_leader.telegram.results import (
@@ -26,7 +26,7 @@ from topicbus_leader.telegram.results import (
 )
 from topicbus_leader.telegram.send_budget import Priority
 from topicbus_leader.telegram.topic_api import TopicApi
-from topicbus_shared.base.waiting import Backoff, wait_for_event
+from topicbus_shared.base.waiting import Backoff, race, wait_for_event
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx
 
@@ -43,10 +43,16 @@ class _Begun(NamedTuple):
 
 
 class Sender:
-    """Owns one task for each lane that has rows, and counts their sends in flight for a clean stop."""
+    """Owns one task for each lane that has rows."""
 
     def __init__(
-        self, db: Database, client: BotClient, limiter: RateLimiter, topics: TopicApi, problems: Problems
+        self,
+        db: Database,
+        client: BotClient,
+        limiter: RateLimiter,
+        topics: TopicApi,
+        problems: Problems,
+        in_flight: InFlight,
     ) -> None:
         self._db = db
         self._client = client
@@ -54,8 +60,7 @@ class Sender:
         self._topics = topics
         self._problems = problems
         self._lanes: set[str] = set()
-        self._in_flight = 0
-        self._stopping = False
+        self._in_flight = in_flight
 
     async def run(self) -> None:
         queued = self._db.signal(signals.OUTBOX)
@@ -67,14 +72,6 @@ class Sender:
                     group.create_task(self._empty_lane(lane))
                 await queued.wait()
 
-    async def finish_sends(self, timeout_s: float) -> None:
-        """Starts no more sends and lets those in flight end, so that a clean stop repeats no message."""
-        self._stopping = True
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout_s):
-                while self._in_flight:
-                    await asyncio.sleep(0.005)
-
     async def _empty_lane(self, lane: str) -> None:
         outage_backoff, refusal_backoff = Backoff(0.25, 5), Backoff(1, 60)
         place = outbox.place_of(lane)
@@ -82,7 +79,7 @@ class Sender:
             f"sending to {f'chat {place.chat_id}' if place else records.name_of(self._db.read, lane)}", lane
         )
         since, answers = time.monotonic(), 0
-        while not self._stopping and (chosen := self._choose(lane, answers)):
+        while not self._in_flight.stopping.is_set() and (chosen := self._choose(lane, answers)):
             try:
                 failure = await self._try_row(chosen, since)
             except _LaneChanged:
@@ -130,13 +127,10 @@ class Sender:
                 await self._db.write("send.end", lambda tx: send_steps.record_no_topic(tx, row, failure))
             return place
         await self._wait_to_send(place.chat_id, chosen, since)
-        if self._stopping:
+        if self._in_flight.stopping.is_set():
             return None
-        self._in_flight += 1
-        try:
+        with self._in_flight.counting():
             return await self._send(row.id, place, priority)
-        finally:
-            self._in_flight -= 1
 
     def _begin(self, tx: Tx, row_id: int, place: Place) -> _Begun | None:
         """Returns None if the row or its topic has gone."""
@@ -161,7 +155,8 @@ class Sender:
         missed = isinstance(result, CallOk) and send_results.missed_topic(place, result.result)
         # A group that is no forum ignores threads.
         if is_workspace_lane and missed and await self._topics.check_has_topics(place.chat_id) is not False:
-            await self._topics.checks.after_failed_send(place, priority, was_refused=False)
+            checks = self._topics.checks.after_failed_send(place, priority, was_refused=False)
+            await race(checks, self._in_flight.stopping.wait())  # They may wait long for the budget.
         attempt = send_results.SendAttempt(row, message, final, place, result, step_id)
         failure = await self._db.write("send.end", lambda tx: send_results.finish(tx, attempt))
         if is_workspace_lane and is_refused(result, ErrorKind.THREAD_NOT_FOUND, ErrorKind.TOPIC_GONE):

@@ -34,9 +34,11 @@ def post(tx: Tx, request: AgentPost, data: bytes | None) -> str:
     return f"Queued for the topic of {records.name_of(tx.db, workspace_id)}."
 
 
-def post_text(tx: Tx, workspace_id: str, text: Text) -> None:
+def post_text(tx: Tx, workspace_id: str, text: Text, *, may_be_reply: bool = False) -> None:
+    """Queues a post. With `may_be_reply`, one that comes outside a turn answers a command such as /undo."""
+    is_post = not may_be_reply or bool(records.workspace(tx.db, workspace_id).running)
     for part in split(text):
-        outbox.append(tx, workspace_id, SendMessage(part, is_agent_post=True))
+        outbox.append(tx, workspace_id, SendMessage(part, is_agent_post=is_post))
 
 
 def message_other_agent(tx: Tx, request: AgentMessage) -> str:

@@ -123,7 +123,7 @@ def _apply(
             turn = records.own_turn(tx.db, workspace_id, report.prompt_id)
             approvals.ask(tx, workspace_id, report, approval, turn.origin if turn else None)
         case items.Notice():
-            agent_posts.post_text(tx, workspace_id, unlinked(report.text))
+            agent_posts.post_text(tx, workspace_id, unlinked(report.text), may_be_reply=True)
         case items.Ended():
             with outbox.for_turn(tx, report.prompt_id):
                 endings.apply_ending(tx, settings, workspace_id, report, answer)
