@@ -15,15 +15,15 @@ from topicbus.testing import Cluster, Workspace, wait_for
 from topicbus_simulator import Message, Simulator
 
 AGENTS = 10
-RUN_S = 300
-ASK_EVERY_S = 60
+RUN_S = 240
 READ_S = 6  # How long the user takes to answer.
 POSTS_PER_S = 2
 
 
 async def agent(turn):
-    """Streams progress and asks about once a minute. The chatty one also posts twice a second."""
-    name, is_chatty = turn.text.split()[0], "chatty" in turn.text
+    """Streams progress and asks at a random time in each period. The chatty one also posts twice a second."""
+    name, period_s, *flags = turn.text.split()
+    is_chatty = "chatty" in flags
     dice = random.Random(name)
 
     async def stream():
@@ -34,8 +34,8 @@ async def agent(turn):
             await asyncio.sleep(1 / POSTS_PER_S)
 
     began = time.monotonic()
-    for minute in itertools.count():
-        ask_at = began + (minute + dice.random()) * ASK_EVERY_S
+    for period in itertools.count():
+        ask_at = began + (period + dice.random()) * int(period_s)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(stream(), ask_at - time.monotonic())
         await turn.ask(f"Go on? Asked at {time.monotonic()}", ["Yes", "No"])
@@ -94,7 +94,7 @@ class Watcher:
             request.closed_at = request.closed_at or now
 
 
-def watch(*, in_group: bool) -> tuple[Watcher, int]:
+def watch(ask_every_s: int, *, in_group: bool) -> tuple[Watcher, int]:
     """Returns what the user saw, and how many calls the flood limits slowed or refused."""
     with tempfile.TemporaryDirectory() as root, contextlib.closing(Cluster(Path(root))) as cluster:
         cluster.sim.stop()
@@ -110,7 +110,7 @@ def watch(*, in_group: bool) -> tuple[Watcher, int]:
         wait_for(lambda: all(workspace.messages for workspace in workspaces), 300)
         time.sleep(60 if in_group else 5)  # Making the topics has used the budget.
         for workspace in workspaces:
-            workspace.say(workspace.name + " chatty" * (workspace is workspaces[0]))
+            workspace.say(f"{workspace.name} {ask_every_s}" + " chatty" * (workspace is workspaces[0]))
         watcher, ends_at = Watcher(cluster, workspaces), time.monotonic() + RUN_S
         while time.monotonic() < ends_at:
             watcher.look()
@@ -119,9 +119,9 @@ def watch(*, in_group: bool) -> tuple[Watcher, int]:
 
 
 def budget() -> None:
-    for in_group in (False, True):
-        watcher, throttled = watch(in_group=in_group)
-        chat = "Group" if in_group else "Private chat"
+    for in_group, ask_every_s in ((False, 120), (False, 60), (True, 60)):
+        watcher, throttled = watch(ask_every_s, in_group=in_group)
+        print(f"{'A group' if in_group else 'A private chat'}, each agent asking every {ask_every_s} s")
         answered = [request for request in watcher.requests.values() if request.tapped_at]
         shown_s = [request.shown_at - request.asked_at for request in watcher.requests.values()]
         listed_s = [each.on_dashboard_at - each.asked_at for each in answered if each.on_dashboard_at]
@@ -135,11 +135,11 @@ def budget() -> None:
                 report.against(watcher.longest_gap_s, 30, "s"),
             ]
         )
-        report.row(f"{chat}: approval shown", _spread(shown_s, len(shown_s)), targets[0])
-        report.row(f"{chat}: dashboard says so", _spread(listed_s, len(answered)), targets[1])
-        report.row(f"{chat}: longest gap in a preview", f"{watcher.longest_gap_s:.1f} s", targets[2])
-        report.row(f"{chat}: buttons closed", _spread(closed_s, len(answered)))
-        report.row(f"{chat}: calls slowed or refused", str(throttled))
+        report.row("  approval shown", _spread(shown_s, len(shown_s)), targets[0])
+        report.row("  dashboard says so", _spread(listed_s, len(answered)), targets[1])
+        report.row("  longest gap in a preview", f"{watcher.longest_gap_s:.1f} s", targets[2])
+        report.row("  buttons closed", _spread(closed_s, len(answered)))
+        report.row("  calls slowed or refused", str(throttled))
 
 
 def _spread(times_s: list[float], out_of: int) -> str:

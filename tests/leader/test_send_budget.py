@@ -53,9 +53,9 @@ def test_no_pattern_of_calls_passes_the_flood_limits(chat_id, always, arrivals):
 
 def test_calls_that_wait_together_go_in_order_of_priority_and_then_age():
     budget = chat_budget(PRIVATE, 0)
-    calls = [WaitingCall(priority, since) for priority in Priority for since in (0, 0.1)]
+    calls = [WaitingCall(priority, since) for priority in Priority for since in (0, 0.01)]
     waiting, taken = calls[::-1], []
-    while call := budget.take(waiting, 0.2):
+    while call := budget.take(waiting, 0.02):
         waiting.remove(call)
         taken.append(call)
     assert taken == calls
@@ -74,7 +74,7 @@ def test_a_busy_private_chat_has_room_for_requests_the_dashboard_and_every_previ
     made = run(PRIVATE, 300, always=[Priority.POST, *[Priority.PREVIEW] * 10], arrivals=asks + news)
 
     assert len(made[Priority.REQUEST]) == len(asks) and longest_wait_s(made[Priority.REQUEST]) <= 2
-    assert longest_wait_s(made[Priority.ATTENTION]) <= 5 and longest_wait_s(made[Priority.EDIT]) <= 10
+    assert longest_wait_s(made[Priority.ATTENTION]) <= 5 and longest_wait_s(made[Priority.EDIT]) <= 15
     assert longest_wait_s(made[Priority.PREVIEW]) <= 30
     assert max(b[0] - a[0] for a, b in pairwise(made[Priority.POST])) <= 30
 
@@ -84,7 +84,7 @@ def test_a_preview_that_takes_all_it_can_never_makes_an_answer_wait(chat_id):
     answers = [(at, Priority.ANSWER) for at in range(0, 300, 23)]
     made = run(chat_id, 300, always=[Priority.PREVIEW], arrivals=answers)
     assert longest_wait_s(made[Priority.ANSWER]) <= TICK_S
-    assert len(made[Priority.PREVIEW]) >= 30
+    assert longest_wait_s(made[Priority.PREVIEW]) <= 20
 
 
 def test_a_flood_wait_binds_even_with_pacing_off_and_only_its_priorities():

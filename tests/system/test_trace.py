@@ -59,15 +59,20 @@ def test_the_tap_says_what_became_of_each_update_and_shows_no_text(cluster):
     cluster.use_group()
     cluster.lead()
     api = cluster.follow("api")
-    tap = listen(cluster, "--json", "--kind", "update")
+    cluster.ok("workspace", "update", "api", "--title", "Shop")
+    api.name = "Shop"
+    wait_for(lambda: api.topic and not cluster.sim.pending_updates())
+    tap, by_title = listen(cluster, "--json", "--kind", "update"), listen(cluster, "--workspace", "shop")
     api.say("secret one", cluster.sim.add_user("Stranger"))
     api.ask("secret two")
     cluster.user.say("secret three", cluster.chat_id)
     api.ask("/status")
     api.ask("/unarchive")
     api.ask("/use secret")
+    api.say("@other_bot secret")
 
-    wait_for(lambda: len(lines(tap)) == 6)
+    wait_for(lambda: len(lines(tap)) == 7)
+    by_title.wait_for_log("deliveries")
     assert [(line["outcome"], line.get("detail")) for line in lines(tap)] == [
         ("ignored", "its sender is not allowed"),
         ("queued", None),
@@ -75,11 +80,13 @@ def test_the_tap_says_what_became_of_each_update_and_shows_no_text(cluster):
         ("handled", "a command"),
         ("refused", None),
         ("refused", None),
+        ("ignored", "it is for another bot"),
     ]
-    _, queued, held, _, refused, _ = lines(tap)
+    _, queued, held, _, refused, _, talk = lines(tap)
     assert (queued["peer"], queued["prompts"]) == ("A:api", [last_prompt_id(cluster)])
     assert "not archived" in refused["refused"] and "secret" not in tap.log
     assert [step["step"] for step in trace(cluster, *held["prompts"])["steps"]] == ["held"]
+    assert "for another bot" in cluster.ok("trace", *talk["prompts"])
 
 
 def test_the_tap_shows_comings_and_goings_and_a_gap_across_a_failover(cluster, leader):

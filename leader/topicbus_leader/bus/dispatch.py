@@ -9,6 +9,7 @@ from topicbus_leader.bus.event_stream import stream_events
 from topicbus_leader.bus.follower_connections import FollowerConnections
 from topicbus_leader.bus.retry_parked import resolve_parked
 from topicbus_leader.bus.server import BusServer, Peer
+from topicbus_leader.bus.tap_notes import with_titles_resolved
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.problems import Job, Problems
 from topicbus_leader.store import bindings, fences, handoffs, machines, records, signals
@@ -164,6 +165,7 @@ class Dispatcher:
 
     async def _serve_tap(self, peer: Peer, request: messages.OpenTap) -> None:
         peer.is_tap = True
+        request = with_titles_resolved(self._db.read, request)
         peer.send(Done("listening"))
         with self._server.taps.listening(request, peer.send) as listener:
             while isinstance(ack := await peer.receive(), messages.Ack):

@@ -2,13 +2,26 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from topicbus_leader.bus.tap import Taps
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.notes import Note, NoteKind
 from topicbus_leader.store import bindings, records
 from topicbus_leader.telegram.client import FinishedCall
 from topicbus_leader.telegram.results import CallOk, ErrorKind, is_refused
+from topicbus_protocol.messages import OpenTap
 from topicbus_shared.db.transaction import Reader
+
+
+def with_titles_resolved(db: Reader, request: OpenTap) -> OpenTap:
+    """Adds the name of each workspace that the tap picks by its topic's title, since lines carry names."""
+    wanted = {name.casefold() for name in request.workspaces}
+    titled = [binding for binding in bindings.live(db) if binding.title.casefold() in wanted]
+    names = (
+        records.name_of(db, binding.workspace_id) for binding in titled if binding.title != binding.slot_label
+    )
+    return replace(request, workspaces=(*request.workspaces, *names))
 
 
 class TapNotes:

@@ -15,7 +15,7 @@ from topicbus_leader.telegram import params
 from topicbus_leader.telegram.results import CallOk, CallResult, ErrorKind, is_final, is_refused
 from topicbus_leader.telegram.send_budget import Priority
 from topicbus_leader.telegram.topic_api import TopicApi
-from topicbus_leader.views.activity import Activity, summarize_all, summarize_held
+from topicbus_leader.views.activity import Activity, WorkspaceSummary, summarize_all, summarize_held
 from topicbus_shared.base.waiting import Backoff, wait_for_event
 from topicbus_shared.db.database import Database
 
@@ -61,14 +61,11 @@ class Dashboard:
                     await asyncio.sleep(backoff.next())
 
     async def _wait_for_change(self, changed: asyncio.Event) -> _View:
-        """Returns a view that differs from the one shown, once the budget allows a call."""
+        """Returns the view, once it has differed from the one shown and the budget allows a call."""
         since: float | None = None
         while True:
             changed.clear()
-            summaries = summarize_all(self._db.read, now := time.time())
-            needing = {each.workspace.id for each in summaries if each.activity is Activity.NEEDS_YOU}
-            held = summarize_held(self._db.read)
-            view = _View(*dashboard_view.dashboard(summaries, held), frozenset(needing))
+            summaries, view = self._read(now := time.time())
             if (summaries or self._message()) and view != self._shown:
                 self._priority = _priority_of(self._shown.needing_user, view.needing_user)
                 gap_left_s = self._shown_at + self._gap_s - time.monotonic()
@@ -79,13 +76,18 @@ class Dashboard:
                 if await self._topics.wait_to_send(
                     self._chat_id, self._priority, since=since, unless=lambda: _debounced(changed, _REFRESH_S)
                 ):
-                    return view
+                    return self._read(time.time())[1]  # So that this edit also shows what came meanwhile.
                 continue
             since = None
             # The end of a snooze raises no signal.
             snoozed = [summary.workspace for summary in summaries if summary.workspace.is_snoozed(now)]
             wakes_s = [(workspace.snoozed_until or 0) - now for workspace in snoozed]
             await _debounced(changed, min([_REFRESH_S, *wakes_s]))
+
+    def _read(self, now: float) -> tuple[list[WorkspaceSummary], _View]:
+        summaries = summarize_all(self._db.read, now)
+        needing = frozenset(each.workspace.id for each in summaries if each.activity is Activity.NEEDS_YOU)
+        return summaries, _View(*dashboard_view.dashboard(summaries, summarize_held(self._db.read)), needing)
 
     async def _show(self, content: dict[str, object]) -> bool:
         """Edits or posts the dashboard, and pins it. Returns False if that should be tried again."""

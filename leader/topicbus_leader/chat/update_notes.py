@@ -1,4 +1,4 @@
-"""Tells `topicbus tap` what became of each update."""
+"""Tells `topicbus tap` what became of each update, and `topicbus trace` why one started no turn."""
 
 import re
 from collections.abc import Sequence
@@ -7,8 +7,9 @@ from topicbus_leader.chat import prompt_text
 from topicbus_leader.chat.access import IgnoreReason
 from topicbus_leader.model.notes import Note, NoteKind
 from topicbus_leader.model.user_message import UserMessage
-from topicbus_leader.store import message_index, message_parts
+from topicbus_leader.store import message_index, message_parts, steps
 from topicbus_leader.store.engine import Receipt
+from topicbus_leader.store.steps import StepKind
 from topicbus_leader.telegram.updates import TelegramMessage, Update
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.transaction import Tx
@@ -26,6 +27,8 @@ def of_prompt(
     refused: str | None = None,
 ) -> None:
     tx.note(Note(NoteKind.UPDATE, outcome, detail, refused, message.id, workspace_id, message.origin.place))
+    if refused:
+        steps.add(tx, message.id, StepKind.REFUSED, refused)
 
 
 def of_submitted(tx: Tx, prompts: Sequence[tuple[str, UserMessage]], receipt: Receipt) -> None:
@@ -52,6 +55,9 @@ def of_message(
         typed = {word.casefold() for word in _WORD.findall((message.text or "").partition(" ")[2])}
         refused = _WORD.sub(lambda word: "…" if word[0].casefold() in typed else word[0], refused)
     tx.note(Note(NoteKind.UPDATE, outcome, detail, refused, prompt_id, place=message.origin.place))
+    # Nothing is stored for anyone else, or strangers could fill the store.
+    if outcome in (StepKind.IGNORED, StepKind.REFUSED) and settings.allows(message.sender_id):
+        steps.add(tx, prompt_id, StepKind(outcome), refused or detail or "")
 
 
 def of_used_message(tx: Tx, settings: Settings, message: TelegramMessage) -> None:

@@ -16,6 +16,8 @@ _ROWS_PER_PRUNE = 2000
 
 class StepKind(StrEnum):
     HELD = "held"
+    IGNORED = "ignored"
+    REFUSED = "refused"
     DELIVERY = "delivery"
     SEND = "send"
 

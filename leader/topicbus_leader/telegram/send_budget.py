@@ -47,18 +47,13 @@ class WaitingCall:
     since: float
 
 
-_PATIENCE_S = {
-    Priority.REQUEST: math.inf,
-    Priority.ANSWER: 10,
-    Priority.ATTENTION: 0.5,
-    Priority.ATTENTION_OVER: 12,
-    Priority.EDIT: 4,
-    Priority.NEW_PREVIEW: 5,
-    Priority.POST: 15,
-    Priority.PREVIEW: 16,
-    Priority.PROBE: 60,
-}
-_GROUP_PATIENCE = 3  # Times as long, since a group's budget is a third of a private chat's.
+class Allowance(NamedTuple):
+    """What one priority gets in one kind of chat."""
+
+    patience_s: float
+    windows: tuple[CallWindow, ...]
+
+
 _STARVED_S = 60
 
 # Telegram allows about one call a second with short bursts, and 20 a minute in a group. The spans are a
@@ -66,30 +61,31 @@ _STARVED_S = 60
 _BURST = (CallWindow(5, 5.05),)
 _STEADY = (*_BURST, CallWindow(4, 4), CallWindow(3, 3))
 _SPARE = (*_BURST, CallWindow(1, 1.5))
-_MINUTE_S = 60.2
 _PRIVATE = {
-    Priority.REQUEST: _BURST,
-    Priority.ANSWER: _STEADY,
-    Priority.ATTENTION: _STEADY,
-    Priority.ATTENTION_OVER: _STEADY,
-    Priority.EDIT: _STEADY,
-    Priority.NEW_PREVIEW: _STEADY,
-    Priority.POST: _STEADY,
-    Priority.PREVIEW: _SPARE,
-    Priority.PROBE: _SPARE,
+    Priority.REQUEST: Allowance(math.inf, _BURST),
+    Priority.ANSWER: Allowance(10, _STEADY),
+    Priority.ATTENTION: Allowance(0.1, _STEADY),
+    Priority.ATTENTION_OVER: Allowance(10, _STEADY),
+    Priority.EDIT: Allowance(5, _STEADY),
+    Priority.NEW_PREVIEW: Allowance(5, _STEADY),
+    Priority.POST: Allowance(15, _STEADY),
+    Priority.PREVIEW: Allowance(14, _SPARE),
+    Priority.PROBE: Allowance(60, _SPARE),
 }
-# What a group adds. A minute's calls are spread out, or else a burst would be followed by a long silence.
-_GROUP_EDITS = (CallWindow(18, _MINUTE_S), CallWindow(12, 36), CallWindow(8, 18))
+# A group's minute is spread out, or else a burst would be followed by a long silence.
+_MINUTE_S = 60.2
+_GROUP_ANSWERS = (*_STEADY, CallWindow(19, _MINUTE_S), CallWindow(16, 45), CallWindow(13, 30))
+_GROUP_EDITS = (*_STEADY, CallWindow(18, _MINUTE_S), CallWindow(13, 36), CallWindow(9, 18))
 _GROUP = {
-    Priority.REQUEST: (CallWindow(20, _MINUTE_S),),
-    Priority.ANSWER: (CallWindow(19, _MINUTE_S), CallWindow(16, 45), CallWindow(13, 30)),
-    Priority.ATTENTION: _GROUP_EDITS,
-    Priority.ATTENTION_OVER: _GROUP_EDITS,
-    Priority.EDIT: _GROUP_EDITS,
-    Priority.NEW_PREVIEW: _GROUP_EDITS,
-    Priority.POST: _GROUP_EDITS,
-    Priority.PREVIEW: (CallWindow(10, _MINUTE_S), CallWindow(3, 12)),
-    Priority.PROBE: (CallWindow(6, _MINUTE_S), CallWindow(1, 5)),
+    Priority.REQUEST: Allowance(math.inf, (*_BURST, CallWindow(20, _MINUTE_S))),
+    Priority.ANSWER: Allowance(30, _GROUP_ANSWERS),
+    Priority.ATTENTION: Allowance(2, _GROUP_EDITS),
+    Priority.ATTENTION_OVER: Allowance(5, _GROUP_EDITS),
+    Priority.EDIT: Allowance(12, _GROUP_EDITS),
+    Priority.NEW_PREVIEW: Allowance(20, _GROUP_EDITS),
+    Priority.POST: Allowance(45, _GROUP_EDITS),
+    Priority.PREVIEW: Allowance(60, (*_SPARE, CallWindow(11, _MINUTE_S), CallWindow(1, 8))),
+    Priority.PROBE: Allowance(180, (*_SPARE, CallWindow(6, _MINUTE_S), CallWindow(1, 5))),
 }
 _LONGEST_MEMORY = 20
 
@@ -97,9 +93,8 @@ _LONGEST_MEMORY = 20
 class SendBudget:
     """Owns the times of a chat's recent calls, and the waits that Telegram has asked for."""
 
-    def __init__(self, windows: Mapping[Priority, tuple[CallWindow, ...]], patience: float = 1) -> None:
-        self._windows = windows
-        self._patience = patience
+    def __init__(self, allowances: Mapping[Priority, Allowance]) -> None:
+        self._allowances = allowances
         self._recent: deque[float] = deque(maxlen=_LONGEST_MEMORY)
         self._blocked_until = dict.fromkeys(Priority, -math.inf)
         self._last_was_overdue = False
@@ -124,12 +119,12 @@ class SendBudget:
 
     def opens_at(self, call: WaitingCall, now: float) -> float:
         """Computes when the call may go, if no other goes first and it does not fall overdue meanwhile."""
-        allowance = call.priority
+        like = call.priority
         if self._is_starved(call, now):
-            allowance = Priority.REQUEST
+            like = Priority.REQUEST
         elif self._is_overdue(call, now):
-            allowance = Priority.EDIT
-        full = (window for window in self._windows[allowance] if len(self._recent) >= window.calls)
+            like = Priority.EDIT
+        full = (window for window in self._allowances[like].windows if len(self._recent) >= window.calls)
         ends = (self._recent[-window.calls] + window.span_s for window in full)
         return max((self._blocked_until[call.priority], *ends))
 
@@ -140,10 +135,10 @@ class SendBudget:
         if not self._is_overdue(call, now):
             return call.priority, call.since
         place = Priority.ANSWER + (0.5 if self._last_was_overdue else -0.5)
-        return place, (call.since - now) / _PATIENCE_S[call.priority]
+        return place, (call.since - now) / self._allowances[call.priority].patience_s
 
     def _due_at(self, call: WaitingCall) -> float:
-        return call.since + _PATIENCE_S[call.priority] * self._patience
+        return call.since + self._allowances[call.priority].patience_s
 
     def _is_overdue(self, call: WaitingCall, now: float) -> bool:
         return call.priority > Priority.ANSWER and now >= self._due_at(call)
@@ -153,8 +148,7 @@ class SendBudget:
 
 
 def chat_budget(chat_id: int, send_rate: float | None) -> SendBudget:
-    if send_rate is not None:
-        return SendBudget(dict.fromkeys(Priority, (CallWindow(1, 1 / send_rate),) if send_rate else ()))
-    if is_group(chat_id):
-        return SendBudget({each: _PRIVATE[each] + _GROUP[each] for each in Priority}, _GROUP_PATIENCE)
-    return SendBudget(_PRIVATE)
+    if send_rate is None:
+        return SendBudget(_GROUP if is_group(chat_id) else _PRIVATE)
+    even = (CallWindow(1, 1 / send_rate),) if send_rate else ()
+    return SendBudget({priority: each._replace(windows=even) for priority, each in _PRIVATE.items()})

@@ -42,7 +42,8 @@ def read_trace(home: Home, prompt_id: str) -> Trace:
         elif found := trace(db, prompt_id.strip().strip("`.").lower()) or trace(db, prompt_id):
             return found
     raise Rejected(
-        f"No prompt has the id {prompt_id}. `topicbus history NAME` shows the ids that are still kept."
+        f"No prompt has the id {prompt_id}. `topicbus history NAME` shows the ids that are still kept. "
+        "A command has no trace, nor has a message from someone who is not allowed."
     )
 
 
