@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_block.table import escapedSplit
 from markdown_it.tree import SyntaxTreeNode as Node
 
 from topicbus_leader.render import inline_rules
+from topicbus_leader.render.split import MAX_MARKS, split
 from topicbus_leader.render.table import grid
+from topicbus_leader.render.table_rows import BoldLabels, row_lines
 from topicbus_leader.render.text import Mark, Text
 
 _STYLES = {"strong": "bold", "em": "italic", "s": "strikethrough"}
@@ -47,17 +50,22 @@ def render(markdown: str) -> Text:
     cells = max(line.count("|") for line in lines) * len(lines)
     if len(markdown) > _MAX_CHARS or cells > _MAX_CELLS:
         return Text(markdown)
-    writer = _Writer()
     try:
-        writer.blocks(Node(_PARSER.parse(markdown)), "\n\n")
+        tree = Node(_PARSER.parse(markdown))
+        writer = _written(tree)
+        text = writer.result()
+        layouts = [text]
+        if writer.has_row_blocks and len(text.marks) > MAX_MARKS and len(text.text) <= _MAX_CHARS:
+            layouts += [_written(tree, bold).result() for bold in (BoldLabels.FIRST, BoldLabels.NONE)]
+        has_extra_cells = _has_extra_cells(tree, markdown)
     except RecursionError:
         return Text(markdown)
-    text = writer.result()
     # The parser drops a few things, such as a table row's extra cells. Then the source is sent instead.
-    kept = Counter(text.text + "".join(mark.extra for mark in text.marks))
-    if not text.text.strip() or any(character.isalnum() for character in Counter(markdown) - kept):
+    lost = Counter(markdown) - (_characters([text]) - writer.repeated)
+    if not text.text.strip() or has_extra_cells or any(character.isalnum() for character in lost):
         return Text(markdown)
-    return text
+    # Bold labels are not worth another message.
+    return min(layouts, key=lambda layout: len(split(layout))) if len(layouts) > 1 else text
 
 
 def unlinked(words: str) -> Text:
@@ -68,7 +76,10 @@ def unlinked(words: str) -> Text:
 class _Writer:
     """Walks a Markdown tree. It owns the text and marks written so far, and the marks still open."""
 
-    def __init__(self) -> None:
+    def __init__(self, bold_labels: BoldLabels) -> None:
+        self.has_row_blocks = False
+        self.repeated: Counter[str] = Counter()  # The characters that row blocks add to their tables' own.
+        self._bold_labels = bold_labels
         self._chunks: list[str] = []
         self._length = 0
         self._marks: list[Mark] = []
@@ -102,12 +113,31 @@ class _Writer:
             case "fence" | "code_block":
                 self._code(node.content.rstrip("\n"), node.info.strip())
             case "table":
-                rows = [row for section in node.children for row in section.children]
-                self._code(grid([[_cell(cell) for cell in row.children] for row in rows]), "")
+                self._table(node)
             case "hr":
                 self._write("———")
             case _:
                 self._inlines(node)
+
+    def _table(self, node: Node) -> None:
+        rows = [row.children for section in node.children for row in section.children]
+        cells = [[_written(cell).result() for cell in row] for row in rows]
+        alignments = [str(cell.attrs.get("style", "")).removeprefix("text-align:") for cell in rows[0]]
+        aligned = grid([[cell.unformatted().text for cell in row] for row in cells], alignments)
+        if aligned is not None:
+            self._code(aligned, "")
+            return
+        lines = row_lines(cells, self._bold_labels, unlinked)
+        self.has_row_blocks = True
+        self.repeated += _characters(lines) - _characters([cell for row in cells for cell in row])
+        for index, line in enumerate(lines):
+            if index:
+                self._write("\n")
+            if line.text and (index or node.previous_sibling):  # Else the line follows its item's bullet.
+                self._write(self._indent)
+            at = self._length
+            self._marks += [Mark(m.kind, at + m.start, at + m.end, m.extra) for m in line.marks]
+            self._write(line.text)
 
     def _code(self, code: str, info: str) -> None:
         is_language = re.fullmatch(r"[\w+#.-]{0,32}", info)
@@ -178,7 +208,22 @@ class _Writer:
             self._marks.append(Mark(kind, start, self._length, extra))
 
 
-def _cell(node: Node) -> str:
-    writer = _Writer()
-    writer.blocks(node, " ")
-    return writer.result().unformatted().text
+def _written(node: Node, bold_labels: BoldLabels = BoldLabels.ALL) -> _Writer:
+    writer = _Writer(bold_labels)
+    writer.blocks(node, "\n\n")
+    return writer
+
+
+def _characters(texts: list[Text]) -> Counter[str]:
+    return Counter("".join(text.text + "".join(mark.extra for mark in text.marks) for text in texts))
+
+
+def _has_extra_cells(tree: Node, markdown: str) -> bool:
+    """Checks for a table row that has text beyond its header's last column."""
+    lines = re.split(r"\r\n?|\n", markdown)
+    rows = (row for body in tree.walk() if body.type == "tbody" for row in body.children)
+    for row in rows:
+        source = lines[row.map[0]].lstrip("> \t").removeprefix("|") if row.map else ""
+        if "".join(escapedSplit(source)[len(row.children) :]).strip():
+            return True
+    return False
