@@ -136,3 +136,18 @@ def test_an_update_that_makes_no_sense_is_parked_and_blocks_nothing(cluster, api
         assert done.returncode == 1 and cause in done.stderr
     assert cluster.run("parked", "drop", "1").stdout == "Dropped 1 item.\n"
     assert [item["id"] for item in json.loads(cluster.run("parked", "--json").stdout)] == [2, 3]
+
+
+def test_status_says_when_the_bot_cannot_hear_its_group(cluster):
+    def problems():
+        return " ".join(cluster.status()["problems"])
+
+    cluster.use_group()
+    cluster.sim.set_bot_status(cluster.chat_id, "member")
+    cluster.lead()
+    wait_for(lambda: "sees only commands and replies" in problems())
+
+    cluster.sim.set_bot_status(cluster.chat_id, "kicked")
+    wait_for(lambda: "is not in its group" in problems())
+    cluster.sim.set_bot_status(cluster.chat_id, "administrator")
+    wait_for(lambda: "its group" not in problems())

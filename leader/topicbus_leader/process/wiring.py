@@ -11,10 +11,12 @@ from topicbus_leader.bus.tcp_listener import TcpListener
 from topicbus_leader.chat import group_upgrade, multipart, pairing, router, slash_commands
 from topicbus_leader.chat.dashboard import Dashboard
 from topicbus_leader.chat.previews import Previews
+from topicbus_leader.model.address import is_group
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.problems import Problems
 from topicbus_leader.process.retention import keep_pruning
 from topicbus_leader.store import chat_upgrades, leader_state, message_parts, outbox
+from topicbus_leader.telegram import group_rights
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.in_flight import InFlight
 from topicbus_leader.telegram.poller import Poller
@@ -131,6 +133,8 @@ class Leader:
             self._topics.watch_has_topics(chat_id),
             Reconciler(db, context, self._topics, self._problems).run(),
         ]
+        if is_group(chat_id):
+            parts.append(group_rights.watch(self._client, self._problems, settings.bot_id, chat_id))
         if settings.dashboard:
             parts.append(Dashboard(db, self._topics, settings.bot_id, chat_id).run())
         # The menu gets one try in each epoch, since the commands work without it.
