@@ -142,3 +142,10 @@ def test_it_makes_no_topic_where_it_could_not_finish(sim, run):
     assert failures(run()) == {"topics"}
     sim.stop()
     assert failures(run()) == {"telegram"}
+
+
+def test_its_messages_have_no_backticks(sim, run):
+    run()
+
+    texts = [call.params["text"] for call in sim.calls("sendMessage")]
+    assert texts and "`" not in "".join(texts)

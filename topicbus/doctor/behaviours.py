@@ -17,7 +17,7 @@ _MARKS = 95  # As many as topicbus puts in one message.
 _RICH_BYTES = 30_000  # As much as topicbus sends as one rich message.
 _LAG_WAITS_S = (3, 7)  # Telegram is reported to find a topic for about 3 s after its deletion.
 _CACHE_WAITS_S = (*_LAG_WAITS_S, 55)  # A send finds it in a cache for 60 s.
-_INTRODUCTION = "`topicbus doctor --live` is trying some calls here, and will delete this topic."
+_INTRODUCTION = "The topicbus doctor is trying some calls here, and will delete this topic."
 _PRIVATE_WORDS = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|\S*(?:\d{4}|[/\\@])\S*""")
 _SLOW_REPLACEMENT = "A deleted topic may be replaced late. To replace it at once, write in a new topic."
 
