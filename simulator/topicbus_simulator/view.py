@@ -1,5 +1,6 @@
 """What the chat page shows, as JSON: the owner's chats, and the newest messages of one thread."""
 
+import re
 from collections.abc import Mapping
 from itertools import islice, takewhile
 
@@ -96,10 +97,16 @@ def _forced_reply(world: World, chat: Chat, newest: list[Message]) -> Json | Non
     for message in takewhile(lambda message: not _is_mine(world, message), newest):
         if (force := message.force_reply) is None:
             continue
-        target = chat.find(message.reply_to)
-        if chat.is_private or not force["selective"] or (target and _is_mine(world, target)):
+        if chat.is_private or not force["selective"] or _is_for_owner(world, chat, message):
             return {"id": message.message_id, "hint": force["input_field_placeholder"]}
     return None
+
+
+def _is_for_owner(world: World, chat: Chat, message: Message) -> bool:
+    """Checks for a reply to the owner, or a mention of them."""
+    target, username = chat.find(message.reply_to), world.owner.username
+    is_mentioned = username and re.search(rf"@{re.escape(username)}\b", message.text or "", re.I)
+    return bool(is_mentioned or (target and _is_mine(world, target)))
 
 
 def _unread(world: World, thread: Thread, read_id: int) -> int:

@@ -131,3 +131,10 @@ def test_each_topic_that_is_left_behind_gets_a_note_and_a_title_of_its_own(rig, 
     assert rebind.due_titles(rig.db) == {first: "(old) api", second: "(old 2) api"}
     rig.say(None, api.thread_id, forum_topic_edited={"name": "Mine"})
     assert list(rebind.due_titles(rig.db)) == [second] and orphan_topics.get(rig.db, first).title == "Mine"
+
+
+def test_a_quote_leaves_out_the_line_that_names_the_sender(chat, api):
+    chat.open(chat.say("From You (user 7):\nwhy?")[0], "Send to A api")
+    api.run_all()
+
+    assert chat.send_all()[-1].text == "why?\ndone"

@@ -154,3 +154,43 @@ def test_the_copy_in_a_topic_that_was_left_behind_closes(chat, api):
     assert again.thread_id == 900 and "Asked again" in original.text and not original.buttons
     chat.open(again, "Allow")
     assert not again.buttons
+
+
+def next_request(chat, api, request_id):
+    """Returns the copies of a new question, by their topic."""
+    api.ask_approval(request_id, **QUESTION)
+    api.report()
+    return {message.thread_id: message for message in chat.send_all()}
+
+
+def test_each_field_of_a_form_follows_the_card_until_one_is_answered_in_the_topic(chat, api):
+    ask(chat, api, "one", **QUESTION)
+    chat.open(card(chat)[0], "Skip")
+    second = next_request(chat, api, "two")
+    chat.say("teal", reply_to=chat.open(second[None], "Write an answer…")[0])
+    third = next_request(chat, api, "three")
+    chat.open(third[api.thread_id], "Skip")
+
+    assert "three" in third[None].text and not third[None].buttons
+    assert list(next_request(chat, api, "four")) == [api.thread_id]
+
+
+def test_a_request_that_is_open_already_follows_the_card_at_once(chat, api):
+    ask(chat, api, "one", detail="rm one")
+    ask(chat, api, "two", detail="rm two")
+
+    [second] = chat.open(card(chat)[0], "Allow")
+    assert (second.thread_id, second.marked("pre")) == (None, ["rm two"])
+
+
+def test_no_card_follows_in_the_workspace_s_own_topic_or_in_a_later_turn(chat, api):
+    ask(chat, api, "one", **QUESTION)
+    chat.open(card(chat, api.thread_id)[0], "Skip")
+    assert "More…" not in ask(chat, api, "two", **QUESTION).buttons
+
+    chat.open(card(chat)[0], "Skip")
+    api.end_turn()
+    api.say("more")
+    api.sync()
+    api.start_turn()
+    assert list(next_request(chat, api, "three")) == [api.thread_id]

@@ -143,3 +143,14 @@ def test_a_selective_force_reply_in_a_group_is_only_for_the_user_that_it_replies
 
     assert forced_after_a_reply_to(hers) is None
     assert forced_after_a_reply_to(mine)["hint"] == "The title"
+
+
+@pytest.mark.parametrize(
+    ("text", "is_forced"), [("@Me_myself, which?", True), ("@me_myself2, which?", False)]
+)
+def test_a_selective_force_reply_is_also_for_a_user_that_it_mentions(sim, api, text, is_forced):
+    group = sim.add_group("Team")
+    sim.owner.set_username("me_myself")
+    api("sendMessage", chat_id=group, text=text, reply_markup={"force_reply": True, "selective": True})
+
+    assert bool(fetch(f"{sim.page_url}state?chat={group}").json["open"]["forced"]) is is_forced

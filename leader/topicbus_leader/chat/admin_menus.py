@@ -1,12 +1,14 @@
 """Admin requests from the chat: typed as slash commands, or tapped on the dashboard and in menus."""
 
-from topicbus_leader.chat import dashboard_view, reply_input, request_card
+from topicbus_leader.chat import dashboard_view, reply_input
 from topicbus_leader.model import project_rules
 from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.model.notes import Note, NoteKind
 from topicbus_leader.model.state import ProjectRecord
 from topicbus_leader.store import bindings, bot_state, dialogs, followers, lookup, outbox, records
 from topicbus_leader.store.outbox import Button
+from topicbus_leader.telegram.updates import CallbackQuery
+from topicbus_leader.turns import request_card
 from topicbus_leader.views.activity import summarize
 from topicbus_leader.workspaces import admin
 from topicbus_protocol import capabilities
@@ -88,12 +90,15 @@ def show_workspace_menu(tx: Tx, place: Place, workspace_id: str) -> None:
 
 
 def choose_in_workspace_menu(
-    tx: Tx, settings: Settings, request_id: str, menu: dialogs.WorkspaceMenu, choice: str, until: str
+    tx: Tx, settings: Settings, tap: CallbackQuery, menu: dialogs.WorkspaceMenu, choice: str, until: str
 ) -> str:
     """Handles a choice, which is a verb or a field to update. Returns the verdict."""
+    request_id = tap.request_id
     if choice in admin.VERBS["workspace"]["update"]:
         dialog = dialogs.InputDialog(menu.place, "workspace", "update", choice, menu.workspace_id)
-        return reply_input.ask(tx, dialog, f"the new {choice} of {_name(tx.db, menu.workspace_id)}")
+        return reply_input.ask(
+            tx, tap, dialog, f"the new {choice} of {lookup.shown_name_of(tx.db, menu.workspace_id)}"
+        )
     if choice == "delete":
         _ask_to_delete(tx, menu.place, AdminRequest(request_id, "workspace", choice, menu.workspace_id))
         return _ASKING_TO_DELETE
@@ -119,9 +124,9 @@ def list_projects(tx: Tx, origin: Origin) -> None:
     outbox.reply(tx, origin, f"{text}\n\n{_USAGE['project']}", (*menus, Button("New project…", NEW_PROJECT)))
 
 
-def ask_for_project_root(tx: Tx, place: Place) -> str:
+def ask_for_project_root(tx: Tx, tap: CallbackQuery, place: Place) -> str:
     dialog = dialogs.InputDialog(place, "project", "create", reply_input.TARGET)
-    return reply_input.ask(tx, dialog, "the path of the new project's root")
+    return reply_input.ask(tx, tap, dialog, "the path of the new project's root")
 
 
 def show_project_menu(tx: Tx, place: Place, project_id: str) -> None:
@@ -139,7 +144,7 @@ def show_project_menu(tx: Tx, place: Place, project_id: str) -> None:
 
 
 def choose_in_project_menu(
-    tx: Tx, settings: Settings, request_id: str, menu: dialogs.ProjectMenu, choice: str
+    tx: Tx, settings: Settings, tap: CallbackQuery, menu: dialogs.ProjectMenu, choice: str
 ) -> str:
     """Handles a choice. One that is no field or action is an agent's name. Returns the verdict."""
     project = lookup.find_project(tx.db, menu.project_id)
@@ -147,16 +152,16 @@ def choose_in_project_menu(
         dialog = dialogs.InputDialog(
             menu.place, "workspace", "create", reply_input.TARGET, fields={"project": project.id}
         )
-        return reply_input.ask(tx, dialog, f"the path of a directory for {project.title}")
+        return reply_input.ask(tx, tap, dialog, f"the path of a directory for {project.title}")
     if choice in _TYPED_FIELDS:
         dialog = dialogs.InputDialog(menu.place, "project", "update", choice, project.id)
-        return reply_input.ask(tx, dialog, f"the new {choice} of {project.title}")
+        return reply_input.ask(tx, tap, dialog, f"the new {choice} of {project.title}")
     if choice == dialogs.DELETE:
-        request = AdminRequest(request_id, "project", "delete", project.id, {"force": ""})
+        request = AdminRequest(tap.request_id, "project", "delete", project.id, {"force": ""})
         if _ask_to_delete(tx, menu.place, request):
             return _ASKING_TO_DELETE
     else:
-        request = AdminRequest(request_id, "project", "update", project.id, {"agent": choice})
+        request = AdminRequest(tap.request_id, "project", "update", project.id, {"agent": choice})
     return admin.execute_or_raise(tx, settings, request)
 
 
@@ -164,11 +169,6 @@ def _live_binding(db: Reader, workspace_id: str) -> bindings.Binding:
     if lookup.find_workspace(db, workspace_id).deleted:
         raise Rejected("That workspace has been deleted.")
     return bindings.require(db, workspace_id)
-
-
-def _name(db: Reader, workspace_id: str) -> str:
-    binding = bindings.get(db, workspace_id)
-    return lookup.shown_name(db, binding) if binding else records.name_of(db, workspace_id)
 
 
 def _describe(db: Reader, project: ProjectRecord) -> str:
@@ -182,14 +182,14 @@ def _ask_to_delete(tx: Tx, place: Place, request: AdminRequest) -> bool:
         workspace = lookup.find_workspace(tx.db, request.target)
         dialog, at_stake = (
             dialogs.DeleteDialog("workspace", workspace.id),
-            f"{_name(tx.db, workspace.id)}, with its topic",
+            f"{lookup.shown_name_of(tx.db, workspace.id)}, with its topic",
         )
     else:
         project = lookup.find_project(tx.db, request.target)
         members = _member_ids(tx.db, project.id)
         if not members or "force" not in request.fields:
             return False
-        names = clip(", ".join(_name(tx.db, member) for member in members), 1000)
+        names = clip(", ".join(lookup.shown_name_of(tx.db, member) for member in members), 1000)
         dialog = dialogs.DeleteDialog("project", project.id, members)
         at_stake = f"the project {project.title}, with {names} and their topics"
     text = f"Delete {at_stake}? A running turn is cut short. Files and transcripts stay."

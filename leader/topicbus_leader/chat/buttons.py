@@ -5,7 +5,7 @@ Buttons stay in the chat for ever, so the data of a released button must keep it
 
 from typing import assert_never
 
-from topicbus_leader.chat import admin_menus, dashboard_view, queue_view, request_card, target
+from topicbus_leader.chat import admin_menus, dashboard_view, queue_view, target
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.notes import Note, NoteKind
@@ -21,11 +21,11 @@ from topicbus_leader.turns import (
     pauses,
     queue_control,
     queue_list,
+    request_card,
     retry,
 )
 from topicbus_leader.workspaces import disconnect
 from topicbus_shared.base.errors import Rejected
-from topicbus_shared.base.ids import digest
 from topicbus_shared.db.transaction import Tx
 
 _MENU_SHOWN = "Its buttons are below."
@@ -48,7 +48,6 @@ def press(tx: Tx, context: LeaderContext, tap: CallbackQuery) -> str:
 
 
 def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str | None:
-    request_id = digest("tap", tap.id)
     match data.split(":"):
         case [approvals.BUTTON_PREFIX, approval_id, index] if index.isdecimal():
             return approvals.answer(tx, approval_id, int(index))
@@ -56,7 +55,7 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
             place = tap.message.place if tap.message else None
             return request_card.answer(tx, approval_id, int(index), token, place)
         case [request_card.WRITE_PREFIX, approval_id] if tap.message:
-            return request_card.ask_for_words(tx, tap.message.place, approval_id)
+            return request_card.ask_for_words(tx, tap.message.place, approval_id, tap.reply_request)
         case [retry.RETRY | retry.CONTINUE as action, turn_id]:
             verdict = retry.press(tx, action, turn_id)
             pauses.resume_for_retry(tx, turn_id)
@@ -69,25 +68,25 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
         case [action, turn_id] if action in queue_view.BUTTON_CHANGES:
             return queue_view.press(tx, action, turn_id)
         case [dashboard_view.ADMIN_PREFIX, verb, workspace_id] if verb != "delete":  # That needs its dialog.
-            return admin_menus.run_verb(tx, context.settings, request_id, workspace_id, verb)
+            return admin_menus.run_verb(tx, context.settings, tap.request_id, workspace_id, verb)
         case [dashboard_view.HELD] if tap.message:
             is_offered = target.offer_unrouted(tx, tap.message.place)
             return "Choose their workspace below." if is_offered else "Nothing is held any more."
         case [dashboard_view.WORKSPACE_CARD_PREFIX, workspace_id] if tap.message:
             admin_menus.show_workspace_card(tx, tap.message.place, workspace_id)
             return _MENU_SHOWN
-        case [dashboard_view.WORKSPACE_MENU_PREFIX, workspace_id] if tap.message:
+        case [request_card.MENU_PREFIX, workspace_id] if tap.message:
             admin_menus.show_workspace_menu(tx, tap.message.place, workspace_id)
             return _MENU_SHOWN
         case [admin_menus.PROJECT_MENU_PREFIX, project_id] if tap.message:
             admin_menus.show_project_menu(tx, tap.message.place, project_id)
             return _MENU_SHOWN
         case [admin_menus.NEW_PROJECT] if tap.message:
-            return admin_menus.ask_for_project_root(tx, tap.message.place)
+            return admin_menus.ask_for_project_root(tx, tap, tap.message.place)
         case [dialogs.BUTTON_PREFIX, key, choice, *arguments] if stored := dialogs.get(tx.db, key):
             if stored.verdict is not None:
                 return f"Already answered: {stored.verdict}"
-            verdict = _answer_dialog(tx, context, request_id, stored.dialog, choice, "".join(arguments))
+            verdict = _answer_dialog(tx, context, tap, stored.dialog, choice, "".join(arguments))
             if verdict is not None:
                 dialogs.close(tx, stored.dialog, verdict)
             return verdict
@@ -96,7 +95,7 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
 
 
 def _answer_dialog(
-    tx: Tx, context: LeaderContext, request_id: str, dialog: dialogs.Dialog, choice: str, argument: str
+    tx: Tx, context: LeaderContext, tap: CallbackQuery, dialog: dialogs.Dialog, choice: str, argument: str
 ) -> str | None:
     """Carries out a choice, and returns the verdict. Returns None if the dialog has no such choice."""
     settings = context.settings
@@ -116,11 +115,13 @@ def _answer_dialog(
         case dialogs.OptionDialog():
             return agent_options.choose(tx, dialog, int(choice)) if choice.isdecimal() else None
         case dialogs.WorkspaceMenu():
-            return admin_menus.choose_in_workspace_menu(tx, settings, request_id, dialog, choice, argument)
+            return admin_menus.choose_in_workspace_menu(tx, settings, tap, dialog, choice, argument)
         case dialogs.ProjectMenu():
-            return admin_menus.choose_in_project_menu(tx, settings, request_id, dialog, choice)
+            return admin_menus.choose_in_project_menu(tx, settings, tap, dialog, choice)
         case dialogs.DeleteDialog():
-            return admin_menus.confirm_delete(tx, settings, request_id, dialog) if choice == DELETE else None
+            return (
+                admin_menus.confirm_delete(tx, settings, tap.request_id, dialog) if choice == DELETE else None
+            )
         case dialogs.GitDialog():
             return git_actions.confirm(tx, dialog) if choice == CONFIRM else None
         case dialogs.ClearDialog():

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Sequence
 
+from topicbus_leader.model.user_message import prompt_excerpt
 from topicbus_leader.render.notice import notice
 from topicbus_leader.render.text import Mark, Text, styled
 from topicbus_leader.store.outbox import Button
 from topicbus_leader.views.activity import Activity, HeldSummary, WorkspaceSummary, group_by_activity
-from topicbus_shared.base.text import clip, excerpt, plural
+from topicbus_shared.base.text import clip, plural
 
 WORKSPACE_CARD_PREFIX = "card"  # It shows the workspace's open request, or else its menu.
-WORKSPACE_MENU_PREFIX = "menu"
 ADMIN_PREFIX = "order"
 HELD = "held"
 NO_WORKSPACE = "There is no workspace yet. Run `topicbus follow` in a directory."
@@ -99,7 +99,8 @@ def _line(summary: WorkspaceSummary) -> Text:
 
 def _held_section(held: Sequence[HeldSummary]) -> Text:
     lines = [
-        f"\n“{clip(excerpt(place.first_text), 40)}”" + f" and {place.count - 1} more" * (place.count > 1)
+        f"\n“{clip(prompt_excerpt(place.first_text), 40)}”"
+        + f" and {place.count - 1} more" * (place.count > 1)
         for place in held[:_MAX_HELD_LINES]
     ]
     if unlisted := sum(place.count for place in held[_MAX_HELD_LINES:]):

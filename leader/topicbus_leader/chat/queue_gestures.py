@@ -1,6 +1,14 @@
 """Queue changes that the user makes without a command: an edit, a reaction, or a draft's stop button."""
 
-from topicbus_leader.chat import access, multipart, preview_text, prompt_text, slash_commands, user_input
+from topicbus_leader.chat import (
+    access,
+    multipart,
+    preview_text,
+    prompt_text,
+    slash_commands,
+    target,
+    user_input,
+)
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.state import TurnRecord, TurnState
 from topicbus_leader.store import bindings, bot_state, lookup, message_index, outbox, records, unrouted
@@ -40,6 +48,8 @@ def handle_reaction(tx: Tx, settings: Settings, reaction: Reaction) -> None:
         _change(tx, turn, SkipPrompt(turn.id))
     elif turn is not None and "👍" in reaction.added:
         _change(tx, turn, MoveAhead(turn.id))
+    elif "👎" in reaction.added:
+        target.drop_unrouted(tx, reaction.chat.id, reaction.message_id)
 
 
 def handle_draft_stop(tx: Tx, settings: Settings, stop: DraftStop) -> None:

@@ -4,10 +4,11 @@ import re
 
 from msgspec.structs import replace
 
-from topicbus_leader.chat import request_card
 from topicbus_leader.model.user_message import UserMessage
 from topicbus_leader.store import dialogs, outbox
 from topicbus_leader.store.dialogs import InputDialog
+from topicbus_leader.telegram.updates import CallbackQuery
+from topicbus_leader.turns import request_card
 from topicbus_leader.workspaces import admin
 from topicbus_protocol.messages import AdminRequest
 from topicbus_shared.base.errors import Rejected
@@ -19,9 +20,9 @@ TARGET = "target"  # Use this as the dialog's field when the reply is the reques
 _CANCEL_WORDS = ("cancel", "/cancel")  # A message that forces a reply can have no Cancel button.
 
 
-def ask(tx: Tx, dialog: InputDialog, wanted: str) -> str:
+def ask(tx: Tx, tap: CallbackQuery, dialog: InputDialog, wanted: str) -> str:
     """Posts the dialog. Returns the toast for the tap that led to it."""
-    dialogs.ask_for_reply(tx, replace(dialog, question=f"Reply to this message with {wanted}, or “cancel”."))
+    dialogs.ask_for_reply(tx, replace(dialog, question=f"{tap.reply_request} with {wanted}, or “cancel”."))
     return "Reply to the message below."
 
 

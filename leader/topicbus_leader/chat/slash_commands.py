@@ -331,7 +331,7 @@ def _disconnect(tx: Tx, call: Invocation) -> None:
 
 
 def _cleanup(tx: Tx, call: Invocation) -> None:
-    review = cleanup.review(tx, call.context.home)
+    review = cleanup.review(tx, call.context.home, for_chat=True)
     if not review.candidates:
         raise Rejected(
             "\n".join(["Nothing can be deleted now.", *map(cleanup.describe_cleanup_entry, review.kept)])

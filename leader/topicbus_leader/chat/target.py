@@ -6,7 +6,7 @@ from topicbus_leader.chat import dashboard_view, update_notes
 from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.model.commands import QueueTurn
 from topicbus_leader.model.state import TurnState
-from topicbus_leader.model.user_message import UserMessage
+from topicbus_leader.model.user_message import UserMessage, prompt_excerpt
 from topicbus_leader.store import (
     approval_records,
     bindings,
@@ -25,7 +25,7 @@ from topicbus_leader.store.outbox import Button
 from topicbus_leader.store.steps import StepKind
 from topicbus_leader.telegram.updates import TelegramMessage
 from topicbus_leader.topics import rebind
-from topicbus_leader.turns import approvals, pauses, queue, queue_control
+from topicbus_leader.turns import approvals, pauses, queue, queue_control, request_card
 from topicbus_protocol import capabilities
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip, excerpt, plural
@@ -66,6 +66,7 @@ def dispatch(tx: Tx, workspace_id: str | None, message: UserMessage) -> None:
         if approval and approvals.takes_reply(tx.db, approval.id):
             approvals.answer(tx, approval.id, message.text)
             update_notes.of_prompt(tx, message, approval.workspace_id, "handled", "it answers a request")
+            request_card.continue_in(tx, message.origin.place, approval.id)
         elif approval and (index := approvals.rejection(tx.db, approval.id)) is not None:
             with tx.attempt():
                 approvals.answer(tx, approval.id, index, f": {excerpt(message.text)}")
@@ -109,8 +110,8 @@ def submit(tx: Tx, prompts: Sequence[tuple[str, UserMessage]]) -> None:
         if receipt.applied and workspace.pause:
             pauses.resume_for_prompt(tx, workspace_id, from_chat=True)
         if receipt.applied and workspace.archived:
-            kept = plural(workspace.waiting, "prompt")
-            text = f"🗄 {workspace.shown_name} is archived, and keeps {kept} for later."
+            name, kept = lookup.shown_name_of(tx.db, workspace_id), plural(workspace.waiting, "prompt")
+            text = f"🗄 {name} is archived, and keeps {kept} for later."
             outbox.reply(tx, last.origin, text, (dashboard_view.admin_button(workspace.id, "unarchive"),))
 
 
@@ -123,7 +124,9 @@ def offer_unrouted(tx: Tx, here: Origin | Place) -> bool:
     for message in oldest:
         count = plural(unrouted.count(tx.db, message.origin.place), "message")
         where = "Held here" if message.origin.place == _place_of(here) else "Held elsewhere"
-        _ask_where(tx, here, message.origin.place, f"{where}: {count}, from “{excerpt(message.text)}”.")
+        _ask_where(
+            tx, here, message.origin.place, f"{where}: {count}, from “{prompt_excerpt(message.text)}”."
+        )
     return bool(oldest)
 
 
@@ -135,6 +138,16 @@ def send_unrouted(tx: Tx, place: Place, workspace_id: str, *, rebind_here: bool 
     if messages := unrouted.pop_all(tx, place):
         submit(tx, [(workspace_id, message) for message in messages])
     return f"➡️ Sent {plural(len(messages), 'message')} to {name}."
+
+
+def drop_unrouted(tx: Tx, chat_id: int, message_id: int) -> None:
+    """Drops one message, if it is held. With the last of its place go the buttons that would send them."""
+    if (message := unrouted.drop(tx, chat_id, message_id)) is None:
+        return
+    if unrouted.count(tx.db, message.origin.place):
+        outbox.reply(tx, message.origin, "Dropped this message. The others here are still held.")
+    else:
+        dialogs.close(tx, dialogs.RouteDialog(message.origin.place), "Dropped: nothing was sent.")
 
 
 def _hold(tx: Tx, message: UserMessage) -> None:

@@ -55,7 +55,9 @@ def _queue(
     if known is not None:
         return Refusal(Rule.TURN_EXISTS, "This prompt was already taken.")
     if workspace.deleted and not command.accepted_before:
-        return Refusal(Rule.UNKNOWN_WORKSPACE, f"{workspace.name} was deleted, so this prompt was not taken.")
+        return Refusal(
+            Rule.UNKNOWN_WORKSPACE, f"{workspace.shown_name} was deleted, so this prompt was not taken."
+        )
     if workspace.waiting >= MAX_WAITING and not command.accepted_before:
         text = f"{MAX_WAITING:,} prompts already wait here, so this one was not taken. Send it again later."
         return Refusal(Rule.QUEUE_FULL, text)

@@ -1,9 +1,14 @@
 """A user's message, read and ready to become a prompt."""
 
+import re
+
 from msgspec import Struct, field
 
 from topicbus_leader.model.address import Origin
 from topicbus_protocol.items import PromptFile
+from topicbus_shared.base.text import excerpt
+
+_SENDER_LINE = re.compile(r"\AFrom [^\n]*(?:@\w+|user \d+)\)?:\n")  # As `prompt_text.sender_line` writes it.
 
 
 class UserMessage(Struct, frozen=True):
@@ -15,3 +20,12 @@ class UserMessage(Struct, frozen=True):
     later_message_ids: tuple[int, ...] = field(name="also", default=())
     # The approval that it replies to. It becomes a prompt only if that approval has closed.
     approval_id: str | None = field(name="answers", default=None)
+
+
+def without_sender(text: str) -> str:
+    """Drops the line that tells the agent who speaks, since the chat quotes only the user's words."""
+    return _SENDER_LINE.sub("", text)
+
+
+def prompt_excerpt(text: str) -> str:
+    return excerpt(without_sender(text))

@@ -15,6 +15,7 @@ class Candidate(msgspec.Struct, frozen=True):
     name: str
     slot: str
     blocked: str = ""  # Why the last confirmation skipped it, if it did.
+    shown_name: str = ""  # What the chat calls it. An older leader stored none.
 
 
 def save(tx: Tx, review_id: str, candidates: list[Candidate]) -> None:

@@ -71,6 +71,12 @@ def shown_name(db: Reader, binding: Binding) -> str:
     return title if title not in ("", binding.slot_label) and bot_state.has_topics(db) else workspace.name
 
 
+def shown_name_of(db: Reader, workspace_id: str) -> str:
+    """Does the same for a workspace that may have lost its slot."""
+    binding = bindings.get(db, workspace_id)
+    return shown_name(db, binding) if binding else records.workspace(db, workspace_id).shown_name
+
+
 def find_workspace(db: Reader, query: str, *, include_deleted: bool = False) -> WorkspaceRecord:
     """Finds a workspace by its id, slot or name. One that has lost its slot is found by its name or path."""
     if by_id := records.workspace_or_none(db, query):

@@ -34,6 +34,17 @@ def pop_all(tx: Tx, place: Place) -> list[UserMessage]:
     return [msgspec.json.decode(body, type=UserMessage) for (body,) in rows]
 
 
+def drop(tx: Tx, chat_id: int, message_id: int) -> UserMessage | None:
+    """Removes and returns the held message that this Telegram message is, or is a part of."""
+    for (body,) in tx.db.execute("SELECT body FROM held WHERE chat_id = ?", (chat_id,)).fetchall():
+        held = msgspec.json.decode(body, type=UserMessage)
+        if message_id in (held.origin.message_id, *held.later_message_ids):
+            tx.db.execute("DELETE FROM held WHERE id = ?", (held.id,))
+            tx.wake(signals.RECORDS)
+            return held
+    return None
+
+
 def edit(tx: Tx, message_id: str, text: str) -> bool:
     """Changes a message's text, unless it was joined from several parts. Returns whether it did."""
     query = "UPDATE held SET body = json_set(body, '$.text', ?) WHERE id = ?"

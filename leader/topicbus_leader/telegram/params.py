@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from topicbus_leader.model.address import Origin, Place
+from topicbus_leader.model.address import Origin, Place, is_group
 from topicbus_leader.render.text import Text
 from topicbus_leader.store.outbox import Button
 
@@ -36,6 +36,10 @@ def address(place: Place, reply_to: Origin | None = None) -> dict[str, object]:
     return where
 
 
-def force_reply(hint: str) -> dict[str, object]:
-    """Makes the user's next message a reply. Telegram takes a hint of up to 64 characters."""
-    return {"reply_markup": {"force_reply": True, "input_field_placeholder": hint[:64]}}
+def force_reply(hint: str, chat_id: int) -> dict[str, object]:
+    """Makes the user's next message a reply. Telegram takes a hint of up to 64 characters.
+
+    In a group, `selective` limits that to the users whom the message mentions or replies to.
+    """
+    markup = {"force_reply": True, "input_field_placeholder": hint[:64], "selective": is_group(chat_id)}
+    return {"reply_markup": markup}

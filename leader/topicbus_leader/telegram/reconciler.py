@@ -21,6 +21,7 @@ from topicbus_leader.store import (
     fences,
     followers,
     leader_state,
+    lookup,
     orphan_topics,
     outbox,
     records,
@@ -263,7 +264,7 @@ def _apply_in_store(tx: Tx, context: LeaderContext, action: Action) -> None:
     match action.kind:
         case ActionKind.PROVISION:
             if not outbox.count(tx.db, workspace_id):  # The lane makes a topic for any message.
-                name = styled("bold", records.name_of(tx.db, workspace_id))
+                name = styled("bold", lookup.shown_name(tx.db, binding))
                 outbox.post(tx, workspace_id, name + f" · slot {binding.slot_label} goes on in this topic.")
         case ActionKind.RENAME:
             if not binding.creating:  # It has no topic yet, so only the title to make it with changes.

@@ -150,7 +150,7 @@ class Sender:
         is_workspace_lane = message.place is None
         is_snoozed = is_workspace_lane and records.workspace(self._db.read, row.lane).is_snoozed(time.time())
         where = params.address(place, final.reply_to) | {"disable_notification": is_snoozed or None}
-        result = await self._call(final, where, row.turn_id)
+        result = await self._call(final, place.chat_id, where, row.turn_id)
         await self._limiter.record_flood_wait(place.chat_id, priority, result)
         missed = isinstance(result, CallOk) and send_results.missed_topic(place, result.result)
         # A group that is no forum ignores threads.
@@ -167,14 +167,16 @@ class Sender:
                 return None
         return failure
 
-    async def _call(self, message: SendMessage, where: dict[str, object], turn_id: str | None) -> CallResult:
+    async def _call(
+        self, message: SendMessage, chat_id: int, where: dict[str, object], turn_id: str | None
+    ) -> CallResult:
         call = functools.partial(self._client.call, turn_id=turn_id)
         if message.rich is not None:
             rich = {"markdown": message.rich, "skip_entity_detection": True}
             return await call("sendRichMessage", where | {"rich_message": rich})
         if message.upload is None:
             hint = message.reply_hint
-            markup = params.keyboard(message.buttons) if hint is None else params.force_reply(hint)
+            markup = params.keyboard(message.buttons) if hint is None else params.force_reply(hint, chat_id)
             return await call("sendMessage", where | params.text(message.text) | markup)
         caption = {"caption": message.text.text or None, "caption_entities": message.text.entities() or None}
         file = FileBytes(message.upload.name, outbox.read_upload(self._db.read, message.upload))

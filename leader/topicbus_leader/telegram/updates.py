@@ -4,7 +4,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from topicbus_leader.model.address import Origin, Place
+from topicbus_leader.model.address import Origin, Place, is_group
+from topicbus_shared.base.ids import digest
 
 WANTED = ("message", "edited_message", "message_reaction", "callback_query", "stopped_message_generation")
 
@@ -157,6 +158,19 @@ class CallbackQuery(Struct, frozen=True):
     sender: TelegramUser = field(name="from")
     data: str = ""
     message: TappedMessage | None = None
+
+    @property
+    def request_id(self) -> str:
+        """Names what this tap asks for, so that it is done once."""
+        return digest("tap", self.id)
+
+    @property
+    def reply_request(self) -> str:
+        """Begins a sentence that asks whoever tapped for a reply. In a group, it must mention them."""
+        if self.message is None or not is_group(self.message.chat.id):
+            return "Reply to this message"
+        name = f"@{self.sender.username}" if self.sender.username else self.sender.first_name
+        return f"{name}, reply to this message"
 
 
 class Emoji(Struct, frozen=True):

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from topicbus_leader.model.address import Place
-from topicbus_leader.store import bindings, cleanup_reviews, fences, outbox, records
+from topicbus_leader.store import bindings, cleanup_reviews, fences, lookup, outbox, records
 from topicbus_leader.store.cleanup_reviews import Candidate
 from topicbus_leader.store.fences import Fence, FencePhase
 from topicbus_leader.topics import evidence, fence_ledger
@@ -14,22 +14,24 @@ from topicbus_shared.config.home import Home
 from topicbus_shared.db.transaction import Reader, Tx
 
 
-def review(tx: Tx, home: Home) -> CleanupReview:
+def review(tx: Tx, home: Home, *, for_chat: bool = False) -> CleanupReview:
     """Stores which topics nothing needs. The same candidates always give the same review id."""
-    candidates, kept = [], []
+    candidates, offered, kept = [], [], []
     for binding in bindings.every(tx.db):
-        name = records.name_of(tx.db, binding.workspace_id)
+        own_name, shown_name = records.name_of(tx.db, binding.workspace_id), lookup.shown_name(tx.db, binding)
+        name, slot = shown_name if for_chat else own_name, binding.slot_label
         if fence := fences.over_workspace(tx.db, binding.workspace_id):
-            kept.append(CleanupEntry(name, binding.slot_label, f"it is fenced ({fence.phase})"))
+            kept.append(CleanupEntry(name, slot, f"it is fenced ({fence.phase})"))
         elif not (found := evidence.for_binding(tx.db, home, binding)).all_clear:
-            kept.append(CleanupEntry(name, binding.slot_label, found.reasons))
+            kept.append(CleanupEntry(name, slot, found.reasons))
         else:
-            candidates.append(Candidate(binding.workspace_id, binding.revision, name, binding.slot_label))
+            candidates.append(
+                Candidate(binding.workspace_id, binding.revision, own_name, slot, "", shown_name)
+            )
+            offered.append(CleanupEntry(name, slot))
     review_id = digest("review", *((candidate.workspace_id, candidate.revision) for candidate in candidates))
     cleanup_reviews.save(tx, review_id, candidates)
-    return CleanupReview(
-        review_id, [CleanupEntry(candidate.name, candidate.slot) for candidate in candidates], kept
-    )
+    return CleanupReview(review_id, offered, kept)
 
 
 def confirm(tx: Tx, home: Home, review_id: str, report_to: Place | None = None) -> None:
@@ -50,12 +52,13 @@ def count_under_way(db: Reader, review_id: str) -> int:
     return sum(fence.is_under_way for fence in _latest_fences(db, review_id).values())
 
 
-def result(db: Reader, review_id: str) -> CleanupResult:
+def result(db: Reader, review_id: str, *, for_chat: bool = False) -> CleanupResult:
     deleted, blocked, unknown = [], [], []
     latest = _latest_fences(db, review_id)
     was_rejected = False
     for candidate in cleanup_reviews.candidates(db, review_id):
-        fence, who = latest.get(candidate.workspace_id), (candidate.name, candidate.slot)
+        name = (for_chat and candidate.shown_name) or candidate.name
+        fence, who = latest.get(candidate.workspace_id), (name, candidate.slot)
         if candidate.blocked or fence is None:
             blocked.append(CleanupEntry(*who, candidate.blocked))
         elif fence.phase is FencePhase.COMMITTED:
@@ -99,7 +102,9 @@ def results_to_post(db: Reader) -> dict[str, Place]:
 
 def post_result(tx: Tx, review_id: str, place: Place) -> None:
     cleanup_reviews.mark_result_posted(tx, review_id)
-    outbox.post_to_place(tx, place, "\n".join(describe_cleanup_result(result(tx.db, review_id))))
+    outbox.post_to_place(
+        tx, place, "\n".join(describe_cleanup_result(result(tx.db, review_id, for_chat=True)))
+    )
 
 
 def describe_cleanup_result(cleaned: CleanupResult) -> list[str]:

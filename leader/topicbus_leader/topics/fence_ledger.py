@@ -22,7 +22,7 @@ A fence that only frees a slot, and deletes no topic, goes from fenced straight 
 """
 
 from topicbus_leader.model.address import Place
-from topicbus_leader.store import bindings, bot_state, fences, orphan_topics, outbox, records
+from topicbus_leader.store import bindings, bot_state, fences, lookup, orphan_topics, outbox
 from topicbus_leader.store.bindings import Binding
 from topicbus_leader.store.fences import Fence, FenceCause, FencePhase
 from topicbus_leader.store.orphan_topics import OrphanTopic
@@ -149,7 +149,7 @@ def _park_waiting(tx: Tx, binding: Binding) -> None:
     reason = "it had not run when its dead follower's slot was needed"
     count = queue.park_waiting(tx, binding.workspace_id, reason)
     if binding.chat_id is not None:
-        name = records.name_of(tx.db, binding.workspace_id)
+        name = lookup.shown_name(tx.db, binding)
         text = f"Slot {binding.slot_label} is needed, so {name} is being retired. Parked its "
         text += f"{plural(count, 'waiting prompt')}: see `topicbus parked`."
         outbox.post_to_place(tx, Place(binding.chat_id, None), text)

@@ -18,7 +18,7 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from topicbus_leader.model.address import Place
-from topicbus_leader.store import bindings, outbox, records, signals, topic_facts
+from topicbus_leader.store import bindings, lookup, outbox, signals, topic_facts
 from topicbus_leader.store.topic_facts import Doubts
 from topicbus_shared.db.transaction import Reader, Tx
 
@@ -90,7 +90,7 @@ def _record_refusal(tx: Tx, place: Place, workspace_id: str, doubts: Doubts) -> 
     refused = dict(doubts.refused_since)
     is_lasting = tx.now - refused.setdefault(place.thread_id or 0, tx.now) >= _TELL_AFTER_S
     if is_lasting and not doubts.user_was_told:
-        text = _REFUSED.format(name=records.name_of(tx.db, workspace_id))
+        text = _REFUSED.format(name=lookup.shown_name_of(tx.db, workspace_id))
         outbox.post_to_place(tx, Place(place.chat_id, None), text)
     doubts = replace(doubts, refused_since=refused, user_was_told=doubts.user_was_told or is_lasting)
     topic_facts.save_doubts(tx, place.chat_id, doubts)

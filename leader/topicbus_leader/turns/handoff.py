@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from topicbus_leader.model.commands import EndTurn, QueueTurn
 from topicbus_leader.model.state import TurnState, id_after_handoff
+from topicbus_leader.model.user_message import prompt_excerpt
 from topicbus_leader.render.text import Text, styled
 from topicbus_leader.store import followers, handoffs, lookup, outbox, records
 from topicbus_leader.store.followers import FollowerRecord
@@ -17,7 +18,7 @@ from topicbus_leader.turns import pauses, queue, queue_changes
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Prompt, PromptsReleased, ReleasePrompts
 from topicbus_shared.base.errors import Rejected
-from topicbus_shared.base.text import excerpt, plural
+from topicbus_shared.base.text import plural
 from topicbus_shared.config.home import Home
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal.schema import journal_file
@@ -111,16 +112,17 @@ def _move(tx: Tx, handoff: HandoffRecord, prompts: Sequence[Prompt]) -> None:
             moved.append(prompt)
     if moved:
         handoffs.count_moved(tx, handoff.id, len(moved))
-        lines = [f"• {excerpt(prompt.text)}" for prompt in moved[:_MAX_QUOTED]]
+        lines = [f"• {prompt_excerpt(prompt.text)}" for prompt in moved[:_MAX_QUOTED]]
         if len(moved) > _MAX_QUOTED:
             lines.append("…")
-        heading = Text(f"📥 {plural(len(moved), 'prompt')} came here from {source.name}:\n")
+        name = lookup.shown_name_of(tx.db, source.id)
+        heading = Text(f"📥 {plural(len(moved), 'prompt')} came here from {name}:\n")
         outbox.post(tx, handoff.target_id, heading + styled("blockquote", "\n".join(lines)))
 
 
 def _finish(tx: Tx, handoff: HandoffRecord, kept: int, reason: str) -> None:
     moved = handoffs.require(tx.db, handoff.id).moved
-    source, target = records.name_of(tx.db, handoff.source_id), records.name_of(tx.db, handoff.target_id)
+    source, target = (lookup.shown_name_of(tx.db, each) for each in (handoff.source_id, handoff.target_id))
     result = f"Moved {plural(moved, 'waiting prompt')} from {source} to {target}."
     if kept:
         result += f" {source} keeps {plural(kept, 'prompt')}: {reason}."

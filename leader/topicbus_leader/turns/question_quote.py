@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.state import TurnRecord, TurnState
+from topicbus_leader.model.user_message import without_sender
 from topicbus_leader.render.split import MAX_UNITS
 from topicbus_leader.render.text import Text, styled, utf16_length
 from topicbus_leader.store import bindings, lookup, message_index, outbox, records
@@ -63,7 +64,7 @@ def _announcement_ref(turn_id: str) -> str:
 
 def _one_line(turn: TurnRecord) -> str:
     """Picks what the user will recognise: their own words and not what they replied to, or else the files."""
-    text = retry.as_asked(turn)
+    text = without_sender(retry.as_asked(turn))
     own_lines = (line for line in text.splitlines() if not line.startswith(">"))
     words = " ".join(own_lines).strip() or text.strip() or ", ".join(file.name for file in turn.files)
     return " ".join(words[: 5 * _MAX_CHARS].split())

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.state import TurnState
+from topicbus_leader.model.user_message import prompt_excerpt
 from topicbus_leader.render.text import Text
 from topicbus_leader.store import followers, outbox, queue_lists, records
 from topicbus_leader.store.outbox import Button, CloseButtons
@@ -15,7 +16,6 @@ from topicbus_leader.store.queue_lists import QueueList
 from topicbus_leader.turns import pauses, retry
 from topicbus_protocol import capabilities, queue_order
 from topicbus_shared.base.ids import digest
-from topicbus_shared.base.text import excerpt
 from topicbus_shared.db.transaction import Reader, Tx
 
 STOP, SKIP, MOVE_AHEAD, SEND_NOW = "stop", "skip", "hasten", "now"
@@ -84,18 +84,18 @@ def _describe(db: Reader, workspace_id: str, key: str, now: float) -> tuple[Text
         lines.append(f"⏸ {workspace.shown_name} is {workspace.pause.describe(now)}.")
         buttons += pauses.buttons(workspace.pause)[:1]
     if rerun := retry.held_rerun(db, workspace_id):
-        lines.append(f"🔁 {excerpt(rerun.text)}")
+        lines.append(f"🔁 {prompt_excerpt(rerun.text)}")
         buttons.append(Button("Skip 🔁", f"{SKIP}:{rerun.id}"))
     for turn in records.open_turns(db, workspace_id, limit=_MAX_LISTED):
         if turn.joins:
-            lines.append(f"↪️ {excerpt(turn.text)}")
+            lines.append(f"↪️ {prompt_excerpt(turn.text)}")
             continue
         if turn.state is TurnState.RUNNING:
-            lines.append(f"▶️ {excerpt(turn.text)}")
+            lines.append(f"▶️ {prompt_excerpt(turn.text)}")
             changes.append(Button("Stop", f"{STOP}:{turn.id}", "danger"))
             continue
         position += 1
-        lines.append(f"{position}. {excerpt(turn.text)}")
+        lines.append(f"{position}. {prompt_excerpt(turn.text)}")
         changes.append(Button(f"Skip {position}", f"{SKIP}:{turn.id}"))
         if queue_order.would_move(turn.rank, rank_before):
             changes.append(Button(f"Move {position} ahead", f"{MOVE_AHEAD}:{turn.id}", beside=True))

@@ -22,6 +22,7 @@ from topicbus_leader.turns import (
     queue_changes,
     queue_control,
     queue_list,
+    request_card,
 )
 from topicbus_protocol import codec, items
 from topicbus_protocol.errors import ProtocolError, RefusalReason
@@ -122,6 +123,7 @@ def _apply(
         case items.ApprovalAsked():
             turn = records.own_turn(tx.db, workspace_id, report.prompt_id)
             approvals.ask(tx, workspace_id, report, approval, turn.origin if turn else None)
+            request_card.show_next_field(tx, workspace_id, report)
         case items.Notice():
             agent_posts.post_text(tx, workspace_id, unlinked(report.text), may_be_reply=True)
         case items.Ended():

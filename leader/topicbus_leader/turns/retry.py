@@ -78,7 +78,7 @@ def press(tx: Tx, action: str, turn_id: str) -> str | None:
     if turn is None or turn.state not in (TurnState.INTERRUPTED, TurnState.FAILED):
         return None
     if (workspace := records.workspace(tx.db, turn.workspace_id)).deleted:
-        raise Rejected(f"{workspace.name} was deleted, so this cannot run again.")
+        raise Rejected(f"{workspace.shown_name} was deleted, so this cannot run again.")
     text = turn.text if action == RETRY else continuation(turn)
     if not queue_again(tx, turn, text):
         return "Already queued again."

@@ -115,12 +115,13 @@ def _workspace_steps(tx: Tx, request: AdminRequest) -> _Steps:
     if request.verb == "create":
         return _creation_steps(tx.db, request, project)
     workspace = lookup.find_workspace(tx.db, request.target)
-    follower, name = followers.get(tx.db, workspace.id), workspace.shown_name
+    follower, name = followers.get(tx.db, workspace.id), lookup.shown_name_of(tx.db, workspace.id)
     match request.verb:
         case "update":
             title = titles.normalize(fields["title"]) if "title" in fields else None
             update = commands.UpdateWorkspace(workspace.id, title, project.id if project else None)
-            return _Steps([update], f"Updated {name}.")
+            titled = f" Its title is now “{title}”." if title else ""
+            return _Steps([update], f"Updated {name if title is None else workspace.name}.{titled}")
         case "settle":
             return _Steps([commands.Settle(workspace.id, online=follower.online)], f"Settled {name}.")
         case "snooze":

@@ -16,6 +16,7 @@ from topicbus_leader.store import (
     fences,
     followers,
     leader_state,
+    lookup,
     outbox,
     records,
 )
@@ -94,7 +95,8 @@ def wanted_titles(db: Reader, all_bindings: Sequence[Binding], style: str) -> di
 
 def greeting(db: Reader, workspace_id: str) -> Text:
     workspace, process = records.workspace(db, workspace_id), followers.get(db, workspace_id).process
-    text = styled("bold", workspace.name) + f" · slot {bindings.require(db, workspace_id).slot_label}\n"
+    binding = bindings.require(db, workspace_id)
+    text = styled("bold", lookup.shown_name(db, binding)) + f" · slot {binding.slot_label}\n"
     text += styled("code", workspace.path) + (f" on {workspace.machine}" if workspace.machine else "")
     if process and process.agent:
         text += Text("\nAgent: ") + styled("code", process.agent)

@@ -6,7 +6,7 @@ Each of them only schedules an exit action on the binding. The reconciler runs i
 from typing import assert_never
 
 from topicbus_leader.model.address import Place, is_group
-from topicbus_leader.store import bindings, followers, outbox, records
+from topicbus_leader.store import bindings, followers, lookup, outbox
 from topicbus_leader.store.bindings import Binding, ExitAction
 from topicbus_leader.store.fences import FenceCause
 from topicbus_leader.store.followers import Departure
@@ -55,7 +55,7 @@ def retire_deleted(tx: Tx, workspace_id: str) -> None:
     queue.sync_configuration(tx, workspace_id)
     count = queue.park_waiting(tx, workspace_id, "its workspace was deleted while it waited")
     if count and binding.chat_id is not None:
-        name = records.name_of(tx.db, workspace_id)
+        name = lookup.shown_name(tx.db, binding)
         text = f"{name} was deleted. Parked its {plural(count, 'waiting prompt')}"
         outbox.post_to_place(tx, Place(binding.chat_id, None), f"{text}: see `topicbus parked`.")
     follower = followers.get(tx.db, workspace_id)

@@ -22,7 +22,7 @@ import time
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.problems import Job, Problems
 from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import bindings, followers, handoffs, outbox, records
+from topicbus_leader.store import bindings, followers, handoffs, lookup, outbox, records
 from topicbus_leader.store.followers import FollowerRecord
 from topicbus_leader.turns.reports import commit_batch
 from topicbus_leader.workspaces.resync import resync
@@ -169,8 +169,8 @@ def _announce_offline(tx: Tx, workspace_id: str) -> None:
     if not workspace.waiting or follower.online or follower.offline_announced:
         return
     followers.mark_offline_announced(tx, workspace_id)
-    kept = plural(workspace.waiting, "prompt")
-    text = Text(f"💤 {workspace.name} is offline. Keeping {kept}, and any more that you send, until ")
+    name, kept = lookup.shown_name_of(tx.db, workspace_id), plural(workspace.waiting, "prompt")
+    text = Text(f"💤 {name} is offline. Keeping {kept}, and any more that you send, until ")
     text += styled("code", workspace.follow_command) + " runs in " + styled("code", workspace.path)
     text += f" on {workspace.machine}" if workspace.machine else ""
     outbox.post(tx, workspace_id, text + ". /move hands them to another workspace.")

@@ -35,6 +35,7 @@ def mira(group):
         "@someone_new and @mira_dev: look",
         "can you look, @mira_dev?",
         "@mira_dev你看一下",
+        "Thanks @mira_dev!",
     ],
 )
 def test_a_message_for_someone_else_starts_no_turn(group, mira, text):
@@ -51,6 +52,10 @@ def test_a_message_for_someone_else_starts_no_turn(group, mira, text):
         "@mira_dev's patch is broken",
         "@mira_dev/utils is out of date",
         "assign the review to @mira_dev",
+        "can you assign it to @mira_dev ?",
+        "who is @mira_dev?",
+        "can you look @mira_dev up?",
+        "remove this @dataclass",
         "ask @dependabot to rebase",
         "@mira_dev wants tests, @topicbus_sim_bot add them",
         "@topicbus_sim_bot go",
@@ -210,3 +215,17 @@ def test_an_edited_prompt_still_names_its_sender(group):
     bo.edit(group.say("one", by=bo), "two")
 
     assert group.heard() == ["From Bo (@bo_dev):\ntwo"]
+
+
+@pytest.mark.parametrize("username", ["mira_dev", None])
+def test_the_chat_shows_a_prompt_without_the_line_that_names_its_sender(group, username):
+    mira = group.add_member("Mira", username, allowed=True)
+    group.say("run the tests", by=mira)
+    mira.say("held words", chat_id=group.id)
+    for command in ("/queue", "/status", "/use"):
+        group.say(command)
+    group.route()
+
+    shown = "\n".join(group.rig.texts())
+    assert "1. run the tests" in shown and shown.count("“held words”") == 2
+    assert "From Mira" not in shown
