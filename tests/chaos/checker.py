@@ -1,10 +1,12 @@
 """Verifies the promises from the outside: it knows only what the simulator and the agents saw."""
 
 import itertools
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 REPEAT = "\n\n(possible repeat)"
+DURATION = re.compile(r"\n\n(?:\d+ min )?\d+ s\Z")  # It ends the answer of a slow turn.
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ def endings(posts):
         if bare == previous and bare != post:
             continue  # A repeat is allowed if it is marked and follows its original.
         previous = bare
+        bare = Post(DURATION.sub("", bare.text), bare.reply_to)
         if bare.text.startswith("echo: "):
             ended.append((bare.text.removeprefix("echo: ").rstrip(". "), bare.text))
         elif bare.text.startswith("more: "):

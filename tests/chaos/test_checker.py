@@ -27,6 +27,7 @@ CUT = Post("This turn was interrupted.", reply_to="b")
         history(),
         life("online", "consent", "delete", "online", "consent", "delete"),
         history(posts=["echo: a", "echo: a" + REPEAT, "echo: b" + REPEAT, "echo: c"]),
+        history(posts=["echo: a\n\n3 s", "echo: a\n\n3 s" + REPEAT, "echo: b", "echo: c"]),
         history(posts=["echo: a", CUT, "echo: c"], kills=Counter(api=1)),
         history("a c", posts=["echo: a", CUT, "echo: c"], kills=Counter(api=1)),
     ],
