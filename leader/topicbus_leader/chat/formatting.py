@@ -26,7 +26,9 @@ _INLINE = (*STYLES, "text_link", "code")
 def read(text: str, entities: Sequence[Entity]) -> Text:
     """Converts entities to marks. Those that Telegram finds in any text, such as hashtags, are left out."""
     wanted = [entity for entity in entities if entity.type in (*_INLINE, "pre", *QUOTES)]
-    offsets = utf16_offsets(text) if wanted else []
+    if not wanted:
+        return Text(text)
+    offsets = utf16_offsets(text)
     marks = (
         Mark(
             entity.type,

@@ -102,6 +102,8 @@ def replied_text(message: TelegramMessage, *, reply_picks_workspace: bool) -> st
 
     A reply that picks the workspace does not quote the conversation's own text unless the user marked it.
     """
+    if not (message.is_reply or message.quote):
+        return ""
     replied = message.replied or message.external_reply or RepliedMessage()
     source = _source(message, replied)
     words = Text() if reply_picks_workspace and not source else as_written(replied)
