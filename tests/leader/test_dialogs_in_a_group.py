@@ -57,7 +57,7 @@ def test_the_question_names_whoever_tapped_and_takes_their_reply(api, user, addr
     question = ask_for(api, user, "Title…")
     say(api, user, "Shop", question)
 
-    assert question.text.text.startswith(f"{address}, reply to this message") and title(api) == "Shop"
+    assert question.text.text.startswith(f"{address}: Reply to this message") and title(api) == "Shop"
 
 
 @pytest.mark.parametrize(("chat_id", "is_selective"), [(GROUP["id"], True), (OWNER, False)])
@@ -68,7 +68,7 @@ def test_a_reply_is_never_forced_on_a_whole_group(chat_id, is_selective):
 def test_a_question_that_is_asked_again_is_still_for_the_same_user(api):
     [again] = say(api, ADA, "nowhere", ask_for(api, ADA, "Project…"))
 
-    assert "@ada_dev, reply" in again.text.text and again.reply_hint
+    assert "@ada_dev: Reply" in again.text.text and again.reply_hint
 
 
 def test_a_written_answer_is_asked_of_whoever_tapped(rig, api):
@@ -80,6 +80,6 @@ def test_a_written_answer_is_asked_of_whoever_tapped(rig, api):
     rig.send_all()
     question = ask_for(api, ADA, "Write an answer…")
 
-    assert question.text.text.startswith("@ada_dev, reply")
+    assert question.text.text.startswith("@ada_dev: Reply")
     say(api, ADA, "teal", question)
     assert api.deliver() == [ApprovalAnswer("r", "", "teal")]

@@ -170,7 +170,7 @@ class CallbackQuery(Struct, frozen=True):
         if self.message is None or not is_group(self.message.chat.id):
             return "Reply to this message"
         name = f"@{self.sender.username}" if self.sender.username else self.sender.first_name
-        return f"{name}, reply to this message"
+        return f"{name}: Reply to this message"
 
 
 class Emoji(Struct, frozen=True):
