@@ -79,7 +79,7 @@ PLAN = [
     (scenarios.pairing, "leader", "updates.store pairing.keep"),
     (scenarios.terminal, "leader", "terminal.submit terminal.decide terminal.halt"),
     (scenarios.machines, "leader", "machine.invite machine.enrol machine.revoke follower.forsake"),
-    (scenarios.no_topics, "leader", "getChat topics.switch"),
+    (scenarios.no_topics, "leader", "getChat getChatMember topics.switch"),
     (scenarios.group_upgrade, "leader", "sendChatAction chat.upgrade epoch.begin:2 bot.identify:2"),
 ]
 CASES = [
