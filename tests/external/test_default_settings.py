@@ -25,7 +25,10 @@ def test_from_a_formatted_prompt_through_the_dashboard_to_its_trace(cluster, mod
     def in_general(words):
         return next((m for m in cluster.sim.messages(cluster.chat_id) if words in m.text), None)
 
-    request, dashboard = api.hears(command), wait_for(lambda: in_general("2 needs you"))
+    def request_in_topic():  # The preview names the command too, and may come before the request.
+        return next((m for m in api.saying(command) if ALLOW_ONCE[real_agent] in m.buttons), None)
+
+    request, dashboard = wait_for(request_in_topic), wait_for(lambda: in_general("2 needs you"))
     cluster.user.tap(dashboard, "A api …")
     card = wait_for(lambda: in_general(command))
     cluster.user.tap(card, ALLOW_ONCE[real_agent])
