@@ -13,6 +13,7 @@ The rules:
 6. An agent that wakes by itself gets a self-started turn, ahead of any waiting prompt.
 7. After a turn that was interrupted, or that met a blocker such as a usage limit, no prompt starts until
    the leader has acted on that report. The leader owns pauses, and delivers one with `Configure`.
+8. No prompt starts while a change to the repository, such as an undo, is half done.
 
 How it works: `_run_turns` sleeps until the queue changes or the agent wakes. Then it takes the agent lock
 and does one step. If a session replacement is pending, that is the step. Otherwise the step is one turn:
@@ -23,7 +24,7 @@ The snapshots are taken only in a git repository. A stop interrupts "run the pro
 usual. A session replacement cancels the whole turn, and the next step ends it in the journal.
 
 `start_early` is a shortcut for an idle loop: "started" shares the commit that admits the prompt, which
-saves one sync to disk.
+saves one sync to disk. In a git repository, the snapshot begins during that commit instead.
 """
 
 import asyncio
@@ -57,8 +58,8 @@ from topicbus_shared.base.text import excerpt
 from topicbus_shared.base.waiting import race
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Reader, Tx
-from topicbus_shared.journal import checkpoints, deliveries, signals, turn_queue
-from topicbus_shared.journal.checkpoints import Snapshot
+from topicbus_shared.journal import checkpoints, deliveries, git_actions, signals, turn_queue
+from topicbus_shared.journal.checkpoints import Snapshot, TurnEnd
 from topicbus_shared.process.logs import current_prompt
 
 log = logging.getLogger(__name__)
@@ -73,7 +74,7 @@ class _OpenCheckpoint(NamedTuple):
     """A checkpoint that has its tree from before the turn, and waits for the one after."""
 
     number: int
-    before: str
+    before: Snapshot
 
 
 class _StartedTurn(NamedTuple):
@@ -130,8 +131,11 @@ class TurnLoop:
         Call it right after the write that admits deliveries, with no `await` between them.
         """
         is_free = self._is_idle and self._early_start is None and not self._agent_lock.locked()
-        # With checkpoints on, a snapshot has to come before the start.
-        if is_free and self._may_start and not (self._checkpointer.is_on or self._runner.woke.is_set()):
+        if not is_free or not self._may_start or self._runner.woke.is_set():
+            return
+        if self._checkpointer.is_on:  # A snapshot has to come before the start.
+            self._checkpointer.expect_turn()
+        else:
             self._early_start = self._commit_start(None)
 
     def retire(self) -> None:
@@ -165,7 +169,7 @@ class TurnLoop:
             self._run_turns(),
             self.options.serve(),
             self._attachments.prefetch(),
-            self._checkpointer.keep_refs_updated(),
+            self._checkpointer.keep_tidy(),
         )
 
     async def close(self) -> None:
@@ -192,7 +196,7 @@ class TurnLoop:
 
     @property
     def _may_start(self) -> bool:
-        return not (self._is_retired or self._awaits_leader)
+        return not (self._is_retired or self._awaits_leader or git_actions.intent(self._db.read))
 
     def _wait_for_leader(self) -> None:
         self._report_awaited = deliveries.position(self._db.read).report_head
@@ -220,6 +224,7 @@ class TurnLoop:
             if not self._runner.woke.is_set() and not (
                 self._may_start and turn_queue.can_start(self._db.read)
             ):
+                self._checkpointer.snapshots.cancel_read_ahead()
                 return False
             # The snapshot comes first, so that a crash during it leaves the prompt waiting, not interrupted.
             before = await self._checkpointer.before_turn() if self._checkpointer.is_on else None
@@ -248,8 +253,6 @@ class TurnLoop:
     async def _run_turn(self, turn: _StartedTurn) -> None:
         """Runs a turn whose start is committed, and commits its end."""
         prompt = turn.prompt
-        if turn.checkpoint:
-            self._checkpointer.update_refs_soon()
         current_prompt.set(prompt.id)
         log.info("Turn started")
         self._running_id, started_at = prompt.id, time.monotonic()
@@ -274,8 +277,8 @@ class TurnLoop:
         await self._db.write("turn.end", functools.partial(_end_turn, turn=turn, ended=ended, after=after))
         if ended.blocker is not None:
             self._wait_for_leader()
-        if after is not None:
-            self._checkpointer.update_refs_soon()
+        if turn.checkpoint and after is not None and after.tree != turn.checkpoint.before.tree:
+            self._checkpointer.tidy_soon()
 
     async def _wait_for_session_replacement(self) -> None:
         requested = self._db.signal(signals.SESSION_REPLACEMENT)
@@ -363,12 +366,10 @@ def _start_turn(tx: Tx, before: Snapshot | None, is_self_started: bool) -> _Star
         return _StartedTurn(prompt, None, is_self_started)
     # A failed snapshot is recorded too, so that /diff and /undo can warn of the gap.
     number = checkpoints.begin(tx, excerpt(prompt.text), before)
-    return _StartedTurn(
-        prompt, _OpenCheckpoint(number, before.tree) if before.tree else None, is_self_started
-    )
+    return _StartedTurn(prompt, _OpenCheckpoint(number, before) if before.tree else None, is_self_started)
 
 
-def _end_turn(tx: Tx, turn: _StartedTurn, ended: Ended, after: str | None) -> None:
+def _end_turn(tx: Tx, turn: _StartedTurn, ended: Ended, after: TurnEnd | None) -> None:
     turn_queue.end(tx, ended)
     if turn.checkpoint and after is not None:
         checkpoints.complete(tx, turn.checkpoint.number, after, exact=True)

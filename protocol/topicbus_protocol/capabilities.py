@@ -15,10 +15,11 @@ WHOLE_APPROVALS = "whole_approvals"  # No tags: the leader shows all of an `aske
 STEERING = "join"  # join, hasten to the front; started with `joins`
 PAUSES = "pauses"  # An `ack` of reports has `delivery_head`.
 AGENT_COMMANDS = "agent_commands"  # Nothing; commands
+UNDO_TURNS = "undo_turns"  # An errand "undo" with an argument; a notice with `offer`
 
 SUPPORTED = frozenset(
     {TURNS, APPROVALS, HANDOFF, LIFECYCLE, QUEUE_CHANGES, FILES, AGENT_OPTIONS, GIT_ACTIONS, WHOLE_APPROVALS}
-    | {STEERING, PAUSES, AGENT_COMMANDS}
+    | {STEERING, PAUSES, AGENT_COMMANDS, UNDO_TURNS}
 )
 REQUIRED = frozenset({TURNS})
 

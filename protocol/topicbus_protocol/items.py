@@ -198,10 +198,18 @@ class ApprovalAsked(StreamItem, frozen=True, tag="asked"):
     said: str = ""  # The end of what the agent said just before, as Markdown.
 
 
+class GitOffer(Struct, frozen=True):
+    """A button that delivers a `GitAction`."""
+
+    label: Line
+    action: GitAction = field(name="errand")
+
+
 class Notice(StreamItem, frozen=True, tag="notice"):
     """The follower asks the leader to show this plain text in its topic."""
 
     text: str
+    offer: GitOffer | None = None  # A leader without `UNDO_TURNS` shows no button.
 
 
 class BlockerKind(StrEnum):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.chaos import checker
 from tests.chaos.checker import Moment
-from tests.support.cluster import HANDLER, SCRIPTED, free_port, make_repository, query
+from tests.support.cluster import HANDLER, SCRIPTED, free_port, git, make_repository, query
 from topicbus_shared.base.errors import TopicbusError
 
 UNCHECKED = "The scenario has made its own checks, since the checker knows only plain echoes."
@@ -373,7 +373,24 @@ def undoing(rig):
     rig.until(lambda: api.status["online"])
     rig.cluster.user.tap(question, "Confirm")
     rig.until(lambda: api.saying("Undone") and rig.crashed)
-    assert (api.path / "a").read_text() == "one\n" and not (api.path / "new").exists()
+    assert git(api.path, "status", "--porcelain", "--ignored") == "!! started.jsonl\n"
+    assert len(api.saying("Undone: a, new.")) == 1 and not api.saying("Nothing was undone")
+    return UNCHECKED
+
+
+def too_many_checkpoints(rig):
+    make_repository(rig.cluster.root / "api")
+    rig.lead()
+    api = rig.follow("api")
+    api.ask("sh echo two > a")
+    # Storing 64 MiB takes seconds, so a sparse file stands for a pack of the first turn.
+    with (api.journal.parent / "checkpoints/objects/pack/1-large.keep").open("wb") as file:
+        file.truncate(65 * 2**20)
+    api.say("sh echo three > a")
+    rig.until(lambda: rig.crashed and not list(api.journal.parent.glob("checkpoints/objects/pack/1-*")))
+    rig.until(lambda: api.status["online"])
+    api.say("/diff 2")
+    assert "-two\n+three" in rig.until(lambda: api.saying("Only 1 of the turns"))[0].text
     return UNCHECKED
 
 
@@ -397,6 +414,9 @@ def branching(rig):
     api.say("/branch idea")
     rig.until(lambda: rig.crashed and api.saying("api-idea") and "api-idea" in rig.cluster.topic_names())
     assert rig.cluster.topic_names() == ["api", "api-idea"]
+    assert git(rig.cluster.root / "api.worktrees/idea", "status", "--porcelain") == ""
+    assert len(git(api.path, "worktree", "list").splitlines()) == 2
+    assert not [*rig.cluster.root.glob(".api*"), *api.path.glob(".git/topicbus*")]
     return UNCHECKED
 
 

@@ -6,54 +6,18 @@ import os
 import pytest
 from msgspec.structs import replace
 
-from tests.follower.fakes import TOKEN, Follower, until
-from tests.support.cluster import git, make_repository
+from tests.follower.fakes import TOKEN, Follower
+from tests.follower.git_steps import act, confirm, edit
+from tests.support.cluster import git
 from topicbus_follower import git_actions
-from topicbus_follower.git import checkpointer
 from topicbus_follower.ownership import record_registration
-from topicbus_follower.runners.base import TurnResult
-from topicbus_protocol.items import GitAction, GitProposal, Notice, Patch, TurnOutcome
+from topicbus_protocol.items import GitAction, GitProposal, Notice, TurnOutcome
 from topicbus_shared.base.ids import workspace_id
 from topicbus_shared.db.database import Database
 from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_file
 from topicbus_shared.process.birth import own_birth
 
-
-@pytest.fixture(autouse=True)
-def repository(tmp_path, monkeypatch):
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    monkeypatch.setattr(checkpointer, "_TIMEOUT_S", 30)  # A busy machine must not cost a turn its checkpoint.
-    make_repository(tmp_path / "work")
-    return tmp_path.resolve() / "work"
-
-
-async def act(follower, action):
-    """Delivers a git action, and waits for its report."""
-    seen = len(follower.leader.reports)
-    await follower.leader.deliver(action)
-
-    def results():
-        return [r for r in follower.leader.reports[seen:] if isinstance(r, Notice | Patch | GitProposal)]
-
-    return (await until(results, f"the result of /{action.what}"))[0]
-
-
-async def confirm(follower, proposal):
-    return await act(follower, replace(proposal.action, confirmed=True))
-
-
-async def edit(follower, prompt_id, **files):
-    """Runs a turn that writes these files."""
-
-    async def write(prompt, host):
-        for name, text in files.items():
-            (follower.path / name).write_text(text)
-        return TurnResult(TurnOutcome.ANSWERED, "done")
-
-    follower.runner.script = write
-    ended = await follower.ask(prompt_id, f"edit {prompt_id}")
-    follower.runner.script = None
-    return ended
+pytestmark = pytest.mark.usefixtures("repository")
 
 
 async def test_diff_shows_the_last_change_or_the_whole_session(tmp_path):
@@ -64,7 +28,10 @@ async def test_diff_shows_the_last_change_or_the_whole_session(tmp_path):
         last = await act(follower, GitAction("diff"))
         session = await act(follower, GitAction("diff", "session"))
 
-    assert last.title == "The last turn changed nothing.\nThe turn “edit 2”:\n1 file changed, +1 −0: b"
+    assert (
+        last.title == "The last turn changed no file that checkpoints hold.\n"
+        "The turn “edit 2”:\n1 file changed, +1 −0: b"
+    )
     assert "+<token>" in last.text
     assert session.title == "Since this session began:\n2 files changed, +2 −1: a, b"
 
@@ -105,7 +72,7 @@ async def test_undo_is_refused_during_a_turn_and_warns_after_an_interrupted_one(
         assert "The agent is at work" in (await act(follower, GitAction("undo"))).text
     async with follower.running():
         await follower.leader.ending("1")
-        assert "Its end was not recorded" in (await act(follower, GitAction("undo"))).text
+        assert "A turn's end was not recorded" in (await act(follower, GitAction("undo"))).text
 
 
 async def test_a_turn_whose_snapshot_fails_still_runs_and_diff_says_why(tmp_path, repository):
@@ -114,7 +81,7 @@ async def test_a_turn_whose_snapshot_fails_still_runs_and_diff_says_why(tmp_path
         assert (await edit(follower, "1", a="two\n")).outcome is TurnOutcome.ANSWERED
         notice = await act(follower, GitAction("diff"))
 
-    assert notice.text.startswith("⚠️ The turn “edit 1” has no checkpoint: git ls-files failed")
+    assert notice.text.startswith("⚠️ The turn “edit 1” has no checkpoint: git status failed")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Checkpoints, /diff and /undo, in real repositories."""
 
+import os
 import shutil
+import signal
 
 import pytest
 
@@ -29,14 +31,14 @@ def test_a_turn_is_recorded_without_touching_head_the_index_or_the_stash(repo):
         git(repo.path, "log", "--all"),
         git(repo.path, "stash", "list"),
     ) == before
-    wait_for(lambda: "/1/after" in git(repo.path, "for-each-ref", "refs/topicbus"))
+    assert git(repo.path, "for-each-ref", "refs/topicbus") == git(repo.path, "fsck", "--unreachable") == ""
     assert [each["type"] for each in repo.ask("sh touch README.md").entities] == ["code"], (
         "or it would be a link"
     )
     repo.ask("sh rm README.md; echo one > a; rm new")
     repo.ask("sh echo two > a")
     assert repo.ask("nothing").text == "echo: nothing"
-    assert "-one\n+two" in repo.say_and_hear("/diff", "The last turn changed nothing").text
+    assert "-one\n+two" in repo.say_and_hear("/diff", "The last turn changed no file").text
 
 
 def test_the_session_s_diff_spans_turns_and_a_long_one_is_attached(cluster, repo):
@@ -51,19 +53,20 @@ def test_the_session_s_diff_spans_turns_and_a_long_one_is_attached(cluster, repo
     repo.say_and_hear("/diff session", "no turn with a checkpoint")
 
 
-def test_undo_takes_back_only_its_turn_tells_the_agent_and_can_be_undone(repo):
+def test_undo_takes_back_only_its_turn_tells_the_agent_and_can_be_taken_back(repo):
     repo.ask("sh rm a; mkdir -p d/e; echo new > 'd/e/ü *'; ln -s b link")
     (repo.path / "b").write_text("my own edit\n")
     question = repo.say_and_hear("/undo", "Take back")
     assert not (repo.path / "a").exists()
 
-    repo.confirm(question, "Undone")
+    undone = repo.confirm(question, "Undone")
     assert git(repo.path, "status", "--porcelain") == " M b\n" and not (repo.path / "d").exists()
     repo.ask("next")
     repo.ask("and then")
     assert "/undo" in repo.started[-2] and "d/e/ü *" in repo.started[-2] and repo.started[-1] == "and then"
     repo.process.kill()
-    undo(repo.start())
+    repo.start().cluster.user.tap(undone, "Take the undo back")
+    repo.hears("The undo is taken back")
     assert (repo.path / "d/e/ü *").read_text() == "new\n" and (repo.path / "link").is_symlink()
     assert not (repo.path / "a").exists()
 
@@ -175,7 +178,7 @@ def test_a_workspace_in_a_subdirectory_of_an_unborn_repository_sees_only_itself(
 @pytest.mark.parametrize("fault", ["sleep 60", "echo broken >&2; exit 128"])
 def test_a_slow_or_failing_git_costs_no_turn(cluster, leader, tmp_path, fault):
     (tmp_path / "git").write_text(
-        f'#!/bin/sh\ncase "$*" in *" add "*) {fault};; esac\nexec {shutil.which("git")} "$@"\n'
+        f'#!/bin/sh\ncase "$*" in *" status "*) {fault};; esac\nexec {shutil.which("git")} "$@"\n'
     )
     (tmp_path / "git").chmod(0o755)
     make_repository(cluster.root / "api")
@@ -191,15 +194,37 @@ def test_a_directory_without_git_has_no_checkpoints_and_no_branches(api):
     api.say_and_hear("/branch x", "--allow-branch")
 
 
-@pytest.mark.long
-def test_old_refs_are_pruned(repo):
-    for number in range(53):
-        repo.say(f"sh echo {number} > a")
+def test_ctrl_c_during_an_undo_lets_it_finish(cluster, repo):
+    # The filter holds the undo up while it writes the files.
+    git(
+        repo.path,
+        "config",
+        "filter.slow.smudge",
+        "touch ../writing; until test -e ../go; do sleep 0.02; done; cat",
+    )
+    (repo.path / ".git/info/attributes").write_text("b filter=slow\n")
+    repo.ask("sh echo two > a; echo two > b")
+    cluster.user.tap(repo.say_and_hear("/undo", "Take back"), "Confirm")
+    wait_for((cluster.root / "writing").exists)
 
-    def refs():
-        return [
-            line.split("/", 3)[3] for line in git(repo.path, "for-each-ref", "refs/topicbus").splitlines()
-        ]
+    os.killpg(repo.process.pid, signal.SIGINT)
+    assert git(repo.path, "status", "--porcelain") == " M a\n M b\n"
+    (cluster.root / "go").touch()
+    repo.hears("Undone: a, b.")
+    assert git(repo.path, "status", "--porcelain", "--ignored") == "!! started.jsonl\n"
 
-    wait_for(lambda: "53/after" in refs())
-    assert len(refs()) == 101 and "3/before" not in refs() and "session" in refs()
+
+def test_an_undo_that_is_killed_half_way_says_so_and_is_finished_before_the_next_prompt(cluster, leader):
+    make_repository(cluster.root / "api", b="one\n", c="one\n")
+    api = cluster.workspace("api").start(TOPICBUS_CRASH_AT="undo.replace:after")
+    api.ask("sh echo two | tee a b c")
+    api.confirm(api.say_and_hear("/undo", "Take back"), "died during the undo")
+    assert [(api.path / name).read_text() for name in "abc"] == ["one\n", "two\n", "two\n"]
+    assert git(api.path, "status", "--porcelain") == " M b\n M c\n"
+
+    (api.path / "c").write_text("mine\n")
+    api.say("sh cp b seen")
+    assert api.start().hears("Undone: a, b.").text.endswith("since they were edited meanwhile: c")
+    api.hears("1 file changed, +1 −0: seen")
+    assert [(api.path / name).read_text() for name in ("seen", "c")] == ["one\n", "mine\n"]
+    assert not list(api.path.glob(".topicbus*"))

@@ -1,6 +1,11 @@
 """Serving a git worktree as a workspace: `--worktree`, /branch and /unbranch."""
 
+import contextlib
+import os
+import signal
 import subprocess
+
+import pytest
 
 from tests.support.cluster import HANDLER, git, query, wait_for
 
@@ -33,6 +38,70 @@ def test_a_worktree_is_another_workspace_of_the_project(cluster, repo):
     assert tree.path.exists()
     cluster.ok("workspace", "remove-worktree", tree.name, "--yes")
     assert not tree.path.exists() and git(repo.path, "show", "fix/login:a") == "two\n"
+
+
+def test_a_checkout_that_is_killed_leaves_no_worktree_and_the_next_is_whole(cluster, repo):
+    git(
+        repo.path,
+        "config",
+        "filter.slow.smudge",
+        "echo $PPID > $HOME/git; until test -e $HOME/go; do sleep 0.02; done; cat",
+    )
+    (repo.path / ".git/info/attributes").write_text("b filter=slow\n")
+    (hook := repo.path / ".git/hooks/post-checkout").parent.mkdir(exist_ok=True)
+    hook.write_text('echo "$PWD $1 $3" $(ls) >> "$HOME/hooks"\n')
+    hook.chmod(0o755)
+    repo.say("/branch idea")
+    pid = wait_for(lambda: (cluster.root / "git").exists() and (cluster.root / "git").read_text())
+    repo.process.kill()
+    with contextlib.suppress(ProcessLookupError):  # The leader's recovery may be quicker.
+        os.killpg(int(pid), signal.SIGKILL)
+    path = cluster.root / "api.worktrees/idea"
+    assert not path.exists()
+
+    (cluster.root / "go").touch()
+    repo.start().hears("now serves")
+    assert git(path, "status", "--porcelain", "--branch") == "## idea\n"
+    assert (cluster.root / "hooks").read_text() == f"{path} {'0' * 40} 1 a b\n"
+    assert [record.name for record in repo.path.glob(".git/worktrees/*")] == ["idea"]
+
+
+def test_a_checkout_that_fails_is_taken_back_with_its_branch(cluster, repo):
+    git(repo.path, "config", "filter.broken.smudge", "false")
+    git(repo.path, "config", "filter.broken.required", "true")
+    (repo.path / ".git/info/attributes").write_text("b filter=broken\n")
+
+    repo.say_and_hear("/branch idea", "smudge filter broken failed")
+    assert (
+        git(repo.path, "branch") == "* main\n" and len(git(repo.path, "worktree", "list").splitlines()) == 1
+    )
+    assert not [*cluster.root.glob("*api.worktrees*"), *repo.path.glob(".git/topicbus*")]
+
+
+@pytest.mark.parametrize(
+    ("point", "words"),
+    [("worktree.rename:before", "stays whole"), ("worktree.rename:after", "is removed")],
+)
+def test_a_removal_that_is_killed_says_which_way_it_went(cluster, repo, point, words):
+    git(repo.path, "worktree", "add", "-q", "-b", "idea", "../api.worktrees/idea")
+    arguments = ("follow", str(repo.path), "--worktree", "idea", *HANDLER, "--no-promote")
+    wait_until_online(cluster, cluster.spawn(*arguments, TOPICBUS_CRASH_AT=point))
+    tree = cluster.workspace("api-idea", directory="api.worktrees/idea")
+    tree.confirm(tree.say_and_hear("/unbranch", "Remove the worktree"), words)
+    stays = words == "stays whole"
+    assert (tree.path / "a").exists() == tree.path.exists() == stays
+
+    repo.process.stop()
+    repo.start()
+    wait_for(lambda: not list(repo.path.glob(".git/topicbus*")))
+    assert len(git(repo.path, "worktree", "list").splitlines()) == 1 + stays
+    assert len(list(tree.path.parent.iterdir())) == stays
+
+
+def test_a_worktree_that_git_itself_left_half_made_is_not_served(cluster, repo):
+    git(repo.path, "worktree", "add", "-q", "--no-checkout", "--lock", "-b", "idea", "../half")
+
+    repo.say_and_hear("/branch idea", "Git did not finish making")
 
 
 def test_a_checkout_s_hook_is_not_given_the_token(cluster, repo):

@@ -26,6 +26,7 @@ MAPS = {
     "option": items.Option,
     "step": messages.ProgressStep,
     "blocker": items.Blocker,
+    "offer": items.GitOffer,
     "topic": messages.CleanupEntry,
     "event": messages.Event,
     "sighting": messages.TapLine,

@@ -1,43 +1,47 @@
-"""Takes snapshots of the working directory before and after each turn.
-
-A snapshot is a git tree, written through an index file of our own so that the user's index is untouched.
-"""
+"""Gives each turn a checkpoint if it can, and keeps the checkpoints within their bound on disk."""
 
 import asyncio
 import contextlib
+import functools
 import logging
-import os
-import shutil
 import time
 from collections.abc import AsyncIterator
-from pathlib import Path
 
-from topicbus_follower.git import changes, refs
-from topicbus_follower.git.command import GitError, git, git_text, is_in_repository, join_nul, split_nul
+from topicbus_follower.git import changes, objects, refs
+from topicbus_follower.git.command import GitError, is_in_repository
+from topicbus_follower.git.objects import Root
+from topicbus_follower.git.repository import Repository
+from topicbus_follower.git.snapshots import Snapshots
 from topicbus_follower.workspace import LocalWorkspace
 from topicbus_shared.base.waiting import Backoff
 from topicbus_shared.db.database import Database
-from topicbus_shared.journal.checkpoints import Snapshot
+from topicbus_shared.journal import checkpoints, git_actions
+from topicbus_shared.journal.checkpoints import Checkpoint, Snapshot, TurnEnd
 
 log = logging.getLogger(__name__)
 
 _TIMEOUT_S = 3.0  # For each of a turn's two snapshots. After that, the turn goes on without a checkpoint.
-_MAX_UNTRACKED_BYTES = 10 * 1024 * 1024  # A larger file that git does not track is left out.
-_LIST_UNTRACKED = ("ls-files", "-z", "--others", "--exclude-standard")
+_TIDY_TIMEOUT_S = 60.0
+_SPARE_FILES = 1000  # How many more objects than after the last collection bring on the next.
 
 
 class Checkpointer:
-    """Owns the turns' index file, the checkpoints' refs, and the back-off for a slow repository."""
+    """Owns the checkpoints' directory beside the journal, and the back-off for a slow repository."""
 
     def __init__(self, db: Database, workspace: LocalWorkspace, *, enabled: bool) -> None:
         self._db = db
         self._workspace = workspace
         self._directory = workspace.path
         self._enabled = enabled
-        self._index = db.path.with_name("turn.index")
-        self._refs_outdated = asyncio.Event()
+        self._store = db.path.with_name("checkpoints")
+        self.snapshots = Snapshots(self._directory, self._store)
+        self._lock = asyncio.Lock()  # Held by whoever writes or removes objects, or uses the scratch index.
+        self._is_untidy = asyncio.Event()
+        self._unrecorded_tree = ""  # Of a turn's last snapshot, which the journal may not have yet.
+        self._copied_through = 0  # The newest checkpoint whose borrowed objects have been copied.
+        self._files_kept = 0
+        self._may_have_refs = True
         self.last_failure: str | None = None  # Why a snapshot last failed, to show to the user.
-        # A git that is killed leaves temporary files in the repository, so a slow one is tried less often.
         self._backoff = Backoff(5, 3600)
         self._skip_until = 0.0
 
@@ -45,103 +49,124 @@ class Checkpointer:
     def is_on(self) -> bool:
         return self._enabled and is_in_repository(self._directory)
 
+    def expect_turn(self) -> None:
+        """Begins the work of `before_turn` while the turn's prompt is being committed."""
+        if time.monotonic() >= self._skip_until:
+            self.snapshots.read_ahead()
+
     async def before_turn(self) -> Snapshot:
         """Takes the snapshot before a turn. If that fails or is skipped, the snapshot's tree is empty."""
         if time.monotonic() >= self._skip_until:
             async with self._best_effort():
-                return await self.snapshot(self._index)
+                await self.complete_open()
+                snapshot = await self.snapshots.take()
+                self._unrecorded_tree = snapshot.tree
+                return snapshot
         return Snapshot("")
 
-    async def after_turn(self, before: str) -> tuple[str | None, str]:
-        """Takes the snapshot after a turn. Returns its tree, or None, and a summary of the changes."""
+    async def after_turn(self, before: Snapshot) -> tuple[TurnEnd | None, str]:
+        """Takes the snapshot after a turn. Returns it, or None, and a summary of the changes."""
         async with self._best_effort():
-            # With the index of `before_turn`, a file that the turn added to .gitignore does not look deleted.
-            after, _, _ = await self._write_tree(self._index)
-            changed = await changes.between(self._directory, before, after)
+            end = await self.snapshots.end_of_turn(before)
+            self._unrecorded_tree, changed = end.tree, []
+            if end.tree != before.tree:
+                repository = await Repository.open(self._directory, self._store)
+                changed = await changes.between(repository, before.tree, end.tree)
             self._backoff.reset()
-            return after, changes.summary(changed) if changed else ""
+            return end, changes.summary_of_turn(changed, end)
         return None, ""
 
-    async def snapshot(self, index: Path) -> Snapshot:
-        """Takes a snapshot through this index file, which it overwrites. Raises `GitError` if it cannot."""
-        taken_at = time.time()
-        user_index = self._directory / await git_text(self._directory, "rev-parse", "--git-path", "index")
-        for stale in (index, index.with_suffix(".index.lock")):
-            stale.unlink(missing_ok=True)
-        with contextlib.suppress(FileNotFoundError):
-            # The copy keeps the index's modification time, which saves git from reading most files.
-            await asyncio.to_thread(shutil.copy2, user_index, index)
-        ignored = await self._list_ignored(index)
-        if "./" in ignored and not await git(
-            self._directory, *_LIST_UNTRACKED, "--cached", index=index, max_bytes=1
-        ):
-            raise GitError("its repository ignores this directory.")
-        untracked = split_nul(await git(self._directory, *_LIST_UNTRACKED, "--directory", index=index))
-        folders = [path for path in untracked if path.endswith("/")]
-        tree, left_out, private = await self._write_tree(index)
-        return Snapshot(tree, taken_at, (*ignored, *left_out), tuple(folders), tuple(private))
-
-    def update_refs_soon(self) -> None:
-        """Wakes `keep_refs_updated`. Call it when the journal's checkpoints have changed."""
-        self._refs_outdated.set()
-
-    async def keep_refs_updated(self) -> None:
-        """Updates the refs in the background. No turn need wait: git keeps a new object for two weeks."""
-        while True:
-            await self._refs_outdated.wait()
-            self._refs_outdated.clear()
+    @contextlib.asynccontextmanager
+    async def using(self) -> AsyncIterator[Repository]:
+        """Lends the repository and `snapshots` for the block."""
+        async with self._lock:
+            self.snapshots.cancel_read_ahead()  # The block may change files.
             try:
-                await refs.replace_all(self._directory, self._workspace.id, refs.wanted(self._db.read))
-            except GitError as error:
-                log.warning("Cannot update the checkpoints' refs: %s", error)
+                yield await Repository.open(self._directory, self._store)
+            finally:
+                self.snapshots.cancel_read_ahead()
 
-    async def _write_tree(self, index: Path) -> tuple[str, list[str], list[str]]:
-        """Writes the directory as a tree. Returns the tree, then the two lists of `_classify_untracked`."""
-        untracked = split_nul(await git(self._directory, *_LIST_UNTRACKED, index=index))
-        left_out, private = await asyncio.to_thread(self._classify_untracked, untracked)
-        pathspecs = join_nul([".", *(f":(exclude,literal){path}" for path in left_out)])
-        add_all = ("add", "--all", "--ignore-errors", "--pathspec-from-file=-", "--pathspec-file-nul")
-        # Status 1 means that git skipped a file that it cannot add, and added the others.
-        await git(self._directory, *add_all, index=index, stdin=pathspecs, ok_statuses=(0, 1))
-        return await git_text(self._directory, "write-tree", index=index), left_out, private
+    async def complete_open(self) -> None:
+        """Lets the directory as it is stand for the end of an interrupted turn. The caller has the lock."""
+        for number in checkpoints.without_end(self._db.read):
+            try:
+                end = await self.snapshots.end_of_turn(checkpoints.snapshot_before(self._db.read, number))
+            except GitError:  # The tree before it may be gone, which must not fail every later snapshot.
+                end = TurnEnd((await self.snapshots.take()).tree)
+            complete = functools.partial(checkpoints.complete, number=number, end=end, exact=False)
+            await self._db.write("checkpoint.complete", complete)
+            self.tidy_soon()
 
-    async def _list_ignored(self, index: Path) -> list[str]:
-        output = await git(self._directory, *_LIST_UNTRACKED, "--ignored", "--directory", index=index)
-        listed = split_nul(output)
-        # Git also lists a directory that is not ignored but holds only ignored files, just before them.
-        return [
-            path
-            for path, following in zip(listed, [*listed[1:], ""], strict=False)
-            if not (path.endswith("/") and following.startswith(path))
-        ]
+    def tidy_soon(self) -> None:
+        """Wakes `keep_tidy`. Call it when the journal has a new checkpoint that changed files."""
+        self._is_untidy.set()
 
-    def _classify_untracked(self, untracked: list[str]) -> tuple[list[str], list[str]]:
-        """Finds the paths to leave out of a snapshot, and the files that only their owner can read.
+    async def keep_tidy(self) -> None:
+        """Copies borrowed objects and removes unneeded ones, in the background."""
+        if recent := checkpoints.newest_first(self._db.read):
+            self._copied_through = recent[0].number - 2  # The last follower may have died before these.
+            self.tidy_soon()
+        while True:
+            await self._is_untidy.wait()
+            self._is_untidy.clear()
+            try:
+                async with asyncio.timeout(_TIDY_TIMEOUT_S):
+                    await self._tidy()
+            except (GitError, OSError) as error:
+                log.warning("Cannot tidy the checkpoints: %s", str(error) or "it took too long")
 
-        It leaves out nested repositories, which git lists as directories, and large or unreadable files.
-        """
-        left_out, private = [], []
-        for path in untracked:
-            with contextlib.suppress(FileNotFoundError):
-                status = (file := self._directory / path).lstat()
-                if (
-                    path.endswith("/")
-                    or status.st_size > _MAX_UNTRACKED_BYTES
-                    or not (file.is_symlink() or os.access(file, os.R_OK))
-                ):
-                    left_out.append(path)
-                elif not status.st_mode & 0o044:
-                    private.append(path)
-        return left_out, private
+    async def _tidy(self) -> None:
+        if not is_in_repository(self._directory):
+            return
+        repository = await Repository.open(self._directory, self._store)
+        for each in reversed(checkpoints.newest_first(self._db.read)):
+            if each.after and each.changed_files and each.number > self._copied_through:
+                with contextlib.suppress(GitError):  # /undo says so if they are already gone.
+                    await objects.copy_borrowed(repository, each.number, each.before, each.after)
+                self._copied_through = each.number
+        files = await asyncio.to_thread(objects.measure, repository.objects)
+        if sum(files.values()) > objects.MAX_BYTES or len(files) > self._files_kept + _SPARE_FILES:
+            async with self._lock:
+                await self._collect(repository)
+        if self._may_have_refs:
+            self._may_have_refs = await refs.keep_only(self._directory, self._workspace.id, self._ref_trees())
+
+    async def _collect(self, repository: Repository) -> None:
+        if git_actions.intent(self._db.read):  # Its trees are in no checkpoint yet.
+            return
+        recent = [each for each in checkpoints.newest_first(self._db.read) if each.before]
+        # These stay whatever their size: all back to the last change, so that /undo always has a turn.
+        must_stay = next((at + 1 for at, each in enumerate(recent) if each.changed_files), len(recent))
+        in_use = Root([tree for tree in (self.snapshots.latest_tree, self._unrecorded_tree) if tree])
+        session = Root([tree for tree in (checkpoints.session_tree(self._db.read),) if tree])
+        roots = [in_use, *map(_root, recent[:must_stay]), session, *map(_root, recent[must_stay:])]
+        count, needed = await objects.collect(repository, roots, at_least=must_stay + 1)
+        if count < len(roots):
+            newest_dropped = max(root.number for root in roots[count:])
+            await self._db.write("checkpoint.drop", lambda tx: checkpoints.drop_through(tx, newest_dropped))
+        await asyncio.to_thread(objects.remove_all_but, repository.objects, needed)
+        self._files_kept = len(needed)
+
+    def _ref_trees(self) -> dict[str, str | None]:
+        trees: dict[str, str | None] = {"session": checkpoints.session_tree(self._db.read)}
+        for each in checkpoints.newest_first(self._db.read):
+            trees |= {f"{each.number}/before": each.before, f"{each.number}/after": each.after}
+        return trees
 
     @contextlib.asynccontextmanager
     async def _best_effort(self) -> AsyncIterator[None]:
         """Limits the block's time and swallows its failure, so that no turn fails over a checkpoint."""
         try:
-            async with asyncio.timeout(_TIMEOUT_S):
+            async with asyncio.timeout(_TIMEOUT_S), self._lock:
                 yield
         except (GitError, OSError) as error:
-            self.last_failure = str(error) or f"it took over {_TIMEOUT_S:g} s"
+            self.snapshots.forget()
+            self.tidy_soon()
+            self.last_failure = str(error) or f"it took over {_TIMEOUT_S:g} s."
             if isinstance(error, TimeoutError):
                 self._skip_until = time.monotonic() + self._backoff.next()
             log.warning("This turn has no checkpoint: %s", self.last_failure)
+
+
+def _root(checkpoint: Checkpoint) -> Root:
+    return Root([tree for tree in (checkpoint.after, checkpoint.before) if tree], checkpoint.number)

@@ -1,133 +1,95 @@
-"""Undoes a turn: puts back the files that differ between its two trees, and touches no other file.
+"""Plans an undo: the files that differ between its turns' trees go back, and no other file is touched.
 
-If any of those files has been edited since the turn, nothing is changed.
+If any of those files has been edited since, or between two of the turns, nothing is changed.
 """
 
-import contextlib
+import asyncio
 import os
-import stat
-from pathlib import Path, PurePosixPath
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from topicbus_follower.git import changes
-from topicbus_follower.git.command import git, join_nul, split_nul
-from topicbus_shared.base.crash import crash_point
+from topicbus_follower.git import history, objects, restore
+from topicbus_follower.git.changes import format_paths
+from topicbus_follower.git.repository import Change, Repository
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.journal.checkpoints import Snapshot
 
-_SUBMODULE_MODE = "160000"
+
+class Step(NamedTuple):
+    """One checkpoint to take back."""
+
+    before: Snapshot
+    after: str
 
 
 class UndoPlan(NamedTuple):
-    restores: list[str]
-    deletes: list[str]
+    moves: dict[str, Change]  # Each file as it is now, and as it is to be.
     keeps: list[str]  # Files that look new but are older than the turn, so it can only have moved them.
-    lost: list[str]  # Paths that are gone, and cannot be restored because the snapshot left them out.
+
+    @property
+    def restores(self) -> list[str]:
+        return [path for path, move in self.moves.items() if move.after]
+
+    @property
+    def deletes(self) -> list[str]:
+        return [path for path, move in self.moves.items() if not move.after]
 
 
-class _BlobPair(NamedTuple):
-    """A file's blob id in each of two trees, or None where the tree lacks the file."""
+async def plan(repository: Repository, steps: Sequence[Step]) -> UndoPlan:
+    """Plans to take back these steps, newest first. Raises `Rejected` if that would lose edits."""
+    diffs, keeps = [], set[str]()
+    for step in steps:
+        diff = await repository.diff(step.before.tree, step.after)
+        own, moved = await asyncio.to_thread(_own_changes, repository, diff, step.before)
+        diffs.append(own)
+        keeps |= moved
+    changes, edited_between = history.combine(diffs)
+    if edited_between:
+        raise Rejected(
+            f"Nothing was undone. Edited between those turns: {format_paths(edited_between)}. Try fewer."
+        )
+    changes = {path: change for path, change in changes.items() if path not in keeps}
+    now = await restore.read_files(repository, {path: change.after for path, change in changes.items()})
+    # A file that is already back does not count as edited.
+    if edited := [path for path, change in changes.items() if not restore.is_either(now.get(path), change)]:
+        turns = "that turn" if len(steps) == 1 else "those turns"
+        raise Rejected(f"Nothing was undone. Edited since {turns}: {format_paths(edited)}.")
+    moves = {path: Change(now.get(path), change.before) for path, change in changes.items()}
+    undo_plan = UndoPlan(
+        {path: move for path, move in moves.items() if move.before != move.after}, sorted(keeps)
+    )
+    if blocked := await asyncio.to_thread(restore.find_blocked, repository, undo_plan.moves):
+        path, obstacles = next(iter(blocked.items()))
+        raise Rejected(
+            f"Nothing was undone. In the way of {format_paths([path])}: {format_paths(obstacles)}."
+        )
+    wanted = {path: move.after.id for path, move in undo_plan.moves.items() if move.after}
+    stored = await objects.sizes(repository, wanted.values())
+    if gone := [path for path, blob_id in wanted.items() if blob_id not in stored]:
+        raise Rejected(f"Nothing was undone. Git no longer has the earlier version of {format_paths(gone)}.")
+    return undo_plan
 
-    before: str | None
-    after: str | None
 
+def _own_changes(
+    repository: Repository, diff: Mapping[str, Change], before: Snapshot
+) -> tuple[dict[str, Change], set[str]]:
+    """Picks the changes that an undo may reverse. Also returns the new files that the turn only moved.
 
-async def plan(directory: Path, index: Path, before: Snapshot, after: str) -> UndoPlan:
-    """Works out what an undo would do. Raises `Rejected`, naming the files, if it would lose later edits."""
-    lost = [path for path in before.unseen if not os.path.lexists(directory / path)]
-    entries = _parse_raw_diff(await git(directory, *changes.DIFF_TREE, "-z", before.tree, after))
-    # A file that the snapshot left out can look new, as when the turn stopped ignoring it. It must not be
-    # deleted. It is recognised by its path, or by its age if the turn moved it.
+    A file that the snapshot left out can look new, as when the turn stopped ignoring it. It must not be
+    deleted. It is recognised by its path, or by its age if the turn moved it.
+    """
     unseen = set(map(PurePosixPath, before.unseen))
-    old_blobs = {entry.before for entry in entries.values()}
-    entries = {path: entry for path, entry in entries.items() if unseen.isdisjoint(_path_and_parents(path))}
-    present = {path for path in entries if _is_file(directory, path)}
-    new = [
+    old_blobs = {change.before.id for change in diff.values() if change.before}
+    own = {
+        path: change
+        for path, change in diff.items()
+        if not change.is_submodule and unseen.isdisjoint(restore.path_and_parents(path))
+    }
+    moved = {
         path
-        for path in sorted(present)
-        if entries[path].before is None and entries[path].after not in old_blobs
-    ]
-    keeps = [path for path in new if (directory / path).lstat().st_mtime < before.taken_at]
-    for path in keeps:
-        del entries[path]
-        present.remove(path)
-    # Compare the files as they are now with the tree after the turn, to find later edits.
-    index.with_suffix(".index.lock").unlink(missing_ok=True)
-    await git(directory, "read-tree", after, index=index)
-    await git(
-        directory, "update-index", "--add", "--replace", "-z", "--stdin", index=index, stdin=join_nul(present)
-    )
-    later_edits = _parse_raw_diff(
-        await git(directory, "diff-index", "--cached", "--relative", "-z", after, index=index)
-    )
-    deletes = {path for path in present if entries[path].before is None}
-    edited = []
-    for path, entry in entries.items():
-        now = (later_edits.get(path) or entry).after if path in present else None
-        # An already restored file does not count as edited, so an interrupted undo can be finished.
-        if now not in entry:
-            edited.append(path)
-        elif entry.before and now is None and (obstacles := _in_the_way(directory, path, deletes)):
-            blocked, blocking = changes.format_paths([path]), changes.format_paths(obstacles)
-            raise Rejected(f"Nothing was undone. In the way of {blocked}: {blocking}.")
-    if edited:
-        raise Rejected(f"Nothing was undone. Edited since that turn: {changes.format_paths(edited)}.")
-    return UndoPlan([path for path, entry in entries.items() if entry.before], sorted(deletes), keeps, lost)
-
-
-async def apply(directory: Path, index: Path, before: Snapshot, after: str) -> list[str]:
-    """Carries out the undo. Returns the paths that it changed."""
-    undo_plan = await plan(directory, index, before, after)
-    await git(directory, "read-tree", before.tree, index=index)
-    modes = dict.fromkeys(set(before.private).intersection(undo_plan.restores), 0o600)
-    modes |= {path: _mode(directory / path) for path in undo_plan.restores if _is_file(directory, path)}
-    folders = set(map(PurePosixPath, before.folders))
-    crash_point("undo.write", "before")
-    for path in undo_plan.deletes:
-        (directory / path).unlink()
-        with contextlib.suppress(OSError):  # Remove the turn's new directories, until one is not empty.
-            for folder in PurePosixPath(path).parents[:-1]:
-                if folders.isdisjoint(_path_and_parents(str(folder))):
-                    (directory / folder).rmdir()
-    restores = join_nul(undo_plan.restores)
-    await git(directory, "checkout-index", "--force", "-z", "--stdin", index=index, stdin=restores)
-    # Git stores only the executable bit, so it would make a private file readable by all. Each file gets its
-    # old mode back, and is executable where git says so and the old mode lets it be read.
-    for path, old in modes.items():
-        if old and (new := _mode(directory / path)):
-            (directory / path).chmod(old & ~0o111 | new & old >> 2 & 0o111)
-    crash_point("undo.write", "after")
-    return sorted(undo_plan.restores + undo_plan.deletes)
-
-
-def _parse_raw_diff(raw: bytes) -> dict[str, _BlobPair]:
-    """Reads git's raw diff format, leaving out submodules."""
-    parts = split_nul(raw)
-    entries = {}
-    for header, path in zip(parts[::2], parts[1::2], strict=True):
-        old_mode, new_mode, old, new, _ = header[1:].split(" ")
-        if _SUBMODULE_MODE not in (old_mode, new_mode):
-            entries[path] = _BlobPair(old if old.strip("0") else None, new if new.strip("0") else None)
-    return entries
-
-
-def _path_and_parents(path: str) -> list[PurePosixPath]:
-    return [PurePosixPath(path), *PurePosixPath(path).parents[:-1]]
-
-
-def _mode(file: Path) -> int:
-    """Reads a file's permission bits. A symbolic link gives 0."""
-    return 0 if file.is_symlink() else stat.S_IMODE(file.stat().st_mode)
-
-
-def _is_file(directory: Path, path: str) -> bool:
-    """Checks for a file as git does: a symbolic link is a file, and a path through a link does not exist."""
-    file = directory / path
-    return os.path.realpath(file.parent) == str(file.parent) and (file.is_symlink() or file.is_file())
-
-
-def _in_the_way(directory: Path, path: str, deletes: set[str]) -> list[str]:
-    """Lists the files that restoring `path` would replace, other than those that the undo deletes anyway."""
-    below = (child.relative_to(directory) for child in (directory / path).rglob("*"))
-    candidates = map(str, [*PurePosixPath(path).parents, *below])
-    return [other for other in candidates if _is_file(directory, other) and other not in deletes]
+        for path, (old, new) in own.items()
+        if old is None and new and new.id not in old_blobs and repository.is_file(path)
+        if os.lstat(repository.directory / path).st_mtime < before.taken_at
+    }
+    return own, moved

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from topicbus_follower.git import changes, refs
+from topicbus_follower.git import changes, refs, worktree_changes
 from topicbus_follower.git.command import GitError, git, git_text, is_in_repository, split_nul
 from topicbus_shared.base.errors import Rejected
 
@@ -16,6 +16,7 @@ async def add(directory: Path, branch: str) -> tuple[Path, str]:
         raise Rejected(f"{directory} is not in a git repository, so it can have no worktree.")
     if not await _is_branch_name(directory, branch):
         raise Rejected(f"{branch[:_MAX_BRANCH_CHARS]!r} cannot name a branch. Write one like fix-login.")
+    await worktree_changes.settle(await worktree_changes.common_directory(directory), wait=True)
     (main, main_branch), *linked = await _list_worktrees(directory)
     slug = re.sub(r"[^\w.-]+", "-", branch)
     name = f"{main.name[:19]}-{slug}"
@@ -23,6 +24,7 @@ async def add(directory: Path, branch: str) -> tuple[Path, str]:
         raise Rejected(f"{branch} is checked out in {main} itself. Name another branch.")
     for path, linked_branch in linked:
         if linked_branch == branch and path.is_dir():
+            await _require_whole(path)
             return path, name
         if linked_branch == branch:  # The directory was deleted by hand, but git still lists it.
             await git(directory, "worktree", "remove", str(path))
@@ -31,9 +33,17 @@ async def add(directory: Path, branch: str) -> tuple[Path, str]:
     matching_refs = await git_text(
         directory, "for-each-ref", f"refs/heads/{branch}", f"refs/remotes/*/{branch}"
     )
-    arguments = (str(path), branch) if matching_refs else ("-b", branch, str(path))
-    await git(directory, "worktree", "add", *arguments, hooks=True)
+    is_local = f"\trefs/heads/{branch}" in matching_refs
+    await worktree_changes.make(
+        directory, path.resolve(), branch, is_new=not matching_refs, is_local=is_local
+    )
     return path.resolve(), name
+
+
+async def settle(directory: Path) -> None:
+    """Finishes or takes back the repository's worktree changes that were cut short."""
+    if is_in_repository(directory):
+        await worktree_changes.settle(await worktree_changes.common_directory(directory), wait=False)
 
 
 async def check_removable(directory: Path) -> str:
@@ -71,8 +81,18 @@ async def remove(directory: Path, workspace_id: str) -> None:
     """Removes the worktree and its checkpoints' refs. Raises `Rejected` if that would lose work."""
     await check_removable(directory)
     main = (await _list_worktrees(directory))[0][0]
-    await git(main, "worktree", "remove", str(directory))  # No --force, so git checks again too.
-    await refs.replace_all(main, workspace_id, {})
+    await refs.keep_only(main, workspace_id, {})
+    await worktree_changes.remove(directory)
+
+
+async def _require_whole(path: Path) -> None:
+    """Refuses a worktree whose `git worktree add` was killed. It writes the index last, then unlocks."""
+    record = path / await git_text(path, "rev-parse", "--git-dir")
+    if (record / "locked").exists() and not (record / "index").exists():
+        raise Rejected(
+            f"Git did not finish making {path}. "
+            "Remove it with `git worktree remove --force --force`, and try again."
+        )
 
 
 async def _is_branch_name(directory: Path, branch: str) -> bool:

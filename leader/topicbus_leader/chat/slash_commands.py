@@ -349,8 +349,12 @@ COMMANDS = {
     "queue": SlashCommand("Show what runs and waits", _queue),
     "clear": SlashCommand("Drop the waiting prompts", _clear),
     "status": SlashCommand("Show which workspace needs you", _status),
-    "diff": SlashCommand("Show what the last turn changed; /diff session for all", _git_action("diff")),
-    "undo": SlashCommand("Take back what the last turn changed", _git_action("undo")),
+    "diff": SlashCommand(
+        "Show what the last turn changed; /diff 3 or /diff session for more", _git_action("diff")
+    ),
+    "undo": SlashCommand(
+        "Take back what the last turn changed; /undo 3 for the last three", _git_action("undo")
+    ),
     "settle": SlashCommand("Mark this workspace as done for now", _admin_verb("settle")),
     "snooze": SlashCommand("Silence this workspace for 1h, or for the time that you give", _snooze),
     "workspace": SlashCommand("Show all that can be done to this workspace", _workspace),

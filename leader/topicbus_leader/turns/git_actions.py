@@ -10,7 +10,7 @@ from topicbus_leader.render.text import Text, styled, utf16_length
 from topicbus_leader.store import bindings, dialogs, followers, outbox, records
 from topicbus_leader.store.outbox import Button, SendMessage
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import GitAction, GitProposal, Patch
+from topicbus_protocol.items import GitAction, GitOffer, GitProposal, Patch
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip
 from topicbus_shared.db.transaction import Reader, Tx
@@ -26,6 +26,9 @@ def request(tx: Tx, workspace_id: str, action: GitAction) -> None:
         raise Rejected("This workspace is offline. Try again when it is back.")
     if not follower.can(capabilities.GIT_ACTIONS):
         raise Rejected(f"This follower cannot do /{action.what}.")
+    counts_turns = action.what == "undo" and not action.confirmed and action.argument not in ("", "1")
+    if counts_turns and not follower.can(capabilities.UNDO_TURNS):  # It would ignore the argument.
+        raise Rejected("This follower can undo only its last turn. Send /undo alone, or upgrade it.")
     if action.what == "unbranch":
         require_unshared_worktree(tx.db, records.workspace(tx.db, workspace_id))
     followers.deliver(tx, workspace_id, action)
@@ -55,6 +58,12 @@ def ask_to_confirm(tx: Tx, workspace_id: str, proposal: GitProposal) -> None:
     choices = (Button("Confirm", dialogs.CONFIRM, "danger"), dialogs.CANCEL_BUTTON)
     dialog = dialogs.GitDialog(workspace_id, proposal.action)
     dialogs.ask_in_lane(tx, workspace_id, dialog, unlinked(clip(proposal.text, _MAX_TITLE)), choices)
+
+
+def show_offer(tx: Tx, workspace_id: str, text: str, offer: GitOffer) -> None:
+    """Posts the result of an action, with one button for the action that may follow it."""
+    dialog, button = dialogs.GitDialog(workspace_id, offer.action), Button(offer.label, dialogs.CONFIRM)
+    dialogs.ask_in_lane(tx, workspace_id, dialog, unlinked(clip(text, _MAX_TITLE)), (button,))
 
 
 def confirm(tx: Tx, dialog: dialogs.GitDialog) -> str:

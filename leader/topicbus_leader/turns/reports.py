@@ -124,6 +124,8 @@ def _apply(
             turn = records.own_turn(tx.db, workspace_id, report.prompt_id)
             approvals.ask(tx, workspace_id, report, approval, turn.origin if turn else None)
             request_card.show_next_field(tx, workspace_id, report)
+        case items.Notice(text, items.GitOffer() as offer):
+            git_actions.show_offer(tx, workspace_id, text, offer)
         case items.Notice():
             agent_posts.post_text(tx, workspace_id, unlinked(report.text), may_be_reply=True)
         case items.Ended():

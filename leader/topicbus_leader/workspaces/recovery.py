@@ -32,7 +32,7 @@ from topicbus_shared.base.waiting import wait_for_event
 from topicbus_shared.bus.streams import next_batch
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx
-from topicbus_shared.journal import deliveries, reports, turn_queue
+from topicbus_shared.journal import deliveries, git_actions, reports, turn_queue
 from topicbus_shared.journal.ownership import adopt, journal_lock, recorded_owner
 from topicbus_shared.journal.schema import journal_file
 from topicbus_shared.process.birth import Liveness, liveness
@@ -162,6 +162,7 @@ def _begin(tx: Tx, workspace_id: str, position: JournalPosition) -> FollowerReco
 def _end_running_turn(tx: Tx) -> None:
     turn_queue.interrupt(tx, "Its follower died.")
     turn_queue.replace_session(tx)
+    git_actions.report_cut_short(tx)
 
 
 def _announce_offline(tx: Tx, workspace_id: str) -> None:

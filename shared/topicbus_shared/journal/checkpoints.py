@@ -1,20 +1,24 @@
 """The record of checkpoints: the git tree of the working directory before and after each recent turn.
 
-The trees themselves are in the workspace's repository. The follower's `git` package makes and reads them.
+The follower's `git` package makes and reads the trees. An undo has a checkpoint too, so that it can be
+taken back. One that a released version made has no row in `checkpoint_details`.
 """
 
 import os
+import sqlite3
 from collections.abc import Iterable
 
+import msgspec
 from msgspec import Struct
 
 from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.journal import memory
 
-_CHECKPOINTS_KEPT = 50
+CHECKPOINTS_KEPT = 50
 _MAX_NOTE_CHARS = 4000
 _SESSION_TREE_KEY = "session tree"
 _UNDO_NOTE_KEY = "note"
+_WITH_DETAILS = "checkpoints LEFT JOIN checkpoint_details USING (number)"
 
 
 class Snapshot(Struct, frozen=True):
@@ -25,66 +29,85 @@ class Snapshot(Struct, frozen=True):
     unseen: tuple[str, ...] = ()  # Paths that existed and are not in the tree. A directory ends with a slash.
     folders: tuple[str, ...] = ()  # Directories with no tracked file. An undo keeps them, even if empty.
     private: tuple[str, ...] = ()  # Untracked files that only their owner could read.
+    head: str = ""
+    nested: dict[str, str] = {}  # Fingerprints of nested repositories, and of submodules with changes.
+
+
+class TurnEnd(Struct, frozen=True):
+    """The tree after a turn, and what the turn did that no tree shows."""
+
+    tree: str
+    head: str = ""
+    deleted: tuple[str, ...] = ()
+    changed: tuple[str, ...] = ()  # A nested repository or a submodule ends with a slash.
 
 
 class Checkpoint(Struct, frozen=True):
     number: int
-    label: str  # The start of the turn's prompt.
+    label: str  # The start of the turn's prompt. For an undo, the name of what it took back.
     before: str  # A tree. Empty if no snapshot could be taken before the turn.
     after: str | None  # A tree. None while the turn runs, and if it was interrupted.
-    exact: bool  # False if `after` was taken later than the turn's end, so it may hold other edits.
-    is_undo: bool
+    exact: bool = True  # False if `after` was taken later than the turn's end, so it may hold other edits.
+    is_undo: bool = False
+    undoes: tuple[int, ...] = ()  # The checkpoints that an undo took back. Empty for a released version's.
+    head_before: str = ""
+    head_after: str = ""
+    deleted: tuple[str, ...] = ()  # As in `TurnEnd`.
+    changed: tuple[str, ...] = ()
+
+    @property
+    def changed_files(self) -> bool:
+        """Whether it changed a file in the trees, or may have because it has no `after` yet."""
+        return self.before != self.after
 
 
 def begin(tx: Tx, label: str, before: Snapshot) -> int:
     """Adds a starting turn's checkpoint and drops the oldest. Returns the new checkpoint's number."""
-    if before.tree:
-        # An interrupted turn has no `after`. This snapshot is the nearest to its end that there will be.
-        tx.db.execute("UPDATE checkpoints SET after = ? WHERE after IS NULL", (before.tree,))
-        if not session_tree(tx.db):
-            memory.remember(tx, memory.SESSION_SCOPE, _SESSION_TREE_KEY, before.tree)
-    path_lists = map(_encode_paths, (before.unseen, before.folders, before.private))
-    values = (label, before.tree, None if before.tree else "", before.taken_at, *path_lists)
-    row = tx.db.execute("INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, 0, 0, ?, ?, ?, ?)", values)
-    number = row.lastrowid or 0
-    tx.db.execute("DELETE FROM checkpoints WHERE number <= ?", (number - _CHECKPOINTS_KEPT,))
-    return number
+    if before.tree and not session_tree(tx.db):
+        memory.remember(tx, memory.SESSION_SCOPE, _SESSION_TREE_KEY, before.tree)
+    return _add(tx, label, before, None if before.tree else "", ())
 
 
-def complete(tx: Tx, number: int, after: str, *, exact: bool) -> None:
-    """Stores the tree after a turn, unless the checkpoint has one already."""
+def complete(tx: Tx, number: int, end: TurnEnd, *, exact: bool) -> None:
+    """Stores the end of a turn, unless the checkpoint has one already."""
     query = "UPDATE checkpoints SET after = ?, exact = ? WHERE number = ? AND after IS NULL"
-    tx.db.execute(query, (after, exact, number))
+    if tx.db.execute(query, (end.tree, exact, number)).rowcount:
+        tx.db.execute(
+            "UPDATE checkpoint_details SET head_after = ?, deleted = ?, changed = ? WHERE number = ?",
+            (end.head, encode_paths(end.deleted), encode_paths(end.changed), number),
+        )
 
 
-def add_undo(tx: Tx, undone: Checkpoint, note: str) -> None:
-    """Records an undo, and a note that tells the agent of it.
-
-    The undo is the same checkpoint with its two trees swapped, so that it too can be undone.
-    """
-    tx.db.execute(
-        "INSERT INTO checkpoints SELECT NULL, label, after, before, 1, NOT is_undo, "
-        "taken_at, unseen, folders, private FROM checkpoints WHERE number = ?",
-        (undone.number,),
-    )
+def add_undo(tx: Tx, label: str, before: Snapshot, after: str, undoes: tuple[int, ...], note: str) -> int:
+    """Records an undo, and a note that tells the agent of it. Returns the undo's number."""
     notes = f"{undo_note(tx.db)}\n{note}".strip()
     memory.remember(tx, memory.SESSION_SCOPE, _UNDO_NOTE_KEY, notes[-_MAX_NOTE_CHARS:])
+    return _add(tx, label, before, after, undoes)
+
+
+def drop_through(tx: Tx, number: int) -> None:
+    tx.db.execute("DELETE FROM checkpoints WHERE number <= ?", (number,))
+    tx.db.execute("DELETE FROM checkpoint_details WHERE number <= ?", (number,))
 
 
 def newest_first(db: Reader) -> list[Checkpoint]:
-    query = "SELECT number, label, before, after, exact, is_undo FROM checkpoints ORDER BY number DESC"
-    return [Checkpoint(**row) for row in db.execute(query)]
+    columns = (
+        "number, label, before, after, exact, is_undo, undoes, head_before, head_after, deleted, changed"
+    )
+    return list(map(_read, db.execute(f"SELECT {columns} FROM {_WITH_DETAILS} ORDER BY number DESC")))
 
 
-def last_change(db: Reader) -> Checkpoint | None:
-    """Reads the newest checkpoint that changed a file, or may have because it has no `after` yet."""
-    return next((found for found in newest_first(db) if found.before != found.after), None)
+def without_end(db: Reader) -> list[int]:
+    return [row[0] for row in db.execute("SELECT number FROM checkpoints WHERE after IS NULL")]
 
 
-def snapshot_before(db: Reader, checkpoint: Checkpoint) -> Snapshot:
-    query = "SELECT taken_at, unseen, folders, private FROM checkpoints WHERE number = ?"
-    taken_at, *path_lists = db.execute(query, (checkpoint.number,)).fetchone()
-    return Snapshot(checkpoint.before, taken_at, *map(_decode_paths, path_lists))
+def snapshot_before(db: Reader, number: int) -> Snapshot:
+    columns = "before, taken_at, head_before, nested, unseen, folders, private"
+    row = db.execute(f"SELECT {columns} FROM {_WITH_DETAILS} WHERE number = ?", (number,)).fetchone()
+    tree, taken_at, head, *path_lists = row
+    nested, unseen, folders, private = map(decode_paths, path_lists)
+    fingerprints = dict(zip(nested[::2], nested[1::2], strict=True))
+    return Snapshot(tree, taken_at, unseen, folders, private, head or "", fingerprints)
 
 
 def session_tree(db: Reader) -> str:
@@ -101,10 +124,33 @@ def forget_undo_note(tx: Tx) -> None:
     memory.remember(tx, memory.SESSION_SCOPE, _UNDO_NOTE_KEY, "")
 
 
-def _encode_paths(paths: Iterable[str]) -> bytes:
+def encode_paths(paths: Iterable[str]) -> bytes:
     """Ends each path with NUL, the one byte that no path holds. A path need not be UTF-8."""
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
 
-def _decode_paths(stored: bytes) -> tuple[str, ...]:
-    return tuple(os.fsdecode(stored).split("\0")[:-1])
+def decode_paths(stored: bytes | None) -> tuple[str, ...]:
+    return tuple(os.fsdecode(stored or b"").split("\0")[:-1])
+
+
+def _add(tx: Tx, label: str, before: Snapshot, after: str | None, undoes: tuple[int, ...]) -> int:
+    path_lists = map(encode_paths, (before.unseen, before.folders, before.private))
+    values = (label, before.tree, after, bool(undoes), bool(undoes), before.taken_at, *path_lists)
+    number = tx.db.execute(
+        "INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values
+    ).lastrowid
+    assert number is not None
+    nested = encode_paths(word for pair in before.nested.items() for word in pair)
+    tx.db.execute(
+        "INSERT INTO checkpoint_details (number, undoes, head_before, nested) VALUES (?, ?, ?, ?)",
+        (number, msgspec.json.encode(undoes), before.head, nested),
+    )
+    drop_through(tx, number - CHECKPOINTS_KEPT)
+    return number
+
+
+def _read(row: sqlite3.Row) -> Checkpoint:
+    number, label, before, after, exact, is_undo, undoes, head_before, head_after, deleted, changed = row
+    numbers = msgspec.json.decode(undoes or b"[]", type=tuple[int, ...])
+    details = (numbers, head_before or "", head_after or "", decode_paths(deleted), decode_paths(changed))
+    return Checkpoint(number, label, before, after, bool(exact), bool(is_undo), *details)

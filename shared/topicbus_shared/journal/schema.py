@@ -42,6 +42,13 @@ JOURNAL_SCHEMA = sqlite.Schema(
                                   is_undo INTEGER NOT NULL, taken_at REAL NOT NULL,
                                   unseen BLOB NOT NULL, folders BLOB NOT NULL, private BLOB NOT NULL)
         """,
+        sqlite.Addition("""
+        CREATE TABLE checkpoint_details (number INTEGER PRIMARY KEY, undoes BLOB NOT NULL,
+                                         head_before TEXT NOT NULL, nested BLOB NOT NULL,
+                                         head_after TEXT, deleted BLOB, changed BLOB);
+        CREATE TABLE git_intents (seq INTEGER PRIMARY KEY, body BLOB NOT NULL,
+                                  is_announced INTEGER NOT NULL DEFAULT 0)
+        """),
     ),
 )
 

@@ -1,0 +1,259 @@
+"""/diff and /undo: what they answer, and how an undo is carried through.
+
+An undo commits an intent, moves the files, and commits its report. If the move fails, the files are moved
+back. If the follower dies, the next one finds the intent and goes on from there.
+"""
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from topicbus_follower.git import changes, history, objects, restore, undo
+from topicbus_follower.git.changes import format_paths
+from topicbus_follower.git.checkpointer import Checkpointer
+from topicbus_follower.git.command import GitError
+from topicbus_follower.git.repository import Change, Repository
+from topicbus_follower.workspace import LocalWorkspace
+from topicbus_protocol.items import GitAction, GitOffer, GitProposal, Notice, Patch, Report
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import encodable
+from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Tx
+from topicbus_shared.journal import checkpoints
+from topicbus_shared.journal.checkpoints import CHECKPOINTS_KEPT, Checkpoint, Snapshot
+from topicbus_shared.journal.git_actions import UndoIntent
+
+_TAKE_BACK = "back"
+_LAST_TURN = ("", "turn", "last")
+_MOVE_TIMEOUT_S = 300.0
+
+
+class CheckpointActions:
+    def __init__(
+        self,
+        db: Database,
+        workspace: LocalWorkspace,
+        checkpointer: Checkpointer,
+        hide_token: Callable[[str], str],
+    ) -> None:
+        self._db = db
+        self._workspace = workspace
+        self._checkpointer = checkpointer
+        self._hide_token = hide_token
+
+    async def diff(self, argument: str) -> Report:
+        scope = argument.strip().lower()
+        async with self._checkpointer.using() as repository:
+            if scope in ("session", "all"):
+                if not (before := checkpoints.session_tree(self._db.read)):
+                    raise Rejected("This session has had no turn with a checkpoint.")
+                after = (await self._checkpointer.snapshots.take()).tree
+                return await self._show(repository, before, after, "Since this session began", [])
+            usage = "/diff shows the last turn, /diff 3 the last three, and /diff session the whole session."
+            count = _parse_count(scope, usage)
+            recent, chosen = self._choose(count)
+            diffs = []
+            for turn in chosen:
+                after = turn.after or (await self._checkpointer.snapshots.take()).tree
+                with _explaining_lost_objects():
+                    diffs.append(await repository.diff(turn.before, after))
+            combined, edited_between = history.combine(diffs)
+            remarks = self._remarks(history.since(recent, chosen))
+            if edited_between:
+                remarks.append(
+                    f"This includes edits made between the turns to {format_paths(edited_between)}."
+                )
+            subject = history.describe(chosen)
+            heading = "\n".join([*history.preface(recent, chosen, count), subject[0].upper() + subject[1:]])
+            heading += "" if all(turn.exact for turn in chosen) else ", and whatever came since"
+            return await self._show(repository, *await _write_trees(repository, combined), heading, remarks)
+
+    async def propose_undo(self, argument: str) -> Report:
+        scope = argument.strip().lower()
+        async with self._checkpointer.using() as repository:
+            await self._checkpointer.complete_open()
+            if scope == _TAKE_BACK:
+                recent = checkpoints.newest_first(self._db.read)
+                if not (chosen := history.undos_in_effect(recent)[:1]):
+                    raise Rejected("There is no undo to take back.")
+                lines, remarks = [], []
+            else:
+                usage = (
+                    "/undo takes back the last turn, /undo 3 the last three, and /undo back the last undo."
+                )
+                count = _parse_count(scope, usage)
+                recent, chosen = self._choose(count)
+                lines = history.preface(recent, chosen, count)
+                remarks = self._remarks(history.since(recent, chosen))
+            plan = await self._plan(repository, chosen)
+        lines.append(f"Take back {history.describe(chosen)}?")
+        for label, paths in (
+            ("Restores", plan.restores),
+            ("Deletes", plan.deletes),
+            ("Keeps, since they are older than the turn", plan.keeps),
+        ):
+            if paths:
+                lines.append(f"{label}: {format_paths(paths, 10)}")
+        if not all(turn.exact for turn in chosen):
+            remarks.append("⚠️ A turn's end was not recorded, so this includes any edits made since.")
+        return GitProposal("\n".join([*lines, *remarks]), _undo_action(chosen))
+
+    async def prepare_undo(self, numbers: str) -> UndoIntent:
+        """Checks an undo that the user has agreed to, and stores both versions of its files."""
+        recent = checkpoints.newest_first(self._db.read)
+        chosen = [each for each in history.undos_in_effect(recent) if str(each.number) == numbers]
+        chosen = chosen or history.last_changes(recent, numbers.count(",") + 1)
+        if _undo_action(chosen).argument != numbers or not all(turn.after for turn in chosen):
+            raise Rejected("Nothing was undone: a later turn or undo has changed files. Send /undo again.")
+        snapshots = [checkpoints.snapshot_before(self._db.read, turn.number) for turn in chosen]
+        async with self._checkpointer.using() as repository:
+            began, plan = time.time(), await self._plan(repository, chosen)
+            before, after = await _write_trees(repository, plan.moves)
+            await objects.sync(repository, began)
+        private = {path for snapshot in snapshots for path in snapshot.private}
+        private.update(path for path in plan.deletes if restore.is_private(self._workspace.path / path))
+        return UndoIntent(
+            before,
+            after,
+            undoes=tuple(turn.number for turn in chosen),
+            subject=history.describe(chosen),
+            remarks="" if chosen[0].is_undo else "\n".join(self._remarks(history.since(recent, chosen))),
+            takes_undo_back=chosen[0].is_undo,
+            private=checkpoints.encode_paths(private & plan.moves.keys()),
+            folders=checkpoints.encode_paths(snapshots[-1].folders),
+        )
+
+    async def carry_out_undo(self, intent: UndoIntent, *, is_resumed: bool) -> Callable[[Tx], Report]:
+        """Moves the files. Returns the write that records what happened, which gives the report."""
+        is_changed = is_resumed
+        try:
+            async with self._checkpointer.using() as repository:
+                paths = map(checkpoints.decode_paths, (intent.private, intent.folders))
+                restorer = restore.Restorer(repository, self._workspace.id, *paths)
+                moves = await repository.diff(intent.before, intent.after)
+                try:
+                    async with asyncio.timeout(_MOVE_TIMEOUT_S):
+                        edited = await restorer.move(moves)
+                    return functools.partial(_record_undo, intent=intent, moved=list(moves), edited=edited)
+                except (GitError, OSError):
+                    if is_changed := is_changed or restorer.has_changed_files:
+                        async with asyncio.timeout(_MOVE_TIMEOUT_S):
+                            await restorer.move(
+                                {path: Change(new, old) for path, (old, new) in moves.items()}
+                            )
+                        is_changed = False
+                    raise
+        except (GitError, OSError) as error:
+            outcome = (
+                "⚠️ The undo failed, and could not be taken back. Only some files may be back."
+                if is_changed
+                else "Nothing was undone."
+            )
+            notice = Notice(f"{outcome} {self._explain(error)} Mend that, and send /undo again.")
+        return lambda tx: notice
+
+    def _choose(self, count: int) -> tuple[list[Checkpoint], list[Checkpoint]]:
+        """Reads all checkpoints, and picks the last changes. Raises `Rejected` if there is none."""
+        recent = checkpoints.newest_first(self._db.read)
+        if chosen := history.last_changes(recent, count):
+            return recent, chosen
+        turns = history.turns_in_effect(recent)
+        lines = self._remarks(turns)
+        if history.undos_in_effect(recent):
+            lines.insert(
+                0, "Every recent turn that changed files has been undone. /undo back takes an undo back."
+            )
+        elif all(turn.before for turn in turns):
+            lines.insert(0, "No changes: no recent turn has changed a file that checkpoints hold.")
+        raise Rejected("\n".join(lines))
+
+    def _remarks(self, turns: Sequence[Checkpoint]) -> list[str]:
+        return history.beyond_checkpoints(turns, self._checkpointer.last_failure)
+
+    async def _plan(self, repository: Repository, chosen: Sequence[Checkpoint]) -> undo.UndoPlan:
+        steps = [
+            undo.Step(checkpoints.snapshot_before(self._db.read, turn.number), turn.after or "")
+            for turn in chosen
+        ]
+        if len(await objects.sizes(repository, _trees(chosen))) < len(_trees(chosen)):
+            raise Rejected(f"Nothing was undone. {_LOST_OBJECTS}")
+        return await undo.plan(repository, steps)
+
+    async def _show(
+        self, repository: Repository, before: str, after: str, heading: str, remarks: list[str]
+    ) -> Report:
+        with _explaining_lost_objects():
+            if not (changed := await changes.between(repository, before, after)):
+                return Notice("\n".join([f"{heading}: no changes.", *remarks]))
+            text, is_whole = await changes.patch(repository, before, after)
+        lines = [f"{heading}:", changes.summary(changed, 20), *remarks]
+        return Patch(
+            "\n".join(lines + ([] if is_whole else ["The patch is cut at 1 MiB."])), self._hide_token(text)
+        )
+
+    def _explain(self, error: GitError | OSError) -> str:
+        if isinstance(error, GitError):
+            return encodable(str(error))
+        if path := error.filename2 or error.filename:
+            return f"{error.strerror}: {format_paths([str(path).removeprefix(f'{self._workspace.path}/')])}."
+        return f"{error.strerror or 'It took too long'}."
+
+
+_LOST_OBJECTS = (
+    "That checkpoint is no longer stored whole: the repository was replaced or pruned, the journal was "
+    "restored from a backup, or newer checkpoints needed the room."
+)
+
+
+@contextlib.contextmanager
+def _explaining_lost_objects() -> Iterator[None]:
+    try:
+        yield
+    except GitError as error:
+        raise GitError(f"{_LOST_OBJECTS} ({error})") from None
+
+
+def _parse_count(argument: str, usage: str) -> int:
+    """Reads a number of turns, as in "3" or "3 turns"."""
+    if argument in _LAST_TURN:
+        return 1
+    digits = argument.removeprefix("last").removesuffix("s").removesuffix("turn").strip()
+    if not (digits.isdecimal() and len(digits) < 9 and int(digits)):
+        raise Rejected(usage)
+    if int(digits) > CHECKPOINTS_KEPT:
+        raise Rejected(f"Only the last {CHECKPOINTS_KEPT} turns have checkpoints.")
+    return int(digits)
+
+
+def _trees(chosen: Sequence[Checkpoint]) -> set[str]:
+    return {tree for turn in chosen for tree in (turn.before, turn.after) if tree}
+
+
+def _undo_action(chosen: Sequence[Checkpoint]) -> GitAction:
+    return GitAction("undo", ",".join(str(turn.number) for turn in chosen))
+
+
+async def _write_trees(repository: Repository, changed: dict[str, Change]) -> tuple[str, str]:
+    """Writes the two sides as trees that hold only these files."""
+    before = await repository.tree_of({path: change.before for path, change in changed.items()})
+    return before, await repository.tree_of({path: change.after for path, change in changed.items()})
+
+
+def _record_undo(tx: Tx, intent: UndoIntent, moved: list[str], edited: list[str]) -> Report:
+    files = format_paths(sorted({*moved} - {*edited})) or "no file"
+    if intent.takes_undo_back:
+        note = (
+            f"[The user took back {intent.subject}. These files are as they were before that undo: {files}]"
+        )
+    else:
+        note = f"[The user ran /undo on {intent.subject}. These files are back as they were before: {files}]"
+    before = Snapshot(intent.before, private=checkpoints.decode_paths(intent.private))
+    number = checkpoints.add_undo(tx, intent.subject, before, intent.after, intent.undoes, note)
+    done = "↪️ The undo is taken back" if intent.takes_undo_back else "↩️ Undone"
+    lines = [f"{done}: {files}. The agent is told with your next prompt.", intent.remarks]
+    if edited:
+        lines.append(f"⚠️ Left as they are, since they were edited meanwhile: {format_paths(edited)}")
+    offer = GitOffer("Take the undo back", GitAction("undo", str(number), confirmed=True))
+    return Notice(encodable("\n".join(filter(None, lines))), None if intent.takes_undo_back else offer)

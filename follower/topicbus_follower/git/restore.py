@@ -1,0 +1,161 @@
+"""Takes files in the working directory from one version to another, safely at any fault.
+
+The rules:
+
+1. A file is replaced by a rename, once its new version is whole and synced. None is written in place.
+2. All new versions are written before the first rename, so a full disk or a failing filter changes nothing.
+3. A file that is neither version has been edited, and is left alone.
+4. So `move` can be run again after a crash, in either direction.
+"""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import stat
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path, PurePosixPath
+
+from topicbus_follower.git.repository import Blob, Change, Repository
+from topicbus_follower.git.status import UNDO_FOLDER_PREFIX, stamp
+from topicbus_shared.base.crash import crash_point
+from topicbus_shared.base.files import sync_directory
+
+
+class Restorer:
+    """Owns a temporary folder in the workspace. It is there because a rename cannot leave its file system."""
+
+    def __init__(
+        self, repository: Repository, workspace_id: str, private: Collection[str], folders: Iterable[str]
+    ) -> None:
+        self._repository = repository
+        self._directory = repository.directory
+        self._temporary = repository.directory / f"{UNDO_FOLDER_PREFIX}{workspace_id}"
+        self._staged = self._temporary / "files" / repository.prefix
+        self._private = set(private)
+        self._kept_folders = set(map(PurePosixPath, folders))
+        self.has_changed_files = False
+
+    async def move(self, moves: Mapping[str, Change]) -> list[str]:
+        """Takes each file from its `before` to its `after`. Returns those left alone because of an edit."""
+        try:
+            await asyncio.to_thread(self._remove_temporary)
+            stamps = await asyncio.to_thread(lambda: {path: self._stamp(path) for path in moves})
+            known = {path: move.before or move.after for path, move in moves.items()}
+            now = await read_files(self._repository, known, store=False)
+            edited = [path for path, move in moves.items() if not is_either(now.get(path), move)]
+            due = {path: Change(now.get(path), moves[path].after) for path in moves.keys() - edited}
+            edited += await asyncio.to_thread(find_blocked, self._repository, due)
+            due = {path: due[path] for path in sorted(due.keys() - edited) if len(set(due[path])) > 1}
+            await self._stage({path: move.after for path, move in due.items() if move.after})
+            edited += await asyncio.to_thread(self._replace_all, due, stamps)
+            await asyncio.to_thread(self._finish, moves)
+        finally:
+            await asyncio.to_thread(self._remove_temporary)
+        return sorted(edited)
+
+    async def _stage(self, blobs: Mapping[str, Blob]) -> None:
+        if not blobs:
+            return
+        self._temporary.mkdir(mode=0o700)
+        (self._temporary / ".gitignore").write_text("*\n")
+        self._repository.empty_index()
+        await self._repository.set_entries(blobs)
+        crash_point("undo.stage", "before")
+        await self._repository.git("checkout-index", "--all", f"--prefix={self._temporary}/files/")
+        crash_point("undo.stage", "after")
+        await asyncio.to_thread(self._prepare_staged, blobs)
+
+    def _prepare_staged(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if (staged := self._staged / path).is_symlink():
+                continue
+            with staged.open("rb") as file:
+                # Git stores only the executable bit, so it would make a private file readable by all. A file
+                # keeps its mode, and is executable where git says so and that mode lets it be read.
+                if old := self._mode_to_keep(path):
+                    os.fchmod(file.fileno(), old & ~0o111 | staged.stat().st_mode & old >> 2 & 0o111)
+                os.fsync(file.fileno())
+
+    def _mode_to_keep(self, path: str) -> int:
+        file = self._directory / path
+        if self._repository.is_file(path) and not file.is_symlink():
+            return stat.S_IMODE(file.stat().st_mode)
+        return 0o600 if path in self._private else 0
+
+    def _replace_all(self, due: Mapping[str, Change], stamps: Mapping[str, object]) -> list[str]:
+        """Returns the files that were edited while the others were staged."""
+        edited = [path for path in due if self._stamp(path) != stamps[path]]
+        crash_point("undo.write", "before")
+        # Deletions come first, since a deleted file or its directory may be where another is restored.
+        for path in sorted(due.keys() - edited, key=lambda path: (due[path].after is not None, path)):
+            file = self._directory / path
+            crash_point("undo.replace", "before")
+            if due[path].after is None:
+                file.unlink()
+            else:
+                file.parent.mkdir(parents=True, exist_ok=True)
+                if file.is_dir() and not file.is_symlink():
+                    for folder, _, _ in os.walk(file, topdown=False):
+                        os.rmdir(folder)
+                (self._staged / path).replace(file)
+            self.has_changed_files = True
+            crash_point("undo.replace", "after")
+        return edited
+
+    def _finish(self, moves: Mapping[str, Change]) -> None:
+        """Removes the directories that deletions have emptied, and syncs the others."""
+        for path in (path for path, move in moves.items() if move.after is None):
+            for folder in PurePosixPath(path).parents[:-1]:
+                if self._kept_folders.isdisjoint(path_and_parents(str(folder))):
+                    with contextlib.suppress(OSError):
+                        (self._directory / folder).rmdir()
+        self._remove_temporary()
+        for folder in {folder for path in moves for folder in PurePosixPath(path).parents}:
+            if (self._directory / folder).is_dir():
+                sync_directory(self._directory / folder)
+        crash_point("undo.write", "after")
+
+    def _stamp(self, path: str) -> object:
+        return stamp((self._directory / path).lstat()) if self._repository.is_file(path) else None
+
+    def _remove_temporary(self) -> None:
+        shutil.rmtree(self._temporary, ignore_errors=True)
+
+
+async def read_files(
+    repository: Repository, known: Mapping[str, Blob | None], *, store: bool = True
+) -> dict[str, Blob]:
+    """Finds the version of each of these files that exists. Its `known` one tells git how its lines end."""
+    present = await asyncio.to_thread(lambda: list(filter(repository.is_file, known)))
+    repository.empty_index()
+    await repository.set_entries({path: known[path] for path in present})
+    await repository.add_files(present, store=store)
+    return await repository.entries()
+
+
+def is_either(now: Blob | None, change: Change) -> bool:
+    """Checks whether a file has the content of one side of a change. Its mode does not count."""
+    return (now and now.id) in [blob and blob.id for blob in change]
+
+
+def find_blocked(repository: Repository, moves: Mapping[str, Change]) -> dict[str, list[str]]:
+    """Finds the files that cannot be put back, each with the other files that this would replace."""
+    deletes = {path for path, move in moves.items() if move.after is None}
+    blocked = {}
+    for path in (path for path, move in moves.items() if move.after and not move.before):
+        below = (
+            child.relative_to(repository.directory) for child in (repository.directory / path).rglob("*")
+        )
+        others = map(str, [*PurePosixPath(path).parents, *below])
+        if obstacles := [other for other in others if repository.is_file(other) and other not in deletes]:
+            blocked[path] = obstacles
+    return blocked
+
+
+def path_and_parents(path: str) -> list[PurePosixPath]:
+    return [PurePosixPath(path), *PurePosixPath(path).parents[:-1]]
+
+
+def is_private(file: Path) -> bool:
+    return not file.lstat().st_mode & 0o044

@@ -1,0 +1,203 @@
+"""Makes and removes a worktree so that, after any fault, it is either whole or absent.
+
+A new worktree is checked out in a hidden directory, synced, and renamed into place. One that is removed is
+first renamed to a hidden name. Each change has an intent file in the repository's git directory, which is
+locked while the change runs. `settle` finds one that is unlocked, and clears up by where the worktree is.
+"""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import shutil
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from topicbus_follower.git.command import GitError, git, git_text, run
+from topicbus_shared.base.crash import crash_point
+from topicbus_shared.base.files import sync_directory
+from topicbus_shared.base.ids import digest
+
+_INTENTS = "topicbus-worktree-*.json"
+_LOCK_WAIT_S = 60.0
+_POLL_S = 0.05
+
+
+class _Making(Struct, frozen=True, tag="make"):
+    path: str
+    hidden: str
+    new_branch: str  # Empty if the branch was there before.
+    other_records: tuple[str, ...]  # The names in git's `worktrees` directory before the change.
+
+
+class _Removing(Struct, frozen=True, tag="remove"):
+    path: str
+    hidden: str
+    record: str  # The worktree's directory in git's `worktrees`.
+
+
+_Intent = _Making | _Removing
+
+
+async def make(directory: Path, path: Path, branch: str, *, is_new: bool, is_local: bool) -> None:
+    """Makes a worktree at `path`, and runs the repository's post-checkout hook in it, as git would."""
+    common = await common_directory(directory)
+    # At the same depth as the worktree, for a git that links them by relative paths.
+    hidden = path.parent.with_name(f".{path.parent.name}.new") / path.name
+    async with _locked(common, path) as lock:
+        if path.exists():
+            raise GitError(
+                f"{path} exists, and is not the worktree of {branch}. Move it, or name another branch."
+            )
+        records = tuple(record.name for record in common.glob("worktrees/*"))
+        intent = _Making(str(path), str(hidden), "" if is_local else branch, records)
+        _record(lock, common, intent)
+        try:
+            arguments = ("-b", branch, str(hidden)) if is_new else (str(hidden), branch)
+            # A git that outlives this process inherits the lock, so nobody clears up under it.
+            await git(directory, "worktree", "add", "--no-checkout", *arguments, pass_fds=[lock])
+            crash_point("worktree.checkout", "before")
+            await git(hidden, "reset", "--quiet", "--hard", "--no-recurse-submodules", pass_fds=[lock])
+            crash_point("worktree.checkout", "after")
+            await _sync_file_systems(hidden, common)
+            path.parent.mkdir(exist_ok=True)
+            crash_point("worktree.rename", "before")
+            hidden.rename(path)
+            crash_point("worktree.rename", "after")
+        except (GitError, OSError):
+            await _settle(lock, common, intent)
+            raise
+        await _settle(lock, common, intent)
+
+
+async def remove(path: Path) -> None:
+    """Removes a worktree with all that is in it. The caller has checked that this loses no work."""
+    common = await common_directory(path)
+    record = (path / await git_text(path, "rev-parse", "--git-dir")).resolve()
+    intent = _Removing(str(path), str(path.with_name(f".{path.name}.topicbus-removed")), str(record))
+    async with _locked(common, path) as lock:
+        _record(lock, common, intent)
+        try:
+            crash_point("worktree.rename", "before")
+            path.rename(intent.hidden)
+            crash_point("worktree.rename", "after")
+        finally:
+            await _settle(lock, common, intent)
+
+
+async def settle(common: Path, *, wait: bool) -> None:
+    """Finishes or takes back each change that was cut short. With `wait`, it waits for those that run."""
+    for file in common.glob(_INTENTS):
+        with contextlib.suppress(BlockingIOError):
+            async with _locked_file(file, _LOCK_WAIT_S if wait else 0):
+                pass
+
+
+async def common_directory(directory: Path) -> Path:
+    return (directory / await git_text(directory, "rev-parse", "--git-common-dir")).resolve()
+
+
+def _locked(common: Path, path: Path) -> contextlib.AbstractAsyncContextManager[int]:
+    return _locked_file(common / _INTENTS.replace("*", digest(path)), _LOCK_WAIT_S)
+
+
+@contextlib.asynccontextmanager
+async def _locked_file(file: Path, wait_s: float) -> AsyncIterator[int]:
+    """Locks an intent file, and settles what it holds. The file goes with the block if it is empty then."""
+    lock = await _acquire(file, wait_s)
+    try:
+        try:
+            intent = msgspec.json.decode(file.read_bytes(), type=_Intent)
+        except msgspec.DecodeError:  # Nothing is changed before the intent is whole on disk.
+            os.ftruncate(lock, 0)
+        else:
+            await _settle(lock, file.parent, intent)
+        yield lock
+    finally:
+        if not os.fstat(lock).st_size:
+            file.unlink(missing_ok=True)
+        os.close(lock)
+
+
+async def _acquire(file: Path, wait_s: float) -> int:
+    for _ in range(int(wait_s / _POLL_S) + 1):
+        lock = os.open(file, os.O_RDWR | os.O_CREAT, 0o666)
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.fstat(lock).st_nlink:  # Else its last holder has just removed it.
+                return lock
+        os.close(lock)
+        await asyncio.sleep(_POLL_S if wait_s else 0)
+    raise BlockingIOError("another process is changing that worktree. Try again when it is done")
+
+
+def _record(lock: int, common: Path, intent: _Intent) -> None:
+    os.pwrite(lock, msgspec.json.encode(intent), 0)
+    os.fsync(lock)
+    sync_directory(common)
+
+
+async def _settle(lock: int, common: Path, intent: _Intent) -> None:
+    """Completes the change if its rename has happened, and else takes it back. Safe to repeat."""
+    path, hidden = Path(intent.path), Path(intent.hidden)
+    is_made = isinstance(intent, _Making) and (path / ".git").exists()
+    crash_point("worktree.settle", "before")
+    if isinstance(intent, _Removing):
+        if hidden.exists() or not path.exists():
+            sync_directory(path.parent)
+            await _remove_trees(Path(intent.record), hidden)
+    else:
+        if is_made:
+            with contextlib.suppress(GitError):  # Its status is that of the repository's other worktrees too.
+                await git(path, "worktree", "repair")
+        else:
+            await _take_back(common, intent)
+        with contextlib.suppress(OSError):
+            hidden.parent.rmdir()
+    await _sync_file_systems(common, *filter(Path.exists, [path.parent]))
+    crash_point("worktree.settle", "after")
+    try:
+        if is_made:
+            await _run_checkout_hook(path)
+    except GitError as error:
+        os.ftruncate(lock, 0)
+        raise GitError(f"{path} was made, but {error}") from None
+    os.ftruncate(lock, 0)
+    os.fsync(lock)
+
+
+async def _take_back(common: Path, intent: _Making) -> None:
+    """Removes git's record by hand, since git cannot read one that is half written."""
+    hidden = Path(intent.hidden)
+    for record in common.glob("worktrees/*"):
+        link = (record / "gitdir").read_text(errors="replace").strip() if (record / "gitdir").exists() else ""
+        is_ours = (record / link).resolve().parent == hidden if link else record.name.startswith(hidden.name)
+        if is_ours and record.name not in intent.other_records:
+            await _remove_trees(record)
+    await _remove_trees(hidden)
+    if intent.new_branch:
+        (common / f"refs/heads/{intent.new_branch}.lock").unlink(missing_ok=True)
+        with contextlib.suppress(GitError):  # It was never made, or it has commits of its own by now.
+            await git(common, "branch", "--delete", intent.new_branch)
+
+
+async def _run_checkout_hook(path: Path) -> None:
+    asked = await git(path, "rev-parse", "HEAD", "--git-path", "hooks/post-checkout", hooks=True)
+    head, hook = os.fsdecode(asked).removesuffix("\n").split("\n", 1)
+    if os.access(path / hook, os.X_OK):
+        # The null commit is how a hook knows a new worktree. Like git, sh also runs one with no #! line.
+        command = ("sh", "-c", '"$0" "$@" >&2', str(path / hook), "0" * len(head), head, "1")
+        await run(path, "its post-checkout hook", command)
+
+
+async def _sync_file_systems(*paths: Path) -> None:
+    """Git syncs no file that it checks out, and one call is far quicker than one for each file."""
+    await run(paths[0], "sync", ("sync", "-f", *map(str, paths)))
+
+
+async def _remove_trees(*paths: Path) -> None:
+    for path in paths:
+        await asyncio.to_thread(shutil.rmtree, path, ignore_errors=True)
