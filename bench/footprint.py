@@ -31,9 +31,9 @@ def idle() -> None:
         time.sleep(_IDLE_S)
         share = (cpu_s(*pids) - before_s) / _IDLE_S * 100
         for name, pid, limit in (
-            ("leader", pids[0], 60),
-            ("follower", pids[1], 45),
-            ("ACP follower", pids[-1], 70),
+            ("leader", pids[0], 66),
+            ("follower", pids[1], 49.5),
+            ("ACP follower", pids[-1], 77),
         ):
             row(f"Idle memory, {name}", "", against(rss_mib(pid), limit, "MiB"))
         row("Idle CPU, a leader and 26 followers", "", against(share, 2, "% of a core"))

@@ -1,9 +1,12 @@
 """Latency and throughput, beside the floor and a plain bot. They take turns, so that drift hits all alike."""
 
+import shlex
+import subprocess
 import sys
 import time
+from pathlib import Path
 
-from bench import handlers
+from bench import agent, handlers
 from bench.floor import Floor
 from bench.report import against, median, row, spread
 from bench.rig import cpu_s, rig
@@ -11,13 +14,13 @@ from bench.rig import cpu_s, rig
 BURST = 10_000
 _ROUNDS = 10
 _SAMPLES = 50  # In a round.
+_CHECKPOINT_GAP_S = 0.2  # Enough for the last turn's closing checkpoint to be done.
 
 
 def latency() -> dict[str, list[float]]:
-    with rig() as ours, rig() as plain, rig() as in_git:
+    with rig() as ours, rig() as plain:
         floor = Floor(ours)
         ours.serve(1)
-        in_git.serve(1, in_git=True)
         plain.start([sys.executable, handlers.__file__])
         plain.latencies(20), ours.latencies(20)
         times = {"the floor": [], "aiogram, in memory": [], "topicbus": []}
@@ -27,21 +30,39 @@ def latency() -> dict[str, list[float]]:
                 each += source.latencies(_SAMPLES)
             tight += floor.latencies(_SAMPLES, gap_s=0)
         used_s = (cpu_s(ours.server.pid) - used_s) / _ROUNDS / _SAMPLES
-        # Far enough apart for the last turn's closing checkpoint to be done.
-        checkpointed = [time.sleep(0.2) or in_git.latency() for _ in range(100)]
     base, theirs, own = map(median, times.values())
     row("Floor", spread(times["the floor"]))
     row("Floor, with no pause between updates", spread(tight))
     row("aiogram: update to handler", spread(times["aiogram, in memory"]), f"{theirs / base:.2f} × the floor")
     row("topicbus: update to handler", spread(times["topicbus"]), against(own / base, 4, "× the floor"))
-    row("", "", f"{own / median(tight):.2f} × the floor with no pause; {own / theirs:.2f} × aiogram")
+    row("", "", against(own / median(tight), 3, "× the floor with no pause"))
+    row("", "", f"{own / theirs:.2f} × aiogram")
     row("The server's CPU for one update", f"{used_s * 1000:.2f} ms", "with the calls that follow from it")
-    row(
-        "topicbus, in a clone of this repository",
-        spread(checkpointed),
-        f"{median(checkpointed) / base:.1f} × the floor",
-    )
     return times
+
+
+def repository() -> None:
+    """From an update to an ACP agent, where a checkpoint must be taken first and where none is."""
+    runner = ("--acp", shlex.join([sys.executable, agent.__file__]))
+    with rig() as outside, rig() as inside:
+        outside.serve(1, runner)
+        inside.serve(1, runner, in_git=True)
+        sources = (outside.latency, inside.latency, lambda: _git_status_s(inside.root / "w0"))
+        rounds = [[time.sleep(_CHECKPOINT_GAP_S) or source() for source in sources] for _ in range(105)]
+    plain, checkpointed, status = zip(*rounds[5:], strict=True)  # The first ones start the agent.
+    row("Update to ACP agent, outside git", spread(plain))
+    row("`git status` in a clone of this project", spread(status))
+    row(
+        "Update to ACP agent, in that clone",
+        spread(checkpointed),
+        against((median(checkpointed) - median(plain)) / median(status), 1.25, "× `git status` more"),
+    )
+
+
+def _git_status_s(directory: Path) -> float:
+    began = time.monotonic()
+    subprocess.run(["git", "status"], cwd=directory, check=True, capture_output=True)
+    return time.monotonic() - began
 
 
 def burst() -> None:
