@@ -151,8 +151,15 @@ class CheckpointActions:
                 if is_changed
                 else "Nothing was undone."
             )
-            notice = Notice(f"{outcome} {self._explain(error)} Mend that, and send /undo again.")
+            command = f"/undo {_TAKE_BACK if intent.takes_undo_back else len(intent.undoes)}"
+            notice = Notice(f"{outcome} {self._explain(error)} Mend that, and send {command}.")
         return lambda tx: notice
+
+    def how_to_retry(self, refused: GitAction) -> str:
+        """Words the next step if the action came from an undo's button, which a tap uses up."""
+        undos = history.undos_in_effect(checkpoints.newest_first(self._db.read))[:1]
+        is_button = refused.confirmed and undos and refused.argument == str(undos[0].number)
+        return " To take the undo back later, send /undo back." if is_button else ""
 
     def _choose(self, count: int) -> tuple[list[Checkpoint], list[Checkpoint]]:
         """Reads all checkpoints, and picks the last changes. Raises `Rejected` if there is none."""

@@ -80,11 +80,12 @@ class GitActions:
                 async with asyncio.timeout(_ACTION_TIMEOUT_S):
                     report = await self._carry_out(seq, action)
             except Rejected as refusal:
-                report = Notice(encodable(str(refusal)))
+                report = Notice(encodable(f"{refusal}{self._checkpoints.how_to_retry(action)}"))
             except OSError as error:  # TimeoutError is one too, and has no text.
                 cause = str(error) or "it took too long"
                 report = Notice(encodable(f"/{action.what} failed: {cause}."))
-            if git_actions.next_due(self._db.read) == due and report is not None:  # An undo reports itself.
+            # An undo commits its own report, even if its time runs out.
+            if report and (git_actions.next_due(self._db.read) == due or git_actions.intent(self._db.read)):
                 await self._db.write(
                     "errand.end", functools.partial(git_actions.finish, seq=seq, result=report)
                 )

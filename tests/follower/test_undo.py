@@ -78,6 +78,14 @@ async def test_a_second_undo_goes_further_back_and_each_can_be_taken_back(follow
         assert "“edit 2”?" in (await act(follower, GitAction("undo"))).text
 
 
+async def test_a_refused_tap_says_how_to_take_the_undo_back_later(follower):
+    async with follower.running():
+        await edit(follower, "1", a="two\n")
+        undone = await undo(follower)
+        await follower.hold("2")
+        assert (await act(follower, undone.offer.action)).text.endswith("send /undo back.")
+
+
 async def test_an_edit_between_the_turns_is_not_undone_with_them(follower, repository):
     async with follower.running():
         await edit(follower, "1", a="two\n")

@@ -103,6 +103,8 @@ class Checkpointer:
 
     async def keep_tidy(self) -> None:
         """Copies borrowed objects and removes unneeded ones, in the background."""
+        with contextlib.suppress(OSError):
+            await asyncio.to_thread(objects.remove_empty, self._store / "objects")
         if recent := checkpoints.newest_first(self._db.read):
             self._copied_through = recent[0].number - 2  # The last follower may have died before these.
             self.tidy_soon()

@@ -6,6 +6,7 @@ what that checkpoint's diff borrows from the user's repository, whose garbage co
 
 import asyncio
 import contextlib
+import os
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -62,17 +63,21 @@ async def copy_borrowed(repository: Repository, number: int, before: str, after:
 
 
 def measure(objects: Path) -> dict[Path, int]:
-    """Finds each file with the space that it takes. It removes an empty one, which git would trust."""
+    """Finds each file with the space that it takes. Git may be writing there meanwhile."""
     found = {}
-    for file in objects.rglob("*"):
-        with contextlib.suppress(FileNotFoundError):
-            if not file.is_file():
-                continue
-            if (status := file.stat()).st_size:
+    for folder, _, names in os.walk(objects):
+        for file in (Path(folder, name) for name in names):
+            with contextlib.suppress(FileNotFoundError):
+                status = file.stat()
                 found[file] = max(status.st_size, status.st_blocks * 512)
-            else:
-                file.unlink()
     return found
+
+
+def remove_empty(objects: Path) -> None:
+    """Removes the empty objects that a power cut can leave of an old git, which would trust them."""
+    for file in objects.glob("??/[0-9a-f]*"):
+        if not file.stat().st_size:
+            file.unlink()
 
 
 async def collect(repository: Repository, roots: Sequence[Root], at_least: int) -> tuple[int, set[Path]]:
