@@ -57,7 +57,7 @@ class CheckpointActions:
             diffs = []
             for turn in chosen:
                 after = turn.after or (await self._checkpointer.snapshots.take()).tree
-                with _explaining_lost_objects():
+                with _explaining(_LOST_OBJECTS):
                     diffs.append(await repository.diff(turn.before, after))
             combined, edited_between = history.combine(diffs)
             remarks = self._remarks(history.since(recent, chosen))
@@ -73,7 +73,8 @@ class CheckpointActions:
     async def propose_undo(self, argument: str) -> Report:
         scope = argument.strip().lower()
         async with self._checkpointer.using() as repository:
-            await self._checkpointer.complete_open()
+            with _explaining("Nothing was undone, since the last turn's end cannot be recorded."):
+                await self._checkpointer.complete_open()
             if scope == _TAKE_BACK:
                 recent = checkpoints.newest_first(self._db.read)
                 if not (chosen := history.undos_in_effect(recent)[:1]):
@@ -88,6 +89,7 @@ class CheckpointActions:
                 lines = history.preface(recent, chosen, count)
                 remarks = self._remarks(history.since(recent, chosen))
             plan = await self._plan(repository, chosen)
+            remarks += await undo.warnings(repository, plan)
         lines.append(f"Take back {history.describe(chosen)}?")
         for label, paths in (
             ("Restores", plan.restores),
@@ -111,7 +113,10 @@ class CheckpointActions:
         async with self._checkpointer.using() as repository:
             began, plan = time.time(), await self._plan(repository, chosen)
             before, after = await _write_trees(repository, plan.moves)
+            self._checkpointer.pin(before, after)
             await objects.sync(repository, began)
+            remarks = [] if chosen[0].is_undo else self._remarks(history.since(recent, chosen))
+            remarks += await undo.warnings(repository, plan)
         private = {path for snapshot in snapshots for path in snapshot.private}
         private.update(path for path in plan.deletes if restore.is_private(self._workspace.path / path))
         return UndoIntent(
@@ -119,7 +124,7 @@ class CheckpointActions:
             after,
             undoes=tuple(turn.number for turn in chosen),
             subject=history.describe(chosen),
-            remarks="" if chosen[0].is_undo else "\n".join(self._remarks(history.since(recent, chosen))),
+            remarks="\n".join(remarks),
             takes_undo_back=chosen[0].is_undo,
             private=checkpoints.encode_paths(private & plan.moves.keys()),
             folders=checkpoints.encode_paths(snapshots[-1].folders),
@@ -191,7 +196,7 @@ class CheckpointActions:
     async def _show(
         self, repository: Repository, before: str, after: str, heading: str, remarks: list[str]
     ) -> Report:
-        with _explaining_lost_objects():
+        with _explaining(_LOST_OBJECTS):
             if not (changed := await changes.between(repository, before, after)):
                 return Notice("\n".join([f"{heading}: no changes.", *remarks]))
             text, is_whole = await changes.patch(repository, before, after)
@@ -215,11 +220,11 @@ _LOST_OBJECTS = (
 
 
 @contextlib.contextmanager
-def _explaining_lost_objects() -> Iterator[None]:
+def _explaining(meaning: str) -> Iterator[None]:
     try:
         yield
     except GitError as error:
-        raise GitError(f"{_LOST_OBJECTS} ({error})") from None
+        raise GitError(f"{meaning} {error}") from None
 
 
 def _parse_count(argument: str, usage: str) -> int:

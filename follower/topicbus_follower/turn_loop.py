@@ -224,7 +224,7 @@ class TurnLoop:
             if not self._runner.woke.is_set() and not (
                 self._may_start and turn_queue.can_start(self._db.read)
             ):
-                self._checkpointer.snapshots.cancel_read_ahead()
+                self._checkpointer.snapshots.discard_read_ahead()
                 return False
             # The snapshot comes first, so that a crash during it leaves the prompt waiting, not interrupted.
             before = await self._checkpointer.before_turn() if self._checkpointer.is_on else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 
 import pytest
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from tests.follower.fakes import TOKEN, Follower
 from tests.follower.git_steps import act, confirm, edit
 from tests.support.cluster import git
 from topicbus_follower import git_actions
+from topicbus_follower.git import worktrees
 from topicbus_follower.ownership import record_registration
 from topicbus_protocol.items import GitAction, GitProposal, Notice, TurnOutcome
 from topicbus_shared.base.ids import workspace_id
@@ -181,3 +183,31 @@ async def test_a_branch_s_damaged_journal_does_not_stop_this_follower(tmp_path, 
     reply = await branch(tmp_path, FakeChild())
 
     assert reply.startswith("work-idea cannot be served") and "is damaged" in reply
+
+
+async def test_a_new_worktree_of_a_copied_repository_leaves_the_original_s_alone(tmp_path, repository):
+    git(repository, "worktree", "add", "-q", "../mine")
+    shutil.copytree(repository, tmp_path / "copy")
+    link = (tmp_path / "mine/.git").read_text()
+    path, _ = await worktrees.add(tmp_path / "copy", "idea")
+
+    assert (tmp_path / "mine/.git").read_text() == link
+    assert f"worktree {path}\n" in git(tmp_path / "copy", "worktree", "list", "--porcelain")
+
+
+async def test_a_worktree_replaces_an_empty_directory_and_a_deleted_one_s_record(repository):
+    path, _ = await worktrees.add(repository, "idea")
+    git(path, "checkout", "-qb", "other")
+    shutil.rmtree(path)
+    await worktrees.add(repository, "idea")
+    (empty := path.with_name("other")).mkdir()
+
+    assert (await worktrees.add(repository, "other"))[0] == empty
+    assert git(empty, "status", "--porcelain", "--branch") == "## other\n"
+
+
+async def test_removal_names_a_file_that_git_is_told_to_overlook(repository):
+    path, _ = await worktrees.add(repository, "idea")
+    git(path, "update-index", "--assume-unchanged", "a")
+
+    assert await worktrees.lost_by_removal(path) == ["a"]

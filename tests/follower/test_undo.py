@@ -193,7 +193,6 @@ async def test_a_turn_in_an_unchanged_directory_waits_for_one_git_process(follow
     async with follower.running():
         await edit(follower, "1")
         monkeypatch.setattr(snapshots, "Repository", None)  # Any git but `status` would need it.
-        monkeypatch.setattr(snapshots, "git", None)
         await edit(follower, "2")
         assert [bool(each.after) for each in checkpoints.newest_first(follower.db.read)] == [True, True]
 
@@ -291,10 +290,11 @@ async def test_a_release_s_refs_go_once_no_checkpoint_needs_them(follower, repos
         git(repository, "rev-parse", "HEAD^{tree}").strip(),
         f"refs/topicbus/{follower.workspace.id}",
     )
+    async with follower.running():
+        await edit(follower, "1", a="two\n")
     for name in (f"{prefix}/1/before", f"{prefix}/0/after", "refs/topicbus/other/0/after"):
         git(repository, "update-ref", name, tree)
     async with follower.running():
-        await edit(follower, "1", a="two\n")
         await until(lambda: f"{prefix}/0" not in git(repository, "for-each-ref"), "the ref to go")
     assert len(git(repository, "for-each-ref", "refs/topicbus").splitlines()) == 2
 
@@ -316,3 +316,83 @@ async def test_a_directory_that_its_repository_ignores_says_so(tmp_path, reposit
     async with Follower(tmp_path, "work/scratch/deep", checkpoints=True).running() as follower:
         await edit(follower, "1", a="two\n")
         assert "ignores this directory" in (await act(follower, GitAction("diff"))).text
+
+
+async def test_a_turn_runs_without_a_checkpoint_while_the_checkpoints_are_busy(follower, monkeypatch):
+    async with follower.running():
+        await edit(follower, "1", a="two\n")
+        monkeypatch.setattr(checkpointer, "_TIMEOUT_S", 0.01)
+        async with follower.turns._checkpointer.using():
+            assert (await edit(follower, "2", a="three\n")).text == "done"
+
+
+async def test_what_changes_between_turns_counts_against_the_bound_too(follower, repository, monkeypatch):
+    monkeypatch.setattr(objects, "MAX_BYTES", 300_000)
+    async with follower.running():
+        await edit(follower, "first", a="two\n")
+        for number in range(6):
+            (repository / "app.db").write_bytes(random.Random(number).randbytes(100_000))
+            await edit(follower, str(number))
+        store = follower.state_directory / "checkpoints/objects"
+        await until(lambda: sum(objects.measure(store).values()) <= 300_000, "old snapshots to go")
+        assert "Undone: a." in (await undo(follower)).text
+
+
+@pytest.mark.parametrize("flag", ["assume-unchanged", "skip-worktree"])
+@pytest.mark.parametrize("script", ["echo two > a", "git update-index --no-{} a; echo two >> a", "rm a"])
+async def test_a_file_that_git_is_told_to_overlook_is_restored(follower, repository, flag, script):
+    async with follower.running():
+        await edit(follower, "1")
+        git(repository, "update-index", f"--{flag}", "a")
+        (repository / "a").write_text("mine\n")
+        await shell(follower, "2", script.format(flag))
+        await undo(follower)
+    assert (repository / "a").read_text() == "mine\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "script", "words"),
+    [
+        ("truncate -s 11M data", "echo small > data", "which /undo leaves: data"),
+        ("echo .env > .gitignore; touch .env", "rm .gitignore; echo new > .env", "which /undo leaves: .env"),
+        ("true", "touch new; git add -A", "stay staged: a, new"),
+        ("echo 'a filter=strip' > .gitattributes", "true", "a notebook's outputs: a"),
+    ],
+)
+async def test_what_an_undo_cannot_put_back_is_named(follower, before, script, words):
+    async with follower.running():
+        await shell(follower, "1", before)
+        await shell(follower, "2", f"echo two > a; {script}")
+        proposal = await act(follower, GitAction("undo"))
+        assert proposal.text.endswith(words) and (await confirm(follower, proposal)).text.endswith(words)
+
+
+async def test_a_file_stays_executable_where_git_ignores_modes(follower, repository):
+    git(repository, "config", "core.fileMode", "false")
+    (repository / "a").chmod(0o755)
+    async with follower.running():
+        await edit(follower, "1", a="two\n")
+        await undo(follower)
+    assert (repository / "a").stat().st_mode & 0o777 == 0o755
+
+
+async def test_a_commit_or_a_conflict_outside_the_workspace_is_not_its_change(tmp_path, repository):
+    conflict = "git checkout -qb x HEAD~; echo x > ../a; git commit -qm x ../a; git merge -q main >&2 || true"
+    async with Follower(tmp_path, "work/part", checkpoints=True).running() as follower:
+        await shell(follower, "1", "echo one > in")
+        await shell(follower, "2", f"echo two > ../a; git commit -qm two ../a; {conflict}")
+        assert "UU a" in git(repository, "status", "--porcelain")
+        await shell(follower, "3", "echo two > in")
+        assert "2 turns (“turn 1”, “turn 3”)" in (await act(follower, GitAction("undo", "2"))).text
+
+
+async def test_a_merge_outside_a_sparse_checkout_does_not_hold_up_an_undo(follower, repository):
+    async with follower.running():
+        await shell(
+            follower,
+            "1",
+            "mkdir out; echo one > out/f; git add -A; git commit -qm out; git checkout -qb x; "
+            "echo two | tee a out/f; git commit -qam two; git checkout -q main; git sparse-checkout set in",
+        )
+        await shell(follower, "2", "git merge -q x")
+        assert "Undone: a." in (await undo(follower)).text

@@ -34,10 +34,10 @@ class Checkpointer:
         self._directory = workspace.path
         self._enabled = enabled
         self._store = db.path.with_name("checkpoints")
-        self.snapshots = Snapshots(self._directory, self._store)
+        self.snapshots = Snapshots(self._directory, self._store, on_write=self.tidy_soon)
         self._lock = asyncio.Lock()  # Held by whoever writes or removes objects, or uses the scratch index.
         self._is_untidy = asyncio.Event()
-        self._unrecorded_tree = ""  # Of a turn's last snapshot, which the journal may not have yet.
+        self._pinned: tuple[str, ...] = ()
         self._copied_through = 0  # The newest checkpoint whose borrowed objects have been copied.
         self._files_kept = 0
         self._may_have_refs = True
@@ -57,22 +57,24 @@ class Checkpointer:
     async def before_turn(self) -> Snapshot:
         """Takes the snapshot before a turn. If that fails or is skipped, the snapshot's tree is empty."""
         if time.monotonic() >= self._skip_until:
-            async with self._best_effort():
+            async with self._best_effort(), self._lock:
                 await self.complete_open()
                 snapshot = await self.snapshots.take()
-                self._unrecorded_tree = snapshot.tree
+                self.pin(snapshot.tree)
                 return snapshot
         return Snapshot("")
 
     async def after_turn(self, before: Snapshot) -> tuple[TurnEnd | None, str]:
         """Takes the snapshot after a turn. Returns it, or None, and a summary of the changes."""
-        async with self._best_effort():
+        async with self._best_effort(), self._lock:
             end = await self.snapshots.end_of_turn(before)
-            self._unrecorded_tree, changed = end.tree, []
+            self.pin(end.tree)
+            changed = []
             if end.tree != before.tree:
                 repository = await Repository.open(self._directory, self._store)
                 changed = await changes.between(repository, before.tree, end.tree)
             self._backoff.reset()
+            self._skip_until = 0.0
             return end, changes.summary_of_turn(changed, end)
         return None, ""
 
@@ -80,11 +82,11 @@ class Checkpointer:
     async def using(self) -> AsyncIterator[Repository]:
         """Lends the repository and `snapshots` for the block."""
         async with self._lock:
-            self.snapshots.cancel_read_ahead()  # The block may change files.
+            self.snapshots.discard_read_ahead()  # The block may change files.
             try:
                 yield await Repository.open(self._directory, self._store)
             finally:
-                self.snapshots.cancel_read_ahead()
+                self.snapshots.discard_read_ahead()
 
     async def complete_open(self) -> None:
         """Lets the directory as it is stand for the end of an interrupted turn. The caller has the lock."""
@@ -97,8 +99,12 @@ class Checkpointer:
             await self._db.write("checkpoint.complete", complete)
             self.tidy_soon()
 
+    def pin(self, *trees: str) -> None:
+        """Keeps trees that the journal does not have yet, until the next call. The caller has the lock."""
+        self._pinned = trees
+
     def tidy_soon(self) -> None:
-        """Wakes `keep_tidy`. Call it when the journal has a new checkpoint that changed files."""
+        """Wakes `keep_tidy`. Call it after new objects, or a new checkpoint that changed files."""
         self._is_untidy.set()
 
     async def keep_tidy(self) -> None:
@@ -106,7 +112,8 @@ class Checkpointer:
         with contextlib.suppress(OSError):
             await asyncio.to_thread(objects.remove_empty, self._store / "objects")
         if recent := checkpoints.newest_first(self._db.read):
-            self._copied_through = recent[0].number - 2  # The last follower may have died before these.
+            # The last follower may have died before it copied for the newest checkpoint or the one before.
+            self._copied_through = recent[0].number - 2
             self.tidy_soon()
         while True:
             await self._is_untidy.wait()
@@ -127,7 +134,9 @@ class Checkpointer:
                     await objects.copy_borrowed(repository, each.number, each.before, each.after)
                 self._copied_through = each.number
         files = await asyncio.to_thread(objects.measure, repository.objects)
-        if sum(files.values()) > objects.MAX_BYTES or len(files) > self._files_kept + _SPARE_FILES:
+        # The objects of a snapshot that ran out of time give the next one a head start.
+        has_many_more = len(files) > self._files_kept + _SPARE_FILES and not self._skip_until
+        if has_many_more or sum(files.values()) > objects.MAX_BYTES:
             async with self._lock:
                 await self._collect(repository)
         if self._may_have_refs:
@@ -136,13 +145,13 @@ class Checkpointer:
     async def _collect(self, repository: Repository) -> None:
         if git_actions.intent(self._db.read):  # Its trees are in no checkpoint yet.
             return
-        recent = [each for each in checkpoints.newest_first(self._db.read) if each.before]
-        # These stay whatever their size: all back to the last change, so that /undo always has a turn.
-        must_stay = next((at + 1 for at, each in enumerate(recent) if each.changed_files), len(recent))
-        in_use = Root([tree for tree in (self.snapshots.latest_tree, self._unrecorded_tree) if tree])
+        changed = [_root(each) for each in checkpoints.newest_first(self._db.read) if each.changed_files]
+        in_use = Root([tree for tree in (self.snapshots.latest_tree, *self._pinned) if tree])
         session = Root([tree for tree in (checkpoints.session_tree(self._db.read),) if tree])
-        roots = [in_use, *map(_root, recent[:must_stay]), session, *map(_root, recent[must_stay:])]
-        count, needed = await objects.collect(repository, roots, at_least=must_stay + 1)
+        # The last change stays whatever its size, so that /undo always has a turn.
+        must_stay = [in_use, *changed[:1]]
+        roots = [*must_stay, session, *changed[1:]]
+        count, needed = await objects.collect(repository, roots, at_least=len(must_stay))
         if count < len(roots):
             newest_dropped = max(root.number for root in roots[count:])
             await self._db.write("checkpoint.drop", lambda tx: checkpoints.drop_through(tx, newest_dropped))
@@ -159,7 +168,7 @@ class Checkpointer:
     async def _best_effort(self) -> AsyncIterator[None]:
         """Limits the block's time and swallows its failure, so that no turn fails over a checkpoint."""
         try:
-            async with asyncio.timeout(_TIMEOUT_S), self._lock:
+            async with asyncio.timeout(_TIMEOUT_S):
                 yield
         except (GitError, OSError) as error:
             self.snapshots.forget()

@@ -21,7 +21,7 @@ def in_effect(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
         if checkpoint.number not in taken_back:
             found.append(checkpoint)
             taken_back.update(checkpoint.undoes)
-            if checkpoint.is_undo and not checkpoint.undoes:  # A released version undid the last change.
+            if checkpoint.is_undo and not checkpoint.undoes:  # Release 210b130 undid the last change.
                 taken_back.update(
                     [older.number for older in checkpoints[at + 1 :] if older.changed_files][:1]
                 )
@@ -58,8 +58,8 @@ def combine(diffs: Sequence[Mapping[str, Change]]) -> tuple[dict[str, Change], l
 
 
 def describe(chosen: Sequence[Checkpoint]) -> str:
-    """Names the turns in a sentence. An undo's label is such a name already, unless a release made it."""
-    if chosen[0].undoes:
+    """Names the turns, or an undo, for use in a sentence."""
+    if chosen[0].undoes:  # Its label is what this function returned for its turns.
         return f"the undo of {chosen[0].label}"
     if len(chosen) == 1:
         return f"the {'undo of the ' if chosen[0].is_undo else ''}turn “{chosen[0].label}”"

@@ -74,7 +74,7 @@ def measure(objects: Path) -> dict[Path, int]:
 
 
 def remove_empty(objects: Path) -> None:
-    """Removes the empty objects that a power cut can leave of an old git, which would trust them."""
+    """Removes empty objects, which git would never write again. Before 2.36, a power cut leaves some."""
     for file in objects.glob("??/[0-9a-f]*"):
         if not file.stat().st_size:
             file.unlink()

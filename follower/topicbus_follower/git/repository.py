@@ -7,13 +7,14 @@ so a checkpoint stores only what the repository lacks. Paths here are relative t
 import os
 import shutil
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple, Self
 
 from topicbus_follower.git.command import git, git_text, join_nul, split_nul
 
 SUBMODULE_MODE = "160000"
 DIFF_TREE = ("diff-tree", "-r", "--relative", "--no-renames", "--ignore-submodules=none")
+_BATCH_FILES = 1000
 
 
 class Blob(NamedTuple):
@@ -42,7 +43,7 @@ class Repository:
         self.prefix = prefix  # The directory's path in the repository: empty, or ending in a slash.
         self.objects = store / "objects"
         self._index = store / "index"
-        self._user_index = directory / user_index
+        self.user_index = directory / user_index
         alternate = str(directory / user_objects).replace("\\", "\\\\").replace('"', '\\"')
         self._env = {
             "GIT_INDEX_FILE": str(self._index),
@@ -73,9 +74,9 @@ class Repository:
 
     def copy_user_index(self) -> None:
         self.empty_index()
-        if self._user_index.exists():  # A new repository has none.
+        if self.user_index.exists():  # A new repository has none.
             # The copy keeps the modification time, which git needs to trust the entries.
-            shutil.copy2(self._user_index, self._index)
+            shutil.copy2(self.user_index, self._index)
 
     async def set_entries(self, blobs: Mapping[str, Blob | None]) -> None:
         """Puts these versions in the index, with no look at the files."""
@@ -84,9 +85,14 @@ class Repository:
 
     async def add_files(self, paths: Iterable[str], *, store: bool = True) -> None:
         """Puts the files in the index as they are on disk. Without `store`, it only computes their ids."""
-        if listed := join_nul(paths):
-            options = ("--add", "--remove", "--replace", *(() if store else ("--info-only",)))
-            await self.git("update-index", *options, "-z", "--stdin", stdin=listed)
+        options, listed = (
+            ("--add", "--remove", "--replace", *(() if store else ("--info-only",))),
+            list(paths),
+        )
+        # A git that is ended keeps none of its objects, so with batches a slow snapshot still gets further.
+        for start in range(0, len(listed), _BATCH_FILES):
+            batch = join_nul(listed[start : start + _BATCH_FILES])
+            await self.git("update-index", *options, "-z", "--stdin", stdin=batch)
 
     async def remove_entries(self, paths: Iterable[str]) -> None:
         if listed := join_nul(paths):
@@ -95,6 +101,11 @@ class Repository:
     async def entries(self) -> dict[str, Blob]:
         rows = (row.split("\t", 1) for row in split_nul(await self.git("ls-files", "--stage", "-z")))
         return {path: Blob(*header.split(" ")[:2]) for header, path in rows}
+
+    async def remove_conflicts(self) -> None:
+        """Removes the unmerged entries of the whole repository, since no tree can hold them."""
+        rows = split_nul(await self.git("ls-files", "--unmerged", "-z", ":/"))
+        await self.remove_entries({row.split("\t", 1)[1] for row in rows})
 
     async def write_tree(self) -> str:
         # A partial clone lacks some blobs, and git would fetch them only to see that they exist.
@@ -109,9 +120,12 @@ class Repository:
     def is_file(self, path: str) -> bool:
         """Checks as git does: a symbolic link is a file, and a path through a link does not exist."""
         file = self.directory / path
-        return os.path.realpath(file.parent) == str(file.parent) and (
-            os.path.islink(file) or os.path.isfile(file)
-        )
+        is_there = os.path.islink(file) or os.path.isfile(file)
+        return is_there and os.path.realpath(file.parent) == str(file.parent)
+
+
+def path_and_parents(path: str) -> list[PurePosixPath]:
+    return [PurePosixPath(path), *PurePosixPath(path).parents[:-1]]
 
 
 def parse_raw_diff(raw: bytes) -> dict[str, Change]:

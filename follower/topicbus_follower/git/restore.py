@@ -16,10 +16,12 @@ import stat
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
-from topicbus_follower.git.repository import Blob, Change, Repository
+from topicbus_follower.git.repository import Blob, Change, Repository, path_and_parents
 from topicbus_follower.git.status import UNDO_FOLDER_PREFIX, stamp
 from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.files import sync_directory
+
+_EXECUTABLE = "100755"
 
 
 class Restorer:
@@ -47,41 +49,43 @@ class Restorer:
             due = {path: Change(now.get(path), moves[path].after) for path in moves.keys() - edited}
             edited += await asyncio.to_thread(find_blocked, self._repository, due)
             due = {path: due[path] for path in sorted(due.keys() - edited) if len(set(due[path])) > 1}
-            await self._stage({path: move.after for path, move in due.items() if move.after})
+            await self._stage({path: move for path, move in due.items() if move.after})
             edited += await asyncio.to_thread(self._replace_all, due, stamps)
             await asyncio.to_thread(self._finish, moves)
         finally:
             await asyncio.to_thread(self._remove_temporary)
         return sorted(edited)
 
-    async def _stage(self, blobs: Mapping[str, Blob]) -> None:
-        if not blobs:
+    async def _stage(self, moves: Mapping[str, Change]) -> None:
+        if not moves:
             return
         self._temporary.mkdir(mode=0o700)
         (self._temporary / ".gitignore").write_text("*\n")
         self._repository.empty_index()
-        await self._repository.set_entries(blobs)
+        await self._repository.set_entries({path: move.after for path, move in moves.items()})
         crash_point("undo.stage", "before")
         await self._repository.git("checkout-index", "--all", f"--prefix={self._temporary}/files/")
         crash_point("undo.stage", "after")
-        await asyncio.to_thread(self._prepare_staged, blobs)
+        await asyncio.to_thread(self._prepare_staged, moves)
 
-    def _prepare_staged(self, paths: Iterable[str]) -> None:
-        for path in paths:
-            if (staged := self._staged / path).is_symlink():
-                continue
-            with staged.open("rb") as file:
-                # Git stores only the executable bit, so it would make a private file readable by all. A file
-                # keeps its mode, and is executable where git says so and that mode lets it be read.
-                if old := self._mode_to_keep(path):
-                    os.fchmod(file.fileno(), old & ~0o111 | staged.stat().st_mode & old >> 2 & 0o111)
-                os.fsync(file.fileno())
+    def _prepare_staged(self, moves: Mapping[str, Change]) -> None:
+        for path, move in moves.items():
+            if not (staged := self._staged / path).is_symlink():
+                with staged.open("rb") as file:
+                    if mode := self._choose_mode(path, move):
+                        os.fchmod(file.fileno(), mode)
+                    os.fsync(file.fileno())
 
-    def _mode_to_keep(self, path: str) -> int:
-        file = self._directory / path
-        if self._repository.is_file(path) and not file.is_symlink():
-            return stat.S_IMODE(file.stat().st_mode)
-        return 0o600 if path in self._private else 0
+    def _choose_mode(self, path: str, move: Change) -> int | None:
+        """Keeps a file's permissions. Git stores only whether it is executable, and would let all read it."""
+        is_executable = bool(move.after and move.after.mode == _EXECUTABLE)
+        if not (move.before and move.after) or (self._directory / path).is_symlink():
+            return (0o700 if is_executable else 0o600) if path in self._private else None
+        mode = stat.S_IMODE((self._directory / path).stat().st_mode)
+        if move.before.mode == move.after.mode:
+            return mode
+        execute_for_readers = (mode & 0o444) >> 2
+        return mode | execute_for_readers if is_executable else mode & ~0o111
 
     def _replace_all(self, due: Mapping[str, Change], stamps: Mapping[str, object]) -> list[str]:
         """Returns the files that were edited while the others were staged."""
@@ -126,7 +130,10 @@ class Restorer:
 async def read_files(
     repository: Repository, known: Mapping[str, Blob | None], *, store: bool = True
 ) -> dict[str, Blob]:
-    """Finds the version of each of these files that exists. Its `known` one tells git how its lines end."""
+    """Finds the present version of each of these files that exists.
+
+    Git consults the index to convert line endings, so the index first gets the `known` versions.
+    """
     present = await asyncio.to_thread(lambda: list(filter(repository.is_file, known)))
     repository.empty_index()
     await repository.set_entries({path: known[path] for path in present})
@@ -151,10 +158,6 @@ def find_blocked(repository: Repository, moves: Mapping[str, Change]) -> dict[st
         if obstacles := [other for other in others if repository.is_file(other) and other not in deletes]:
             blocked[path] = obstacles
     return blocked
-
-
-def path_and_parents(path: str) -> list[PurePosixPath]:
-    return [PurePosixPath(path), *PurePosixPath(path).parents[:-1]]
 
 
 def is_private(file: Path) -> bool:

@@ -8,15 +8,17 @@ import asyncio
 import contextlib
 import os
 import time
-from pathlib import Path
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from topicbus_follower.git import objects, status
-from topicbus_follower.git.command import GitError, git, split_nul
-from topicbus_follower.git.repository import Change, Repository
+from topicbus_follower.git.command import GitError
+from topicbus_follower.git.repository import Change, Repository, path_and_parents
 from topicbus_follower.git.status import MAX_UNTRACKED_BYTES, Status
+from topicbus_follower.git.survey import Survey
 from topicbus_shared.journal.checkpoints import Snapshot, TurnEnd
 
 _MAX_BYTES_TO_STORE = 256 * 1024 * 1024
@@ -25,33 +27,32 @@ _READ_AHEAD_FRESH_S = 0.1
 
 class _Reading(NamedTuple):
     status: Status
-    are_folders_unchanged: bool
+    is_survey_fresh: bool
 
 
 class Snapshots:
     """Owns the latest snapshot, and what shows that it is still true."""
 
-    def __init__(self, directory: Path, store: Path) -> None:
+    def __init__(self, directory: Path, store: Path, on_write: Callable[[], None]) -> None:
         self._directory = directory
         self._store = store
         self.latest_tree = ""
         self._fingerprint: str | None = None
-        self._folders: tuple[str, ...] = ()
-        # `git status` does not show an empty directory, but a new one changes the time of its parent.
-        self._folder_times: dict[str, int] = {}
-        self._read_ahead: tuple[float, asyncio.Task[_Reading]] | None = None
+        self._survey = Survey(directory)
+        self._on_write = on_write
+        self._read_ahead: asyncio.Task[_Reading] | None = None
+        self._read_ahead_until = 0.0  # After this, the reading is too old to use.
 
     def read_ahead(self) -> None:
-        """Begins the reading for a snapshot that is about to be asked for."""
-        self.cancel_read_ahead()
-        task = asyncio.create_task(self._read())
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())  # Nobody may await it.
-        self._read_ahead = time.monotonic(), task
+        """Begins the reading for a snapshot that is about to be asked for, unless the last still runs."""
+        if self._read_ahead is None or self._read_ahead.done():
+            self._read_ahead = asyncio.create_task(self._read())
+            # Nobody may await it, and its error would then be logged.
+            self._read_ahead.add_done_callback(lambda done: done.cancelled() or done.exception())
+            self._read_ahead_until = time.monotonic() + _READ_AHEAD_FRESH_S
 
-    def cancel_read_ahead(self) -> None:
-        if self._read_ahead:
-            self._read_ahead[1].cancel()
-        self._read_ahead = None
+    def discard_read_ahead(self) -> None:
+        self._read_ahead_until = 0.0
 
     def forget(self) -> None:
         """Makes the next snapshot write its tree again. Call it if objects may be missing."""
@@ -59,83 +60,77 @@ class Snapshots:
 
     async def take(self) -> Snapshot:
         """Raises `GitError` or `OSError` if it cannot."""
-        if self._read_ahead and time.monotonic() - self._read_ahead[0] < _READ_AHEAD_FRESH_S:
-            (_, task), self._read_ahead = self._read_ahead, None
-            found, are_folders_unchanged = await task
-        else:
-            self.cancel_read_ahead()
-            found, are_folders_unchanged = await self._read()
-        if found.fingerprint != self._fingerprint or not are_folders_unchanged:
+        ahead = self._read_ahead if time.monotonic() < self._read_ahead_until else None
+        self.discard_read_ahead()
+        found, is_survey_fresh = await (ahead or self._read())
+        repository = None
+        if not is_survey_fresh:
             repository = await Repository.open(self._directory, self._store)
-            if found.fingerprint != self._fingerprint:
-                self._folder_times = {}
-                self.latest_tree = await _write_tree(repository, found)
-                self._fingerprint = found.fingerprint if found.is_settled else None
-            await self._list_folders(repository)
-        paths = (tuple(found.unseen), self._folders, tuple(found.private))
+            await self._survey.list_flagged(repository)
+        if self._survey.flagged:
+            await asyncio.to_thread(status.add_flagged, found, self._directory, self._survey.flagged)
+        if found.fingerprint != self._fingerprint:
+            repository = repository or await Repository.open(self._directory, self._store)
+            self.latest_tree = await _write_tree(repository, found, self._survey.flagged)
+            self._fingerprint = found.fingerprint if found.is_settled else None
+            self._on_write()
+        if repository:
+            await self._survey.list_folders(repository, self.latest_tree)
+        paths = (tuple(found.unseen), self._survey.folders, tuple(found.private))
         return Snapshot(self.latest_tree, found.read_at, *paths, found.head, found.nested)
 
     async def end_of_turn(self, before: Snapshot) -> TurnEnd:
         """Takes a snapshot, and compares it with the one from before a turn."""
         after = await self.take()
-        end = await asyncio.to_thread(_compare_unseen, self._directory, before, after)
         if after.tree == before.tree:
-            return end
+            return await asyncio.to_thread(_describe_end, self._directory, before, after, {})
         repository = await Repository.open(self._directory, self._store)
         changes = await repository.diff(before.tree, after.tree)
-        submodules = [f"{path}/" for path, change in changes.items() if change.is_submodule]
-        end = replace(end, changed=tuple(sorted({*end.changed, *submodules})))
+        end = await asyncio.to_thread(_describe_end, self._directory, before, after, changes)
         if hidden := await asyncio.to_thread(_find_hidden, repository, changes):
             end = replace(end, tree=await _put_back(repository, after.tree, hidden))
-        return end
+            changes = await repository.diff(before.tree, end.tree)
+        # The trees can also differ in a submodule's commit, or outside the workspace's directory.
+        return replace(end, tree=before.tree) if all(each.is_submodule for each in changes.values()) else end
 
     async def _read(self) -> _Reading:
-        async def are_folders_unchanged() -> bool:
+        async def is_survey_fresh() -> bool:
             await asyncio.sleep(0)  # Let git start first, so that this runs beside it.
-            known = self._folder_times
-            return bool(known) and await asyncio.to_thread(self._read_times, list(known)) == known
+            return await asyncio.to_thread(self._survey.is_fresh)
 
-        return _Reading(*await asyncio.gather(status.read(self._directory), are_folders_unchanged()))
-
-    async def _list_folders(self, repository: Repository) -> None:
-        """Lists the directories with no tracked file."""
-        in_tree = await repository.git("ls-tree", "-r", "-d", "-z", "--name-only", self.latest_tree)
-        times = await asyncio.to_thread(self._read_times, [".", *split_nul(in_tree)])
-        listed = await git(self._directory, "ls-files", "-z", "--others", "--exclude-standard", "--directory")
-        self._folders = tuple(path for path in split_nul(listed) if path.endswith("/"))
-        self._folder_times = times
-
-    def _read_times(self, folders: list[str]) -> dict[str, int]:
-        times = {}
-        for folder in folders:
-            with contextlib.suppress(OSError):
-                times[folder] = os.lstat(f"{self._directory}/{folder}").st_mtime_ns
-        return times
+        return _Reading(*await asyncio.gather(status.read(self._directory), is_survey_fresh()))
 
 
-async def _write_tree(repository: Repository, found: Status) -> str:
+async def _write_tree(repository: Repository, found: Status, flagged: list[str]) -> str:
     if found.bytes_to_store > _MAX_BYTES_TO_STORE:
         raise GitError(
-            f"its changed and untracked files hold over {_MAX_BYTES_TO_STORE >> 20} MiB. "
+            f"The changed and untracked files hold over {_MAX_BYTES_TO_STORE >> 20} MiB. "
             "Commit them, or add them to .gitignore."
         )
     await asyncio.to_thread(repository.copy_user_index)
-    await repository.remove_entries(found.deleted)
+    # Git would not look at a flagged file, so its entry is made anew.
+    await repository.remove_entries([*found.deleted, *set(flagged).intersection(found.to_store)])
     await repository.add_files(found.to_store)
-    tree = await repository.write_tree()
+    try:
+        tree = await repository.write_tree()
+    except GitError:  # A merge may have conflicts outside the workspace's directory, or in a submodule.
+        await repository.remove_conflicts()
+        tree = await repository.write_tree()
     await objects.sync(repository, found.read_at)
     return tree
 
 
-def _compare_unseen(directory: Path, before: Snapshot, after: Snapshot) -> TurnEnd:
-    """Finds what a turn did to the paths that no tree holds. It does not look inside an ignored directory."""
+def _describe_end(directory: Path, before: Snapshot, after: Snapshot, changes: dict[str, Change]) -> TurnEnd:
+    """Finds what a turn did that no undo can reverse. It does not look inside an ignored directory."""
     deleted = [path for path in before.unseen if not os.path.lexists(directory / path)]
-    changed = []
-    for path in after.unseen:
+    unseen = set(map(PurePosixPath, before.unseen))
+    revealed = [path for path in changes if not unseen.isdisjoint(path_and_parents(path))]
+    changed = [f"{path}/" for path, change in changes.items() if change.is_submodule]
+    for path in (*after.unseen, *revealed):
         with contextlib.suppress(OSError):
             if not path.endswith("/") and (directory / path).lstat().st_mtime > before.taken_at:
                 changed.append(path)
-    if before.head:  # A released version recorded neither this nor the nested repositories.
+    if before.head:  # Release 210b130 recorded neither this nor the nested repositories.
         nested = before.nested.keys() | after.nested.keys()
         changed += [path for path in nested if before.nested.get(path) != after.nested.get(path)]
     return TurnEnd(after.tree, after.head, tuple(deleted), tuple(sorted({*changed} - {*deleted})))

@@ -10,6 +10,7 @@ import os
 import re
 import stat
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -52,6 +53,26 @@ async def read(directory: Path) -> Status:
         with contextlib.suppress(GitError):  # A broken one must not cost the workspace its checkpoint.
             status.nested[path] = (await _read_one(directory / path)).fingerprint
     return status
+
+
+async def list_flagged(directory: Path) -> dict[str, bool]:
+    """Lists the tracked files that `git status` is told to overlook, each with whether it is skip-worktree.
+
+    The others are assume-unchanged. A sparse checkout's absent files are skip-worktree too.
+    """
+    rows = split_nul(await git(directory, "ls-files", "-v", "-z"))
+    return {row[2:]: row[0] in "Ss" for row in rows if row[0] in "Ssh"}
+
+
+def add_flagged(status: Status, directory: Path, paths: Sequence[str]) -> None:
+    """Adds overlooked files to a reading, as if git had listed each as changed."""
+    stamps = []
+    for path in paths:
+        if not os.path.lexists(directory / path):
+            status.deleted.append(path)
+        elif os.path.islink(directory / path) or not os.path.isdir(directory / path):  # Else a submodule.
+            stamps.append((path, _add_file(status, directory / path, path, is_tracked=True)))
+    status.fingerprint = digest(status.fingerprint, *stamps)
 
 
 def stamp(found: os.stat_result) -> tuple[int, ...]:

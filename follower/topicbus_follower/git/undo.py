@@ -9,11 +9,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from topicbus_follower.git import history, objects, restore
+from topicbus_follower.git import history, objects, restore, status
 from topicbus_follower.git.changes import format_paths
-from topicbus_follower.git.repository import Change, Repository
+from topicbus_follower.git.command import git, join_nul, split_nul
+from topicbus_follower.git.repository import Change, Repository, parse_raw_diff, path_and_parents
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.journal.checkpoints import Snapshot
+
+_LOSSLESS = ("unspecified", "unset", "set", "lfs", "git-crypt")  # Values of the `filter` attribute.
+_STAGED = ("diff", "--cached", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-color", "--relative")
 
 
 class Step(NamedTuple):
@@ -49,7 +53,12 @@ async def plan(repository: Repository, steps: Sequence[Step]) -> UndoPlan:
         raise Rejected(
             f"Nothing was undone. Edited between those turns: {format_paths(edited_between)}. Try fewer."
         )
-    changes = {path: change for path, change in changes.items() if path not in keeps}
+    flagged = await status.list_flagged(repository.directory)
+    # In a sparse checkout, a merge can change a file that is not on disk.
+    sparse = {
+        path for path in changes if flagged.get(path) and changes[path].after and not repository.is_file(path)
+    }
+    changes = {path: change for path, change in changes.items() if path not in keeps and path not in sparse}
     now = await restore.read_files(repository, {path: change.after for path, change in changes.items()})
     # A file that is already back does not count as edited.
     if edited := [path for path, change in changes.items() if not restore.is_either(now.get(path), change)]:
@@ -71,6 +80,24 @@ async def plan(repository: Repository, steps: Sequence[Step]) -> UndoPlan:
     return undo_plan
 
 
+async def warnings(repository: Repository, undo_plan: UndoPlan) -> list[str]:
+    """Names the files for which going back is not the whole story."""
+    lines, directory = [], repository.directory
+    asked = await git(directory, "check-attr", "-z", "--stdin", "filter", stdin=join_nul(undo_plan.moves))
+    words = split_nul(asked)
+    if lossy := [path for path, name in zip(words[::3], words[2::3], strict=True) if name not in _LOSSLESS]:
+        lines.append(
+            "⚠️ An undo loses whatever a git filter strips, such as a notebook's outputs: "
+            + format_paths(lossy, 5)
+        )
+    staged = parse_raw_diff(await git(directory, *_STAGED, "."))
+    if stale := [
+        path for path, move in undo_plan.moves.items() if path in staged and staged[path].after != move.after
+    ]:
+        lines.append(f"⚠️ Git's index stays as it is, so other versions stay staged: {format_paths(stale, 5)}")
+    return lines
+
+
 def _own_changes(
     repository: Repository, diff: Mapping[str, Change], before: Snapshot
 ) -> tuple[dict[str, Change], set[str]]:
@@ -79,13 +106,10 @@ def _own_changes(
     A file that the snapshot left out can look new, as when the turn stopped ignoring it. It must not be
     deleted. It is recognised by its path, or by its age if the turn moved it.
     """
-    unseen = set(map(PurePosixPath, before.unseen))
+    submodules = [path for path, change in diff.items() if change.is_submodule]
+    unseen = set(map(PurePosixPath, [*before.unseen, *submodules]))
     old_blobs = {change.before.id for change in diff.values() if change.before}
-    own = {
-        path: change
-        for path, change in diff.items()
-        if not change.is_submodule and unseen.isdisjoint(restore.path_and_parents(path))
-    }
+    own = {path: change for path, change in diff.items() if unseen.isdisjoint(path_and_parents(path))}
     moved = {
         path
         for path, (old, new) in own.items()

@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import fcntl
 import os
+import secrets
 import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -48,10 +49,8 @@ async def make(directory: Path, path: Path, branch: str, *, is_new: bool, is_loc
     # At the same depth as the worktree, for a git that links them by relative paths.
     hidden = path.parent.with_name(f".{path.parent.name}.new") / path.name
     async with _locked(common, path) as lock:
-        if path.exists():
-            raise GitError(
-                f"{path} exists, and is not the worktree of {branch}. Move it, or name another branch."
-            )
+        if path.exists() and any(path.iterdir()):
+            raise GitError(f"{path} exists, and is not on {branch} now. Check that out there, or move it.")
         records = tuple(record.name for record in common.glob("worktrees/*"))
         intent = _Making(str(path), str(hidden), "" if is_local else branch, records)
         _record(lock, common, intent)
@@ -62,6 +61,9 @@ async def make(directory: Path, path: Path, branch: str, *, is_new: bool, is_loc
             crash_point("worktree.checkout", "before")
             await git(hidden, "reset", "--quiet", "--hard", "--no-recurse-submodules", pass_fds=[lock])
             crash_point("worktree.checkout", "after")
+            # As `git worktree move` would, but first: so the rename is all that makes the worktree exist.
+            record = hidden / await git_text(hidden, "rev-parse", "--git-dir")
+            (record / "gitdir").write_bytes(os.fsencode(f"{path}/.git\n"))
             await _sync_file_systems(hidden, common)
             path.parent.mkdir(exist_ok=True)
             crash_point("worktree.rename", "before")
@@ -77,15 +79,20 @@ async def remove(path: Path) -> None:
     """Removes a worktree with all that is in it. The caller has checked that this loses no work."""
     common = await common_directory(path)
     record = (path / await git_text(path, "rev-parse", "--git-dir")).resolve()
-    intent = _Removing(str(path), str(path.with_name(f".{path.name}.topicbus-removed")), str(record))
+    hidden = path.with_name(f".{path.name}.removed-{secrets.token_hex(4)}")
+    intent = _Removing(str(path), str(hidden), str(record))
     async with _locked(common, path) as lock:
         _record(lock, common, intent)
         try:
             crash_point("worktree.rename", "before")
-            path.rename(intent.hidden)
+            path.rename(hidden)
             crash_point("worktree.rename", "after")
         finally:
             await _settle(lock, common, intent)
+    if hidden.exists():
+        raise GitError(
+            f"The worktree is removed, but some of its files cannot be deleted. They are in {hidden}."
+        )
 
 
 async def settle(common: Path, *, wait: bool) -> None:
@@ -150,10 +157,7 @@ async def _settle(lock: int, common: Path, intent: _Intent) -> None:
             sync_directory(path.parent)
             await _remove_trees(Path(intent.record), hidden)
     else:
-        if is_made:
-            with contextlib.suppress(GitError):  # Its status is that of the repository's other worktrees too.
-                await git(path, "worktree", "repair")
-        else:
+        if not is_made:
             await _take_back(common, intent)
         with contextlib.suppress(OSError):
             hidden.parent.rmdir()
@@ -174,7 +178,11 @@ async def _take_back(common: Path, intent: _Making) -> None:
     hidden = Path(intent.hidden)
     for record in common.glob("worktrees/*"):
         link = (record / "gitdir").read_text(errors="replace").strip() if (record / "gitdir").exists() else ""
-        is_ours = (record / link).resolve().parent == hidden if link else record.name.startswith(hidden.name)
+        is_ours = (
+            (record / link).resolve().parent in (hidden, Path(intent.path))
+            if link
+            else record.name.startswith(hidden.name)
+        )
         if is_ours and record.name not in intent.other_records:
             await _remove_trees(record)
     await _remove_trees(hidden)
@@ -199,5 +207,12 @@ async def _sync_file_systems(*paths: Path) -> None:
 
 
 async def _remove_trees(*paths: Path) -> None:
+    def remove(path: Path) -> None:
+        shutil.rmtree(path, ignore_errors=True)
+        for folder, _, _ in os.walk(path):  # What is left may be read-only, as Go's module cache is.
+            with contextlib.suppress(OSError):
+                os.chmod(folder, 0o700)
+        shutil.rmtree(path, ignore_errors=True)
+
     for path in paths:
-        await asyncio.to_thread(shutil.rmtree, path, ignore_errors=True)
+        await asyncio.to_thread(remove, path)

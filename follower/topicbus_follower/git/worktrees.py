@@ -5,6 +5,7 @@ from pathlib import Path
 
 from topicbus_follower.git import changes, refs, worktree_changes
 from topicbus_follower.git.command import GitError, git, git_text, is_in_repository, split_nul
+from topicbus_follower.git.status import list_flagged
 from topicbus_shared.base.errors import Rejected
 
 _MAX_BRANCH_CHARS = 80
@@ -22,22 +23,21 @@ async def add(directory: Path, branch: str) -> tuple[Path, str]:
     name = f"{main.name[:19]}-{slug}"
     if branch == main_branch:
         raise Rejected(f"{branch} is checked out in {main} itself. Name another branch.")
+    target = (main.with_name(f"{main.name}.worktrees") / slug).resolve()
     for path, linked_branch in linked:
         if linked_branch == branch and path.is_dir():
             await _require_whole(path)
             return path, name
-        if linked_branch == branch:  # The directory was deleted by hand, but git still lists it.
+        # The directory was deleted by hand, but git still lists it.
+        if (linked_branch == branch or path == target) and not path.exists():
             await git(directory, "worktree", "remove", str(path))
-    path = main.with_name(f"{main.name}.worktrees") / slug
     # If only a remote has the branch, git makes a local branch that tracks it.
     matching_refs = await git_text(
         directory, "for-each-ref", f"refs/heads/{branch}", f"refs/remotes/*/{branch}"
     )
     is_local = f"\trefs/heads/{branch}" in matching_refs
-    await worktree_changes.make(
-        directory, path.resolve(), branch, is_new=not matching_refs, is_local=is_local
-    )
-    return path.resolve(), name
+    await worktree_changes.make(directory, target, branch, is_new=not matching_refs, is_local=is_local)
+    return target, name
 
 
 async def settle(directory: Path) -> None:
@@ -74,7 +74,8 @@ async def lost_by_removal(directory: Path) -> list[str]:
         directory, "for-each-ref", "--contains", "HEAD", "refs/heads", "refs/tags", "refs/remotes"
     ):
         raise Rejected("The worktree stays: its commits are on no branch. Make one for them first.")
-    return [path for _, path in entries]
+    flagged = [path for path in await list_flagged(directory) if (directory / path).exists()]
+    return [path for _, path in entries] + flagged  # Git ignores the changes to a flagged file.
 
 
 async def remove(directory: Path, workspace_id: str) -> None:
