@@ -1,5 +1,7 @@
+import asyncio
 import contextlib
 import gc
+import inspect
 import os
 import shutil
 import signal
@@ -44,6 +46,16 @@ def pytest_configure(config):
         config.add_cleanup(stack.close)
     if getattr(config.option, "maxschedchunk", 0) is None:
         config.option.maxschedchunk = BATCH
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs each `async def` test in an event loop of its own."""
+    test = pyfuncitem.obj
+    if not inspect.iscoroutinefunction(test):
+        return None
+    asyncio.run(test(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}))
+    return True
 
 
 @pytest.hookimpl(trylast=True)  # After deselection.

@@ -6,17 +6,28 @@ import logging
 import os
 import re
 import shutil
+import signal
 import sqlite3
+import sys
 import tarfile
-import tempfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, BinaryIO
 
 from topicbus_leader import api
 from topicbus_leader.api import mark_as_backup
+from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.errors import Rejected, TopicbusError
-from topicbus_shared.base.files import Lock, sync_directory
+from topicbus_shared.base.files import (
+    Lock,
+    remove_leftovers,
+    scratch_folder,
+    sync_directory,
+    write_atomically,
+    writing_atomically,
+)
+from topicbus_shared.base.free_space import has_room, require_room
 from topicbus_shared.config.home import Home, make_private
 from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Tx
@@ -26,6 +37,18 @@ _CONFIG = "config.toml"
 _MEMBER_NAME = re.compile(
     r"config\.toml|curve\.key|remote\.json|leader\.db|workspaces/[0-9a-f]{16}/journal\.db"
 )
+
+
+class _RoomCheckingWriter(io.RawIOBase):
+    """Writes the archive, whose size is not known beforehand, and stops before it fills its disk."""
+
+    def __init__(self, file: BinaryIO, directory: Path) -> None:
+        self._file = file
+        self._directory = directory
+
+    def write(self, data: Any) -> int:
+        require_room(self._directory, len(data))
+        return self._file.write(data)
 
 
 def back_up(home: Home, archive: Path) -> int:
@@ -40,29 +63,35 @@ def back_up(home: Home, archive: Path) -> int:
     if archive.exists():
         raise Rejected(f"{archive} exists. Name a new file.")
     logging.disable(logging.WARNING)  # Marking the copy logs its work as parked, but the live work is not.
+    stores = [*journals, *([home.store] if home.store.exists() else [])]
+    destination = archive.absolute().parent
     try:
-        with tempfile.TemporaryDirectory(dir=archive.absolute().parent, prefix=".topicbus-") as folder:
-            packed = Path(folder) / "archive"
-            packed.touch(mode=0o600)
-            with tarfile.open(packed, "w:gz", compresslevel=3, dereference=True) as tar:
-                for source in (*journals, *([home.store] if home.store.exists() else [])):
-                    schema, mark = (
-                        (api.STORE_SCHEMA, mark_as_backup)
-                        if source == home.store
-                        else (JOURNAL_SCHEMA, _mark_journal_as_backup)
-                    )
-                    _copy_store(source, copy := Path(folder) / "copy.db", schema, mark)
-                    tar.add(copy, str(source.relative_to(home.state)))
-                    copy.unlink()
-                for source in (home.config_file, home.curve_key, home.remote):
-                    if source.exists():
-                        tar.add(source, source.name)
-            with packed.open("rb") as file:
-                os.fsync(file.fileno())
-            packed.replace(archive)
+        with (
+            _exiting_on_signals(),
+            writing_atomically(archive) as file,
+            scratch_folder(_place_for_copies(home, destination, stores)) as folder,
+            tarfile.open(
+                fileobj=_RoomCheckingWriter(file, destination), mode="w:gz", compresslevel=3, dereference=True
+            ) as tar,
+        ):
+            for source in stores:
+                schema, mark = (
+                    (api.STORE_SCHEMA, mark_as_backup)
+                    if source == home.store
+                    else (JOURNAL_SCHEMA, _mark_journal_as_backup)
+                )
+                _copy_store(source, copy := folder / "copy.db", schema, mark)
+                crash_point("backup.pack", "before")
+                tar.add(copy, str(source.relative_to(home.state)))
+                crash_point("backup.pack", "after")
+                copy.unlink()
+            for source in (home.config_file, home.curve_key, home.remote):
+                if source.exists():
+                    tar.add(source, source.name)
     except (OSError, sqlite3.Error) as error:
+        cause = getattr(error, "strerror", None) or error
         raise TopicbusError(
-            f"Cannot write {archive}: {error}. Check its directory and the free space."
+            f"Cannot write {archive}: {cause}. Check its directory and the free space, or name another disk."
         ) from None
     return len(journals)
 
@@ -70,6 +99,7 @@ def back_up(home: Home, archive: Path) -> int:
 def restore_backup(home: Home, archive: Path) -> None:
     """Unpacks a backup into a home that has no stores. An existing config is kept."""
     make_private(home.state)
+    remove_leftovers(home.state)
     lock = Lock(home.leader_lock)
     if not lock.try_acquire() or home.store.exists() or journal_files(home):
         raise Rejected(
@@ -77,20 +107,59 @@ def restore_backup(home: Home, archive: Path) -> None:
             "Stop everything and move leader.db* and workspaces out of it, or use --profile."
         )
     try:
-        with tempfile.TemporaryDirectory(dir=home.state) as folder:
+        with _exiting_on_signals(), scratch_folder(home.state) as folder:
             # Move the leader's store last, so that an interrupted restore does not look complete.
-            for name in sorted(_unpack(archive, Path(folder)), key=lambda name: name == home.store.name):
+            for name in sorted(_unpack(archive, folder), key=lambda name: name == home.store.name):
                 target = home.config_file if name == _CONFIG else home.state / name
                 if name != _CONFIG or not target.exists():
-                    target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                    for suffix in ("-wal", "-shm"):  # SQLite would replay an old store's log into this one.
-                        Path(f"{target}{suffix}").unlink(missing_ok=True)
-                    shutil.move(Path(folder) / name, target)
-                    sync_directory(target.parent)
+                    _put_in_place(folder / name, target)
     except (OSError, EOFError, zlib.error, tarfile.TarError) as error:
-        raise TopicbusError(f"Cannot restore {archive}: {' '.join(str(error).split())[:200]}") from None
+        cause = " ".join(str(getattr(error, "strerror", None) or error).split())[:200]
+        raise TopicbusError(f"Cannot restore {archive} into {home.state}: {cause}") from None
     finally:
         lock.release()
+
+
+@contextlib.contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """Makes SIGTERM and a closed terminal unwind the block as Ctrl-C does, so that it cleans up."""
+    numbers = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) is signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _place_for_copies(home: Home, destination: Path, stores: list[Path]) -> Path:
+    """Chooses where each store is copied before it is packed. SQLite needs a named file for that.
+
+    The state directory is better, since the next leader, backup or restore removes what a kill leaves there.
+    """
+    remove_leftovers(home.state)
+    largest = max(map(sqlite.bytes_on_disk, stores))
+    if os.access(home.state, os.W_OK) and has_room(home.state, largest):
+        return home.state
+    require_room(destination, largest)
+    return destination
+
+
+def _put_in_place(unpacked: Path, target: Path) -> None:
+    target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for suffix in ("-wal", "-shm"):  # SQLite would replay an old store's log into this one.
+        Path(f"{target}{suffix}").unlink(missing_ok=True)
+    crash_point("restore.move", "before")
+    if target.name == _CONFIG:  # It may belong on another disk, which a rename cannot reach.
+        write_atomically(target, unpacked.read_bytes())
+    else:
+        unpacked.replace(target)
+    crash_point("restore.move", "after")
+    for folder in target.parents[
+        : 3 if target.name == "journal.db" else 1
+    ]:  # With those that were just made.
+        sync_directory(folder)
 
 
 def _copy_store(source: Path, target: Path, schema: sqlite.Schema, mark: Callable[[Tx], None]) -> None:
@@ -120,6 +189,7 @@ def _unpack(archive: Path, folder: Path) -> list[str]:
             member.isfile() and _MEMBER_NAME.fullmatch(member.name) for member in members
         ):
             raise Rejected(f"{archive} was not made by `topicbus backup`.")
+        require_room(folder, sum(member.size for member in members))
         for member in members:
             (path := folder / member.name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.touch(mode=0o600)

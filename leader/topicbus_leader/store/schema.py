@@ -8,6 +8,7 @@ from topicbus_shared.db.sqlite import Addition, Schema
 
 STORE_SCHEMA = Schema(
     application_id=0x54424C31,  # "TBL1"
+    can_shrink=True,  # Files pass through it on their way to Telegram.
     migrations=(
         """
         CREATE TABLE leader (epoch INTEGER NOT NULL, revision INTEGER NOT NULL, phase TEXT NOT NULL);

@@ -1,5 +1,7 @@
 """Opening a SQLite store: creating, checking and migrating it, and saying what is wrong with it."""
 
+import contextlib
+import logging
 import secrets
 import sqlite3
 from pathlib import Path
@@ -7,7 +9,20 @@ from pathlib import Path
 from msgspec import Struct
 
 from topicbus_shared.base.errors import StoreError
+from topicbus_shared.base.free_space import has_room
 
+log = logging.getLogger(__name__)
+
+_MAX_IDLE_WAL_BYTES = 8 * 1024 * 1024  # A log that one large write has grown is cut back to this.
+
+_WRITER_PRAGMAS = (
+    "synchronous=FULL",
+    "fullfsync=ON",
+    "temp_store=MEMORY",  # A savepoint's journal serves only a rollback, so it need not be a file.
+    f"journal_size_limit={_MAX_IDLE_WAL_BYTES}",
+    # Some builds overwrite all that is deleted. Deleting a file would then need as much space as storing it.
+    "secure_delete=FAST",
+)
 _MARK_ADDITION = (
     "CREATE TABLE IF NOT EXISTS additions (number INTEGER NOT NULL); INSERT INTO additions VALUES ({})"
 )
@@ -25,6 +40,7 @@ class Schema(Struct, frozen=True):
 
     application_id: int
     migrations: tuple[str, ...]  # Script N takes a store from version N to N + 1. Never edit a released one.
+    can_shrink: bool = False  # Its file is laid out so that `shrinking.py` can give unused pages back.
 
 
 def connect(path: Path, *, readonly: bool) -> sqlite3.Connection:
@@ -33,8 +49,7 @@ def connect(path: Path, *, readonly: bool) -> sqlite3.Connection:
         f"{path.as_uri()}?mode=rw", uri=True, timeout=30, isolation_level=None, check_same_thread=False
     )
     connection.row_factory = sqlite3.Row
-    # A savepoint's journal serves only a rollback, so it need not be a file.
-    pragmas = ("query_only=ON",) if readonly else ("synchronous=FULL", "fullfsync=ON", "temp_store=MEMORY")
+    pragmas = ("query_only=ON",) if readonly else _WRITER_PRAGMAS
     try:
         for pragma in pragmas:
             connection.execute(f"PRAGMA {pragma}")
@@ -76,7 +91,9 @@ def open_for_writing(path: Path, schema: Schema, *, check: bool) -> sqlite3.Conn
         connection = open_existing(path, schema, readonly=False, check=check)
         try:
             _migrate(connection, schema)
-        except sqlite3.Error:
+            if schema.can_shrink and not _pragma(connection, "auto_vacuum"):
+                _make_shrinkable(connection, path)
+        except (sqlite3.Error, OSError):
             connection.close()  # Closing rolls the migration back.
             raise
     except (sqlite3.Error, OSError) as error:
@@ -103,6 +120,15 @@ def open_for_reading(path: Path, schema: Schema) -> sqlite3.Connection:
     finally:
         stored.close()
     return copy
+
+
+def bytes_on_disk(path: Path) -> int:
+    """Adds up the sizes of a store's file and its write-ahead log."""
+    size = 0
+    for file in (path, Path(f"{path}-wal")):
+        with contextlib.suppress(OSError):
+            size += file.stat().st_size
+    return size
 
 
 def version_of(connection: sqlite3.Connection) -> int:
@@ -152,6 +178,8 @@ def _create(path: Path, schema: Schema) -> None:
     temporary.touch(mode=0o600)
     connection = connect(temporary, readonly=False)
     try:
+        if schema.can_shrink:
+            connection.execute("PRAGMA auto_vacuum=INCREMENTAL")
         connection.executescript(
             f"BEGIN; PRAGMA application_id={schema.application_id}; CREATE TABLE store (id TEXT NOT NULL);"
             f"INSERT INTO store VALUES ('{secrets.token_hex(8)}'); COMMIT"
@@ -161,6 +189,25 @@ def _create(path: Path, schema: Schema) -> None:
     finally:
         connection.close()
     temporary.replace(path)
+
+
+def _make_shrinkable(connection: sqlite3.Connection, path: Path) -> None:
+    """Rewrites a store from before `can_shrink`, in one transaction. Older versions can still use it.
+
+    The store works without this, so if there is no room for it, it is left for the next start.
+    """
+    pages, unused, page_size = (
+        int(str(_pragma(connection, name))) for name in ("page_count", "freelist_count", "page_size")
+    )
+    if not has_room(path.parent, 2 * (pages - unused) * page_size):  # For a temporary copy, and the log.
+        log.warning("%s cannot shrink until it has been rewritten, for which its disk has no room", path)
+        return
+    try:
+        connection.executescript("PRAGMA temp_store=FILE; PRAGMA auto_vacuum=INCREMENTAL; VACUUM")
+        connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+    except sqlite3.OperationalError as error:
+        log.warning("%s cannot shrink until it has been rewritten, which failed: %s", path, error)
+    connection.execute("PRAGMA temp_store=MEMORY")
 
 
 def _migrate(connection: sqlite3.Connection, schema: Schema) -> None:
