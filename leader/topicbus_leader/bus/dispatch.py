@@ -10,6 +10,7 @@ from topicbus_leader.bus.follower_connections import FollowerConnections
 from topicbus_leader.bus.retry_parked import resolve_parked
 from topicbus_leader.bus.server import BusServer, Peer
 from topicbus_leader.bus.tap_notes import with_titles_resolved
+from topicbus_leader.bus.uploads import Uploads
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.problems import Job, Problems
 from topicbus_leader.store import bindings, fences, handoffs, machines, records, signals
@@ -28,7 +29,7 @@ from topicbus_protocol.messages import BusMessage, Done
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.ids import machine_scoped_id
 from topicbus_shared.bus.keys import ensure_key
-from topicbus_shared.bus.transfer import receive_bytes, send_bytes
+from topicbus_shared.bus.transfer import ChunkSender
 from topicbus_shared.db.database import Database
 
 _STALLED_S = 30.0
@@ -54,6 +55,7 @@ class Dispatcher:
         self._followers = followers
         self._recovery = recovery
         self._problems = problems
+        self._uploads = Uploads(db, context.home.state)
         self.standby_pids: list[int] = []
 
     async def handle(self, peer: Peer) -> None:
@@ -70,7 +72,7 @@ class Dispatcher:
             case messages.Standby(pid):
                 await self._serve_standby(peer, pid)
             case messages.FetchFile(prompt_id, index):
-                await send_bytes(peer, await self._download(prompt_id, index))
+                await self._pass_on_file(peer, prompt_id, index)
             case _:
                 reply = await self._answer_request(peer, message)
                 peer.send(Done(reply) if isinstance(reply, str) else reply)
@@ -123,9 +125,10 @@ class Dispatcher:
                 return await self._hand_off(request)
             case messages.ResolveParked():
                 return await db.write("parked.resolve", lambda tx: resolve_parked(tx, self._context, request))
+            case messages.AgentPost(file_name=None):
+                return await db.write("agent.post", lambda tx: agent_posts.post(tx, request))
             case messages.AgentPost():
-                data = await receive_bytes(peer) if request.file_name is not None else None
-                return await db.write("agent.post", lambda tx: agent_posts.post(tx, request, data))
+                return await self._uploads.accept(peer, request)
             case messages.AgentMessage():
                 return await db.write("agent.relay", lambda tx: agent_posts.message_other_agent(tx, request))
             case messages.ReviewCleanup():
@@ -200,14 +203,15 @@ class Dispatcher:
             if not await wait_until(self._db, signals.BINDINGS, lambda: count_left() != left, _STALLED_S):
                 return
 
-    async def _download(self, prompt_id: str, index: int) -> bytes:
+    async def _pass_on_file(self, peer: Peer, prompt_id: str, index: int) -> None:
+        """Sends a prompt's file to the peer as it comes from Telegram, so the leader keeps none of it."""
         turn = records.turn(self._db.read, prompt_id)
         if turn is None or index >= len(turn.files):
             raise Rejected("The leader no longer knows that file. Send it again.")
         job = Job(f"fetching a file for {prompt_id}")
+        sender, report_problem = ChunkSender(peer), functools.partial(self._problems.report, job)
         try:
-            return await download(
-                self._client, turn.files[index].handle, functools.partial(self._problems.report, job)
-            )
+            await download(self._client, turn.files[index].handle, sender.write, report_problem)
         finally:
             self._problems.clear(job)
+        await sender.finish()

@@ -17,6 +17,7 @@ import contextlib
 import sqlite3
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
+from typing import BinaryIO
 
 import msgspec
 from msgspec import Struct, field
@@ -30,6 +31,7 @@ from topicbus_leader.store import chat_upgrades, signals
 from topicbus_shared.db.transaction import Reader, Tx
 
 _MAX_ROWS_PER_PLACE = 500  # Past this a fixed place's replies are dropped. A workspace's lane has no limit.
+_PIECE_BYTES = 256 * 1024  # A large file is copied in pieces, so that it is never whole in memory.
 
 
 class Button(Struct, frozen=True):
@@ -225,6 +227,8 @@ def remove(tx: Tx, row: OutboxRow) -> None:
 
 
 def discard_lane(tx: Tx, lane: str) -> None:
+    for row in rows(tx.db, lane):
+        delete_upload(tx, row.outgoing)
     tx.db.execute("DELETE FROM outbox WHERE lane = ?", (lane,))
 
 
@@ -242,8 +246,32 @@ def store_upload(tx: Tx, name: str, data: bytes, *, as_photo: bool = False) -> F
     return FileUpload(blob_id, name, as_photo)
 
 
+def store_large_upload(tx: Tx, name: str, file: BinaryIO, size: int, *, as_photo: bool) -> FileUpload:
+    """Stores an open file of `size` bytes, from its start."""
+    blob_id = tx.db.execute("INSERT INTO blobs (data) VALUES (zeroblob(?))", (size,)).lastrowid or 0
+    file.seek(0)
+    with tx.db.blobopen("blobs", "data", blob_id) as blob:
+        while piece := file.read(_PIECE_BYTES):
+            blob.write(piece)
+    return FileUpload(blob_id, name, as_photo)
+
+
+def upload_size(db: Reader, upload: FileUpload) -> int:
+    row = db.execute("SELECT length(data) FROM blobs WHERE id = ?", (upload.blob_id,)).fetchone()
+    return int(row[0]) if row else 0
+
+
+def upload_pieces(db: Reader, upload: FileUpload) -> Iterator[bytes]:
+    """Reads a file piece by piece. No read stays open, since that would hide new commits from `db`."""
+    for start in range(0, upload_size(db, upload), _PIECE_BYTES):
+        with db.blobopen("blobs", "data", upload.blob_id, readonly=True) as blob:
+            blob.seek(start)
+            piece = blob.read(_PIECE_BYTES)
+        yield piece
+
+
 def read_upload(db: Reader, upload: FileUpload) -> bytes:
-    return bytes(db.execute("SELECT data FROM blobs WHERE id = ?", (upload.blob_id,)).fetchone()[0])
+    return b"".join(upload_pieces(db, upload))
 
 
 def delete_upload(tx: Tx, outgoing: Outgoing) -> None:

@@ -1,17 +1,18 @@
 """A thin Bot API client. It never raises and never retries: every call ends as a `CallResult`."""
 
 import asyncio
-import io
 import os
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import quote
 
 import aiohttp
 import msgspec
+from aiohttp.abc import AbstractStreamWriter
 
 from topicbus_leader.telegram.results import (
     CallNotSent,
@@ -29,6 +30,7 @@ from topicbus_shared.config.settings import Settings, proxy_for
 
 _JSON = "application/json"
 _TRANSFER_S = 300
+_PIECE_BYTES = 256 * 1024
 _CONNECT_ERRORS = (
     aiohttp.ClientConnectorError,
     aiohttp.ClientHttpProxyError,
@@ -37,9 +39,32 @@ _CONNECT_ERRORS = (
 )
 
 
-class FileBytes(msgspec.Struct, frozen=True):
+FileWriter = Callable[[bytes], Awaitable[None]]  # Takes a download's next bytes.
+
+
+class OutgoingFile(msgspec.Struct, frozen=True):
     name: str
-    data: bytes
+    size: int
+    pieces: Iterable[bytes]  # Read one at a time, as the connection takes them.
+
+
+class _FilePayload(aiohttp.Payload):
+    """Streams a file. Unlike aiohttp's own streams it has a size, so the request gets a Content-Length."""
+
+    _autoclose = True
+
+    def __init__(self, file: OutgoingFile, filename: str) -> None:
+        super().__init__(file, filename=filename)
+        self._file = file
+        self._size = file.size
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        for piece in self._file.pieces:
+            await writer.write(piece)
+            await asyncio.sleep(0)  # A fast connection never blocks, and other tasks must still run.
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        raise TypeError("A file is not text.")
 
 
 class FinishedCall(msgspec.Struct, frozen=True):
@@ -88,7 +113,7 @@ class BotClient:
         # Telegram reads a JSON null as the string "null".
         given = {key: value for key, value in (params or {}).items() if value is not None}
         url = f"{self._settings.api_url}/bot{self._settings.token}/{method}"
-        has_file = any(isinstance(value, FileBytes) for value in given.values())
+        has_file = any(isinstance(value, OutgoingFile) for value in given.values())
         body = (
             _form(given) if has_file else aiohttp.BytesPayload(msgspec.json.encode(given), content_type=_JSON)
         )
@@ -97,21 +122,22 @@ class BotClient:
         began = time.monotonic()
         result = await self._request(url, body, timeout_s)
         crash_point(method, "after")
-        self.observe(FinishedCall(method, given, result, time.monotonic() - began, turn_id))
+        shown = {key: _without_content(value) for key, value in given.items()} if has_file else given
+        self.observe(FinishedCall(method, shown, result, time.monotonic() - began, turn_id))
         self.counts[method, str(result.__struct_config__.tag)] += 1
         new_id = result.migrate_to_chat_id if isinstance(result, CallRefused) else None
         if new_id is not None and isinstance(old_id := given.get("chat_id"), int):
             self.on_upgraded_chat(old_id, new_id)
         return result
 
-    async def get_file(self, path: str) -> CallResult:
-        """Downloads a file. The result's `CallOk` holds its bytes."""
+    async def get_file(self, path: str, write: FileWriter) -> CallResult:
+        """Passes a file to `write`, piece by piece. Only after a `CallOk` has it had all of them."""
         if os.path.isabs(path) and self._settings.api_url != Settings().api_url:
-            return await asyncio.to_thread(self._read_local, Path(path))
+            return await self._read_local(Path(path), write)
         url = f"{self._settings.api_url}/file/bot{self._settings.token}/{quote(path)}"
         crash_point("download", "before")
         began = time.monotonic()
-        result = await self._request(url, None, self._settings.request_timeout + _TRANSFER_S)
+        result = await self._request(url, None, self._settings.request_timeout + _TRANSFER_S, write)
         crash_point("download", "after")
         self.observe(FinishedCall("download", {}, result, time.monotonic() - began, None))
         return result
@@ -119,7 +145,9 @@ class BotClient:
     async def close(self) -> None:
         await self._session.close()
 
-    async def _request(self, url: str, body: object, timeout_s: float) -> CallResult:
+    async def _request(
+        self, url: str, body: object, timeout_s: float, write: FileWriter | None = None
+    ) -> CallResult:
         try:
             async with (
                 asyncio.timeout(timeout_s),
@@ -127,14 +155,13 @@ class BotClient:
                     "GET" if body is None else "POST", url, data=body, allow_redirects=False
                 ) as response,
             ):
-                data = await response.read()
-                if body is None and response.status in (200, 404):
-                    return (
-                        CallOk(data)
-                        if response.status == 200
-                        else CallRefused(ErrorKind.OTHER, "no such file")
-                    )
-                return classify(response.status, data)
+                if write is not None and response.status == 200:
+                    async for piece in response.content.iter_chunked(_PIECE_BYTES):
+                        await write(piece)
+                    return CallOk(None)
+                if write is not None and response.status == 404:
+                    return CallRefused(ErrorKind.OTHER, "no such file")
+                return classify(response.status, await response.read())
         except self._connect_errors as error:
             return CallNotSent(self._describe(error))
         except TimeoutError:
@@ -142,11 +169,14 @@ class BotClient:
         except (aiohttp.ClientError, OSError, EOFError) as error:
             return CallUnknown(self._describe(error))
 
-    def _read_local(self, path: Path) -> CallResult:
+    async def _read_local(self, path: Path, write: FileWriter) -> CallResult:
         """Reads a file from disk. A Bot API server run with --local gives a path, not a download."""
         try:
-            if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
-                return CallOk(path.read_bytes())
+            if file := await asyncio.to_thread(_open_if_small_enough, path):
+                with file:
+                    while piece := await asyncio.to_thread(file.read, _PIECE_BYTES):
+                        await write(piece)
+                return CallOk(None)
         except OSError as error:
             return CallRefused(ErrorKind.NO_FILE, self._describe(error))
         return CallRefused(ErrorKind.NO_FILE, redact(f"the file is at {path}", self._settings.token))
@@ -158,13 +188,20 @@ class BotClient:
         return redact(text, self._settings.token)
 
 
+def _open_if_small_enough(path: Path) -> BinaryIO | None:
+    return path.open("rb") if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES else None
+
+
+def _without_content(value: object) -> object:
+    return {"name": value.name, "data": f"{value.size} bytes"} if isinstance(value, OutgoingFile) else value
+
+
 def _form(params: Mapping[str, object]) -> aiohttp.FormData:
     form = aiohttp.FormData(quote_fields=False)  # Quoting would garble a non-ASCII file name.
     for key, value in params.items():
-        if isinstance(value, FileBytes):
-            form.add_field(
-                key, io.BytesIO(value.data), filename=re.sub(r'[\x00-\x1f\x7f"\\]', "_", value.name)
-            )
+        if isinstance(value, OutgoingFile):
+            name = re.sub(r'[\x00-\x1f\x7f"\\]', "_", value.name)
+            form.add_field(key, _FilePayload(value, name), filename=name)
         else:
             form.add_field(key, value if isinstance(value, str) else msgspec.json.encode(value).decode())
     return form

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable
 
-from topicbus_leader.telegram.client import BotClient
+from topicbus_leader.telegram.client import BotClient, FileWriter
 from topicbus_leader.telegram.results import CallOk, CallRefused, CallResult, ErrorKind, explain, is_refused
+from topicbus_protocol.messages import MAX_FILE_BYTES
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.waiting import Backoff
 
@@ -13,15 +14,37 @@ _UNAVAILABLE_WAITS_S = (1, 2, 4, 8, 16, 32)
 _NOT_ABOUT_THE_FILE = (ErrorKind.BAD_TOKEN, ErrorKind.BOT_LIMITED)
 
 
-async def download(client: BotClient, file_id: str, report_problem: Callable[[str], object]) -> bytes:
-    """Downloads the file, retrying through any outage. Raises `Rejected` if Telegram will not give it."""
-    backoff, waits_s = Backoff(0.25, 10), iter(_UNAVAILABLE_WAITS_S)
+class _Resumer:
+    """Owns the count of bytes that were passed on, so that a second try passes on only the rest."""
+
+    def __init__(self, write: FileWriter) -> None:
+        self._write = write
+        self._passed_on = 0
+        self._position = 0
+
+    def start_again(self) -> None:
+        self._position = 0
+
+    async def write(self, data: bytes) -> None:
+        new = data[self._passed_on - self._position :]
+        self._position += len(data)
+        if self._position > MAX_FILE_BYTES:
+            raise Rejected(f"It is over {MAX_FILE_BYTES // 1_000_000} MB.")
+        if new:
+            self._passed_on = self._position
+            await self._write(new)
+
+
+async def download(
+    client: BotClient, file_id: str, write: FileWriter, report_problem: Callable[[str], object]
+) -> None:
+    """Passes the file to `write`, retrying through any outage. Raises `Rejected` if Telegram withholds it."""
+    backoff, waits_s, resumer = Backoff(0.25, 10), iter(_UNAVAILABLE_WAITS_S), _Resumer(write)
     while True:
-        result = await _try_download(client, file_id)
+        resumer.start_again()
+        result = await _try_download(client, file_id, resumer.write)
         if isinstance(result, CallOk):
-            if not isinstance(result.result, bytes):
-                raise Rejected("Telegram gave no way to download it.")
-            return result.result
+            return
         if isinstance(result, CallRefused) and result.kind is ErrorKind.FLOOD:
             await asyncio.sleep(result.retry_after_s)
         elif is_refused(result, ErrorKind.FILE_UNAVAILABLE):
@@ -36,9 +59,11 @@ async def download(client: BotClient, file_id: str, report_problem: Callable[[st
             await asyncio.sleep(backoff.next())
 
 
-async def _try_download(client: BotClient, file_id: str) -> CallResult:
+async def _try_download(client: BotClient, file_id: str, write: FileWriter) -> CallResult:
     match await client.call("getFile", {"file_id": file_id}):
         case CallOk({"file_path": str(path)}):
-            return await client.get_file(path)
+            return await client.get_file(path, write)
+        case CallOk():
+            raise Rejected("Telegram gave no way to download it.")
         case other:
             return other

@@ -10,7 +10,7 @@ from topicbus_leader.model.problems import Job, Problems
 from topicbus_leader.store import message_index, outbox, records, signals
 from topicbus_leader.store.outbox import CloseButtons, OutboxRow, SendMessage
 from topicbus_leader.telegram import next_row, params, send_results, send_steps
-from topicbus_leader.telegram.client import BotClient, FileBytes
+from topicbus_leader.telegram.client import BotClient, OutgoingFile
 from topicbus_leader.telegram.in_flight import InFlight
 from topicbus_leader.telegram.next_row import NextRow
 from topicbus_leader.telegram.rate_limit import RateLimiter
@@ -179,8 +179,9 @@ class Sender:
             markup = params.keyboard(message.buttons) if hint is None else params.force_reply(hint, chat_id)
             return await call("sendMessage", where | params.text(message.text) | markup)
         caption = {"caption": message.text.text or None, "caption_entities": message.text.entities() or None}
-        file = FileBytes(message.upload.name, outbox.read_upload(self._db.read, message.upload))
-        if message.upload.as_photo:
+        db, upload = self._db.read, message.upload
+        file = OutgoingFile(upload.name, outbox.upload_size(db, upload), outbox.upload_pieces(db, upload))
+        if upload.as_photo:
             return await call("sendPhoto", where | caption | {"photo": file})
         return await call("sendDocument", where | caption | {"document": file})
 

@@ -1,5 +1,8 @@
 """What agents and scripts send on behalf of a workspace. It is always marked as not being the user's."""
 
+from collections.abc import Callable
+from typing import BinaryIO
+
 from topicbus_leader.model.commands import QueueTurn
 from topicbus_leader.model.state import TurnState
 from topicbus_leader.render.split import split
@@ -19,19 +22,26 @@ _MAX_PHOTO_BYTES = 10_000_000
 _PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 
 
-def post(tx: Tx, request: AgentPost, data: bytes | None) -> str:
-    """Queues a notice or a file for the sender's own topic."""
+def post(tx: Tx, request: AgentPost) -> str:
+    """Queues a notice for the sender's own topic."""
     workspace_id = _sender_id(tx.db, request.workspace)
     if engine.claim_request_id(tx, request.id):
         _require_room(tx.db, workspace_id)
-        if request.file_name is None or data is None:
-            post_text(tx, workspace_id, Text(f"📣 {request.text}"))
-        else:
-            as_photo = request.file_name.lower().endswith(_PHOTO_SUFFIXES) and len(data) <= _MAX_PHOTO_BYTES
-            upload = outbox.store_upload(tx, request.file_name, data, as_photo=as_photo)
-            caption = Text(clip(request.text, 900))
-            outbox.append(tx, workspace_id, SendMessage(caption, upload=upload, is_agent_post=True))
-    return f"Queued for the topic of {records.name_of(tx.db, workspace_id)}."
+        post_text(tx, workspace_id, Text(f"📣 {request.text}"))
+    return _queued(tx.db, workspace_id)
+
+
+def post_file(tx: Tx, request: AgentPost, file: BinaryIO, size: int, check_disk: Callable[[], None]) -> str:
+    """Queues a file for the sender's own topic. `check_disk` raises if it must not be stored."""
+    workspace_id, name = _sender_id(tx.db, request.workspace), request.file_name or ""
+    if engine.claim_request_id(tx, request.id):
+        _require_room(tx.db, workspace_id)
+        check_disk()
+        as_photo = name.lower().endswith(_PHOTO_SUFFIXES) and size <= _MAX_PHOTO_BYTES
+        upload = outbox.store_large_upload(tx, name, file, size, as_photo=as_photo)
+        caption = Text(clip(request.text, 900))
+        outbox.append(tx, workspace_id, SendMessage(caption, upload=upload, is_agent_post=True))
+    return _queued(tx.db, workspace_id)
 
 
 def post_text(tx: Tx, workspace_id: str, text: Text, *, may_be_reply: bool = False) -> None:
@@ -70,6 +80,10 @@ def _hops_so_far(db: Reader, workspace_id: str) -> int:
         if turn.state is TurnState.RUNNING or followers.get(db, workspace_id).online:
             return turn.hops
     return 0
+
+
+def _queued(db: Reader, workspace_id: str) -> str:
+    return f"Queued for the topic of {records.name_of(db, workspace_id)}."
 
 
 def _sender_id(db: Reader, id_or_name: str) -> str:
