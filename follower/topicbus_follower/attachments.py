@@ -1,31 +1,29 @@
 """A prompt's files: fetched from the leader while the prompt waits, then prepared for the agent."""
 
 import asyncio
+import errno
 import functools
 import logging
-import os
 import re
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
+from topicbus_follower.inbox import Inbox
 from topicbus_follower.runners.base import LocalFile, PreparedPrompt
 from topicbus_follower.runners.exec import run_once
 from topicbus_follower.runners.process import parse_command
 from topicbus_protocol.items import Prompt, TurnOutcome
 from topicbus_protocol.messages import FetchFile
 from topicbus_shared.base.errors import ConfigError, Rejected, Unreachable
-from topicbus_shared.base.files import write_atomically
 from topicbus_shared.base.waiting import Backoff, background_tasks
 from topicbus_shared.bus.connection import connect
 from topicbus_shared.bus.transfer import receive_bytes
 from topicbus_shared.config.home import Home
 from topicbus_shared.db.database import Database
-from topicbus_shared.journal import signals, turn_queue
+from topicbus_shared.journal import open_work, signals, turn_queue
 
 log = logging.getLogger(__name__)
-
-_FOLDER = ".topicbus"
 
 _NO_TRANSCRIBER = (
     "Voice notes need a program that prints their words. Set `transcribe_command` in config.toml, such as "
@@ -62,12 +60,13 @@ def _older_name(name: str) -> str:
 
 
 class Attachments:
-    """Owns the folder .topicbus/inbox in the workspace, which has a subfolder for each prompt with files."""
+    """Owns the workspace's `Inbox`, and fills it with the files of the prompts that wait."""
 
     def __init__(self, home: Home, db: Database, directory: Path, transcribe_command: str) -> None:
         self._home = home
         self._db = db
         self._directory = directory
+        self._inbox = Inbox(directory, db.path.parent)
         self._transcribe_command = transcribe_command
 
     async def prefetch(self) -> None:
@@ -89,6 +88,7 @@ class Attachments:
                 continue
             backoff.reset()
             mark = functools.partial(turn_queue.mark_fetched, prompt_id=prompt.id, failure=failure)
+            await self._trim_inbox()
             await self._db.write("files.fetched", mark)
 
     async def prepare(self, prompt: Prompt) -> PreparedPrompt:
@@ -119,29 +119,34 @@ class Attachments:
                 async with connect(self._home) as connection, background_tasks(connection.keep_alive()):
                     connection.send(FetchFile(prompt.id, index))
                     data = await receive_bytes(connection)
-                await asyncio.to_thread(self._save, path, data)
+                await asyncio.to_thread(self._inbox.save, path, data)
             except Rejected as refusal:
                 raise UnusablePrompt(
                     f"{path.name} could not be fetched, so the agent got nothing. {refusal}"
                 ) from None
             except OSError as error:
-                raise UnusablePrompt(
-                    f"{path.name} could not be saved in {self._directory / _FOLDER}: {error.strerror}."
-                ) from None
+                raise UnusablePrompt(self._explain_unsaved(path, error)) from None
+
+    def _explain_unsaved(self, path: Path, error: OSError) -> str:
+        if not self._directory.is_dir():
+            return (
+                f"The directory {self._directory} is gone, so {path.name} was not saved and the agent got "
+                "nothing. Put the directory back and try again, or /delete this workspace."
+            )
+        advice = " Free some disk space, and try again." if error.errno == errno.ENOSPC else ""
+        return f"{path.name} could not be saved in {self._inbox.folder.parent}: {error.strerror}.{advice}"
+
+    async def _trim_inbox(self) -> None:
+        prompt_ids = {file.prompt_id for file in await asyncio.to_thread(self._inbox.saved)}
+        open_ids = {prompt_id for prompt_id in prompt_ids if open_work.has_prompt(self._db.read, prompt_id)}
+        await asyncio.to_thread(self._inbox.trim, open_ids)
 
     def _paths(self, prompt: Prompt, make_safe: Callable[[str], str] = safe_name) -> list[Path]:
-        folder = self._directory / _FOLDER / "inbox" / prompt.id
+        folder = self._inbox.folder / prompt.id
         names: list[str] = []
         for file in prompt.files:
             names.append(_unique_name(make_safe(file.name), names))
         return [folder / name for name in names]
-
-    def _save(self, path: Path, data: bytes) -> None:
-        if os.path.realpath(path) != str(path):  # A link in the repository could lead anywhere.
-            raise PermissionError(0, "it is a symbolic link")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(self._directory / _FOLDER / ".gitignore", b"*\n")
-        write_atomically(path, data)
 
     async def _transcribe_if_possible(self, path: Path) -> str:
         try:

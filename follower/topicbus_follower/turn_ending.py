@@ -1,5 +1,6 @@
 """Makes the report of a turn's end from its runner's result."""
 
+import contextlib
 import logging
 from pathlib import Path
 
@@ -8,9 +9,12 @@ from msgspec.structs import replace
 from topicbus_follower.runners.base import TurnResult
 from topicbus_protocol.items import MAX_ANSWER_BYTES, Ended, TurnOutcome
 from topicbus_shared.base.files import write_atomically
+from topicbus_shared.base.free_space import require_room
 from topicbus_shared.base.text import encodable
 
 log = logging.getLogger(__name__)
+
+SAVED_ANSWERS_KEPT = 20
 
 
 def make_ending(prompt_id: str, result: TurnResult, seconds: float, directory: Path) -> Ended:
@@ -35,7 +39,18 @@ def _save_long_answer(path: Path, text: str) -> str:
     """Writes the whole answer to a file. Returns a remark that tells the user where it is."""
     cut = f"The answer is cut at {MAX_ANSWER_BYTES // 1024 // 1024} MiB."
     try:
-        write_atomically(path, text.encode())
+        require_room(path.parent, len(data := text.encode()))
+        write_atomically(path, data)
     except OSError as error:
         return f"{cut} The rest could not be saved: {error.strerror}."
+    _delete_older_answers(path)
     return f"{cut} All of it is in {path}"
+
+
+def _delete_older_answers(newest: Path) -> None:
+    with contextlib.suppress(OSError):  # The user may be deleting them too.
+        # The newest is set apart, since a clock that was set back makes it look the oldest.
+        others = [path for path in newest.parent.glob("answer-*.md") if path != newest]
+        others.sort(key=lambda path: path.stat().st_mtime_ns, reverse=True)
+        for path in others[SAVED_ANSWERS_KEPT - 1 :]:
+            path.unlink()

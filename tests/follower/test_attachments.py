@@ -7,6 +7,7 @@ import pytest
 
 from tests.follower.fakes import Follower
 from topicbus_follower import attachments
+from topicbus_follower.inbox import Inbox
 from topicbus_protocol.items import Notice, PromptFile, TurnOutcome
 from topicbus_protocol.messages import Chunk
 from topicbus_shared.base.errors import Rejected, Unreachable
@@ -75,8 +76,8 @@ async def test_a_file_that_an_older_follower_saved_under_another_name_is_found(
     def save_as_before(self, path, data):
         save(self, path.with_name("env"), data)
 
-    save = attachments.Attachments._save
-    monkeypatch.setattr(attachments.Attachments, "_save", save_as_before)
+    save = Inbox.save
+    monkeypatch.setattr(Inbox, "save", save_as_before)
     downloads.append(b"one")
     async with Follower(tmp_path).running() as follower:
         await follower.ask("a", "look", (document(".env"),))

@@ -1,12 +1,20 @@
 """Logging, as text or JSON, with the token and control characters kept out of every line."""
 
+import contextlib
+import fcntl
 import json
 import logging
+import os
+import stat
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TextIO
 
+from topicbus_shared.base.errors import ConfigError
+from topicbus_shared.base.files import write_atomically
 from topicbus_shared.base.text import printable, redact
+from topicbus_shared.config.home import find_home
 from topicbus_shared.config.settings import Settings
 
 _MAX_FILE_BYTES = 5 * 1024 * 1024
@@ -43,6 +51,47 @@ class _Formatter(logging.Formatter):
         return redact(line, self._settings.token)
 
 
+class _RotatingStderr(logging.StreamHandler[TextIO]):
+    """Logs to a stderr that is appended to one of the home's logs, and keeps that file small.
+
+    Other processes may have the file open too, so it is copied and emptied, and not renamed.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(OSError):
+            if self._path.stat().st_size > _MAX_FILE_BYTES:
+                self._rotate()
+        super().emit(record)
+
+    def _rotate(self) -> None:
+        with self._path.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if file.seek(0, os.SEEK_END) > _MAX_FILE_BYTES:  # Another process may have just done it.
+                file.seek(-_MAX_FILE_BYTES, os.SEEK_END)
+                with contextlib.suppress(OSError):  # On a full disk, emptying the log matters more.
+                    write_atomically(Path(f"{self._path}.1"), file.read(_MAX_FILE_BYTES), durable=False)
+                file.truncate(0)
+
+
+def _own_log_behind_stderr() -> Path | None:
+    """Finds the home's log that stderr goes to, if any. A file that the user chose is theirs to rotate."""
+    with contextlib.suppress(OSError, ConfigError):
+        if stat.S_ISREG((stderr := os.fstat(2)).st_mode) and fcntl.fcntl(2, fcntl.F_GETFL) & os.O_APPEND:
+            home = find_home(os.environ)
+            for path in (
+                home.leader_log,
+                home.state / "up.log",
+                *home.state.glob("workspaces/*/follower.log"),
+            ):
+                if path.exists() and os.path.samestat(stderr, path.stat()):
+                    return path
+    return None
+
+
 def setup_logging(settings: Settings, file: Path | None = None, workspace: str | None = None) -> None:
     """Logs to stderr, or to a rotated `file`. A program that has its own log handlers keeps them."""
     handler: logging.Handler = logging.StreamHandler()
@@ -50,6 +99,8 @@ def setup_logging(settings: Settings, file: Path | None = None, workspace: str |
         from logging.handlers import RotatingFileHandler
 
         handler = RotatingFileHandler(file, maxBytes=_MAX_FILE_BYTES, backupCount=1)
+    elif own_log := _own_log_behind_stderr():
+        handler = _RotatingStderr(own_log)
     handler.setFormatter(_Formatter(settings, workspace))
     logging.raiseExceptions = False  # On a full disk, do not print a traceback for each lost line.
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
