@@ -1,6 +1,9 @@
+import subprocess
+from pathlib import Path
+
 import pytest
 
-from tests.support.cluster import HANDLER, SCRIPTED, make_repository
+from tests.support.cluster import HANDLER, SCRIPTED, make_repository, need_namespaces
 from tests.support.wire import Wire
 
 
@@ -29,3 +32,16 @@ def wire(cluster):
     yield connect
     for each in made:
         each.socket.close()
+
+
+@pytest.fixture
+def small_disk(cluster):
+    """Puts the home on a disk of 16 MB that only this cluster sees. Returns the home as the test sees it."""
+    need_namespaces()
+    cluster.home.state.mkdir()
+    script = 'mount -t tmpfs -o size=16m small "$0" && echo mounted && read line'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, cluster.home.state]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline() == b"mounted\n"
+        cluster.wrapper = ("nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials")
+        yield Path(f"/proc/{holder.pid}/root{cluster.home.state}")

@@ -2,25 +2,10 @@
 
 import os
 import signal
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.support.cluster import need_namespaces, wait_for
-
-
-@pytest.fixture
-def small_disk(cluster):
-    """Puts the home on a disk of 16 MB that only this cluster sees. Returns the home as the test sees it."""
-    need_namespaces()
-    cluster.home.state.mkdir()
-    script = 'mount -t tmpfs -o size=16m small "$0" && echo mounted && read line'
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, cluster.home.state]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        assert holder.stdout.readline() == b"mounted\n"
-        cluster.wrapper = ("nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials")
-        yield Path(f"/proc/{holder.pid}/root{cluster.home.state}")
+from tests.support.cluster import wait_for
 
 
 def leftovers(folder):

@@ -7,11 +7,10 @@ import sqlite3
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
-from tests.support.cluster import need_namespaces, query, wait_for
+from tests.support.cluster import query, wait_for
 
 
 def back_up(store):
@@ -39,16 +38,8 @@ def parked_texts(cluster):
 
 
 @pytest.fixture
-def filler(cluster):
-    """Puts the home on a small disk that only this cluster sees. Returns a path on that disk."""
-    need_namespaces()
-    cluster.home.state.mkdir()
-    script = 'mount -t tmpfs -o size=16m small "$0" && echo mounted && read line'
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, cluster.home.state]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        assert holder.stdout.readline() == b"mounted\n"
-        cluster.wrapper = ("nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials")
-        yield Path(f"/proc/{holder.pid}/root{cluster.home.state}/filler")
+def filler(small_disk):
+    return small_disk / "filler"
 
 
 def test_on_a_full_disk_nothing_is_confirmed_and_work_resumes_by_itself(cluster, filler):

@@ -18,7 +18,7 @@ from typing import BinaryIO
 from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.errors import TopicbusError
 
-_TEMPORARY_NAME = re.compile(r"\.topicbus-[0-9a-f]{16}\.new")
+TEMPORARY_NAME = re.compile(r"\.topicbus-[0-9a-f]{16}\.new")
 _OPEN_FILES = Path("/proc/self/fd")
 
 
@@ -77,7 +77,7 @@ def temporary_path(directory: Path) -> Path:
 def remove_leftovers(directory: Path) -> None:
     """Removes the temporary files and folders that killed processes of ours have left in `directory`."""
     try:
-        names = [entry.name for entry in os.scandir(directory) if _TEMPORARY_NAME.fullmatch(entry.name)]
+        names = [entry.name for entry in os.scandir(directory) if TEMPORARY_NAME.fullmatch(entry.name)]
     except OSError:
         return
     for path in (directory / name for name in names):

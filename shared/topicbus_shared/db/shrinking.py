@@ -19,10 +19,11 @@ _PAGES_PER_WRITE = 256
 
 async def shrink(db: Database) -> None:
     """Cuts the store and its write-ahead log down, in short writes so that no prompt waits for long."""
-    if _reclaimable_bytes(db.read) > _SLACK_BYTES:
+    if has_unused := _reclaimable_bytes(db.read) > _SLACK_BYTES:
         while await db.write("store.prune", _release_some_pages):
             pass
-    if sqlite.bytes_on_disk(db.path) - _content_bytes(db.read) > _USUAL_WAL_BYTES:
+    # The sizes also show a checkpoint that a reader got in the way of, and a log that one write has grown.
+    if has_unused or sqlite.bytes_on_disk(db.path) - _content_bytes(db.read) > _USUAL_WAL_BYTES:
         await asyncio.to_thread(_checkpoint, db.path)
 
 
