@@ -10,9 +10,9 @@ from bench import failover, footprint, report, send_budget, speed
 PARTS = {
     part.__name__: part
     for part in (
-        *(speed.latency, speed.burst, speed.backlog, speed.crowd),
+        *(speed.latency, speed.repository, speed.burst, speed.backlog, speed.crowd),
         *(footprint.idle, footprint.commands, failover.failover, footprint.soak),
-        send_budget.budget,
+        *(files.files, send_budget.budget),
     )
 }
 

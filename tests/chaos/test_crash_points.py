@@ -65,7 +65,8 @@ PLAN = [
     (scenarios.rebind, "leader", "deliveries.prune"),
     (scenarios.session_replacement, "api", "session.renew deliveries.admit:2"),
     (scenarios.album, "leader", "pieces.finish getFile download"),
-    (scenarios.album, "api", "files.fetched"),
+    (scenarios.album, "api", "files.fetched file.chunk file.write file.write:2 file.rename"),
+    (scenarios.agent_tools, "leader", "file.chunk"),
     (scenarios.agent_tools, "leader", "agent.post agent.relay sendDocument sendPhoto sendRichMessage"),
     (
         scenarios.previews,

@@ -396,3 +396,9 @@ async def test_a_merge_outside_a_sparse_checkout_does_not_hold_up_an_undo(follow
         )
         await shell(follower, "2", "git merge -q x")
         assert "Undone: a." in (await undo(follower)).text
+
+
+async def test_a_temporary_file_of_ours_is_no_change_of_the_turn(follower):
+    async with follower.running():
+        ended = await edit(follower, "1", a="two\n", **{".topicbus-0123456789abcdef.new": "half a backup"})
+    assert ended.changes == "1 file changed, +1 −1: a"

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from topicbus_follower.git.command import GitError, git, split_nul
+from topicbus_shared.base.files import TEMPORARY_NAME
 from topicbus_shared.base.ids import digest
 from topicbus_shared.base.text import encodable
 
@@ -25,7 +26,9 @@ _STATUS = (
     *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
     *("--untracked-files=all", "--ignored=matching", "--ignore-submodules=none", "."),
 )
-_OWN_FOLDER = re.compile(rf"(^|/)(\.topicbus|{re.escape(UNDO_FOLDER_PREFIX)}\w+)/")
+_OWN_PATH = re.compile(
+    rf"(^|/)((\.topicbus|{re.escape(UNDO_FOLDER_PREFIX)}\w+)/|{TEMPORARY_NAME.pattern}(/|$))"
+)
 _MAX_NESTED = 16  # Changes are noticed in this many nested repositories. Each costs a `git status`.
 _CLOCK_TICK_S = 0.01  # A file's times come from a clock that can lag by this much.
 
@@ -97,7 +100,7 @@ def _parse(directory: Path, read_at: float, output: bytes) -> Status:
         if kind == "!" and prefix.startswith(path):
             raise GitError("its repository ignores this directory.")
         path = path.removeprefix(prefix)
-        if kind in "?!" and _OWN_FOLDER.search(path):
+        if kind in "?!" and _OWN_PATH.search(path):
             continue
         if kind == "!":
             status.unseen.append(path)

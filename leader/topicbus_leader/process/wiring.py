@@ -14,6 +14,7 @@ from topicbus_leader.chat.previews import Previews
 from topicbus_leader.model.address import is_group
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.problems import Problems
+from topicbus_leader.process.disk_use import keep_disk_use_bounded
 from topicbus_leader.process.retention import keep_pruning
 from topicbus_leader.store import chat_upgrades, leader_state, message_parts, outbox
 from topicbus_leader.telegram import group_rights
@@ -68,6 +69,7 @@ class Leader:
         parts = [
             self._run_telegram(),
             self._recovery.run(),
+            keep_disk_use_bounded(self._db, self._context.home),
             resume_when_due(self._db),
             keep_pruning(self._db, settings.transcript_days),
         ]
