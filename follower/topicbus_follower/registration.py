@@ -60,6 +60,7 @@ from topicbus_shared.process.frozen_leader import PROBE_S
 log = logging.getLogger(__name__)
 
 _LEAVE_TIMEOUT_S = 2.0
+_NOT_READY_RETRY_S = 0.5  # At the slowest.
 
 
 class Registration:
@@ -85,7 +86,8 @@ class Registration:
         self._goodbye_confirmed = False
         self._has_left = asyncio.Event()
         self._has_logged_waiting = False
-        self._not_ready_backoff = Backoff(0.01, 0.5)
+        self._logged_refusal = ""
+        self._not_ready_backoff = Backoff(0.01, _NOT_READY_RETRY_S)
         self._remote_backoff = Backoff(0.05, 2)
 
     async def run(self) -> None:
@@ -95,8 +97,12 @@ class Registration:
             try:
                 async with connect(self._home, 2 * PROBE_S) as connection:
                     await race(self._serve_connection(connection), connection.keep_alive(on_silence))
-            except LeaderNotReady:
-                await asyncio.sleep(self._not_ready_backoff.next())
+            except LeaderNotReady as refusal:
+                delay_s = self._not_ready_backoff.next()
+                if delay_s == _NOT_READY_RETRY_S and str(refusal) != self._logged_refusal:  # It lasts.
+                    self._logged_refusal = str(refusal)
+                    log.warning("%s This follower keeps trying.", refusal)
+                await asyncio.sleep(delay_s)
             except Unreachable as error:
                 if not self._has_logged_waiting:
                     log.info("Waiting for a leader. %s", error)
@@ -135,9 +141,9 @@ class Registration:
         request = self._make_request(position)
         reply = await connection.request(request, Registered)
         await self._db.write("journal.rejoin", lambda tx: _store_reply(tx, reply, request.birth))
-        self._connection, self._has_logged_waiting = connection, False
+        self._connection, self._has_logged_waiting, self._logged_refusal = connection, False, ""
         self._chat_id = reply.chat_id
-        self._promoter.inherit_settings(reply.overrides)
+        self._promoter.note_registered(reply.overrides)
         self._not_ready_backoff.reset()
         self._remote_backoff.reset()
         if reply.chat_id is None:
