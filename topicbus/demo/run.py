@@ -1,6 +1,7 @@
 """Starts the simulator, the leader and the followers, and stops them all again."""
 
 import asyncio
+import contextlib
 import functools
 import os
 import secrets
@@ -21,6 +22,7 @@ from topicbus_follower.workspace import locate_workspace
 from topicbus_leader.api import WorkspaceStatus, read_status
 from topicbus_protocol.messages import AgentPost, Done
 from topicbus_shared.base.errors import TopicbusError
+from topicbus_shared.base.terminal import stop_on_hangup
 from topicbus_shared.base.text import printable
 from topicbus_shared.bus.requests import request
 from topicbus_simulator import Message, Simulator
@@ -40,6 +42,7 @@ def run_demo(directories: Sequence[Path], agent: str | None, *, check: bool, por
     paths = list(dict.fromkeys(locate_workspace(directory, None).path for directory in directories))
     real_agent = preset(agent).name if agent else None
     _on_signals(signal.default_int_handler)
+    stop_on_hangup()
     with tempfile.TemporaryDirectory(prefix="topicbus-demo-") as scratch:
         demo_agent = shlex.join([sys.executable, "-P", "-m", "topicbus.demo.agent", scratch])
         runner = ("--agent", real_agent) if real_agent else ("--acp", demo_agent)
@@ -63,7 +66,7 @@ def run_demo(directories: Sequence[Path], agent: str | None, *, check: bool, por
         except KeyboardInterrupt:
             if check:
                 raise TopicbusError("The check was stopped before it was done.") from None
-            print("\nStopping…", flush=True)
+            _tell("\nStopping…")
         finally:
             _on_signals(signal.SIG_IGN)
             supervisor.stop()
@@ -116,7 +119,7 @@ def _invite(
 def _supervise(supervisor: Supervisor) -> None:
     while True:
         for line in supervisor.restart_exited():
-            print(printable(line), flush=True)
+            _tell(printable(line))
         time.sleep(_SUPERVISE_EVERY_S)
 
 
@@ -147,6 +150,11 @@ def _is_preview(message: Message) -> bool:
     return any(button.get("callback_data", "").startswith(_PREVIEW_ACTIONS) for button in buttons)
 
 
+def _tell(text: str) -> None:
+    with contextlib.suppress(OSError):  # The terminal may have been closed.
+        print(text, flush=True)
+
+
 def _on_signals(handler: Callable[..., object] | signal.Handlers) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handler)

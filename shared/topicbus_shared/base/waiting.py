@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
 from topicbus_shared.base.errors import first_cause
+from topicbus_shared.base.terminal import stop_on_hangup
 
 _STOP_DEADLINE_S = 20
 LIFELINE_VARIABLE = "TOPICBUS_LIFELINE"  # The descriptor of a pipe that closes if the supervisor dies.
@@ -78,10 +79,10 @@ def stop_on_signals() -> asyncio.Event:
         # A second signal keeps the first deadline.
         signal.alarm(signal.alarm(0) or _STOP_DEADLINE_S)
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # Respect nohup.
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
-            signal.signal(number, set_deadline)  # The loop's handler still runs, by its wakeup descriptor.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        signal.signal(number, set_deadline)  # The loop's handler still runs, by its wakeup descriptor.
+    stop_on_hangup()
     if _LIFELINE.isdecimal():
         loop = asyncio.get_running_loop()
 
