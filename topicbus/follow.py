@@ -92,7 +92,7 @@ def run_follow(
         )
         branching = Launch((*TOPICBUS_COMMAND, *branch_options.arguments(promote=promote)), trusted_env)
     runner = (
-        HandlerRunner(function, getattr(function, "__name__", "handler"))
+        HandlerRunner(function, getattr(function, "__name__", "handler"), workspace.path)
         if function
         else _make_runner(options, origin.path, workspace.path)
     )
@@ -149,7 +149,7 @@ def _make_runner(options: FollowOptions, origin: Path, cwd: Path) -> Runner:
     """Builds the runner. `origin` is the directory that the user gave; `cwd` is that, or its worktree."""
     if options.handler is not None:
         os.chdir(cwd)
-        return load_handler(options.handler, origin)
+        return load_handler(options.handler, origin, cwd)
     if options.exec is not None:
         command = parse_command(options.exec, "--exec")
         _warn_if_missing(command, cwd)

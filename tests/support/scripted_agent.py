@@ -8,6 +8,7 @@ Files in its directory set how it behaves: `logged-out`, `resumable`, `no-modes`
 `commands.json` the commands that it announces.
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -154,6 +155,9 @@ def play(steps):
                 send(id=request["id"], result={"outcome": outcome})
                 if outcome == "injected":
                     say(f"steered: {request['params']['prompt'][0]['text']}")
+            case ["flood", descriptor, text]:  # For ever. Each `#` becomes a number that rises.
+                for number in itertools.count():
+                    os.write(descriptor, text.replace("#", str(number)).encode())
             case ["exit"]:
                 os._exit(1)
             case ["listen"]:

@@ -35,6 +35,7 @@ from topicbus_follower.runners.base import (
 )
 from topicbus_follower.runners.own_commands import with_file_note
 from topicbus_follower.runners.presets import AgentSpec
+from topicbus_follower.runners.process import SHOWN_PAST_LIMIT_CHARS
 from topicbus_protocol.items import ApprovalAnswer, ListOrSetOption, Option, TurnOutcome
 from topicbus_protocol.messages import Progress
 from topicbus_shared.base.errors import Rejected
@@ -168,6 +169,8 @@ class AcpRunner(Runner):
             )
         except AgentFailed as failure:
             result, is_sound = failed_result(failure, self._transcript), failure.spares_agent
+            if (session := self._agent.session) and session.process.passed_limit:
+                result = replace(result, text=result.text[:SHOWN_PAST_LIMIT_CHARS])
         self._transcript = Transcript()
         if result.outcome is TurnOutcome.FAILED and not is_sound:
             await host.end_agent()  # The next prompt gets a fresh process, which also sees a new login.
@@ -176,6 +179,7 @@ class AcpRunner(Runner):
     @contextlib.asynccontextmanager
     async def _turn(self, session: AcpSession) -> AsyncIterator[Transcript]:
         self._transcript, self._turn_began_at = session.client.begin_turn(), process_clock_s()
+        session.transport.begin_turn()
         try:
             async with background_tasks(_show_stderr_in_silence(session, self._transcript)):
                 yield self._transcript

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from topicbus_follower.runners.acp_outcome import AgentFailed, explain_error
 from topicbus_follower.runners.acp_session import AcpSession, CannotResume, Opening
 from topicbus_follower.runners.base import Host, OptionKind
+from topicbus_follower.runners.directory import WorkingDirectory, describe_missing, directory_id
 from topicbus_follower.runners.presets import AgentSpec
 from topicbus_follower.runners.process import AgentProcess, StartError
 from topicbus_protocol.items import Option
@@ -44,6 +45,8 @@ class AcpAgent:
         self.opened_at = 0.0
         self._spec = spec
         self._cwd = cwd
+        self._directory = WorkingDirectory(cwd)
+        self._started_in: tuple[int, int] | None = None  # The `directory_id` that the agent is in.
         self._mcp_command = tools
         self._woke = woke
         # A session whose loading killed or hung the agent. The user is asked before it is loaded again.
@@ -51,7 +54,12 @@ class AcpAgent:
 
     @property
     def is_ready(self) -> bool:
-        return self.session is not None and self.session.is_open and not self.session.process.exited.is_set()
+        return self._is_running and directory_id(self._cwd) == self._started_in
+
+    @property
+    def _is_running(self) -> bool:
+        session = self.session
+        return session is not None and session.is_open and not session.process.is_finished.is_set()
 
     async def last_exchange(self, host: Host) -> str:
         """Opens the stored session, and reads its last prompt and answer. Raises `AgentFailed`."""
@@ -126,8 +134,14 @@ class AcpAgent:
                 return session
 
     async def _start(self, host: Host) -> AcpSession:
+        was_left_behind = self._is_running and not self.is_ready
         if self.session is not None:
             await host.end_agent()
+        if not self._directory.refresh():
+            raise AgentFailed(describe_missing(self._cwd))
+        if was_left_behind:
+            host.notify(f"{self._cwd} was replaced, so the agent starts again in the new directory.")
+        self._started_in = directory_id(self._cwd)
         try:
             process = await AgentProcess.start(self._spec.command, self._cwd, self._spec.env)
         except StartError as error:

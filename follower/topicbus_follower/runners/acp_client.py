@@ -12,7 +12,7 @@ The rules:
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import acp
@@ -32,6 +32,7 @@ from topicbus_shared.base.waiting import wait_for_event
 
 _MAX_NOTICES = 100  # From one process.
 _NOTICE_CHARS = 1000
+_MAX_COMMAND_LISTS = 100
 _QUIET_AFTER_CANCEL_S = 1.0  # With no prompt to reply to, an agent shows that it obeyed by falling silent.
 
 
@@ -42,7 +43,11 @@ class AcpClient:
     and `ext_notification` by those names.
     """
 
-    def __init__(self, host: Host, woke: asyncio.Event) -> None:
+    def __init__(
+        self, host: Host, woke: asyncio.Event, stop_reading: Callable[[str], None] = lambda limit: None
+    ) -> None:
+        """`stop_reading` is called with the limit that a transcript has passed."""
+        self._stop_reading = stop_reading
         self.settings = AgentSettings(host)
         self.dialect = Dialect()
         self.content = ContentPresenter(host)
@@ -56,6 +61,7 @@ class AcpClient:
         self._activity = asyncio.Event()
         self._active_at = time.monotonic()
         self._open_requests = 0
+        self._command_lists = 0  # Since the last turn began. Each may be a write to the journal.
         self._notices: set[str] = set()
         self._has_rejected = False  # In this turn.
         self._has_signalled_end = False
@@ -75,6 +81,7 @@ class AcpClient:
         """Returns the turn's transcript, which starts with whatever the agent has sent since it woke."""
         self._transcript = self._transcript or Transcript()
         self.settings.note_turn()
+        self._command_lists = 0
         self.in_turn, self._is_cancelled, self._has_rejected = True, False, False
         self._woke.clear()
         self._may_ask.set()
@@ -86,6 +93,11 @@ class AcpClient:
         if self._transcript is not None:
             self._transcript = Transcript()
             self._may_ask.clear()
+
+    def wake(self) -> None:
+        """Asks for a self-started turn, unless a turn is running or the agent has never had one."""
+        if self._transcript is not None:
+            self._note_work()
 
     def note_cancel(self) -> None:
         self._is_cancelled = True
@@ -119,7 +131,8 @@ class AcpClient:
         # This must not await: each update runs as its own task, so they would finish out of order.
         self._note_activity()
         self.settings.observe_update(update, self.dialect)
-        if isinstance(update, schema.AvailableCommandsUpdate):
+        if isinstance(update, schema.AvailableCommandsUpdate) and self._command_lists < _MAX_COMMAND_LISTS:
+            self._command_lists += 1
             commands = update.available_commands
             self._host.announce_commands([Option(command.name, command.description) for command in commands])
         self._post_any_notice(update)
@@ -135,6 +148,8 @@ class AcpClient:
             self._has_signalled_end = True
         if self.in_turn or self._woke.is_set():  # Otherwise it is only the tail of a turn that has ended.
             self._add_to_transcript(self._transcript, update)
+            if limit := self._transcript.passed_limit:
+                self._stop_reading(limit)
 
     async def request_permission(
         self,
@@ -180,8 +195,7 @@ class AcpClient:
     @contextlib.asynccontextmanager
     async def _request_in_turn(self) -> AsyncIterator[None]:
         """Holds a request until there is a turn for it, and keeps a self-started turn open meanwhile."""
-        if self._transcript is not None:
-            self._note_work()
+        self.wake()
         self._open_requests += 1
         try:
             await self._may_ask.wait()
@@ -196,10 +210,11 @@ class AcpClient:
                 self.content.add(transcript, update.content, update.message_id)
             case schema.ToolCallStart() | schema.ToolCallProgress():
                 self._add_made_media(transcript, transcript.update_tool_call(update))
+                transcript.shrink_if_finished(update.tool_call_id)
             case schema.AgentPlanUpdate():
                 transcript.plan = update.entries
             case schema.UsageUpdate():
-                transcript.usage_meta |= update.field_meta or {}
+                transcript.add_usage_meta(update.field_meta or {})
                 transcript.context_percent = min(100, 100 * update.used // update.size) if update.size else 0
                 if update.cost and update.cost.amount:
                     transcript.cost = f"{update.cost.amount:.2f} {update.cost.currency} this session"
@@ -226,9 +241,10 @@ class AcpClient:
                 notice = text.strip()
             case _:
                 return
+        notice = clip(notice, _NOTICE_CHARS)
         if self.replay is None and notice not in self._notices and len(self._notices) < _MAX_NOTICES:
             self._notices.add(notice)
-            self._host.notify(f"A notice from the agent: {clip(notice, _NOTICE_CHARS)}")
+            self._host.notify(f"A notice from the agent: {notice}")
 
     def _note_activity(self) -> None:
         self._active_at = time.monotonic()

@@ -8,6 +8,7 @@ from topicbus_shared.base.text import clip
 
 _MAX_PROMPT_CHARS = 200
 _MAX_ANSWER_CHARS = 600
+_KEPT_CHARS = 20_000  # Of each, before its white space is dropped.
 
 
 class LastExchange:
@@ -35,9 +36,9 @@ class LastExchange:
             if is_prompt:
                 self._prompt = ""
         if is_prompt:
-            self._prompt += f" {text}"
+            self._prompt = f"{self._prompt} {text}"[:_KEPT_CHARS]
         else:
-            self._answer += text
+            self._answer = (self._answer + text)[:_KEPT_CHARS]
 
     def describe(self) -> str:
         """Puts the exchange into a few lines. They are empty if the history had none."""

@@ -19,6 +19,7 @@ from topicbus_follower.runners.acp_replay import LastExchange
 from topicbus_follower.runners.acp_session_list import list_sessions, read_sessions
 from topicbus_follower.runners.acp_settings import PLAN_TOGGLE, STORED_KINDS, UNUSED_SESSION_KEY, LegacyModels
 from topicbus_follower.runners.acp_tail import TailRecorder
+from topicbus_follower.runners.acp_transport import AcpTransport
 from topicbus_follower.runners.base import Host, OptionKind
 from topicbus_follower.runners.dialects import dialect_of
 from topicbus_follower.runners.presets import AgentSpec
@@ -59,10 +60,12 @@ class AcpSession:
     ) -> None:
         self.process = process
         self.tail = TailRecorder()
-        self.client = AcpClient(host, woke)
+        self.client = AcpClient(host, woke, process.stop_reading)
+        self.transport = AcpTransport(process)
+        process.on_passed_limit = self.client.wake  # Between turns, a self-started turn fails with the cause.
         self.connection: ClientSideConnection = acp.connect_to_agent(
             cast(acp.Client, self.client),
-            *process.pipes,
+            self.transport,
             use_unstable_protocol=True,  # For elicitation.
             observers=[self.tail.observe, self._note_legacy_models, self._note_conversation_id],
         )
@@ -87,9 +90,10 @@ class AcpSession:
         return abilities is not None and abilities.list is not None
 
     async def raise_on_exit(self) -> None:
-        """Raises `ConnectionError` once the agent exits. A tool may keep its stdout open, hiding the exit."""
-        await self.process.exited.wait()
-        await asyncio.sleep(0.5)  # Its last reply may still be in the pipe.
+        """Raises `ConnectionError` once the agent exits or passes a limit. A tool may hold its stdout."""
+        await self.process.is_finished.wait()
+        if not self.process.passed_limit:
+            await asyncio.sleep(0.5)  # Its last reply may still be in the pipe.
         raise ConnectionError
 
     async def open(self, spec: AgentSpec, opening: Opening) -> None:

@@ -6,13 +6,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from topicbus_follower.runners.base import Host, PreparedPrompt, Runner, TurnResult
-from topicbus_follower.runners.process import AgentProcess, StartError, command_label
+from topicbus_follower.runners.directory import WorkingDirectory
+from topicbus_follower.runners.process import (
+    MIB,
+    SHOWN_PAST_LIMIT_CHARS,
+    AgentProcess,
+    StartError,
+    command_label,
+)
 from topicbus_protocol.items import TurnOutcome
 from topicbus_protocol.messages import PROGRESS_CHARS, Progress
 from topicbus_shared.base.text import without_colours
 from topicbus_shared.base.waiting import race
 
-MAX_OUTPUT_BYTES = 16 * 1024 * 1024
+MAX_OUTPUT_BYTES = 16 * MIB
 _DRAIN_S = 1.0  # How long to read after the command exits: a background child may keep stdout open for ever.
 
 
@@ -24,9 +31,11 @@ class ExecRunner(Runner):
         self.identity = shlex.join(command)
         self._command = command
         self._cwd = cwd
+        self._directory = WorkingDirectory(cwd)
         self._output = bytearray()
 
     async def run(self, prompt: PreparedPrompt, host: Host) -> TurnResult:
+        self._directory.refresh()
         result = await run_once(self._command, self._cwd, prompt.text, self._output, end_on_cancel=False)
         self._output.clear()  # A cancelled turn keeps it for `partial_answer`, until `close`.
         return result
@@ -65,13 +74,10 @@ async def run_once(
             await process.stop()
         raise
     await process.stop()
+    if process.passed_limit:
+        del output[SHOWN_PAST_LIMIT_CHARS:]
     stdout = without_colours(output.decode(errors="replace"))
-    if len(output) > MAX_OUTPUT_BYTES:
-        limit = MAX_OUTPUT_BYTES // 1024 // 1024
-        return TurnResult(
-            TurnOutcome.FAILED, stdout[:4000], f"{label} was ended after {limit} MiB of output."
-        )
-    if process.status != 0:
+    if process.status != 0 or process.passed_limit:
         return TurnResult(TurnOutcome.FAILED, stdout, f"{label} {await process.describe_exit()}")
     if not stdout.strip():
         return TurnResult(TurnOutcome.FAILED, detail=f"{label} printed nothing.{await process.stderr_tail()}")
@@ -85,12 +91,13 @@ async def _communicate(process: AgentProcess, prompt: str, output: bytearray) ->
         while chunk := await stdout.read(65536):
             output.extend(chunk)
             if len(output) > MAX_OUTPUT_BYTES:
+                process.stop_reading(f"{MAX_OUTPUT_BYTES // MIB} MiB of output")
                 return
-        await process.exited.wait()
+        await process.is_finished.wait()
 
     async def wait_out_drain() -> None:
-        await process.exited.wait()
-        await asyncio.sleep(_DRAIN_S)
+        await process.is_finished.wait()
+        await asyncio.sleep(0 if process.passed_limit else _DRAIN_S)
 
     stdin.write(prompt.encode())
     stdin.close()

@@ -10,9 +10,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from topicbus_follower.runners.base import Host, LocalFile, PreparedPrompt, Runner, TurnResult
+from topicbus_follower.runners.directory import WorkingDirectory, describe_missing
 from topicbus_protocol.items import MAX_OPTIONS, Option, TurnOutcome
 from topicbus_protocol.messages import MAX_FILE_BYTES, PROGRESS_CHARS, Progress
 from topicbus_shared.base.errors import ConfigError
+from topicbus_shared.base.terminal import leave_closed_terminal
 from topicbus_shared.base.text import encodable
 
 log = logging.getLogger(__name__)
@@ -61,9 +63,10 @@ Handler = Callable[[Turn], Awaitable[object]]
 class HandlerRunner(Runner):
     """Owns the latest `Turn`, whose progress it reads."""
 
-    def __init__(self, handler: Handler, label: str) -> None:
+    def __init__(self, handler: Handler, label: str, cwd: Path) -> None:
         self.label = self.identity = label
         self._handler = handler
+        self._directory = WorkingDirectory(cwd)
         self._turn: Turn | None = None
 
     def progress(self, prompt_id: str) -> Progress | None:
@@ -71,6 +74,9 @@ class HandlerRunner(Runner):
         return Progress(prompt_id, encodable(str(text))[-PROGRESS_CHARS:]) if text else None
 
     async def run(self, prompt: PreparedPrompt, host: Host) -> TurnResult:
+        if not self._directory.refresh():
+            return TurnResult(TurnOutcome.FAILED, detail=describe_missing(self._directory.workspace))
+        leave_closed_terminal()  # After `disown` no signal tells of it, and `print` would raise.
         self._turn = Turn(prompt, host)
         try:
             answer = await self._handler(self._turn)
@@ -93,7 +99,7 @@ class HandlerRunner(Runner):
         return TurnResult(TurnOutcome.ANSWERED, answer)
 
 
-def load_handler(reference: str, directory: Path) -> HandlerRunner:
+def load_handler(reference: str, directory: Path, cwd: Path) -> HandlerRunner:
     """Imports `module:function` from the directory. Raises `ConfigError` unless it is an async function."""
     module_name, _, function_name = reference.partition(":")
     if not module_name or not function_name:
@@ -112,7 +118,7 @@ def load_handler(reference: str, directory: Path) -> HandlerRunner:
         )
     if not inspect.iscoroutinefunction(handler):
         raise ConfigError(f"{reference} must be defined as `async def {function_name}(turn)`.")
-    return HandlerRunner(handler, reference)
+    return HandlerRunner(handler, reference, cwd)
 
 
 def _raise_if_cancelled() -> None:

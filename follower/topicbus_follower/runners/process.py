@@ -6,17 +6,22 @@ import os
 import shlex
 import signal
 from asyncio.subprocess import SubprocessStreamProtocol
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from topicbus_follower.runners.directory import describe_missing
 from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.text import without_colours
 from topicbus_shared.base.waiting import wait_for_event
 from topicbus_shared.process.markers import own_tree
 
+MIB = 1024 * 1024
+MAX_STDERR_BYTES = 256 * MIB  # In one turn.
+SHOWN_PAST_LIMIT_CHARS = 4000  # How much of its answer a turn that passed a limit keeps.
+
 _STDERR_BYTES = 1200
-_READ_LIMIT_BYTES = 16 * 1024 * 1024
+_READ_LIMIT_BYTES = 64 * 1024  # Small, so that a full buffer does not hold up the event loop for long.
 
 
 class StartError(Exception):
@@ -32,6 +37,10 @@ class AgentProcess(SubprocessStreamProtocol):
     def __init__(self) -> None:
         super().__init__(limit=_READ_LIMIT_BYTES, loop=asyncio.get_running_loop())
         self.exited = asyncio.Event()
+        self.is_finished = asyncio.Event()  # It has exited, or has passed a limit and must be ended.
+        self.passed_limit = ""  # In words, such as "16 MiB of output".
+        self.on_passed_limit: Callable[[], None] = lambda: None
+        self.stderr_bytes = 0
         self._stderr_ended = asyncio.Event()
         self._stderr_buffer = b""
         self._subprocess: asyncio.SubprocessTransport
@@ -50,7 +59,7 @@ class AgentProcess(SubprocessStreamProtocol):
             )
         except OSError as error:
             if not cwd.is_dir():
-                raise StartError(f"The directory {cwd} is gone. Put it back.") from None
+                raise StartError(describe_missing(cwd)) from None
             if isinstance(error, FileNotFoundError):
                 raise StartError(
                     f"The program {command[0]} was not found. Install it, or fix PATH."
@@ -80,14 +89,30 @@ class AgentProcess(SubprocessStreamProtocol):
 
     async def describe_exit(self) -> str:
         """Describes the exit as a sentence without its subject, such as `exited with status 4`."""
-        await wait_for_event(self.exited, 1)
-        if self.status is None:
+        await wait_for_event(self.is_finished, 1)
+        if self.passed_limit:
+            how = f"was ended after {self.passed_limit}, which is the limit. Check why it prints so much"
+        elif self.status is None:
             how = "closed its output"
         elif self.status < 0:
             how = f"was killed by signal {-self.status} ({signal.strsignal(-self.status)})"
         else:
             how = f"exited with status {self.status}"
         return f"{how}.{await self.stderr_tail()}"
+
+    def stop_reading(self, passed_limit: str) -> None:
+        """Leaves a process that has printed too much blocked on its pipes, until its owner ends it.
+
+        While it lives, the processes that it has started can be found.
+        """
+        if self.passed_limit:
+            return
+        self.passed_limit = passed_limit
+        for fd in (1, 2):
+            if isinstance(pipe := self._subprocess.get_pipe_transport(fd), asyncio.ReadTransport):
+                pipe.pause_reading()
+        self.is_finished.set()
+        self.on_passed_limit()
 
     async def stop(self) -> None:
         """Ends the process group with SIGTERM, and then with SIGKILL if the process is still running."""
@@ -107,6 +132,9 @@ class AgentProcess(SubprocessStreamProtocol):
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         if fd == 2 and isinstance(data, bytes):  # An unread stderr would fill up and hang the agent.
             self._stderr_buffer = (self._stderr_buffer + data)[-_STDERR_BYTES:]
+            self.stderr_bytes += len(data)
+            if self.stderr_bytes > MAX_STDERR_BYTES:
+                self.stop_reading(f"{MAX_STDERR_BYTES // MIB} MiB of output on stderr")
         else:
             super().pipe_data_received(fd, data)
 
@@ -119,6 +147,7 @@ class AgentProcess(SubprocessStreamProtocol):
         super().process_exited()
         own_tree.note_session(self.pid)  # What it leaves behind. Later, the pid could be another's.
         self.exited.set()
+        self.is_finished.set()
 
 
 def command_label(command: Sequence[str]) -> str:
