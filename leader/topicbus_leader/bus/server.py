@@ -3,13 +3,17 @@
 import asyncio
 import itertools
 import logging
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 import zmq
 
+from topicbus_leader.bus.relay import Relay
 from topicbus_leader.bus.tap import Taps
 from topicbus_leader.model.notes import Note, NoteKind
+from topicbus_leader.model.problems import Job, Problems
 from topicbus_leader.store.machines import Machine
 from topicbus_protocol import codec, handshake
 from topicbus_protocol.envelope import Channel, Header
@@ -20,6 +24,7 @@ from topicbus_shared.base.files import inode
 from topicbus_shared.base.waiting import wait_for_event
 from topicbus_shared.bus.sockets import SendStatus, Socket
 from topicbus_shared.config.home import Home, make_private
+from topicbus_shared.process.open_files import file_limit, free_descriptors
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +32,10 @@ MAX_PEERS = 2048
 MAX_MACHINE_PEERS = 256
 MAX_UNREAD = 256  # Messages from one peer that wait for its task.
 SILENT_SWEEPS = 10  # A sweep takes a second. Counting sweeps leaves out time in which the leader stalled.
+AMPLE_FILE_LIMIT = 2 * MAX_PEERS  # Under a lower limit, descriptors could run out before peers do.
 
+_ADMITTING = Job("admitting followers")
+_REFUSAL_SHOWN_S = 3.0  # A refused follower that still waits has asked again by then.
 
 REVOKED = ProtocolError(
     RefusalReason.REJECTED, "This machine's key was revoked. `topicbus invite --name NAME` makes another."
@@ -81,7 +89,11 @@ class BusServer:
         self._key = key
         self.taps = taps
         self._socket = Socket(zmq.ROUTER, self._on_frames, self.on_disconnect)
-        self._bound: int | None = None
+        self._bound: dict[Path, int | None] = {}  # The inode of each socket's file.
+        self._file_limit = file_limit()
+        self._relay: Relay | None = None
+        self._refused_at = 0.0  # When a follower was last refused for lack of descriptors.
+        self.problems = Problems()
         self._peers: dict[tuple[Socket, bytes], Peer] = {}
         self._dropped: deque[bytes] = deque(
             maxlen=64
@@ -94,12 +106,20 @@ class BusServer:
 
     def listen(self) -> None:
         """Binds the socket, and binds it again if its file was removed."""
-        if self._bound is None or inode(self._home.socket) != self._bound:
-            if self._bound is not None:
-                log.warning("%s was removed; making it again", self._home.socket)
-            make_private(self._home.socket.parent)
-            self._socket.bind(f"ipc://{self._home.socket}")
-            self._bound = inode(self._home.socket)
+        public = self._home.socket
+        own = public if self._file_limit >= AMPLE_FILE_LIMIT else public.with_name("zmq.sock")
+        for path in dict.fromkeys((own, public)):
+            if path in self._bound:
+                if inode(path) == self._bound[path]:
+                    continue
+                log.warning("%s was removed; making it again", path)
+            make_private(path.parent)
+            if path == own:
+                self._socket.bind(f"ipc://{path}")
+            else:
+                self._close_relay()
+                self._relay = Relay(public, own)
+            self._bound[path] = inode(path)
 
     async def serve(self, epoch: int, handle: Callable[[Peer], Awaitable[None]]) -> None:
         try:
@@ -114,6 +134,7 @@ class BusServer:
             self._peers.clear()
 
     def close(self) -> None:
+        self._close_relay()
         self._socket.close()
 
     def send(self, peer: Peer, message: BusMessage) -> None:
@@ -142,6 +163,25 @@ class BusServer:
             peer.refuse(REVOKED)
             peer.close()
 
+    def _close_relay(self) -> None:
+        if self._relay is not None:
+            self._relay.close()
+
+    def _has_room_for_follower(self) -> bool:
+        """A follower stays, so it must leave descriptors for commands, probes and calls to Telegram."""
+        return self._relay is None or free_descriptors() >= max(24, self._file_limit // 8)
+
+    def _refuse_follower(self, peer: Peer) -> None:
+        cause = (
+            f"The leader is near its limit of {self._file_limit} open files, so it admits no more followers. "
+            f"Stop one, or restart the leader with a hard limit of {AMPLE_FILE_LIMIT} or more "
+            "(`ulimit -Hn`, or systemd's LimitNOFILE)."
+        )
+        self.problems.report(_ADMITTING, cause)
+        self._refused_at = time.monotonic()
+        peer.send(Refused(RefusalReason.BUSY, cause))
+        peer.close()
+
     async def _run_peer(self, peer: Peer, handle: Callable[[Peer], Awaitable[None]]) -> None:
         try:
             await handle(peer)
@@ -169,6 +209,8 @@ class BusServer:
                     self.send(peer, self._pong(peer))
             if loop.time() >= due:
                 due = loop.time() + 1
+                if time.monotonic() - self._refused_at > _REFUSAL_SHOWN_S:
+                    self.problems.clear(_ADMITTING)
                 for peer in list(self._peers.values()):
                     peer.silent_sweeps += 1
                     if peer.silent_sweeps > SILENT_SWEEPS and not peer.is_tap:
@@ -250,6 +292,9 @@ class BusServer:
         if isinstance(message, Ping):
             peer.is_vigilant = message.vigilant
             peer.send(self._pong(peer))
+            return
+        if isinstance(message, Register) and not self._has_room_for_follower():
+            self._refuse_follower(peer)
             return
         peer.inbox.put_nowait(message)
         if peer.task is None and self._start is not None:

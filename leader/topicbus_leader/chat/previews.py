@@ -48,6 +48,7 @@ from topicbus_leader.telegram.results import (
 )
 from topicbus_leader.telegram.send_budget import Priority
 from topicbus_protocol.messages import Progress
+from topicbus_shared.base.clock import steady_s
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Reader
@@ -69,6 +70,13 @@ class _Shown:
     content: object = None  # Whatever it was made from, to compare with.
     was_running: bool = False
     waits_since: float | None = None  # Since when its next update counts as waiting for the budget.
+    began: tuple[float, float] | None = None  # The stored time that it counts from, and that on `steady_s`.
+
+    def seconds_since(self, stored_at: float) -> float:
+        """Counts from a stored time, and from then on takes no notice if the clock is set."""
+        if self.began is None or self.began[0] != stored_at:
+            self.began = (stored_at, steady_s() - max(0.0, time.time() - stored_at))
+        return steady_s() - self.began[1]
 
 
 class _WantedPreview(NamedTuple):
@@ -177,7 +185,7 @@ class Previews:
         heading = "" if place.thread_id else f"{binding.slot_label} · {records.name_of(db, workspace_id)}\n"
         workspace = records.workspace(db, workspace_id)
         for ahead, turn in enumerate(turns):
-            seconds = time.time() - event_log.waiting_or_running_since(db, turn.id)
+            seconds = self._shown[turn.id].seconds_since(event_log.waiting_or_running_since(db, turn.id))
             if seconds < NOTICEABLE_S:
                 continue
             needs_user = False

@@ -16,12 +16,13 @@ from topicbus_leader.bus.tap import Taps
 from topicbus_leader.bus.tap_notes import TapNotes
 from topicbus_leader.chat import group_upgrade, pairing
 from topicbus_leader.model.context import LeaderContext
+from topicbus_leader.process.clock_watch import ClockWatch
 from topicbus_leader.process.election import LeaderLock
 from topicbus_leader.process.wiring import Leader
 from topicbus_leader.store import bindings, bot_state, chat_upgrades, followers, leader_state
 from topicbus_leader.store.schema import STORE_SCHEMA
 from topicbus_leader.store.snapshot import read_snapshot
-from topicbus_leader.telegram.client import BotClient
+from topicbus_leader.telegram.client import BotClient, FinishedCall
 from topicbus_leader.turns import approvals
 from topicbus_shared.base.errors import ConfigError, TopicbusError
 from topicbus_shared.base.files import inode
@@ -33,6 +34,7 @@ from topicbus_shared.config.settings import Settings
 from topicbus_shared.db import sqlite
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Reader, Tx
+from topicbus_shared.process.open_files import raise_file_limit
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,7 @@ async def run_leader(
 ) -> None:
     """Leads until a signal stops it. `promoted` means that a follower started this process."""
     stop = stop_on_signals()
+    raise_file_limit()
     require_local(home)
     make_private(home.state)
     if home.store.exists():
@@ -91,10 +94,15 @@ async def _lead_epoch(
             _require_same_chat(db.read, settings)
         client = BotClient(settings)
         stack.push_async_callback(client.close)
-        notes = TapNotes(db.read, taps)
-        db.observe, client.observe = notes.show_committed, notes.show_call
+        notes, clock = TapNotes(db.read, taps), ClockWatch(settings.exit_grace)
 
-        beginning = db.write("epoch.begin", _begin_epoch)
+        def observe_call(call: FinishedCall) -> None:
+            notes.show_call(call)
+            clock.observe(call)
+
+        db.observe, client.observe = notes.show_committed, observe_call
+
+        beginning = db.write("epoch.begin", functools.partial(_begin_epoch, clock=clock))
         server.not_ready_reason = lambda: db.write_error
         # On a full disk this write waits for ever, and the process must still be able to stop.
         await race(asyncio.wait([beginning]), _warn_of_full_disk(db, client, settings), stop.wait())
@@ -105,7 +113,7 @@ async def _lead_epoch(
         db.guard = functools.partial(leader_state.require_epoch, own=epoch)
         settings = await pairing.save_owner_to_config(db, home, settings)
         settings = group_upgrade.save_chat_to_config(db.read, home, settings)
-        leader = Leader(LeaderContext(home, settings), db, client, server)
+        leader = Leader(LeaderContext(home, settings), db, client, server, clock)
 
         serving = server.serve(epoch, leader.dispatcher.handle)
         async with background_tasks(serving, leader.run(), _warn_of_full_disk(db, client, settings)):
@@ -140,7 +148,8 @@ def _require_same_chat(db: Reader, settings: Settings) -> None:
         )
 
 
-def _begin_epoch(tx: Tx) -> int:
+def _begin_epoch(tx: Tx, clock: ClockWatch) -> int:
+    clock.settle(tx, is_new_epoch=True)
     approvals.expire_left_over(tx)
     followers.go_offline(tx)
     return leader_state.begin_epoch(tx)

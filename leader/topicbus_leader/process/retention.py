@@ -1,8 +1,8 @@
 """Keeps the store bounded: finished rows go after a month, and transcripts after `transcript_days`."""
 
 import asyncio
-import functools
 
+from topicbus_leader.process.clock_watch import SETTLE_EVERY_S, ClockWatch
 from topicbus_leader.store import (
     approval_records,
     cleanup_reviews,
@@ -19,24 +19,27 @@ from topicbus_shared.db.transaction import Tx
 _DAY_S = 86_400
 _FINISHED_DAYS = 30
 _START_DELAY_S = 2.0  # So that pruning does not slow a failover.
-_INTERVAL_S = 600.0
+_INTERVAL_S = SETTLE_EVERY_S
 
 
-async def keep_pruning(db: Database, transcript_days: float) -> None:
+async def keep_pruning(db: Database, clock: ClockWatch, transcript_days: float) -> None:
     interval_s = min(_INTERVAL_S, max(1.0, transcript_days * _DAY_S / 4)) if transcript_days else _INTERVAL_S
     await asyncio.sleep(_START_DELAY_S)
     while True:
-        while await db.write("store.prune", functools.partial(_prune_some, transcript_days=transcript_days)):
+        while await db.write("store.prune", lambda tx: prune_some(tx, clock.settle(tx), transcript_days)):
             await asyncio.sleep(0.01)
         await asyncio.sleep(interval_s)
 
 
-def _prune_some(tx: Tx, transcript_days: float) -> bool:
-    """Prunes a little, so that no prompt waits behind a long write. Returns whether there is more to do."""
-    if transcript_days and engine.prune_turns(tx, tx.now - transcript_days * _DAY_S):
+def prune_some(tx: Tx, now: float, transcript_days: float) -> bool:
+    """Prunes a little, so that no prompt waits behind a long write. Returns whether there is more to do.
+
+    `now` comes from `ClockWatch.settle`, since `tx.now` may be far ahead.
+    """
+    if transcript_days and engine.prune_turns(tx, now - transcript_days * _DAY_S):
         return True
     # These have rows for each message, so they are never kept longer than the transcripts.
-    before = tx.now - min(transcript_days or _FINISHED_DAYS, _FINISHED_DAYS) * _DAY_S
+    before = now - min(transcript_days or _FINISHED_DAYS, _FINISHED_DAYS) * _DAY_S
     if message_index.prune(tx, before) or steps.prune(tx, before):
         return True
     for prune in (
@@ -47,5 +50,5 @@ def _prune_some(tx: Tx, transcript_days: float) -> bool:
         cleanup_reviews.prune,
         fences.prune,
     ):
-        prune(tx, tx.now - _FINISHED_DAYS * _DAY_S)
+        prune(tx, now - _FINISHED_DAYS * _DAY_S)
     return False

@@ -13,7 +13,7 @@ from topicbus_leader.chat.dashboard import Dashboard
 from topicbus_leader.chat.previews import Previews
 from topicbus_leader.model.address import is_group
 from topicbus_leader.model.context import LeaderContext
-from topicbus_leader.model.problems import Problems
+from topicbus_leader.process.clock_watch import ClockWatch
 from topicbus_leader.process.disk_use import keep_disk_use_bounded
 from topicbus_leader.process.retention import keep_pruning
 from topicbus_leader.store import chat_upgrades, leader_state, message_parts, outbox
@@ -46,12 +46,15 @@ _LINGER_BUSY_S = 60.0  # The same while it still has messages to send or topics 
 class Leader:
     """Owns every long-running part of one epoch. If one of them fails, they all stop."""
 
-    def __init__(self, context: LeaderContext, db: Database, client: BotClient, server: BusServer) -> None:
+    def __init__(
+        self, context: LeaderContext, db: Database, client: BotClient, server: BusServer, clock: ClockWatch
+    ) -> None:
+        self._clock = clock
         self._context = context
         self._db = db
         self._client = client
         self._server = server
-        self._problems = problems = Problems()
+        self._problems = problems = server.problems
         self._poller = Poller(db, client, context.settings, problems)
         self._limiter = RateLimiter(db, context.settings.send_rate)
         self._topics = TopicApi(db, client, self._limiter, self._poller)
@@ -71,7 +74,8 @@ class Leader:
             self._recovery.run(),
             keep_disk_use_bounded(self._db, self._context.home),
             resume_when_due(self._db),
-            keep_pruning(self._db, settings.transcript_days),
+            self._clock.run(self._db),
+            keep_pruning(self._db, self._clock, settings.transcript_days),
         ]
         if settings.listen:
             listener = TcpListener(

@@ -18,7 +18,7 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from topicbus_leader.model.address import Place
-from topicbus_leader.store import bindings, lookup, outbox, signals, topic_facts
+from topicbus_leader.store import bindings, clock, lookup, outbox, signals, topic_facts
 from topicbus_leader.store.topic_facts import Doubts
 from topicbus_shared.db.transaction import Reader, Tx
 
@@ -43,7 +43,15 @@ Sightings = Mapping[TopicCheck, bool]  # For each check that gave an answer, whe
 def is_outvoted(db: Reader, place: Place, now: float) -> bool:
     """Checks whether sends have been refused for so long that one check cannot keep the topic."""
     since = topic_facts.doubts(db, place.chat_id).refused_since.get(place.thread_id or 0, now)
-    return now - since >= PATIENCE_S
+    return now - since >= PATIENCE_S and not clock.unsettled_jump_s(db)
+
+
+def move_refusals(tx: Tx, chat_id: int, by_s: float) -> None:
+    """Keeps the length of each run of refusals as it was, after the clock has jumped by this much."""
+    doubts = topic_facts.doubts(tx.db, chat_id)
+    refused = {thread_id: min(since + by_s, tx.now) for thread_id, since in doubts.refused_since.items()}
+    replaced = doubts.last_replaced and (doubts.last_replaced[0], min(doubts.last_replaced[1] + by_s, tx.now))
+    topic_facts.save_doubts(tx, chat_id, replace(doubts, refused_since=refused, last_replaced=replaced))
 
 
 def judge(tx: Tx, place: Place, sightings: Sightings, *, send_was_refused: bool) -> bool:

@@ -6,7 +6,7 @@ Each of them only schedules an exit action on the binding. The reconciler runs i
 from typing import assert_never
 
 from topicbus_leader.model.address import Place, is_group
-from topicbus_leader.store import bindings, followers, lookup, outbox
+from topicbus_leader.store import bindings, clock, followers, lookup, outbox
 from topicbus_leader.store.bindings import Binding, ExitAction
 from topicbus_leader.store.fences import FenceCause
 from topicbus_leader.store.followers import Departure
@@ -68,6 +68,8 @@ def retire_deleted(tx: Tx, workspace_id: str) -> None:
 
 def run_exit_action(tx: Tx, home: Home, binding: Binding) -> None:
     """Keeps, closes or fences the topic. Call it once the grace period is over and no follower is back."""
+    if clock.unsettled_jump_s(tx.db):  # The grace period may only seem to be over.
+        return
     bindings.finish_exit(tx, binding.workspace_id)
     match binding.on_exit:
         case ExitAction.KEEP | None:
