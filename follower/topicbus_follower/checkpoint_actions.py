@@ -186,7 +186,7 @@ class CheckpointActions:
 
     async def _plan(self, repository: Repository, chosen: Sequence[Checkpoint]) -> undo.UndoPlan:
         steps = [
-            undo.Step(checkpoints.snapshot_before(self._db.read, turn.number), turn.after or "")
+            undo.UndoStep(checkpoints.snapshot_before(self._db.read, turn.number), turn.after or "")
             for turn in chosen
         ]
         if len(await objects.sizes(repository, _trees(chosen))) < len(_trees(chosen)):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from msgspec import Struct
 
@@ -18,7 +19,7 @@ class Launch(Struct, frozen=True):
     env: Mapping[str, str]
 
     def start(
-        self, log: Path, *arguments: str, env: Mapping[str, str] | None = None
+        self, log: Path, *arguments: str, env: Mapping[str, str] | None = None, stdin: BinaryIO | None = None
     ) -> subprocess.Popen[bytes]:
         """Starts the process with these further arguments and variables. Its output is added to `log`."""
         with log.open("ab") as output:
@@ -27,7 +28,7 @@ class Launch(Struct, frozen=True):
                 [*self.command, *arguments],
                 env={**self.env, **(env or {})},
                 cwd=log.parent,
-                stdin=subprocess.DEVNULL,
+                stdin=stdin or subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,

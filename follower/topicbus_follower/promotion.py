@@ -117,16 +117,8 @@ class Promoter:
         self._child, self._delay_s = None, 0.0
         crash_point("leader.spawn", "before")
         try:
-            with self._home.leader_log.open("ab") as output:
-                self._child = subprocess.Popen(
-                    launch.command,
-                    env={**launch.env, **self._inherited_env},
-                    cwd=self._home.state,
-                    stdin=lock,  # A leader of any version keeps its stdin open, and so holds the lock.
-                    stdout=output,
-                    stderr=output,
-                    start_new_session=True,  # So that it outlives this process's terminal too.
-                )
+            # A leader of any version keeps its stdin open, and so holds the lock.
+            self._child = launch.start(self._home.leader_log, env=self._inherited_env, stdin=lock)
         except OSError as error:
             log.error("Cannot start a leader: %s. Run `topicbus leader` by hand.", error)
             self._delay_s = self._backoff.next()

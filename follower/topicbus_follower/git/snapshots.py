@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from topicbus_follower.git import objects, status
 from topicbus_follower.git.command import GitError
 from topicbus_follower.git.repository import Change, Repository, path_and_parents
-from topicbus_follower.git.status import MAX_UNTRACKED_BYTES, Status
+from topicbus_follower.git.status import MAX_UNTRACKED_BYTES, GitStatus
 from topicbus_follower.git.survey import Survey
 from topicbus_shared.journal.checkpoints import Snapshot, TurnEnd
 
@@ -25,8 +25,8 @@ _MAX_BYTES_TO_STORE = 256 * 1024 * 1024
 _READ_AHEAD_FRESH_S = 0.1
 
 
-class _Reading(NamedTuple):
-    status: Status
+class _StatusReading(NamedTuple):
+    status: GitStatus
     is_survey_fresh: bool
 
 
@@ -40,7 +40,7 @@ class Snapshots:
         self._fingerprint: str | None = None
         self._survey = Survey(directory)
         self._on_write = on_write
-        self._read_ahead: asyncio.Task[_Reading] | None = None
+        self._read_ahead: asyncio.Task[_StatusReading] | None = None
         self._read_ahead_until = 0.0  # After this, the reading is too old to use.
 
     def read_ahead(self) -> None:
@@ -93,15 +93,15 @@ class Snapshots:
         # The trees can also differ in a submodule's commit, or outside the workspace's directory.
         return replace(end, tree=before.tree) if all(each.is_submodule for each in changes.values()) else end
 
-    async def _read(self) -> _Reading:
+    async def _read(self) -> _StatusReading:
         async def is_survey_fresh() -> bool:
             await asyncio.sleep(0)  # Let git start first, so that this runs beside it.
             return await asyncio.to_thread(self._survey.is_fresh)
 
-        return _Reading(*await asyncio.gather(status.read(self._directory), is_survey_fresh()))
+        return _StatusReading(*await asyncio.gather(status.read(self._directory), is_survey_fresh()))
 
 
-async def _write_tree(repository: Repository, found: Status, flagged: list[str]) -> str:
+async def _write_tree(repository: Repository, found: GitStatus, flagged: list[str]) -> str:
     if found.bytes_to_store > _MAX_BYTES_TO_STORE:
         raise GitError(
             f"The changed and untracked files hold over {_MAX_BYTES_TO_STORE >> 20} MiB. "

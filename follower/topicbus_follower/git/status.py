@@ -34,7 +34,7 @@ _CLOCK_TICK_S = 0.01  # A file's times come from a clock that can lag by this mu
 
 
 @dataclass
-class Status:
+class GitStatus:
     """Paths are relative to the directory, and that of a directory ends with a slash."""
 
     read_at: float  # Whatever is written later has a later modification time.
@@ -49,7 +49,7 @@ class Status:
     is_settled: bool = True  # False if a file could change again and keep its stamp.
 
 
-async def read(directory: Path) -> Status:
+async def read(directory: Path) -> GitStatus:
     """Raises `GitError` if the directory is not in a working repository."""
     status = await _read_one(directory)
     for path in list(status.nested)[:_MAX_NESTED]:
@@ -67,7 +67,7 @@ async def list_flagged(directory: Path) -> dict[str, bool]:
     return {row[2:]: row[0] in "Ss" for row in rows if row[0] in "Ssh"}
 
 
-def add_flagged(status: Status, directory: Path, paths: Sequence[str]) -> None:
+def add_flagged(status: GitStatus, directory: Path, paths: Sequence[str]) -> None:
     """Adds overlooked files to a reading, as if git had listed each as changed."""
     stamps = []
     for path in paths:
@@ -83,13 +83,13 @@ def stamp(found: os.stat_result) -> tuple[int, ...]:
     return found.st_ino, found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
-async def _read_one(directory: Path) -> Status:
+async def _read_one(directory: Path) -> GitStatus:
     read_at = time.time() - _CLOCK_TICK_S
     return await asyncio.to_thread(_parse, directory, read_at, await git(directory, *_STATUS))
 
 
-def _parse(directory: Path, read_at: float, output: bytes) -> Status:
-    status, prefix = Status(read_at), _prefix(directory)
+def _parse(directory: Path, read_at: float, output: bytes) -> GitStatus:
+    status, prefix = GitStatus(read_at), _prefix(directory)
     headers, seen = {}, list[object]()
     for record in split_nul(output):
         kind = record[0]
@@ -122,7 +122,7 @@ def _parse(directory: Path, read_at: float, output: bytes) -> Status:
     return status
 
 
-def _add_file(status: Status, file: Path, path: str, *, is_tracked: bool) -> tuple[int, ...]:
+def _add_file(status: GitStatus, file: Path, path: str, *, is_tracked: bool) -> tuple[int, ...]:
     """Notes whether a snapshot is to store the file. Returns its stamp."""
     try:
         found = file.lstat()

@@ -20,7 +20,7 @@ _LOSSLESS = ("unspecified", "unset", "set", "lfs", "git-crypt")  # Values of the
 _STAGED = ("diff", "--cached", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-color", "--relative")
 
 
-class Step(NamedTuple):
+class UndoStep(NamedTuple):
     """One checkpoint to take back."""
 
     before: Snapshot
@@ -40,7 +40,7 @@ class UndoPlan(NamedTuple):
         return [path for path, move in self.moves.items() if not move.after]
 
 
-async def plan(repository: Repository, steps: Sequence[Step]) -> UndoPlan:
+async def plan(repository: Repository, steps: Sequence[UndoStep]) -> UndoPlan:
     """Plans to take back these steps, newest first. Raises `Rejected` if that would lose edits."""
     diffs, keeps = [], set[str]()
     for step in steps:
