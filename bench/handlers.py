@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import time
+from pathlib import Path
 
 _bench = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
 
@@ -13,6 +14,11 @@ async def work(turn):
     verb, _, rest = turn.text.partition(" ")
     if verb == "time":
         _bench.sendto(b"%f" % (started_at - float(rest)), os.environ["BENCH_SOCKET"])
+    elif verb == "work":
+        await asyncio.sleep(float(rest))
+        return "Done."
+    elif verb == "file":
+        return Path(rest).read_text()
     elif verb == "hold":
         await asyncio.Event().wait()
     return f"Done: **{rest}**" if verb == "answer" else None

@@ -7,6 +7,7 @@ available, dealt out over those topics. A {} in the text becomes the monotonic t
 import asyncio
 import itertools
 import json
+import re
 import sys
 import time
 from collections import deque
@@ -38,8 +39,7 @@ class Http(asyncio.Protocol):
         head, found, body = self.data.partition(b"\r\n\r\n")
         if found and len(body) >= int(head.lower().partition(b"content-length:")[2].split(b"\r")[0] or 0):
             self.data = b""
-            params = json.loads(body) if body[:1] == b"{" else dict(parse_qsl(body.decode()))
-            self.call(head.split(b" ", 2)[1].rpartition(b"/")[2].decode(), params)
+            self.call(head.split(b" ", 2)[1].rpartition(b"/")[2].decode(), parse(body))
 
     def call(self, method, params):
         if method == "getUpdates":
@@ -54,7 +54,7 @@ class Http(asyncio.Protocol):
         result = {"getMe": _BOT, "createForumTopic": {"message_thread_id": (number := next(numbers))}}.get(
             method, True
         )
-        if method == "sendMessage":
+        if method in ("sendMessage", "sendDocument"):
             result = {"message_id": number, "message_thread_id": params.get("message_thread_id")}
         self.reply(json.dumps(result).encode())
 
@@ -70,6 +70,12 @@ class Http(asyncio.Protocol):
     def reply(self, result):
         body = b'{"ok":true,"result":%s}' % result
         self.transport.write(_REPLY % (len(body), body))
+
+
+def parse(body):
+    if body[:2] == b"--":  # An upload, of which only the topic matters.
+        return {"message_thread_id": int(re.search(rb'"message_thread_id"\s+(\d+)', body)[1])}
+    return json.loads(body) if body[:1] == b"{" else dict(parse_qsl(body.decode()))
 
 
 def push():

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from topicbus_leader.render.answer import MAX_PARTS
+from topicbus_leader.render.cost import render_cost
 from topicbus_leader.render.markdown import render, unlinked
 from topicbus_leader.render.split import MAX_UNITS, split
 from topicbus_leader.render.text import Mark, Text, styled
@@ -13,6 +14,8 @@ _PART_UNITS = MAX_UNITS - 160  # Closing the buttons adds the verdict to their m
 _MAX_LABEL_CHARS = 60
 _PHONE_LABEL_CHARS = 45  # A phone may cut a longer label, so the message gives that name too.
 _MAX_BOLD_CHARS = 200
+# A request is laid out again inside a write, for its card or a new topic, and all other writes wait for that.
+_MAX_RENDER_COST = 4000
 
 
 class ApprovalLayout(Struct, frozen=True):
@@ -60,15 +63,19 @@ def _long_names(options: tuple[Option, ...]) -> str:
 
 def _format_detail(asked: ApprovalAsked, detail: str) -> Text:
     if asked.is_plan and detail:
-        return Text("\n") + render(detail)
+        return Text("\n") + _render_if_quick(detail)
     detail = detail.expandtabs(4)  # Telegram would turn each tab into one space.
     return Text(detail) if asked.is_question else styled("pre", detail)
 
 
 def _quote(markdown: str) -> Text:
-    text = render(markdown)
+    text = _render_if_quick(markdown)
     marks = tuple(mark for mark in text.marks if mark.kind != "blockquote")  # Quotes cannot nest.
     return Text(text.text, (Mark("blockquote", 0, len(text.text)), *marks)) if text.text else Text()
+
+
+def _render_if_quick(markdown: str) -> Text:
+    return render(markdown) if render_cost(markdown) <= _MAX_RENDER_COST else Text(markdown)
 
 
 def _visible(text: str) -> str:

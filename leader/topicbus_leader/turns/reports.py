@@ -1,13 +1,11 @@
 """Applies a follower's reports. Each commits with the chat messages that it causes, and with the cursor."""
 
-import asyncio
 import logging
 from typing import NamedTuple, assert_never
 
 from msgspec import Raw
 
-from topicbus_leader.render.answer import AnswerLayout, lay_out
-from topicbus_leader.render.approval import ApprovalLayout, lay_out_approval
+from topicbus_leader.render.layouts import Layout, LayoutJob, MarkdownReport
 from topicbus_leader.render.markdown import unlinked
 from topicbus_leader.store import followers, outbox, parked, records
 from topicbus_leader.turns import (
@@ -22,6 +20,7 @@ from topicbus_leader.turns import (
     queue_changes,
     queue_control,
     queue_list,
+    rendering,
     request_card,
 )
 from topicbus_protocol import codec, items
@@ -33,35 +32,27 @@ from topicbus_shared.db.transaction import Tx, is_store_fault
 
 log = logging.getLogger(__name__)
 
-_INLINE_BYTES = 400  # A larger batch is rendered in a thread, so that it holds up no other workspace.
-
 
 class PreparedReport(NamedTuple):
     report: items.Report
-    answer: AnswerLayout  # Empty unless the report ends a turn.
-    approval: ApprovalLayout  # Empty unless the report asks for one.
+    layout: Layout
 
 
 async def commit_batch(
     db: Database, settings: Settings, workspace_id: str, generation: int, batch: Reports
 ) -> int:
     """Renders the batch's answers, and then commits its reports. Returns the cursor to acknowledge."""
-    is_small = sum(map(len, batch.items)) <= _INLINE_BYTES
-    prepared = prepare(batch, settings) if is_small else await asyncio.to_thread(prepare, batch, settings)
+    decoded = _decode(batch)
+    prepared = _with_layouts(decoded, await rendering.run(_layout_job(decoded, settings)))
     return await db.write(
         "reports.take", lambda tx: apply_batch(tx, settings, workspace_id, generation, batch, prepared)
     )
 
 
 def prepare(batch: Reports, settings: Settings) -> list[PreparedReport | ProtocolError]:
-    """Decodes and renders each report. This is the slow part, so it is done outside the transaction."""
-    prepared: list[PreparedReport | ProtocolError] = []
-    for body in batch.items:
-        try:
-            prepared.append(_prepare_one(body, settings))
-        except ProtocolError as error:
-            prepared.append(error)
-    return prepared
+    """Decodes and renders each report, in this thread however long that takes."""
+    decoded = _decode(batch)
+    return _with_layouts(decoded, _layout_job(decoded, settings).run())
 
 
 def apply_batch(
@@ -96,33 +87,47 @@ def apply_batch(
 
 def apply_parked(tx: Tx, settings: Settings, workspace_id: str, body: bytes) -> None:
     """Tries a parked report again. Raises if it still fails."""
-    _apply(tx, settings, workspace_id, *_prepare_one(Raw(body), settings))
+    [entry] = prepare(Reports(1, [Raw(body)]), settings)
+    if isinstance(entry, ProtocolError):
+        raise entry
+    _apply(tx, settings, workspace_id, *entry)
 
 
-def _prepare_one(body: Raw, settings: Settings) -> PreparedReport:
-    report = codec.REPORTS.decode(body)
-    return PreparedReport(
-        report,
-        lay_out(report, settings) if isinstance(report, items.Ended) else AnswerLayout(),
-        lay_out_approval(report) if isinstance(report, items.ApprovalAsked) else ApprovalLayout(),
-    )
+def _decode(batch: Reports) -> list[items.Report | ProtocolError]:
+    decoded: list[items.Report | ProtocolError] = []
+    for body in batch.items:
+        try:
+            decoded.append(codec.REPORTS.decode(body))
+        except ProtocolError as error:
+            decoded.append(error)
+    return decoded
 
 
-def _apply(
-    tx: Tx,
-    settings: Settings,
-    workspace_id: str,
-    report: items.Report,
-    answer: AnswerLayout,
-    approval: ApprovalLayout,
-) -> None:
+def _layout_job(decoded: list[items.Report | ProtocolError], settings: Settings) -> LayoutJob:
+    with_markdown = [report for report in decoded if isinstance(report, MarkdownReport)]
+    return LayoutJob(with_markdown, settings.activity, settings.rich_messages)
+
+
+def _with_layouts(
+    decoded: list[items.Report | ProtocolError], layouts: list[Layout]
+) -> list[PreparedReport | ProtocolError]:
+    remaining = iter(layouts)
+    return [
+        report
+        if isinstance(report, ProtocolError)
+        else PreparedReport(report, next(remaining) if isinstance(report, MarkdownReport) else Layout())
+        for report in decoded
+    ]
+
+
+def _apply(tx: Tx, settings: Settings, workspace_id: str, report: items.Report, layout: Layout) -> None:
     match report:
         case items.Started():
             if queue.start_turn(tx, workspace_id, report.prompt_id, report.joins).applied and report.joins:
                 queue_control.announce_join(tx, workspace_id, report.prompt_id)
         case items.ApprovalAsked():
             turn = records.own_turn(tx.db, workspace_id, report.prompt_id)
-            approvals.ask(tx, workspace_id, report, approval, turn.origin if turn else None)
+            approvals.ask(tx, workspace_id, report, layout.approval, turn.origin if turn else None)
             request_card.show_next_field(tx, workspace_id, report)
         case items.Notice(text, items.GitOffer() as offer):
             git_actions.show_offer(tx, workspace_id, text, offer)
@@ -130,7 +135,7 @@ def _apply(
             agent_posts.post_text(tx, workspace_id, unlinked(report.text), may_be_reply=True)
         case items.Ended():
             with outbox.for_turn(tx, report.prompt_id):
-                endings.apply_ending(tx, settings, workspace_id, report, answer)
+                endings.apply_ending(tx, settings, workspace_id, report, layout.answer)
         case items.PromptsReleased():
             handoff.apply_release(tx, workspace_id, report)
         case items.SessionReplaced():

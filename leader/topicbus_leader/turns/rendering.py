@@ -1,0 +1,63 @@
+"""Runs a layout where it holds up no other workspace: on the loop, in a thread or in a process.
+
+A thread is not enough for much work. It shares the interpreter's lock, which the loop and the store's writer
+must then win back after every statement and every read of a socket.
+"""
+
+import asyncio
+import contextlib
+import logging
+import sys
+import weakref
+
+import msgspec
+
+from topicbus_leader.render import layouts
+from topicbus_leader.render.layouts import Layout, LayoutJob
+from topicbus_shared.base.text import excerpt
+
+log = logging.getLogger(__name__)
+
+MAX_INLINE_COST = 80
+MAX_THREAD_COST = 1500  # A usual answer of 12,000 characters.
+MAX_PROCESSES = 4  # The worst answer takes some hundreds of MiB while it is laid out.
+
+# -P keeps the working directory, which may be anyone's repository, off the import path.
+_COMMAND = (sys.executable, "-P", "-m", layouts.__name__)
+_free_processes: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+async def run(job: LayoutJob) -> list[Layout]:
+    cost = job.cost()
+    if cost <= MAX_INLINE_COST:
+        return job.run()
+    if cost <= MAX_THREAD_COST:
+        return await asyncio.to_thread(job.run)
+    async with _free_processes.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(MAX_PROCESSES)):
+        try:
+            return await _run_in_process(job)
+        except (OSError, msgspec.DecodeError) as error:
+            log.warning("No process could lay a long answer out, so the leader does it: %s", error)
+            return await asyncio.to_thread(job.run)
+
+
+async def _run_in_process(job: LayoutJob) -> list[Layout]:
+    """The process stores nothing. If the leader dies meanwhile, the report is sent to the next one."""
+    pipe = asyncio.subprocess.PIPE
+    # In a group of its own, so that Ctrl-C reaches only the leader, which then ends it.
+    process = await asyncio.create_subprocess_exec(
+        *_COMMAND, stdin=pipe, stdout=pipe, stderr=pipe, process_group=0
+    )
+    try:
+        output, errors = await process.communicate(msgspec.msgpack.encode(job))
+    except asyncio.CancelledError:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await process.communicate()
+        raise
+    if process.returncode:
+        cause = excerpt(errors.decode(errors="replace").strip().rpartition("\n")[2])
+        raise ChildProcessError(f"it ended with status {process.returncode}. {cause}".strip())
+    return msgspec.msgpack.decode(output, type=list[Layout])
