@@ -17,7 +17,6 @@ from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Reader
 
 _PROGRESS_POLL_S = 0.25  # Progress is not stored, so it raises no signal.
-_PAGE_ENTRIES = 200
 _PAGE_CHARS = 200_000
 _MAX_OPEN_TURNS = 100
 
@@ -61,7 +60,7 @@ def _wanted_entries(
         ], last
     if after is None:
         return _entries_of_open_turns(db, workspace_id, last), last
-    scanned = list(event_log.after(db, after, _PAGE_ENTRIES))
+    scanned = event_log.page_after(db, after)
     wanted = [entry for entry in scanned if workspace_id in (None, getattr(entry.event, "workspace_id", ""))]
     return wanted, scanned[-1].seq if scanned else last
 

@@ -1,5 +1,6 @@
 """The stored events, in the order that they happened."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
@@ -8,6 +9,8 @@ from topicbus_leader.model.events import ModelEvent, TurnEvent, TurnQueued, Turn
 from topicbus_leader.store.rows import to_json
 from topicbus_shared.db.transaction import Reader, Tx
 
+_PAGE_ENTRIES = 200
+_PAGE_CHARS = 2_000_000  # A page takes no further entry past this.
 _EVENTS: msgspec.json.Decoder[ModelEvent] = msgspec.json.Decoder(ModelEvent)
 
 
@@ -28,6 +31,18 @@ def append(tx: Tx, command_id: str | None, events: Iterable[ModelEvent]) -> None
 
 def after(db: Reader, seq: int = 0, limit: int = -1) -> Iterator[LogEntry]:
     return _select(db, "seq > ? ORDER BY seq LIMIT ?", seq, limit)
+
+
+def page_after(db: Reader, seq: int) -> list[LogEntry]:
+    """Reads the next entries, as many as are cheap to hold. There are none only at the log's end."""
+    page, size = [], 0
+    query = "SELECT seq, at, command_id, body FROM events WHERE seq > ? ORDER BY seq LIMIT ?"
+    with contextlib.closing(db.execute(query, (seq, _PAGE_ENTRIES))) as rows:
+        for number, at, command_id, body in rows:
+            page.append(LogEntry(number, at, command_id, _EVENTS.decode(body)))
+            if (size := size + len(body)) > _PAGE_CHARS:
+                break
+    return page
 
 
 def of_turn(db: Reader, turn_id: str) -> Iterator[LogEntry]:

@@ -22,3 +22,12 @@ def read_snapshot(home: Home) -> Iterator[Reader | None]:
             yield db
         except sqlite3.Error as error:
             raise sqlite.explain(home.store, error) from None
+
+
+def release(db: Reader) -> None:
+    """Lets go of the snapshot. The next read takes a new one.
+
+    While a snapshot is held, the store's log can only grow. So none is held while output waits for a pager.
+    """
+    db.execute("COMMIT")
+    db.execute("BEGIN")

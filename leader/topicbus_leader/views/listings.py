@@ -1,6 +1,7 @@
 """What commands other than `status` read from a home: workspaces, transcripts, projects, machines, events."""
 
 import time
+from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -8,7 +9,7 @@ from topicbus_leader.model.project_rules import root_for, rooted_at
 from topicbus_leader.model.state import WorkspaceRecord
 from topicbus_leader.store import approval_records, event_log, lookup, machines, records
 from topicbus_leader.store.event_log import LogEntry
-from topicbus_leader.store.snapshot import read_snapshot
+from topicbus_leader.store.snapshot import read_snapshot, release
 from topicbus_leader.turns import git_actions
 from topicbus_leader.views import transcript
 from topicbus_leader.views.transcript import Exchange
@@ -47,10 +48,13 @@ def has_open_approval(home: Home, workspace_id: str) -> bool:
         return bool(approval_records.open_in(_require_store(home, db), workspace_id))
 
 
-def read_history(home: Home, query: str) -> tuple[WorkspaceRecord, list[Exchange]]:
-    workspace = read_workspace(home, query)
-    with read_snapshot(home) as db:
-        return workspace, list(transcript.exchanges(_require_store(home, db), workspace.id))
+def read_history(home: Home, workspace_id: str) -> Iterator[Exchange]:
+    """Reads the turns that the workspace has now, one at a time."""
+    with read_snapshot(home) as snapshot:
+        db = _require_store(home, snapshot)
+        for exchange in transcript.exchanges(db, workspace_id):
+            release(db)
+            yield exchange
 
 
 def list_projects(home: Home) -> list[ProjectStatus]:
@@ -112,10 +116,10 @@ def default_agent(home: Home, workspace_id: str, path: str, checkout: str) -> st
         return project.agent if project else ""
 
 
-def read_events(home: Home, after: int, limit: int) -> tuple[list[LogEntry], dict[str, str]]:
+def read_events(home: Home, after: int) -> tuple[list[LogEntry], dict[str, str]]:
     """Reads a page of the event log, with the name of every project and workspace by its id."""
     with read_snapshot(home) as db:
-        if db is None or not (entries := list(event_log.after(db, after, limit))):
+        if db is None or not (entries := event_log.page_after(db, after)):
             return [], {}
         names = {workspace.id: workspace.name for workspace in records.workspaces(db)}
         return entries, names | {project.id: project.title for project in records.projects(db)}

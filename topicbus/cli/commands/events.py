@@ -8,7 +8,6 @@ from typer import Option
 
 from topicbus.cli.common import JsonFlag, home
 
-_PAGE_SIZE = 500
 _POLL_S = 0.2
 
 
@@ -31,12 +30,12 @@ def events(
     workspace_id = api.read_workspace(home(), workspace).id if workspace is not None else None
     with contextlib.suppress(KeyboardInterrupt):
         while True:
-            entries, names = api.read_events(home(), after, _PAGE_SIZE)
+            entries, names = api.read_events(home(), after)
             for entry in entries:
                 after = entry.seq
                 if workspace_id in (None, getattr(entry.event, "workspace_id", "")):
                     results.print_event(entry, names, as_json=as_json)
-            if len(entries) < _PAGE_SIZE:
+            if not entries:
                 if not follow:
                     return
                 time.sleep(_POLL_S)

@@ -18,4 +18,5 @@ def history(
     from topicbus.cli.output import results
     from topicbus_leader import api
 
-    results.print_history(*api.read_history(home(), name), as_json=as_json)
+    workspace = api.read_workspace(home(), name)
+    results.print_history(workspace, api.read_history(home(), workspace.id), as_json=as_json)

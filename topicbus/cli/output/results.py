@@ -1,6 +1,7 @@
 """Prints the results of the commands other than `status`, `tap` and `trace`."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 import msgspec
@@ -104,13 +105,26 @@ def print_cleanup_result(review_id: str, result: CleanupResult, *, as_json: bool
             print_line(line)
 
 
-def print_history(workspace: WorkspaceRecord, exchanges: Sequence[Exchange], *, as_json: bool) -> None:
-    if as_json:
-        print_json({"name": workspace.name, "path": workspace.path, "turns": exchanges})
-        return
-    blocks = [f"# {workspace.name}", f"`{workspace.path}`"]
+def print_history(workspace: WorkspaceRecord, exchanges: Iterable[Exchange], *, as_json: bool) -> None:
+    """Prints each turn as it is read, since a transcript may be larger than memory."""
+    for piece in (_history_as_json if as_json else _history_as_markdown)(workspace, exchanges):
+        print(piece, end="")
+    print(flush=True)
+
+
+def _history_as_json(workspace: WorkspaceRecord, exchanges: Iterable[Exchange]) -> Iterator[str]:
+    yield json.dumps({"name": workspace.name, "path": workspace.path, "turns": []}).removesuffix("]}")
+    for index, turn in enumerate(exchanges):
+        yield ", " * bool(index) + json.dumps(msgspec.to_builtins(turn))
+    yield "]}"
+
+
+def _history_as_markdown(workspace: WorkspaceRecord, exchanges: Iterable[Exchange]) -> Iterator[str]:
+    def shown(*blocks: str) -> str:
+        return redact(printable("\n\n".join(filter(None, blocks)), keep="\n\t"))
+
+    yield shown(f"# {workspace.name}", f"`{workspace.path}`")
     for turn in exchanges:
         quoted = "\n".join(f"> {line}" for line in turn.prompt.splitlines())
         heading = f"## {format_time(turn.sent_at)} · {turn.state} · {turn.id}"
-        blocks += [heading, quoted, turn.answer.strip("\n"), turn.detail]
-    print(redact(printable("\n\n".join(filter(None, blocks)), keep="\n\t")))
+        yield "\n\n" + shown(heading, quoted, turn.answer.strip("\n"), turn.detail)
