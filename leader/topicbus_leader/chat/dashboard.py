@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from topicbus_leader.chat import dashboard_view
@@ -15,7 +16,7 @@ from topicbus_leader.telegram import params
 from topicbus_leader.telegram.results import CallOk, CallResult, ErrorKind, is_final, is_refused
 from topicbus_leader.telegram.send_budget import Priority
 from topicbus_leader.telegram.topic_api import TopicApi
-from topicbus_leader.views.activity import Activity, WorkspaceSummary, summarize_all, summarize_held
+from topicbus_leader.views.activity import Activity, Summaries, WorkspaceSummary, summarize_held
 from topicbus_shared.base.waiting import Backoff, wait_for_event
 from topicbus_shared.db.database import Database
 
@@ -46,11 +47,16 @@ class Dashboard:
         self._gap_s = _GROUP_GAP_S if is_group(chat_id) else _PRIVATE_GAP_S
         self._priority = Priority.EDIT  # Of the change that is being shown.
         self._may_pin = True
+        self._summaries = Summaries()
+        self._changed_ids: set[Hashable] = set()  # The workspaces to read again.
+        self._made_from: object = None
+        self._view = self._shown
 
     async def run(self) -> None:
         await asyncio.sleep(_START_DELAY_S)
         backoff = Backoff(self._gap_s, 300)
-        with self._db.watching(signals.RECORDS) as changed:
+        db = self._db
+        with db.watching(signals.RECORDS) as changed, db.collecting(signals.WORKSPACE) as self._changed_ids:
             while True:
                 view = await self._wait_for_change(changed)
                 if await self._show(params.text(view.text) | params.keyboard(view.buttons)):
@@ -79,15 +85,18 @@ class Dashboard:
                     return self._read(time.time())[1]  # So that this edit also shows what came meanwhile.
                 continue
             since = None
-            # The end of a snooze raises no signal.
-            snoozed = [summary.workspace for summary in summaries if summary.workspace.is_snoozed(now)]
-            wakes_s = [(workspace.snoozed_until or 0) - now for workspace in snoozed]
-            await _debounced(changed, min([_REFRESH_S, *wakes_s]))
+            await _debounced(changed, min(_REFRESH_S, self._summaries.next_snooze_end() - now))
 
     def _read(self, now: float) -> tuple[list[WorkspaceSummary], _View]:
-        summaries = summarize_all(self._db.read, now)
-        needing = frozenset(each.workspace.id for each in summaries if each.activity is Activity.NEEDS_YOU)
-        return summaries, _View(*dashboard_view.dashboard(summaries, summarize_held(self._db.read)), needing)
+        summaries = self._summaries.read(self._db.read, now, map(str, self._changed_ids))
+        self._changed_ids.clear()
+        held = summarize_held(self._db.read)
+        if (summaries, held) != self._made_from:
+            needs_you = Activity.NEEDS_YOU
+            needing = frozenset(each.workspace.id for each in summaries if each.activity is needs_you)
+            self._view = _View(*dashboard_view.dashboard(summaries, held), needing)
+            self._made_from = (summaries, held)
+        return summaries, self._view
 
     async def _show(self, content: dict[str, object]) -> bool:
         """Edits or posts the dashboard, and pins it. Returns False if that should be tried again."""

@@ -46,7 +46,8 @@ def dashboard(
         lines = lines[len(members) :]
     if archived := [_label(summary) for summary in summaries if summary.workspace.archived]:
         text += Text("\n\n") + styled("italic", clip(f"🗄 Archived: {', '.join(archived)}", 200))
-    listed += [summary for summary in summaries if summary not in listed]
+    if len(listed) < _MAX_BUTTON_ROWS:
+        listed += [summary for summary in summaries if summary not in listed]
     buttons = [Button(f"📥 {plural(held_count, 'held message')} …", HELD)] if held else []
     for summary in listed[:_MAX_BUTTON_ROWS]:
         buttons.append(Button(f"{_label(summary)} …", f"{WORKSPACE_CARD_PREFIX}:{summary.workspace.id}"))

@@ -3,7 +3,7 @@
 import msgspec
 
 from topicbus_leader.model.state import ApprovalRecord, ApprovalState
-from topicbus_leader.store import outbox
+from topicbus_leader.store import outbox, signals
 from topicbus_leader.store.rows import to_json
 from topicbus_protocol.items import Option
 from topicbus_shared.db.transaction import Reader, Tx
@@ -35,6 +35,7 @@ def save(tx: Tx, approval: ApprovalRecord) -> None:
         "ON CONFLICT (id) DO UPDATE SET verdict = excluded.verdict",
         (approval.id, approval.workspace_id, approval.turn_id, options, verdict, tx.now, approval.takes_text),
     )
+    tx.wake(signals.workspace(approval.workspace_id))
 
 
 def save_message(tx: Tx, approval_id: str, message: outbox.SendMessage) -> None:
@@ -44,6 +45,7 @@ def save_message(tx: Tx, approval_id: str, message: outbox.SendMessage) -> None:
 
 def delete_all(tx: Tx, workspace_id: str) -> None:
     tx.db.execute("DELETE FROM requests WHERE workspace_id = ?", (workspace_id,))
+    tx.wake(signals.workspace(workspace_id))
 
 
 def prune(tx: Tx, before: float) -> None:

@@ -94,13 +94,13 @@ def create(tx: Tx, workspace_id: str, slot: int, chat_id: int | None) -> None:
         "VALUES (?, ?, ?, ?, '', ?)",
         (workspace_id, slot, leader_state.next_revision(tx), tx.now, chat_id),
     )
-    tx.wake(signals.BINDINGS)
+    _wake(tx, workspace_id)
 
 
 def remove(tx: Tx, workspace_id: str) -> None:
     forget_messages(tx, workspace_id)
     tx.db.execute("DELETE FROM bindings WHERE workspace_id = ?", (workspace_id,))
-    tx.wake(signals.BINDINGS)
+    _wake(tx, workspace_id)
 
 
 def revise(tx: Tx, workspace_id: str) -> None:
@@ -196,4 +196,9 @@ def _detach_topic(tx: Tx, workspace_id: str) -> None:
 
 def _set(tx: Tx, workspace_id: str, assignments: str, *values: object) -> None:
     tx.db.execute(f"UPDATE bindings SET {assignments} WHERE workspace_id = ?", (*values, workspace_id))
+    _wake(tx, workspace_id)
+
+
+def _wake(tx: Tx, workspace_id: str) -> None:
     tx.wake(signals.BINDINGS)
+    tx.wake(signals.workspace(workspace_id))

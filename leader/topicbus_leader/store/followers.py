@@ -111,6 +111,16 @@ def offline(db: Reader) -> list[FollowerRecord]:
     return _select(db, "offline_since IS NOT NULL")
 
 
+def offline_with_work(db: Reader) -> list[FollowerRecord]:
+    """Reads the offline followers that are unrecovered, in a handoff, or unannounced with turns open."""
+    return _select(
+        db,
+        "offline_since IS NOT NULL AND (NOT recovered "
+        "OR workspace_id IN (SELECT source_id FROM moves WHERE result IS NULL) OR NOT told_offline "
+        "AND EXISTS (SELECT 1 FROM turns WHERE workspace_id = links.workspace_id AND ended_at IS NULL))",
+    )
+
+
 def record_process(tx: Tx, workspace_id: str, process: FollowerProcess) -> None:
     _set(tx, workspace_id, "follower = ?, left_cleanly = 0", to_json(process))
 
@@ -123,6 +133,7 @@ def record_commands(tx: Tx, workspace_id: str, commands: tuple[Option, ...]) -> 
 def go_online(tx: Tx, workspace_id: str) -> None:
     """Starts a new generation."""
     tx.wake(signals.RECORDS)
+    tx.wake(signals.workspace(workspace_id))
     _set(
         tx, workspace_id, "generation = generation + 1, offline_since = NULL, recovered = 0, told_offline = 0"
     )
@@ -131,11 +142,11 @@ def go_online(tx: Tx, workspace_id: str) -> None:
 def go_offline(tx: Tx, workspace_id: str | None = None) -> None:
     """Takes one workspace offline, or all of them. Any delivery queued so far may have been sent."""
     tx.wake(signals.RECORDS)
-    tx.db.execute(
-        "UPDATE links SET offline_since = ?, exposed = delivery_head "
-        "WHERE offline_since IS NULL AND workspace_id = coalesce(?, workspace_id)",
-        (tx.now, workspace_id),
-    )
+    where = "offline_since IS NULL AND workspace_id = coalesce(?, workspace_id)"
+    for (online_id,) in tx.db.execute(f"SELECT workspace_id FROM links WHERE {where}", (workspace_id,)):
+        tx.wake(signals.workspace(online_id))
+    query = f"UPDATE links SET offline_since = ?, exposed = delivery_head WHERE {where}"
+    tx.db.execute(query, (tx.now, workspace_id))
 
 
 def mark_all_maybe_sent(tx: Tx, workspace_id: str) -> None:

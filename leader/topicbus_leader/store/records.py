@@ -1,5 +1,6 @@
 """The model's state: one row for each project, workspace and turn. Only `engine` changes them."""
 
+from array import array
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -49,7 +50,12 @@ def name_of(db: Reader, workspace_id: str) -> str:
 
 
 def busy_workspace_ids(db: Reader) -> set[str]:
-    return {record.id for record in workspaces(db) if record.is_busy}
+    """Lists the workspaces that have open turns. It hops through the index, so idle ones cost nothing."""
+    found: list[str] = []
+    query = "SELECT min(workspace_id) FROM turns WHERE ended_at IS NULL AND workspace_id > ?"
+    while workspace_id := db.execute(query, found[-1:] or [""]).fetchone()[0]:
+        found.append(workspace_id)
+    return {workspace_id for workspace_id in found if workspace(db, workspace_id).is_busy}
 
 
 def turn(db: Reader, turn_id: str) -> TurnRecord | None:
@@ -79,11 +85,12 @@ def queue_position(db: Reader, turn_id: str) -> int:
 
 
 def all_turns(db: Reader, workspace_id: str) -> Iterator[TurnRecord]:
-    """Reads a workspace's turns, oldest first."""
+    """Reads a workspace's turns, oldest first. No statement stays open between two of them."""
     # Open turns and ended ones are selected apart, since each kind has an index of its own.
-    select = "SELECT number, body FROM turns WHERE workspace_id = :id AND ended_at IS"
-    for _, body in db.execute(f"{select} NULL UNION ALL {select} NOT NULL ORDER BY 1", {"id": workspace_id}):
-        yield msgspec.json.decode(body, type=TurnRecord)
+    select = "SELECT number FROM turns WHERE workspace_id = :id AND ended_at IS"
+    rows = db.execute(f"{select} NULL UNION ALL {select} NOT NULL ORDER BY 1", {"id": workspace_id})
+    for number in array("q", (number for (number,) in rows)):
+        yield from _select_turns(db, "number = ? AND workspace_id = ?", number, workspace_id)
 
 
 def last_ended_turn(db: Reader, workspace_id: str) -> TurnRecord | None:
@@ -162,22 +169,25 @@ def save(tx: Tx, before: ModelState, after: ModelState) -> None:
             tx.db.execute(
                 "INSERT OR REPLACE INTO workspaces VALUES (?, ?)", (key, to_json(changed_workspace))
             )
+            tx.wake(signals.workspace(key))
     for key, approval in after.approvals.items():
         if approval is not before.approvals.get(key):
             approval_records.save(tx, approval)
+    changed_turns = [record for key, record in after.turns.items() if record is not before.turns.get(key)]
+    for workspace_id in {record.workspace_id for record in changed_turns}:
+        tx.wake(signals.workspace(workspace_id))
     tx.insert(
         "INSERT INTO turns (id, workspace_id, rank, ended_at, body) VALUES {} ON CONFLICT (id) "
         "DO UPDATE SET rank = excluded.rank, ended_at = excluded.ended_at, body = excluded.body",
         [
             (
-                key,
+                record.id,
                 record.workspace_id,
                 _rank_column(record),
                 None if record.is_open else tx.now,
                 to_json(record),
             )
-            for key, record in after.turns.items()
-            if record is not before.turns.get(key)
+            for record in changed_turns
         ],
     )
 

@@ -13,6 +13,12 @@ HANDOFF_FINISHED = "handoff finished"
 PAUSES = "pauses"  # A workspace was paused.
 PAIRING = "pairing"  # A pairing code was used up.
 CHAT_UPGRADE = "chat upgrade"  # The bot's group has become a supergroup.
+WORKSPACE = "workspace"  # The kind of the signals that `workspace` names.
+
+
+def workspace(workspace_id: str) -> tuple[str, str]:
+    """Names the signal that this workspace's record, turns, approvals, binding or presence changed."""
+    return (WORKSPACE, workspace_id)
 
 
 def lane(name: str) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """Which workspace needs the user: one word for each, and the groups that the dashboard shows."""
 
+import math
 from collections.abc import Callable, Iterable
 from enum import StrEnum
 from typing import TypeVar
@@ -8,12 +9,14 @@ from msgspec import Struct
 
 from topicbus_leader.model import commands, workspace_rules
 from topicbus_leader.model.state import ApprovalRecord, ModelState, TurnState, WorkspaceRecord
-from topicbus_leader.store import approval_records, bindings, followers, lookup, records, unrouted
+from topicbus_leader.store import approval_records, bindings, bot_state, followers, lookup, records, unrouted
 from topicbus_leader.store.bindings import Binding
 from topicbus_shared.base.times import show_when
 from topicbus_shared.db.transaction import Reader
 
 T = TypeVar("T")
+
+_READ_ALL_S = 60.0
 
 
 class Activity(StrEnum):
@@ -70,6 +73,46 @@ def summarize_all(db: Reader, now: float) -> list[WorkspaceSummary]:
     ]
 
 
+class Summaries:
+    """Owns the latest summary of every workspace, so that a change to one does not read them all."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[str, WorkspaceSummary] = {}  # In the order of their slots.
+        self._timed: set[str] = set()  # Those that time alone can change: the snoozed and the paused.
+        self._read_all_at = -math.inf
+        self._has_topics = True
+
+    def read(self, db: Reader, now: float, changed_ids: Iterable[str]) -> list[WorkspaceSummary]:
+        """Returns what `summarize_all` would. `changed_ids` are those signalled since the last call."""
+        has_topics = bot_state.has_topics(db)
+        # Retention raises no signal when it deletes the failed turn that a remark is about.
+        if has_topics != self._has_topics or abs(now - self._read_all_at) >= _READ_ALL_S:
+            self._by_id, self._read_all_at, self._has_topics = {}, now, has_topics
+            changed_ids = [binding.workspace_id for binding in bindings.every(db)]
+        is_in_order = True
+        for workspace_id in self._timed.union(changed_ids):
+            self._timed.discard(workspace_id)
+            binding = bindings.get(db, workspace_id)
+            if binding is None or records.workspace(db, workspace_id).deleted:
+                self._by_id.pop(workspace_id, None)
+                continue
+            earlier = self._by_id.get(workspace_id)
+            is_in_order &= earlier is not None and earlier.binding.slot == binding.slot
+            summary = summarize(db, binding, now, online=followers.get(db, workspace_id).online)
+            self._by_id[workspace_id] = summary
+            if summary.workspace.pause or summary.workspace.is_snoozed(now):
+                self._timed.add(workspace_id)
+        if not is_in_order:
+            self._by_id = dict(sorted(self._by_id.items(), key=lambda item: item[1].binding.slot))
+        return list(self._by_id.values())
+
+    def next_snooze_end(self) -> float:
+        """Finds when the first snooze ends, which raises no signal. It is infinite if there is none."""
+        timed = (self._by_id[workspace_id] for workspace_id in self._timed)
+        ends = (each.workspace.snoozed_until for each in timed if each.activity is Activity.SNOOZED)
+        return min(filter(None, ends), default=math.inf)
+
+
 def summarize_held(db: Reader) -> list[HeldSummary]:
     return [
         HeldSummary(
@@ -87,12 +130,13 @@ def group_by_activity(
 
     `facts` gives a workspace's activity, whether it is pinned, and whether it is archived.
     """
-    groups: dict[Activity, list[T]] = {activity: [] for activity in Activity}
-    for workspace in sorted(workspaces, key=lambda workspace: not facts(workspace)[1]):
-        activity, _, archived = facts(workspace)
+    pinned: dict[str, list[T]] = {activity: [] for activity in Activity}
+    others: dict[str, list[T]] = {activity: [] for activity in Activity}
+    for workspace in workspaces:
+        activity, is_pinned, archived = facts(workspace)
         if not archived or activity == Activity.NEEDS_YOU:
-            groups[Activity(activity)].append(workspace)
-    return {activity: members for activity, members in groups.items() if members}
+            (pinned if is_pinned else others)[activity].append(workspace)
+    return {activity: members for activity in Activity if (members := pinned[activity] + others[activity])}
 
 
 def _refused(

@@ -61,7 +61,7 @@ class Recovery:
         async with asyncio.TaskGroup() as group:
             while True:
                 handing_off = {handoff.source_id for handoff in handoffs.pending(self._db.read)}
-                for follower in followers.offline(self._db.read):
+                for follower in followers.offline_with_work(self._db.read):
                     workspace_id = follower.workspace_id
                     if workspace_id in self._recovering:
                         continue

@@ -59,6 +59,7 @@ class Database:
         self._loop = asyncio.get_running_loop()
         self._signals: dict[Hashable, asyncio.Event] = {}
         self._watchers: dict[Hashable, set[asyncio.Event]] = {}
+        self._collectors: dict[int, tuple[str, set[Hashable]]] = {}
         self._pending: list[_Write] = []  # Not yet flushed to the writer thread.
         self._flush_timer: asyncio.Handle | None = None
         self._jobs: queue.SimpleQueue[list[_Write] | None] = queue.SimpleQueue()
@@ -106,6 +107,16 @@ class Database:
             yield event
         finally:
             watchers.remove(event)
+
+    @contextlib.contextmanager
+    def collecting(self, kind: str) -> Iterator[set[Hashable]]:
+        """Gives a set that gets the key of each signal `(kind, key)`. Its holder empties it."""
+        entry: tuple[str, set[Hashable]] = (kind, set())
+        self._collectors[id(entry)] = entry
+        try:
+            yield entry[1]
+        finally:
+            del self._collectors[id(entry)]
 
     async def close(self) -> None:
         """Commits the queued writes and closes the store. A write that still waits for the disk fails."""
@@ -210,6 +221,8 @@ class Database:
         for name in wakes:
             for event in (self.signal(name), *self._watchers.get(name, ())):
                 event.set()
+        for kind, keys in self._collectors.values():
+            keys.update(name[1] for name in wakes if isinstance(name, tuple) and name[0] == kind)
         for job, result in zip(jobs, results, strict=True):
             if job.future.cancelled():
                 continue
