@@ -4,6 +4,7 @@ The batch is routed in the transaction that stores the new offset, so each updat
 """
 
 import asyncio
+import contextlib
 import functools
 import time
 from collections.abc import Awaitable, Callable
@@ -27,7 +28,7 @@ from topicbus_leader.telegram.results import (
 )
 from topicbus_leader.telegram.updates import Toast
 from topicbus_shared.base.errors import ConfigError
-from topicbus_shared.base.waiting import Backoff, race
+from topicbus_shared.base.waiting import Backoff
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx
@@ -58,7 +59,8 @@ class Poller:
         self._skip_long_poll = False  # The next poll should return at once, even with nothing.
         self._last_offset: int | None = None
         self.stored_until = 0.0  # Every update that Telegram had at this time is stored.
-        self._drain_wanted = asyncio.Event()
+        # The long poll that `drain` can cut short, and the loop time by which Telegram has it.
+        self._long_poll: tuple[asyncio.Timeout, float] | None = None
         self._drain_waiters: list[asyncio.Event] = []
 
     async def identify(self) -> tuple[str, bool]:
@@ -78,7 +80,9 @@ class Poller:
     async def drain(self) -> None:
         """Waits until every update that Telegram holds at this moment is stored."""
         self._drain_waiters.append(drained := asyncio.Event())
-        self._drain_wanted.set()
+        if self._long_poll:
+            (deadline, arrives_at), self._long_poll = self._long_poll, None
+            deadline.reschedule(arrives_at)
         await drained.wait()
 
     async def run(
@@ -133,29 +137,23 @@ class Poller:
 
     async def _poll(self, offset: int | None, timeout_s: int) -> CallResult | None:
         """Calls getUpdates once. Returns None if a call to `drain` cut the poll short."""
-        self._drain_wanted.clear()
         result: CallResult | None = None
         if offset is None and self._last_offset is None:
             offset = 1  # Telegram delays a poll that repeats an offset. Like none, 1 confirms nothing.
         self._last_offset = offset
 
-        async def call() -> None:
-            nonlocal result
-            params = {
-                "offset": offset,
-                "limit": _BATCH,
-                "timeout": timeout_s,
-                "allowed_updates": updates.WANTED,
-            }
-            # Telegram may raise a shorter timeout to 3 s.
-            result = await self._client.call("getUpdates", params, long_poll_s=max(timeout_s, 3))
-
-        async def cut_short() -> None:
-            # A poll that is still on its way could arrive after the next one, and end that with a 409.
-            await asyncio.sleep(_TRIP_S)
-            await self._drain_wanted.wait()
-
-        await (race(call(), cut_short()) if timeout_s else call())
+        params = {"offset": offset, "limit": _BATCH, "timeout": timeout_s, "allowed_updates": updates.WANTED}
+        # The call runs in this task: ending a task for it would delay each update by some turns of the loop.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as deadline:
+                # A poll that is still on its way could arrive after the next one, and end that with a 409.
+                arrives_at = asyncio.get_running_loop().time() + _TRIP_S
+                self._long_poll = (deadline, arrives_at) if timeout_s else None
+                try:
+                    # Telegram may raise a shorter timeout to 3 s.
+                    result = await self._client.call("getUpdates", params, long_poll_s=max(timeout_s, 3))
+                finally:
+                    self._long_poll = None
         if isinstance(result, CallOk):
             try:
                 msgspec.convert(result.result, list[_Numbered])
