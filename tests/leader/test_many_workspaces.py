@@ -9,10 +9,11 @@ import pytest
 from tests.leader.rig import SETTINGS, Rig
 from topicbus_leader.store import bindings, bot_state, followers, records, signals
 from topicbus_leader.store.schema import STORE_SCHEMA
+from topicbus_leader.turns import client_requests
 from topicbus_leader.views.activity import Summaries, summarize_all
 from topicbus_leader.workspaces import admin
 from topicbus_protocol.items import TurnOutcome
-from topicbus_protocol.messages import AdminRequest
+from topicbus_protocol.messages import AdminRequest, SubmitPrompt
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.database import Database
 
@@ -43,10 +44,13 @@ def sqlite_steps(db, work):
     return len(steps)
 
 
-def steps_of_a_prompt(workspaces):
+def steps_of_a_prompt(workspaces, way):
     rig = SignallingRig()
     api, *_ = [rig.workspace(f"w{number}").connect() for number in range(workspaces)]
     rig.send_all()
+    if way == "no topics":
+        bot_state.set_has_topics(rig.tx, False)
+        api.say("/use w0")
     summaries = Summaries()
 
     def look():
@@ -55,7 +59,10 @@ def steps_of_a_prompt(workspaces):
         return records.busy_workspace_ids(rig.db)
 
     def prompt():
-        api.say("hello")
+        if way == "terminal":
+            client_requests.submit_prompt(rig.tx, SubmitPrompt("t", "A", "hello"))
+        else:
+            rig.say("hello", api.thread_id if way == "topic" else None)
         assert look() == {api.id}
         assert api.run_all() == ["hello"]
         assert look() == set()
@@ -64,9 +71,10 @@ def steps_of_a_prompt(workspaces):
     return sqlite_steps(rig.db, prompt)
 
 
-def test_a_prompt_takes_as_many_sqlite_steps_among_many_workspaces():
+@pytest.mark.parametrize("way", ["topic", "no topics", "terminal"])
+def test_a_prompt_takes_as_many_sqlite_steps_among_many_workspaces(way):
     # One scan of any table with a row for each workspace would take several steps for each.
-    assert steps_of_a_prompt(60) < steps_of_a_prompt(2) + 58
+    assert steps_of_a_prompt(40, way) < steps_of_a_prompt(2, way) + 38
 
 
 def test_recovery_looks_only_at_offline_workspaces_that_have_work():

@@ -52,10 +52,10 @@ def workspace_for(db: Reader, message: TelegramMessage, bot_id: int) -> str | No
     if replied and (author or (replied.sender and replied.sender.id == bot_id)):
         # The user meant whichever workspace wrote that message, so the default must not stand in for it.
         return author if author and bindings.get(db, author) else None
-    live = [binding.workspace_id for binding in bindings.live(db)]
     if (default := bot_state.default_workspace(db)) is not None:
-        return default if default in live else None
-    return live[0] if len(live) == 1 else None
+        return default if bindings.get_live(db, default) else None
+    live = bindings.live(db, limit=2)
+    return live[0].workspace_id if len(live) == 1 else None
 
 
 def dispatch(tx: Tx, workspace_id: str | None, message: UserMessage) -> None:

@@ -15,6 +15,8 @@ from topicbus_leader.store.rows import from_row
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Reader, Tx
 
+_SLOTS_BY_LABEL = {slot_label(slot): slot for slot in range(26 * 27)}  # A to ZZ.
+
 
 class PendingCall(StrEnum):
     """What the reconciler has yet to ask Telegram to do to the topic."""
@@ -76,9 +78,19 @@ def every(db: Reader) -> list[Binding]:
     return [from_row(row, Binding) for row in db.execute("SELECT * FROM bindings ORDER BY slot")]
 
 
-def live(db: Reader) -> list[Binding]:
+def live(db: Reader, limit: int = -1) -> list[Binding]:
     """Reads all bindings but those of deleted workspaces, which only wait for their topics to go."""
-    return [binding for binding in every(db) if not records.workspace(db, binding.workspace_id).deleted]
+    return _select_live(db, "1", limit=limit)
+
+
+def get_live(db: Reader, workspace_id: str) -> Binding | None:
+    return next(iter(_select_live(db, "workspace_id = ?", workspace_id)), None)
+
+
+def live_with_slot_or_name(db: Reader, word: str) -> list[Binding]:
+    """Finds the one whose slot has exactly this label, or else those with exactly this name."""
+    in_slot = _select_live(db, "slot = ?", _SLOTS_BY_LABEL.get(word))
+    return in_slot or _select_live(db, "json_extract(body, '$.name') = ?", word)
 
 
 def workspace_at(db: Reader, place: Place) -> str | None:
@@ -186,6 +198,14 @@ def forget_messages(tx: Tx, workspace_id: str) -> None:
     """Forgets the message by which the workspace's topic can be checked."""
     if (binding := get(tx.db, workspace_id)) and binding.place:
         topic_facts.forget_plain_message(tx, binding.place)
+
+
+def _select_live(db: Reader, where: str, *values: object, limit: int = -1) -> list[Binding]:
+    query = (
+        "SELECT bindings.* FROM bindings JOIN workspaces ON id = workspace_id "
+        f"WHERE {where} AND json_extract(body, '$.deleted') IS NOT 1 ORDER BY slot LIMIT ?"
+    )
+    return [from_row(row, Binding) for row in db.execute(query, (*values, limit))]
 
 
 def _detach_topic(tx: Tx, workspace_id: str) -> None:

@@ -48,12 +48,12 @@ def find_binding(db: Reader, query: str) -> Binding:
 
 def bindings_named(db: Reader, query: str) -> list[Binding]:
     """Lists the best matches for a slot, name or title. An exact match beats another case."""
+    if exact := bindings.live_with_slot_or_name(db, query):
+        return exact
     live = bindings.live(db)
     named = [(binding, records.name_of(db, binding.workspace_id)) for binding in live]
     folded = query.casefold()
     for matches in (
-        [binding for binding in live if binding.slot_label == query],
-        [binding for binding, name in named if name == query],
         [binding for binding in live if binding.title == query],
         [binding for binding, name in named if folded in (name.casefold(), binding.title.casefold())],
         [binding for binding in live if binding.slot_label == query.upper()],

@@ -92,8 +92,7 @@ class Summaries:
         is_in_order = True
         for workspace_id in self._timed.union(changed_ids):
             self._timed.discard(workspace_id)
-            binding = bindings.get(db, workspace_id)
-            if binding is None or records.workspace(db, workspace_id).deleted:
+            if (binding := bindings.get_live(db, workspace_id)) is None:
                 self._by_id.pop(workspace_id, None)
                 continue
             earlier = self._by_id.get(workspace_id)
