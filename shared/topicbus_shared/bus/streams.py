@@ -29,7 +29,7 @@ from topicbus_protocol.messages import BATCH_BYTES, MAX_BATCH
 WINDOW = 4  # Batches sent and not yet acknowledged.
 # Each batch costs its receiver a sync. One this large suggests a burst, so the next is given time to fill.
 _BURST_ITEMS = 8
-_LINGER_S = 0.05
+_LINGER_S = 0.1
 
 Rows = Callable[[int, int], Iterable[tuple[int, bytes]]]  # (after, limit) -> (seq, encoded item)
 
