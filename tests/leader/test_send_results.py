@@ -41,7 +41,7 @@ def test_a_refusal_of_the_whole_chat_holds_an_answer_and_a_reply_as_they_are(rig
 
         assert advice(finish(rig, lane, place, refusal(reason)))
         assert outbox.first_row(rig.db, lane) == row
-    assert parked.every(rig.db) == []
+    assert parked.count(rig.db) == 0
 
 
 def test_a_reply_that_another_chat_refuses_is_dropped(rig):

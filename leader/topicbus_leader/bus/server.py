@@ -218,8 +218,11 @@ class BusServer:
 
     def _pong(self, peer: Peer) -> Pong:
         # Peers that would replace a frozen leader share four pings a second: enough to notice, and cheap.
-        vigilant = sum(other.is_vigilant for other in self._peers.values()) if peer.is_vigilant else MAX_PEERS
-        return Pong(interval_s=min(5.0, max(1, vigilant) / 4))
+        if not peer.is_vigilant:
+            return Pong(interval_s=5.0)
+        vigilant = (other for other in self._peers.values() if other.is_vigilant)
+        # Counting stops at the 20 that make it 5 s, or each ping would cost more the more peers there are.
+        return Pong(interval_s=max(1, len(list(itertools.islice(vigilant, 20)))) / 4)
 
     def on_disconnect(self) -> None:
         self._someone_left.set()

@@ -1,6 +1,7 @@
 """Work that was set aside for the operator, so that it neither blocks anything nor is lost."""
 
 import logging
+from collections.abc import Iterator
 from enum import StrEnum
 
 from msgspec import Struct
@@ -49,8 +50,9 @@ def park(
     log.warning("Parked %s %s: %s. See `topicbus parked`.", kind, row.lastrowid, reason)
 
 
-def every(db: Reader) -> list[ParkedItem]:
-    return [from_row(row, ParkedItem) for row in db.execute("SELECT * FROM parked ORDER BY id")]
+def every(db: Reader) -> Iterator[ParkedItem]:
+    """Reads them one at a time, since each holds a whole prompt or message."""
+    return (from_row(row, ParkedItem) for row in db.execute("SELECT * FROM parked ORDER BY id"))
 
 
 def count(db: Reader) -> int:

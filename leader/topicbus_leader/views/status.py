@@ -119,8 +119,8 @@ def read_status(home: Home) -> Status:
         )
 
 
-def list_parked(home: Home) -> list[tuple[ParkedStatus, str]]:
-    """Reads each parked item, with its text."""
+def list_parked(home: Home, with_text: int | None = None) -> list[tuple[ParkedStatus, str]]:
+    """Reads each parked item. Only the one whose id is `with_text` comes with its text."""
     with read_snapshot(home) as db:
         if db is None:
             return []
@@ -128,7 +128,7 @@ def list_parked(home: Home) -> list[tuple[ParkedStatus, str]]:
         return [
             (
                 ParkedStatus(item.id, item.kind, names.get(item.workspace_id or ""), item.reason, item.at),
-                item.text,
+                item.text if item.id == with_text else "",
             )
             for item in parked.every(db)
         ]

@@ -51,7 +51,7 @@ def show(
     """Print a parked item's full text."""
     from topicbus.cli.output import results
 
-    for summary, text in _read_parked():
+    for summary, text in _read_parked(with_text=parked_id):
         if summary.id == parked_id:
             results.print_parked_item(summary, text, as_json=as_json)
             return
@@ -73,10 +73,10 @@ def drop(ids: IdsArgument = None, all_items: AllFlag = False) -> None:
     _resolve(ids, all_items, retry=False)
 
 
-def _read_parked() -> "list[tuple[ParkedStatus, str]]":
+def _read_parked(with_text: int | None = None) -> "list[tuple[ParkedStatus, str]]":
     from topicbus_leader.api import list_parked
 
-    return list_parked(home())
+    return list_parked(home(), with_text)
 
 
 def _resolve(ids: list[int] | None, all_items: bool, *, retry: bool) -> None:
