@@ -1,4 +1,4 @@
-"""The long run: `make chaos`, or `python -m tests.chaos --seed N --prompts N --kills N`."""
+"""The long fault runs. With no --mode, the one with default settings and then the unpaced one."""
 
 import argparse
 import shutil
@@ -7,48 +7,62 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.chaos import checker
+from tests.chaos import summary
 from tests.chaos.harness import Chaos, schedule
+from tests.chaos.modes import MODES
 from tests.support.cluster import Cluster
 
-parser = argparse.ArgumentParser(description=__doc__)
+PROGRESS_EVERY_S = 30
+
+
+def run(name, seed, prompts, kills):
+    """Returns whether every promise held. If not, its directory stays."""
+    mode, began = MODES[name], time.monotonic()
+    kills = kills or mode.kills
+    events = schedule(seed, prompts or mode.prompts * kills // mode.kills, kills, mode)
+    cluster = Cluster(Path(tempfile.mkdtemp(prefix="topicbus-chaos-")))
+    print(
+        f"Mode {name}, seed {seed}: {events[-1][0]:.0f} s of faults. Logs are in {cluster.root}", flush=True
+    )
+    shown_at = began
+
+    def show_progress():
+        nonlocal shown_at
+        if time.monotonic() > shown_at + PROGRESS_EVERY_S:
+            shown_at, killed = time.monotonic(), chaos.kills.total() - chaos.kills["churn"]
+            waiting = sum(
+                workspace["waiting"] + workspace["unsent"] for workspace in cluster.status()["workspaces"]
+            )
+            counts = f"{summary.count_prompts(chaos):,} prompts, {killed:,} of {kills:,} kills"
+            print(
+                f"{shown_at - began:5.0f} s: {counts}, {waiting:,} prompts and messages waiting", flush=True
+            )
+
+    try:
+        chaos = Chaos(cluster, seed, mode)
+        try:
+            history = chaos.run(events, show_progress)
+            faults, figures = chaos.faults(history), summary.figures(chaos, history)
+        finally:
+            summary.save_evidence(chaos)
+    finally:
+        cluster.close()
+
+    for heading, counts in figures.items():
+        print(f"{heading}: " + ", ".join(f"{what} {count:,}" for what, count in counts.items()))
+    print(f"{len(faults)} violations in {time.monotonic() - began:.0f} s", *faults[:50], sep="\n")
+    if faults:
+        print(f"The logs, the stores and the evidence stay in {cluster.root}")
+    else:
+        shutil.rmtree(cluster.root)
+    return not faults
+
+
+parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+parser.add_argument("--mode", choices=MODES)
 parser.add_argument("--seed", type=int, default=1)
-parser.add_argument("--prompts", type=int, default=10_000)
-parser.add_argument("--kills", type=int, default=500)
+parser.add_argument("--kills", type=int, help="sets the run's length too")
+parser.add_argument("--prompts", type=int, help="plain prompts; by default in proportion to the kills")
 options = parser.parse_args()
-
-cluster = Cluster(Path(tempfile.mkdtemp(prefix="topicbus-chaos-")))
-print(f"Seed {options.seed}; logs in {cluster.root}", flush=True)
-began = time.monotonic()
-try:
-    chaos = Chaos(cluster, options.seed)
-    history = chaos.run(schedule(options.seed, options.prompts, options.kills))
-    faults = chaos.faults(history)
-    logs = "".join(cluster.logs().values())
-finally:
-    cluster.close()
-
-answers = [answer for posts in history.posts.values() for _, answer in checker.endings(posts)]
-moved = set(history.sent["source"]) & set(history.started["target"])
-figures = {
-    "seconds": round(time.monotonic() - began),
-    "prompts": sum(map(len, history.sent.values())),
-    "kills": f"{chaos.kills.total()} {dict(chaos.kills)}",
-    **chaos.done,
-    "epochs": logs.count("Leading: pid"),
-    "promoted leaders": logs.count(", promoted"),
-    "frozen leaders ended": logs.count("is frozen"),
-    "recoveries by a leader": logs.count("Recovered "),
-    "prompts moved": len(moved),
-    "calls to delete a topic": len(cluster.sim.calls("deleteForumTopic")),
-    "answered": sum(answer is not None for answer in answers),
-    "interrupted": answers.count(None),
-    "marked as possible repeats": sum(
-        checker.REPEAT in p.text for posts in history.posts.values() for p in posts
-    ),
-    "violations": len(faults),
-}
-print(*(f"{name}: {value}" for name, value in figures.items()), *faults[:50], sep="\n")
-if not faults:
-    shutil.rmtree(cluster.root)
-sys.exit(bool(faults))
+names = [options.mode] if options.mode else ["default", "unpaced"]
+sys.exit(not all(run(name, options.seed, options.prompts, options.kills) for name in names))

@@ -15,18 +15,22 @@ EXTRA_ROUNDS = 20
 
 
 class Churn:
-    def __init__(self, cluster, seed, sent, kills):
+    def __init__(self, cluster, seed, sent, kills, rest_s=2):
         self.cluster = cluster
         self.workspace = cluster.follow("churn")
         self.life = []
         self._rng = random.Random(seed)
         self._sent = sent["churn"]
         self._kills = kills
+        self._rest_s = rest_s
         self._numbers = itertools.count()
 
     @contextlib.contextmanager
-    def running(self):
-        """In a thread, since its steps wait for the system. It ends with its follower online."""
+    def running(self, meanwhile=lambda: time.sleep(0.05)):
+        """In a thread, since its steps wait for the system. It ends with its follower online.
+
+        `meanwhile` is called again and again while the last round is waited for.
+        """
         stop = threading.Event()
 
         def repeat():
@@ -43,13 +47,15 @@ class Churn:
                 yield
             finally:
                 stop.set()
+            while not work.done():
+                meanwhile()
             work.result()
 
     def _leave_and_return(self):
         rng, workspace = self._rng, self.workspace
         for _ in range(3):
             self._prompt()
-        time.sleep(rng.uniform(0, 2))
+        time.sleep(rng.uniform(0, self._rest_s))
         self._kills["churn"] += 1
         rng.choice([workspace.process.kill, workspace.process.stop])()
         if rng.random() < 0.3:

@@ -1,129 +1,190 @@
-"""Real processes under load, taking a seeded schedule of kills, pauses and API faults."""
+"""Real processes under load, taking a seeded schedule of kills, freezes and API faults."""
 
 import contextlib
-import heapq
 import itertools
 import random
+import shlex
 import signal
+import sys
 import time
 from collections import Counter, defaultdict
 
 import psutil
 
-from tests.chaos import checker
+from tests.chaos import agent, checker, checks
 from tests.chaos.churn import Churn
-from tests.support.cluster import SCRIPTED, wait_for
+from tests.chaos.modes import QUICK
+from tests.chaos.phone import Phone, log_of
+from tests.chaos.timeline import POLL_S, Timeline, until
+from tests.chaos.user import SCENES, User
+from tests.support.cluster import HANDLER, SCRIPTED, free_port
 from topicbus_shared.process.leader_record import current_leader
 
-KILL_EVERY_S = 0.9
 FAULTS = ("429", "500", "502", "html", "lost_reply", "hang", "hang_after")
-METHODS = ("sendMessage",) * 6 + ("getUpdates",) * 3
-NAMES = ("source", "plain", "acp", "target")
+METHODS = ("sendMessage",) * 6 + ("getUpdates",) * 3 + ("editMessageText", "sendDocument", "getFile")
+NAMES = ("source", "plain", "acp", "target", "far")  # These get the plain prompts.
+AGENTS = ("agent", "far-agent")  # These get the scenes.
+JOINED = ("far", "far-agent")  # These are on another machine, and come over TCP.
+MOVES = (("source", "target"), ("far", "target"))
+PATIENCE_S = 90  # Longer than a hung poll, and than the first pause after a limit whose reset has passed.
 
 
-def schedule(seed, prompts, kills):
+def schedule(seed, prompts, kills, mode=QUICK):
     """(seconds from the start, action, arguments), in order. The same seed gives the same list."""
     rng = random.Random(seed)
-    span_s = kills * KILL_EVERY_S
+    span_s = kills * mode.kill_every_s
     events = []
 
     def add(count, action, arguments):
-        events.extend((rng.uniform(0, span_s), action, arguments()) for _ in range(count))
+        events.extend((rng.uniform(0, span_s), action, arguments()) for _ in range(round(count)))
 
     def victim():
-        return rng.choice([*NAMES, "leader", "leader", "leader", "standby"])
+        return rng.choice([*NAMES, *AGENTS, *["leader"] * 4, "standby"])
 
     def prompt():
         verb = rng.choices(["say", f"nap {rng.uniform(0, 0.25):.2f}", "long"], [60, 35, 5])[0]
         name = rng.choice(NAMES)
         return name, "say" if name == "acp" else verb
 
+    def down_s():
+        return rng.choice([0, 0, 0.3, 1, 4])
+
+    # Each scene comes once before any comes twice, so that a short run has them all.
+    scenes = itertools.chain(SCENES, itertools.cycle(Counter(SCENES).elements()))
     add(prompts, "prompt", prompt)
-    add(kills, "kill", lambda: (victim(), rng.choice([0, 0, 0.3, 1, 4])))
-    add(kills // 4, "pause", lambda: (victim(), rng.choice([0.1, 0.5, 1, 3.5])))
-    add(kills, "fault", lambda: (rng.choice(FAULTS), rng.choice(METHODS)))
-    add(max(1, kills // 10), "move", tuple)
+    add(kills * mode.scenes_per_kill, "scene", lambda: (rng.choice(AGENTS), next(scenes)))
+    add(kills - kills // 4, "kill", lambda: (victim(), down_s()))
+    add(kills // 4, "aim", lambda: (victim(), down_s()))
+    add(kills // 5, "pause", lambda: (victim(), rng.choice([0.1, 0.5, 1, 1, mode.long_pause_s])))
+    add(kills * mode.faults_per_kill, "fault", lambda: (rng.choice(FAULTS), rng.choice(METHODS)))
+    add(max(1, kills * mode.scenes_per_kill / 10), "move", lambda: (*rng.choice(MOVES), rng.random() < 0.3))
     return sorted(events)
 
 
 class Chaos:
-    def __init__(self, cluster, seed):
-        cluster.configure(frozen_after=2, request_timeout=1.5, poll_timeout=1)
-        # Calls go by priority, as by default. At Telegram's own rate a run would take hours.
-        cluster.configure(send_rate=500, activity="", dashboard="")
+    def __init__(self, cluster, seed, mode=QUICK):
+        mode.configure(cluster)
+        cluster.configure(listen=f"127.0.0.1:{free_port()}")
         self.cluster = cluster
-        self.leaders = [cluster.lead(), cluster.spawn("leader")]
-        runners = {"acp": ("--acp", SCRIPTED)}
-        self.workspaces = {name: cluster.follow(name, *runners.get(name, ()), promote=True) for name in NAMES}
-        self.stuck = cluster.follow("stuck")
         self.sent = defaultdict(list)
         self.kills = Counter()
-        self.churn = Churn(cluster, seed, self.sent, self.kills)
         self.done = Counter()
-        self._due = []  # A heap of (time, tiebreak, function, arguments).
+        self._rng = random.Random(seed)
+        self._timeline = Timeline()
         self._numbers = itertools.count()
-        self._down = set()  # Those that a restart is scheduled for.
+        self._down = set()  # The leaders that a restart is scheduled for.
+        self._aimed = []  # The kills that wait for the user's next act.
 
-    def run(self, events):
+        self.leaders = [cluster.lead(), cluster.spawn("leader")]
+        self.workspaces = {}
+        for name in (*NAMES, *AGENTS):
+            self._follow(name)
+        self.stuck = cluster.follow("stuck")
+        self.churn = Churn(cluster, seed, self.sent, self.kills, mode.rest_s)
+        self.users = {
+            name: User(Phone(self.workspaces[name], self._strike), self._timeline, self._rng)
+            for name in AGENTS
+        }
+
+    def _follow(self, name):
+        runner = ("--acp", SCRIPTED) if name == "acp" else HANDLER
+        if name in AGENTS:
+            log = str(log_of(self.cluster, name))
+            runner = ("--acp", shlex.join([sys.executable, "-S", agent.__file__, log]))
+        self.workspaces[name] = workspace = self.cluster.workspace(name, *runner, promote=True)
+        arguments = workspace.arguments
+        if name == JOINED[0]:  # Only a machine's first follower needs a code.
+            workspace.arguments = (*arguments, "--join", self.cluster.invite("--name", "laptop"))
+        self._start(name, wait=True)
+        workspace.arguments = arguments
+
+    def _start(self, name, wait=False):
+        self.workspaces[name].start(wait, **(self.cluster.far("laptop") if name in JOINED else {}))
+
+    def run(self, events, progress=lambda: None):
         """Returns the history. One workspace stays frozen until all the others have finished."""
         self.stuck.process.pause()
         self.sent["stuck"].append(self.stuck.say("say stuck"))
         for at_s, action, arguments in events:
-            self._later(at_s, getattr(self, action), *arguments)
-        with self.churn.running():
-            while self._due:
-                time.sleep(max(0, self._due[0][0] - time.monotonic()))
-                _, _, function, arguments = heapq.heappop(self._due)
-                function(*arguments)
-                self._revive_leaders(after_s=1)
+            self._timeline.later(at_s, getattr(self, action), *arguments)
+        ends_at = time.monotonic() + events[-1][0]
+        with self.churn.running(self._tick):
+            while time.monotonic() < ends_at:
+                self._tick()
+                progress()
             self.cluster.sim.clear_faults()
-        self._settle(but={"say stuck"})
-        self.stuck.process.resume()
-        self._settle(but=set())
+        if self._settle(progress, but={"say stuck"}):
+            self.stuck.process.resume()
+            self._settle(progress, but=set())
+        else:
+            del self.sent["stuck"]  # It stays frozen, so its prompt is no finding.
         return self.history()
 
+    def _tick(self):
+        self._timeline.run_for(POLL_S)
+        self._revive_leaders(after_s=1)
+        for user in self.users.values():
+            user.look()
+
     def history(self):
-        workspaces = [*self.workspaces.values(), self.stuck, self.churn.workspace]
+        workspaces = [*(self.workspaces[name] for name in NAMES), self.stuck, self.churn.workspace]
         return checker.observe(
-            self.cluster,
-            workspaces,
-            self.sent,
-            self.kills,
-            [("source", "target")],
-            {"churn": self.churn.life},
+            self.cluster, workspaces, self.sent, self.kills, MOVES, {"churn": self.churn.life}
         )
+
+    def stories(self):
+        return {name: user.phone.story(self.kills[name]) for name, user in self.users.items()}
+
+    # The actions of a schedule
 
     def prompt(self, name, verb):
         self.sent[name].append(self.workspaces[name].say(f"{verb} {next(self._numbers)}"))
 
+    def scene(self, name, scene):
+        return getattr(self.users[name], scene)()
+
     def kill(self, victim, down_s):
-        if not self._signal(self._find(victim), signal.SIGKILL):
-            self._later(0.2, self.kill, victim, down_s)
-            return
+        while not self._signal(self._find(victim), signal.SIGKILL):
+            yield 0.2
         self.kills[victim] += 1
         if victim in self.workspaces:
             self.workspaces[victim].process.exit_status()
-            self._later(down_s, self.workspaces[victim].start, False)
+            self._timeline.later(down_s, self._start, victim)
         elif down_s == 4:  # Now and then no standby is left either, so that a follower must promote one.
             for leader in self.leaders:
                 leader.kill()
             self._revive_leaders(after_s=down_s)
 
+    def aim(self, victim, down_s):
+        """A kill that waits for the user's next act, since chance seldom hits the moment after a tap."""
+        self._aimed.append(kill := [down_s])
+        yield 5
+        if kill:  # The user has done nothing, so it falls on anyone.
+            yield from self.kill(victim, kill.pop())
+
+    def _strike(self, name):
+        self._aimed = [kill for kill in self._aimed if kill]
+        if self._aimed:
+            self.done["aimed kills"] += 1
+            delay_s, victim = self._rng.expovariate(1 / 0.03), self._rng.choice([name, "leader"])
+            self._timeline.later(delay_s, self.kill, victim, self._aimed[0].pop())
+
     def pause(self, victim, seconds):
         if self._signal(process := self._find(victim), signal.SIGSTOP):
-            self.done["pauses"] += 1
-            self._later(seconds, self._signal, process, signal.SIGCONT)
+            self.done["freezes"] += 1
+            self._timeline.later(seconds, self._signal, process, signal.SIGCONT)
 
     def fault(self, kind, method):
         self.done["API faults"] += 1
         self.cluster.sim.fail(kind, method)
 
-    def move(self):
+    def move(self, source, target, from_terminal):
         self.done["moves"] += 1
-        self.workspaces["source"].say("/move target")
-
-    def _later(self, delay_s, function, *arguments):
-        heapq.heappush(self._due, (time.monotonic() + delay_s, next(self._numbers), function, arguments))
+        if from_terminal:
+            process = self.cluster.spawn("move", source, target)
+            yield from until(lambda: not process.running)
+        else:
+            self.workspaces[source].say(f"/move {target}")
 
     def _find(self, victim):
         record = current_leader(self.cluster.home)
@@ -146,30 +207,45 @@ class Chaos:
         for index, leader in enumerate(self.leaders):
             if not leader.running and index not in self._down:
                 self._down.add(index)
-                self._later(after_s, self._start_leader, index)
+                self._timeline.later(after_s, self._start_leader, index)
 
     def _start_leader(self, index):
         self.leaders[index] = self.cluster.spawn("leader")
         self._down.remove(index)
 
-    def _settle(self, but):
-        """Waits for as long as the bot keeps writing. What is still missing then, the checker reports."""
-        while True:
-            sends = len(self.cluster.sim.calls("sendMessage"))  # First, or the last send could slip past.
-            history = self.history()
-            if not [found for found in checker.violations(history) if found.partition(": ")[2] not in but]:
-                return
-            try:
-                wait_for(lambda sends=sends: len(self.cluster.sim.calls("sendMessage")) > sends, 30, 0.5)
-            except AssertionError:
+    # The verdict
+
+    def _settle(self, progress, but):
+        """Waits until all is well, for as long as the bot keeps writing. Returns whether it came to that."""
+        sends, sent_at = 0, time.monotonic()
+        while self._timeline or any(
+            found.partition(": ")[2] not in but for found in self._violations(self.history())
+        ):
+            if sends < (sends := len(self.cluster.sim.calls("sendMessage"))):
+                sent_at = time.monotonic()
+            if time.monotonic() > sent_at + PATIENCE_S:
                 self.done["stalls"] += 1
-                return
+                return False
+            for _ in range(10):
+                self._tick()
+                progress()
+        return True
+
+    def _violations(self, history):
+        return checker.violations(history) + [
+            f"{found} in {name}"
+            for name, story in self.stories().items()
+            for found in checks.violations(story)
+        ]
 
     def faults(self, history):
-        """The checker's findings, and any process that ended with an error of its own."""
-        found = checker.violations(history) + ["work stalled"] * bool(self.done["stalls"])
+        """The checks' findings, and any process that ended with an error of its own."""
+        found = self._violations(history)
+        found += ["work stalled"] * bool(self.done["stalls"] and (self._timeline or not found))
         for process in self.cluster.processes:
-            if process.popen.poll() not in (None, 0, -signal.SIGKILL):
+            # A command may be refused, or find no leader.
+            allowed = (None, 0, -signal.SIGKILL, *[1] * (process.popen.args[1] not in ("leader", "follow")))
+            if process.popen.poll() not in allowed:
                 found.append(f"{process.log_file.name} exited with {process.popen.returncode}")
         for name, log in self.cluster.logs().items():
             found += [
