@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 
 import psutil
 
-from tests.chaos import agent, checker, checks
+from tests.chaos import agent, checker, checks, git_user
 from tests.chaos.churn import Churn
 from tests.chaos.modes import QUICK
 from tests.chaos.phone import Phone, log_of
@@ -24,6 +24,7 @@ FAULTS = ("429", "500", "502", "html", "lost_reply", "hang", "hang_after")
 METHODS = ("sendMessage",) * 6 + ("getUpdates",) * 3 + ("editMessageText", "sendDocument", "getFile")
 NAMES = ("source", "plain", "acp", "target", "far")  # These get the plain prompts.
 AGENTS = ("agent", "far-agent")  # These get the scenes.
+REPO = "repo"  # This one is in git.
 JOINED = ("far", "far-agent")  # These are on another machine, and come over TCP.
 MOVES = (("source", "target"), ("far", "target"))
 PATIENCE_S = 90  # Longer than a hung poll, and than the first pause after a limit whose reset has passed.
@@ -33,13 +34,13 @@ def schedule(seed, prompts, kills, mode=QUICK):
     """(seconds from the start, action, arguments), in order. The same seed gives the same list."""
     rng = random.Random(seed)
     span_s = kills * mode.kill_every_s
-    events = []
+    events = [(0, "use_git", (span_s,))]
 
     def add(count, action, arguments):
         events.extend((rng.uniform(0, span_s), action, arguments()) for _ in range(round(count)))
 
     def victim():
-        return rng.choice([*NAMES, *AGENTS, *["leader"] * 4, "standby"])
+        return rng.choice([*NAMES, *AGENTS, REPO, *["leader"] * 4, "standby"])
 
     def prompt():
         verb = rng.choices(["say", f"nap {rng.uniform(0, 0.25):.2f}", "long"], [60, 35, 5])[0]
@@ -77,7 +78,8 @@ class Chaos:
 
         self.leaders = [cluster.lead(), cluster.spawn("leader")]
         self.workspaces = {}
-        for name in (*NAMES, *AGENTS):
+        git_user.prepare(cluster.root / REPO)
+        for name in (*NAMES, *AGENTS, REPO):
             self._follow(name)
         self.stuck = cluster.follow("stuck")
         self.churn = Churn(cluster, seed, self.sent, self.kills, mode.rest_s)
@@ -85,10 +87,13 @@ class Chaos:
             name: User(Phone(self.workspaces[name], self._strike), self._timeline, self._rng)
             for name in AGENTS
         }
+        self.users[REPO] = git_user.GitUser(
+            Phone(self.workspaces[REPO], self._strike), self._rng, mode.rest_s
+        )
 
     def _follow(self, name):
         runner = ("--acp", SCRIPTED) if name == "acp" else HANDLER
-        if name in AGENTS:
+        if name not in NAMES:
             log = str(log_of(self.cluster, name))
             runner = ("--acp", shlex.join([sys.executable, "-S", agent.__file__, log]))
         self.workspaces[name] = workspace = self.cluster.workspace(name, *runner, promote=True)
@@ -108,14 +113,14 @@ class Chaos:
         for at_s, action, arguments in events:
             self._timeline.later(at_s, getattr(self, action), *arguments)
         ends_at = time.monotonic() + events[-1][0]
+        self._progress = progress
         with self.churn.running(self._tick):
             while time.monotonic() < ends_at:
                 self._tick()
-                progress()
             self.cluster.sim.clear_faults()
-        if self._settle(progress, but={"say stuck"}):
+        if self._settle(but={"say stuck"}):
             self.stuck.process.resume()
-            self._settle(progress, but=set())
+            self._settle(but=set())
         else:
             del self.sent["stuck"]  # It stays frozen, so its prompt is no finding.
         return self.history()
@@ -125,6 +130,7 @@ class Chaos:
         self._revive_leaders(after_s=1)
         for user in self.users.values():
             user.look()
+        self._progress()
 
     def history(self):
         workspaces = [*(self.workspaces[name] for name in NAMES), self.stuck, self.churn.workspace]
@@ -133,7 +139,7 @@ class Chaos:
         )
 
     def stories(self):
-        return {name: user.phone.story(self.kills[name]) for name, user in self.users.items()}
+        return {name: user.story(self.kills[name]) for name, user in self.users.items()}
 
     # The actions of a schedule
 
@@ -142,6 +148,9 @@ class Chaos:
 
     def scene(self, name, scene):
         return getattr(self.users[name], scene)()
+
+    def use_git(self, seconds):
+        return self.users[REPO].work(seconds)
 
     def kill(self, victim, down_s):
         while not self._signal(self._find(victim), signal.SIGKILL):
@@ -166,7 +175,8 @@ class Chaos:
         self._aimed = [kill for kill in self._aimed if kill]
         if self._aimed:
             self.done["aimed kills"] += 1
-            delay_s, victim = self._rng.expovariate(1 / 0.03), self._rng.choice([name, "leader"])
+            delay_s = self._rng.uniform(0, self._rng.choice([0.02, 0.1, 0.4]))
+            victim = self._rng.choice([name, "leader"])
             self._timeline.later(delay_s, self.kill, victim, self._aimed[0].pop())
 
     def pause(self, victim, seconds):
@@ -215,7 +225,7 @@ class Chaos:
 
     # The verdict
 
-    def _settle(self, progress, but):
+    def _settle(self, but):
         """Waits until all is well, for as long as the bot keeps writing. Returns whether it came to that."""
         sends, sent_at = 0, time.monotonic()
         while self._timeline or any(
@@ -228,7 +238,6 @@ class Chaos:
                 return False
             for _ in range(10):
                 self._tick()
-                progress()
         return True
 
     def _violations(self, history):
@@ -240,7 +249,7 @@ class Chaos:
 
     def faults(self, history):
         """The checks' findings, and any process that ended with an error of its own."""
-        found = self._violations(history)
+        found = [*self._violations(history), *self.users[REPO].damage()]
         found += ["work stalled"] * bool(self.done["stalls"] and (self._timeline or not found))
         for process in self.cluster.processes:
             # A command may be refused, or find no leader.

@@ -108,7 +108,8 @@ class Phone:
             if REPEAT.strip() in message.text and identity in self._identities:
                 self._repeats.add(message.message_id)
             self._identities.add(identity)
-            if message.attachment:  # Now, since the simulator forgets old files.
+            if message.attachment and message.attachment.name != "changes.patch":
+                # Now, since the simulator forgets old files.
                 data = self.cluster.sim.file_data(message)
                 self._files[message.message_id] = (message.attachment.name, digest(data))
         return new

@@ -56,6 +56,17 @@ class Shown:
     is_repeat: bool = False  # It is marked as one, and its original is in the topic.
 
 
+@dataclass(frozen=True)
+class GitStep:
+    """An "edit", a "diff", an "undo" or a "take back", with the text of each file before and after it."""
+
+    what: str
+    subject: str  # An edit's key, or else the message that says which turns are meant.
+    result: str
+    before: dict[str, str] = field(default_factory=dict)
+    after: dict[str, str] = field(default_factory=dict)
+
+
 @dataclass
 class Story:
     acts: list[Act] = field(default_factory=list)
@@ -64,6 +75,7 @@ class Story:
     kills: int = 0  # Of its follower.
     title: str = ""  # Its topic's, at the end.
     inbox: dict[str, str] = field(default_factory=dict)  # The digest of each file there, at the end.
+    git_steps: list[GitStep] = field(default_factory=list)
 
     def did(self, *kinds):
         return [act for act in self.acts if act.what in kinds]

@@ -65,7 +65,9 @@ def save_evidence(chaos):
     (root / "calls.txt").write_text("".join(f"{call!r:.600}\n" for call in sim.calls()))
     for name, story in chaos.stories().items():
         timed = sorted([*story.acts, *story.heard], key=lambda event: event.at)
-        (root / f"{name}.story.txt").write_text("".join(f"{event!r}\n" for event in (*timed, *story.shown)))
+        (root / f"{name}.story.txt").write_text(
+            "".join(f"{event!r}\n" for event in (*timed, *story.shown, *story.git_steps))
+        )
     for name, posts in chaos.history().posts.items():
         (root / f"{name}.posts.txt").write_text(
             "".join(f"{post.reply_to!r}: {post.text!r:.200}\n" for post in posts)

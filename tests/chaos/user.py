@@ -39,6 +39,9 @@ class User:
         self._name = phone.workspace.name
         self._long_limits = set()
 
+    def story(self, kills):
+        return self.phone.story(kills)
+
     # Scenes
 
     def approval(self):
