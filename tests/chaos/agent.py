@@ -108,11 +108,13 @@ class Agent:
         key, error = self.turn, None
         match verb:
             case "work":
-                ends_at = time.monotonic() + float(argument)
-                self.wait(lambda: time.monotonic() >= ends_at)
+                self.work(float(argument))
             case "ask":
                 self.ask()
             case "limit":
+                error = self.meet_limit(key, float(argument))
+            case "stumble":
+                self.work(float(argument))
                 error = self.meet_limit(key, float(argument))
             case "wake":
                 self.wakes_at = time.monotonic() + float(argument)
@@ -129,6 +131,10 @@ class Agent:
             self.log("answered", key)
             self.say(f"echo: {key}")
             self.send(id=request_id, result={"stopReason": "end_turn"})
+
+    def work(self, seconds):
+        ends_at = time.monotonic() + seconds
+        self.wait(lambda: time.monotonic() >= ends_at)
 
     def ask(self):
         name = f"r{os.urandom(5).hex()}"

@@ -23,6 +23,7 @@ class Churn:
         self._sent = sent["churn"]
         self._kills = kills
         self._rest_s = rest_s
+        self._stop = threading.Event()
         self._numbers = itertools.count()
 
     @contextlib.contextmanager
@@ -31,7 +32,7 @@ class Churn:
 
         `meanwhile` is called again and again while the last round is waited for.
         """
-        stop = threading.Event()
+        stop = self._stop
 
         def repeat():
             while not stop.is_set():
@@ -55,7 +56,8 @@ class Churn:
         rng, workspace = self._rng, self.workspace
         for _ in range(3):
             self._prompt()
-        time.sleep(rng.uniform(0, self._rest_s))
+        if self._stop.wait(rng.uniform(0, self._rest_s)):  # In the last rounds, let nothing need the topic.
+            wait_for(lambda: not unfinished(workspace, self._sent), 120, 0.1)
         self._kills["churn"] += 1
         rng.choice([workspace.process.kill, workspace.process.stop])()
         if rng.random() < 0.3:

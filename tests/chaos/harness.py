@@ -190,6 +190,8 @@ class Chaos:
 
     def move(self, source, target, from_terminal):
         self.done["moves"] += 1
+        for verb in ("nap 1", "say"):  # So that there is something to move.
+            self.prompt(source, verb)
         if from_terminal:
             process = self.cluster.spawn("move", source, target)
             yield from until(lambda: not process.running)

@@ -117,14 +117,16 @@ class Phone:
     def messages(self):
         return [m for m in self.cluster.sim.messages(self.cluster.chat_id, self._thread_id) if m.from_bot]
 
+    def has_started(self, key):
+        return f'"prompt", "{key}"' in self._read_log()
+
     def key_of(self, message):
         """The key of the prompt or command that a message replies to."""
         return self._keys.get(message.reply_to, "")
 
     def story(self, kills):
         """The evidence up to the last look."""
-        log = log_of(self.cluster, self.workspace.name)
-        lines = log.read_text().split("\n")[:-1] if log.exists() else []
+        lines = self._read_log().split("\n")[:-1]  # The agent may be writing the last.
         heard = [Heard(what, key, detail, at, pid) for at, what, key, detail, pid in map(json.loads, lines)]
         shown = [
             Shown(
@@ -140,6 +142,10 @@ class Phone:
         topics = self.cluster.sim.topics(self.cluster.chat_id)
         title = next((topic.name for topic in topics if topic.thread_id == self._thread_id), "")
         return Story(list(self.acts), heard, shown, kills, title, self._inbox())
+
+    def _read_log(self):
+        log = log_of(self.cluster, self.workspace.name)
+        return log.read_text() if log.exists() else ""
 
     def _inbox(self):
         files = {}

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import re
+import time
 
 from tests.chaos.agent import OPTIONS
 from tests.chaos.checks.approvals import REQUEST
@@ -15,6 +16,7 @@ SCENES = {
     "approval": 3,
     "steer": 3,
     "limit": 1,
+    "steered_limit": 1,
     "waking": 2,
     "upload": 1,
     "download": 1,
@@ -27,6 +29,7 @@ SCENES = {
     "tidy": 1,
 }
 _LONG_LIMIT_S = 3600
+_START_WAIT_S = 10
 _BUTTON_ACTS = {"Stop": "stop", "Skip": "skip", "Move": "move ahead", "Send": "send now"}
 _titles = itertools.count()
 
@@ -48,7 +51,7 @@ class User:
         self.phone.write("prompt", "ask")
 
     def steer(self):
-        self._work()
+        yield from self._work()
         for _ in range(self._rng.choice([1, 1, 2])):
             yield self._moment()
             self.phone.write("steer", "/steer note")
@@ -72,13 +75,19 @@ class User:
     def download(self):
         self.phone.write("prompt", "send", self._size())
 
+    def steered_limit(self):
+        """The message joins a turn that then fails, so it must come again with the rerun."""
+        key = self.phone.write("prompt", "stumble", 0.3)
+        yield from self._started(key)
+        self.phone.write("steer", "/steer note")
+
     def stop(self):
-        self._work()
+        yield from self._work()
         yield self._moment()
         self.phone.command("stop", "/stop")
 
     def gesture(self):
-        self._work()
+        yield from self._work()
         key = [self._say(), self._say()][-1]
         yield self._moment()
         match self._rng.randrange(3):
@@ -90,12 +99,12 @@ class User:
                 self.phone.edit(key, "amended")
 
     def queue_list(self):
-        self._work(1)
+        yield from self._work(1)
         self._say()
         self.phone.command("list", "/queue")
 
     def clear(self):
-        self._work(1)
+        yield from self._work(1)
         self._say()
         self.phone.command("ask to clear", "/clear")
 
@@ -191,7 +200,14 @@ class User:
         return self.phone.write("prompt", "say")
 
     def _work(self, seconds=0.5):
-        self.phone.write("prompt", "work", f"{self._rng.uniform(0.2, 2) * seconds:.2f}")
+        """Begins a turn that takes a while. Mostly it waits until that runs, so that the next act meets it."""
+        key = self.phone.write("prompt", "work", f"{self._rng.uniform(0.3, 2) * seconds:.2f}")
+        if self._rng.random() < 0.8:
+            yield from self._started(key)
+
+    def _started(self, key):
+        gives_up_at = time.monotonic() + _START_WAIT_S  # It may have been skipped or cleared.
+        yield from until(lambda: self.phone.has_started(key) or time.monotonic() > gives_up_at)
 
     def _moment(self):
         return self._rng.uniform(0, 0.4)
