@@ -45,12 +45,12 @@ class GitUser:
         story.git_steps = list(self._steps)
         return story
 
-    def work(self, seconds):
+    def work(self, is_over):
         """Goes on a little longer if no undo has been done yet, so that a short run checks one too."""
-        ends_at = time.monotonic() + seconds
-        while time.monotonic() < ends_at:
+        while not is_over():
             yield from self._round()
-            yield self._rng.uniform(0, min(self._rest_s, max(0, ends_at - time.monotonic())))
+            rested_at = time.monotonic() + self._rng.uniform(0, self._rest_s)
+            yield from until(lambda rested_at=rested_at: is_over() or time.monotonic() > rested_at)
         for _ in range(_EXTRA_ROUNDS):
             if not any("Undone" in step.result for step in self._steps):
                 yield from self._round()

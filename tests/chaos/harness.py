@@ -7,7 +7,7 @@ import shlex
 import signal
 import sys
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 
 import psutil
 
@@ -27,6 +27,7 @@ AGENTS = ("agent", "far-agent")  # These get the scenes.
 REPO = "repo"  # This one is in git.
 JOINED = ("far", "far-agent")  # These are on another machine, and come over TCP.
 MOVES = (("source", "target"), ("far", "target"))
+MAX_LOADING = 3
 PATIENCE_S = 90  # Longer than a hung poll, and than the first pause after a limit whose reset has passed.
 
 
@@ -34,7 +35,7 @@ def schedule(seed, prompts, kills, mode=QUICK):
     """(seconds from the start, action, arguments), in order. The same seed gives the same list."""
     rng = random.Random(seed)
     span_s = kills * mode.kill_every_s
-    events = [(0, "use_git", (span_s,))]
+    events = []
 
     def add(count, action, arguments):
         events.extend((rng.uniform(0, span_s), action, arguments()) for _ in range(round(count)))
@@ -110,12 +111,12 @@ class Chaos:
         """Returns the history. One workspace stays frozen until all the others have finished."""
         self.stuck.process.pause()
         self.sent["stuck"].append(self.stuck.say("say stuck"))
-        for at_s, action, arguments in events:
-            self._timeline.later(at_s, getattr(self, action), *arguments)
-        ends_at = time.monotonic() + events[-1][0]
+        self._events = deque(events)
+        self._timeline.later(0, self._feed)
+        self._timeline.later(0, self.users[REPO].work, lambda: not self._events)
         self._progress = progress
         with self.churn.running(self._tick):
-            while time.monotonic() < ends_at:
+            while self._events:
                 self._tick()
             self.cluster.sim.clear_faults()
         if self._settle(but={"say stuck"}):
@@ -124,6 +125,23 @@ class Chaos:
         else:
             del self.sent["stuck"]  # It stays frozen, so its prompt is no finding.
         return self.history()
+
+    def _feed(self):
+        """Starts each event at its time, but stops the clock while many processes are still loading.
+
+        On a busy machine, kills would otherwise fall on nothing but imports.
+        """
+        clock_s, read_at = 0, time.monotonic()
+        while self._events:
+            yield POLL_S / 5
+            now = time.monotonic()
+            processes = [*self.leaders, *(workspace.process for workspace in self.workspaces.values())]
+            if sum(each.running and not each.log_file.stat().st_size for each in processes) < MAX_LOADING:
+                clock_s += now - read_at
+            read_at = now
+            while self._events and self._events[0][0] <= clock_s:
+                _, action, arguments = self._events.popleft()
+                self._timeline.later(0, getattr(self, action), *arguments)
 
     def _tick(self):
         self._timeline.run_for(POLL_S)
@@ -148,9 +166,6 @@ class Chaos:
 
     def scene(self, name, scene):
         return getattr(self.users[name], scene)()
-
-    def use_git(self, seconds):
-        return self.users[REPO].work(seconds)
 
     def kill(self, victim, down_s):
         while not self._signal(self._find(victim), signal.SIGKILL):

@@ -200,7 +200,7 @@ class User:
         return self.phone.write("prompt", "say")
 
     def _work(self, seconds=0.5):
-        """Begins a turn that takes a while. Mostly it waits until that runs, so that the next act meets it."""
+        """Begins a turn that takes a while. Mostly it waits until that runs, for the next act to meet it."""
         key = self.phone.write("prompt", "work", f"{self._rng.uniform(0.3, 2) * seconds:.2f}")
         if self._rng.random() < 0.8:
             yield from self._started(key)
