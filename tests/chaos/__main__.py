@@ -5,6 +5,7 @@ import shutil
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from tests.chaos import summary
@@ -15,10 +16,11 @@ from tests.support.cluster import Cluster
 PROGRESS_EVERY_S = 30
 
 
-def run(name, seed, prompts, kills):
+def run(name, seed, prompts, kills, scenes):
     """Returns whether every promise held. If not, its directory stays."""
     mode, began = MODES[name], time.monotonic()
     kills = kills or mode.kills
+    mode = replace(mode, scenes_per_kill=scenes / kills) if scenes else mode
     events = schedule(seed, prompts or mode.prompts * kills // mode.kills, kills, mode)
     cluster = Cluster(Path(tempfile.mkdtemp(prefix="topicbus-chaos-")))
     print(
@@ -63,6 +65,7 @@ parser.add_argument("--mode", choices=MODES)
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--kills", type=int, help="sets the run's length too")
 parser.add_argument("--prompts", type=int, help="plain prompts; by default in proportion to the kills")
+parser.add_argument("--scenes", type=int, help="approvals, steers, files and the like; also in proportion")
 options = parser.parse_args()
 names = [options.mode] if options.mode else ["default", "unpaced"]
-sys.exit(not all(run(name, options.seed, options.prompts, options.kills) for name in names))
+sys.exit(not all(run(name, options.seed, options.prompts, options.kills, options.scenes) for name in names))

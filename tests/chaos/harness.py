@@ -27,7 +27,7 @@ AGENTS = ("agent", "far-agent")  # These get the scenes.
 REPO = "repo"  # This one is in git.
 JOINED = ("far", "far-agent")  # These are on another machine, and come over TCP.
 MOVES = (("source", "target"), ("far", "target"))
-MAX_LOADING = 3
+MAX_LOADING = 4
 PATIENCE_S = 90  # Longer than a hung poll, and than the first pause after a limit whose reset has passed.
 
 

@@ -31,7 +31,7 @@ class Mode:
 # The chat takes one call a second, and everything here must share that.
 DEFAULT = Mode(15, 200, 1.2, scenes_per_kill=0.12, faults_per_kill=0.1, has_flood_limits=True, rest_s=60)
 # With a rate, calls still go by priority as they do by default. With 0 they would not.
-UNPACED = Mode(20_000, 1_000, 0.9, scenes_per_kill=1, faults_per_kill=1, settings={"send_rate": 500})
+UNPACED = Mode(20_000, 1_000, 0.85, scenes_per_kill=1, faults_per_kill=1, settings={"send_rate": 500})
 # For `make test`: it waits less for a hung call or a frozen leader.
 QUICK = Mode(
     400,
