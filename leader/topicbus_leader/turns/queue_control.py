@@ -4,10 +4,11 @@ Its result comes back as a report, which `queue_changes.py` records and tells th
 the rerun that a pause holds: it is in no journal yet, so it is dropped here.
 """
 
+from topicbus_leader.model.commands import MoveTurnAhead
 from topicbus_leader.model.state import TurnRecord, TurnState
-from topicbus_leader.store import approval_records, bindings, followers, lookup, outbox, records
+from topicbus_leader.store import approval_records, bindings, engine, followers, lookup, outbox, records
 from topicbus_leader.turns import queue_changes, retry
-from topicbus_protocol import capabilities
+from topicbus_protocol import capabilities, queue_order
 from topicbus_protocol.items import (
     ClearQueue,
     MoveAhead,
@@ -70,9 +71,10 @@ def move_to_front(tx: Tx, turn: TurnRecord) -> None:
     others_wait = records.workspace(tx.db, turn.workspace_id).waiting > 1
     follower = followers.get(tx.db, turn.workspace_id)
     if others_wait and not follower.lacks(capabilities.QUEUE_CHANGES):
-        followers.deliver(
-            tx, turn.workspace_id, MoveAhead(turn.id, to_front=not follower.lacks(capabilities.STEERING))
-        )
+        to_front = not follower.lacks(capabilities.STEERING)
+        followers.deliver(tx, turn.workspace_id, MoveAhead(turn.id, to_front))
+        if to_front:  # Recorded now, or a steer that comes before the report would name the wrong turn.
+            engine.execute(tx, MoveTurnAhead(turn.workspace_id, turn.id, queue_order.FRONT))
         followers.mark_unrecovered(tx, turn.workspace_id)
 
 
