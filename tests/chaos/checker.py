@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 REPEAT = "\n\n(possible repeat)"
 DURATION = re.compile(r"\n\n(?:\d+ min )?\d+ s\Z")  # It ends the answer of a slow turn.
+PARTIAL_MOVE = re.compile(r"Moved [1-9].* keeps \d")
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ def violations(history):
     found += [f"ended twice: {prompt}" for prompt, count in ends.items() if count > 1]
     found += [f"never sent: {prompt}" for prompt in (starts | ends) if prompt not in sent_to]
     for topic, started in history.started.items():
-        found += _misplaced(topic, [p for p in started if p in sent_to], sent_to, number, history.handoffs)
+        known = [prompt for prompt in started if prompt in sent_to]
+        found += _misplaced(topic, known, sent_to, number, history.handoffs, _partial_moves(history))
         found += _misanswered(topic, started, ended[topic], history.kills[topic])
     for topic, moments in history.lives.items():
         found += _misdeleted(topic, moments)
@@ -114,14 +116,24 @@ def _post(message, texts):
     return Post(message.text, texts.get(message.reply_to))
 
 
-def _misplaced(topic, started, sent_to, number, handoffs):
+def _partial_moves(history):
+    """An offline machine keeps the prompts that it was sent. A later move puts those behind newer ones."""
+    return Counter(
+        topic for topic, posts in history.posts.items() for post in posts if PARTIAL_MOVE.match(post.text)
+    )
+
+
+def _misplaced(topic, started, sent_to, number, handoffs, partial_moves):
     latest = {}
     for prompt in started:
         source = sent_to[prompt]
         if source != topic and (source, topic) not in handoffs:
             yield f"ran in {topic}: {prompt}"
         if number[prompt] < latest.get(source, -1):
-            yield f"started out of order: {prompt}"
+            if source != topic and partial_moves[source]:
+                partial_moves[source] -= 1
+            else:
+                yield f"started out of order: {prompt}"
         latest[source] = number[prompt]
 
 

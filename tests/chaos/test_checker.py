@@ -67,3 +67,17 @@ def test_the_checker_finds_a_missing_part_of_a_long_answer():
     broken = History({"api": ["long 1"]}, {"api": ["long 1"]}, {"api": [first, last]})
 
     assert violations(broken) == ["answer not whole: long 1"]
+
+
+@pytest.mark.parametrize(
+    ("result", "findings"),
+    [
+        ("Moved 1 waiting prompt. api keeps 1 prompt.", []),
+        ("Moved 1 waiting prompt.", ["started out of order: a"]),
+    ],
+)
+def test_only_a_move_that_left_prompts_behind_may_change_their_order(result, findings):
+    posts = {"api": [Post(result)], "web": [Post("echo: b"), Post("echo: a")]}
+    moved = History({"api": ["a", "b"]}, {"web": ["b", "a"]}, posts, handoffs={("api", "web")})
+
+    assert violations(moved) == findings

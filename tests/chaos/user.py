@@ -183,7 +183,7 @@ class User:
         label = self._rng.choice(labels)
         if key.startswith("c"):
             start = rf"{place[0]}\." if (place := re.search(r"\d+", label)) else "▶️"
-            if not (line := re.search(rf"^{start} .*?\b(k\d+)", message.text, re.MULTILINE)):
+            if not (line := re.search(rf"^{start} .*?\w (k\d+)", message.text, re.MULTILINE)):
                 return  # A self-started or a continued turn, whose line shows no key.
             key = line[1]
         self.phone.tap(message, label, _BUTTON_ACTS[label[:4]], key)

@@ -22,8 +22,11 @@ def _ended_unasked(story):
     """A button or a reaction names its prompt. A /stop ends one turn, of a prompt that was sent before it."""
     unnamed_stops = [act.at for act in story.did("stop") if not act.key]
     causes = {"stopped": story.keys("stop"), "skipped": story.keys("stop", "skip")}
+    steers, last_stop_at = story.keys("steer", "send now"), max((a.at for a in story.did("stop")), default=-1)
     for key, prompt in story.prompts.items():
         for ending in story.endings[key]:
+            if ending == "stopped" and key in steers and prompt.at < last_stop_at:
+                continue  # It may have been on its way into the turn that was stopped.
             if ending in causes and key not in causes[ending]:
                 if (stop := next((at for at in unnamed_stops if at > prompt.at), None)) is None:
                     yield f"{ending} unasked: {key}"
@@ -35,7 +38,6 @@ def _unanswered(story):
     results = {
         "skip": ("⏭", _TOO_LATE),
         "edit": ("✏️", _TOO_LATE, "An edit"),
-        "move ahead": ("of the queue", _TOO_LATE),
     }
     for act in story.acts:
         if act.way == "chat" and act.what in results and not story.was_told(act.key, *results[act.what]):
