@@ -7,8 +7,7 @@ import subprocess
 import time
 
 from tests.chaos.agent import TRACKED_FILES
-from tests.chaos.checker import REPEAT
-from tests.chaos.phone import PREVIEW
+from tests.chaos.phone import PREVIEW, first_text, is_marked
 from tests.chaos.story import GitStep
 from tests.chaos.timeline import POLL_S, until
 from tests.support.cluster import git, make_repository
@@ -35,8 +34,8 @@ class GitUser:
 
     def look(self):
         for message in self.phone.look():
-            text = message.text.replace(REPEAT, "")
-            if not text.startswith(PREVIEW) and (text == message.text or text not in self._texts):
+            text = first_text(message)
+            if not text.startswith(PREVIEW) and not (is_marked(message) and text in self._texts):
                 self._unread.append(message)
             self._texts.add(text)
 
@@ -81,7 +80,7 @@ class GitUser:
         before, key = self._files(), self.phone.write("prompt", "edit")
         while self.phone.key_of(ending := (yield from self._result())) != key:
             pass
-        self._texts = {ending.text.replace(REPEAT, "")}
+        self._texts = {first_text(ending)}
         self._steps.append(GitStep("edit", key, ending.text, before, self._files()))
 
     def _diff(self):

@@ -20,6 +20,15 @@ def log_of(cluster, name):
     return cluster.root / f"{name}.heard"
 
 
+def is_marked(message):
+    return REPEAT.strip() in message.text
+
+
+def first_text(message):
+    """Its text without a repeat mark, and without the verdict that an edit may have added below that."""
+    return message.text.partition(REPEAT.strip())[0].strip()
+
+
 def digest(data):
     return hashlib.sha256(data).hexdigest()
 
@@ -105,7 +114,9 @@ class Phone:
         for message in new:
             self._last_id = message.message_id
             identity = self._identity(message)
-            if REPEAT.strip() in message.text and identity in self._identities:
+            # Only a tap takes away an interruption's buttons, so its original has been seen.
+            was_tapped = message.text.startswith("⚡") and not message.buttons
+            if is_marked(message) and (was_tapped or identity in self._identities):
                 self._repeats.add(message.message_id)
             self._identities.add(identity)
             if message.attachment and message.attachment.name != "changes.patch":
@@ -162,7 +173,7 @@ class Phone:
 
     def _identity(self, message):
         """What a message shares with its repeat, even if one of them has been edited since."""
-        text = message.text.replace(REPEAT, "")
+        text = first_text(message)
         if text.startswith("⚡"):  # A prompt can be interrupted again after a Retry.
             return turn_of(message)
         if re.match("🔐|❌", text):
