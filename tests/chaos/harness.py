@@ -28,7 +28,7 @@ REPO = "repo"  # This one is in git.
 JOINED = ("far", "far-agent")  # These are on another machine, and come over TCP.
 MOVES = (("source", "target"), ("far", "target"))
 MAX_LOADING = 4
-PATIENCE_S = 90  # Longer than a hung poll, and than the first pause after a limit whose reset has passed.
+PATIENCE_S = 90  # Longer than a hung poll and a hung send together.
 
 
 def schedule(seed, prompts, kills, mode=QUICK):

@@ -40,7 +40,6 @@ class User:
         self._timeline = timeline
         self._rng = rng
         self._name = phone.workspace.name
-        self._long_limits = set()
 
     def story(self, kills):
         return self.phone.story(kills)
@@ -57,10 +56,7 @@ class User:
             self.phone.write("steer", "/steer note")
 
     def limit(self):
-        seconds = self._rng.choice([0.3, _LONG_LIMIT_S])
-        key = self.phone.write("prompt", "limit", seconds)
-        if seconds == _LONG_LIMIT_S:
-            self._long_limits.add(key)
+        self.phone.write("prompt", "limit", self._rng.choice([0.3, _LONG_LIMIT_S]))
         self._say()
 
     def waking(self):
@@ -140,7 +136,8 @@ class User:
         if request := REQUEST.match(message.text):
             yield from self._answer(message, request[1])
         elif "Resume now" in message.buttons and message.text.startswith("❌"):
-            if key in self._long_limits or chance < 0.3:
+            # A short limit gets a long pause too, if it was over before its follower read of it.
+            if "in a moment" not in message.text or chance < 0.3:
                 yield from self._resume(message, key)
         elif message.text.startswith("⚡") and key and chance < 0.5:
             for label in self._rng.choices(["Retry", "Continue"], k=self._rng.choice([1, 2])):
