@@ -7,6 +7,7 @@ The rules:
    `woke`. All that it sends is held for the next turn to begin, and its requests wait for that turn.
 3. That turn is a self-started one, unless a prompt's turn had just been committed. Then the two are one.
 4. A self-started turn ends on the agent's signal, or after silence with no tool call or request open.
+5. A request that follows the reply to a prompt is the agent's own work, however soon it comes.
 """
 
 import asyncio
@@ -17,6 +18,7 @@ from typing import Any
 
 import acp
 from acp import schema
+from acp.connection import StreamDirection, StreamEvent
 
 from topicbus_follower.runners.acp_content import ContentPresenter
 from topicbus_follower.runners.acp_forms import FormCancelled, FormDeclined, fill_in
@@ -58,6 +60,8 @@ class AcpClient:
         self._transcript: Transcript | None = None  # None before the first turn, and once muted.
         self._may_ask = asyncio.Event()  # Clear between turns.
         self._may_ask.set()
+        self._prompt_request_id: object = None
+        self._has_late_request = False  # One came after the reply to this turn's prompt.
         self._activity = asyncio.Event()
         self._active_at = time.monotonic()
         self._open_requests = 0
@@ -88,8 +92,23 @@ class AcpClient:
         self._note_activity()
         return self._transcript
 
+    def observe(self, event: StreamEvent) -> None:
+        """Holds requests from the reply to a prompt on. The end of its turn would cancel them unasked."""
+        match event.direction, event.message:
+            case StreamDirection.OUTGOING, {"method": "session/prompt", "id": request_id}:
+                self._prompt_request_id = request_id
+            case StreamDirection.INCOMING, {"id": request_id} if "method" not in event.message:
+                if request_id == self._prompt_request_id and self._transcript is not None:
+                    # Not at once: the tasks of the messages before the reply may not have run yet.
+                    asyncio.get_running_loop().call_soon(self._may_ask.clear)
+            case _:
+                pass
+
     def end_turn(self) -> None:
         self.in_turn = False
+        if self._has_late_request and self._transcript is not None:
+            self._woke.set()
+        self._has_late_request = False
         if self._transcript is not None:
             self._transcript = Transcript()
             self._may_ask.clear()
@@ -196,6 +215,7 @@ class AcpClient:
     async def _request_in_turn(self) -> AsyncIterator[None]:
         """Holds a request until there is a turn for it, and keeps a self-started turn open meanwhile."""
         self.wake()
+        self._has_late_request |= self.in_turn and not self._may_ask.is_set()
         self._open_requests += 1
         try:
             await self._may_ask.wait()

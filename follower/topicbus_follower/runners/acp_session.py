@@ -67,7 +67,12 @@ class AcpSession:
             cast(acp.Client, self.client),
             self.transport,
             use_unstable_protocol=True,  # For elicitation.
-            observers=[self.tail.observe, self._note_legacy_models, self._note_conversation_id],
+            observers=[
+                self.tail.observe,
+                self.client.observe,
+                self._note_legacy_models,
+                self._note_conversation_id,
+            ],
         )
         self.id = ""  # The id in requests to this process. It is empty until `open` has finished.
         self.last_exchange = ""  # Only after `Opening.REPLAY`.
