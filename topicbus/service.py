@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from topicbus_follower.launch import TOPICBUS_COMMAND
+from topicbus_shared.base.directories import make_directory
 from topicbus_shared.base.errors import ConfigError, TopicbusError
 from topicbus_shared.base.files import write_atomically
 from topicbus_shared.config.home import Home
@@ -124,7 +125,7 @@ def install(home: Home, service: ServiceDefinition, *, start: bool) -> None:
         with contextlib.suppress(ManagerError):  # The old job may not be loaded.
             _run_manager(service.stop)
     try:
-        service.path.parent.mkdir(parents=True, exist_ok=True)
+        make_directory(service.path.parent)
         write_atomically(service.path, service.text.encode())
     except OSError as error:
         raise TopicbusError(f"Cannot write {service.path}: {error.strerror}.") from None

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from topicbus_shared.base.directories import make_directory
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.files import write_atomically
 from topicbus_shared.config import toml_text
@@ -71,7 +72,7 @@ def write_settings(home: Home, values: Mapping[str, str | int]) -> None:
         raise OSError(errno.EINVAL, str(error).removesuffix("."), str(path)) from None
     for key, value in values.items():
         text = _with_setting(text, key, value)
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_directory(path.parent, 0o700)
     write_atomically(path, text.encode())
 
 

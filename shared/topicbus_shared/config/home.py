@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from topicbus_shared.base.directories import make_directory
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.ids import digest
 
@@ -99,7 +100,7 @@ def own_home() -> Home:
 def make_private(directory: Path) -> None:
     """Makes sure that `directory` exists and that only this user can enter it."""
     try:
-        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_directory(directory, 0o700)
         status = directory.lstat()
         if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid():
             raise ConfigError(f"{directory} is not a directory of your own. Move it away, then try again.")
