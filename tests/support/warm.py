@@ -103,9 +103,12 @@ def _feed(pipe, text):
 
 
 @contextlib.contextmanager
-def server():
-    """Runs the server for this process and those that it starts. It also ends if this process is killed."""
-    env = {"ROOM": "." * _ENVIRONMENT_BYTES, "LANG": "C.UTF-8"}  # See _replace_environment.
+def server(**variables):
+    """Runs the server for this process and those that it starts. It also ends if this process is killed.
+
+    One with further `variables`, such as LD_PRELOAD, serves only a `Fork` that is given the path yielded.
+    """
+    env = {"ROOM": "." * _ENVIRONMENT_BYTES, "LANG": "C.UTF-8", **variables}  # See _replace_environment.
     # Only this user can enter the directory. It is not in $TMPDIR, which may be too long for a socket.
     with tempfile.TemporaryDirectory(prefix="warm-", dir="/tmp") as directory:
         with socket.socket(socket.AF_UNIX) as listener:
@@ -118,9 +121,10 @@ def server():
                 pass_fds=[listener.fileno()],
                 start_new_session=True,  # After Ctrl-C, the tests still need it to end their processes.
             )
-        os.environ[SERVER_VARIABLE] = path
+        if not variables:
+            os.environ[SERVER_VARIABLE] = path
         with process:
-            yield
+            yield path
 
 
 def preload():
