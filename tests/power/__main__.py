@@ -62,7 +62,7 @@ figures = {
     "cuts by act": dict(Counter(cut.act for cut in cuts)),
     "cuts by loss": dict(Counter(cut.loss.value for cut in cuts)),
     "cuts by the call that they came before": dict(Counter(cut.before.split()[0] for cut in cuts)),
-    "syncs": steps["fsync"] + steps["sync all"],
+    "syncs": steps["fsync"] + steps["syncfs"],
     "prompts answered": sum(answer is not None for answer in answers),
     "prompts interrupted": answers.count(None),
     "seeds with a violation": f"{len(failed)} {failed or ''}",

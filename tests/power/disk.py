@@ -6,15 +6,18 @@ Processes use the directory as usual, and shim.c tells this module of each sync.
   the WAL is a file like any other, and its index is mapped memory that nobody syncs.
 - A sync of a directory keeps its entries, and not what they name. So a new file, a rename, a link, an unlink
   and a new directory each last only once the directory that holds the name is synced.
-- `sync` and `syncfs` keep everything. `O_SYNC`, `msync` and `sync_file_range` keep nothing.
+- A write-out (`sync_file_range` of a whole file, as in git's batch mode) puts the file in the drive's cache.
+  The next sync of any file keeps it.
+- `sync` and `syncfs` keep everything. `O_SYNC` and `msync` keep nothing.
 - A file that was never synced is empty, and so is such a directory.
 
 What becomes of the rest is the cut's `Loss`.
 
 This is harsher than ext4 or XFS, which keep changes of names in order, commit them with a sync of the file,
 and never split a rename. It is about what POSIX promises. It is kinder than a real disk in that a sync is
-whole and never lies, synced bytes never rot, nothing tears within a page, no file shows another's old bytes,
-and a name or a page comes back only as it was last synced or as it was at the cut, never as it was between.
+whole and never lies, a write-out includes the file's length, synced bytes never rot, nothing tears within a
+page, no file shows another's old bytes, and a name or a page comes back only as it was last synced or as it
+was at the cut, never as it was in between.
 """
 
 import enum
@@ -79,7 +82,7 @@ class Disk:
             "POWER_SYNCS": "on" if syncs else "off",
         }
         # By inode. A pin is an open descriptor: it keeps a deleted file readable, and its number unused.
-        self._pins, self._synced = {}, {}
+        self._pins, self._synced, self._cached = {}, {}, {}
         self._fuse = None  # How many more steps pass, and under which path they count.
         self._lock = threading.Lock()
         self._listener = self._server = self._error = None
@@ -158,7 +161,7 @@ class Disk:
         if self.is_cut.is_set():
             return False
         path = os.path.normpath(os.path.join(os.readlink(place), name))
-        if call != "sync all" and not Path(path).is_relative_to(self.root):
+        if call != "syncfs" and not Path(path).is_relative_to(self.root):
             return True
         if self._fuse and path.startswith(self._fuse[1]):
             if not self._fuse[0]:
@@ -166,10 +169,13 @@ class Disk:
                 return False
             self._fuse = self._fuse[0] - 1, self._fuse[1]
         self.steps[call] += 1
-        if call == "fsync":
+        if call in ("write-out", "fsync"):
             inode = self._pin(place, follow=True)
-            self._synced[inode] = self._read(inode)
-        elif call == "sync all":
+            self._cached[inode] = self._read(inode)
+        if call in ("fsync", "syncfs"):
+            self._synced |= self._cached
+            self._cached.clear()
+        if call == "syncfs":
             self._sync_tree(self._pin(self.root))
         return True
 
@@ -185,7 +191,7 @@ class Disk:
     def _forget(self):
         for descriptor in self._pins.values():
             os.close(descriptor)
-        self._pins, self._synced = {}, {}
+        self._pins, self._synced, self._cached = {}, {}, {}
 
     def _read(self, inode):
         """Reads an inode as it is now: a `File`, a directory's inodes by name, a link's target, or None."""

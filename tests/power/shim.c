@@ -56,10 +56,16 @@ static const char *unless_off(const char *call) {
 
 SYNC(fsync, "fsync")
 SYNC(fdatasync, "fsync")
-SYNC(syncfs, "sync all")
+SYNC(syncfs, "syncfs")
+
+int sync_file_range(int descriptor, off64_t start, off64_t bytes, unsigned flags) {
+    int is_whole = !start && !bytes && flags & SYNC_FILE_RANGE_WRITE && flags & SYNC_FILE_RANGE_WAIT_AFTER;
+    if (is_whole && tell_disk(unless_off("write-out"), descriptor, "")) return 0;
+    return REAL(sync_file_range)(descriptor, start, bytes, flags);
+}
 
 void sync(void) {
-    if (!tell_disk(unless_off("sync all"), AT_FDCWD, "")) REAL(sync)();
+    if (!tell_disk(unless_off("syncfs"), AT_FDCWD, "")) REAL(sync)();
 }
 
 /* These keep nothing. They are reported as moments at which the power can go. */

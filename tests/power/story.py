@@ -21,9 +21,18 @@ from tests.power.disk import Loss
 from tests.support.cluster import SCRIPTED, Workspace, git, wait_for
 from topicbus.testing import describe_messages
 
-ACTS = ("prompts", "file", "edit", "undo", "branch")
+ACTS = ("prompts", "file", "edit", "undo", "branch", "unbranch")
 # A little over the steps that each takes, so that some cuts come after its end.
-STEPS = {"start": 150, "restart": 60, "prompts": 30, "file": 20, "edit": 80, "undo": 30, "branch": 60}
+STEPS = {
+    "start": 150,
+    "restart": 60,
+    "prompts": 30,
+    "file": 20,
+    "edit": 80,
+    "undo": 30,
+    "branch": 60,
+    "unbranch": 40,
+}
 HANDLER = ("--handler", "power_agent:obey")
 CHANGES = re.compile(r"\n\n\d+ files? changed.*")  # It ends the answer of a turn with a checkpoint.
 PROMPT = re.compile(r"(say|nap|file|edit) [\d ]+")
@@ -54,6 +63,7 @@ class Story:
         self.machine, self.disk = machine, machine.disk
         self.rng, self.losses, self.patience_s = random.Random(seed), losses, patience_s
         self.cuts = []
+        self._cuts_before = 0  # How many there were when this act set its own.
         self.sent = defaultdict(list)
         self._act = "start"
         self._numbers = itertools.count()
@@ -123,6 +133,8 @@ class Story:
         self._arm("undo", self.rng.choice([self.repo.path, None]))
         reply = self._confirm(question)
         self._cut_if_still_on()
+        if reply and "Undone" not in reply.text:
+            raise Violation(f"an undo was not finished after the restart: {reply.text}")
         self._check_undo(reply, before, after)
         self._check_checkpoints_work()
 
@@ -137,10 +149,35 @@ class Story:
         worktree = self.disk.root / "repo.worktrees" / branch
         self._check_worktree(worktree, branch)
         # Nothing restarts a branch's follower, so the user asks again.
-        if "now serves" not in (reply := self._command(f"/branch {branch}")).text:
+        if not re.search("now serves|already served", (reply := self._command(f"/branch {branch}")).text):
             raise Violation(f"/branch cannot serve its worktree again: {reply.text}")
         self._check_worktree(worktree, branch)
         self._check_repository()
+        self._check_no_leftovers()
+
+    def unbranch(self):
+        """Nothing restarts the worktree's follower, so that of the main directory must clear up."""
+        branch = f"idea{next(self._numbers)}"
+        self._settled_files()
+        self._command(f"/branch {branch}")
+        worktree = Workspace(self.machine, f"repo-{branch}", self.disk.root / "repo.worktrees" / branch, ())
+        self._until(lambda: worktree.messages, "the worktree's greeting")
+        worktree.say("/unbranch")
+        [question] = self._until(lambda: worktree.saying("Remove the worktree"), "the question")
+        self._arm("unbranch")
+        self.machine.user.tap(question, "Confirm")
+        self._until(lambda: self._was_cut() or worktree.saying("is removed"), "the worktree's removal")
+        self._cut_if_still_on()
+        self._command("/branch")  # Any git action waits for the clearing up.
+        self._settled_files()
+        if worktree.path.exists():
+            if worktree.saying("is removed"):
+                raise Violation(f"the topic says that {branch} is removed, but it is back")
+            self._check_worktree(worktree.path, branch)
+        elif str(worktree.path) in _user_git(self.repo.path, "worktree", "list"):
+            raise Violation(f"git still lists the removed worktree of {branch}")
+        self._check_repository()
+        self._check_no_leftovers()
 
     # What the user does.
 
@@ -178,7 +215,7 @@ class Story:
         return reply
 
     def _confirm(self, question):
-        """Confirms an undo. Returns the reply, or None if the follower was away, so nothing was asked of it."""
+        """Confirms an undo. Returns the reply, or None if the tap was refused as offline."""
         tap = self.machine.user.tap(question, "Confirm")
 
         def was_refused():
@@ -208,8 +245,11 @@ class Story:
         self._cuts_before = len(self.cuts)
         self.disk.cut_after(self.rng.randrange(STEPS[act]), under)
 
+    def _was_cut(self):
+        return len(self.cuts) > self._cuts_before
+
     def _cut_if_still_on(self):
-        if len(self.cuts) == self._cuts_before:
+        if not self._was_cut():
             self._restart()
         self.disk.disarm()
         if self.disk.is_cut.is_set():
@@ -218,8 +258,8 @@ class Story:
     def _restart(self, may_cut_again=True):
         self.machine.lose_power(loss := self.rng.choice(self.losses), self.rng)
         self.cuts.append(Cut(self._act, loss, self.disk.cut_at))
-        # Only the follower can mend what a cut leaves of `git worktree add`, so `branch` checks later.
-        if self._act != "branch":
+        # Only the follower can mend what a cut leaves of `git worktree add`, so that is checked later.
+        if self._act not in ("branch", "unbranch"):
             self._check_repository()
         if may_cut_again and self.rng.random() < 0.25:
             self.disk.cut_after(self.rng.randrange(STEPS["restart"]))
@@ -293,6 +333,11 @@ class Story:
         """The user's own git must work, and find nothing broken."""
         _user_git(self.repo.path, "fsck", "--full", "--no-dangling", "--no-progress")
         _user_git(self.repo.path, "status", "--porcelain")
+
+    def _check_no_leftovers(self):
+        patterns = (".*", "repo.worktrees/.*", "repo/.git/**/*.lock", "repo/.git/worktrees/*/locked")
+        if left := [str(path) for pattern in patterns for path in self.disk.root.glob(pattern)]:
+            raise Violation(f"a worktree change left these behind: {left}")
 
     def _check_worktree(self, path, branch):
         if (found := _files(path)) != self._committed:

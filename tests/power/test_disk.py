@@ -33,6 +33,14 @@ def test_only_what_was_synced_is_left(disk, script, losing_all, losing_data):
         assert disk.left_after(loss) == expected
 
 
+@pytest.mark.parametrize(("then", "left"), [("pass", ""), ("os.fsync(os.open('.', 0))", "1")])
+def test_a_write_out_needs_a_later_sync(disk, then, left):
+    write = "import ctypes, os; file = os.open('new', os.O_WRONLY | os.O_CREAT); os.write(file, b'1')"
+    write_out = "ctypes.CDLL(None).sync_file_range(file, ctypes.c_int64(0), ctypes.c_int64(0), 7)"
+    disk.python(f"{write}; {write_out}; {then}")
+    assert disk.left_after(Loss.DATA) == {"new": left}
+
+
 def test_some_of_what_was_not_synced_may_be_left(disk):
     found = set()
     for seed in range(60):
