@@ -14,15 +14,17 @@ Processes use the directory as usual, and shim.c tells this module of each sync.
 What becomes of the rest is the cut's `Loss`.
 
 This is harsher than ext4 or XFS, which keep changes of names in order, commit them with a sync of the file,
-and never split a rename. It is about what POSIX promises. It is kinder than a real disk in that a sync is
-whole and never lies, a write-out includes the file's length, synced bytes never rot, nothing tears within a
-page, no file shows another's old bytes, and a name or a page comes back only as it was last synced or as it
-was at the cut, never as it was in between.
+and keep both ends of a rename when one of its directories is synced. POSIX promises none of that.
+
+It is kinder than a real disk in that a sync is whole and never lies, a write-out includes the file's length,
+synced bytes never rot, nothing tears within a page, no file shows another's old bytes, and a name or a page
+comes back only as it was last synced or as it was at the cut, never as it was in between.
 """
 
 import enum
 import fcntl
 import os
+import re
 import resource
 import shutil
 import socket
@@ -31,7 +33,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,7 +44,9 @@ _FIRST_PIN = 1024  # `select` takes only descriptors below this, so those are le
 class Loss(enum.Enum):
     ALL = "all"  # Only what was synced is left.
     DATA = "data"  # Every change of a name reached the disk, and no unsynced byte did.
-    SOME = "some"  # Each name is old or new by chance. Each file is old, new, or torn between pages.
+    SOME = (
+        "some"  # By chance, each file has its old or new names, and its old or new bytes, or pages of both.
+    )
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ class Disk:
         }
         # By inode. A pin is an open descriptor: it keeps a deleted file readable, and its number unused.
         self._pins, self._synced, self._cached = {}, {}, {}
-        self._fuse = None  # How many more steps pass, and under which path they count.
+        self._fuse = None  # How many more steps pass, and which ones count.
         self._lock = threading.Lock()
         self._listener = self._server = self._error = None
         hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -100,10 +104,14 @@ class Disk:
         self._server = threading.Thread(target=self._serve, daemon=True)
         self._server.start()
 
-    def cut_after(self, steps, under=None):
-        """Lets this many more syncs and changes of names under a path through, and cuts before the next."""
+    def cut_after(self, steps, matching=""):
+        """Lets this many more steps through, and cuts before the next.
+
+        A step is a sync or a change of a name, such as "rename repo/a". Only those count in which the
+        regular expression is found.
+        """
         with self._lock:
-            self._fuse = steps, str(under or self.root)
+            self._fuse = steps, matching
 
     def disarm(self):
         with self._lock:
@@ -120,7 +128,9 @@ class Disk:
         self._stop_serving()
         if self._error:
             raise self._error
-        _put_back(self.root, self._survivor(self._pin(self.root), loss, rng))
+        # One toss for all the names of an inode, so that chance splits no rename.
+        keeps_new_name = defaultdict(lambda: rng.random() < 0.5 if loss is Loss.SOME else loss is Loss.DATA)
+        _put_back(self.root, self._survivor(self._pin(self.root), loss, rng, keeps_new_name))
 
     def close(self):
         self.cut()
@@ -163,9 +173,10 @@ class Disk:
         path = os.path.normpath(os.path.join(os.readlink(place), name))
         if call != "syncfs" and not Path(path).is_relative_to(self.root):
             return True
-        if self._fuse and path.startswith(self._fuse[1]):
+        step = f"{call} {os.path.relpath(path, self.root)}"
+        if self._fuse and re.search(self._fuse[1], step):
             if not self._fuse[0]:
-                self._cut(f"{call} {os.path.relpath(path, self.root)}")
+                self._cut(step)
                 return False
             self._fuse = self._fuse[0] - 1, self._fuse[1]
         self.steps[call] += 1
@@ -215,7 +226,7 @@ class Disk:
         for child in now.values() if isinstance(now, dict) else ():
             self._sync_tree(child)
 
-    def _survivor(self, inode, loss, rng):
+    def _survivor(self, inode, loss, rng, keeps_new_name):
         """Works out what is left of an inode. Returns it with its content, which nests for a directory."""
         now = self._read(inode)
         if isinstance(now, File):
@@ -225,10 +236,11 @@ class Disk:
             return inode, synced
         if not isinstance(now, dict):
             return inode, now
-        synced = self._synced.get(inode, {})
-        versions = {Loss.ALL: [synced], Loss.DATA: [now], Loss.SOME: [synced, now]}[loss]
-        entries = {name: rng.choice(versions).get(name) for name in sorted(synced | now)}
-        return inode, {name: self._survivor(child, loss, rng) for name, child in entries.items() if child}
+        synced, entries = self._synced.get(inode, {}), {}
+        for name, newest in sorted((synced | now).items()):
+            if child := (now if keeps_new_name[newest] else synced).get(name):
+                entries[name] = self._survivor(child, loss, rng, keeps_new_name)
+        return inode, entries
 
 
 def _torn(old, new, rng):

@@ -22,16 +22,16 @@ from tests.support.cluster import SCRIPTED, Workspace, git, wait_for
 from topicbus.testing import describe_messages
 
 ACTS = ("prompts", "file", "edit", "undo", "branch", "unbranch")
-# A little over the steps that each takes, so that some cuts come after its end.
-STEPS = {
-    "start": 150,
-    "restart": 60,
-    "prompts": 30,
-    "file": 20,
-    "edit": 80,
-    "undo": 30,
-    "branch": 60,
-    "unbranch": 40,
+# Where each act's cut may be aimed: which steps count, and a little over how many of those the act takes.
+AIMS = {
+    "start": [("", 150)],
+    "restart": [("", 100), (" repo", 15)],
+    "prompts": [("", 30)],
+    "file": [("", 30), ("/inbox/", 10)],
+    "edit": [("", 100), ("/checkpoints", 60)],
+    "undo": [("", 130), (" repo", 35)],
+    "branch": [("", 90), (r" \.?repo", 35)],
+    "unbranch": [("", 35)],
 }
 HANDLER = ("--handler", "power_agent:obey")
 CHANGES = re.compile(r"\n\n\d+ files? changed.*")  # It ends the answer of a turn with a checkpoint.
@@ -130,7 +130,7 @@ class Story:
         if not question.keyboard:
             raise Violation(f"/undo was refused with no cut since the turn: {question.text}")
         after = _files(self.repo.path)
-        self._arm("undo", self.rng.choice([self.repo.path, None]))
+        self._arm("undo")
         reply = self._confirm(question)
         self._cut_if_still_on()
         if reply and "Undone" not in reply.text:
@@ -141,7 +141,7 @@ class Story:
     def branch(self):
         branch = f"idea{next(self._numbers)}"
         self._settled_files()
-        self._arm("branch", self.rng.choice([self.repo.path, None]))
+        self._arm("branch")
         reply = self._command(f"/branch {branch}")
         self._cut_if_still_on()
         if "now serves" not in reply.text:
@@ -241,9 +241,13 @@ class Story:
 
     # The power.
 
-    def _arm(self, act, under=None):
+    def _arm(self, act):
         self._cuts_before = len(self.cuts)
-        self.disk.cut_after(self.rng.randrange(STEPS[act]), under)
+        self._aim(act)
+
+    def _aim(self, act):
+        matching, steps = self.rng.choice(AIMS[act])
+        self.disk.cut_after(self.rng.randrange(steps), matching)
 
     def _was_cut(self):
         return len(self.cuts) > self._cuts_before
@@ -262,7 +266,7 @@ class Story:
         if self._act not in ("branch", "unbranch"):
             self._check_repository()
         if may_cut_again and self.rng.random() < 0.25:
-            self.disk.cut_after(self.rng.randrange(STEPS["restart"]))
+            self._aim("restart")
         self._boot()
 
     def _boot(self):
