@@ -36,6 +36,7 @@ AIMS = {
 HANDLER = ("--handler", "power_agent:obey")
 CHANGES = re.compile(r"\n\n\d+ files? changed.*")  # It ends the answer of a turn with a checkpoint.
 PROMPT = re.compile(r"(say|nap|file|edit) [\d ]+")
+INTERIM = re.compile("is offline. Keeping|died during the undo")  # The outcome is still to come.
 ALARMS = ("Traceback", "wiped or restored", "Parked", "is damaged")
 
 
@@ -229,14 +230,14 @@ class Story:
         return self._until(lambda: self._replies(message_id), f"a reply to {request}")[0]
 
     def _replies(self, message_id):
-        """Lists the news in the repository's topic since a message, without previews and repeats."""
-        seen, news = set(), []
+        """Lists the news in the repository's topic since a message. A preview or a repeat is none."""
+        news, previous = [], None
         for message in self.repo.messages:
-            text = message.text.replace(checker.REPEAT, "")
-            is_repeat = text != message.text and text in seen
-            if message.message_id > message_id and not (message.silent or is_repeat or _is_presence(text)):
+            if message.silent or INTERIM.search(message.text):
+                continue
+            if message.message_id > message_id and message.text != f"{previous}{checker.REPEAT}":
                 news.append(message)
-            seen = {text} if not message.silent and not _is_presence(text) else seen
+            previous = message.text.removesuffix(checker.REPEAT)
         return news
 
     # The power.
@@ -387,10 +388,6 @@ class Story:
     def _workspace(self, name, *arguments):
         (path := self.disk.root / name).mkdir()
         return LoggedWorkspace(self.machine, name, path, (*arguments, "--no-promote"))
-
-
-def _is_presence(text):
-    return bool(re.search("is offline. Keeping", text))
 
 
 def _make_repository(path, files):
