@@ -1,7 +1,9 @@
 """A user at work while the power keeps going, and what must hold for that user afterwards.
 
-A run is a first start and then a list of acts. Each act has one cut: after a seeded number of steps on the
-disk, or else as soon as the topic has reported the act as done. Some restarts are cut too.
+A run is a first start and then a list of acts. The seed fixes the schedule, not the processes' timing.
+
+Each act has one cut: after a seeded number of steps on the disk, or else as soon as the topic has reported
+the act as done. Some restarts are cut too.
 """
 
 import dataclasses
@@ -60,9 +62,11 @@ class LoggedWorkspace(Workspace):
 class Story:
     """Owns the workspaces `plain`, `repo` (in git) and `acp`, and the schedule of cuts."""
 
-    def __init__(self, machine, seed, losses=tuple(Loss), patience_s=40):
+    def __init__(self, machine, seed, losses=tuple(Loss)):
         self.machine, self.disk = machine, machine.disk
-        self.rng, self.losses, self.patience_s = random.Random(seed), losses, patience_s
+        # The cuts have their own generator, since the number of other draws depends on timing.
+        self._schedule, self._rng = random.Random(seed), random.Random(f"other {seed}")
+        self._losses = itertools.cycle(self._schedule.sample(losses, len(losses)))
         self.cuts = []
         self._cuts_before = 0  # How many there were when this act set its own.
         self.sent = defaultdict(list)
@@ -87,8 +91,7 @@ class Story:
         for self._act in acts:
             getattr(self, self._act)()
             self._check_history()
-        self._act = "end"
-        self.prompts()
+        self._settle()  # The last restart works too.
 
     def describe_cuts(self):
         last = [f"in {cut.act}, before {cut.before}, losing {cut.loss.value}" for cut in self.cuts[-3:]]
@@ -100,14 +103,13 @@ class Story:
         self._arm("prompts")
         for _ in range(2):
             for workspace in self.workspaces:
-                self._prompt(workspace, "say" if workspace is self.acp else self.rng.choice(["say", "nap"]))
+                self._prompt(workspace, "say" if workspace is self.acp else self._rng.choice(["say", "nap"]))
         self._until_all_ended()
         self._cut_if_still_on()
-        self._check_history()
 
     def file(self):
         """The second file waits behind two turns, so a cut can come between its saving and its use."""
-        workspace = self.rng.choice([self.plain, self.repo])
+        workspace = self._rng.choice([self.plain, self.repo])
         self._arm("file")
         for verb in ("file", "nap", "file"):
             self._prompt(workspace, verb)
@@ -117,7 +119,7 @@ class Story:
             raise Violation("git shows the received files as the user's changes")
 
     def edit(self):
-        before = self._settled_files()
+        before = self._settle()
         self._arm("edit")
         self._edit()
         self._cut_if_still_on()
@@ -125,7 +127,7 @@ class Story:
         self._check_checkpoints_work()
 
     def undo(self):
-        before = self._settled_files()
+        before = self._settle()
         self._edit()
         question = self._command("/undo")
         if not question.keyboard:
@@ -141,7 +143,7 @@ class Story:
 
     def branch(self):
         branch = f"idea{next(self._numbers)}"
-        self._settled_files()
+        self._settle()
         self._arm("branch")
         reply = self._command(f"/branch {branch}")
         self._cut_if_still_on()
@@ -159,7 +161,7 @@ class Story:
     def unbranch(self):
         """Nothing restarts the worktree's follower, so that of the main directory must clear up."""
         branch = f"idea{next(self._numbers)}"
-        self._settled_files()
+        self._settle()
         self._command(f"/branch {branch}")
         worktree = Workspace(self.machine, f"repo-{branch}", self.disk.root / "repo.worktrees" / branch, ())
         self._until(lambda: worktree.messages, "the worktree's greeting")
@@ -170,7 +172,7 @@ class Story:
         self._until(lambda: self._was_cut() or worktree.saying("is removed"), "the worktree's removal")
         self._cut_if_still_on()
         self._command("/branch")  # Any git action waits for the clearing up.
-        self._settled_files()
+        self._settle()
         if worktree.path.exists():
             if worktree.saying("is removed"):
                 raise Violation(f"the topic says that {branch} is removed, but it is back")
@@ -198,11 +200,11 @@ class Story:
         versions = [
             each for each in range(power_agent.VERSIONS) if power_agent.files_of(each)["a"] != now["a"]
         ]
-        prompt = self._prompt(self.repo, f"edit {self.rng.choice(versions)}")
+        prompt = self._prompt(self.repo, f"edit {self._rng.choice(versions)}")
         self._until_all_ended()
         return [each for each in self.repo.messages if each.reply_to == prompt.message_id][-1]
 
-    def _settled_files(self):
+    def _settle(self):
         """Waits until every follower is back and idle. Returns the repository's files."""
         for workspace in self.workspaces:
             self._prompt(workspace, "say")
@@ -212,7 +214,7 @@ class Story:
     def _command(self, text):
         """Sends a git action until it is not refused as offline. Returns the reply."""
         while "offline" in (reply := self._reply_after(self.repo.say(text).message_id, text)).text:
-            self._settled_files()
+            self._settle()
         return reply
 
     def _confirm(self, question):
@@ -247,8 +249,8 @@ class Story:
         self._aim(act)
 
     def _aim(self, act):
-        matching, steps = self.rng.choice(AIMS[act])
-        self.disk.cut_after(self.rng.randrange(steps), matching)
+        matching, steps = self._schedule.choice(AIMS[act])
+        self.disk.cut_after(self._schedule.randrange(steps), matching)
 
     def _was_cut(self):
         return len(self.cuts) > self._cuts_before
@@ -261,12 +263,12 @@ class Story:
             self._restart(may_cut_again=False)
 
     def _restart(self, may_cut_again=True):
-        self.machine.lose_power(loss := self.rng.choice(self.losses), self.rng)
+        self.machine.lose_power(loss := next(self._losses), self._rng)
         self.cuts.append(Cut(self._act, loss, self.disk.cut_at))
         # Only the follower can mend what a cut leaves of `git worktree add`, so that is checked later.
         if self._act not in ("branch", "unbranch"):
             self._check_repository()
-        if may_cut_again and self.rng.random() < 0.25:
+        if may_cut_again and self._schedule.random() < 0.25:
             self._aim("restart")
         self._boot()
 
@@ -283,7 +285,7 @@ class Story:
 
         while True:
             try:
-                wait_for(lambda: self.disk.is_cut.is_set() or ended() or condition(), self.patience_s, 0.005)
+                wait_for(lambda: self.disk.is_cut.is_set() or ended() or condition(), every_s=0.005)
             except AssertionError:
                 found = describe_messages(self.repo.messages)
                 raise Violation(
@@ -352,7 +354,7 @@ class Story:
 
     def _check_diff_and_undo(self, before):
         """After a cut around a turn, each works, or says why not and changes nothing."""
-        after = self._settled_files()
+        after = self._settle()
         for command in ("/diff", "/undo"):
             reply = self._command(command)
             if re.search("fatal:|error:|failed", reply.text):
@@ -373,7 +375,7 @@ class Story:
 
     def _check_checkpoints_work(self):
         """A turn with no cut has its checkpoint, whatever earlier cuts have left."""
-        before = self._settled_files()
+        before = self._settle()
         if not CHANGES.search((answer := self._edit()).text):
             raise Violation(f"a turn after the restart has no checkpoint: {answer.text}")
         after = _files(self.repo.path)

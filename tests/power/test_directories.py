@@ -40,3 +40,14 @@ from topicbus_shared.config.file import write_settings
 write_settings(home, {{"owner": 42}})
 """)
     assert "\nowner = 42" in disk.left_after()[".config/topicbus/config.toml"]
+
+
+def test_a_received_file_is_kept(disk):
+    disk.python("""
+from pathlib import Path
+from topicbus_follower.inbox import Inbox
+inbox = Inbox(Path.cwd(), Path.cwd())
+inbox.save(inbox.folder / "prompt" / "notes.txt", b"notes")
+""")
+    kept = {".topicbus/.gitignore": "*\n", ".topicbus/inbox/prompt/notes.txt": "notes"}
+    assert disk.left_after().items() >= kept.items()

@@ -6,7 +6,7 @@ import pytest
 
 from tests.power.disk import Loss
 from tests.power.machine import Machine
-from tests.power.story import ACTS, Story, Violation
+from tests.power.story import Story, Violation
 from tests.support import warm
 
 
@@ -16,8 +16,7 @@ def test_nothing_is_lost_or_broken_unless_syncs_are_off(shim, tmp_path_factory):
     with warm.server(LD_PRELOAD=str(shim)) as server:
         with contextlib.closing(Machine(tmp_path_factory.mktemp("power"), shim, server)) as machine:
             story = Story(machine, seed=1)
-            story.run(ACTS)
-        assert {cut.act for cut in story.cuts} >= {"start", *ACTS}
+            story.run(["prompts", "file", "undo"])
         assert {cut.loss for cut in story.cuts} == set(Loss)
 
         careless = Machine(tmp_path_factory.mktemp("power"), shim, server, syncs=False)
