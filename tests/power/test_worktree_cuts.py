@@ -39,7 +39,12 @@ def test_a_record_of_zeros_is_taken_back(disk, repo):
     assert git(repo, "branch") == "* main\n"
 
 
-def test_the_rename_is_on_disk_before_git_is_told_of_it(disk, repo):
-    add_until(disk, "rmdir .repo.worktrees.new$")  # The first step after `git worktree repair`.
+@pytest.mark.parametrize(("loss", "worktrees_left"), [(Loss.ALL, 0), (Loss.DATA, 1)])
+def test_git_lists_a_worktree_only_if_its_rename_was_kept(disk, repo, loss, worktrees_left):
+    add_until(disk, "rmdir .repo.worktrees.new$")  # The first step after the rename.
+    disk.left_after(loss)
 
-    assert disk.left_after(Loss.ALL).get("repo.worktrees/idea/a") == "one\n"
+    asyncio.run(worktrees.settle(repo))
+
+    assert [file.read_text() for file in disk.root.glob("*.worktrees*/*/a")] == ["one\n"] * worktrees_left
+    assert git(repo, "worktree", "list").count("[idea]") == worktrees_left
