@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.power.disk import Disk, Loss, build_shim, why_unavailable
+from tests.support.cluster import wait_for
 
 
 @pytest.fixture(scope="session")
@@ -19,10 +20,15 @@ class SmallDisk(Disk):
     """A disk for one program at a time."""
 
     def run(self, *command):
-        """Runs a program in the disk's root, and returns its exit status."""
+        """Runs a program in the disk's root, until its end or a cut. Returns its exit status."""
         self.switch_on()
         env = self.env | {"PATH": "/usr/bin:/bin", "HOME": str(self.root)}
-        return subprocess.run(command, cwd=self.root, env=env).returncode
+        with subprocess.Popen(command, cwd=self.root, env=env) as process:
+            try:
+                wait_for(lambda: process.poll() is not None or self.is_cut.is_set(), every_s=0.002)
+            finally:
+                process.kill()
+        return process.returncode
 
     def python(self, code):
         assert self.run(sys.executable, "-c", code) == 0

@@ -88,6 +88,7 @@ class Disk:
         # By inode. A pin is an open descriptor: it keeps a deleted file readable, and its number unused.
         self._pins, self._synced, self._cached = {}, {}, {}
         self._fuse = None  # How many more steps pass, and which ones count.
+        self._held = []  # The callers since the cut, which get no answer.
         self._lock = threading.Lock()
         self._listener = self._server = self._error = None
         hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -118,7 +119,7 @@ class Disk:
             self._fuse = None
 
     def cut(self):
-        """From now on nothing is kept, and a process that syncs or changes a name dies there."""
+        """From now on nothing is kept, and a process that takes a step waits there to be killed."""
         with self._lock:
             if not self.is_cut.is_set():
                 self._cut("rest")
@@ -146,7 +147,9 @@ class Disk:
         if self._listener:
             self._listener.shutdown(socket.SHUT_RDWR)
             self._server.join()
-            self._listener.close()
+            for each in (self._listener, *self._held):
+                each.close()
+            self._held.clear()
             os.unlink(self.env["POWER_DISK"])
             self._listener = None
 
@@ -156,18 +159,23 @@ class Disk:
                 caller, _ = self._listener.accept()
             except OSError:
                 return
-            with caller, self._lock:
+            message = b"" if self.is_cut.is_set() else caller.recv(8192)
+            with self._lock:
                 try:
-                    if (message := caller.recv(8192)) and self._step(*os.fsdecode(message).split("\0")):
+                    if message and self._step(*os.fsdecode(message).split("\0")):
                         caller.send(b".")
                 except (FileNotFoundError, ProcessLookupError, ConnectionError):
                     pass  # The caller was killed meanwhile.
                 except OSError as error:
                     self._error = error
                     self._cut("a failure of the test's disk")
+                if self.is_cut.is_set():
+                    self._held.append(caller)  # Were it to die now, its parent would see that and react.
+                else:
+                    caller.close()
 
     def _step(self, call, place, name):
-        """Carries out one call. Returns whether its caller lives."""
+        """Carries out one call. Returns whether its caller may go on."""
         if self.is_cut.is_set():
             return False
         path = os.path.normpath(os.path.join(os.readlink(place), name))

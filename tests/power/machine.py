@@ -35,6 +35,12 @@ class Machine(Cluster):
     def lose_power(self, loss, rng):
         """Ends every process, and leaves on the disk what survives."""
         self.disk.cut()
+        stopped = set()
+        while running := set(self.descendants()) - stopped:  # First, so that none sees another die.
+            for process in running:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.suspend()
+            stopped |= running
         for process in self.processes:
             process.kill()
         while left := self.descendants():

@@ -291,10 +291,9 @@ class Story:
                 raise Violation(
                     "\n".join([f"waited in vain for {expected}", *self._faults(), found])
                 ) from None
-            dead = ended()  # First: a cut is set before it kills.
             if self.disk.is_cut.is_set():
                 self._restart()
-            elif dead:
+            elif dead := ended():
                 raise Violation(f"a process ended by itself. {dead[0].describe()}")
             elif result := condition():
                 return result

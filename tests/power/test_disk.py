@@ -54,7 +54,7 @@ def test_some_of_what_was_not_synced_may_be_left(disk):
     assert found == {"aa", "ab", "ba", "bb", True, False}
 
 
-def test_a_cut_comes_before_its_step_and_kills_the_caller(disk):
+def test_a_cut_comes_before_its_step(disk):
     disk.cut_after(2)
     assert disk.run("mkdir", "a", "b", "c", "d") == -signal.SIGKILL
     assert disk.cut_at == "mkdir c"
