@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from topicbus_follower.git import changes, objects, refs
 from topicbus_follower.git.command import GitError, is_in_repository
 from topicbus_follower.git.objects import Root
-from topicbus_follower.git.repository import Repository
+from topicbus_follower.git.repository import Repository, discard_index
 from topicbus_follower.git.snapshots import Snapshots
 from topicbus_follower.workspace import LocalWorkspace
 from topicbus_shared.base.waiting import Backoff
@@ -34,6 +34,7 @@ class Checkpointer:
         self._directory = workspace.path
         self._enabled = enabled
         self._store = db.path.with_name("checkpoints")
+        discard_index(self._store)
         self.snapshots = Snapshots(self._directory, self._store, on_write=self.tidy_soon)
         self._lock = asyncio.Lock()  # Held by whoever writes or removes objects, or uses the scratch index.
         self._is_untidy = asyncio.Event()
@@ -110,7 +111,7 @@ class Checkpointer:
     async def keep_tidy(self) -> None:
         """Copies borrowed objects and removes unneeded ones, in the background."""
         with contextlib.suppress(OSError):
-            await asyncio.to_thread(objects.remove_empty, self._store / "objects")
+            await asyncio.to_thread(objects.recover, self._store / "objects")
         if recent := checkpoints.newest_first(self._db.read):
             # The last follower may have died before it copied for the newest checkpoint or the one before.
             self._copied_through = recent[0].number - 2

@@ -73,11 +73,16 @@ def measure(objects: Path) -> dict[Path, int]:
     return found
 
 
-def remove_empty(objects: Path) -> None:
-    """Removes empty objects, which git would never write again. Before 2.36, a power cut leaves some."""
+def recover(objects: Path) -> None:
+    """Syncs what a killed follower did not, and removes empty objects, which git would never write again.
+
+    A power cut can leave those with git older than 2.36.
+    """
     for file in objects.glob("??/[0-9a-f]*"):
         if not file.stat().st_size:
             file.unlink()
+    for folder in (*objects.glob("??"), objects):
+        sync_directory(folder)
 
 
 async def collect(repository: Repository, roots: Sequence[Root], at_least: int) -> tuple[int, set[Path]]:

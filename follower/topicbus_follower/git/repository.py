@@ -4,6 +4,7 @@ New objects and the index go to a directory of ours. Git finds the repository's 
 so a checkpoint stores only what the repository lacks. Paths here are relative to the workspace's directory.
 """
 
+import contextlib
 import os
 import shutil
 from collections.abc import Iterable, Mapping
@@ -14,6 +15,7 @@ from topicbus_follower.git.command import git, git_text, join_nul, split_nul
 
 SUBMODULE_MODE = "160000"
 DIFF_TREE = ("diff-tree", "-r", "--relative", "--no-renames", "--ignore-submodules=none")
+_INDEX_NAME = "index"
 _BATCH_FILES = 1000
 
 
@@ -42,7 +44,7 @@ class Repository:
         self.directory = directory
         self.prefix = prefix  # The directory's path in the repository: empty, or ending in a slash.
         self.objects = store / "objects"
-        self._index = store / "index"
+        self._index = store / _INDEX_NAME
         self.user_index = directory / user_index
         alternate = str(directory / user_objects).replace("\\", "\\\\").replace('"', '\\"')
         self._env = {
@@ -126,6 +128,12 @@ class Repository:
 
 def path_and_parents(path: str) -> list[PurePosixPath]:
     return [PurePosixPath(path), *PurePosixPath(path).parents[:-1]]
+
+
+def discard_index(store: Path) -> None:
+    """Removes an earlier follower's scratch index. A power cut can damage it, and even a diff reads it."""
+    with contextlib.suppress(OSError):
+        (store / _INDEX_NAME).unlink()
 
 
 def parse_raw_diff(raw: bytes) -> dict[str, Change]:

@@ -180,7 +180,7 @@ async def _take_back(common: Path, intent: _Making) -> None:
         link = (record / "gitdir").read_text(errors="replace").strip() if (record / "gitdir").exists() else ""
         is_ours = (
             (record / link).resolve().parent in (hidden, Path(intent.path))
-            if link
+            if link and "\0" not in link  # A power cut can leave the file empty, or full of zeros.
             else record.name.startswith(hidden.name)
         )
         if is_ours and record.name not in intent.other_records:
