@@ -18,7 +18,7 @@ RELEASED := .releases/$(RELEASE)
 # Real agents run with no network but loopback.
 OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: demo test lint test-external test-install test-release chaos bench
+.PHONY: demo test lint test-external test-install test-release chaos power bench
 
 demo: .venv/installed
 	$(BIN)/topicbus demo $(ARGS)
@@ -44,6 +44,9 @@ test-release: .venv/dev-installed $(RELEASED)/installed
 
 chaos: .venv/dev-installed
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+power: .venv/dev-installed
+	$(BIN)/python -m tests.power $(ARGS)
 
 bench: .venv/dev-installed
 	$(if $(findstring --plot,$(ARGS)),$(PIP) --editable '.[plot]')
