@@ -228,3 +228,12 @@ def test_an_undo_that_is_killed_half_way_says_so_and_is_finished_before_the_next
     api.hears("1 file changed, +1 −0: seen")
     assert [(api.path / name).read_text() for name in ("seen", "c")] == ["one\n", "mine\n"]
     assert not list(api.path.glob(".topicbus*"))
+
+
+def test_a_long_question_is_shown_whole_before_its_buttons(repo):
+    repo.ask(f"sh for n in $(seq 10); do echo $n > {'old' * 40}$n; touch {'log' * 40}$n.session; done")
+    repo.ask(f"sh rm old* log*; for n in $(seq 10); do touch {'new' * 40}$n; done; git add -A")
+    repo.ask("sh for f in new*; do touch $f.session; done")
+
+    last = repo.say_and_hear("/undo", "stay staged")
+    assert last.text.endswith("and 5 more") and last.buttons == ["Confirm", "Cancel"]

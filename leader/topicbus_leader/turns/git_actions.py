@@ -57,13 +57,13 @@ def show_patch(tx: Tx, workspace_id: str, patch: Patch) -> None:
 def ask_to_confirm(tx: Tx, workspace_id: str, proposal: GitProposal) -> None:
     choices = (Button("Confirm", dialogs.CONFIRM, "danger"), dialogs.CANCEL_BUTTON)
     dialog = dialogs.GitDialog(workspace_id, proposal.action)
-    dialogs.ask_in_lane(tx, workspace_id, dialog, unlinked(clip(proposal.text, _MAX_TITLE)), choices)
+    dialogs.ask_in_lane(tx, workspace_id, dialog, unlinked(proposal.text), choices)
 
 
 def show_offer(tx: Tx, workspace_id: str, text: str, offer: GitOffer) -> None:
     """Posts the result of an action, with one button for the action that may follow it."""
     dialog, button = dialogs.GitDialog(workspace_id, offer.action), Button(offer.label, dialogs.CONFIRM)
-    dialogs.ask_in_lane(tx, workspace_id, dialog, unlinked(clip(text, _MAX_TITLE)), (button,))
+    dialogs.ask_in_lane(tx, workspace_id, dialog, unlinked(text), (button,))
 
 
 def confirm(tx: Tx, dialog: dialogs.GitDialog) -> str:
