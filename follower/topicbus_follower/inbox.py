@@ -61,7 +61,8 @@ class Inbox:
         write_atomically(path, data)
         status = path.stat()
         file = SavedFile(path.parent.name, path.name, status.st_size, status.st_mtime_ns)
-        self._write_list([*(other for other in self.saved() if self._path(other) != path), file])
+        with contextlib.suppress(OSError):  # The file is saved. Unlisted, it only stays for good.
+            self._write_list([*(other for other in self.saved() if self._path(other) != path), file])
 
     def saved(self) -> list[SavedFile]:
         """Reads the list, oldest first. If it is lost, the files that it named stay for good."""

@@ -102,3 +102,9 @@ def test_a_long_answer_that_would_fill_the_disk_is_sent_cut_with_the_cause(tmp_p
 
     assert "The rest could not be saved: its disk has 10 MB free" in ended.detail
     assert len(ended.text) == MAX_ANSWER_BYTES and files_in(tmp_path) == []
+
+
+def test_a_file_is_saved_even_if_the_list_of_saved_files_cannot_be(tmp_path):
+    box = Inbox(tmp_path, tmp_path / "unwritable")
+    box.save(path := box.folder / "a" / "a.txt", b"data")
+    assert (path.read_bytes(), box.saved()) == (b"data", [])
