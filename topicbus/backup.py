@@ -1,6 +1,7 @@
 """`topicbus backup` and `topicbus restore`: copies a running home into one archive, and back."""
 
 import contextlib
+import errno
 import io
 import logging
 import os
@@ -24,7 +25,6 @@ from topicbus_shared.base.files import (
     remove_leftovers,
     scratch_folder,
     sync_directory,
-    write_atomically,
     writing_atomically,
 )
 from topicbus_shared.base.free_space import has_room, require_room
@@ -64,6 +64,7 @@ def back_up(home: Home, archive: Path) -> int:
         raise Rejected(f"{archive} exists. Name a new file.")
     logging.disable(logging.WARNING)  # Marking the copy logs its work as parked, but the live work is not.
     stores = [*journals, *([home.store] if home.store.exists() else [])]
+    small_files = (home.config_file, home.curve_key, home.remote)
     destination = archive.absolute().parent
     try:
         with (
@@ -85,11 +86,13 @@ def back_up(home: Home, archive: Path) -> int:
                 tar.add(copy, str(source.relative_to(home.state)))
                 crash_point("backup.pack", "after")
                 copy.unlink()
-            for source in (home.config_file, home.curve_key, home.remote):
+            for source in small_files:
                 if source.exists():
                     tar.add(source, source.name)
     except (OSError, sqlite3.Error) as error:
         cause = getattr(error, "strerror", None) or error
+        if isinstance(error, OSError) and error.filename in map(str, small_files):
+            raise TopicbusError(f"Cannot read {error.filename}: {cause}. No backup was written.") from None
         raise TopicbusError(
             f"Cannot write {archive}: {cause}. Check its directory and the free space, or name another disk."
         ) from None
@@ -151,10 +154,13 @@ def _put_in_place(unpacked: Path, target: Path) -> None:
     for suffix in ("-wal", "-shm"):  # SQLite would replay an old store's log into this one.
         Path(f"{target}{suffix}").unlink(missing_ok=True)
     crash_point("restore.move", "before")
-    if target.name == _CONFIG:  # It may belong on another disk, which a rename cannot reach.
-        write_atomically(target, unpacked.read_bytes())
-    else:
+    try:
         unpacked.replace(target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:  # The config, or `workspaces`, may be on another disk.
+            raise
+        with unpacked.open("rb") as source, writing_atomically(target) as file:
+            shutil.copyfileobj(source, file)
     crash_point("restore.move", "after")
     for folder in target.parents[
         : 3 if target.name == "journal.db" else 1

@@ -20,6 +20,8 @@ from topicbus_shared.base.errors import TopicbusError
 
 TEMPORARY_NAME = re.compile(r"\.topicbus-[0-9a-f]{16}\.new")
 _OPEN_FILES = Path("/proc/self/fd")
+# How network and FUSE file systems say that they cannot sync a directory.
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF)
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
@@ -35,24 +37,12 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
 def writing_atomically(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
     """Does the same for content that the block writes piece by piece. If it raises, nothing changes."""
     remove_leftovers(path.parent)
-    temporary = temporary_path(path.parent)
     unnamed = _open_unnamed(path.parent)
-    try:
-        with open(_create_held(temporary) if unnamed is None else unnamed, "wb") as file:
-            crash_point("file.write", "before")
-            yield file
-            file.flush()
-            if durable:
-                os.fsync(file.fileno())
-            crash_point("file.write", "after")
-            if unnamed is None or not _link(unnamed, path, temporary):
-                crash_point("file.rename", "before")
-                temporary.replace(path)
-                crash_point("file.rename", "after")
-            if durable and unnamed is not None:
-                os.fsync(unnamed)  # Its count of links has changed since the first sync.
-    finally:
-        temporary.unlink(missing_ok=True)
+    with _writing_named(path) if unnamed is None else _writing_unnamed(unnamed, path, durable) as file:
+        crash_point("file.write", "before")
+        yield file
+        _flush(file, durable)
+        crash_point("file.write", "after")
     if durable:
         sync_directory(path.parent)
 
@@ -91,12 +81,62 @@ def remove_leftovers(directory: Path) -> None:
                 path.unlink()
 
 
+@contextlib.contextmanager
+def _writing_named(path: Path) -> Iterator[BinaryIO]:
+    """Gives a file with a temporary name, and renames it `path` after the block."""
+    temporary = temporary_path(path.parent)
+    try:
+        with open(_create_held(temporary), "wb") as file:
+            yield file
+            try:
+                _rename(temporary, path)
+            except OSError:
+                file.close()  # Folders that are shared from Windows cannot rename an open file.
+                _rename(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _writing_unnamed(descriptor: int, path: Path, durable: bool) -> Iterator[BinaryIO]:
+    """Gives a file that has no name, and names it `path` after the block."""
+    temporary = temporary_path(path.parent)
+    try:
+        with open(descriptor, "r+b") as file:
+            yield file
+            try:
+                is_in_place = _link(descriptor, path, temporary)
+            except OSError:  # Some file systems and sandboxes allow no hard link.
+                with _writing_named(path) as copy:
+                    file.seek(0)
+                    shutil.copyfileobj(file, copy)
+                    _flush(copy, durable)
+                return
+            if not is_in_place:
+                _rename(temporary, path)
+            _flush(file, durable)  # Its count of links has changed since the first sync.
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _flush(file: BinaryIO, durable: bool) -> None:
+    file.flush()
+    if durable:
+        os.fsync(file.fileno())
+
+
+def _rename(temporary: Path, path: Path) -> None:
+    crash_point("file.rename", "before")
+    temporary.replace(path)
+    crash_point("file.rename", "after")
+
+
 def _open_unnamed(directory: Path) -> int | None:
     """Opens a new file that has no name yet. Returns None if this system or file system cannot."""
     if (flag := getattr(os, "O_TMPFILE", None)) is None or not _OPEN_FILES.is_dir():
         return None
     try:
-        descriptor = os.open(directory, flag | os.O_WRONLY, 0o600)
+        descriptor = os.open(directory, flag | os.O_RDWR, 0o600)
     except OSError:
         return None  # If the directory itself is at fault, creating a named file says so.
     _hold(descriptor)
@@ -139,11 +179,14 @@ def _hold(descriptor: int) -> None:
 
 def sync_directory(path: Path) -> None:
     """Puts a directory's entries on disk, so that a rename in it survives a power cut."""
-    directory = os.open(path, os.O_RDONLY)
+    try:
+        directory = os.open(path, os.O_RDONLY)
+    except PermissionError:  # A drop folder can be written and not read.
+        return
     try:
         os.fsync(directory)
     except OSError as error:
-        if error.errno != errno.EINVAL:  # Some network file systems cannot sync a directory.
+        if error.errno not in _CANNOT_SYNC:
             raise
     finally:
         os.close(directory)

@@ -9,7 +9,10 @@ RESERVE_BYTES = 10_000_000  # Left for the stores' ordinary writes.
 
 
 def free_bytes(directory: Path) -> float:
-    status = os.statvfs(directory)
+    try:
+        status = os.statvfs(directory)
+    except OSError:
+        return math.inf  # If the directory itself is at fault, the write says so.
     # Some network and FUSE file systems report no size at all.
     return status.f_bavail * status.f_frsize if status.f_blocks else math.inf
 
