@@ -55,7 +55,6 @@ async def ask(runner, text):
         (1, BLOCK + "\n", acp_transport, "MAX_OTHER_BYTES", MIB, "1 MiB of output that is not ACP"),
         (1, "{" + BLOCK, acp_transport, "MAX_MESSAGE_BYTES", MIB, "1 MiB in one message"),
         (1, "y\n", acp_transport, "MAX_LINES_PER_MINUTE", 1000, "1,000 lines a minute"),
-        (1, "\n", acp_transport, "MAX_LINES", 1000, "1,000 lines of output"),
         (1, chunk(BLOCK, "agent_thought_chunk"), acp_transport, "MAX_STDOUT_BYTES", MIB, "1 MiB of output"),
         (1, REQUEST, acp_transport, "MAX_OPEN_REQUESTS", 100, "100 open requests"),
         (1, chunk(BLOCK), acp_transcript, "MAX_TEXT_CHARS", MIB, "1 MiB of text"),
@@ -100,6 +99,17 @@ async def test_limits_count_each_turn_apart_and_not_what_finished_tools_read(run
     (tmp_path / "steps").write_text(json.dumps([*steps, ["say", "Done."]]))
 
     assert [(await ask(runner, "play steps")).text for _ in range(2)] == ["Done."] * 2
+    await runner.close()
+
+
+async def test_a_running_command_s_output_counts_towards_no_total(runner, tmp_path, monkeypatch):
+    """opencode and pi send the last 30 to 50 KB of it again with each new line."""
+    monkeypatch.setattr(acp_transport, "MAX_STDOUT_BYTES", MIB)
+    content = [{"type": "content", "content": {"type": "text", "text": BLOCK}}]
+    steps = [["update", "tool_call_update", {"toolCallId": "t", "content": content}]] * 30
+    (tmp_path / "steps").write_text(json.dumps([*steps, ["say", "Built."]]))
+
+    assert (await ask(runner, "play steps")).text == "Built."
     await runner.close()
 
 

@@ -12,8 +12,7 @@ MAX_MESSAGE_BYTES = 48 * MIB  # Room for the largest file that an agent can send
 MAX_OPEN_REQUESTS = 100
 MAX_LINES_PER_MINUTE = 100_000
 # These count from the start of one turn to the start of the next.
-MAX_LINES = 2_000_000
-MAX_STDOUT_BYTES = 1024 * MIB
+MAX_STDOUT_BYTES = 1024 * MIB  # Without the updates to tool calls.
 MAX_OTHER_BYTES = 16 * MIB  # Output that is not ACP. A little, such as a banner, is passed over.
 
 _LINES_PER_YIELD = 20
@@ -53,6 +52,8 @@ class AcpTransport:
                 if self._lines % _LINES_PER_YIELD == 0:
                     await asyncio.sleep(0)  # Reading from a full buffer does not yield.
                 if message := _decode(line):
+                    self._bytes += 0 if _updates_tool_call(message) else len(line)
+                    _require(self._bytes <= MAX_STDOUT_BYTES, "{:,} MiB of output", MAX_STDOUT_BYTES // MIB)
                     self._open_requests += "method" in message and "id" in message
                     _require(
                         self._open_requests <= MAX_OPEN_REQUESTS, "{:,} open requests", MAX_OPEN_REQUESTS
@@ -82,10 +83,7 @@ class AcpTransport:
                 is_whole = True
             _require(len(line) <= MAX_MESSAGE_BYTES, "{} MiB in one message", MAX_MESSAGE_BYTES // MIB)
         self._lines += 1
-        self._bytes += len(line)
         _require(self._this_minute.add() <= MAX_LINES_PER_MINUTE, "{:,} lines a minute", MAX_LINES_PER_MINUTE)
-        _require(self._lines <= MAX_LINES, "{:,} lines of output", MAX_LINES)
-        _require(self._bytes <= MAX_STDOUT_BYTES, "{:,} MiB of output", MAX_STDOUT_BYTES // MIB)
         return line
 
     def _check_other_bytes(self, unfinished: int) -> None:
@@ -109,6 +107,15 @@ class _MinuteCount:
 def _require(is_within: bool, words: str, limit: int) -> None:
     if not is_within:
         raise _PastLimit(words.format(limit))
+
+
+def _updates_tool_call(message: dict[str, Any]) -> bool:
+    """opencode and pi repeat up to 50 KB of a command's output in each, so a long build sends gigabytes."""
+    match message:
+        case {"params": {"update": {"sessionUpdate": "tool_call_update"}}}:
+            return True
+        case _:
+            return False
 
 
 def _decode(line: bytearray) -> dict[str, Any] | None:
