@@ -7,7 +7,7 @@ The rules:
    `woke`. All that it sends is held for the next turn to begin, and its requests wait for that turn.
 3. That turn is a self-started one, unless a prompt's turn had just been committed. Then the two are one.
 4. A self-started turn ends on the agent's signal, or after silence with no tool call or request open.
-5. A request that follows the reply to a prompt is the agent's own work, however soon it comes.
+5. A request that follows the reply to a turn's last open prompt is the agent's own work, however soon.
 """
 
 import asyncio
@@ -60,7 +60,7 @@ class AcpClient:
         self._transcript: Transcript | None = None  # None before the first turn, and once muted.
         self._may_ask = asyncio.Event()  # Clear between turns.
         self._may_ask.set()
-        self._prompt_request_id: object = None
+        self._open_prompt_ids: list[object] = []  # Steering may add to the turn's first.
         self._has_late_request = False  # One came after the reply to this turn's prompt.
         self._activity = asyncio.Event()
         self._active_at = time.monotonic()
@@ -86,6 +86,7 @@ class AcpClient:
         self._transcript = self._transcript or Transcript()
         self.settings.note_turn()
         self._command_lists = 0
+        self._open_prompt_ids.clear()
         self.in_turn, self._is_cancelled, self._has_rejected = True, False, False
         self._woke.clear()
         self._may_ask.set()
@@ -93,14 +94,18 @@ class AcpClient:
         return self._transcript
 
     def observe(self, event: StreamEvent) -> None:
-        """Holds requests from the reply to a prompt on. The end of its turn would cancel them unasked."""
+        """Holds requests once each prompt has its reply. The end of the turn would cancel them unasked."""
         match event.direction, event.message:
             case StreamDirection.OUTGOING, {"method": "session/prompt", "id": request_id}:
-                self._prompt_request_id = request_id
+                self._open_prompt_ids.append(request_id)
+                if self.in_turn:  # A steer may follow a reply before the turn has ended.
+                    self._has_late_request = False
+                    self._may_ask.set()
             case StreamDirection.INCOMING, {"id": request_id} if "method" not in event.message:
-                if request_id == self._prompt_request_id and self._transcript is not None:
+                if request_id in self._open_prompt_ids and self._transcript is not None:
+                    self._open_prompt_ids.remove(request_id)
                     # Not at once: the tasks of the messages before the reply may not have run yet.
-                    asyncio.get_running_loop().call_soon(self._may_ask.clear)
+                    asyncio.get_running_loop().call_soon(self._hold_requests_if_all_replied)
             case _:
                 pass
 
@@ -223,6 +228,10 @@ class AcpClient:
         finally:
             self._open_requests -= 1
             self._note_activity()
+
+    def _hold_requests_if_all_replied(self) -> None:
+        if not self._open_prompt_ids:
+            self._may_ask.clear()
 
     def _add_to_transcript(self, transcript: Transcript, update: object) -> None:
         match update:
