@@ -57,6 +57,18 @@ def test_the_leader_lays_the_answer_out_itself_if_the_process_fails(monkeypatch,
     assert "No process could lay a long answer out" in caplog.text
 
 
+def test_the_process_gets_no_secret(monkeypatch, tmp_path):
+    for name in ("TOPICBUS_TOKEN", "TELEGRAM_BOT_TOKEN", "HTTPS_PROXY"):
+        monkeypatch.setenv(name, "hunter2")
+    monkeypatch.setenv("PYTHONPATH", "kept")
+    monkeypatch.setattr(rendering, "_COMMAND", ("/bin/sh", "-c", 'env > "$0"', str(tmp_path / "env")))
+    asyncio.run(rendering.run(job(PARAGRAPH * 100)))
+
+    lines = (tmp_path / "env").read_text().splitlines()
+    passed = [line for line in lines if line.endswith(("=kept", "=hunter2"))]  # A failure shows no others.
+    assert passed == ["PYTHONPATH=kept"]
+
+
 def test_the_process_ends_with_its_connection():
     async def cancel_midway():
         before = set(psutil.Process().children())

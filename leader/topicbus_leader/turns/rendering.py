@@ -7,6 +7,7 @@ must then win back after every statement and every read of a socket.
 import asyncio
 import contextlib
 import logging
+import os
 import sys
 import weakref
 
@@ -24,6 +25,8 @@ MAX_PROCESSES = 4  # The worst answer takes some hundreds of MiB while it is lai
 
 # -P keeps the working directory, which may be anyone's repository, off the import path.
 _COMMAND = (sys.executable, "-P", "-m", layouts.__name__)
+# The starts of the variables that Python needs, and the home that marks a process. Others may be secrets.
+_PASSED_VARIABLES = ("PYTHON", "LD_", "DYLD_", "HOME", "TOPICBUS_HOME")
 _free_processes: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = (
     weakref.WeakKeyDictionary()
 )
@@ -46,9 +49,10 @@ async def run(job: LayoutJob) -> list[Layout]:
 async def _run_in_process(job: LayoutJob) -> list[Layout]:
     """The process stores nothing. If the leader dies meanwhile, the report is sent to the next one."""
     pipe = asyncio.subprocess.PIPE
+    env = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_VARIABLES)}
     # In a group of its own, so that Ctrl-C reaches only the leader, which then ends it.
     process = await asyncio.create_subprocess_exec(
-        *_COMMAND, stdin=pipe, stdout=pipe, stderr=pipe, process_group=0
+        *_COMMAND, stdin=pipe, stdout=pipe, stderr=pipe, env=env, process_group=0
     )
     try:
         output, errors = await process.communicate(msgspec.msgpack.encode(job))
