@@ -321,9 +321,11 @@ async def test_a_directory_that_its_repository_ignores_says_so(tmp_path, reposit
 async def test_a_turn_runs_without_a_checkpoint_while_the_checkpoints_are_busy(follower, monkeypatch):
     async with follower.running():
         await edit(follower, "1", a="two\n")
-        monkeypatch.setattr(checkpointer, "_TIMEOUT_S", 0.01)
-        async with follower.turns._checkpointer.using():
-            assert (await edit(follower, "2", a="three\n")).text == "done"
+        with monkeypatch.context() as patched:
+            patched.setattr(checkpointer, "_TIMEOUT_S", 0.01)
+            async with follower.turns._checkpointer.using():
+                assert (await edit(follower, "2", a="three\n")).text == "done"
+        assert (await edit(follower, "3", a="four\n")).changes, "one stall must not cost the next turn too"
 
 
 async def test_what_changes_between_turns_counts_against_the_bound_too(follower, repository, monkeypatch):

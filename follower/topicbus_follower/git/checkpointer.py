@@ -175,8 +175,8 @@ class Checkpointer:
             self.snapshots.forget()
             self.tidy_soon()
             self.last_failure = str(error) or f"it took over {_TIMEOUT_S:g} s."
-            if isinstance(error, TimeoutError):
-                self._skip_until = time.monotonic() + self._backoff.next()
+            if isinstance(error, TimeoutError):  # The first time, the machine may only have stalled.
+                self._skip_until = time.monotonic() + (self._backoff.next() if self._skip_until else 0)
             log.warning("This turn has no checkpoint: %s", self.last_failure)
 
 

@@ -115,6 +115,7 @@ class GitDialog(Struct, frozen=True, tag="confirmation"):
 
     workspace_id: str
     action: GitAction = field(name="errand")
+    label: str | UnsetType = UNSET  # Of its one button, if it is an offer and not a question.
 
 
 class ClearDialog(Struct, frozen=True, tag="clear"):

@@ -62,10 +62,11 @@ def ask_to_confirm(tx: Tx, workspace_id: str, proposal: GitProposal) -> None:
 
 def show_offer(tx: Tx, workspace_id: str, text: str, offer: GitOffer) -> None:
     """Posts the result of an action, with one button for the action that may follow it."""
-    dialog, button = dialogs.GitDialog(workspace_id, offer.action), Button(offer.label, dialogs.CONFIRM)
+    dialog = dialogs.GitDialog(workspace_id, offer.action, offer.label)
+    button = Button(offer.label, dialogs.CONFIRM)
     dialogs.ask_in_lane(tx, workspace_id, dialog, unlinked(text), (button,))
 
 
 def confirm(tx: Tx, dialog: dialogs.GitDialog) -> str:
     request(tx, dialog.workspace_id, replace(dialog.action, confirmed=True))
-    return "✅ Confirmed."
+    return f"Asked: {dialog.label}." if dialog.label else "✅ Confirmed."

@@ -12,9 +12,17 @@ def violations(story):
     for step in story.git_steps:
         named = [edits[key] for key in _named_turns(step.subject) if key in edits]
         subject = " ".join(edit.subject for edit in named) or step.subject
+        # If a freeze costs a turn its last snapshot, the topic says that it holds later edits too.
+        is_inexact = bool(named) and re.search("whatever came since|end was not recorded", step.subject)
         if step.what == "diff":
             added = sorted(re.findall(r"^\+(k\d.*)", step.result, re.MULTILINE))
-            if added != sorted(text.strip() for edit in named for text in _written(edit)):
+            later = (
+                [edit.after for edit in edits.values()][list(edits).index(named[0].subject) :]
+                if named
+                else []
+            )
+            ends = later if is_inexact else later[:1]
+            if added not in [_written(named[0].before, after) for after in ends]:
                 yield f"the patch is not the turn's: {subject}"
             continue
         if files not in (None, step.before):
@@ -25,6 +33,8 @@ def violations(story):
         if not _is_done(step):
             if step.after != step.before:
                 yield f"files changed, but the topic tells of no undo: {subject}"
+        elif is_inexact and step.after == named[0].before:
+            pass
         elif step.after != (_undone(step.before, named) if step.what == "undo" else before_undo):
             yield f"the undo is not whole: {subject}"
         before_undo = step.before
@@ -36,8 +46,8 @@ def _named_turns(text):
     return re.findall(r"“edit (k\d+)", line[0]) if line else []
 
 
-def _written(edit):
-    return [text for name, text in edit.after.items() if text and text != edit.before.get(name)]
+def _written(before, after):
+    return sorted(text.strip() for name, text in after.items() if text and text != before.get(name))
 
 
 def _undone(files, edits):
