@@ -29,6 +29,7 @@ JOINED = ("far", "far-agent")  # These are on another machine, and come over TCP
 MOVES = (("source", "target"), ("far", "target"))
 MAX_LOADING = 4
 PATIENCE_S = 90  # Longer than a hung poll and a hung send together.
+UPLOAD_PATIENCE_S = 340  # Longer than a hung upload of the largest file.
 
 
 def schedule(seed, prompts, kills, mode=QUICK):
@@ -250,7 +251,8 @@ class Chaos:
         ):
             if sends < (sends := len(self.cluster.sim.calls("sendMessage"))):
                 sent_at = time.monotonic()
-            if time.monotonic() > sent_at + PATIENCE_S:
+            hung = [call.at for call in self.cluster.sim.calls("sendDocument") if call.status is None]
+            if time.monotonic() > max([sent_at + PATIENCE_S, *(at + UPLOAD_PATIENCE_S for at in hung)]):
                 self.done["stalls"] += 1
                 return False
             for _ in range(10):

@@ -30,6 +30,7 @@ from topicbus_shared.config.settings import Settings, proxy_for
 
 _JSON = "application/json"
 _TRANSFER_S = 300
+_SLOWEST_BYTES_PER_S = 5000
 _PIECE_BYTES = 256 * 1024
 _CONNECT_ERRORS = (
     aiohttp.ClientConnectorError,
@@ -113,11 +114,14 @@ class BotClient:
         # Telegram reads a JSON null as the string "null".
         given = {key: value for key, value in (params or {}).items() if value is not None}
         url = f"{self._settings.api_url}/bot{self._settings.token}/{method}"
-        has_file = any(isinstance(value, OutgoingFile) for value in given.values())
+        sizes = [value.size for value in given.values() if isinstance(value, OutgoingFile)]
+        has_file = bool(sizes)
         body = (
             _form(given) if has_file else aiohttp.BytesPayload(msgspec.json.encode(given), content_type=_JSON)
         )
-        timeout_s = self._settings.request_timeout + (_TRANSFER_S if has_file else long_poll_s)
+        # By size, since a hung upload holds up all of its topic's later messages.
+        upload_s = min(_TRANSFER_S, sum(sizes) / _SLOWEST_BYTES_PER_S)
+        timeout_s = self._settings.request_timeout + long_poll_s + upload_s
         crash_point(method, "before")
         began = time.monotonic()
         result = await self._request(url, body, timeout_s)
