@@ -10,7 +10,7 @@ from topicbus_shared.config.settings import Settings
 async def test_a_small_file_is_given_up_on_almost_as_soon_as_a_message(cluster):
     settings = replace(Settings(), api_url=cluster.sim.api_url, token=cluster.sim.token, request_timeout=0.1)
     client = BotClient(settings)
-    cluster.sim.fail("sendDocument", "hang")
+    cluster.sim.fail("hang", "sendDocument")
     file = OutgoingFile("notes.txt", 500, [bytes(500)])
     result = await client.call("sendDocument", {"chat_id": cluster.chat_id, "document": file})
     await client.close()
