@@ -53,7 +53,12 @@ def serve(
 
 
 def run_follow(
-    options: FollowOptions, *, promote: bool, invitation: str | None = None, function: Handler | None = None
+    options: FollowOptions,
+    *,
+    promote: bool,
+    invitation: str | None = None,
+    function: Handler | None = None,
+    is_assigned: bool = False,
 ) -> None:
     """Runs a follower until it is stopped. A `function` is the handler, in place of the options' runner."""
     options.check()
@@ -97,7 +102,7 @@ def run_follow(
         else _make_runner(options, origin.path, workspace.path)
     )
     plan = FollowerPlan(
-        workspace, runner, promotion, branching, options.worktree is not None, options.on_exit
+        workspace, runner, promotion, branching, options.worktree is not None, options.on_exit, is_assigned
     )
 
     async def run() -> None:

@@ -86,6 +86,7 @@ async def _follow(
             session=clip(host.recall(OptionKind.SESSION), 200),
             agent=clip(encodable(runner.label), 200),
             caution=runner.caution,
+            is_assigned=plan.is_assigned,
         )
 
     # The marker is on disk before any child starts, and every child inherits it. So after a crash, the

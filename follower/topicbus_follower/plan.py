@@ -24,3 +24,4 @@ class FollowerPlan(Struct, frozen=True):
     branch_launch: Launch | None = None  # How to start a follower for /branch. None if this follower may not.
     may_unbranch: bool = False
     on_exit: str = OnExit.KEEP  # One of the values of `OnExit`.
+    is_assigned: bool = False  # The supervisor started it for the leader, and starts it again after a sleep.

@@ -52,6 +52,7 @@ class Register(BaseMessage, frozen=True, tag="register"):
     session: Line = ""
     agent: Line = ""  # What runs the turns, for the topic's greeting.
     caution: Line = ""  # A warning about the agent, also for the greeting.
+    is_assigned: bool = False  # A supervisor started it for an `Assignment`, and it ends with that.
 
 
 class Registered(BaseMessage, frozen=True, tag="registered"):
@@ -115,6 +116,15 @@ class Goodbye(BaseMessage, frozen=True, tag="goodbye"):
     """A follower says that it is exiting cleanly. The leader answers with its own."""
 
     on_exit: str = "keep"  # Or "close" or "delete": what should become of the topic.
+
+
+class AskToSleep(BaseMessage, frozen=True, tag="sleep"):
+    """An assigned follower with nothing to do asks to exit. The leader agrees with a `Goodbye`.
+
+    It does not answer if it has a delivery past `delivery_cursor`, since that is then on its way.
+    """
+
+    delivery_cursor: Count
 
 
 class Refused(BaseMessage, frozen=True, tag="refused"):
@@ -400,7 +410,7 @@ class TapDropped(BaseMessage, frozen=True, tag="dropped"):
 
 
 BusMessage = (
-    (Register | Registered | Deliveries | Reports | Ack | Ping | Pong | Goodbye | Refused)
+    (Register | Registered | Deliveries | Reports | Ack | Ping | Pong | Goodbye | AskToSleep | Refused)
     | (Standby | Inspect | Inspection | HandOff | ResolveParked | AdminRequest | Done)
     | (ReviewCleanup | CleanupReview | ConfirmCleanup | CleanupResult | ResolveDeletion)
     | (Progress | FetchFile | Chunk | AgentPost | AgentMessage)

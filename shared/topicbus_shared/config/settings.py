@@ -53,6 +53,8 @@ class Settings(Struct, frozen=True):
     max_download_mb: int = 20
     listen: str = ""
     metrics_port: int | None = None
+    roots: tuple[str, ...] = ()  # Absolute, with links not yet resolved.
+    sleep_after: float = 1800.0
     workspaces: tuple[FollowOptions, ...] = ()
     overrides: tuple[tuple[str, str], ...] = ()  # From variables and flags, for a promoted leader to reuse.
 
@@ -135,6 +137,8 @@ _PARSERS: dict[str, tuple[Callable[[object], object], str]] = {
     "max_download_mb": (values.integer(1, 47), "a whole number from 1 to 47"),
     "listen": (values.listen, "an address and a port of this machine, like 0.0.0.0:7465"),
     "metrics_port": (values.integer(1, 65535), "a port from 1 to 65535"),
+    "roots": (values.directories, 'a list of directories, like ["~/code"]'),
+    "sleep_after": (values.number(0), "seconds, or 0 for never"),
 }
 
 
@@ -155,6 +159,8 @@ def load_settings(home: Home, env: Mapping[str, str], flags: Mapping[str, object
         for key, (value, _) in overrides.items()
         if key not in ("token", "transcribe_command")
     )
+    if isinstance(roots := parsed.get("roots"), tuple):
+        parsed["roots"] = tuple(str(home.config_file.parent / root) for root in roots)
     return Settings(**parsed, workspaces=workspaces)  # type: ignore[arg-type]
 
 

@@ -1,6 +1,7 @@
 """Parsers of single settings, as people write them. Each raises `ValueError` for a bad value."""
 
 import math
+import os
 import re
 from collections.abc import Callable
 from urllib.parse import urlsplit
@@ -89,6 +90,12 @@ def listen(value: object) -> str:
     if not is_address(address := text.replace("localhost:", "127.0.0.1:")):
         raise ValueError
     return address
+
+
+def directories(value: object) -> tuple[str, ...]:
+    """Parses a list of directories, or one text that has them between colons, as PATH does."""
+    listed = value if isinstance(value, list) else [part for part in str(value).split(os.pathsep) if part]
+    return tuple(os.path.expanduser(matching(r"[^\0]+")(directory)) for directory in listed)
 
 
 def user_ids(value: object) -> frozenset[int]:

@@ -60,6 +60,7 @@ def follow(
     no_promote: Annotated[
         bool, Option("--no-promote", help="Never start a leader, or replace a frozen one.")
     ] = False,
+    assigned: Annotated[bool, Option("--assigned", hidden=True)] = False,
 ) -> None:
     """Run an agent in a directory, with its own Telegram topic.
 
@@ -73,4 +74,4 @@ def follow(
     from topicbus_shared.config.follow_options import FollowOptions
 
     options = FollowOptions(str(directory), name, agent, acp, exec_, handler, worktree, allow_branch, on_exit)
-    run_follow(options, promote=not no_promote, invitation=join)
+    run_follow(options, promote=not no_promote, invitation=join, is_assigned=assigned)
