@@ -33,6 +33,7 @@ NOT_PRELOADED = ("topicbus.__main__", "topicbus.pytest_plugin", "topicbus.testin
 READ_ON_IMPORT = {
     "TOPICBUS_CRASH_AT": "topicbus_shared.base.crash",
     "TOPICBUS_LIFELINE": "topicbus_shared.base.waiting",
+    "TOPICBUS_STARTED": "topicbus_shared.base.waiting",
 }
 SERVER_VARIABLE = "TEST_WARM_SERVER"  # The path of the server's socket, for workers to inherit.
 _ENVIRONMENT_BYTES = 16_384

@@ -13,6 +13,10 @@ from topicbus_shared.base.terminal import stop_on_hangup
 _STOP_DEADLINE_S = 20
 LIFELINE_VARIABLE = "TOPICBUS_LIFELINE"  # The descriptor of a pipe that closes if the supervisor dies.
 _LIFELINE = os.environ.pop(LIFELINE_VARIABLE, "")  # Removed, since no child inherits that descriptor.
+STARTED_VARIABLE = (
+    "TOPICBUS_STARTED"  # The descriptor of a pipe that tells the supervisor of a finished start.
+)
+_started_pipe = os.environ.pop(STARTED_VARIABLE, "")
 
 
 class Backoff:
@@ -67,6 +71,11 @@ async def race(*coroutines: Coroutine[Any, Any, object]) -> None:
         task.result()
 
 
+def is_supervised() -> bool:
+    """Checks whether a supervisor started this very process."""
+    return _LIFELINE.isdecimal()
+
+
 def stop_on_signals() -> asyncio.Event:
     """Installs handlers for Ctrl-C, SIGTERM, a closed terminal and a supervisor's death.
 
@@ -83,7 +92,7 @@ def stop_on_signals() -> asyncio.Event:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
         signal.signal(number, set_deadline)  # The loop's handler still runs, by its wakeup descriptor.
     stop_on_hangup()
-    if _LIFELINE.isdecimal():
+    if is_supervised():
         loop = asyncio.get_running_loop()
 
         def on_supervisor_death() -> None:
@@ -91,4 +100,13 @@ def stop_on_signals() -> asyncio.Event:
             signal.raise_signal(signal.SIGTERM)
 
         loop.add_reader(int(_LIFELINE), on_supervisor_death)
+        loop.call_soon(_report_start)  # Once the caller has installed its own handlers too.
     return stop
+
+
+def _report_start() -> None:
+    global _started_pipe
+    if _started_pipe.isdecimal():
+        with contextlib.suppress(OSError), open(int(_started_pipe), "wb", buffering=0) as pipe:
+            pipe.write(b"1")
+        _started_pipe = ""

@@ -62,10 +62,13 @@ class _RotatingStderr(logging.StreamHandler[TextIO]):
         self._path = path
 
     def emit(self, record: logging.LogRecord) -> None:
+        self.rotate_if_large()
+        super().emit(record)
+
+    def rotate_if_large(self) -> None:
         with contextlib.suppress(OSError):
             if self._path.stat().st_size > _MAX_FILE_BYTES:
                 self._rotate()
-        super().emit(record)
 
     def _rotate(self) -> None:
         with self._path.open("r+b") as file:
@@ -75,6 +78,16 @@ class _RotatingStderr(logging.StreamHandler[TextIO]):
                 with contextlib.suppress(OSError):  # On a full disk, emptying the log matters more.
                     write_atomically(Path(f"{self._path}.1"), file.read(_MAX_FILE_BYTES), durable=False)
                 file.truncate(0)
+
+
+def write_to_stderr(lines: bytes) -> None:
+    """Passes on what a child process has logged. If stderr cannot be written, the lines are dropped."""
+    for handler in logging.getLogger().handlers:
+        if isinstance(handler, _RotatingStderr):
+            handler.rotate_if_large()
+    with contextlib.suppress(OSError):
+        while lines:
+            lines = lines[os.write(2, lines) :]
 
 
 def _own_log_behind_stderr() -> Path | None:

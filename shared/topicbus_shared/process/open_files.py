@@ -13,10 +13,10 @@ def file_limit() -> int:
     return _WANTED_LIMITS[0] if limit == resource.RLIM_INFINITY else limit
 
 
-def raise_file_limit() -> None:
+def raise_file_limit(limits: tuple[int, ...] = _WANTED_LIMITS) -> None:
     """Raises the soft limit as far as it may go. Children inherit it, so a follower must not."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    for wanted in _WANTED_LIMITS:
+    for wanted in limits:
         soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         if soft > file_limit():
             with contextlib.suppress(ValueError, OSError):

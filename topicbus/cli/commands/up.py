@@ -8,6 +8,6 @@ def up() -> None:
 
     Starts a follower for each [[workspaces]] table of the config, and restarts any process that fails.
     """
-    from topicbus.up import supervise
+    from topicbus.supervisor.main import supervise
 
     supervise(home())
