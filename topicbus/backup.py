@@ -29,13 +29,14 @@ from topicbus_shared.base.files import (
 )
 from topicbus_shared.base.free_space import has_room, require_room
 from topicbus_shared.config.home import Home, make_private
+from topicbus_shared.config.saved_options import saved_files
 from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_files
 
 _CONFIG = "config.toml"
 _MEMBER_NAME = re.compile(
-    r"config\.toml|curve\.key|remote\.json|leader\.db|workspaces/[0-9a-f]{16}/journal\.db"
+    r"config\.toml|curve\.key|remote\.json|leader\.db|workspaces/[0-9a-f]{16}/(journal\.db|follow\.json)"
 )
 
 
@@ -52,7 +53,7 @@ class _RoomCheckingWriter(io.RawIOBase):
 
 
 def back_up(home: Home, archive: Path) -> int:
-    """Writes the config, the TCP key and a snapshot of each store to `archive`. Returns the journals' count.
+    """Packs the config, the TCP key, saved options and a snapshot of each store. Returns the journal count.
 
     Work goes on after the snapshot, so each copy is marked as a backup. A restored system then parks the
     prompts that were open, instead of running them a second time.
@@ -64,7 +65,7 @@ def back_up(home: Home, archive: Path) -> int:
         raise Rejected(f"{archive} exists. Name a new file.")
     logging.disable(logging.WARNING)  # Marking the copy logs its work as parked, but the live work is not.
     stores = [*journals, *([home.store] if home.store.exists() else [])]
-    small_files = (home.config_file, home.curve_key, home.remote)
+    small_files = (home.config_file, home.curve_key, home.remote, *saved_files(home))
     destination = archive.absolute().parent
     try:
         with (
@@ -88,7 +89,9 @@ def back_up(home: Home, archive: Path) -> int:
                 copy.unlink()
             for source in small_files:
                 if source.exists():
-                    tar.add(source, source.name)
+                    tar.add(
+                        source, _CONFIG if source == home.config_file else str(source.relative_to(home.state))
+                    )
     except (OSError, sqlite3.Error) as error:
         cause = getattr(error, "strerror", None) or error
         if isinstance(error, OSError) and error.filename in map(str, small_files):
@@ -163,7 +166,7 @@ def _put_in_place(unpacked: Path, target: Path) -> None:
             shutil.copyfileobj(source, file)
     crash_point("restore.move", "after")
     for folder in target.parents[
-        : 3 if target.name == "journal.db" else 1
+        : 3 if target.parent.parent.name == "workspaces" else 1
     ]:  # With those that were just made.
         sync_directory(folder)
 

@@ -10,6 +10,9 @@ import threading
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
+from msgspec import structs
+
+from topicbus.follow_choices import choose_options
 from topicbus.join import join
 from topicbus_follower.git import worktrees
 from topicbus_follower.launch import TOPICBUS_COMMAND, Launch
@@ -18,14 +21,16 @@ from topicbus_follower.plan import FollowerPlan
 from topicbus_follower.runners.base import Runner
 from topicbus_follower.runners.exec import ExecRunner
 from topicbus_follower.runners.handler import Handler, HandlerRunner, Turn, load_handler
-from topicbus_follower.runners.presets import AgentSpec, preset
-from topicbus_follower.runners.process import command_label, parse_command
-from topicbus_follower.workspace import LocalWorkspace, locate_workspace
+from topicbus_follower.runners.presets import AgentSpec, find_agent
+from topicbus_follower.runners.process import command_label
+from topicbus_follower.workspace import locate_workspace
 from topicbus_shared.base.crash import CRASH_VARIABLE
 from topicbus_shared.base.errors import ConfigError
-from topicbus_shared.config.follow_options import ONE_RUNNER, FollowOptions
-from topicbus_shared.config.home import Home, own_home
-from topicbus_shared.config.settings import TOKEN_VARIABLES, load_settings
+from topicbus_shared.base.text import add_secrets
+from topicbus_shared.config.follow_options import FollowOptions
+from topicbus_shared.config.home import own_home
+from topicbus_shared.config.saved_options import save_options
+from topicbus_shared.config.settings import TOKEN_VARIABLES, Settings, load_settings
 from topicbus_shared.process.logs import setup_logging
 from topicbus_shared.process.markers import MARKER_VARIABLE
 
@@ -70,8 +75,9 @@ def run_follow(
     trusted_env = dict(os.environ)  # With the token, for the leader and the followers that this one starts.
     hide_token(settings.token)  # Do this first: adding a worktree runs the repository's git hooks.
     workspace = origin = locate_workspace(Path(options.path), options.name)
+    own = options
     if function is None:
-        options = with_default_agent(options, home, origin)
+        own, options = choose_options(options, home, settings, origin)
     if options.worktree is not None:
         path, name = asyncio.run(worktrees.add(origin.path, options.worktree))
         workspace = locate_workspace(path, options.name or name)
@@ -80,30 +86,24 @@ def run_follow(
         asyncio.run(join(home, invitation))
     promote = promote and not home.remote.exists()
 
-    promotion = branching = None
+    promotion = branching = branch_options = None
     if promote and settings.token:
         promotion = Launch((*TOPICBUS_COMMAND, "leader", "--promoted"), trusted_env)
     elif promote:
         log.info("With no bot token, this follower cannot start a leader. `topicbus init` sets one.")
     if options.allow_branch:
-        branch_options = FollowOptions(
-            str(origin.path),
-            None,
-            options.agent,
-            _with_absolute_program(options.acp),
-            _with_absolute_program(options.exec),
-            options.handler,
-            allow_branch=True,
-        )
+        branch_options = own.for_branch()
         branching = Launch((*TOPICBUS_COMMAND, *branch_options.arguments(promote=promote)), trusted_env)
     runner = (
         HandlerRunner(function, getattr(function, "__name__", "handler"), workspace.path)
         if function
-        else _make_runner(options, origin.path, workspace.path)
+        else _make_runner(options, settings, origin.path, workspace.path)
     )
     plan = FollowerPlan(
         workspace, runner, promotion, branching, options.worktree is not None, options.on_exit, is_assigned
     )
+    if function is None:
+        save_options(home, workspace.id, own)
 
     async def run() -> None:
         await run_follower(home, settings, plan)
@@ -116,26 +116,23 @@ def run_follow(
     asyncio.run(run())
 
 
-def with_default_agent(options: FollowOptions, home: Home, workspace: LocalWorkspace) -> FollowOptions:
-    """Fills in the project's default agent, if the options name no runner."""
-    if options.has_runner:
-        return options
-    from topicbus_leader import api
-
-    if agent := api.default_agent(home, workspace.id, str(workspace.path), str(workspace.project_root)):
-        return options.with_agent(agent)
-    raise ConfigError(ONE_RUNNER)
-
-
-def agent_spec(options: FollowOptions) -> AgentSpec:
+def agent_spec(options: FollowOptions, settings: Settings) -> AgentSpec:
+    """Describes the ACP agent of chosen or saved options. From here on, the process hides agents' secrets."""
     if options.acp is None:
-        return preset(options.agent or "")
-    command = parse_command(options.acp, "--acp")
-    return AgentSpec(command_label(command), tuple(command))
+        spec = find_agent(settings, options.agent or "")
+    else:
+        command = shlex.split(options.acp)
+        spec = AgentSpec(command_label(command), tuple(command))
+    for agent in settings.agents:  # All of them, since any agent can read the config.
+        add_secrets(agent.secrets)
+    return structs.replace(
+        spec, starting_model=(options.model or "").strip(), starting_mode=(options.mode or "").strip()
+    )
 
 
-def is_installed(command: Sequence[str], cwd: Path) -> bool:
-    return bool(shutil.which(str(cwd / command[0]) if os.sep in command[0] else command[0]))
+def is_installed(command: Sequence[str], cwd: Path, search_path: str | None = None) -> bool:
+    program = str(cwd / command[0]) if os.sep in command[0] else command[0]
+    return bool(shutil.which(program, path=search_path))
 
 
 def hide_token(token: str) -> None:
@@ -145,22 +142,17 @@ def hide_token(token: str) -> None:
             del os.environ[variable]
 
 
-def _with_absolute_program(command: str | None) -> str | None:
-    """Makes the program's path absolute, so that the command also works from another directory."""
-    return command and shlex.join(parse_command(command, "--acp or --exec"))
-
-
-def _make_runner(options: FollowOptions, origin: Path, cwd: Path) -> Runner:
+def _make_runner(options: FollowOptions, settings: Settings, origin: Path, cwd: Path) -> Runner:
     """Builds the runner. `origin` is the directory that the user gave; `cwd` is that, or its worktree."""
     if options.handler is not None:
         os.chdir(cwd)
         return load_handler(options.handler, origin, cwd)
     if options.exec is not None:
-        command = parse_command(options.exec, "--exec")
+        command = shlex.split(options.exec)
         _warn_if_missing(command, cwd)
         return ExecRunner(command, cwd)
-    spec = agent_spec(options)
-    _warn_if_missing(spec.command, cwd, spec.install)
+    spec = agent_spec(options, settings)
+    _warn_if_missing(spec.command, cwd, spec.install, spec.env.get("PATH"))
     if spec.caution:
         log.warning("%s", spec.caution)
     from topicbus_follower.runners.acp import AcpRunner  # The SDK takes a second to import.
@@ -168,8 +160,10 @@ def _make_runner(options: FollowOptions, origin: Path, cwd: Path) -> Runner:
     return AcpRunner(spec, cwd, (*TOPICBUS_COMMAND, "agent", "mcp"))
 
 
-def _warn_if_missing(command: Sequence[str], cwd: Path, install: str = "") -> None:
-    if not is_installed(command, cwd):
+def _warn_if_missing(
+    command: Sequence[str], cwd: Path, install: str = "", search_path: str | None = None
+) -> None:
+    if not is_installed(command, cwd, search_path):
         log.warning(
             "The program %s was not found; prompts fail until it is installed. %s", command[0], install
         )

@@ -38,10 +38,10 @@ def locate_workspace(directory: Path, name: str | None) -> LocalWorkspace:
         name = workspace_name(str(path), name)
     except ValueError as error:
         raise ConfigError(f"{error} Pass another with --name.") from None
-    return LocalWorkspace(path, name, _main_checkout(path) or path)
+    return LocalWorkspace(path, name, main_checkout(path) or path)
 
 
-def _main_checkout(path: Path) -> Path | None:
+def main_checkout(path: Path) -> Path | None:
     """Finds the root of the repository's main checkout, which all of its worktrees share as their project."""
     if not is_in_repository(path):
         return None

@@ -1,7 +1,6 @@
 """Checks of each configured agent: that its program is there, and that an ACP agent opens a session."""
 
 import asyncio
-import contextlib
 import os
 import re
 import secrets
@@ -15,13 +14,14 @@ from pathlib import Path
 from topicbus.doctor.findings import Finding, failed, passed
 from topicbus.doctor.gemini_trust import check_gemini_trust
 from topicbus.doctor.versions import check_versions
-from topicbus.follow import agent_spec, hide_token, is_installed, with_default_agent
+from topicbus.follow import agent_spec, hide_token, is_installed
+from topicbus.follow_choices import choose_options
 from topicbus_follower.git.command import is_in_repository
 from topicbus_follower.runners.presets import AgentSpec
-from topicbus_follower.runners.process import parse_command
 from topicbus_follower.workspace import locate_workspace
 from topicbus_leader import api
 from topicbus_shared.base.errors import Rejected, TopicbusError
+from topicbus_shared.base.text import redact
 from topicbus_shared.config.follow_options import FollowOptions
 from topicbus_shared.config.home import Home
 from topicbus_shared.config.settings import Settings
@@ -29,7 +29,7 @@ from topicbus_shared.process.markers import MARKER_VARIABLE, end_marked
 
 
 def check_agents(home: Home, settings: Settings, named_agents: Sequence[str]) -> Iterator[Finding]:
-    """Checks the agents of `[[workspaces]]`, the projects' default agents, and those named with --agent."""
+    """Checks the agents that the config names, the projects' default agents, and those named with --agent."""
     hide_token(settings.token)
     try:
         defaults = [
@@ -38,21 +38,31 @@ def check_agents(home: Home, settings: Settings, named_agents: Sequence[str]) ->
     except TopicbusError:
         defaults = []  # The store cannot be read, which `check_home` has reported.
     named = [FollowOptions(".", agent=agent) for agent in named_agents]
-    entries = [*settings.workspaces, *(FollowOptions(".", agent=agent) for agent in defaults), *named]
+    defaults += [agent.name for agent in settings.agents]
+    projects = [
+        project for project in settings.projects if project.has_runner or not os.path.isdir(project.path)
+    ]
+    entries = [
+        *settings.workspaces,
+        *projects,
+        *(FollowOptions(".", agent=agent) for agent in defaults),
+        *named,
+    ]
     if not entries:
         yield passed("agents", "none is configured; --agent NAME checks one")
     yield from _check_workspace_list(settings.workspaces)
-    tried: set[tuple[str, ...]] = set()
+    tried: set[str] = set()
     programs: set[str] = set()
     for options in entries:
-        is_its_folder = options in (*settings.workspaces, *named)  # A project's default is only tried here.
+        is_its_folder = options in (*settings.workspaces, *projects, *named)  # Others are only tried here.
         try:
             workspace = locate_workspace(Path(options.path), options.name)
-            options = with_default_agent(options, home, workspace)
+            # `topicbus up` resolves relative paths from the config's directory.
+            options = choose_options(options, home, settings, workspace, home.config_file.parent).effective
             if options.handler is not None:
                 yield _check_handler(options.handler, workspace.path)
                 continue
-            spec = _resolve_spec(home, options)
+            spec = _resolve_spec(settings, options)
         except TopicbusError as error:
             yield failed("workspace", f"{options.path} cannot be followed", str(error))
             continue
@@ -62,13 +72,13 @@ def check_agents(home: Home, settings: Settings, named_agents: Sequence[str]) ->
                 yield from check_versions(program)
             if is_its_folder and Path(program).name == "gemini":
                 yield from check_gemini_trust(workspace.path)
-        if not is_installed(spec.command, workspace.path):
+        if not is_installed(spec.command, workspace.path, spec.env.get("PATH")):
             fix = spec.install or "Install it, or fix PATH."
             yield failed(
                 "agent", f"{spec.command[0]} was not found from {options.path}, or cannot be run", fix
             )
-        elif spec.command not in tried:
-            tried.add(spec.command)
+        elif spec.identity not in tried:
+            tried.add(spec.identity)
             if options.exec is not None:
                 yield passed("agent", f"{spec.command[0]} is installed")
             else:
@@ -89,13 +99,10 @@ def _check_workspace_list(entries: Sequence[FollowOptions]) -> Iterator[Finding]
             yield failed("workspace", f"{options.path} is not in a git repository", "Remove its `worktree`.")
 
 
-def _resolve_spec(home: Home, options: FollowOptions) -> AgentSpec:
-    if options.agent is not None:  # A preset has no relative path, and the config's directory may not exist.
-        return agent_spec(options)
-    with contextlib.chdir(home.config_file.parent):  # `topicbus up` resolves relative paths from there.
-        if options.exec is not None:
-            return AgentSpec("exec", tuple(parse_command(options.exec, "exec")))
-        return agent_spec(options)
+def _resolve_spec(settings: Settings, options: FollowOptions) -> AgentSpec:
+    if options.exec is not None:
+        return AgentSpec("exec", tuple(shlex.split(options.exec)))
+    return agent_spec(options, settings)
 
 
 def _check_handler(reference: str, directory: Path) -> Finding:
@@ -125,15 +132,17 @@ def _check_session(spec: AgentSpec, directory: Path, *, is_preset: bool) -> Find
     """Starts an ACP agent and opens a session, without a prompt. Then ends whatever the agent started."""
     from topicbus_follower.runners.acp import try_agent
 
-    program = spec.command[0]
+    program = f"{spec.name} ({spec.command[0]})" if spec.configured_identity else spec.command[0]
     os.environ[MARKER_VARIABLE] = marker = secrets.token_hex(16)
     # A preset runs in a scratch directory, to keep the empty session out of the workspace's /sessions.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         try:
             asyncio.run(try_agent(spec, Path(scratch) if is_preset else directory))
         except Rejected as error:
-            fix = f"Correct that, or run `{shlex.join(spec.command)}` by hand to see more."
-            return failed("agent", f"{program}: {error}", fix)
+            # A configured command's arguments may hold a secret.
+            command = "its command" if spec.configured_identity else f"`{shlex.join(spec.command)}`"
+            fix = f"Correct that, or run {command} by hand to see more."
+            return failed("agent", redact(f"{program}: {error}"), fix)
         finally:
             end_marked(marker)
     return passed("agent", f"{program} opens a session")

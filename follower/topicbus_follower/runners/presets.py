@@ -1,10 +1,14 @@
-"""How to start each known ACP agent so that it asks before it changes things."""
+"""How to start each known ACP agent so that it asks before it changes things, and the config's own agents."""
 
+import os
+import shlex
+import shutil
 from collections.abc import Mapping
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from topicbus_shared.base.errors import ConfigError
+from topicbus_shared.config.settings import Settings
 
 
 class AgentSpec(Struct, frozen=True):
@@ -12,11 +16,29 @@ class AgentSpec(Struct, frozen=True):
 
     name: str
     command: tuple[str, ...]
-    env: Mapping[str, str] = field(default_factory=dict)  # Defaults: the user's own variables win.
+    default_env: Mapping[str, str] = field(default_factory=dict)  # The user's own variables win.
     ask_mode: str | None = None  # The mode in which the agent asks before it changes things.
     install: str = ""  # The command that installs the agent.
     sign_in: str = "Sign in with the agent's own command, or set its API key and restart the follower."
     caution: str = ""  # A warning for the topic's greeting.
+    configured_env: Mapping[str, str] = field(default_factory=dict)  # It wins, and may hold secrets.
+    configured_identity: str = ""
+    starting_model: str = ""  # These two hold until the user or the agent chooses another.
+    starting_mode: str = ""
+
+    def __repr__(self) -> str:
+        return f"AgentSpec({self.name!r}, ...)"
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The variables to set for the agent, on top of this process's."""
+        defaults = {name: value for name, value in self.default_env.items() if name not in os.environ}
+        return {**defaults, **self.configured_env}
+
+    @property
+    def identity(self) -> str:
+        """What the journal knows this agent by, so that no other agent is given its session or its mode."""
+        return self.configured_identity or shlex.join(self.command)
 
 
 PRESETS = {
@@ -32,7 +54,7 @@ PRESETS = {
         AgentSpec(
             "codex",
             ("codex-acp",),
-            env={"INITIAL_AGENT_MODE": "read-only"},
+            default_env={"INITIAL_AGENT_MODE": "read-only"},
             ask_mode="read-only",
             install="npm install -g @agentclientprotocol/codex-acp",
             sign_in="Sign in with `codex login`, or set OPENAI_API_KEY and restart the follower. "
@@ -42,7 +64,7 @@ PRESETS = {
             "gemini",
             ("gemini", "--acp"),
             # Else it relaunches itself as a child, whose exit would go unseen and leave a prompt hanging.
-            env={"GEMINI_CLI_NO_RELAUNCH": "true"},
+            default_env={"GEMINI_CLI_NO_RELAUNCH": "true"},
             ask_mode="default",
             install="npm install -g @google/gemini-cli",
             sign_in="Sign in with `gemini`, or set GEMINI_API_KEY and restart the follower.",
@@ -50,7 +72,7 @@ PRESETS = {
         AgentSpec(
             "opencode",
             ("opencode", "acp"),
-            env={
+            default_env={
                 "OPENCODE_PERMISSION": '{"edit":"ask","bash":"ask"}',  # It has no ask-first mode.
                 "OPENCODE_PRINT_LOGS": "1",  # Only its log says why it is waiting for the model.
                 "OPENCODE_LOG_LEVEL": "ERROR",
@@ -76,3 +98,42 @@ def preset(name: str) -> AgentSpec:
             f'--agent takes one of {", ".join(PRESETS)}. For another ACP agent, use --acp "CMD".'
         )
     return PRESETS[name.lower()]
+
+
+def find_agent(settings: Settings, name: str) -> AgentSpec:
+    """Looks up a preset or a configured agent. One that is both is the preset with the config's changes."""
+    name = name.strip().lower()
+    if name not in settings.agent_names:
+        raise ConfigError(
+            f"--agent takes one of {', '.join(settings.agent_names)}. "
+            'For another ACP agent, use --acp "CMD", or add [agents.NAME] to the config.'
+        )
+    known = PRESETS.get(name)
+    configured = next((agent for agent in settings.agents if agent.name == name), None)
+    if configured is None:
+        return PRESETS[name]
+    # The identity goes by the name: a session outlives an edit of the command, and two accounts stay apart.
+    identity = known.identity if known else f"[agents.{name}]"
+    # Another name for a preset's program, as for a second account, must ask before it acts too.
+    base = known or _preset_of_program(configured.command[0]) or AgentSpec(name, ())
+    return structs.replace(
+        base,
+        name=name,
+        command=configured.command or base.command,
+        configured_env={
+            variable: value
+            for variable, value in configured.env.items()
+            if not (settings.token and settings.token in value)
+        },
+        configured_identity=identity,
+    )
+
+
+def available_agents(settings: Settings) -> list[str]:
+    """Names the agents whose programs are installed: the presets first, then the config's."""
+    specs = (find_agent(settings, name) for name in settings.agent_names)
+    return [spec.name for spec in specs if shutil.which(spec.command[0], path=spec.env.get("PATH"))]
+
+
+def _preset_of_program(program: str) -> AgentSpec | None:
+    return next((spec for spec in PRESETS.values() if spec.command[0] == os.path.basename(program)), None)

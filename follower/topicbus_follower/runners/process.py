@@ -54,7 +54,7 @@ class AgentProcess(SubprocessStreamProtocol):
                 cls,
                 *command,
                 cwd=cwd,
-                env={**extra_env, **os.environ, "PWD": str(cwd)},
+                env={**os.environ, **extra_env, "PWD": str(cwd)},
                 start_new_session=True,
             )
         except OSError as error:
@@ -159,7 +159,7 @@ def command_label(command: Sequence[str]) -> str:
     )
 
 
-def parse_command(line: str, flag: str) -> list[str]:
+def parse_command(line: str, flag: str, start: Path = Path()) -> list[str]:
     """Splits a command line as a shell would. `flag` names the line's source in a `ConfigError`."""
     try:
         command = shlex.split(line)
@@ -168,8 +168,6 @@ def parse_command(line: str, flag: str) -> list[str]:
     if not command:
         raise ConfigError(f"{flag} needs a command.")
     program = os.path.expanduser(command[0])
-    # A relative program is looked for in the current directory first, and else in the workspace's.
-    return [
-        os.path.abspath(program) if os.sep in program and os.path.isfile(program) else program,
-        *command[1:],
-    ]
+    # A relative program is looked for from `start` first, and else in the workspace's directory.
+    is_there = os.sep in program and os.path.isfile(start / program)
+    return [os.path.abspath(start / program) if is_there else program, *command[1:]]

@@ -1,14 +1,24 @@
 """Making other people's text safe to show and to store."""
 
 import re
+from collections.abc import Mapping
 
 _TOKEN = re.compile(r"[0-9]{5,16}(?::|%3[Aa])[A-Za-z0-9_-]{30,}")
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
+_secrets: dict[str, str] = {}  # Each value that this process hides, with what shows in its place.
+
+
+def add_secrets(variables: Mapping[str, str]) -> None:
+    """Has `redact` hide these variables' values from now on."""
+    _secrets.update({value: f"<{name}>" for name, value in variables.items()})
+
 
 def redact(text: str, token: str = "") -> str:
-    """Hides `token`, and anything else shaped like a bot token."""
+    """Hides `token`, anything else shaped like a bot token, and what `add_secrets` was given."""
+    for secret in sorted(_secrets, key=len, reverse=True):  # One may be a part of another.
+        text = text.replace(secret, _secrets[secret])
     return _TOKEN.sub("<token>", text.replace(token, "<token>") if token else text)
 
 

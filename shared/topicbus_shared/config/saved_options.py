@@ -1,4 +1,8 @@
-"""The options that a workspace was last followed with. They never leave this machine."""
+"""The options that a workspace was last followed with. They never go on the bus.
+
+What the workspace's project gives is left out, but for the runner. It is filled in at each start, so that a
+change to the config also reaches the workspaces that are started from these.
+"""
 
 from pathlib import Path
 
@@ -14,7 +18,8 @@ FILE_NAME = "follow.json"
 def save_options(home: Home, workspace_id: str, options: FollowOptions) -> None:
     """Stores options whose `path`, and any program's, is absolute."""
     if saved_options(home, workspace_id) != options:
-        make_private(home.workspace(workspace_id))
+        for folder in (home.state, home.workspace(workspace_id)):
+            make_private(folder)
         write_atomically(_path(home, workspace_id), msgspec.json.encode(options))
 
 
@@ -23,6 +28,10 @@ def saved_options(home: Home, workspace_id: str) -> FollowOptions | None:
         return msgspec.json.decode(_path(home, workspace_id).read_bytes(), type=FollowOptions)
     except (OSError, msgspec.DecodeError):
         return None
+
+
+def saved_files(home: Home) -> list[Path]:
+    return sorted(home.state.glob(f"workspaces/*/{FILE_NAME}"))
 
 
 def _path(home: Home, workspace_id: str) -> Path:

@@ -14,12 +14,19 @@ from msgspec import Struct
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.text import redact
 from topicbus_shared.config import values
+from topicbus_shared.config.agents import AGENT_KEYS, MAX_AGENTS, ConfiguredAgent, parse_agent
 from topicbus_shared.config.file import read_text
-from topicbus_shared.config.follow_options import FollowOptions
+from topicbus_shared.config.follow_options import WORKSPACE_ONLY_KEYS, FollowOptions
 from topicbus_shared.config.home import Home
 
 TOKEN_VARIABLES = ("TELEGRAM_BOT_TOKEN", "TOPICBUS_TOKEN")  # The later one wins.
-AGENTS = ("claude", "codex", "gemini", "opencode", "pi")
+AGENTS = ("claude", "codex", "gemini", "opencode", "pi")  # The presets.
+
+_WORKSPACE_KEYS = [key for key in FollowOptions.__struct_fields__ if key != "switched_off"]
+_TABLE_KEYS = {
+    "workspaces": _WORKSPACE_KEYS,
+    "projects": [key for key in _WORKSPACE_KEYS if key not in WORKSPACE_ONLY_KEYS],
+}
 
 
 class Settings(Struct, frozen=True):
@@ -56,6 +63,8 @@ class Settings(Struct, frozen=True):
     roots: tuple[str, ...] = ()  # Absolute, with links not yet resolved.
     sleep_after: float = 1800.0
     workspaces: tuple[FollowOptions, ...] = ()
+    projects: tuple[FollowOptions, ...] = ()
+    agents: tuple[ConfiguredAgent, ...] = ()
     overrides: tuple[tuple[str, str], ...] = ()  # From variables and flags, for a promoted leader to reuse.
 
     def __repr__(self) -> str:
@@ -69,6 +78,11 @@ class Settings(Struct, frozen=True):
     def chat_id(self) -> int | None:
         """The chat that topics are made in. It is None until the bot has an owner."""
         return self.owner and (self.chat or self.owner)
+
+    @property
+    def agent_names(self) -> tuple[str, ...]:
+        """Every name that `--agent` takes, whether or not that agent is installed."""
+        return _agent_names(self.agents)
 
     def allows(self, user_id: int) -> bool:
         return self.owner is not None and (user_id == self.owner or user_id in self.allowed_users)
@@ -145,7 +159,10 @@ _PARSERS: dict[str, tuple[Callable[[object], object], str]] = {
 def load_settings(home: Home, env: Mapping[str, str], flags: Mapping[str, object] | None = None) -> Settings:
     """Reads and checks the settings. Raises `ConfigError`, which names the source of a bad value."""
     table = _read_table(home.config_file)
-    workspaces = _parse_workspaces(table.pop("workspaces", []), home.config_file)
+    agents = _parse_agents(table.pop("agents", {}), home.config_file)
+    workspaces = _parse_tables("workspaces", table.pop("workspaces", []), home.config_file, agents)
+    projects = _parse_tables("projects", table.pop("projects", []), home.config_file, agents)
+    _require_distinct(projects, home.config_file)
     from_file = {key: (value, f"{key} in {home.config_file}") for key, value in table.items()}
     variables = [("token", TOKEN_VARIABLES[0]), *((key, variable_name(key)) for key in _PARSERS)]
     overrides: dict[str, tuple[object, str]]  # Each value with its source, for an error to name.
@@ -161,7 +178,7 @@ def load_settings(home: Home, env: Mapping[str, str], flags: Mapping[str, object
     )
     if isinstance(roots := parsed.get("roots"), tuple):
         parsed["roots"] = tuple(str(home.config_file.parent / root) for root in roots)
-    return Settings(**parsed, workspaces=workspaces)  # type: ignore[arg-type]
+    return Settings(**parsed, workspaces=workspaces, projects=projects, agents=agents)  # type: ignore[arg-type]
 
 
 def variable_name(key: str) -> str:
@@ -188,7 +205,7 @@ def _parse(key: str, value: object, source: str) -> object:
 
 def _read_table(path: Path) -> dict[str, object]:
     table = tomllib.loads(read_text(path))
-    _require_known(table, [*_PARSERS, "workspaces"], str(path))
+    _require_known(table, [*_PARSERS, *_TABLE_KEYS, "agents"], str(path))
     return table
 
 
@@ -198,17 +215,46 @@ def _require_known(keys: Iterable[str], known: Sequence[str], where: str) -> Non
             similar = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.5)
             hint = f"Did you mean {similar[0]!r}?" if similar else f"The settings are: {', '.join(known)}."
             if key in _PARSERS:
-                hint = "Move it above the first [[workspaces]]."
+                hint = "Move it above the first line that begins with [."
+            elif key in _WORKSPACE_KEYS:
+                hint = "It belongs in a [[workspaces]] table."
             raise ConfigError(f"Unknown setting {redact(key)!r} in {where}. {hint}")
 
 
-def _parse_workspaces(tables: object, path: Path) -> tuple[FollowOptions, ...]:
+def _agent_names(agents: Iterable[ConfiguredAgent]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*AGENTS, *(agent.name for agent in agents)]))
+
+
+def _parse_agents(tables: object, path: Path) -> tuple[ConfiguredAgent, ...]:
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise ConfigError(f'In {path}, begin each agent with a line [agents.NAME], then command = "…".')
+    if len(tables) > MAX_AGENTS:
+        raise ConfigError(f"{path} has {len(tables)} agents. Keep at most {MAX_AGENTS}.")
+    agents: dict[str, ConfiguredAgent] = {}
+    for written, table in tables.items():
+        name, where = written.lower(), f"[agents.{redact(written)[:40]}] of {path}"
+        if "command" not in table and any(isinstance(table[key], dict) for key in table.keys() - {"env"}):
+            raise ConfigError(f"{where}: An agent's name has no dot. Use - or _.")
+        _require_known(table, AGENT_KEYS, where)
+        if name in agents:
+            raise ConfigError(f"{where} is there twice, since case does not matter. Rename one.")
+        try:
+            agents[name] = parse_agent(name, table, path.parent, is_preset=name in AGENTS)
+        except ConfigError as error:
+            raise ConfigError(f"{where}: {error}") from None
+    return tuple(agents.values())
+
+
+def _parse_tables(
+    kind: str, tables: object, path: Path, agents: Sequence[ConfiguredAgent]
+) -> tuple[FollowOptions, ...]:
+    """Parses the `[[workspaces]]` or the `[[projects]]`."""
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise ConfigError(f'In {path}, begin each workspace with a line [[workspaces]], then path = "…".')
-    workspaces = []
+        raise ConfigError(f'In {path}, begin each {kind[:-1]} with a line [[{kind}]], then path = "…".')
+    parsed, names = [], _agent_names(agents)
     for number, table in enumerate(tables, 1):
-        where = f"[[workspaces]] number {number} of {path}"
-        _require_known(table, FollowOptions.__struct_fields__, where)
+        where = f"[[{kind}]] number {number} of {path}"
+        _require_known(table, _TABLE_KEYS[kind], where)
         try:
             options = msgspec.convert(table, FollowOptions, strict=False)
             options.check()
@@ -216,9 +262,27 @@ def _parse_workspaces(tables: object, path: Path) -> tuple[FollowOptions, ...]:
             raise ConfigError(f"{where}: {error}") from None
         if any("\0" in value for value in table.values() if isinstance(value, str)):
             raise ConfigError(f"{where} holds a NUL character. Remove it.")
-        if options.agent is not None and options.agent.lower() not in AGENTS:
-            raise ConfigError(f"agent in {where} must be one of {', '.join(AGENTS)}, not {options.agent!r}.")
-        workspaces.append(
-            msgspec.structs.replace(options, path=str(path.parent / os.path.expanduser(options.path)))
+        if options.agent is not None and options.agent.strip().lower() not in names:
+            raise ConfigError(
+                f"agent in {where} must be one of {', '.join(names)}, not {redact(options.agent)[:40]!r}. "
+                "An [agents.NAME] table adds another."
+            )
+        if kind == "projects" and not options.path.strip():
+            raise ConfigError(f"path in {where} is empty. Name the project's directory.")
+        parsed.append(
+            msgspec.structs.replace(
+                options,
+                path=str(path.parent / os.path.expanduser(options.path)),
+                agent=options.agent and options.agent.strip(),
+                switched_off=frozenset(key for key in table if getattr(options, key) is False),
+            )
         )
-    return tuple(workspaces)
+    return tuple(parsed)
+
+
+def _require_distinct(projects: Sequence[FollowOptions], path: Path) -> None:
+    seen = set()
+    for project in projects:
+        if (directory := os.path.normpath(project.path)) in seen:
+            raise ConfigError(f"{directory} has two [[projects]] in {path}. Merge them into one.")
+        seen.add(directory)

@@ -13,7 +13,8 @@ def follow(
         Path, Argument(metavar="[DIR]", help="The directory that the agent works in.")
     ] = Path("."),
     agent: Annotated[
-        str | None, Option(metavar="NAME", help=f"The installed agent to run: {AGENT_NAMES}.")
+        str | None,
+        Option(metavar="NAME", help=f"The installed agent to run: {AGENT_NAMES}, or one from the config."),
     ] = None,
     acp: Annotated[
         str | None, Option(metavar="CMD", help="Run any agent that speaks the Agent Client Protocol (ACP).")
@@ -33,6 +34,13 @@ def follow(
             help="Call this Python function from DIR for each prompt: async def f(turn) -> str | None.",
         ),
     ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="The model to start with, until /model chooses another.")
+    ] = None,
+    mode: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The mode to start in, until /mode or the agent chooses another."),
+    ] = None,
     name: Annotated[
         str | None, Option(metavar="TEXT", help="The workspace's name. Default: the directory's name.")
     ] = None,
@@ -46,13 +54,19 @@ def follow(
         str | None,
         Option(metavar="BRANCH", help="Work in a git worktree of this branch, creating it if needed."),
     ] = None,
-    allow_branch: Annotated[
-        bool,
+    setup: Annotated[
+        str | None,
         Option(
-            "--allow-branch",
+            metavar="CMD", help="A shell command to run once in each new worktree, before its first turn."
+        ),
+    ] = None,
+    allow_branch: Annotated[
+        bool | None,
+        Option(
+            "--allow-branch/--no-allow-branch",
             help="Let /branch in the chat start more workspaces with this agent, in new worktrees.",
         ),
-    ] = False,
+    ] = None,
     join: Annotated[
         str | None,
         Option(metavar="CODE", help="Join a leader on another machine, with a code from `topicbus invite`."),
@@ -67,11 +81,26 @@ def follow(
     The directory becomes a workspace, and this process is its follower. It runs until it is stopped, and
     starts a leader if none is running.
 
-    Choose the agent with one of --agent, --acp, --exec and --handler. Without any, the project's default
-    agent is used.
+    Choose the agent with one of --agent, --acp, --exec and --handler. Without any, the project's agent is
+    used, or else the one that this workspace last had. A project in the config gives the options that are
+    left out here.
     """
     from topicbus.follow import run_follow
     from topicbus_shared.config.follow_options import FollowOptions
 
-    options = FollowOptions(str(directory), name, agent, acp, exec_, handler, worktree, allow_branch, on_exit)
+    options = FollowOptions(
+        str(directory),
+        name,
+        agent,
+        acp,
+        exec_,
+        handler,
+        worktree,
+        bool(allow_branch),
+        on_exit,
+        model,
+        mode,
+        setup,
+        switched_off=frozenset({"allow_branch"} if allow_branch is False else ()),
+    )
     run_follow(options, promote=not no_promote, invitation=join, is_assigned=assigned)

@@ -1,0 +1,62 @@
+"""Completes a follower's options from its project, and from those that the workspace last had."""
+
+import shlex
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import structs
+
+from topicbus.projects import project_for
+from topicbus_follower.runners.process import parse_command
+from topicbus_follower.workspace import LocalWorkspace
+from topicbus_shared.base.errors import ConfigError
+from topicbus_shared.config.follow_options import ONE_RUNNER, FollowOptions
+from topicbus_shared.config.home import Home
+from topicbus_shared.config.saved_options import saved_options
+from topicbus_shared.config.settings import Settings
+
+
+class ChosenOptions(NamedTuple):
+    """Both have a runner and absolute paths."""
+
+    own: FollowOptions  # Without the rest of what the project gives. These are saved.
+    effective: FollowOptions
+
+
+def choose_options(
+    given: FollowOptions, home: Home, settings: Settings, workspace: LocalWorkspace, start: Path = Path()
+) -> ChosenOptions:
+    """Fills in what `given` leaves out. A program's relative path in `given` starts at `start`.
+
+    The runner is the first of: the given one, that of the config's project, the default agent of the
+    leader's project, and the one that the workspace last had.
+    """
+    own = _with_absolute_programs(structs.replace(given, path=str(workspace.path)), start)
+    project = project_for(settings, workspace.path) or FollowOptions(own.path)
+    project = _with_absolute_programs(project, home.config_file.parent)
+    if not own.has_runner:
+        if project.has_runner:
+            own = structs.replace(own, **project.runner)
+        elif agent := _default_agent(home, workspace):
+            own = own.with_agent(agent)
+        elif saved := saved_options(home, workspace.id):
+            own = own.filled_from(saved)
+        else:
+            raise ConfigError(ONE_RUNNER)
+    own.check()
+    return ChosenOptions(own, own.filled_from(project))
+
+
+def _default_agent(home: Home, workspace: LocalWorkspace) -> str:
+    from topicbus_leader import api
+
+    return api.default_agent(home, workspace.id, str(workspace.path), str(workspace.project_root))
+
+
+def _with_absolute_programs(options: FollowOptions, start: Path) -> FollowOptions:
+    """Makes the runner's program absolute if it is under `start`, so that it also works from elsewhere."""
+    for key in ("acp", "exec"):
+        if (line := getattr(options, key)) is not None:
+            command = parse_command(line, f"--{key}", start)
+            options = structs.replace(options, **{key: shlex.join(command)})
+    return options
