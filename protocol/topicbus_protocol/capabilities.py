@@ -16,11 +16,12 @@ STEERING = "join"  # join, hasten to the front; started with `joins`
 PAUSES = "pauses"  # An `ack` of reports has `delivery_head`.
 AGENT_COMMANDS = "agent_commands"  # Nothing; commands
 UNDO_TURNS = "undo_turns"  # An errand "undo" with an argument; a notice with `offer`
+SUPERVISORS = "supervisors"  # Nothing; branched
 SLEEP = "sleep"  # Nothing; sleep
 
 SUPPORTED = frozenset(
     {TURNS, APPROVALS, HANDOFF, LIFECYCLE, QUEUE_CHANGES, FILES, AGENT_OPTIONS, GIT_ACTIONS, WHOLE_APPROVALS}
-    | {STEERING, PAUSES, AGENT_COMMANDS, UNDO_TURNS, SLEEP}
+    | {STEERING, PAUSES, AGENT_COMMANDS, UNDO_TURNS, SUPERVISORS, SLEEP}
 )
 REQUIRED = frozenset({TURNS})
 

@@ -210,6 +210,7 @@ class Notice(StreamItem, frozen=True, tag="notice"):
 
     text: str
     offer: GitOffer | None = None  # A leader without `UNDO_TURNS` shows no button.
+    ends_assignment: bool = False  # The workspace's directory has been removed, so nothing can serve it.
 
 
 class BlockerKind(StrEnum):
@@ -254,6 +255,14 @@ class GitProposal(StreamItem, frozen=True, tag="proposal"):
 
     text: str
     action: GitAction = field(name="errand")
+
+
+class WorktreeMade(StreamItem, frozen=True, tag="branched"):
+    """The follower asks for the worktree that it made for a `GitAction` to be assigned to its supervisor."""
+
+    path: Line
+    name: Line
+    is_followed: bool = False  # It has started a follower itself, and tells the user so.
 
 
 class PromptsReleased(StreamItem, frozen=True, tag="released"):
@@ -320,7 +329,16 @@ class QueueCleared(StreamItem, frozen=True, tag="cleared"):
 
 
 Report = (
-    Started | ApprovalAsked | Notice | Ended | PromptsReleased | DeliveryUnreadable | SessionReplaced
-) | (
-    MovedAhead | PromptEdited | TooLate | QueueCleared | OptionsListed | CommandsListed | Patch | GitProposal
+    (Started | ApprovalAsked | Notice | Ended | PromptsReleased | DeliveryUnreadable | SessionReplaced)
+    | (
+        MovedAhead
+        | PromptEdited
+        | TooLate
+        | QueueCleared
+        | OptionsListed
+        | CommandsListed
+        | Patch
+        | GitProposal
+    )
+    | WorktreeMade
 )

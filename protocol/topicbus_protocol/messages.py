@@ -3,6 +3,7 @@
 A *client* here is any peer that is not serving a workspace: the command line, the Python API or a tool.
 """
 
+from enum import StrEnum
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, field
@@ -16,6 +17,7 @@ MAX_NAME_CHARS = 100
 MAX_FILE_BYTES = 50_000_000
 MAX_POST_CHARS = 16_000
 MAX_PROMPT_CHARS = 500_000
+MAX_REPOSITORIES = 2000
 PROGRESS_CHARS = 2000  # A `Progress` carries this much of the end of the text.
 
 Name = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z", max_length=MAX_NAME_CHARS)]
@@ -52,7 +54,8 @@ class Register(BaseMessage, frozen=True, tag="register"):
     session: Line = ""
     agent: Line = ""  # What runs the turns, for the topic's greeting.
     caution: Line = ""  # A warning about the agent, also for the greeting.
-    is_assigned: bool = False  # A supervisor started it for an `Assignment`, and it ends with that.
+    is_supervised: bool = False  # A supervisor started it.
+    is_assigned: bool = False  # That was for an `Assignment`, and it ends with that.
 
 
 class Registered(BaseMessage, frozen=True, tag="registered"):
@@ -181,6 +184,90 @@ class AgentMessage(BaseMessage, frozen=True, tag="relay"):
     workspace: Line
     target: Line
     text: Annotated[str, Meta(max_length=MAX_POST_CHARS)]
+
+
+class Supervise(BaseMessage, frozen=True, tag="supervise"):
+    """A machine's supervisor asks for its `Assignments`, now and whenever they change."""
+
+    build: Line
+    pid: Pid
+
+
+class Assignment(Struct, frozen=True):
+    """A workspace that a supervisor keeps."""
+
+    path: Line
+    name: Name
+    agent: Line  # If empty, the machine's own options for that directory say what runs.
+    state: str  # An `AssignmentState`. Only "awake" calls for a follower.
+
+
+class AssignmentState(StrEnum):
+    AWAKE = "awake"
+    ASLEEP = "asleep"
+    FOLLOWED = "followed"  # By a follower that was not started for this assignment.
+
+
+class Assignments(BaseMessage, frozen=True, tag="assignments"):
+    """The leader lists every workspace that this supervisor keeps. Each list replaces the last."""
+
+    assigned: tuple[Assignment, ...]
+
+
+class StartFailed(BaseMessage, frozen=True, tag="failed"):
+    """A supervisor says that an assignment's follower has ended with an error, or may not be started."""
+
+    path: Line
+    name: Name
+    cause: Line
+
+
+class ListRepositories(BaseMessage, frozen=True, tag="scan"):
+    """The leader asks a supervisor for an `Inventory`."""
+
+    id: Id
+
+
+class ListedRepository(Struct, frozen=True):
+    path: Line
+    used_at: float  # As a Unix time.
+
+
+class Inventory(BaseMessage, frozen=True, tag="inventory"):
+    """A supervisor lists what the chat may open on its machine, the latest used first."""
+
+    id: Id
+    roots: tuple[Line, ...]
+    agents: tuple[Line, ...]
+    repositories: Annotated[tuple[ListedRepository, ...], Meta(max_length=MAX_REPOSITORIES)]
+    is_partial: bool = False  # The search stopped at a limit.
+
+
+class Locate(BaseMessage, frozen=True, tag="locate"):
+    """The leader asks a supervisor whether the chat may open this directory, as the user wrote it."""
+
+    id: Id
+    directory: Line
+
+
+class Located(BaseMessage, frozen=True, tag="located"):
+    """A supervisor answers a `Locate` with the directory's real path, or else with a refusal."""
+
+    id: Id
+    refusal: Line = ""
+    path: Line = ""
+    agents: tuple[Line, ...] = ()
+    default_agent: Line | None = None  # What `[[projects]]` chooses. Empty for a runner that has no name.
+
+
+class OpenWorkspace(BaseMessage, frozen=True, tag="open"):
+    """A client asks for a directory to be served by its machine's supervisor, from now on."""
+
+    id: Id
+    directory: Line
+    agent: Line = ""
+    name: Line = ""
+    machine: Line = ""  # If empty, the client's own.
 
 
 class Standby(BaseMessage, frozen=True, tag="standby"):
@@ -416,5 +503,6 @@ BusMessage = (
     | (Progress | FetchFile | Chunk | AgentPost | AgentMessage)
     | (SubmitPrompt | Steer | AnswerApproval | StopRunningTurn | Watch | EventPage)
     | (Invite | Invited | Enrol | Revoke | DeclareGone)
-    | (OpenTap | TapOutput | TapDropped)
+    | (Supervise | Assignments | StartFailed | ListRepositories | Inventory | Locate | Located)
+    | (OpenWorkspace | OpenTap | TapOutput | TapDropped)
 )

@@ -30,6 +30,8 @@ MAPS = {
     "topic": messages.CleanupEntry,
     "event": messages.Event,
     "sighting": messages.TapLine,
+    "assignment": messages.Assignment,
+    "repository": messages.ListedRepository,
 }
 STRUCTS = KINDS | MAPS
 # The page's names for types. The limits are spelt out, so that a change in the code fails here.

@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from topicbus_leader.bus.event_stream import stream_events
 from topicbus_leader.bus.follower_connections import FollowerConnections
+from topicbus_leader.bus.open_requests import open_for_client
 from topicbus_leader.bus.retry_parked import resolve_parked
 from topicbus_leader.bus.server import BusServer, Peer
+from topicbus_leader.bus.supervisor_connections import SupervisorConnections
 from topicbus_leader.bus.tap_notes import with_titles_resolved
 from topicbus_leader.bus.uploads import Uploads
 from topicbus_leader.model.context import LeaderContext
@@ -45,6 +47,7 @@ class Dispatcher:
         client: BotClient,
         server: BusServer,
         followers: FollowerConnections,
+        supervisors: SupervisorConnections,
         recovery: Recovery,
         problems: Problems,
     ) -> None:
@@ -53,6 +56,7 @@ class Dispatcher:
         self._client = client
         self._server = server
         self._followers = followers
+        self._supervisors = supervisors
         self._recovery = recovery
         self._problems = problems
         self._uploads = Uploads(db, context.home.state)
@@ -65,6 +69,8 @@ class Dispatcher:
         match message:
             case messages.Register():
                 await self._followers.serve(peer, message)
+            case messages.Supervise():
+                await self._supervisors.serve(peer, message)
             case messages.OpenTap():
                 await self._serve_tap(peer, message)
             case messages.Watch():
@@ -83,8 +89,10 @@ class Dispatcher:
         if machine.is_invitation:
             if isinstance(message, messages.Enrol):
                 return message
-        elif isinstance(message, messages.Register):
+        elif isinstance(message, messages.Register | messages.Supervise):
             return message
+        elif isinstance(message, messages.OpenWorkspace) and message.machine in ("", machine.name):
+            return replace(message, id=machine_scoped_id(machine.name, message.id), machine=machine.name)
         elif isinstance(message, messages.FetchFile):
             turn = records.turn(db, message.prompt_id)
             if turn is not None and records.workspace(db, turn.workspace_id).machine == machine.name:
@@ -109,6 +117,8 @@ class Dispatcher:
                 if receipt.refusal:
                     raise Rejected(str(receipt.refusal))
                 return receipt.result
+            case messages.OpenWorkspace():
+                return await open_for_client(db, request)
             case messages.SubmitPrompt():
                 return await db.write(
                     "terminal.submit", lambda tx: client_requests.submit_prompt(tx, request)

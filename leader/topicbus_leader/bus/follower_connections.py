@@ -15,7 +15,7 @@ from topicbus_leader.store.followers import FollowerRecord
 from topicbus_leader.store.waiting import wait_until
 from topicbus_leader.topics import rebind, slot_eviction
 from topicbus_leader.turns import reports
-from topicbus_leader.workspaces import admission, disconnect, takeover
+from topicbus_leader.workspaces import admission, assigned, disconnect, opening, takeover
 from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_leader.workspaces.resync import resync
 from topicbus_leader.workspaces.takeover import Incumbent, Takeover
@@ -23,6 +23,7 @@ from topicbus_protocol import capabilities, codec
 from topicbus_protocol.errors import ProtocolError, RefusalReason
 from topicbus_protocol.messages import (
     Ack,
+    AskToSleep,
     Deliveries,
     Goodbye,
     Pong,
@@ -232,6 +233,13 @@ class FollowerConnections:
                         await self._record_goodbye(workspace_id, on_exit)
                         peer.send(Goodbye())
                         return
+                    case AskToSleep(cursor) if incumbent.request.is_assigned:
+                        sleep = functools.partial(
+                            assigned.try_to_sleep, workspace_id=workspace_id, delivery_cursor=cursor
+                        )
+                        if await db.write("workspace.sleep", sleep):
+                            peer.send(Goodbye())
+                            return
                     case other:
                         raise ProtocolError(
                             RefusalReason.UNEXPECTED, f"a follower cannot send {codec.kind_of(other)}"
@@ -269,6 +277,7 @@ def register(tx: Tx, workspace_id: str, request: Register) -> FollowerRecord:
     resync(tx, workspace_id, request.position)
     followers.go_online(tx, workspace_id)
     rebind.follower_knows_topic(tx, workspace_id)
+    opening.announce_open(tx, workspace_id)
     return followers.get(tx.db, workspace_id)
 
 

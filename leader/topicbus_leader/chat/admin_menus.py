@@ -1,11 +1,20 @@
 """Admin requests from the chat: typed as slash commands, or tapped on the dashboard and in menus."""
 
-from topicbus_leader.chat import dashboard_view, reply_input
+from topicbus_leader.chat import dashboard_view, open_menu, reply_input
 from topicbus_leader.model import project_rules
 from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.model.notes import Note, NoteKind
 from topicbus_leader.model.state import ProjectRecord
-from topicbus_leader.store import bindings, bot_state, dialogs, followers, lookup, outbox, records
+from topicbus_leader.store import (
+    bindings,
+    bot_state,
+    dialogs,
+    followers,
+    lookup,
+    outbox,
+    records,
+    supervisors,
+)
 from topicbus_leader.store.outbox import Button
 from topicbus_leader.telegram.updates import CallbackQuery
 from topicbus_leader.turns import request_card
@@ -83,7 +92,9 @@ def show_workspace_menu(tx: Tx, place: Place, workspace_id: str) -> None:
     impossible = ["archive"] if follower.lacks(capabilities.LIFECYCLE) else []
     if not bot_state.has_topics(tx.db):
         impossible.append("title")
-    summary = summarize(tx.db, binding, tx.now, online=follower.online)
+    if supervisors.get(tx.db, records.workspace(tx.db, workspace_id).machine) is None:
+        impossible.append("agent")
+    summary = summarize(tx.db, binding, tx.now, online=follower.is_reachable)
     text, choices = dashboard_view.workspace_menu(summary, impossible)
     menu = dialogs.WorkspaceMenu(workspace_id, place)
     dialogs.ask_in_lane(tx, outbox.lane_of(place), menu, text, (*choices, dialogs.CANCEL_BUTTON))
@@ -99,6 +110,10 @@ def choose_in_workspace_menu(
         return reply_input.ask(
             tx, tap, dialog, f"the new {choice} of {lookup.shown_name_of(tx.db, menu.workspace_id)}"
         )
+    if choice == "agent":
+        _live_binding(tx.db, menu.workspace_id)
+        open_menu.request_other_agent(tx, request_id, menu.place, menu.workspace_id)
+        return "Asking which agent."
     if choice == "delete":
         _ask_to_delete(tx, menu.place, AdminRequest(request_id, "workspace", choice, menu.workspace_id))
         return _ASKING_TO_DELETE

@@ -5,7 +5,7 @@ Buttons stay in the chat for ever, so the data of a released button must keep it
 
 from typing import assert_never
 
-from topicbus_leader.chat import admin_menus, dashboard_view, queue_view, target
+from topicbus_leader.chat import admin_menus, dashboard_view, open_menu, queue_view, target
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.notes import Note, NoteKind
@@ -24,7 +24,7 @@ from topicbus_leader.turns import (
     request_card,
     retry,
 )
-from topicbus_leader.workspaces import disconnect
+from topicbus_leader.workspaces import disconnect, opening
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Tx
 
@@ -72,6 +72,9 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
         case [dashboard_view.HELD] if tap.message:
             is_offered = target.offer_unrouted(tx, tap.message.place)
             return "Choose their workspace below." if is_offered else "Nothing is held any more."
+        case [dashboard_view.OPEN] if tap.message:
+            open_menu.request_search(tx, tap.request_id, tap.message.place)
+            return "Looking for your repositories."
         case [dashboard_view.WORKSPACE_CARD_PREFIX, workspace_id] if tap.message:
             admin_menus.show_workspace_card(tx, tap.message.place, workspace_id)
             return _MENU_SHOWN
@@ -86,6 +89,8 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
         case [dialogs.BUTTON_PREFIX, key, choice, *arguments] if stored := dialogs.get(tx.db, key):
             if stored.verdict is not None:
                 return f"Already answered: {stored.verdict}"
+            if isinstance(stored.dialog, dialogs.RepositoryDialog) and choice != CANCEL:  # It has pages.
+                return open_menu.press(tx, tap.request_id, key, stored.dialog, choice, "".join(arguments))
             verdict = _answer_dialog(tx, context, tap, stored.dialog, choice, "".join(arguments))
             if verdict is not None:
                 dialogs.close(tx, stored.dialog, verdict)
@@ -114,6 +119,10 @@ def _answer_dialog(
             )
         case dialogs.OptionDialog():
             return agent_options.choose(tx, dialog, int(choice)) if choice.isdecimal() else None
+        case dialogs.AgentDialog():
+            return (
+                opening.choose_agent(tx, tap.request_id, dialog, int(choice)) if choice.isdecimal() else None
+            )
         case dialogs.WorkspaceMenu():
             return admin_menus.choose_in_workspace_menu(tx, settings, tap, dialog, choice, argument)
         case dialogs.ProjectMenu():
@@ -135,6 +144,7 @@ def _answer_dialog(
             dialogs.CleanupDialog()
             | dialogs.DisconnectDialog()
             | dialogs.InputDialog()
+            | dialogs.RepositoryDialog()
             | dialogs.RequestCard()
         ):
             return None

@@ -12,7 +12,9 @@ from topicbus_shared.base.text import clip, plural
 WORKSPACE_CARD_PREFIX = "card"  # It shows the workspace's open request, or else its menu.
 ADMIN_PREFIX = "order"
 HELD = "held"
-NO_WORKSPACE = "There is no workspace yet. Run `topicbus follow` in a directory."
+OPEN = "open"
+OPEN_BUTTON = Button("Open a repository", OPEN, "primary")
+NO_WORKSPACE = "There is no workspace yet. Send /open, or run `topicbus follow` in a directory."
 
 _ICONS = dict(zip(Activity, "✋⏳🟢🔌💤✅", strict=True))
 _MAX_LINES = 30
@@ -53,7 +55,7 @@ def dashboard(
         buttons.append(Button(f"{_label(summary)} …", f"{WORKSPACE_CARD_PREFIX}:{summary.workspace.id}"))
         if (verb := _likeliest_verb(summary)) not in summary.refused:
             buttons.append(admin_button(summary.workspace.id, verb, beside=True))
-    return text, tuple(buttons)
+    return text, tuple(buttons if summaries else [*buttons, OPEN_BUTTON])
 
 
 def workspace_menu(summary: WorkspaceSummary, impossible: Collection[str]) -> tuple[Text, tuple[Button, ...]]:
@@ -73,7 +75,7 @@ def workspace_menu(summary: WorkspaceSummary, impossible: Collection[str]) -> tu
                 "unpin" if workspace.pinned else "pin",
             ],
             ["wake"] if summary.activity is Activity.SNOOZED else ["snooze:1h", "snooze:tomorrow"],
-            ["title", "project"],
+            ["title", "project", "agent"],
             ["archive", "delete"],
         ]
     if workspace.pause:
@@ -81,7 +83,7 @@ def workspace_menu(summary: WorkspaceSummary, impossible: Collection[str]) -> tu
     left_out = {*summary.refused, *impossible}
     rows = [[choice for choice in row if choice.partition(":")[0] not in left_out] for row in rows]
     labels = {"snooze:1h": "Snooze 1 h", "snooze:tomorrow": "Until tomorrow"}
-    labels |= {choice: f"{choice.capitalize()}…" for choice in ("title", "project", "delete")}
+    labels |= {choice: f"{choice.capitalize()}…" for choice in ("title", "project", "agent", "delete")}
     return text, tuple(
         Button(labels.get(choice, choice.capitalize()), choice, beside=index > 0)
         for row in rows

@@ -6,7 +6,7 @@ import time
 
 from msgspec.structs import replace
 
-from topicbus_leader.chat import access, hints
+from topicbus_leader.chat import access, dashboard_view, hints
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.problems import Job, Problems
 from topicbus_leader.render.text import Text, styled
@@ -51,6 +51,10 @@ def try_code(tx: Tx, context: LeaderContext, message: TelegramMessage) -> None:
         where = "in this group" if chat_id else "in our private chat"
         if context.settings.chat not in (None, chat_id):
             where = "in the chat that the `chat` setting names"
+        if context.settings.roots:
+            text = Text(f"Paired: you own this bot. Open a repository, and its agent gets a topic {where}.")
+            outbox.reply(tx, message.origin, text, (dashboard_view.OPEN_BUTTON,))
+            return
         text = Text("Paired: you own this bot. Run ") + styled("code", "topicbus follow --agent claude")
         outbox.reply(tx, message.origin, text + f" in a repository, and it gets a topic {where}.")
 

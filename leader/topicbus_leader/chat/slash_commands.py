@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from topicbus_leader.chat import admin_menus, dashboard_view, queue_view, reply_input, target
+from topicbus_leader.chat import admin_menus, dashboard_view, open_menu, queue_view, reply_input, target
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.user_message import UserMessage
@@ -28,7 +28,7 @@ from topicbus_leader.store import (
 )
 from topicbus_leader.store.bindings import Binding
 from topicbus_leader.store.outbox import Button
-from topicbus_leader.topics import cleanup
+from topicbus_leader.topics import cleanup, evidence
 from topicbus_leader.turns import (
     agent_options,
     agent_session,
@@ -159,6 +159,10 @@ def _list_agent_commands(db: Reader, call: Invocation) -> str:
 def _status(tx: Tx, call: Invocation) -> None:
     view = dashboard_view.dashboard(summarize_all(tx.db, tx.now), summarize_held(tx.db))
     outbox.reply(tx, call.origin, *view)
+
+
+def _open(tx: Tx, call: Invocation) -> None:
+    open_menu.request_search(tx, call.id, call.origin, call.argument)
 
 
 def _admin_verb(verb: str) -> CommandHandler:
@@ -316,9 +320,9 @@ def _use(tx: Tx, call: Invocation) -> None:
 def _disconnect(tx: Tx, call: Invocation) -> None:
     binding = call.named_binding(tx, "disconnect")
     name = lookup.shown_name(tx.db, binding)
-    text = (
-        f"Stop the follower of {name}? A running turn is cut short, and only a terminal can start it again."
-    )
+    is_kept = evidence.is_kept(tx.db, binding.workspace_id)
+    later = "it stays stopped until you /open it" if is_kept else "only a terminal can start it again"
+    text = f"Stop the follower of {name}? A running turn is cut short, and {later}."
     removal = "delete the topic" if bot_state.has_topics(tx.db) else "free the slot"
     choices = (
         Button("Disconnect", dialogs.KEEP),
@@ -349,6 +353,7 @@ COMMANDS = {
     "queue": SlashCommand("Show what runs and waits", _queue),
     "clear": SlashCommand("Drop the waiting prompts", _clear),
     "status": SlashCommand("Show which workspace needs you", _status),
+    "open": SlashCommand("Start an agent in one of your repositories", _open),
     "diff": SlashCommand(
         "Show what the last turn changed; /diff 3 or /diff session for more", _git_action("diff")
     ),

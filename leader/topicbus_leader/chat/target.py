@@ -173,10 +173,10 @@ def _ask_where(tx: Tx, here: Origin | Place, place: Place, text: str) -> None:
     """Asks `here`, or in reply to it, where the messages that are held in `place` should go."""
     may_rebind = place == _place_of(here) and place.thread_id is not None and bot_state.has_topics(tx.db)
     live = sorted(
-        bindings.live(tx.db), key=lambda binding: not followers.get(tx.db, binding.workspace_id).online
+        bindings.live(tx.db), key=lambda binding: not followers.get(tx.db, binding.workspace_id).is_reachable
     )
     if not live:
-        text += " Run `topicbus follow` in a directory, then send /use NAME here."
+        text += " Open one with /open or `topicbus follow`, then send /use NAME here."
     elif len(live) > _MAX_OFFERED_WORKSPACES:
         text += " For a workspace that is not listed, send /use NAME."
     choices = []

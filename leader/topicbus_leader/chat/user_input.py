@@ -9,6 +9,7 @@ from topicbus_leader.chat import (
     formatting,
     message_files,
     multipart,
+    open_menu,
     prompt_text,
     reply_input,
     slash_commands,
@@ -171,6 +172,14 @@ def _handle_prompt(
     if not files and not words.strip() and not is_album:
         raise Rejected("Only text, photos, files and voice notes reach the agent, so this was not passed on.")
     key, is_text = replied_key(tx.db, message), not files and not is_album
+    if (
+        key
+        and is_text
+        and (stored := dialogs.get(tx.db, key))
+        and isinstance(stored.dialog, dialogs.RepositoryDialog)
+    ):
+        open_menu.search_again(tx, part.id, part.origin, stored.dialog, words)
+        return
     if key and reply_input.handle_reply(tx, settings, part, key, words if is_text else None):
         return
     if workspace_id and is_text and not forward_follows and _stands_alone(tx.db, message):

@@ -19,7 +19,7 @@ from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.process.clock_watch import ClockWatch
 from topicbus_leader.process.election import LeaderLock
 from topicbus_leader.process.wiring import Leader
-from topicbus_leader.store import bindings, bot_state, chat_upgrades, followers, leader_state
+from topicbus_leader.store import bindings, bot_state, chat_upgrades, followers, leader_state, supervisors
 from topicbus_leader.store.schema import STORE_SCHEMA
 from topicbus_leader.store.snapshot import read_snapshot
 from topicbus_leader.telegram.client import BotClient, FinishedCall
@@ -152,6 +152,7 @@ def _begin_epoch(tx: Tx, clock: ClockWatch) -> int:
     clock.settle(tx, is_new_epoch=True)
     approvals.expire_left_over(tx)
     followers.go_offline(tx)
+    supervisors.go_offline(tx)
     return leader_state.begin_epoch(tx)
 
 

@@ -11,6 +11,7 @@ from topicbus_leader.store import (
     fences,
     handoffs,
     message_index,
+    openings,
     steps,
 )
 from topicbus_shared.db.database import Database
@@ -49,6 +50,7 @@ def prune_some(tx: Tx, now: float, transcript_days: float) -> bool:
         handoffs.prune,
         cleanup_reviews.prune,
         fences.prune,
+        openings.prune,
     ):
         prune(tx, now - _FINISHED_DAYS * _DAY_S)
     return False

@@ -6,7 +6,9 @@ import logging
 
 from topicbus_leader.bus.dispatch import Dispatcher
 from topicbus_leader.bus.follower_connections import FollowerConnections
+from topicbus_leader.bus.open_requests import answer_open_requests
 from topicbus_leader.bus.server import BusServer
+from topicbus_leader.bus.supervisor_connections import SupervisorConnections
 from topicbus_leader.bus.tcp_listener import TcpListener
 from topicbus_leader.chat import group_upgrade, multipart, pairing, router, slash_commands
 from topicbus_leader.chat.dashboard import Dashboard
@@ -60,9 +62,12 @@ class Leader:
         self._topics = TopicApi(db, client, self._limiter, self._poller)
         self._recovery = Recovery(db, context, problems)
         self._followers = FollowerConnections(db, context, self._recovery)
+        self._supervisors = SupervisorConnections(db)
         self.in_flight = InFlight()
         self._sender = Sender(db, client, self._limiter, self._topics, problems, self.in_flight)
-        self.dispatcher = Dispatcher(db, context, client, server, self._followers, self._recovery, problems)
+        self.dispatcher = Dispatcher(
+            db, context, client, server, self._followers, self._supervisors, self._recovery, problems
+        )
         self._upgrades = group_upgrade.UpgradeWatch(db, client, self._poller, context.settings)
         # The bot has just got an owner, or its group a new id, so a new epoch must use new settings.
         self.outdated = asyncio.Event()
@@ -74,6 +79,7 @@ class Leader:
             self._recovery.run(),
             keep_disk_use_bounded(self._db, self._context.home),
             resume_when_due(self._db),
+            answer_open_requests(self._db, settings, self._supervisors),
             self._clock.run(self._db),
             keep_pruning(self._db, self._clock, settings.transcript_days),
         ]

@@ -15,6 +15,7 @@ from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.render.notice import notice, plain_notice
 from topicbus_leader.render.text import Text
 from topicbus_leader.store import outbox
+from topicbus_leader.store.openings import DirectoryRequest
 from topicbus_leader.store.outbox import Button, CloseButtons, SendMessage
 from topicbus_leader.store.rows import to_json
 from topicbus_protocol.items import GitAction
@@ -125,8 +126,34 @@ class ClearDialog(Struct, frozen=True, tag="clear"):
     turn_ids: tuple[str, ...]  # Those that waited when the user was asked.
 
 
-Dialog = (RouteDialog | OldTopicDialog | CleanupDialog | DisconnectDialog | OptionDialog) | (
-    WorkspaceMenu | ProjectMenu | InputDialog | DeleteDialog | GitDialog | ClearDialog | RequestCard
+class FoundRepository(Struct, frozen=True):
+    """One line of a `RepositoryDialog`. Copies of the same name on several machines share a line."""
+
+    label: str
+    copies: tuple[tuple[str, str], ...]  # (machine, path)
+
+
+class RepositoryDialog(Struct, frozen=True, tag="repository"):
+    """Which repository should be opened, and on which machine?"""
+
+    opening_id: str
+    lane: str
+    heading: str
+    found: tuple[FoundRepository, ...]
+    agent: str
+
+
+class AgentDialog(Struct, frozen=True, tag="agent"):
+    """Which agent should this directory be opened with?"""
+
+    request: DirectoryRequest
+    agents: tuple[str, ...]
+
+
+Dialog = (
+    (RepositoryDialog | AgentDialog)
+    | (RouteDialog | OldTopicDialog | CleanupDialog | DisconnectDialog | OptionDialog)
+    | (WorkspaceMenu | ProjectMenu | InputDialog | DeleteDialog | GitDialog | ClearDialog | RequestCard)
 )
 
 
@@ -140,9 +167,21 @@ def ask_in_reply(tx: Tx, origin: Origin, dialog: Dialog, text: Text | str, choic
     outbox.post_to_place(tx, origin.place, text, reply_to=origin, buttons=buttons, ref=key)
 
 
-def ask_in_lane(tx: Tx, lane: str, dialog: Dialog, text: Text | str, choices: Sequence[Button]) -> None:
+def ask_in_lane(
+    tx: Tx,
+    lane: str,
+    dialog: Dialog,
+    text: Text | str,
+    choices: Sequence[Button],
+    reply_to: Origin | None = None,
+) -> None:
     key, buttons = _store(tx, lane, dialog, choices)
-    outbox.post(tx, lane, text, buttons=buttons, ref=key)
+    outbox.post(tx, lane, text, reply_to=reply_to, buttons=buttons, ref=key)
+
+
+def show_other_choices(tx: Tx, key: str, lane: str, text: Text, choices: Sequence[Button]) -> None:
+    """Edits an open dialog's message, as for another page of it."""
+    outbox.append(tx, lane, CloseButtons(key, "", _with_key(key, choices), text))
 
 
 def ask_for_reply(tx: Tx, dialog: InputDialog, preface: str = "", reply_to: Origin | None = None) -> None:
@@ -194,8 +233,12 @@ def _store(tx: Tx, lane: str, dialog: Dialog, choices: Sequence[Button]) -> tupl
     """Stores the dialog. Returns its key, and the choices as buttons that carry that key."""
     key = secrets.token_hex(8)
     _insert(tx, key, lane, dialog)
+    return key, _with_key(key, choices)
+
+
+def _with_key(key: str, choices: Sequence[Button]) -> tuple[Button, ...]:
     prefix = f"{BUTTON_PREFIX}:{key}:"
-    return key, tuple(msgspec.structs.replace(choice, data=prefix + choice.data) for choice in choices)
+    return tuple(msgspec.structs.replace(choice, data=prefix + choice.data) for choice in choices)
 
 
 def _insert(tx: Tx, key: str, lane: str, dialog: Dialog) -> None:

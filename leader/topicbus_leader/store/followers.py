@@ -15,7 +15,7 @@ from enum import IntEnum
 import msgspec
 from msgspec import Struct, field
 
-from topicbus_leader.store import signals, steps
+from topicbus_leader.store import assignments, signals, steps, supervisors
 from topicbus_leader.store.rows import to_json
 from topicbus_protocol import codec
 from topicbus_protocol.items import BirthIdentity, Configure, Delivery, Option
@@ -49,6 +49,8 @@ class FollowerProcess(Struct, frozen=True):
     agent: str
     caution: str
     commands: tuple[Option, ...] = ()  # Its agent's own slash commands, as last reported.
+    is_supervised: bool = False  # A supervisor started it.
+    is_assigned: bool = False  # That was for an assignment, and not for the config's `[[workspaces]]`.
 
 
 class FollowerRecord(Struct, frozen=True):
@@ -69,10 +71,18 @@ class FollowerRecord(Struct, frozen=True):
     maybe_sent: int = field(name="exposed")
     report_cursor: int
     void_through: int  # Prompts delivered at or below this number may have run already, and must not run.
+    # These two are set only while it is offline.
+    is_asleep: bool = False  # It has exited until the next delivery.
+    is_on_call: bool = False  # Its supervisor is there to start it, and has not failed at that.
 
     @property
     def online(self) -> bool:
         return self.offline_since is None
+
+    @property
+    def is_reachable(self) -> bool:
+        """Checks that a delivery would be acted on soon. To the user, such a workspace is online."""
+        return self.online or self.is_on_call
 
     @property
     def has_left(self) -> bool:
@@ -86,7 +96,7 @@ class FollowerRecord(Struct, frozen=True):
     @property
     def is_away(self) -> bool:
         """Offline for more than the moment that it takes to find a new leader."""
-        if self.online:
+        if self.is_reachable:
             return False
         return self.has_left or self.offline_announced or self.liveness is not Liveness.ALIVE
 
@@ -132,6 +142,7 @@ def record_commands(tx: Tx, workspace_id: str, commands: tuple[Option, ...]) -> 
 
 def go_online(tx: Tx, workspace_id: str) -> None:
     """Starts a new generation."""
+    assignments.record_registration(tx, workspace_id)
     tx.wake(signals.RECORDS)
     tx.wake(signals.workspace(workspace_id))
     _set(
@@ -142,6 +153,7 @@ def go_online(tx: Tx, workspace_id: str) -> None:
 def go_offline(tx: Tx, workspace_id: str | None = None) -> None:
     """Takes one workspace offline, or all of them. Any delivery queued so far may have been sent."""
     tx.wake(signals.RECORDS)
+    tx.wake(signals.ASSIGNMENTS)
     where = "offline_since IS NULL AND workspace_id = coalesce(?, workspace_id)"
     for (online_id,) in tx.db.execute(f"SELECT workspace_id FROM links WHERE {where}", (workspace_id,)):
         tx.wake(signals.workspace(online_id))
@@ -211,9 +223,14 @@ def set_report_cursor(tx: Tx, workspace_id: str, cursor: int) -> None:
 
 
 def deliver(tx: Tx, workspace_id: str, *items: Delivery) -> None:
-    """Appends to the workspace's delivery stream. The items are sent once this write is on disk."""
-    query = "SELECT delivery_head FROM links WHERE workspace_id = ?"
-    head = tx.db.execute(query, (workspace_id,)).fetchone()[0]
+    """Appends to the workspace's delivery stream. The items are sent once this write is on disk.
+
+    Any delivery wakes a sleeping workspace.
+    """
+    query = "SELECT delivery_head, offline_since FROM links WHERE workspace_id = ?"
+    head, offline_since = tx.db.execute(query, (workspace_id,)).fetchone()
+    if offline_since is not None:
+        assignments.wake(tx, workspace_id)
     rows = [(workspace_id, seq, codec.encode(item)) for seq, item in enumerate(items, head + 1)]
     tx.insert("INSERT INTO deliveries VALUES {}", rows)
     _set(tx, workspace_id, "delivery_head = ?", head + len(rows))
@@ -258,9 +275,13 @@ def _select(db: Reader, where: str, *values: object) -> list[FollowerRecord]:
     found = []
     for row in db.execute(f"SELECT * FROM links WHERE {where}", values):
         columns = dict(row, follower=row["follower"] and msgspec.json.decode(row["follower"]))
+        if row["offline_since"] is not None and (assignment := assignments.get(db, row["workspace_id"])):
+            supervisor = supervisors.get(db, assignment.machine)
+            columns["is_asleep"] = assignment.asleep
+            columns["is_on_call"] = supervisor is not None and supervisor.online and not assignment.failure
         found.append(msgspec.convert(columns, FollowerRecord, strict=False))
     return found
 
 
-def _set(tx: Tx, workspace_id: str, assignments: str, *values: object) -> None:
-    tx.db.execute(f"UPDATE links SET {assignments} WHERE workspace_id = ?", (*values, workspace_id))
+def _set(tx: Tx, workspace_id: str, columns: str, *values: object) -> None:
+    tx.db.execute(f"UPDATE links SET {columns} WHERE workspace_id = ?", (*values, workspace_id))

@@ -155,5 +155,14 @@ STORE_SCHEMA = Schema(
         CREATE INDEX steps_turn ON steps (turn_id);
         ALTER TABLE outbox ADD COLUMN turn_id TEXT;
         """),
+        Addition("""
+        CREATE TABLE supervisors (machine TEXT PRIMARY KEY, build TEXT NOT NULL, pid INTEGER NOT NULL,
+                                  offline_since REAL);
+        CREATE TABLE assignments (workspace_id TEXT PRIMARY KEY, machine TEXT NOT NULL, path TEXT NOT NULL,
+                                  name TEXT NOT NULL, agent TEXT NOT NULL, asleep INTEGER NOT NULL,
+                                  has_registered INTEGER NOT NULL, failure TEXT NOT NULL);
+        CREATE TABLE openings (id TEXT PRIMARY KEY, at REAL NOT NULL, body TEXT NOT NULL,
+                               workspace_id TEXT, result TEXT, failed INTEGER NOT NULL DEFAULT 0);
+        """),
     ),
 )

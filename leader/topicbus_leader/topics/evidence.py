@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from topicbus_leader.model.address import Place
 from topicbus_leader.store import (
+    assignments,
     bindings,
     bot_state,
     followers,
@@ -17,6 +18,7 @@ from topicbus_leader.store import (
     message_parts,
     outbox,
     records,
+    supervisors,
     unrouted,
 )
 from topicbus_leader.store.bindings import Binding
@@ -70,6 +72,8 @@ def for_binding(db: Reader, home: Home, binding: Binding) -> Evidence:
     follower = _check_follower(record, state)
     if follower == CLEAR:
         follower = _check_starting_follower(home, record)
+    if follower == CLEAR and is_kept(db, binding.workspace_id):
+        follower = Check(Protection.PROTECTED, "`topicbus up` keeps it")
     work = _check_work_in_progress(db, home, record)
     waiting = records.workspace(db, binding.workspace_id).waiting
     is_abandoned = work == CLEAR and waiting > 0 and state is Liveness.DEAD
@@ -77,6 +81,12 @@ def for_binding(db: Reader, home: Home, binding: Binding) -> Evidence:
         work = Check(Protection.PROTECTED, f"{plural(waiting, 'prompt')} waiting")
     inactive_since = record.offline_since if follower == CLEAR else None
     return Evidence(follower, work, _check_sends(db, binding), inactive_since, is_abandoned)
+
+
+def is_kept(db: Reader, workspace_id: str) -> bool:
+    """Checks that a supervisor would start this workspace. /branch assigns it even if none has ever run."""
+    assignment = assignments.get(db, workspace_id)
+    return assignment is not None and supervisors.get(db, assignment.machine) is not None
 
 
 def for_orphan(db: Reader, place: Place) -> Evidence:

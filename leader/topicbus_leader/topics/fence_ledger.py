@@ -22,7 +22,7 @@ A fence that only frees a slot, and deletes no topic, goes from fenced straight 
 """
 
 from topicbus_leader.model.address import Place
-from topicbus_leader.store import bindings, bot_state, fences, lookup, orphan_topics, outbox
+from topicbus_leader.store import assignments, bindings, bot_state, fences, lookup, orphan_topics, outbox
 from topicbus_leader.store.bindings import Binding
 from topicbus_leader.store.fences import Fence, FenceCause, FencePhase
 from topicbus_leader.store.orphan_topics import OrphanTopic
@@ -130,6 +130,7 @@ def commit(tx: Tx, home: Home, fence_id: int) -> None:
         orphan_topics.remove(tx, fence.place)
     elif (found := _evidence(tx, home, fence)).all_clear:
         bindings.remove(tx, fence.workspace_id)
+        assignments.remove(tx, fence.workspace_id)
     elif not fence.deletes_topic:
         fences.set_phase(tx, fence, FencePhase.RELEASED, found.reasons)
         return

@@ -7,11 +7,23 @@ from msgspec.structs import replace
 from topicbus_leader.model.state import WorkspaceRecord
 from topicbus_leader.render.markdown import unlinked
 from topicbus_leader.render.text import Text, styled, utf16_length
-from topicbus_leader.store import bindings, dialogs, followers, outbox, records
+from topicbus_leader.store import (
+    assignments,
+    bindings,
+    dialogs,
+    followers,
+    leader_state,
+    openings,
+    outbox,
+    records,
+)
+from topicbus_leader.store.openings import Asker, DirectoryRequest
 from topicbus_leader.store.outbox import Button, SendMessage
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import GitAction, GitOffer, GitProposal, Patch
+from topicbus_protocol.items import GitAction, GitOffer, GitProposal, Patch, WorktreeMade
 from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.ids import digest
+from topicbus_shared.base.naming import workspace_name
 from topicbus_shared.base.text import clip
 from topicbus_shared.db.transaction import Reader, Tx
 
@@ -42,6 +54,24 @@ def require_unshared_worktree(db: Reader, workspace: WorkspaceRecord) -> None:
         )
         if is_inside and other.id != workspace.id and not other.deleted and bindings.get(db, other.id):
             raise Rejected(f"The worktree stays: the workspace {other.name} is in it too. Delete that first.")
+
+
+def assign_worktree(tx: Tx, parent_id: str, made: WorktreeMade) -> None:
+    """Has the supervisor of the parent's machine keep a worktree that /branch has made."""
+    machine, name = records.workspace(tx.db, parent_id).machine, workspace_name(made.path, made.name)
+    workspace_id = assignments.id_of(machine, made.path, name)
+    if (
+        not made.is_followed
+        and bindings.get_live(tx.db, workspace_id)
+        and not followers.get(tx.db, workspace_id).is_away
+    ):
+        outbox.post(tx, parent_id, f"{name} is already served, in a topic of its own.")
+        return
+    assignments.assign(tx, machine, made.path, name, "")
+    if not made.is_followed:
+        opening_id = digest("branch", workspace_id, leader_state.next_revision(tx))
+        openings.add(tx, opening_id, DirectoryRequest(Asker(parent_id), machine, made.path, name=name))
+        openings.await_follower(tx, opening_id, workspace_id)
 
 
 def show_patch(tx: Tx, workspace_id: str, patch: Patch) -> None:

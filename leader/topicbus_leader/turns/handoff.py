@@ -78,7 +78,7 @@ def _why_journal_cannot_release(follower: FollowerRecord, home: Home) -> str | N
         if journal_file(home.workspace(follower.workspace_id)).exists():
             return None
         return f"its journal is not here, so nobody can tell which have run. {advice}"
-    if follower.online or liveness is Liveness.ALIVE:
+    if follower.is_reachable or liveness is Liveness.ALIVE:
         return None if follower.can(capabilities.HANDOFF) else "its follower cannot hand over"
     return (
         f"its follower (pid {follower.process.birth.pid}) is unverifiable: it is on another host, in another "

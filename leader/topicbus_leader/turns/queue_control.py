@@ -105,7 +105,7 @@ def _turn_at_work(db: Reader, workspace_id: str) -> TurnRecord | None:
     first = next(iter(records.open_turns(db, workspace_id, limit=1)), None)
     follower = followers.get(db, workspace_id)
     # With its follower at work, the first prompt may have started without the leader knowing yet.
-    may_have_started = follower.online and not follower.paused
+    may_have_started = follower.is_reachable and not follower.paused
     return first if first and (first.state is TurnState.RUNNING or may_have_started) else None
 
 

@@ -7,7 +7,7 @@ from msgspec import Raw
 
 from topicbus_leader.render.layouts import Layout, LayoutJob, MarkdownReport
 from topicbus_leader.render.markdown import unlinked
-from topicbus_leader.store import followers, outbox, parked, records
+from topicbus_leader.store import assignments, followers, outbox, parked, records
 from topicbus_leader.turns import (
     agent_options,
     agent_posts,
@@ -132,6 +132,8 @@ def _apply(tx: Tx, settings: Settings, workspace_id: str, report: items.Report, 
         case items.Notice(text, items.GitOffer() as offer):
             git_actions.show_offer(tx, workspace_id, text, offer)
         case items.Notice():
+            if report.ends_assignment:
+                assignments.remove(tx, workspace_id)
             agent_posts.post_text(tx, workspace_id, unlinked(report.text), may_be_reply=True)
         case items.Ended():
             with outbox.for_turn(tx, report.prompt_id):
@@ -150,6 +152,8 @@ def _apply(tx: Tx, settings: Settings, workspace_id: str, report: items.Report, 
             git_actions.show_patch(tx, workspace_id, report)
         case items.GitProposal():
             git_actions.ask_to_confirm(tx, workspace_id, report)
+        case items.WorktreeMade():
+            git_actions.assign_worktree(tx, workspace_id, report)
         case items.DeliveryUnreadable(seq, reason):
             log.error("%s declined delivery %d: %s", records.name_of(tx.db, workspace_id), seq, reason)
             outbox.post(tx, workspace_id, f"⚠️ The follower could not read a delivery ({reason}). Upgrade it.")

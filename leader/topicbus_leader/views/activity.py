@@ -66,7 +66,7 @@ def summarize(db: Reader, binding: Binding, now: float, *, online: bool) -> Work
 
 
 def summarize_all(db: Reader, now: float) -> list[WorkspaceSummary]:
-    offline = {follower.workspace_id for follower in followers.offline(db)}
+    offline = {follower.workspace_id for follower in followers.offline(db) if not follower.is_on_call}
     return [
         summarize(db, binding, now, online=binding.workspace_id not in offline)
         for binding in bindings.live(db)
@@ -97,7 +97,7 @@ class Summaries:
                 continue
             earlier = self._by_id.get(workspace_id)
             is_in_order &= earlier is not None and earlier.binding.slot == binding.slot
-            summary = summarize(db, binding, now, online=followers.get(db, workspace_id).online)
+            summary = summarize(db, binding, now, online=followers.get(db, workspace_id).is_reachable)
             self._by_id[workspace_id] = summary
             if summary.workspace.pause or summary.workspace.is_snoozed(now):
                 self._timed.add(workspace_id)

@@ -15,6 +15,7 @@ from topicbus_leader.store import (
     outbox,
     parked,
     records,
+    supervisors,
     unrouted,
 )
 from topicbus_leader.store.snapshot import read_snapshot
@@ -69,6 +70,12 @@ class WorkspaceStatus(Struct, frozen=True):
     paused: PauseStatus | None = None
 
 
+class SupervisorStatus(Struct, frozen=True):
+    machine: str | None
+    pid: int
+    build: str
+
+
 class FenceStatus(Struct, frozen=True):
     slot: str | None
     phase: str
@@ -94,6 +101,7 @@ class Status(Struct, frozen=True):
     phase: str = "stable"
     topics: bool = True
     held: int = 0
+    supervisors: list[SupervisorStatus] = []
 
 
 def read_status(home: Home) -> Status:
@@ -116,6 +124,11 @@ def read_status(home: Home) -> Status:
             phase=leader_state.reconciler_phase(db),
             topics=bot_state.has_topics(db),
             held=unrouted.count(db),
+            supervisors=[
+                SupervisorStatus(each.machine or None, each.pid, each.build)
+                for each in supervisors.every(db)
+                if each.online and leader is not None
+            ],
         )
 
 
@@ -155,7 +168,9 @@ def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, has_leader:
     follower = followers.get(db, workspace.id)
     birth = follower.process.birth if follower.process else None
     online = has_leader and follower.online and birth is not None and liveness(birth) is not Liveness.DEAD
-    summary = summarize(db, binding, now := time.time(), online=online)
+    summary = summarize(
+        db, binding, now := time.time(), online=online or (has_leader and follower.is_on_call)
+    )
     return WorkspaceStatus(
         name=workspace.name,
         slot=binding.slot_label,

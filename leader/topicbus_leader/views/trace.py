@@ -111,8 +111,8 @@ def _waiting_for(db: Reader, turn: TurnRecord, unsent: int) -> str | None:
         return None
     if any(approval.turn_id == turn.id for approval in approval_records.open_in(db, turn.workspace_id)):
         return "an answer to its request"
-    if not followers.get(db, turn.workspace_id).online:
-        return "its follower, which is offline"
+    if not (follower := followers.get(db, turn.workspace_id)).online:
+        return f"its follower, which is {'starting' if follower.is_on_call else 'offline'}"
     if turn.state is TurnState.RUNNING:
         return "the agent"
     workspace = records.workspace(db, turn.workspace_id)

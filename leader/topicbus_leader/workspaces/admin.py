@@ -123,7 +123,7 @@ def _workspace_steps(tx: Tx, request: AdminRequest) -> _Steps:
             titled = f" Its title is now “{title}”." if title else ""
             return _Steps([update], f"Updated {name if title is None else workspace.name}.{titled}")
         case "settle":
-            return _Steps([commands.Settle(workspace.id, online=follower.online)], f"Settled {name}.")
+            return _Steps([commands.Settle(workspace.id, online=follower.is_reachable)], f"Settled {name}.")
         case "snooze":
             try:
                 until = parse_when(fields.get("until", "1h"), tx.now)

@@ -23,6 +23,7 @@ from topicbus_leader.store import (
 from topicbus_leader.store.bindings import Binding
 from topicbus_leader.store.followers import Departure
 from topicbus_leader.turns import queue
+from topicbus_leader.workspaces import assigned
 from topicbus_protocol.messages import Register
 from topicbus_shared.base.ids import digest
 from topicbus_shared.config.settings import Settings
@@ -31,6 +32,7 @@ from topicbus_shared.db.transaction import Reader, Tx
 
 def admit(tx: Tx, settings: Settings, workspace_id: str, request: Register, machine: str) -> bool:
     """Admits a registering follower. Returns False, and changes nothing, if no slot is free for it."""
+    assigned.require_assignment(tx.db, workspace_id, request)
     needs_slot = bindings.get(tx.db, workspace_id) is None
     if needs_slot and _free_slot(tx.db, settings) is None:
         return False

@@ -3,6 +3,7 @@
 from topicbus_leader.model.state import WorkspaceRecord
 from topicbus_leader.store import bindings, followers, lookup, outbox, records
 from topicbus_leader.turns import approvals, handoff, queue, queue_changes
+from topicbus_leader.workspaces import disconnect
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import plural
 from topicbus_shared.db.transaction import Tx
@@ -38,6 +39,7 @@ def _declare_one(tx: Tx, workspace: WorkspaceRecord) -> str:
     )
     followers.void_all(tx, workspace.id)  # In case the follower comes back after all.
     queue_changes.redeliver(tx, unsent)
+    disconnect.unassign(tx, workspace.id)
     approvals.expire_all(tx, workspace.id)
     handoff.abandon(tx, workspace.id, "its follower was declared gone")
     followers.mark_left(tx, workspace.id, followers.Departure.DECLARED_GONE)

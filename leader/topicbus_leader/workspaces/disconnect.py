@@ -6,7 +6,7 @@ Each of them only schedules an exit action on the binding. The reconciler runs i
 from typing import assert_never
 
 from topicbus_leader.model.address import Place, is_group
-from topicbus_leader.store import bindings, clock, followers, lookup, outbox
+from topicbus_leader.store import assignments, bindings, clock, followers, lookup, openings, outbox
 from topicbus_leader.store.bindings import Binding, ExitAction
 from topicbus_leader.store.fences import FenceCause
 from topicbus_leader.store.followers import Departure
@@ -33,7 +33,19 @@ def record_goodbye(tx: Tx, workspace_id: str, on_exit: str, grace_s: float) -> N
 
 
 def disconnect(tx: Tx, workspace_id: str, *, delete: bool) -> None:
-    """Asks the follower to exit, as the user has confirmed in /disconnect."""
+    """Ends any assignment and asks the follower to exit, as the user has confirmed in /disconnect."""
+    unassign(tx, workspace_id)
+    ask_follower_to_exit(tx, workspace_id, delete=delete)
+
+
+def unassign(tx: Tx, workspace_id: str) -> None:
+    """Keeps the supervisor from starting this workspace again."""
+    assignments.remove(tx, workspace_id)
+    for opening in openings.waiting_for(tx.db, workspace_id):
+        openings.finish(tx, opening, "It was disconnected or deleted before it had opened.", failed=True)
+
+
+def ask_follower_to_exit(tx: Tx, workspace_id: str, *, delete: bool) -> None:
     follower = followers.get(tx.db, workspace_id)
     if follower.process is not None and not follower.has_left:
         if follower.lacks(capabilities.LIFECYCLE):
@@ -50,6 +62,7 @@ def disconnect(tx: Tx, workspace_id: str, *, delete: bool) -> None:
 
 def retire_deleted(tx: Tx, workspace_id: str) -> None:
     """Parks a deleted workspace's prompts, asks its follower to exit, and schedules its topic's deletion."""
+    unassign(tx, workspace_id)
     if (binding := bindings.get(tx.db, workspace_id)) is None:
         return
     queue.sync_configuration(tx, workspace_id)

@@ -22,9 +22,11 @@ import time
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.problems import Job, Problems
 from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import bindings, followers, handoffs, lookup, outbox, records
+from topicbus_leader.store import assignments, bindings, followers, handoffs, lookup, outbox, records
 from topicbus_leader.store.followers import FollowerRecord
+from topicbus_leader.topics import evidence
 from topicbus_leader.turns.reports import commit_batch
+from topicbus_leader.workspaces import assigned
 from topicbus_leader.workspaces.resync import resync
 from topicbus_protocol.messages import Deliveries, JournalPosition, Reports
 from topicbus_shared.base.text import plural
@@ -98,6 +100,7 @@ class Recovery:
             not follower.offline_announced
             and abs(time.time() - (follower.offline_since or 0)) > _ANNOUNCE_AFTER_S
             and records.workspace(self._db.read, follower.workspace_id).waiting > 0
+            and not assigned.is_about_to_start(self._db.read, follower.workspace_id, time.time())
         ):
             await self._db.write("offline.tell", lambda tx: _announce_offline(tx, follower.workspace_id))
 
@@ -172,6 +175,11 @@ def _announce_offline(tx: Tx, workspace_id: str) -> None:
     followers.mark_offline_announced(tx, workspace_id)
     name, kept = lookup.shown_name_of(tx.db, workspace_id), plural(workspace.waiting, "prompt")
     text = Text(f"💤 {name} is offline. Keeping {kept}, and any more that you send, until ")
-    text += styled("code", workspace.follow_command) + " runs in " + styled("code", workspace.path)
+    if (assignment := assignments.get(tx.db, workspace_id)) and assignment.failure:
+        text += "it can be started"
+    elif evidence.is_kept(tx.db, workspace_id):
+        text += styled("code", "topicbus up") + " runs"
+    else:
+        text += styled("code", workspace.follow_command) + " runs in " + styled("code", workspace.path)
     text += f" on {workspace.machine}" if workspace.machine else ""
     outbox.post(tx, workspace_id, text + ". /move hands them to another workspace.")

@@ -10,6 +10,7 @@ from topicbus_protocol.messages import (
     BusMessage,
     ConfirmCleanup,
     HandOff,
+    OpenWorkspace,
     ReviewCleanup,
     SubmitPrompt,
 )
@@ -26,7 +27,16 @@ REQUEST_S = 20.0
 TRANSFER_S = 600.0
 _SUCCESSOR_S = 10.0  # How long a repeatable request waits for the next leader.
 # Sending one of these twice does no more than sending it once.
-_REPEATABLE = (HandOff, AdminRequest, ReviewCleanup, ConfirmCleanup, AgentPost, AgentMessage, SubmitPrompt)
+_REPEATABLE = (
+    HandOff,
+    AdminRequest,
+    ReviewCleanup,
+    ConfirmCleanup,
+    AgentPost,
+    AgentMessage,
+    SubmitPrompt,
+    OpenWorkspace,
+)
 
 
 async def request(

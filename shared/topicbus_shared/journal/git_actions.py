@@ -15,7 +15,9 @@ from topicbus_protocol.items import GitAction, Notice, Report
 from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.journal import reports, signals
 
-WORKTREE_REMOVED = Notice("The worktree is removed, and its follower stops. /delete removes this topic.")
+WORKTREE_REMOVED = Notice(
+    "The worktree is removed, and its follower stops. /delete removes this topic.", ends_assignment=True
+)
 _UNDO_CUT_SHORT = Notice(
     "⚠️ The follower died during the undo. Each file is whole, but some may not be back yet. "
     "The undo is finished when the follower starts again."
