@@ -63,9 +63,12 @@ def run_follow(
     promote: bool,
     invitation: str | None = None,
     function: Handler | None = None,
-    is_assigned: bool = False,
+    assigned: Path | None = None,
 ) -> None:
-    """Runs a follower until it is stopped. A `function` is the handler, in place of the options' runner."""
+    """Runs a follower until it is stopped. A `function` is the handler, in place of the options' runner.
+
+    `assigned` is the workspace's directory, if a supervisor starts this follower for an assignment.
+    """
     options.check()
     home = own_home()
     settings = load_settings(home, os.environ)
@@ -78,7 +81,9 @@ def run_follow(
     own = options
     if function is None:
         own, options = choose_options(options, home, settings, origin)
-    if options.worktree is not None:
+    if assigned is not None:  # A worktree is served as it is, even if the agent has changed its branch.
+        workspace = locate_workspace(assigned, options.name)
+    elif options.worktree is not None:
         path, name = asyncio.run(worktrees.add(origin.path, options.worktree))
         workspace = locate_workspace(path, options.name or name)
     setup_logging(settings, workspace=workspace.name)
@@ -100,7 +105,14 @@ def run_follow(
         else _make_runner(options, settings, origin.path, workspace.path)
     )
     plan = FollowerPlan(
-        workspace, runner, promotion, branching, options.worktree is not None, options.on_exit, is_assigned
+        workspace,
+        runner,
+        promotion,
+        branching,
+        options.worktree is not None,
+        options.on_exit,
+        assigned is not None,
+        branch_options,
     )
     if function is None:
         save_options(home, workspace.id, own)

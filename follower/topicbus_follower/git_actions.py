@@ -15,19 +15,24 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, assert_never
 
+from msgspec.structs import replace
+
 from topicbus_follower.checkpoint_actions import CheckpointActions
 from topicbus_follower.git import worktrees
 from topicbus_follower.git.checkpointer import Checkpointer
-from topicbus_follower.launch import last_log_line
+from topicbus_follower.launch import Launch, last_log_line
 from topicbus_follower.ownership import has_registered
 from topicbus_follower.plan import FollowerPlan
 from topicbus_follower.turn_loop import TurnLoop
-from topicbus_protocol.items import GitAction, GitProposal, Notice, Report
+from topicbus_protocol import capabilities
+from topicbus_protocol.items import GitAction, GitProposal, Notice, Report, WorktreeMade
 from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.errors import Rejected, StoreError
 from topicbus_shared.base.ids import digest, workspace_id
 from topicbus_shared.base.text import encodable
-from topicbus_shared.config.home import Home, make_private
+from topicbus_shared.base.waiting import is_supervised
+from topicbus_shared.config.home import Home
+from topicbus_shared.config.saved_options import save_options
 from topicbus_shared.db.database import Database
 from topicbus_shared.journal import git_actions, signals
 from topicbus_shared.journal.git_actions import RemovalIntent, UndoIntent
@@ -39,6 +44,11 @@ log = logging.getLogger(__name__)
 _ACTION_TIMEOUT_S = 300.0
 _REGISTER_TIMEOUT_S = 30.0  # For the follower that /branch starts.
 _POLL_S = 0.1
+_NOT_ALLOWED = "This follower makes no worktrees. Start it with --allow-branch to let it."
+_NOT_ALLOWED_UNDER_UP = (
+    "This follower makes no worktrees. To let it, put allow_branch = true in its [[workspaces]] or "
+    "[[projects]] table, and run `topicbus restart`."
+)
 
 
 class GitActionKind(StrEnum):
@@ -143,19 +153,31 @@ class GitActions:
             )
 
     async def _branch(self, branch: str) -> Report:
-        """Makes the branch's worktree, starts a follower for it, and waits for that to register."""
-        if self._plan.branch_launch is None:
-            raise Rejected("This follower makes no worktrees. Start it with --allow-branch to let it.")
+        """Makes the branch's worktree, and has it assigned to this machine's supervisor."""
+        if self._plan.branch_launch is None or self._plan.branch_options is None:
+            raise Rejected(_NOT_ALLOWED_UNDER_UP if is_supervised() else _NOT_ALLOWED)
         if not branch:
             raise Rejected("/branch NAME serves a worktree of that branch in a topic of its own.")
         path, name = await worktrees.add(self._directory, branch)
+        branch_id = workspace_id(str(path), name)
+        _require_unserved(self._home.workspace(branch_id), name)
+        options = replace(self._plan.branch_options, worktree=branch, allow_branch=True)
+        await asyncio.to_thread(save_options, self._home, branch_id, options)
+        can_assign = self._turns.host.leader_can(capabilities.SUPERVISORS)
+        if can_assign and is_supervised():
+            return WorktreeMade(str(path), name)
+        notice = await self._start_follower(self._plan.branch_launch, branch, path, name)
+        if can_assign:  # So that it comes back after a reboot.
+            self._turns.host.report(WorktreeMade(str(path), name, is_followed=True))
+        return notice
+
+    async def _start_follower(self, launch: Launch, branch: str, path: Path, name: str) -> Report:
+        """Starts the worktree's follower in this one's environment, which a supervisor would not have."""
         state_directory = self._home.workspace(workspace_id(str(path), name))
-        _require_unserved(state_directory, name)
-        make_private(state_directory)
         log_file = state_directory / "follower.log"
         log_start = log_file.stat().st_size if log_file.exists() else 0  # Earlier followers wrote up to here.
         crash_point("branch.spawn", "before")
-        child = self._plan.branch_launch.start(log_file, f"--worktree={branch}")
+        child = launch.start(log_file, f"--worktree={branch}")
         crash_point("branch.spawn", "after")
         self._children = [child, *(earlier for earlier in self._children if earlier.poll() is None)]
         for _ in range(int(_REGISTER_TIMEOUT_S / _POLL_S)):

@@ -60,6 +60,9 @@ class JournalHost:
         self._leader_capabilities = capabilities.SUPPORTED  # Those of the last leader to admit this follower.
         self._commands: tuple[Option, ...] = ()
 
+    def leader_can(self, capability: str) -> bool:
+        return capability in self._leader_capabilities
+
     def open_turn(self, prompt_id: str) -> None:
         """Lets the runner ask for approvals, on behalf of this prompt's turn."""
         self._prompt_id = prompt_id

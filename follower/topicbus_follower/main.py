@@ -22,7 +22,7 @@ from topicbus_shared import BUILD
 from topicbus_shared.base.errors import StoreError
 from topicbus_shared.base.files import inode
 from topicbus_shared.base.text import clip, encodable
-from topicbus_shared.base.waiting import background_tasks, race, stop_on_signals
+from topicbus_shared.base.waiting import background_tasks, is_supervised, race, stop_on_signals
 from topicbus_shared.config.home import DIRECTORY_VARIABLE, WORKSPACE_VARIABLE, Home, make_private
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db import sqlite
@@ -86,6 +86,7 @@ async def _follow(
             session=clip(host.recall(OptionKind.SESSION), 200),
             agent=clip(encodable(runner.label), 200),
             caution=runner.caution,
+            is_supervised=is_supervised(),
             is_assigned=plan.is_assigned,
         )
 

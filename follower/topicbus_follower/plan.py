@@ -7,6 +7,7 @@ from msgspec import Struct
 from topicbus_follower.launch import Launch
 from topicbus_follower.runners.base import Runner
 from topicbus_follower.workspace import LocalWorkspace
+from topicbus_shared.config.follow_options import FollowOptions
 
 
 class OnExit(StrEnum):
@@ -25,3 +26,4 @@ class FollowerPlan(Struct, frozen=True):
     may_unbranch: bool = False
     on_exit: str = OnExit.KEEP  # One of the values of `OnExit`.
     is_assigned: bool = False  # The supervisor started it for the leader, and starts it again after a sleep.
+    branch_options: FollowOptions | None = None  # For a follower that /branch starts, but for its `worktree`.

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tests.chaos import checker
 from tests.chaos.checker import Moment
+from tests.support import machine
 from tests.support.cluster import HANDLER, SCRIPTED, free_port, git, make_repository, query
 from topicbus_shared.base.errors import TopicbusError
 
@@ -417,6 +418,34 @@ def branching(rig):
     assert git(rig.cluster.root / "api.worktrees/idea", "status", "--porcelain") == ""
     assert len(git(api.path, "worktree", "list").splitlines()) == 2
     assert not [*rig.cluster.root.glob(".api*"), *api.path.glob(".git/topicbus*")]
+    return UNCHECKED
+
+
+def opening(rig):
+    """One topic comes of it, the user is told, and the workspace wakes from a sleep."""
+    cluster = rig.cluster
+    rig.lead()
+    rig.until(lambda: cluster.status()["leader"])
+    table = f'sleep_after = 0.2\n[[projects]]\npath = "{cluster.root}/code/bad"\nhandler = "nowhere:f"'
+    env = machine.set_up(cluster, "api", "bad", config=table)
+    up = cluster.spawn("up", **env)  # Its own leader is the standby of the armed one.
+    rig.until(lambda: cluster.status()["supervisors"])
+    if rig.point.startswith("supervisor.leave"):
+        up.stop()
+    elif rig.point.startswith("supervisor.failure"):
+        cluster.user.say("/open bad")
+        rig.until(lambda: [each for each in cluster.outside_topics() if "not opened" in each.text])
+    elif rig.point.startswith("open.request"):
+        assert "api is open" in rig.run("workspace", "open", "code/api")
+    else:
+        cluster.user.say("/open api one")
+        rig.until(lambda: [each for each in cluster.outside_topics() if "api is open, with" in each.text])
+        if rig.point.startswith("workspace.sleep"):
+            api = machine.opened(cluster, "api")
+            rig.until(lambda: rig.crashed and not api.status["online"] and api.status["state"] == "idle")
+            assert api.ask("awake?").text.startswith("echo: awake?") and api.started == ["awake?"]
+        assert cluster.topic_names() == ["api"]
+    rig.until(lambda: rig.crashed)
     return UNCHECKED
 
 

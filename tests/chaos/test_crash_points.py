@@ -82,6 +82,12 @@ PLAN = [
     (scenarios.too_many_checkpoints, "api", "checkpoint.drop"),
     (scenarios.undoing_a_stopped_turn, "api", "checkpoint.complete"),
     (scenarios.branching, "api", "worktree.checkout worktree.rename worktree.settle branch.spawn"),
+    (
+        scenarios.opening,
+        "leader",
+        "supervisor.arrive supervisor.leave supervisor.failure open.request open.list open.assign "
+        "workspace.sleep",
+    ),
     (scenarios.pairing, "leader", "updates.store pairing.keep"),
     (scenarios.terminal, "leader", "terminal.submit terminal.decide terminal.halt"),
     (scenarios.machines, "leader", "machine.invite machine.enrol machine.revoke follower.forsake"),

@@ -74,7 +74,7 @@ def follow(
     no_promote: Annotated[
         bool, Option("--no-promote", help="Never start a leader, or replace a frozen one.")
     ] = False,
-    assigned: Annotated[bool, Option("--assigned", hidden=True)] = False,
+    assigned: Annotated[Path | None, Option("--assigned", hidden=True)] = None,
 ) -> None:
     """Run an agent in a directory, with its own Telegram topic.
 
@@ -103,4 +103,4 @@ def follow(
         setup,
         switched_off=frozenset({"allow_branch"} if allow_branch is False else ()),
     )
-    run_follow(options, promote=not no_promote, invitation=join, is_assigned=assigned)
+    run_follow(options, promote=not no_promote, invitation=join, assigned=assigned)

@@ -11,13 +11,15 @@ from topicbus.cli.common import (
     WorkspaceArgument,
     command_group,
     home,
+    new_request_id,
     print_text,
     send_admin_request,
+    send_and_print,
 )
 from topicbus_shared.base.errors import ConfigError, Rejected
 
 workspace = command_group(
-    "List, create, organise or delete workspaces.\n\n"
+    "List, open, organise or delete workspaces.\n\n"
     "A workspace is a directory with its own agent, queue and topic."
 )
 ProjectOption = Annotated[
@@ -38,6 +40,7 @@ _SIMPLE_COMMANDS = {
     "This does not ask first. Waiting prompts are parked. The files and the transcript stay.",
 }
 _FOLLOWER_EXIT_S = 30
+_OPEN_S = 120
 
 
 @workspace.command("list")
@@ -49,6 +52,39 @@ def list_workspaces(as_json: JsonFlag = False) -> None:
 
     workspaces = read_status(home()).workspaces
     terminal.print_json(workspaces) if as_json else status_report.print_workspaces(workspaces)
+
+
+@workspace.command("open")
+def open_workspace(
+    directory: Annotated[
+        str, Argument(metavar="[DIR]", help="A directory inside the `roots` setting.")
+    ] = ".",
+    agent: Annotated[
+        str | None, Option(metavar="NAME", help="The agent to run. Default: the project's, or the only one.")
+    ] = None,
+    name: Annotated[
+        str | None,
+        Option(metavar="TEXT", help="The workspace's name. If it is open, this changes its agent."),
+    ] = None,
+    machine: Annotated[
+        str | None, Option(metavar="NAME", help="The joined machine that DIR is on. Default: this one.")
+    ] = None,
+) -> None:
+    """Have `topicbus up` run an agent in a directory, with its own topic.
+
+    It comes back after a reboot, until it is disconnected or deleted.
+    """
+    from topicbus_protocol.messages import OpenWorkspace
+    from topicbus_shared.bus.requests import sendable_name
+
+    if not machine:
+        directory = os.path.join(os.getcwd(), os.path.expanduser(directory))
+    fields = (sendable_name(field or "") for field in (directory, agent, name, machine))
+    send_and_print(
+        OpenWorkspace(new_request_id(), *fields),
+        timeout_s=_OPEN_S,
+        timeout_message="Its follower has not started yet. `topicbus up` keeps trying.",
+    )
 
 
 @workspace.command()
