@@ -59,6 +59,11 @@ class JournalHost:
         self._approvals: dict[str, _PendingApproval] = {}
         self._leader_capabilities = capabilities.SUPPORTED  # Those of the last leader to admit this follower.
         self._commands: tuple[Option, ...] = ()
+        self._endings = 0
+
+    @property
+    def is_ending_agent(self) -> bool:
+        return self._endings > 0
 
     def leader_can(self, capability: str) -> bool:
         return capability in self._leader_capabilities
@@ -170,8 +175,12 @@ class JournalHost:
 
     async def end_agent(self) -> None:
         # The process tree goes first. A tool that cleared its environment is found only through its parent.
-        await ownership.end_agent(self._db)
-        await self._runner.close()
+        self._endings += 1
+        try:
+            await ownership.end_agent(self._db)
+            await self._runner.close()
+        finally:
+            self._endings -= 1
 
     def sanitize(self, text: str, max_chars: int = _MAX_DETAIL_CHARS) -> str:
         """Makes an agent's text safe to report: short enough, valid Unicode, and free of bot tokens."""

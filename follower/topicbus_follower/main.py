@@ -7,6 +7,7 @@ import os
 import sqlite3
 
 from topicbus_follower.attachments import Attachments
+from topicbus_follower.draining import drain_on_signal, wait_until_drained
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.git_actions import GitActions
 from topicbus_follower.host import JournalHost
@@ -32,35 +33,53 @@ from topicbus_shared.journal import ownership
 from topicbus_shared.journal.ownership import adopt, journal_lock
 from topicbus_shared.journal.schema import journal_file
 from topicbus_shared.process.birth import own_birth
+from topicbus_shared.process.drain import DRAINED_STATUS
 from topicbus_shared.process.markers import MARKER_VARIABLE
 
 log = logging.getLogger(__name__)
 
 
 async def run_follower(home: Home, settings: Settings, plan: FollowerPlan) -> None:
-    """Serves the plan's workspace until a signal, the leader or /unbranch stops it."""
+    """Serves the plan's workspace until a signal, the leader or /unbranch stops it.
+
+    After a drain it raises `SystemExit`.
+    """
     workspace = plan.workspace
-    stop = stop_on_signals()
+    stop, drain = stop_on_signals(), drain_on_signal()
     directory = home.workspace(workspace.id)
     for folder in (home.state, directory):
         make_private(folder)
     promoter = Promoter(home, plan.leader_launch, settings.frozen_after)
     lock = journal_lock(directory)
     await race(
-        acquire_journal_lock(lock, directory, workspace.name), _watch_for_frozen_leader(promoter), stop.wait()
+        acquire_journal_lock(lock, directory, workspace.name),
+        _watch_for_frozen_leader(promoter),
+        stop.wait(),
+        drain.wait(),
     )
     if stop.is_set():
         return
+    if drain.is_set():
+        raise SystemExit(DRAINED_STATUS)
     try:
         async with adopt(directory, lock) as db:
-            await _follow(home, settings, plan, db, promoter, stop)
+            is_drained = await _follow(home, settings, plan, db, promoter, stop, drain)
     except sqlite3.Error as error:
         raise sqlite.explain(journal_file(directory), error) from None
+    if is_drained:
+        raise SystemExit(DRAINED_STATUS)
 
 
 async def _follow(
-    home: Home, settings: Settings, plan: FollowerPlan, db: Database, promoter: Promoter, stop: asyncio.Event
-) -> None:
+    home: Home,
+    settings: Settings,
+    plan: FollowerPlan,
+    db: Database,
+    promoter: Promoter,
+    stop: asyncio.Event,
+    drain: asyncio.Event,
+) -> bool:
+    """Runs the follower's parts. Returns whether it was a drain that ended them."""
     workspace, runner = plan.workspace, plan.runner
     birth = own_birth()
     host = JournalHost(home, workspace.id, db, runner, settings.token)
@@ -96,20 +115,30 @@ async def _follow(
     os.environ |= {WORKSPACE_VARIABLE: workspace.id, DIRECTORY_VARIABLE: str(workspace.path)}
     log.info("Following %s as %s (pid %d)", workspace.path, workspace.name, birth.pid)
     registration = Registration(home, db, turns, promoter, make_register_request)
+    is_drained = False
+
+    async def finish_drain() -> None:
+        nonlocal is_drained
+        await wait_until_drained(home, turns, drain)
+        is_drained = True
+
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(background_tasks(registration.run()))
-        on_exit: OnExit | None = None  # It stays None after an error, and then no goodbye is sent.
+        on_exit: OnExit | None = None  # It stays None after an error or a drain, which send no goodbye.
         stack.push_async_callback(lambda: registration.leave(on_exit))
         stack.push_async_callback(turns.close)
         await race(
             git_actions.run(),
             turns.run(),
             _watch_journal_file(db),
+            finish_drain(),
             stop.wait(),
             registration.told_to_stop.wait(),
         )
-        on_exit = OnExit(plan.on_exit)
-        log.info("Stopping")
+        is_drained &= not (stop.is_set() or registration.told_to_stop.is_set())
+        on_exit = None if is_drained else OnExit(plan.on_exit)
+        log.info("Drained" if is_drained else "Stopping")
+    return is_drained
 
 
 async def _watch_for_frozen_leader(promoter: Promoter) -> None:

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 
+from topicbus_follower.activity import Activity
 from topicbus_follower.host import JournalHost
 from topicbus_follower.runners.base import Runner
 from topicbus_protocol.items import ListOrSetOption, OptionsListed
@@ -12,24 +14,28 @@ from topicbus_shared.base.errors import Rejected
 class OptionRequests:
     """A request waits for the agent to start, but not for a turn to end. Its result is sent as a report."""
 
-    def __init__(self, runner: Runner, host: JournalHost, agent_lock: asyncio.Lock) -> None:
+    def __init__(
+        self, runner: Runner, host: JournalHost, agent_lock: asyncio.Lock, activity: Activity
+    ) -> None:
         self._runner = runner
         self._host = host
         self._agent_lock = agent_lock
-        self._waiting: asyncio.Queue[ListOrSetOption] = asyncio.Queue()
+        self._activity = activity
+        self._waiting: asyncio.Queue[tuple[ListOrSetOption, Callable[[], None]]] = asyncio.Queue()
 
     def add(self, request: ListOrSetOption) -> None:
-        self._waiting.put_nowait(request)
+        self._waiting.put_nowait((request, self._activity.begin("a request for the agent's options")))
 
     async def serve(self) -> None:
         """Serves the requests in order, until it is cancelled."""
         while True:
-            request = await self._waiting.get()
-            while self._agent_lock.locked() and not self._runner.is_ready:
+            request, end_activity = await self._waiting.get()
+            while self._agent_lock.locked() and (self._host.is_ending_agent or not self._runner.is_ready):
                 await asyncio.sleep(0.1)
             # A turn's agent is shared. With no turn, the request may start the agent, so it takes the lock.
             async with contextlib.nullcontext() if self._agent_lock.locked() else self._agent_lock:
                 await self._serve_one(request)
+            end_activity()
 
     async def _serve_one(self, request: ListOrSetOption) -> None:
         try:

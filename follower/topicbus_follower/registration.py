@@ -172,6 +172,8 @@ class Registration:
             if admitted >= delivery_head:
                 self._turns.note_caught_up(acknowledged)
             match await connection.receive():
+                case Deliveries() if self._turns.is_retired:
+                    pass  # Nothing would act on a live one. Unacknowledged, it goes to the next follower.
                 case Deliveries() as batch:
                     admitted = await self._commit_deliveries(batch)
                     connection.send(Ack(admitted))
@@ -193,6 +195,8 @@ class Registration:
         self._turns.start_early()
         # A committed delivery is never resent, so it must be acted on even if this task is cancelled.
         admitted.add_done_callback(self._on_admitted)
+        end_activity = self._turns.activity.begin("a delivery")
+        admitted.add_done_callback(lambda _: end_activity())
         cursor, _ = await asyncio.shield(admitted)
         return cursor
 

@@ -1,7 +1,7 @@
-"""Ends the processes that a stopped turn leaves behind.
+"""Ends the processes that a stopped turn leaves behind, and finds those that other turns have left.
 
 An agent that obeyed the stop is spared, with its servers and its earlier background jobs. Any other is
-ended whole. Processes are looked at only here, so a turn that is not stopped pays nothing.
+ended whole.
 """
 
 import asyncio
@@ -13,12 +13,12 @@ import psutil
 
 from topicbus_follower.host import JournalHost
 from topicbus_follower.runners.base import KeptAgent
-from topicbus_follower.turn_processes import ProcessFacts, started_by_turn
+from topicbus_follower.turn_processes import ProcessFacts, background_jobs, started_by_turn
 from topicbus_shared.base.text import clip
 from topicbus_shared.db.database import Database
 from topicbus_shared.journal import ownership
 from topicbus_shared.process.birth import birth_of
-from topicbus_shared.process.markers import end_processes, own_tree
+from topicbus_shared.process.markers import FoundProcess, end_processes, is_live, own_tree, program_name
 
 _MAX_NAMES = 8
 _MAX_NAME_CHARS = 40
@@ -36,8 +36,32 @@ async def end_stopped_work(db: Database, host: JournalHost, agent: KeptAgent | N
     return f"The agent did not stop when asked, so it was ended with any background jobs. {killed}".strip()
 
 
+def find_jobs(marker: str, agent: KeptAgent | None) -> dict[psutil.Process, str]:
+    """Finds the background jobs, with their programs' names. Call it between turns."""
+    found = own_tree.find(marker)
+    if agent is not None:
+        pids = background_jobs(_read_facts(found, agent), agent, os.getpid())
+    else:  # All that a command or a handler has left. The follower's own git leads a session.
+        children = (each for each in found.values() if each.parent == os.getpid())
+        own_git = {each.process.pid for each in children if program_name(each.process) == "git"}
+        pids = {pid for pid, each in found.items() if each.session not in own_git}
+    return {
+        found[pid].process: program_name(found[pid].process) for pid in pids if is_live(found[pid].process)
+    }
+
+
+def list_programs(names: list[str]) -> str:
+    shown = ", ".join(clip(name, _MAX_NAME_CHARS) for name in names[:_MAX_NAMES])
+    return f"{shown} and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else shown
+
+
 def _find_turn(marker: str, agent: KeptAgent) -> set[psutil.Process]:
-    found, agent_stdin = own_tree.find(marker), _stdin_of(agent.pid)
+    found = own_tree.find(marker)
+    return {found[pid].process for pid in started_by_turn(_read_facts(found, agent), agent, os.getpid())}
+
+
+def _read_facts(found: dict[int, FoundProcess], agent: KeptAgent) -> list[ProcessFacts]:
+    agent_stdin = _stdin_of(agent.pid)
     facts = []
     for pid, (_, parent, session) in found.items():
         with contextlib.suppress(psutil.Error, OSError):
@@ -45,7 +69,7 @@ def _find_turn(marker: str, agent: KeptAgent) -> set[psutil.Process]:
             # Where stdin cannot be seen, it is better to spare a tool than to kill a server.
             is_piped = stdin is None or (stdin != agent_stdin and stdin.startswith(("pipe:", "socket:")))
             facts.append(ProcessFacts(pid, parent, session, birth_of(pid).started_s, is_piped))
-    return {found[pid].process for pid in started_by_turn(facts, agent, os.getpid())}
+    return facts
 
 
 def _stdin_of(pid: int) -> str | None:
@@ -57,6 +81,4 @@ def _stdin_of(pid: int) -> str | None:
 
 
 def _describe_killed(names: list[str]) -> str:
-    shown = ", ".join(clip(name, _MAX_NAME_CHARS) for name in names[:_MAX_NAMES])
-    more = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
-    return f"Killed: {shown}{more}." if names else ""
+    return f"Killed: {list_programs(names)}." if names else ""

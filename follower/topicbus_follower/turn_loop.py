@@ -14,6 +14,7 @@ The rules:
 7. After a turn that was interrupted, or that met a blocker such as a usage limit, no prompt starts until
    the leader has acted on that report. The leader owns pauses, and delivers one with `Configure`.
 8. No prompt starts while a change to the repository, such as an undo, is half done.
+9. No prompt starts inside `hold_prompts`, which a drain uses.
 
 How it works: `_run_turns` sleeps until the queue changes or the agent wakes. Then it takes the agent lock
 and does one step. If a session replacement is pending, that is the step. Otherwise the step is one turn:
@@ -32,11 +33,12 @@ import contextlib
 import functools
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from topicbus_follower.activity import TURN, Activity
 from topicbus_follower.attachments import Attachments, UnusablePrompt
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.host import JournalHost
@@ -96,18 +98,21 @@ class TurnLoop:
     ) -> None:
         self.host = host
         self.enabled = asyncio.Event()
+        self.activity = Activity(db, runner, self.enabled)
         self.steering = Steering(db, runner, attachments)
         self._db = db
         self._runner = runner
         self._attachments = attachments
         self._checkpointer = checkpointer
         self._agent_lock = asyncio.Lock()  # Held by whoever may start or end the agent's process.
-        self.options = OptionRequests(runner, host, self._agent_lock)
+        self.options = OptionRequests(runner, host, self._agent_lock, self.activity)
         self._is_retired = False
+        self._prompt_holds = 0
         self._report_acted_on = 0  # The leader's deliveries in reply to this report are in the journal.
         self._report_awaited = 0
         self._is_idle = False  # Whether `_run_turns` sleeps on its signal.
         self._early_start: asyncio.Future[_StartedTurn | None] | None = None
+        self._end_early_activity: Callable[[], None] = lambda: None
         self._running_id: str | None = None
         self._turn_is_running = asyncio.Event()
         self._stopped_id: str | None = None  # The prompt that the latest stop named.
@@ -137,10 +142,25 @@ class TurnLoop:
             self._checkpointer.expect_turn()
         else:
             self._early_start = self._commit_start(None)
+            self._end_early_activity = self.activity.begin(TURN)
+
+    @property
+    def is_retired(self) -> bool:
+        return self._is_retired
 
     def retire(self) -> None:
-        """Lets no further turn start. Call it when the workspace's directory has been removed."""
+        """Lets no further prompt start, and no delivery in. Call it when the follower is about to exit."""
         self._is_retired = True
+
+    @contextlib.contextmanager
+    def hold_prompts(self) -> Iterator[None]:
+        """Starts no prompt during the block. A running turn goes on, and the agent may start one itself."""
+        self._prompt_holds += 1
+        try:
+            yield
+        finally:
+            self._prompt_holds -= 1
+            self._db.signal(signals.PROMPTS).set()
 
     @contextlib.asynccontextmanager
     async def hold_turns(self) -> AsyncIterator[None]:
@@ -168,6 +188,7 @@ class TurnLoop:
         await race(
             self._run_turns(),
             self.options.serve(),
+            self.activity.watch_jobs(),
             self._attachments.prefetch(),
             self._checkpointer.keep_tidy(),
         )
@@ -196,7 +217,8 @@ class TurnLoop:
 
     @property
     def _may_start(self) -> bool:
-        return not (self._is_retired or self._awaits_leader or git_actions.intent(self._db.read))
+        is_held = self._is_retired or self._prompt_holds > 0
+        return not (is_held or self._awaits_leader or git_actions.intent(self._db.read))
 
     def _wait_for_leader(self) -> None:
         self._report_awaited = deliveries.position(self._db.read).report_head
@@ -217,20 +239,24 @@ class TurnLoop:
     async def _step(self) -> bool:
         """Replaces the session or runs one turn. Returns False if there was nothing to do."""
         starting, self._early_start = self._early_start, None
-        if starting is None:
-            if replacement := turn_queue.pending_replacement(self._db.read):
+        if starting is not None:
+            self._end_early_activity()
+        elif replacement := turn_queue.pending_replacement(self._db.read):
+            with self.activity.busy("a change of session"):
                 await self._replace_session(replacement)
-                return True
-            if not self._runner.woke.is_set() and not (
-                self._may_start and turn_queue.can_start(self._db.read)
-            ):
-                self._checkpointer.snapshots.discard_read_ahead()
-                return False
-            # The snapshot comes first, so that a crash during it leaves the prompt waiting, not interrupted.
-            before = await self._checkpointer.before_turn() if self._checkpointer.is_on else None
-            starting = self._commit_start(before)
-        if turn := await starting:
-            await race(self._run_turn(turn), self._wait_for_session_replacement())
+                self.activity.forget_jobs()
+            return True
+        elif not self._runner.woke.is_set() and not (self._may_start and turn_queue.can_start(self._db.read)):
+            self._checkpointer.snapshots.discard_read_ahead()
+            return False
+        with self.activity.busy(TURN):
+            if starting is None:
+                # The snapshot is first, so that a crash during it leaves the prompt waiting, not interrupted.
+                before = await self._checkpointer.before_turn() if self._checkpointer.is_on else None
+                starting = self._commit_start(before)
+            if turn := await starting:
+                await race(self._run_turn(turn), self._wait_for_session_replacement())
+                self.activity.forget_jobs()
         return True
 
     async def _replace_session(self, replacement: ReplaceSession) -> None:

@@ -1,4 +1,4 @@
-"""Decides which of an agent's processes a turn started. Nothing here reads the system."""
+"""Decides which of an agent's processes a turn started, and which are jobs. Nothing here reads the system."""
 
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -19,12 +19,24 @@ class ProcessFacts(NamedTuple):
 class _Role(Enum):
     AGENT = auto()  # The agent's process, and what it started before its session was ready.
     SERVER = auto()  # What the agent talks to, such as an MCP server. It may start in the middle of a turn.
-    JOB = auto()  # What an earlier turn or the follower started, with all that it starts in turn.
+    FOLLOWER = auto()  # What the follower itself started, such as git.
+    JOB = auto()  # What an earlier turn started, with all that it starts in turn.
     TURN = auto()
 
 
 def started_by_turn(processes: Sequence[ProcessFacts], agent: KeptAgent, follower_pid: int) -> set[int]:
     """Picks the pids of the latest turn from all the processes that descend from the follower."""
+    return _with_role(processes, agent, follower_pid, {_Role.TURN})
+
+
+def background_jobs(processes: Sequence[ProcessFacts], agent: KeptAgent, follower_pid: int) -> set[int]:
+    """Picks the pids that any turn has left running. Call it between turns."""
+    return _with_role(processes, agent, follower_pid, {_Role.JOB, _Role.TURN})
+
+
+def _with_role(
+    processes: Sequence[ProcessFacts], agent: KeptAgent, follower_pid: int, wanted: set[_Role]
+) -> set[int]:
     by_pid = {process.pid: process for process in processes}
     older_sessions = {
         process.session for process in processes if started_before(process.started_s, agent.turn_began_at)
@@ -39,10 +51,10 @@ def started_by_turn(processes: Sequence[ProcessFacts], agent: KeptAgent, followe
 
     def decide(process: ProcessFacts) -> _Role:
         parent = role_of(by_pid[process.parent]) if process.parent in by_pid else None
-        if parent in (_Role.JOB, _Role.TURN):
+        if parent in (_Role.FOLLOWER, _Role.JOB, _Role.TURN):
             return parent
-        if process.parent == follower_pid != 1:  # Such as git. But pid 1 is also the parent of orphans.
-            return _Role.JOB
+        if process.parent == follower_pid != 1:  # Pid 1 is also the parent of orphans.
+            return _Role.FOLLOWER
         # Agents give each shell command a session of its own, and keep their servers in theirs.
         if process.session == agent.pid and (parent is _Role.SERVER or (parent and process.is_piped)):
             return _Role.SERVER
@@ -53,4 +65,4 @@ def started_by_turn(processes: Sequence[ProcessFacts], agent: KeptAgent, followe
         # A job's worker may have lost its parent, but it is still in the job's session.
         return _Role.JOB if parent is None and process.session in older_sessions else _Role.TURN
 
-    return {process.pid for process in processes if role_of(process) is _Role.TURN}
+    return {process.pid for process in processes if role_of(process) in wanted}

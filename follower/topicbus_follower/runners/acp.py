@@ -75,6 +75,10 @@ class AcpRunner(Runner):
             return None
         return KeptAgent(session.process.pid, self._agent.opened_at, self._turn_began_at)
 
+    @property
+    def wakes_within_s(self) -> float:
+        return self._agent.session.client.dialect.quiet_s if self._agent.session else 0
+
     async def run(self, prompt: PreparedPrompt, host: Host) -> TurnResult:
         async def work() -> TurnResult:
             async with self._agent.open_session(host) as session, self._turn(session) as transcript:

@@ -139,6 +139,11 @@ class Runner(ABC):
         return None
 
     @property
+    def wakes_within_s(self) -> float:
+        """How long after the end of a background job the agent may yet set `woke` for it."""
+        return 0
+
+    @property
     def is_ready(self) -> bool:
         """Whether `list_or_set_option` can run without starting the agent."""
         return True

@@ -111,11 +111,11 @@ def end_processes(find: Callable[[], set[psutil.Process]]) -> list[str]:
     names: set[str] = set()
     while (waited_s := time.monotonic() - started_at) < _GIVE_UP_S:
         # Look again each round, since a dying tool may have started another.
-        found = {process for process in signalled | find() if _is_live(process)}
+        found = {process for process in signalled | find() if is_live(process)}
         if not found:
             break
         # All names first: the end of one process may end the next.
-        new_names = {process: _program_name(process) for process in found - signalled}
+        new_names = {process: program_name(process) for process in found - signalled}
         for process in found:
             with contextlib.suppress(psutil.Error):
                 if waited_s > _GRACE_S:
@@ -156,7 +156,7 @@ def _is_own(marker: str) -> bool:
     return os.environ.get(MARKER_VARIABLE) == marker
 
 
-def _program_name(process: psutil.Process) -> str:
+def program_name(process: psutil.Process) -> str:
     """Names the program alone. Some put their arguments in their name, and one may be a secret."""
     with contextlib.suppress(psutil.Error, OSError):
         name = process.name().partition(" ")[0]
@@ -164,7 +164,7 @@ def _program_name(process: psutil.Process) -> str:
     return ""
 
 
-def _is_live(process: psutil.Process) -> bool:
+def is_live(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
