@@ -110,6 +110,11 @@ class Activity:
                 if not changed.is_set() and not self.work:
                     return self._describe_jobs(names)
 
+    async def wait_for_change(self, timeout_s: float | None = None) -> None:
+        """Waits until a `busy` block begins or ends, at most `timeout_s`."""
+        with self._watching() as changed:
+            await (changed.wait() if timeout_s is None else wait_for_event(changed, timeout_s))
+
     async def wait_for_jobs_to_change(self) -> None:
         """Waits until `wait_for_only_jobs` may say something else, or the follower has other work."""
         with self._watching() as changed:

@@ -5,13 +5,14 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from topicbus_follower.runners.base import Runner, TooLongToShow
+from topicbus_follower.runners.base import OptionKind, Runner, TooLongToShow
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import (
     MAX_APPROVAL_CHARS,
     MAX_COMMANDS,
     MAX_OPTIONS,
     MAX_SAID_CHARS,
+    AgentState,
     ApprovalAnswer,
     ApprovalAsked,
     CommandsListed,
@@ -21,16 +22,18 @@ from topicbus_protocol.items import (
 )
 from topicbus_protocol.messages import AgentPost, Done
 from topicbus_shared.base.errors import Unreachable
-from topicbus_shared.base.text import encodable, excerpt, printable, redact
+from topicbus_shared.base.text import clip, encodable, excerpt, printable, redact
 from topicbus_shared.bus.requests import request
 from topicbus_shared.config.home import Home
 from topicbus_shared.db.database import Database
-from topicbus_shared.journal import memory, ownership, reports
+from topicbus_shared.db.transaction import Reader, Tx
+from topicbus_shared.journal import memory, ownership, reports, sleep_state
 
 _MAX_DETAIL_CHARS = 2900
 _MAX_NOTICE_CHARS = 100_000
 _MAX_CAPTION_CHARS = 900
 _MAX_COMMAND_CHARS = 80
+_MAX_SESSION_CHARS = 200
 # A leader without `WHOLE_APPROVALS` cuts an approval's title, detail and options' names at these lengths.
 _CUT_TITLE_CHARS, _CUT_DETAIL_CHARS, _CUT_NAME_CHARS = 600, 3000, 60
 _MAX_APPROVAL_AS_NOTICE_CHARS = 20_000
@@ -60,6 +63,8 @@ class JournalHost:
         self._leader_capabilities = capabilities.SUPPORTED  # Those of the last leader to admit this follower.
         self._commands: tuple[Option, ...] = ()
         self._endings = 0
+        self._is_asleep = sleep_state.is_asleep(db.read)  # As of the last write that was queued.
+        self.has_needed_agent = False  # In this process.
 
     @property
     def is_ending_agent(self) -> bool:
@@ -68,9 +73,30 @@ class JournalHost:
     def leader_can(self, capability: str) -> bool:
         return capability in self._leader_capabilities
 
+    @property
+    def is_asleep(self) -> bool:
+        return self._is_asleep
+
+    def agent_state(self, db: Reader) -> AgentState:
+        session = memory.recall(db, self._runner.identity, OptionKind.SESSION)
+        return AgentState(sleep_state.is_asleep(db), clip(session, _MAX_SESSION_CHARS))
+
+    def note_asleep(self, is_asleep: bool) -> None:
+        """Records that the agent has been put to sleep, or that it is needed again."""
+
+        def record(tx: Tx) -> None:
+            sleep_state.set_asleep(tx, is_asleep)
+            self._report_agent_state(tx)
+
+        self.has_needed_agent |= not is_asleep
+        if is_asleep != self._is_asleep:
+            self._is_asleep = is_asleep
+            self._db.submit("session.save", record)
+
     def open_turn(self, prompt_id: str) -> None:
         """Lets the runner ask for approvals, on behalf of this prompt's turn."""
         self._prompt_id = prompt_id
+        self.note_asleep(False)
 
     def close_turn(self) -> None:
         """Ends the open approvals unanswered, and refuses new ones."""
@@ -170,8 +196,12 @@ class JournalHost:
         return memory.default_model(self._db.read)
 
     async def remember(self, key: str, value: str) -> None:
-        agent = self._runner.identity
-        await self._db.write("session.save", lambda tx: memory.remember(tx, agent, key, value))
+        def store(tx: Tx) -> None:
+            memory.remember(tx, self._runner.identity, key, value)
+            if key == OptionKind.SESSION:
+                self._report_agent_state(tx)
+
+        await self._db.write("session.save", store)
 
     async def end_agent(self) -> None:
         # The process tree goes first. A tool that cleared its environment is found only through its parent.
@@ -200,6 +230,10 @@ class JournalHost:
 
     def _redact(self, text: str) -> str:
         return redact(encodable(text), self._token)
+
+    def _report_agent_state(self, tx: Tx) -> None:
+        if capabilities.SLEEP in self._leader_capabilities:
+            reports.add(tx, self.agent_state(tx.db))
 
     def _report_approval(self, approval: _PendingApproval) -> None:
         """Reports an approval in a way that lets the user read all of it, or else refuses it."""

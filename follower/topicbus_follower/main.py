@@ -15,7 +15,7 @@ from topicbus_follower.ownership import acquire_journal_lock
 from topicbus_follower.plan import FollowerPlan, OnExit
 from topicbus_follower.promotion import Promoter
 from topicbus_follower.registration import Registration
-from topicbus_follower.runners.base import OptionKind
+from topicbus_follower.sleep import Sleep
 from topicbus_follower.turn_loop import TurnLoop
 from topicbus_protocol import capabilities
 from topicbus_protocol.messages import JournalPosition, Register
@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 
 async def run_follower(home: Home, settings: Settings, plan: FollowerPlan) -> None:
-    """Serves the plan's workspace until a signal, the leader or /unbranch stops it.
+    """Serves the plan's workspace until a signal, the leader, sleep or /unbranch stops it.
 
     After a drain it raises `SystemExit`.
     """
@@ -93,6 +93,7 @@ async def _follow(
         return ownership.renew_marker(tx)
 
     def make_register_request(position: JournalPosition) -> Register:
+        state = host.agent_state(db.read)
         return Register(
             build=BUILD,
             capabilities=capabilities.SUPPORTED,
@@ -102,11 +103,12 @@ async def _follow(
             project_root=str(workspace.project_root),
             birth=birth,
             position=position,
-            session=clip(host.recall(OptionKind.SESSION), 200),
+            session=state.session,
             agent=clip(encodable(runner.label), 200),
             caution=runner.caution,
             is_supervised=is_supervised(),
             is_assigned=plan.is_assigned,
+            asleep=state.asleep,
         )
 
     # The marker is on disk before any child starts, and every child inherits it. So after a crash, the
@@ -124,17 +126,22 @@ async def _follow(
 
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(background_tasks(registration.run()))
-        on_exit: OnExit | None = None  # It stays None after an error or a drain, which send no goodbye.
+        on_exit: OnExit | None = None  # It stays None after an error, a drain or sleep: they send no goodbye.
         stack.push_async_callback(lambda: registration.leave(on_exit))
         stack.push_async_callback(turns.close)
         await race(
             git_actions.run(),
             turns.run(),
             _watch_journal_file(db),
+            Sleep(db, plan, turns, registration, settings.sleep_after).run(),
             finish_drain(),
+            registration.let_sleep.wait(),
             stop.wait(),
             registration.told_to_stop.wait(),
         )
+        if registration.let_sleep.is_set():
+            log.info("Exiting to sleep. The supervisor starts this follower again when it is needed")
+            return False
         is_drained &= not (stop.is_set() or registration.told_to_stop.is_set())
         on_exit = None if is_drained else OnExit(plan.on_exit)
         log.info("Drained" if is_drained else "Stopping")

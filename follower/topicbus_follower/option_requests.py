@@ -38,6 +38,7 @@ class OptionRequests:
             end_activity()
 
     async def _serve_one(self, request: ListOrSetOption) -> None:
+        self._host.note_asleep(False)
         try:
             current, options = await self._runner.list_or_set_option(request, self._host)
         except Rejected as refusal:

@@ -8,6 +8,7 @@ The rules:
 3. Turns are enabled once the journal has every delivery that waited at the leader. From then on they also
    run while there is no leader. An acknowledgement says how far the deliveries in reply to it go.
 4. Only a clean exit says goodbye. After an error, the leader treats the follower as one that died.
+5. After `ask_to_sleep`, a goodbye from the leader lets the follower exit. Silence means that it goes on.
 
 How it works: on each connection the follower sends `Register` with the journal's cursors, and the leader
 replies `Registered` with its own. Then three tasks run until the connection ends. One sends reports, one
@@ -28,6 +29,7 @@ from topicbus_follower.ownership import record_registration
 from topicbus_follower.plan import OnExit
 from topicbus_follower.promotion import Promoter
 from topicbus_follower.turn_loop import TurnLoop
+from topicbus_protocol import capabilities
 from topicbus_protocol.items import (
     ApprovalAnswer,
     BirthIdentity,
@@ -39,6 +41,7 @@ from topicbus_protocol.items import (
 )
 from topicbus_protocol.messages import (
     Ack,
+    AskToSleep,
     Deliveries,
     Goodbye,
     JournalPosition,
@@ -75,6 +78,7 @@ class Registration:
         make_request: Callable[[JournalPosition], Register],
     ) -> None:
         self.told_to_stop = asyncio.Event()  # Set when the leader delivers `StopFollower` for this process.
+        self.let_sleep = asyncio.Event()  # Set when the leader agrees to `ask_to_sleep`.
         self._home = home
         self._db = db
         self._turns = turns
@@ -82,6 +86,8 @@ class Registration:
         self._make_request = make_request
         self._connection: Connection | None = None  # Set only while the follower is registered.
         self._chat_id: int | None = None
+        self._leader_lets_sleep = False
+        self._has_asked_to_sleep = False  # On this connection.
         self._is_leaving = False
         self._goodbye_confirmed = False
         self._has_left = asyncio.Event()
@@ -115,6 +121,12 @@ class Registration:
                 self._connection = None
         self._has_left.set()
 
+    def ask_to_sleep(self) -> None:
+        """Asks the leader to let this follower exit. It does nothing unless that leader has every report."""
+        if self._connection and self._leader_lets_sleep and not any(reports.after(self._db.read, 0, 1)):
+            self._has_asked_to_sleep = True
+            self._connection.send(AskToSleep(deliveries.position(self._db.read).delivery_cursor))
+
     async def leave(self, on_exit: OnExit | None) -> None:
         """Waits briefly for the last reports to be acknowledged, then says goodbye unless `on_exit` is None.
 
@@ -143,6 +155,7 @@ class Registration:
         await self._db.write("journal.rejoin", lambda tx: _store_reply(tx, reply, request.birth))
         self._connection, self._has_logged_waiting, self._logged_refusal = connection, False, ""
         self._chat_id = reply.chat_id
+        self._leader_lets_sleep, self._has_asked_to_sleep = capabilities.SLEEP in reply.capabilities, False
         self._promoter.note_registered(reply.overrides)
         self._not_ready_backoff.reset()
         self._remote_backoff.reset()
@@ -184,6 +197,10 @@ class Registration:
                     self._db.submit("reports.prune", prune, can_wait=True)
                 case Goodbye():
                     self._goodbye_confirmed = True
+                    if self._has_asked_to_sleep and not self._is_leaving:
+                        self._is_leaving = True
+                        self._turns.retire()
+                        self.let_sleep.set()
                     return
                 case other:
                     # The leader chooses what it sends, and all that must arrive is in the delivery stream.

@@ -148,6 +148,19 @@ class TurnLoop:
     def is_retired(self) -> bool:
         return self._is_retired
 
+    @property
+    def is_agent_in_use(self) -> bool:
+        return self._agent_lock.locked()
+
+    async def put_agent_to_sleep(self) -> None:
+        """Ends the agent and keeps its session, unless the follower turns out to have work."""
+        active_at = self.activity.active_at
+        async with self._agent_lock:
+            if self.activity.active_at == active_at and not self.activity.work:
+                await self.host.end_agent()
+                self.host.note_asleep(True)
+                log.info("The agent sleeps until it is needed")
+
     def retire(self) -> None:
         """Lets no further prompt start, and no delivery in. Call it when the follower is about to exit."""
         self._is_retired = True
@@ -266,6 +279,7 @@ class TurnLoop:
             await race(self._show_last_exchange(), self._wait_for_session_replacement())
 
     async def _show_last_exchange(self) -> None:
+        self.host.note_asleep(False)
         try:
             if exchange := await self._runner.last_exchange(self.host):
                 self.host.notify(exchange)

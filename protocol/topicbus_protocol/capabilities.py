@@ -17,7 +17,7 @@ PAUSES = "pauses"  # An `ack` of reports has `delivery_head`.
 AGENT_COMMANDS = "agent_commands"  # Nothing; commands
 UNDO_TURNS = "undo_turns"  # An errand "undo" with an argument; a notice with `offer`
 SUPERVISORS = "supervisors"  # Nothing; branched
-SLEEP = "sleep"  # Nothing; sleep
+SLEEP = "sleep"  # `archived` in configure; sleep, agent_state
 
 SUPPORTED = frozenset(
     {TURNS, APPROVALS, HANDOFF, LIFECYCLE, QUEUE_CHANGES, FILES, AGENT_OPTIONS, GIT_ACTIONS, WHOLE_APPROVALS}

@@ -140,6 +140,7 @@ class Configure(StreamItem, frozen=True, tag="configure"):
 
     paused: bool = False  # Keep prompts, and start none.
     model: str = ""  # For an agent whose model the user has not chosen.
+    archived: bool = False  # Put the agent to sleep at once. It comes only with `paused`.
 
 
 class GitAction(StreamItem, frozen=True, tag="errand"):
@@ -301,6 +302,13 @@ class CommandsListed(StreamItem, frozen=True, tag="commands"):
     commands: Annotated[tuple[Option, ...], Meta(max_length=MAX_COMMANDS)]
 
 
+class AgentState(StreamItem, frozen=True, tag="agent_state"):
+    """The follower says whether its agent is asleep, and in which session. Each replaces the last."""
+
+    asleep: bool = False
+    session: Line = ""  # Empty if it has none.
+
+
 class MovedAhead(StreamItem, frozen=True, tag="hastened"):
     """The follower says that it has moved this prompt ahead."""
 
@@ -328,17 +336,8 @@ class QueueCleared(StreamItem, frozen=True, tag="cleared"):
     total: Count | None = None  # Set only in the last report of one `ClearQueue`.
 
 
-Report = (
-    (Started | ApprovalAsked | Notice | Ended | PromptsReleased | DeliveryUnreadable | SessionReplaced)
-    | (
-        MovedAhead
-        | PromptEdited
-        | TooLate
-        | QueueCleared
-        | OptionsListed
-        | CommandsListed
-        | Patch
-        | GitProposal
-    )
-    | WorktreeMade
-)
+_TurnReport = Started | ApprovalAsked | Notice | Ended | DeliveryUnreadable
+_QueueReport = PromptsReleased | MovedAhead | PromptEdited | TooLate | QueueCleared
+_AgentReport = SessionReplaced | OptionsListed | CommandsListed | AgentState
+_GitReport = Patch | GitProposal | WorktreeMade
+Report = _TurnReport | _QueueReport | _AgentReport | _GitReport

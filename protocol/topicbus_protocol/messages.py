@@ -56,6 +56,7 @@ class Register(BaseMessage, frozen=True, tag="register"):
     caution: Line = ""  # A warning about the agent, also for the greeting.
     is_supervised: bool = False  # A supervisor started it.
     is_assigned: bool = False  # That was for an `Assignment`, and it ends with that.
+    asleep: bool = False  # With `session`, the latest `AgentState`.
 
 
 class Registered(BaseMessage, frozen=True, tag="registered"):

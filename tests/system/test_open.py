@@ -41,7 +41,7 @@ def test_what_was_opened_comes_back_until_it_is_disconnected(cluster):
     up = start_up(cluster, env)
     api, web = open_by_command(cluster, "api"), open_by_command(cluster, "web")
     (api.path / "resumable").touch()
-    api.say_and_hear("/mode plan", "The mode is now")
+    api.say_and_hear("/mode read-only", "The mode is now")
     api.ask("remember me")
     api.say_and_hear("/branch idea", "api-idea is open")
     idea = opened(cluster, "api-idea", "code/api.worktrees/idea")
@@ -59,7 +59,7 @@ def test_what_was_opened_comes_back_until_it_is_disconnected(cluster):
     assert api.reply_to(waiting).text.startswith("echo: and now")
     assert (
         list(api.path.glob("*.session")) == sessions
-        and "✓ Plan" in api.say_and_hear("/mode", "Which").buttons
+        and "✓ read-only" in api.say_and_hear("/mode", "Which").buttons
     )
     assert idea.ask("and you").text.startswith("echo: and you")
     assert not web.status["online"] and not api.saying("offline")
@@ -70,6 +70,28 @@ def test_what_was_opened_comes_back_until_it_is_disconnected(cluster):
     cluster.ok("workspace", "delete", "api")
     wait_for(lambda: len(cluster.descendants()) == 2)  # The supervisor and the leader.
     assert not idea.saying("cannot be started") and not idea.path.exists()
+
+
+@pytest.mark.long
+def test_an_opened_workspace_gives_up_its_follower_and_any_message_wakes_it(cluster):
+    env = set_up(cluster, "api", config="sleep_after = 0.3")
+    (cluster.root / "code/api/resumable").touch()
+    start_up(cluster, env)
+    api = open_by_command(cluster, "api")
+    asleep = {"asleep": True, "online": False, "state": "idle"}
+
+    api.ask("first")
+    api.has_status(**asleep)
+    wait_for(lambda: len(cluster.descendants()) == 2)
+    assert cluster.review()["candidates"] == []
+    session = api.status["session"]
+    os.kill(cluster.status()["leader"]["pid"], signal.SIGKILL)
+    assert api.ask("second").text.startswith("echo: second")
+    api.has_status(**asleep)
+    api.say_and_hear("/model", "Which model?")
+
+    assert session and api.status["session"] == session
+    assert api.started == ["first", "second"] and not api.saying("offline") and len(api.saying("slot A")) == 1
 
 
 def test_the_agent_is_changed_after_the_turn_and_the_queue_goes_on(cluster):

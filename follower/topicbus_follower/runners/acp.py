@@ -52,6 +52,8 @@ _MAX_IMAGE_BYTES = 3_500_000  # Models refuse larger ones. The agent still gets 
 class AcpRunner(Runner):
     """Owns the agent and the running turn's transcript."""
 
+    keeps_process = True
+
     def __init__(self, spec: AgentSpec, cwd: Path, tools: Sequence[str]) -> None:
         """`tools` is the command of the MCP server that the agent is offered."""
         self.label = spec.name
@@ -74,6 +76,13 @@ class AcpRunner(Runner):
         if (session := self._agent.session) is None or not self.is_ready:
             return None
         return KeptAgent(session.process.pid, self._agent.opened_at, self._turn_began_at)
+
+    @property
+    def can_sleep(self) -> bool:
+        if (session := self._agent.session) is None or not self.is_ready:
+            return True
+        abilities = session.capabilities.session_capabilities
+        return bool(session.capabilities.load_session or (abilities and abilities.resume is not None))
 
     @property
     def wakes_within_s(self) -> float:

@@ -119,6 +119,7 @@ class Runner(ABC):
     label: str  # For the topic's greeting. Never a command's arguments, which may hold a secret.
     identity: str  # Stored with each remembered value, so that another agent does not recall it.
     caution = ""  # A warning for the topic's greeting.
+    keeps_process = False  # Whether a process stays between turns, which sleep would end.
 
     @functools.cached_property
     def woke(self) -> asyncio.Event:
@@ -137,6 +138,11 @@ class Runner(ABC):
     def kept_agent(self) -> KeptAgent | None:
         """The agent's process, if it is alive and can serve the next turn too."""
         return None
+
+    @property
+    def can_sleep(self) -> bool:
+        """Whether the conversation would go on after the agent's process, or the follower, has ended."""
+        return True
 
     @property
     def wakes_within_s(self) -> float:

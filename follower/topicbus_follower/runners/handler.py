@@ -69,6 +69,10 @@ class HandlerRunner(Runner):
         self._directory = WorkingDirectory(cwd)
         self._turn: Turn | None = None
 
+    @property
+    def can_sleep(self) -> bool:
+        return self._turn is None  # What it remembers of its prompts is in this process.
+
     def progress(self, prompt_id: str) -> Progress | None:
         text = self._turn.latest_progress if self._turn and self._turn.id == prompt_id else ""
         return Progress(prompt_id, encodable(str(text))[-PROGRESS_CHARS:]) if text else None

@@ -51,6 +51,7 @@ class FollowerProcess(Struct, frozen=True):
     commands: tuple[Option, ...] = ()  # Its agent's own slash commands, as last reported.
     is_supervised: bool = False  # A supervisor started it.
     is_assigned: bool = False  # That was for an assignment, and not for the config's `[[workspaces]]`.
+    asleep: bool = False  # Of its agent. This and `session` are as last reported, too.
 
 
 class FollowerRecord(Struct, frozen=True):
@@ -138,6 +139,12 @@ def record_process(tx: Tx, workspace_id: str, process: FollowerProcess) -> None:
 def record_commands(tx: Tx, workspace_id: str, commands: tuple[Option, ...]) -> None:
     if process := get(tx.db, workspace_id).process:
         _set(tx, workspace_id, "follower = ?", to_json(msgspec.structs.replace(process, commands=commands)))
+
+
+def record_agent_state(tx: Tx, workspace_id: str, *, asleep: bool, session: str) -> None:
+    if process := get(tx.db, workspace_id).process:
+        changed = msgspec.structs.replace(process, asleep=asleep, session=session)
+        _set(tx, workspace_id, "follower = ?", to_json(changed))
 
 
 def go_online(tx: Tx, workspace_id: str) -> None:

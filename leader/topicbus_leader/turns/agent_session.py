@@ -27,6 +27,8 @@ def finish_replacement(tx: Tx, workspace_id: str, replacement_id: str) -> None:
     if follower.replacement_id != replacement_id:
         return
     followers.finish_replacement(tx, workspace_id)
+    asleep = follower.process is not None and follower.process.asleep
+    followers.record_agent_state(tx, workspace_id, asleep=asleep, session=follower.replacement_session)
     text = "🆕 New session. The agent no longer knows the conversation above."
     if follower.replacement_session:
         text = "🔄 The next prompt goes on with the session that you chose."

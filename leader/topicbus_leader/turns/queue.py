@@ -59,9 +59,10 @@ def sync_configuration(tx: Tx, workspace_id: str, *, force: bool = False) -> Non
     wanted = Configure(
         workspace.archived or workspace.deleted or workspace.pause is not None,
         records.project(tx.db, workspace.project_id).model,
+        workspace.archived,
     )
     if follower.can(capabilities.LIFECYCLE) and (
-        force or wanted != Configure(follower.paused, follower.model)
+        force or wanted != Configure(follower.paused, follower.model, workspace.archived)
     ):
         followers.deliver(tx, workspace_id, wanted)
         followers.mark_configured(tx, workspace_id, wanted)

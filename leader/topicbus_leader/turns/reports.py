@@ -148,6 +148,8 @@ def _apply(tx: Tx, settings: Settings, workspace_id: str, report: items.Report, 
             agent_options.show(tx, workspace_id, report)
         case items.CommandsListed():
             followers.record_commands(tx, workspace_id, report.commands)
+        case items.AgentState(asleep, session):
+            followers.record_agent_state(tx, workspace_id, asleep=asleep, session=session)
         case items.Patch():
             git_actions.show_patch(tx, workspace_id, report)
         case items.GitProposal():

@@ -20,7 +20,7 @@ from topicbus_leader.store import (
 )
 from topicbus_leader.store.snapshot import read_snapshot
 from topicbus_leader.views.activity import summarize
-from topicbus_protocol import codec
+from topicbus_protocol import capabilities, codec
 from topicbus_protocol.messages import Inspection
 from topicbus_shared.base.errors import StoreError, TopicbusError
 from topicbus_shared.bus.inspection import inspect_leader
@@ -68,6 +68,8 @@ class WorkspaceStatus(Struct, frozen=True):
     snoozed_until: float | None
     remark: str
     paused: PauseStatus | None = None
+    asleep: bool = False
+    session: str | None = None
 
 
 class SupervisorStatus(Struct, frozen=True):
@@ -171,6 +173,8 @@ def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, has_leader:
     summary = summarize(
         db, binding, now := time.time(), online=online or (has_leader and follower.is_on_call)
     )
+    # An older follower reports no change of its agent's state.
+    reported = follower.process if follower.can(capabilities.SLEEP) else None
     return WorkspaceStatus(
         name=workspace.name,
         slot=binding.slot_label,
@@ -195,6 +199,8 @@ def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, has_leader:
         snoozed_until=workspace.snoozed_until if workspace.is_snoozed(now) else None,
         remark=summary.remark,
         paused=PauseStatus(pause.reason, pause.until) if (pause := workspace.pause) else None,
+        asleep=follower.is_asleep or (online and reported is not None and reported.asleep),
+        session=(reported and reported.session) or None,
     )
 
 

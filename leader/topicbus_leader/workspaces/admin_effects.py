@@ -25,7 +25,7 @@ def apply(tx: Tx, settings: Settings, happened: Iterable[events.ModelEvent]) -> 
                 bindings.revise(tx, workspace_id)  # This wakes the reconciler, which renames the topic.
                 queue.sync_configuration(tx, workspace_id)
             case events.Archived(workspace_id) | events.Unarchived(workspace_id):
-                queue.sync_configuration(tx, workspace_id)
+                queue.sync_configuration(tx, workspace_id, force=True)  # Even if it was paused already.
             case events.Resumed(workspace_id, pause):
                 pauses.apply_resumed(tx, workspace_id, pause)
             case events.WorkspaceDeleted(workspace_id):

@@ -5,3 +5,4 @@ REPORTS = "reports"  # There is a new report to send.
 SESSION_REPLACEMENT = "session replacement"  # The user has asked for another session.
 FILES = "files"  # A waiting prompt has files to fetch.
 GIT_ACTIONS = "git actions"  # There is a new git action to carry out.
+CONFIGURATION = "configuration"  # The workspace may have been archived.
