@@ -436,7 +436,7 @@ def opening(rig):
         cluster.user.say("/open bad")
         rig.until(lambda: [each for each in cluster.outside_topics() if "not opened" in each.text])
     elif rig.point.startswith("open.request"):
-        assert "api is open" in rig.run("workspace", "open", "code/api")
+        assert "api is open" in rig.run("workspace", "open", f"{cluster.root}/code/api")
     else:
         cluster.user.say("/open api one")
         rig.until(lambda: [each for each in cluster.outside_topics() if "api is open, with" in each.text])

@@ -20,7 +20,7 @@ def set_up(cluster, *repositories, agents=("one",), config="", machine=None):
     (home / "config.toml").write_text(f'roots = ["{root}"]\n{config}\n{tables}')
     # No agent that is installed on the machine that runs the tests may be offered.
     (tools := cluster.root / "bin").mkdir(exist_ok=True)
-    for program in ("git", "sh", "env", "sleep", "cat"):
+    for program in ("git", "sync", "sh", "env", "sleep", "cat"):
         if not (tools / program).exists():
             os.symlink(shutil.which(program), tools / program)
     return env | {"PATH": str(tools)}

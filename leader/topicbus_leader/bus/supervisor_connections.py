@@ -16,6 +16,7 @@ from topicbus_leader.workspaces import assigned
 from topicbus_protocol import codec
 from topicbus_protocol.errors import ProtocolError, RefusalReason
 from topicbus_protocol.messages import (
+    Assignment,
     Assignments,
     BusMessage,
     Inventory,
@@ -26,7 +27,7 @@ from topicbus_protocol.messages import (
     StartFailed,
     Supervise,
 )
-from topicbus_shared.base.waiting import race
+from topicbus_shared.base.waiting import is_supervised, race
 from topicbus_shared.db.database import Database
 
 log = logging.getLogger(__name__)
@@ -57,10 +58,11 @@ class SupervisorConnections:
             earlier.close()
         self._peers[machine], peer.label = peer, f"supervisor{machine and '@'}{machine}"
         try:
+            peer.send(Assignments(first := assignments.for_supervisor(self._db.read, machine)))  # The reply.
             await self._db.write(
                 "supervisor.arrive", lambda tx: supervisors.go_online(tx, machine, request.build, request.pid)
             )
-            await race(self._send_assignments(peer, machine), self._receive(peer, machine))
+            await race(self._send_changes(peer, machine, first), self._receive(peer, machine))
         finally:
             for (asked, _), answer in self._answers.items():
                 if asked is peer and not answer.done():
@@ -71,7 +73,8 @@ class SupervisorConnections:
 
     async def inventories(self) -> dict[str, Inventory | None]:
         """Asks every known supervisor what may be opened. One that is offline or silent has None."""
-        machines = [supervisor.machine for supervisor in supervisors.every(self._db.read)]
+        known = {supervisor.machine for supervisor in supervisors.every(self._db.read)}
+        machines = sorted(known | {""} if is_supervised() else known)
         answers = await asyncio.gather(
             *(self._ask(machine, ListRepositories, Inventory) for machine in machines)
         )
@@ -97,12 +100,12 @@ class SupervisorConnections:
 
     async def _connected(self, machine: str) -> Peer | None:
         record = supervisors.get(self._db.read, machine)
-        if record and (record.online or record.is_expected(time.time())):
+        is_parent = not machine and is_supervised()  # It connects only once this leader is ready.
+        if is_parent or (record and (record.online or record.is_expected(time.time()))):
             await wait_until(self._db, signals.SUPERVISORS, lambda: machine in self._peers, _RETURN_S)
         return self._peers.get(machine)
 
-    async def _send_assignments(self, peer: Peer, machine: str) -> None:
-        sent = None
+    async def _send_changes(self, peer: Peer, machine: str, sent: tuple[Assignment, ...]) -> None:
         with self._db.watching(signals.ASSIGNMENTS) as changed:
             while True:
                 changed.clear()
