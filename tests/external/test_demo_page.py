@@ -19,7 +19,7 @@ def test_a_prompt_an_approval_and_an_answer(cluster, browser, expect):
     expect(last).to_contain_text("This is the demo")
 
     def say(topic, text):
-        page.get_by_role("button", name=topic, exact=True).click()
+        page.get_by_role("navigation").get_by_role("button", name=topic, exact=True).click()
         page.get_by_label("Message").fill(text)
         page.get_by_label("Message").press("Enter")
 
@@ -49,6 +49,12 @@ def test_a_prompt_an_approval_and_an_answer(cluster, browser, expect):
     say("docs", "/undo")
     page.get_by_role("button", name="Confirm").click()
     expect(last).to_contain_text("Undone: returns.md")
+
+    say("docs", "/open")
+    page.get_by_role("button", name="billing", exact=True).click()
+    expect(last).to_contain_text("billing is open, with demo")
+    say("billing", "list")
+    expect(last).to_contain_text("tax.py")
 
     say("api", "kill leader")
     expect(last).to_contain_text("Killing the leader")

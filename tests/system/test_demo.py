@@ -58,7 +58,7 @@ def test_the_demo_checks_itself_without_the_user_s_settings(cluster):
 def test_the_demo_outlives_any_kill_and_ctrl_c_leaves_nothing_behind(cluster):
     demo = Demo(cluster)
     invited = {role: int(pid) for pid, role in re.findall(r"(?m)^ *(\d+)  (.+)$", demo.process.log)}
-    assert sorted(invited) == ["follower of shop", "leader", "standby"]
+    assert sorted(invited) == ["follower of shop", "leader", "standby", "supervisor"]
 
     demo.ask("kill leader", f"Killing the leader, pid {invited['leader']}")
     demo.process.wait_for_log(f"The leader (pid {invited['leader']}) was killed")
@@ -86,7 +86,7 @@ def test_the_demo_outlives_any_kill_and_ctrl_c_leaves_nothing_behind(cluster):
 def test_the_processes_of_a_killed_demo_stop(cluster):
     demo = Demo(cluster)
     children = demo.children()
-    assert len(children) == 3
+    assert len(children) == 4
 
     demo.process.kill()
 

@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 import functools
+import json
 import os
 import secrets
-import shlex
 import signal
 import sys
 import tempfile
@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from topicbus.demo.samples import make_samples
+from topicbus.demo.samples import SERVED, UNOPENED, make_samples
 from topicbus.demo.supervisor import DemoCluster, Supervisor
 from topicbus.testing import Cluster
 from topicbus_follower.runners.presets import preset
@@ -25,13 +25,15 @@ from topicbus_shared.base.errors import TopicbusError
 from topicbus_shared.base.terminal import stop_on_hangup
 from topicbus_shared.base.text import printable
 from topicbus_shared.bus.requests import request
+from topicbus_shared.config.home import make_private
 from topicbus_simulator import Message, Simulator
 
 T = TypeVar("T")
 
 _WAIT_S = 120
 _SUPERVISE_EVERY_S = 0.2
-_WELCOME = "This is the demo. Write “help” to see what its agent can do, and how to kill its processes."
+_WELCOME = "This is the demo. Write “help” to see what its agent can do, or /open for another repository."
+_DEMO_AGENT = "demo"
 _CHECK_WORD = "pineapple"
 # How the button data of a preview starts. Releases keep it, so that old buttons go on working.
 _PREVIEW_ACTIONS = ("stop:", "skip:")
@@ -44,8 +46,7 @@ def run_demo(directories: Sequence[Path], agent: str | None, *, check: bool, por
     _on_signals(signal.default_int_handler)
     stop_on_hangup()
     with tempfile.TemporaryDirectory(prefix="topicbus-demo-") as scratch:
-        demo_agent = shlex.join([sys.executable, "-P", "-m", "topicbus.demo.agent", scratch])
-        runner = ("--agent", real_agent) if real_agent else ("--acp", demo_agent)
+        runner = ("--agent", real_agent or _DEMO_AGENT, *["--allow-branch"] * (not paths))
         try:
             cluster = DemoCluster(Path(scratch), port)
         except OSError as error:
@@ -53,14 +54,18 @@ def run_demo(directories: Sequence[Path], agent: str | None, *, check: bool, por
         supervisor = Supervisor(cluster)
         try:
             print("Starting a simulated Telegram, a leader and the followers…", flush=True)
+            root = cluster.root / "code"
+            _write_config(cluster, root, real_agent or _DEMO_AGENT)
             supervisor.add_leader()
-            for path in (paths := paths or make_samples(cluster.root)):
+            for path in (paths := paths or make_samples(root, SERVED)):
                 supervisor.add_follower(path, runner)
             workspaces = _wait_for(cluster, "its workspaces", lambda: _all_online(cluster, len(paths)))
             if check:
                 _check(cluster, workspaces, real_agent=real_agent is not None)
             else:
-                supervisor.add_leader()
+                make_samples(root, UNOPENED)
+                supervisor.add_up()
+                _wait_for(cluster, "`topicbus up`", lambda: _has_up_and_standby(cluster))
                 _invite(cluster, supervisor, workspaces, real_agent=real_agent is not None)
                 _supervise(supervisor)
         except KeyboardInterrupt:
@@ -71,6 +76,22 @@ def run_demo(directories: Sequence[Path], agent: str | None, *, check: bool, por
             _on_signals(signal.SIG_IGN)
             supervisor.stop()
             cluster.close()
+
+
+def _write_config(cluster: Cluster, root: Path, agent: str) -> None:
+    command = [sys.executable, "-P", "-m", "topicbus.demo.agent", str(cluster.root)]
+    quoted = functools.partial(json.dumps, ensure_ascii=False)  # These are TOML's strings and lists too.
+    make_private(cluster.home.state)
+    cluster.home.config_file.write_text(
+        f"roots = {quoted([str(root)])}\n"
+        f"[agents.{_DEMO_AGENT}]\ncommand = {quoted(command)}\n"
+        f"[[projects]]\npath = {quoted(str(root))}\nagent = {quoted(agent)}\n"
+    )
+
+
+def _has_up_and_standby(cluster: Cluster) -> bool:
+    status = read_status(cluster.home)
+    return bool(status.supervisors and status.standbys)
 
 
 def _all_online(cluster: Cluster, count: int) -> list[WorkspaceStatus] | None:
@@ -104,6 +125,7 @@ def _invite(
                 request(cluster.home, AgentPost(secrets.token_hex(8), workspace.slot, _WELCOME), Done)
             )
         lines += ["", "In a topic, write `help`, or `run rm README.md` and then /diff and /undo."]
+    lines += [f"Send /open to start an agent in {' or '.join(UNOPENED)}."]
     lines += [
         "",
         "Try to break it: `kill -9` any of these, or an agent, as often as you like, even mid-turn.",

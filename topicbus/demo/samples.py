@@ -1,7 +1,8 @@
-"""The three sample directories that the demo serves when it is given none."""
+"""The demo's sample repositories: three that it serves when it is given none, and two more for /open."""
 
 import contextlib
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 _FILES = {
@@ -28,14 +29,33 @@ _FILES = {
         "README.md": "# docs\n\nThe shop's manual.\n",
         "returns.md": "# Returns\n\nAnything can be sent back within 30 days.\n",
     },
+    "billing": {
+        "README.md": "# billing\n\nThe shop's invoices.\n",
+        "tax.py": "def with_tax(cents: int) -> int:\n    return round(cents * 1.2)\n",
+    },
+    "mobile": {
+        "README.md": "# mobile\n\nThe shop's app.\n",
+        "strings.json": '{"cart": "Your cart", "pay": "Pay now"}\n',
+    },
 }
+SERVED = ("api", "web", "docs")
+UNOPENED = ("billing", "mobile")
+
+_SETTINGS = (
+    "user.name=demo",
+    "user.email=demo@example.com",
+    "commit.gpgsign=false",
+    "core.hooksPath=/dev/null",
+)
 
 
-def make_samples(root: Path) -> list[Path]:
-    for name, files in _FILES.items():
-        (root / name).mkdir()
-        for file, text in files.items():
+def make_samples(root: Path, names: Sequence[str]) -> list[Path]:
+    for name in names:
+        (root / name).mkdir(parents=True)
+        for file, text in _FILES[name].items():
             (root / name / file).write_text(text)
         with contextlib.suppress(OSError):  # Without git, there is just no /diff or /undo to try.
-            subprocess.run(["git", "init", "--quiet"], cwd=root / name, capture_output=True)
-    return [root / name for name in _FILES]
+            for command in (["init"], ["add", "--all"], ["commit", "--message=Start"]):
+                git = ["git", *(word for setting in _SETTINGS for word in ("-c", setting))]
+                subprocess.run([*git, *command], cwd=root / name, capture_output=True)
+    return [root / name for name in names]

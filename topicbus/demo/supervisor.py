@@ -2,7 +2,8 @@
 
 The rules:
 
-1. Two `topicbus leader` run. One leads, and the other is its standby, which also ends a frozen leader.
+1. Two leaders run, one of them under `topicbus up`, which serves /open. One leads, and the other is its
+   standby, which also ends a frozen leader.
 2. A process that was killed starts again at once. One that fails waits longer each time.
 3. A follower that exits cleanly may have been disconnected in the chat. It starts again only once a prompt
    waits for it.
@@ -22,6 +23,8 @@ from topicbus.testing import Cluster, Process
 from topicbus_follower.launch import last_log_line
 from topicbus_shared.base.waiting import LIFELINE_VARIABLE, Backoff
 from topicbus_shared.process.leader_record import current_leader
+
+_UP = ("up",)
 
 
 class DemoCluster(Cluster):
@@ -51,7 +54,7 @@ class _Child:
     """One command that should be running, and its latest process."""
 
     arguments: Sequence[str]
-    directory: Path | None  # None for a leader or a standby.
+    directory: Path | None  # Set only for a follower.
     process: Process
     restart_at: float | None = None  # On the monotonic clock. It is set once the exit has been reported.
     backoff: Backoff = field(default_factory=lambda: Backoff(1, 30))
@@ -68,6 +71,9 @@ class Supervisor:
     def add_leader(self) -> None:
         self._children.append(_Child(["leader"], None, self._cluster.spawn("leader")))
 
+    def add_up(self) -> None:
+        self._children.append(_Child(_UP, None, self._cluster.spawn(*_UP)))
+
     def add_follower(self, directory: Path, runner: Sequence[str]) -> None:
         arguments = ["follow", str(directory), "--no-promote", *runner]
         self._children.append(_Child(arguments, directory, self._cluster.spawn(*arguments)))
@@ -75,7 +81,10 @@ class Supervisor:
     def describe(self) -> list[str]:
         """Lists each process's pid and role."""
         self._note_leader()
-        return [f"{child.process.pid:>7}  {self._role(child)}" for child in self._children]
+        status = self._cluster.read_status()
+        roles = {child.process.pid: self._role(child) for child in self._children}
+        roles |= dict.fromkeys(status.standbys if status else (), "standby")
+        return [f"{pid:>7}  {role}" for pid, role in roles.items()]
 
     def restart_exited(self) -> Iterator[str]:
         """Starts again what is due, and yields a line for the user about each change."""
@@ -92,8 +101,8 @@ class Supervisor:
 
     def stop(self) -> None:
         followers = [child.process for child in self._children if child.directory]
-        leaders = [child.process for child in self._children if not child.directory]
-        for group in (followers, leaders):
+        others = [child.process for child in self._children if not child.directory]
+        for group in (followers, others):
             for process in group:
                 process.popen.terminate()
                 process.resume()  # The user may have frozen it.
@@ -127,9 +136,12 @@ class Supervisor:
             return True
         status = self._cluster.read_status()
         workspaces = status.workspaces if status else ()
-        return any(workspace.waiting for workspace in workspaces if Path(workspace.path) == child.directory)
+        own = (workspace for workspace in workspaces if Path(workspace.path) == child.directory)
+        return any(workspace.waiting and workspace.state == "offline" for workspace in own)
 
     def _role(self, child: _Child) -> str:
         if child.directory:
             return f"follower of {child.directory.name}"
+        if child.arguments == _UP:
+            return "supervisor"
         return "leader" if child.process.pid == self._leader_pid else "standby"
