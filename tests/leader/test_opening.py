@@ -14,7 +14,7 @@ from topicbus_leader.chat import open_menu
 from topicbus_leader.store import assignments, bindings, followers, openings, outbox, supervisors
 from topicbus_leader.topics import evidence
 from topicbus_leader.views.activity import summarize_all
-from topicbus_leader.workspaces import admission, assigned, disconnect, opening
+from topicbus_leader.workspaces import admission, assigned, disconnect, opening, recovery
 from topicbus_protocol import capabilities
 from topicbus_protocol.messages import Assignment, Inventory, Locate, Register, StartFailed
 from topicbus_shared.base.errors import Rejected
@@ -247,6 +247,16 @@ def test_an_offline_workspace_is_opened_with_its_topic_and_queue(machine):
     api.say_goodbye()
     machine.say("/open api two")
     assert machine.assigned == {"backend": ("two", "awake")}
+
+
+def test_the_offline_notice_opens_it_with_its_last_agent(rig, machine):
+    machine.add("api")
+    api = machine.start("api", agent="two", is_assigned=False)
+    api.say_goodbye()
+    api.say("hello")
+    recovery.announce_offline(rig.tx, api.id)
+    machine.tap(rig.send_all()[-1], "Open it")
+    assert machine.answer() == [] and machine.assigned == {"api": ("two", "awake")}
 
 
 def test_a_follower_started_by_hand_changes_its_agent_only_when_idle(rig, machine):

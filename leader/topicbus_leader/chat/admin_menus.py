@@ -111,8 +111,7 @@ def choose_in_workspace_menu(
             tx, tap, dialog, f"the new {choice} of {lookup.shown_name_of(tx.db, menu.workspace_id)}"
         )
     if choice == "agent":
-        _live_binding(tx.db, menu.workspace_id)
-        open_menu.request_other_agent(tx, request_id, menu.place, menu.workspace_id)
+        open_menu.request_workspace(tx, request_id, menu.place, menu.workspace_id, asks_for_agent=True)
         return "Asking which agent."
     if choice == "delete":
         _ask_to_delete(tx, menu.place, AdminRequest(request_id, "workspace", choice, menu.workspace_id))

@@ -72,9 +72,14 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
         case [dashboard_view.HELD] if tap.message:
             is_offered = target.offer_unrouted(tx, tap.message.place)
             return "Choose their workspace below." if is_offered else "Nothing is held any more."
-        case [dashboard_view.OPEN] if tap.message:
+        case [opening.OPEN] if tap.message:
             open_menu.request_search(tx, tap.request_id, tap.message.place)
             return "Looking for your repositories."
+        case [opening.OPEN, workspace_id] if tap.message:
+            open_menu.request_workspace(
+                tx, tap.request_id, tap.message.place, workspace_id, asks_for_agent=False
+            )
+            return "Asking its machine."
         case [dashboard_view.WORKSPACE_CARD_PREFIX, workspace_id] if tap.message:
             admin_menus.show_workspace_card(tx, tap.message.place, workspace_id)
             return _MENU_SHOWN

@@ -7,13 +7,13 @@ from topicbus_leader.render.notice import notice
 from topicbus_leader.render.text import Mark, Text, styled
 from topicbus_leader.store.outbox import Button
 from topicbus_leader.views.activity import Activity, HeldSummary, WorkspaceSummary, group_by_activity
+from topicbus_leader.workspaces import opening
 from topicbus_shared.base.text import clip, plural
 
 WORKSPACE_CARD_PREFIX = "card"  # It shows the workspace's open request, or else its menu.
 ADMIN_PREFIX = "order"
 HELD = "held"
-OPEN = "open"
-OPEN_BUTTON = Button("Open a repository", OPEN, "primary")
+OPEN_BUTTON = Button("Open a repository", opening.OPEN, "primary")
 NO_WORKSPACE = "There is no workspace yet. Send /open, or run `topicbus follow` in a directory."
 
 _ICONS = dict(zip(Activity, "✋⏳🟢🔌💤✅", strict=True))

@@ -13,7 +13,7 @@ from topicbus_leader.chat.repository_search import SearchResult
 from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.render.notice import notice
 from topicbus_leader.render.text import Text
-from topicbus_leader.store import dialogs, openings, outbox, records
+from topicbus_leader.store import bindings, dialogs, openings, outbox, records
 from topicbus_leader.store.dialogs import FoundRepository, RepositoryDialog
 from topicbus_leader.store.openings import Asker, DirectoryRequest, OpeningRecord, RepositorySearch
 from topicbus_leader.store.outbox import Button
@@ -41,9 +41,16 @@ def request_search(tx: Tx, request_id: str, where: Origin | Place, words: str = 
     openings.add(tx, request_id, RepositorySearch(_asker_at(where), words.strip()))
 
 
-def request_other_agent(tx: Tx, request_id: str, place: Place, workspace_id: str) -> None:
+def request_workspace(
+    tx: Tx, request_id: str, place: Place, workspace_id: str, *, asks_for_agent: bool
+) -> None:
+    """Asks to open a workspace that exists, with its last agent or with one that the user chooses."""
+    if bindings.get_live(tx.db, workspace_id) is None:
+        raise Rejected("That workspace has been deleted. /open makes another.")
     workspace = records.workspace(tx.db, workspace_id)
-    request = DirectoryRequest(_asker_at(place), workspace.machine, workspace.path, "", workspace.name, True)
+    request = DirectoryRequest(
+        _asker_at(place), workspace.machine, workspace.path, "", workspace.name, asks_for_agent
+    )
     openings.add(tx, request_id, request)
 
 

@@ -21,6 +21,7 @@ from topicbus_leader.store import (
     lookup,
     openings,
     records,
+    supervisors,
 )
 from topicbus_leader.store.openings import DirectoryRequest, OpeningRecord
 from topicbus_leader.store.outbox import Button
@@ -32,7 +33,9 @@ from topicbus_shared.base.naming import workspace_name
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.transaction import Reader, Tx
 
-NO_AGENT = "No agent is installed{on}. `topicbus doctor` there says how to install one."
+OPEN = "open"  # A button's data. With a workspace's id it opens that one, and else it lists the repositories.
+
+_NO_AGENT = "No agent is installed{on}. `topicbus doctor` there says how to install one."
 
 _MAX_AGENT_BUTTONS = 30
 
@@ -47,6 +50,13 @@ def no_supervisor(machine: str) -> str:
         f"No supervisor is running {where}, so nothing was opened. Run `topicbus up` there, or "
         "`topicbus service install` to keep it running."
     )
+
+
+def buttons_while_offline(db: Reader, workspace: WorkspaceRecord) -> tuple[Button, ...]:
+    """Offers to open a workspace that has no follower, if its machine has a supervisor to ask."""
+    supervisor = supervisors.get(db, workspace.machine)
+    can_open = supervisor is not None and supervisor.online and not assignments.get(db, workspace.id)
+    return (Button("Open it", f"{OPEN}:{workspace.id}", "primary"),) if can_open else ()
 
 
 def apply_located(tx: Tx, settings: Settings, opening_id: str, located: Located) -> None:
@@ -94,7 +104,7 @@ def _open(
     if same and not request.asks_for_agent:
         _show_open(tx, settings, opening, request, located, same[0])
         return
-    chosen = None if request.asks_for_agent else agent or _default_agent(tx.db, request.machine, located)
+    chosen = None if request.asks_for_agent else agent or _default_agent(tx.db, request, located)
     if chosen is None:
         current = _agent_of(tx.db, served[0].id) if served else ""
         _ask_for_agent(tx, opening, replace(request, directory=located.path), located.agents, current)
@@ -134,9 +144,14 @@ def _agent_of(db: Reader, workspace_id: str) -> str:
     return (assignment and assignment.agent) or (process.agent if process else "")
 
 
-def _default_agent(db: Reader, machine: str, located: Located) -> str | None:
+def _default_agent(db: Reader, request: DirectoryRequest, located: Located) -> str | None:
     """Finds the agent that needs no asking. It is empty for the runner of a `[[projects]]` table."""
-    project = rooted_at(records.load_without_turns(db), machine, located.path)
+    offline = [
+        each for each in _with_slot_in(db, request.machine, located.path) if request.name in ("", each.name)
+    ]
+    if len(offline) == 1 and (last := _agent_of(db, offline[0].id)) in located.agents:
+        return last  # It goes on with its session.
+    project = rooted_at(records.load_without_turns(db), request.machine, located.path)
     if project and project.agent in located.agents:
         return project.agent
     if located.default_agent is not None:
@@ -194,7 +209,7 @@ def _ask_for_agent(
     others = tuple(agent for agent in agents if agent != current)
     if not others:
         on = on_machine(request.machine)
-        raise Rejected(f"No other agent is installed{on}." if agents else NO_AGENT.format(on=on))
+        raise Rejected(f"No other agent is installed{on}." if agents else _NO_AGENT.format(on=on))
     if not request.asker.lane:
         raise Rejected(f"Choose the agent with --agent. There are: {', '.join(others)}.")
     text = f"Which agent should work in {request.directory}{on_machine(request.machine)}?"

@@ -26,7 +26,7 @@ from topicbus_leader.store import assignments, bindings, followers, handoffs, lo
 from topicbus_leader.store.followers import FollowerRecord
 from topicbus_leader.topics import evidence
 from topicbus_leader.turns.reports import commit_batch
-from topicbus_leader.workspaces import assigned
+from topicbus_leader.workspaces import assigned, opening
 from topicbus_leader.workspaces.resync import resync
 from topicbus_protocol.messages import Deliveries, JournalPosition, Reports
 from topicbus_shared.base.text import plural
@@ -102,7 +102,7 @@ class Recovery:
             and records.workspace(self._db.read, follower.workspace_id).waiting > 0
             and not assigned.is_about_to_start(self._db.read, follower.workspace_id, time.time())
         ):
-            await self._db.write("offline.tell", lambda tx: _announce_offline(tx, follower.workspace_id))
+            await self._db.write("offline.tell", lambda tx: announce_offline(tx, follower.workspace_id))
 
     async def _try_to_recover(self, workspace_id: str) -> None:
         job = Job(f"recovering {records.name_of(self._db.read, workspace_id)}", workspace_id)
@@ -168,7 +168,7 @@ def _end_running_turn(tx: Tx) -> None:
     git_actions.report_cut_short(tx)
 
 
-def _announce_offline(tx: Tx, workspace_id: str) -> None:
+def announce_offline(tx: Tx, workspace_id: str) -> None:
     workspace, follower = records.workspace(tx.db, workspace_id), followers.get(tx.db, workspace_id)
     if not workspace.waiting or follower.online or follower.offline_announced:
         return
@@ -182,4 +182,5 @@ def _announce_offline(tx: Tx, workspace_id: str) -> None:
     else:
         text += styled("code", workspace.follow_command) + " runs in " + styled("code", workspace.path)
     text += f" on {workspace.machine}" if workspace.machine else ""
-    outbox.post(tx, workspace_id, text + ". /move hands them to another workspace.")
+    text += ". /move hands them to another workspace."
+    outbox.post(tx, workspace_id, text, buttons=opening.buttons_while_offline(tx.db, workspace))
