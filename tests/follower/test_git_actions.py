@@ -15,6 +15,7 @@ from topicbus_follower.git import worktrees
 from topicbus_follower.ownership import record_registration
 from topicbus_protocol.items import GitAction, GitProposal, Notice, TurnOutcome
 from topicbus_shared.base.ids import workspace_id
+from topicbus_shared.config.follow_options import FollowOptions
 from topicbus_shared.db.database import Database
 from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_file
 from topicbus_shared.process.birth import own_birth
@@ -147,7 +148,9 @@ def branch_state(tmp_path, repository, monkeypatch):
 
 
 async def branch(tmp_path, child):
-    async with Follower(tmp_path, branch_launch=child).running() as follower:
+    async with Follower(
+        tmp_path, branch_launch=child, branch_options=FollowOptions(str(tmp_path))
+    ).running() as follower:
         return (await act(follower, GitAction("branch", "idea"))).text
 
 

@@ -36,7 +36,7 @@ def test_a_title_that_a_style_made_is_used_too(rig, chat):
 def test_the_greeting_and_the_notices_of_absence_and_deletion(rig, chat, web):
     assert admission.greeting(rig.db, web.id).text.startswith("Storefront · slot A")
     web.say("work")
-    recovery._announce_offline(rig.tx, web.id)
+    recovery.announce_offline(rig.tx, web.id)
     assert chat.send_all()[-1].text.startswith("💤 Storefront is offline")
 
     [parked] = chat.open(chat.say("/delete", web.thread_id)[0], "Delete")

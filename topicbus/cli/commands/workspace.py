@@ -70,9 +70,9 @@ def open_workspace(
         str | None, Option(metavar="NAME", help="The joined machine that DIR is on. Default: this one.")
     ] = None,
 ) -> None:
-    """Have `topicbus up` run an agent in a directory, with its own topic.
+    """Start an agent in a directory, and keep it.
 
-    It comes back after a reboot, until it is disconnected or deleted.
+    It needs `topicbus up`, and gets a topic. It comes back after a reboot, until it is disconnected or deleted.
     """
     from topicbus_protocol.messages import OpenWorkspace
     from topicbus_shared.bus.requests import sendable_name
