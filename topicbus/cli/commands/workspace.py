@@ -72,7 +72,8 @@ def open_workspace(
 ) -> None:
     """Start an agent in a directory, and keep it.
 
-    It needs `topicbus up`, and gets a topic. It comes back after a reboot, until it is disconnected or deleted.
+    It needs `topicbus up`. It gets a topic, and comes back after a reboot
+    until it is disconnected or deleted.
     """
     from topicbus_protocol.messages import OpenWorkspace
     from topicbus_shared.bus.requests import sendable_name
