@@ -24,7 +24,7 @@ _PROMPTS = 25  # In a window: far enough apart for each to get its own look from
 _TURN_S = 0.35
 _ANSWER = "The test failed because the clock was read twice. I changed **`app.py`** and ran it again.\n" * 22
 # A child's peak counts what its parent held when it forked, so a small parent starts the command.
-_PRINT_PEAK = (
+PRINT_PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
 )
@@ -52,9 +52,9 @@ def history() -> None:
         ours.serve(1)
         for process in (*ours.followers, ours.leader):
             process.stop()
-        _add_turns(ours.home.store)
+        add_turns(ours.home.store)
         for words in ("history w0", "history w0 --json", "events --json"):
-            began, command = time.monotonic(), [sys.executable, "-c", _PRINT_PEAK, topicbus, *words.split()]
+            began, command = time.monotonic(), [sys.executable, "-c", PRINT_PEAK, topicbus, *words.split()]
             peak = int(subprocess.run(command, env=ours.env, check=True, capture_output=True).stdout)
             peak_mib = peak / (2**20 if sys.platform == "darwin" else 2**10)
             row(
@@ -88,7 +88,7 @@ def _leaders_cpu_s(rigs: tuple[Rig, Rig], prompts: int) -> list[float]:
     return [cpu_s(each.leader.pid) - used_s for each, used_s in zip(rigs, before_s, strict=True)]
 
 
-def _add_turns(store: Path) -> None:
+def add_turns(store: Path) -> None:
     """Writes them through the model, as a leader would, but in a few commits."""
     with contextlib.closing(sqlite.open_for_writing(store, STORE_SCHEMA, check=False)) as db:
         [workspace] = records.workspaces(db)

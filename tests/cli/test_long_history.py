@@ -50,7 +50,7 @@ def test_the_json_is_one_document(home, store, capsys, answers):
 
     turns = [
         {"id": f"t{number}", "prompt": "a\nb", "state": "answered", "sent_at": 1000.0, "ended_at": 1000.0}
-        | {"answer": answer, "detail": ""}
+        | {"answer": answer, "detail": "", "approvals": []}
         for number, answer in enumerate(answers)
     ]
     assert capsys.readouterr().out == json.dumps({"name": "api", "path": "/é", "turns": turns}) + "\n"

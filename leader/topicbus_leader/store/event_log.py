@@ -29,6 +29,10 @@ def append(tx: Tx, command_id: str | None, events: Iterable[ModelEvent]) -> None
     tx.insert("INSERT INTO events (at, command_id, turn_id, body) VALUES {}", rows)
 
 
+def decode(body: str) -> ModelEvent:
+    return _EVENTS.decode(body)
+
+
 def after(db: Reader, seq: int = 0, limit: int = -1) -> Iterator[LogEntry]:
     return _select(db, "seq > ? ORDER BY seq LIMIT ?", seq, limit)
 

@@ -1,7 +1,7 @@
 """The model's state: one row for each project, workspace and turn. Only `engine` changes them."""
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -89,7 +89,17 @@ def all_turns(db: Reader, workspace_id: str) -> Iterator[TurnRecord]:
     # Open turns and ended ones are selected apart, since each kind has an index of its own.
     select = "SELECT number FROM turns WHERE workspace_id = :id AND ended_at IS"
     rows = db.execute(f"{select} NULL UNION ALL {select} NOT NULL ORDER BY 1", {"id": workspace_id})
-    for number in array("q", (number for (number,) in rows)):
+    return numbered_turns(db, workspace_id, (number for (number,) in rows))
+
+
+def open_numbers(db: Reader, workspace_id: str) -> list[int]:
+    query = "SELECT number FROM turns WHERE workspace_id = ? AND ended_at IS NULL"
+    return [number for (number,) in db.execute(query, (workspace_id,))]
+
+
+def numbered_turns(db: Reader, workspace_id: str, numbers: Iterable[int]) -> Iterator[TurnRecord]:
+    """Reads the turns with these numbers, one at a time. It skips any that has been pruned meanwhile."""
+    for number in array("q", numbers):
         yield from _select_turns(db, "number = ? AND workspace_id = ?", number, workspace_id)
 
 

@@ -48,11 +48,11 @@ def has_open_approval(home: Home, workspace_id: str) -> bool:
         return bool(approval_records.open_in(_require_store(home, db), workspace_id))
 
 
-def read_history(home: Home, workspace_id: str) -> Iterator[Exchange]:
-    """Reads the turns that the workspace has now, one at a time."""
+def read_history(home: Home, workspace_id: str, since: float = 0.0, words: str = "") -> Iterator[Exchange]:
+    """Reads the turns that the workspace has now, one at a time: all, or those that match."""
     with read_snapshot(home) as snapshot:
         db = _require_store(home, snapshot)
-        for exchange in transcript.exchanges(db, workspace_id):
+        for exchange in transcript.exchanges(db, workspace_id, since, words):
             release(db)
             yield exchange
 

@@ -39,6 +39,29 @@ _REWORDINGS = (
 _EXAMPLES = "Write 2h, 30 (minutes), 9am, 18:00, tomorrow, monday 9:30 or 2030-01-31 18:00."
 _FARTHEST_S = 3650 * 86_400
 
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
+_MONTH = rf"(?:{'|'.join(name[:3] for name in _MONTHS)})[a-z]*\.?"
+_DAY_OF_MONTH = r"\d\d?(?:st|nd|rd|th)?(?![\d:])"
+_PAST_DAY = (
+    r"\b(today|yesterday|start of (?:month|year)|\d{4}[/-]\d\d?[/-]\d\d?"
+    r"|(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
+    rf"|(?:{_MONTH} {_DAY_OF_MONTH}|{_DAY_OF_MONTH}(?:\.| of)? {_MONTH})(?: \d{{4}})?)(?![a-z])"
+)
+# "Since this morning" must include all of it.
+_PART_STARTS = {"morning": time(4), "afternoon": time(12), "evening": time(17), "night": time(17)}
+_PAST_REWORDINGS = (
+    (r"\s+", " "),
+    (r"^last night$", "yesterday night"),
+    (r"^this week$", "monday"),
+    (r"^this (month|year)$", r"start of \1"),
+    (r"^(in )?(the )?(last|past) (minute|hour|day|week|month|year)$", r"1 \4"),
+    (r"^(in )?(the )?(last|past) (?=\d+ ?[a-z])", ""),
+)
+_PAST_EXAMPLES = "Write 2h, 3 days, 9am, yesterday, monday 9:30, Jan 31 or 2025-01-31 18:00."
+
 
 def parse_when(text: str, now: float) -> float:
     """Parses a duration, or a day, a time of day or both. Returns a Unix time."""
@@ -51,6 +74,20 @@ def parse_when(text: str, now: float) -> float:
         raise ConfigError(f"{text[:60]!r} was not understood as a time. {_EXAMPLES}") from None
     if when >= now + _FARTHEST_S:
         raise ConfigError(f"{text[:60]!r} is more than ten years away. {_EXAMPLES}")
+    return max(when, 0)
+
+
+def parse_since(text: str, now: float) -> float:
+    """Parses the start of a period that ends now: a duration, or a day, a time of day or both."""
+    words = re.sub(r"^(since|from)[\s=]+|\s+ago$", "", text.strip().lower())
+    for pattern, replacement in (*_PAST_REWORDINGS, *_REWORDINGS):
+        words = re.sub(pattern, replacement, words)
+    try:
+        when = _parse_past(words, now)
+    except (ValueError, OverflowError, OSError):
+        raise ConfigError(f"{text[:60]!r} was not understood as a time. {_PAST_EXAMPLES}") from None
+    if when > now:
+        raise ConfigError(f"{text[:60]!r} is in the future. {_PAST_EXAMPLES}")
     return max(when, 0)
 
 
@@ -86,6 +123,41 @@ def _parse(text: str, now: float) -> float:
             days = 7
     ends_the_day = bool(day) and rest == "midnight"
     return (today + timedelta(days=days + ends_the_day)).timestamp()
+
+
+def _parse_past(text: str, now: float) -> float:
+    if re.fullmatch(f"(?:{_DURATION})+", text):
+        return 2 * now - _parse(text, now)
+    if found := re.fullmatch(r"(\d{1,3}) ?(mo|months?|y|yrs?|years?)", text):
+        return now - int(found[1]) * (30 if found[2][0] == "m" else 365) * 86_400
+    with contextlib.suppress(ValueError):
+        return datetime.fromisoformat(text.upper()).timestamp()
+    today = datetime.fromtimestamp(now).date()
+    is_last, text = text.startswith("last "), text.removeprefix("last ")
+    day = found[0] if (found := re.search(_PAST_DAY, text)) else ""
+    rest = text.replace(day, "", 1).strip()
+    clock = _PART_STARTS.get(rest) or (_time_of_day(rest) if rest or not day else time(0))
+    if day:
+        return datetime.combine(_past_date(day, today, is_last=is_last), clock).timestamp()
+    when = datetime.combine(today, clock)
+    return (when - timedelta(days=when.timestamp() > now)).timestamp()
+
+
+def _past_date(day: str, today: date, *, is_last: bool) -> date:
+    """Finds the latest date that these words can mean. A weekday can be today, unless it `is_last`."""
+    if day in ("today", "yesterday"):
+        return today - timedelta(days=day == "yesterday")
+    if day.startswith("start of"):
+        return today.replace(month=1 if day.endswith("year") else today.month, day=1)
+    if re.fullmatch(r"[\d/-]+", day):
+        return date(*map(int, re.split("[/-]", day)))
+    if numbers := re.findall(r"\d+", day):
+        name = re.findall(r"[a-z]{3,}", day)[0]
+        [month] = (number for number, each in enumerate(_MONTHS, 1) if each.startswith(name))
+        has_passed = (month, int(numbers[0])) <= (today.month, today.day)
+        return date(int(numbers[1]) if numbers[1:] else today.year - (not has_passed), month, int(numbers[0]))
+    [weekday] = (number for number, name in enumerate(_WEEKDAYS) if name.startswith(day))
+    return today - timedelta(days=(today.weekday() - weekday) % 7 or 7 * is_last)
 
 
 def _time_of_day(text: str) -> time:

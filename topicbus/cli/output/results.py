@@ -1,5 +1,6 @@
 """Prints the results of the commands other than `status`, `tap` and `trace`."""
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -13,6 +14,7 @@ from topicbus_leader.api import (
     LogEntry,
     MachineStatus,
     ParkedStatus,
+    PastApproval,
     ProjectStatus,
     WorkspaceRecord,
 )
@@ -105,11 +107,14 @@ def print_cleanup_result(review_id: str, result: CleanupResult, *, as_json: bool
             print_line(line)
 
 
-def print_history(workspace: WorkspaceRecord, exchanges: Iterable[Exchange], *, as_json: bool) -> None:
-    """Prints each turn as it is read, since a transcript may be larger than memory."""
-    for piece in (_history_as_json if as_json else _history_as_markdown)(workspace, exchanges):
+def print_history(workspace: WorkspaceRecord, exchanges: Iterable[Exchange], *, as_json: bool) -> int:
+    """Prints each turn as it is read, since a transcript may be larger than memory. Returns their number."""
+    counter = itertools.count()
+    counted = (exchange for exchange, _ in zip(exchanges, counter, strict=False))
+    for piece in (_history_as_json if as_json else _history_as_markdown)(workspace, counted):
         print(piece, end="")
     print(flush=True)
+    return next(counter)
 
 
 def _history_as_json(workspace: WorkspaceRecord, exchanges: Iterable[Exchange]) -> Iterator[str]:
@@ -127,4 +132,17 @@ def _history_as_markdown(workspace: WorkspaceRecord, exchanges: Iterable[Exchang
     for turn in exchanges:
         quoted = "\n".join(f"> {line}" for line in turn.prompt.splitlines())
         heading = f"## {format_time(turn.sent_at)} · {turn.state} · {turn.id}"
-        yield "\n\n" + shown(heading, quoted, turn.answer.strip("\n"), turn.detail)
+        approvals = "\n".join(map(_approval_as_markdown, turn.approvals))
+        yield "\n\n" + shown(heading, quoted, approvals, turn.answer.strip("\n"), turn.detail)
+
+
+def _approval_as_markdown(approval: PastApproval) -> str:
+    """Makes a list item. The agent's words are indented, so that none can pass for the user's answer."""
+    outcome = {"open": "none yet", "expired": "none before the turn ended"}.get(
+        approval.state, approval.answer
+    )
+    detail = "" if approval.detail in approval.title else approval.detail
+    lines = [f"- Asked: {' '.join(approval.title.split())}"]
+    for block in filter(None, (approval.reason, detail)):
+        lines += ["", *(f"      {line}".rstrip() for line in block.strip("\n").splitlines())]
+    return "\n".join([*lines, *[""] * (len(lines) > 1), f"  Answer: {outcome}"])
