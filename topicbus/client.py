@@ -7,6 +7,8 @@ import re
 import secrets
 from collections.abc import AsyncGenerator
 
+from msgspec.structs import replace
+
 from topicbus_leader.api import WorkspaceStatus, read_status
 from topicbus_protocol.items import ID_PATTERN
 from topicbus_protocol.messages import (
@@ -25,7 +27,7 @@ from topicbus_shared.base.text import encodable
 from topicbus_shared.base.waiting import background_tasks
 from topicbus_shared.bus.connection import Connection, connect
 from topicbus_shared.bus.requests import request, sendable_name
-from topicbus_shared.config.home import find_home
+from topicbus_shared.config.home import Home, find_home
 
 
 class Client:
@@ -45,13 +47,13 @@ class Client:
 
     async def send(self, workspace: str, text: str) -> str:
         """Queues a prompt, and returns its turn's id once it is on disk."""
-        prompt = SubmitPrompt(secrets.token_hex(8), sendable_name(workspace), _sendable_text(text))
+        prompt = SubmitPrompt(secrets.token_hex(8), sendable_name(workspace), sendable_text(text))
         await request(self._home, prompt, Done)
         return prompt.id
 
     async def steer(self, workspace: str, text: str) -> str:
         """Like `send`, but hands the text to the running turn. If that cannot take it, it runs next."""
-        prompt = Steer(secrets.token_hex(8), sendable_name(workspace), _sendable_text(text))
+        prompt = Steer(secrets.token_hex(8), sendable_name(workspace), sendable_text(text))
         await request(self._home, prompt, Done)
         return prompt.id
 
@@ -89,7 +91,7 @@ class Client:
         """Answers an approval with an option's index or with text. Raises `Rejected` if it is closed."""
         if isinstance(choice, int) and not 0 <= choice < 2**63:
             raise Rejected("An option's index counts from 0.")
-        answer = _sendable_text(choice) if isinstance(choice, str) else choice
+        answer = sendable_text(choice) if isinstance(choice, str) else choice
         return (await request(self._home, AnswerApproval(sendable_name(request_id), answer), Done)).text
 
     async def stop(self, workspace: str) -> None:
@@ -97,24 +99,35 @@ class Client:
         await request(self._home, StopRunningTurn(sendable_name(workspace)), Done)
 
     async def _watch(self, query: Watch, begun: asyncio.Event | None = None) -> AsyncGenerator[Event, None]:
-        # The next page is requested only after the caller has consumed this one, so a slow caller makes
-        # nothing pile up, in the leader or here.
-        has_begun = bool(query.turn_id)
-        while True:
-            try:
-                async with connect(self._home) as connection:
-                    while True:
-                        page = await _next_page(connection, query)
-                        query, has_begun = Watch(page.workspace_id, query.turn_id, page.cursor), True
-                        if begun:
-                            begun.set()
-                        for event in page.events:
-                            yield event
-            except Unreachable as error:
-                # A missing leader is an error only at the start. After that, wait for its successor.
-                if not has_begun and not isinstance(error, LeaderNotReady):
-                    raise
-                await asyncio.sleep(0.1)
+        async with contextlib.aclosing(watch_pages(self._home, query)) as pages:
+            async for page in pages:
+                if begun:
+                    begun.set()
+                for event in page.events:
+                    yield event
+
+
+async def watch_pages(home: Home, query: Watch) -> AsyncGenerator[EventPage, None]:
+    """Yields the pages of a watch, from each leader in turn.
+
+    The next page is requested only after the caller has consumed this one, so a slow caller makes nothing
+    pile up, in the leader or here.
+    """
+    has_begun = bool(query.turn_id)
+    while True:
+        try:
+            async with connect(home) as connection:
+                while True:
+                    page, has_begun = await _next_page(connection, query), True
+                    query = replace(
+                        query, workspace=page.workspace_id, after=page.cursor, after_notice=page.notice_cursor
+                    )
+                    yield page
+        except Unreachable as error:
+            # A missing leader is an error only at the start. After that, wait for its successor.
+            if not has_begun and not isinstance(error, LeaderNotReady):
+                raise
+            await asyncio.sleep(0.1)
 
 
 async def _next_page(connection: Connection, query: Watch) -> EventPage:
@@ -129,7 +142,7 @@ def answer_of(ended: Event) -> str:
     return ended.text
 
 
-def _sendable_text(text: str) -> str:
+def sendable_text(text: str) -> str:
     if len(text) > MAX_PROMPT_CHARS:
         raise Rejected(
             f"The text may have {MAX_PROMPT_CHARS:,} characters. "

@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from topicbus_leader.bus.tap import tap_shows as tap_shows
     from topicbus_leader.chat.group_upgrade import read_upgraded_settings as read_upgraded_settings
+    from topicbus_leader.chat.slash_commands import parse_own_command as parse_own_command
+    from topicbus_leader.chat.slash_commands import unescape as unescape
     from topicbus_leader.model.address import is_basic_group as is_basic_group
     from topicbus_leader.model.notes import NoteKind as NoteKind
+    from topicbus_leader.model.search import Search as Search
     from topicbus_leader.model.state import WorkspaceRecord as WorkspaceRecord
     from topicbus_leader.process.main import require_promotable as require_promotable
     from topicbus_leader.process.main import run_leader as run_leader
@@ -41,14 +44,19 @@ if TYPE_CHECKING:
     from topicbus_leader.views.status import WorkspaceStatus as WorkspaceStatus
     from topicbus_leader.views.status import list_parked as list_parked
     from topicbus_leader.views.status import read_status as read_status
+    from topicbus_leader.views.terminal_notices import copy_notice_file as copy_notice_file
     from topicbus_leader.views.trace import Trace as Trace
     from topicbus_leader.views.trace import read_trace as read_trace
     from topicbus_leader.views.transcript import Exchange as Exchange
+    from topicbus_leader.views.transcript import PastApproval as PastApproval
     from topicbus_leader.workspaces.resync import mark_as_backup as mark_as_backup
 
 _NAMES_BY_MODULE = {
     "process.main": ("run_leader", "require_promotable"),
     "chat.group_upgrade": ("read_upgraded_settings",),
+    "chat.slash_commands": ("parse_own_command", "unescape"),
+    "model.search": ("Search",),
+    "views.terminal_notices": ("copy_notice_file",),
     "model.address": ("is_basic_group",),
     "bus.tap": ("tap_shows",),
     "telegram.client": ("BotClient",),
@@ -57,7 +65,7 @@ _NAMES_BY_MODULE = {
     "views.activity": ("group_by_activity",),
     "views.trace": ("Trace", "read_trace"),
     "model.notes": ("NoteKind",),
-    "views.transcript": ("Exchange",),
+    "views.transcript": ("Exchange", "PastApproval"),
     "views.listings": (
         "MachineStatus",
         "ProjectStatus",

@@ -1,14 +1,19 @@
 """Streams events to a terminal or a program, one page for each `Watch` that it sends."""
 
 import asyncio
+import functools
+import math
 import time
 from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
 
 from topicbus_leader.bus.server import Peer
 from topicbus_leader.model import events
 from topicbus_leader.model.state import TurnState, id_after_handoff
-from topicbus_leader.store import event_log, lookup, records, signals
+from topicbus_leader.store import event_log, lookup, records, signals, terminal_feed
 from topicbus_leader.store.event_log import LogEntry
+from topicbus_leader.views import terminal_notices
 from topicbus_protocol.errors import ProtocolError, RefusalReason
 from topicbus_protocol.messages import PROGRESS_CHARS, BusMessage, Event, EventPage, Progress, Watch
 from topicbus_shared.base.errors import Rejected
@@ -19,6 +24,7 @@ from topicbus_shared.db.transaction import Reader
 _PROGRESS_POLL_S = 0.25  # Progress is not stored, so it raises no signal.
 _PAGE_CHARS = 200_000
 _MAX_OPEN_TURNS = 100
+_STILL_ATTACHED_S = terminal_feed.KEPT_S / 6
 
 
 async def stream_events(
@@ -26,32 +32,54 @@ async def stream_events(
 ) -> None:
     """Answers each `Watch` as soon as there is anything to tell. The first is answered at once."""
     sent_progress: dict[str, Progress] = {}
+    marked_at = -math.inf
     with db.watching(signals.RECORDS) as changed:
         while isinstance(request, Watch):
             workspace_id = lookup.find_workspace(db.read, request.workspace).id if request.workspace else None
-            after = request.after
             while True:
                 changed.clear()
-                entries, cursor = _wanted_entries(db.read, request, workspace_id, after)
-                page, cursor = _fill_page(db.read, entries, cursor)
-                if cursor == event_log.last_seq(db.read):
-                    page += _new_progress(db.read, request, workspace_id, progress, sent_progress)
-                if page or after is None:
+                if request.terminal and workspace_id and abs(time.time() - marked_at) > _STILL_ATTACHED_S:
+                    marked_at = time.time()
+                    # Not awaited, so that a terminal can watch while the disk is full.
+                    mark = functools.partial(terminal_feed.mark_attached, workspace_id=workspace_id)
+                    db.submit("terminal.submit", mark)
+                page = read_page(db.read, request, workspace_id)
+                if page.cursor == event_log.last_seq(db.read):
+                    page.events.extend(_new_progress(db.read, request, workspace_id, progress, sent_progress))
+                if page.events or page.notices or request.after is None:
                     break
-                if cursor == after:
+                if page.cursor == request.after:
                     await wait_for_event(changed, _PROGRESS_POLL_S)
-                after = cursor
+                request = replace(request, after=page.cursor, after_notice=page.notice_cursor)
                 await asyncio.sleep(0)  # Skipping a long run of unwanted entries must not block the loop.
-            peer.send(EventPage(page, cursor, workspace_id or ""))
+            peer.send(page)
             request = await peer.receive()
     raise ProtocolError(RefusalReason.UNEXPECTED, "after a watch, a connection can send only further watches")
 
 
-def _wanted_entries(
-    db: Reader, request: Watch, workspace_id: str | None, after: int | None
-) -> tuple[list[LogEntry], int]:
+def read_page(db: Reader, request: Watch, workspace_id: str | None) -> EventPage:
+    """Reads what has happened since the request's cursors. A terminal's notices follow the page's events."""
+    if not (request.terminal and workspace_id):
+        return EventPage(*_fill_page(db, *_wanted_entries(db, request, workspace_id)), workspace_id or "")
+    # Each read sees the newest commit, and this order keeps a notice from coming after a later event.
+    after_notice = terminal_feed.last_id(db) if request.after_notice is None else request.after_notice
+    entries, cursor = _wanted_entries(db, request, workspace_id)
+    if request.after is None:
+        return EventPage(*_fill_page(db, entries, cursor), workspace_id, [], after_notice)
+    newest = terminal_feed.last_id(db)
+    rows = terminal_notices.waiting_rows(db, workspace_id, request.terminal, after_notice)
+    if rows:
+        cursor = max(request.after, min(cursor, rows[0].after_event))
+    page, cursor = _fill_page(db, [entry for entry in entries if entry.seq <= cursor], cursor)
+    due = [row for row in rows if row.after_event <= cursor]
+    notice_cursor = due[-1].id if due else after_notice if rows else max(after_notice, newest)
+    notices = terminal_notices.notices(db, due, after_notice, notice_cursor)
+    return EventPage(page, cursor, workspace_id, notices, notice_cursor)
+
+
+def _wanted_entries(db: Reader, request: Watch, workspace_id: str | None) -> tuple[list[LogEntry], int]:
     """Reads the log entries that the request asks for. Also returns how far into the log it has looked."""
-    last = event_log.last_seq(db)
+    last, after = event_log.last_seq(db), request.after
     if request.turn_id:
         if records.turn(db, request.turn_id) is None:
             raise Rejected(f"There is no turn {request.turn_id}.")

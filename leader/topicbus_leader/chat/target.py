@@ -25,8 +25,9 @@ from topicbus_leader.store.outbox import Button
 from topicbus_leader.store.steps import StepKind
 from topicbus_leader.telegram.updates import TelegramMessage
 from topicbus_leader.topics import rebind
-from topicbus_leader.turns import approvals, pauses, queue, queue_control, request_card
+from topicbus_leader.turns import approvals, client_requests, pauses, queue, queue_control, request_card
 from topicbus_protocol import capabilities
+from topicbus_protocol.messages import SubmitPrompt
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip, excerpt, plural
 from topicbus_shared.db.transaction import Reader, Tx
@@ -89,6 +90,10 @@ def steer(tx: Tx, workspace_id: str, message: UserMessage) -> None:
 
 def submit(tx: Tx, prompts: Sequence[tuple[str, UserMessage]]) -> None:
     """Queues each message for its workspace. That takes one step, unless one of them is refused."""
+    if prompts[0][1].origin.place.is_terminal:  # The topic has no message that their answers could reply to.
+        for workspace_id, message in prompts:
+            client_requests.submit_prompt(tx, SubmitPrompt(message.id, workspace_id, message.text))
+        return
     for workspace_id, message in prompts:
         if message.files and followers.get(tx.db, workspace_id).lacks(capabilities.FILES):
             raise Rejected("This workspace's follower takes no files, so this was not passed on.")

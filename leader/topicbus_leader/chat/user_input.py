@@ -75,12 +75,10 @@ def replied_key(db: Reader, message: TelegramMessage) -> str | None:
 
 def _own_command(db: Reader, message: TelegramMessage) -> ParsedCommand | None:
     """Parses one of the bot's slash commands. One in the middle of a long paste is just its text."""
-    parsed = slash_commands.parse(message.text or "") if prompt_text.starts_with_command(message) else None
-    if parsed is None or (parsed.argument and multipart.continues_paste(db, message)):
+    if not prompt_text.starts_with_command(message):
         return None
-    return (
-        parsed if parsed.name in slash_commands.COMMANDS and parsed.is_for(bot_state.username(db)) else None
-    )
+    parsed = slash_commands.parse_own_command(message.text or "", bot_state.username(db))
+    return None if parsed and parsed.argument and multipart.continues_paste(db, message) else parsed
 
 
 def _argument_as_prompt(db: Reader, settings: Settings, message: TelegramMessage) -> str:

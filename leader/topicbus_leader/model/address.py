@@ -1,6 +1,8 @@
-"""Addresses in Telegram: of a topic, and of a user's message."""
+"""Addresses: of a topic or an attached terminal, and of a user's message."""
 
 from msgspec import Struct
+
+_TERMINALS = 0  # Telegram has no chat with this id.
 
 
 class Place(Struct, frozen=True):
@@ -9,12 +11,21 @@ class Place(Struct, frozen=True):
     chat_id: int
     thread_id: int | None  # None outside any topic, and in a group's General topic.
 
+    @property
+    def is_terminal(self) -> bool:
+        return self.chat_id == _TERMINALS
+
 
 class Origin(Struct, frozen=True):
     """Where a user's message is, so that the bot can reply to it."""
 
     place: Place
     message_id: int
+
+
+def terminal_place(terminal: int) -> Place:
+    """Gives an attached terminal an address, so that the chat's handlers can reply to it."""
+    return Place(_TERMINALS, terminal)
 
 
 def is_group(chat_id: int) -> bool:

@@ -13,6 +13,7 @@ from topicbus_leader.store import (
     message_index,
     openings,
     steps,
+    terminal_feed,
 )
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx
@@ -43,6 +44,7 @@ def prune_some(tx: Tx, now: float, transcript_days: float) -> bool:
     before = now - min(transcript_days or _FINISHED_DAYS, _FINISHED_DAYS) * _DAY_S
     if message_index.prune(tx, before) or steps.prune(tx, before):
         return True
+    terminal_feed.prune(tx, now)
     for prune in (
         engine.prune_receipts,
         approval_records.prune,

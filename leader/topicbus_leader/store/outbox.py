@@ -8,6 +8,7 @@ The rules:
    Any other lane is a fixed place, and holds replies that belong to no workspace.
 4. A row is marked `sending` on disk before its call, and deleted after it. Telegram has no idempotency key,
    so a row that is found still marked is sent again, labelled as a possible repeat.
+5. A terminal's place has no rows: its messages go to `terminal_feed.py`, as do copies of a workspace's.
 
 This module queues and stores rows. `telegram/sender.py` empties the lanes, `telegram/next_row.py` picks a
 lane's next row, and `telegram/send_results.py` decides what each call's result means for its row.
@@ -27,7 +28,7 @@ from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.render.notice import notice
 from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Text
-from topicbus_leader.store import chat_upgrades, signals
+from topicbus_leader.store import chat_upgrades, signals, terminal_feed
 from topicbus_shared.db.transaction import Reader, Tx
 
 _MAX_ROWS_PER_PLACE = 500  # Past this a fixed place's replies are dropped. A workspace's lane has no limit.
@@ -96,6 +97,7 @@ def post(
     reply_to: Origin | None = None,
     buttons: tuple[Button, ...] = (),
     ref: str | None = None,
+    is_event: bool = False,
 ) -> None:
     """Queues text in a lane, split into as many messages as it needs. The buttons go under the last one.
 
@@ -107,9 +109,9 @@ def post(
     for index, part in enumerate(parts):
         origin = reply_to if index == 0 else None
         if index == len(parts) - 1:
-            append(tx, lane, SendMessage(part, origin, buttons, ref, place))
+            append(tx, lane, SendMessage(part, origin, buttons, ref, place), is_event=is_event)
         else:
-            append(tx, lane, SendMessage(part, origin, place=place))
+            append(tx, lane, SendMessage(part, origin, place=place), is_event=is_event)
 
 
 def post_to_place(
@@ -121,8 +123,12 @@ def post_to_place(
     buttons: tuple[Button, ...] = (),
     ref: str | None = None,
 ) -> None:
-    if count(tx.db, lane_of(place)) < _MAX_ROWS_PER_PLACE:
+    if has_room(tx.db, place):
         post(tx, lane_of(place), text, reply_to=reply_to, buttons=buttons, ref=ref)
+
+
+def has_room(db: Reader, place: Place) -> bool:
+    return count(db, lane_of(place)) < _MAX_ROWS_PER_PLACE
 
 
 def reply(tx: Tx, origin: Origin, text: Text | str, buttons: tuple[Button, ...] = ()) -> None:
@@ -130,16 +136,27 @@ def reply(tx: Tx, origin: Origin, text: Text | str, buttons: tuple[Button, ...] 
     post_to_place(tx, origin.place, text, reply_to=origin, buttons=buttons)
 
 
-def append(tx: Tx, lane: str, outgoing: Outgoing) -> None:
+def append(tx: Tx, lane: str, outgoing: Outgoing, *, is_event: bool = False) -> None:
+    """Queues one row. With `is_event`, terminals get no copy, since an event tells them the same."""
+    place = place_of(lane)
+    if place and place.is_terminal:
+        _add_to_feed(tx, lane, outgoing, is_only_copy=True)
+        return
+    if place is None and not is_event:
+        show_in_terminals(tx, lane, outgoing)
     # A dialog or a prompt can still name a group that has become a supergroup since.
-    if (place := place_of(lane)) and (
-        chat_id := chat_upgrades.current_id(tx.db, place.chat_id)
-    ) != place.chat_id:
+    if place and (chat_id := chat_upgrades.current_id(tx.db, place.chat_id)) != place.chat_id:
         place = Place(chat_id, None)
         lane, outgoing = lane_of(place), _addressed_to(place, outgoing)
     tx.db.execute("INSERT INTO outbox (lane, body) VALUES (?, ?)", (lane, encode(outgoing)))
     tx.wake(signals.OUTBOX)
     tx.wake(signals.lane(lane))
+
+
+def show_in_terminals(tx: Tx, workspace_id: str, outgoing: Outgoing) -> None:
+    """Shows a message in the terminals that are attached to this workspace, and not in its topic."""
+    if terminal_feed.is_attached(tx.db, workspace_id):
+        _add_to_feed(tx, workspace_id, outgoing, is_only_copy=False)
 
 
 @contextlib.contextmanager
@@ -256,6 +273,10 @@ def store_large_upload(tx: Tx, name: str, file: BinaryIO, size: int, *, as_photo
     return FileUpload(blob_id, name, as_photo)
 
 
+def has_upload(db: Reader, upload: FileUpload) -> bool:
+    return db.execute("SELECT 1 FROM blobs WHERE id = ?", (upload.blob_id,)).fetchone() is not None
+
+
 def upload_size(db: Reader, upload: FileUpload) -> int:
     row = db.execute("SELECT length(data) FROM blobs WHERE id = ?", (upload.blob_id,)).fetchone()
     return int(row[0]) if row else 0
@@ -275,8 +296,16 @@ def read_upload(db: Reader, upload: FileUpload) -> bytes:
 
 
 def delete_upload(tx: Tx, outgoing: Outgoing) -> None:
-    if isinstance(outgoing, SendMessage) and outgoing.upload is not None:
-        tx.db.execute("DELETE FROM blobs WHERE id = ?", (outgoing.upload.blob_id,))
+    if (blob_id := _blob_id(outgoing)) is not None and not terminal_feed.take_over_blob(tx, blob_id):
+        tx.db.execute("DELETE FROM blobs WHERE id = ?", (blob_id,))
+
+
+def _blob_id(outgoing: Outgoing) -> int | None:
+    return outgoing.upload.blob_id if isinstance(outgoing, SendMessage) and outgoing.upload else None
+
+
+def _add_to_feed(tx: Tx, lane: str, outgoing: Outgoing, *, is_only_copy: bool) -> None:
+    terminal_feed.add(tx, lane, encode(outgoing), _blob_id(outgoing), owns_blob=is_only_copy)
 
 
 def _addressed_to(place: Place, outgoing: Outgoing) -> Outgoing:

@@ -248,4 +248,4 @@ def _post(
     approval_records.save_message(tx, approval_id, messages[-1])
     with outbox.for_turn(tx, asked.prompt_id):
         for message in messages:
-            outbox.append(tx, workspace_id, message)
+            outbox.append(tx, workspace_id, message, is_event=True)

@@ -9,7 +9,11 @@ from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip
 from topicbus_shared.db.transaction import Tx
 
-_MAX_QUOTED_CHARS = 3000
+_MAX_QUOTED_CHARS = 3000  # It always fits one message.
+
+
+def from_terminal(typed: str) -> Text:
+    return Text("⌨️ From the terminal:\n") + styled("blockquote", clip(typed, _MAX_QUOTED_CHARS))
 
 
 def submit_prompt(tx: Tx, request: SubmitPrompt | Steer) -> str:
@@ -20,8 +24,7 @@ def submit_prompt(tx: Tx, request: SubmitPrompt | Steer) -> str:
     if receipt.refusal:
         raise Rejected(str(receipt.refusal))
     if receipt.applied:
-        quote = styled("blockquote", clip(request.text, _MAX_QUOTED_CHARS))
-        question_quote.announce(tx, workspace.id, request.id, Text("⌨️ From the terminal:\n") + quote)
+        question_quote.announce(tx, workspace.id, request.id, from_terminal(request.text))
         if isinstance(request, Steer):
             queue_control.send_now(tx, request.id)
         pauses.resume_for_prompt(tx, workspace.id, from_chat=False)

@@ -60,7 +60,8 @@ def apply_ending(tx: Tx, settings: Settings, workspace_id: str, ended: Ended, an
     match ended.outcome:
         case TurnOutcome.ANSWERED:
             if ended.detail:
-                outbox.post(tx, workspace_id, notice(ended.detail, "italic") + footer, reply_to=origin)
+                text = notice(ended.detail, "italic") + footer
+                outbox.post(tx, workspace_id, text, reply_to=origin, is_event=True)
         case TurnOutcome.FAILED | TurnOutcome.STOPPED | TurnOutcome.SKIPPED:
             detail = notice(ended.detail and f"\n{ended.detail}")
             text = styled("bold", _HEADINGS[ended.outcome]) + detail + footer
@@ -68,7 +69,7 @@ def apply_ending(tx: Tx, settings: Settings, workspace_id: str, ended: Ended, an
                 pause = pauses.pause_for_blocker(tx, settings, turn, ended.blocker)
                 _post_with_buttons(tx, replace(turn, state=TurnState.FAILED), text, pause)
             else:
-                outbox.post(tx, workspace_id, text, reply_to=origin)
+                outbox.post(tx, workspace_id, text, reply_to=origin, is_event=True)
         case TurnOutcome.INTERRUPTED:
             _handle_interruption(tx, settings, workspace_id, turn, ended.detail)
         case _:
@@ -91,7 +92,7 @@ def _handle_interruption(
     if policy == "next":
         _post_with_buttons(tx, turn, text, None)
     elif policy == "continue" and pauses.continue_unasked(tx, turn):
-        outbox.post(tx, workspace_id, text + "\n\n▶️ Queued to continue.", reply_to=turn.origin)
+        outbox.post(tx, workspace_id, text + "\n\n▶️ Queued to continue.", reply_to=turn.origin, is_event=True)
     else:
         _post_with_buttons(tx, turn, text, pauses.pause_for_interruption(tx, turn))
 
@@ -111,7 +112,11 @@ def _post_with_buttons(tx: Tx, turn: TurnRecord, text: Text, pause: Pause | None
     if pause is not None:
         text += "\n\n" + pauses.explain(tx.db, turn.workspace_id, pause, tx.now)
         buttons = (*pauses.buttons(pause), *buttons)
-    outbox.post(tx, turn.workspace_id, text, reply_to=turn.origin, buttons=buttons, ref=turn.id)
+    outbox.post(
+        tx, turn.workspace_id, text, reply_to=turn.origin, buttons=buttons, ref=turn.id, is_event=True
+    )
+    if buttons:
+        outbox.show_in_terminals(tx, turn.workspace_id, SendMessage(Text(), buttons=buttons, ref=turn.id))
 
 
 def _post_answer(
@@ -119,12 +124,11 @@ def _post_answer(
 ) -> None:
     if answer.rich is not None and answer.parts:
         first, *later = answer.parts
-        outbox.append(
-            tx, workspace_id, SendMessage(first, origin, rich=answer.rich, later_parts=tuple(later))
-        )
+        message = SendMessage(first, origin, rich=answer.rich, later_parts=tuple(later))
+        outbox.append(tx, workspace_id, message, is_event=True)
         return
-    outbox.post(tx, workspace_id, answer.parts, reply_to=origin)
+    outbox.post(tx, workspace_id, answer.parts, reply_to=origin, is_event=True)
     if answer.attached:
         upload = outbox.store_upload(tx, "answer.md", ended.text.encode())
         caption = Text("That was only part of it. Here is the whole answer.\n") + answer.footer
-        outbox.append(tx, workspace_id, SendMessage(caption, upload=upload))
+        outbox.append(tx, workspace_id, SendMessage(caption, upload=upload), is_event=True)

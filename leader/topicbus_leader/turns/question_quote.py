@@ -26,7 +26,7 @@ _MIN_CHARS = 60  # Even a full message has room for this, beside a heading and a
 def announce(tx: Tx, workspace_id: str, turn_id: str, text: Text) -> None:
     """Shows a prompt that was not written in the chat, in a way that lets its loss be noticed."""
     with outbox.for_turn(tx, turn_id):
-        outbox.post(tx, workspace_id, text, ref=_announcement_ref(turn_id))
+        outbox.post(tx, workspace_id, text, ref=_announcement_ref(turn_id), is_event=True)
 
 
 def with_question(db: Reader, row: OutboxRow, message: SendMessage, place: Place) -> SendMessage:

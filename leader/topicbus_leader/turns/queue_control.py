@@ -82,7 +82,7 @@ def announce_join(tx: Tx, workspace_id: str, turn_id: str) -> None:
     turn, text = records.own_turn(tx.db, workspace_id, turn_id), "↪️ Sent to the running turn."
     if approval_records.open_in(tx.db, workspace_id):
         text += " It still waits for your answer to its request."
-    outbox.post(tx, workspace_id, text, reply_to=turn.origin if turn else None)
+    outbox.post(tx, workspace_id, text, reply_to=turn.origin if turn else None, is_event=True)
 
 
 def clear(tx: Tx, workspace_id: str) -> None:

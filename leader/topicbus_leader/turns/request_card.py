@@ -85,7 +85,7 @@ def answer(tx: Tx, approval_id: str, index: int, token: str, tapped_in: Place | 
         return None
     # Outside a workspace's lane, a refused message is dropped, and one whose topic has gone lands elsewhere.
     arrived = message_index.count_with_ref(tx.db, _part_ref(key)) if tapped_in == card.place else 0
-    if verdict is None and arrived < card.earlier_parts:
+    if verdict is None and arrived < card.earlier_parts and not (tapped_in and tapped_in.is_terminal):
         raise Rejected("Part of this request is missing here. Read and answer it in the workspace's topic.")
     verdict = approvals.answer(tx, approval_id, index)
     continue_in(tx, card.place, approval_id)
@@ -94,6 +94,8 @@ def answer(tx: Tx, approval_id: str, index: int, token: str, tapped_in: Place | 
 
 def continue_in(tx: Tx, place: Place, answered_id: str) -> None:
     """Shows the workspace's next request where this one was answered, unless that is its own topic."""
+    if place.is_terminal:
+        return
     answered = approval_records.get(tx.db, answered_id)
     binding = answered and bindings.get(tx.db, answered.workspace_id)
     if not answered or not binding or binding.place in (None, place) or not bot_state.has_topics(tx.db):

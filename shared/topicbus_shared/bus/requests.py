@@ -13,6 +13,7 @@ from topicbus_protocol.messages import (
     OpenWorkspace,
     ReviewCleanup,
     SubmitPrompt,
+    TerminalInput,
 )
 from topicbus_shared.base.errors import LeaderNotReady, TopicbusError, Unreachable
 from topicbus_shared.base.text import clip, encodable
@@ -36,6 +37,7 @@ _REPEATABLE = (
     AgentMessage,
     SubmitPrompt,
     OpenWorkspace,
+    TerminalInput,
 )
 
 

@@ -1,0 +1,1 @@
+"""`topicbus attach`: a workspace's conversation in a terminal, a line at a time."""
