@@ -75,6 +75,7 @@ def blobs(rig):
 
 @pytest.mark.parametrize("name", slash_commands.COMMANDS)
 def test_every_command_answers_the_terminal_or_shows_in_the_topic_before_its_result(rig, api, terminal, name):
+    head = api.record.delivery_head
     try:
         result = terminal.enter(f"/{name}")
     except Rejected:
@@ -83,8 +84,8 @@ def test_every_command_answers_the_terminal_or_shows_in_the_topic_before_its_res
 
     assert not result.prompt and set(outbox.lanes(rig.db)) <= {api.id}
     assert result.is_pending or terminal.read()
-    in_topic = rig.texts()
-    assert in_topic[:1] == [f"⌨️ From the terminal:\n/{name}"] * bool(in_topic or result.is_pending)
+    in_topic, awaits_follower = rig.texts(), result.is_pending and api.record.delivery_head > head
+    assert in_topic[:1] == [f"⌨️ From the terminal:\n/{name}"] * bool(in_topic or awaits_follower)
 
 
 def test_a_reply_goes_only_to_the_terminal_that_asked(rig, api, terminal):

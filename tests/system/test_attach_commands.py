@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from tests.support.cluster import wait_for
+from tests.support.machine import set_up, start_up
 from tests.support.terminal import Terminal
 
 
@@ -65,6 +66,16 @@ def test_a_command_whose_leader_dies_before_it_replies_runs_once(cluster):
 
     assert leader.exit_status() != 0
     assert (done.returncode, done.stdout.count("/stop · ")) == (0, 1)
+
+
+def test_a_repository_is_opened_from_a_paged_list(cluster):
+    start_up(cluster, set_up(cluster, *(f"app{number}" for number in range(9)), agents=("one", "two")))
+    api = cluster.follow("api")
+
+    done = cluster.run("attach", "api", stdin="/open app\nmore\n1\ntwo\n")
+
+    assert done.returncode == 0 and "Page 2 of 2" in done.stdout, done.stdout
+    assert re.search(r"app\d is open, with two", done.stdout) and len(api.messages) == 1
 
 
 def test_a_list_is_shown_again_once_after_a_choice(cluster, api):

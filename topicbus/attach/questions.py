@@ -117,9 +117,9 @@ def _parse_answer(source: Event | TerminalNotice, line: str) -> int | str | None
     if isinstance(source, Event):
         names, takes_text = [name.casefold() for name in source.options], source.takes_text
     else:
-        names = [button.label.removeprefix("✓ ").rstrip(" …").casefold() for button in source.buttons]
+        names = [button.label.strip("✓‹›… ").casefold() for button in source.buttons]
         takes_text = bool(source.reply_hint)
-    if line.casefold() in names:
+    if line.casefold() in names and not (line.isdecimal() and isinstance(source, TerminalNotice)):
         return names.index(line.casefold())
     if takes_text:
         return line

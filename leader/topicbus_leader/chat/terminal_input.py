@@ -12,7 +12,16 @@ from topicbus_leader.chat.slash_commands import Invocation
 from topicbus_leader.model.address import Origin, terminal_place
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.user_message import UserMessage
-from topicbus_leader.store import bot_state, engine, followers, lookup, outbox, records, terminal_feed
+from topicbus_leader.store import (
+    bot_state,
+    engine,
+    followers,
+    lookup,
+    openings,
+    outbox,
+    records,
+    terminal_feed,
+)
 from topicbus_leader.telegram.updates import CallbackQuery, TappedMessage, TelegramChat, TelegramUser
 from topicbus_leader.turns import approvals, client_requests
 from topicbus_protocol import codec
@@ -46,7 +55,10 @@ def handle(tx: Tx, context: LeaderContext, request: TerminalInput) -> InputResul
         _reply(tx, context, workspace_id, UserMessage(request.id, request.text, origin), request.reply_to)
     receipt, turn = engine.stored_receipt(tx.db, request.id), records.turn(tx.db, request.id)
     # Every command has a result. If it has given none yet, a follower or a supervisor will.
-    is_pending = not (has_reply or turn) if parsed else _asked_follower(tx.db, workspace_id, head)
+    is_pending = not (has_reply or turn)
+    if not parsed:
+        is_opening = openings.get(tx.db, _tap(request, origin).request_id) is not None
+        is_pending = is_opening or _asked_follower(tx.db, workspace_id, head)
     return InputResult(
         text=toast,
         turn_id=turn.id if turn else "",
