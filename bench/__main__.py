@@ -5,14 +5,25 @@ import os
 import platform
 import sqlite3
 
-from bench import failover, files, flood, footprint, markdown, report, scale, send_budget, speed
+from bench import (
+    failover,
+    files,
+    flood,
+    footprint,
+    history_search,
+    markdown,
+    report,
+    scale,
+    send_budget,
+    speed,
+)
 
 PARTS = {
     part.__name__: part
     for part in (
         *(speed.latency, speed.repository, speed.burst, speed.backlog, speed.crowd),
         *(footprint.idle, footprint.commands, failover.failover, footprint.soak),
-        *(scale.workspaces, scale.history, markdown.markdown),
+        *(scale.workspaces, scale.history, history_search.search, markdown.markdown),
         *(failover.promotion, flood.flood, files.files, send_budget.budget),
     )
 }

@@ -390,6 +390,8 @@ class Watch(BaseMessage, frozen=True, tag="watch"):
     workspace: Line = ""
     turn_id: Line = ""
     after: Count | None = None
+    terminal: Count = 0  # A terminal's random number. With it, the pages of a workspace have notices too.
+    after_notice: Count | None = None
 
 
 class Event(Struct, frozen=True, omit_defaults=True):
@@ -410,12 +412,55 @@ class Event(Struct, frozen=True, omit_defaults=True):
     said: str = ""  # The end of what the agent said just before it asked.
 
 
+class NoticeButton(Struct, frozen=True, omit_defaults=True):
+    label: str
+    data: str  # A `TerminalInput` with this presses it.
+    beside: bool = False  # It goes in the same row as the button before it.
+
+
+class TerminalNotice(Struct, frozen=True, omit_defaults=True):
+    """A message of the chat that no event stands for, or the reply to a `TerminalInput`."""
+
+    text: str = ""
+    buttons: tuple[NoticeButton, ...] = ()
+    ref: str = ""
+    verdict: str | None = None  # If set, this changes the earlier notice that has the same `ref`.
+    reply_hint: str = ""  # If set, it asks for a reply in words.
+    file_name: str = ""  # As the agent gave it, so it is no safe path.
+    file_size: Count = 0
+    file_id: Count = 0  # In the leader's store. 0 if the file is no longer kept.
+
+
 class EventPage(BaseMessage, frozen=True, tag="news"):
     """The leader answers a `Watch`, once there are events. `cursor` is the next watch's `after`."""
 
     events: list[Event]
     cursor: Count
     workspace_id: str = ""  # Use it in later watches, since a name or a slot can be reused.
+    notices: list[TerminalNotice] = []  # They came after the events.
+    notice_cursor: Count | None = None  # The next `after_notice`. An older leader sends none.
+
+
+class TerminalInput(BaseMessage, frozen=True, tag="input"):
+    """A terminal asks the chat's handlers to take a slash command, a button's press or a notice's reply."""
+
+    id: Id
+    workspace: Line
+    terminal: Count
+    text: Annotated[str, Meta(max_length=MAX_PROMPT_CHARS)] = ""
+    button: Line = ""
+    reply_to: Line = ""  # The `ref` of a notice that asked for words.
+
+
+class InputResult(BaseMessage, frozen=True, omit_defaults=True, tag="taken"):
+    """The leader says what became of a `TerminalInput`. The handler's replies come as notices."""
+
+    prompt: str = ""  # If set, the text was no command and nothing was done. The agent should get this.
+    text: str = ""  # What a button's press did.
+    turn_id: str = ""  # The prompt that it queued.
+    notice_cursor: Count = 0  # Its replies are at or below this.
+    is_pending: bool = False  # Its result comes later, as a notice.
+    is_refused: bool = False  # A reply says why.
 
 
 class Invite(BaseMessage, frozen=True, tag="invite"):
@@ -503,6 +548,7 @@ BusMessage = (
     | (ReviewCleanup | CleanupReview | ConfirmCleanup | CleanupResult | ResolveDeletion)
     | (Progress | FetchFile | Chunk | AgentPost | AgentMessage)
     | (SubmitPrompt | Steer | AnswerApproval | StopRunningTurn | Watch | EventPage)
+    | (TerminalInput | InputResult)
     | (Invite | Invited | Enrol | Revoke | DeclareGone)
     | (Supervise | Assignments | StartFailed | ListRepositories | Inventory | Locate | Located)
     | (OpenWorkspace | OpenTap | TapOutput | TapDropped)

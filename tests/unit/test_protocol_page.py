@@ -29,6 +29,8 @@ MAPS = {
     "offer": items.GitOffer,
     "topic": messages.CleanupEntry,
     "event": messages.Event,
+    "message": messages.TerminalNotice,
+    "button": messages.NoticeButton,
     "sighting": messages.TapLine,
     "assignment": messages.Assignment,
     "repository": messages.ListedRepository,

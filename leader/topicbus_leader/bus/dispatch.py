@@ -13,6 +13,7 @@ from topicbus_leader.bus.server import BusServer, Peer
 from topicbus_leader.bus.supervisor_connections import SupervisorConnections
 from topicbus_leader.bus.tap_notes import with_titles_resolved
 from topicbus_leader.bus.uploads import Uploads
+from topicbus_leader.chat import terminal_input
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.problems import Job, Problems
 from topicbus_leader.store import bindings, fences, handoffs, machines, records, signals
@@ -131,6 +132,10 @@ class Dispatcher:
                 )
             case messages.StopRunningTurn():
                 return await db.write("terminal.halt", lambda tx: client_requests.stop_turn(tx, request))
+            case messages.TerminalInput():
+                return await db.write(
+                    "terminal.submit", lambda tx: terminal_input.handle(tx, self._context, request)
+                )
             case messages.HandOff():
                 return await self._hand_off(request)
             case messages.ResolveParked():

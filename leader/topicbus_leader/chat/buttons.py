@@ -5,7 +5,7 @@ Buttons stay in the chat for ever, so the data of a released button must keep it
 
 from typing import assert_never
 
-from topicbus_leader.chat import admin_menus, dashboard_view, open_menu, queue_view, target
+from topicbus_leader.chat import admin_menus, dashboard_view, history_view, open_menu, queue_view, target
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.notes import Note, NoteKind
@@ -69,6 +69,8 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
             return queue_view.press(tx, action, turn_id)
         case [dashboard_view.ADMIN_PREFIX, verb, workspace_id] if verb != "delete":  # That needs its dialog.
             return admin_menus.run_verb(tx, context.settings, tap.request_id, workspace_id, verb)
+        case [history_view.BUTTON_PREFIX, key, action, argument]:
+            return history_view.press(tx, key, action, argument)
         case [dashboard_view.HELD] if tap.message:
             is_offered = target.offer_unrouted(tx, tap.message.place)
             return "Choose their workspace below." if is_offered else "Nothing is held any more."

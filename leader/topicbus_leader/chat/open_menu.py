@@ -134,7 +134,9 @@ def _answer_search(
         openings.add(tx, digest(opening_id, "found"), DirectoryRequest(asker, *copies[0], result.agent))
         return
     found = [_with_machine(each) if len(answers) > 1 else each for each in result.found[:_MAX_LISTED]]
-    dialog = RepositoryDialog(opening_id, asker.lane, _heading(result, answers), tuple(found), result.agent)
+    dialog = RepositoryDialog(
+        opening_id, asker.lane, _heading(result, answers, asker), tuple(found), result.agent
+    )
     text, choices = _machine_choices(dialog, 0) if is_chosen else _page(dialog, 0)
     dialogs.ask_in_lane(tx, asker.lane, dialog, text, choices, asker.reply_to)
 
@@ -144,14 +146,15 @@ def _with_machine(found: FoundRepository) -> FoundRepository:
     return replace(found, label=f"{found.label} · {machine}") if machine and not others else found
 
 
-def _heading(result: SearchResult, answers: Mapping[str, Inventory | None]) -> str:
+def _heading(result: SearchResult, answers: Mapping[str, Inventory | None], asker: Asker) -> str:
     lines = [
         f"Open which of these, for “{excerpt(result.query)}”?" if result.query else "Open which repository?"
     ]
     if len(result.found) > _MAX_LISTED:
         lines.append(f"These are the latest {_MAX_LISTED} of {len(result.found):,}.")
     if len(result.found) > _PAGE_SIZE:
-        lines.append("To search, reply with part of a name.")
+        can_reply = not ((place := outbox.place_of(asker.lane)) and place.is_terminal)
+        lines.append(f"To search, {'reply' if can_reply else 'send /open'} with part of a name.")
     for machine, answer in answers.items():
         where = machine or "the bot's machine"
         if answer is None:

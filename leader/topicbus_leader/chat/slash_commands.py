@@ -11,7 +11,15 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from topicbus_leader.chat import admin_menus, dashboard_view, open_menu, queue_view, reply_input, target
+from topicbus_leader.chat import (
+    admin_menus,
+    dashboard_view,
+    history_view,
+    open_menu,
+    queue_view,
+    reply_input,
+    target,
+)
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.user_message import UserMessage
@@ -121,6 +129,12 @@ def parse(text: str) -> ParsedCommand | None:
     return (
         ParsedCommand(found[1].lower(), (found[2] or "").lower(), (found[3] or "").strip()) if found else None
     )
+
+
+def parse_own_command(text: str, username: str = "") -> ParsedCommand | None:
+    """Parses a command of the table, unless it is addressed to another bot."""
+    parsed = parse(text)
+    return parsed if parsed and parsed.name in COMMANDS and parsed.is_for(username) else None
 
 
 def unescape(text: str) -> str | None:
@@ -244,6 +258,14 @@ def _queue(tx: Tx, call: Invocation) -> None:
     queue_list.post(tx, call.origin, call.named_binding(tx, "queue").workspace_id)
 
 
+def _history(tx: Tx, call: Invocation) -> None:
+    if call.workspace_id is None and call.argument:
+        name, *words = call.argument.split(maxsplit=1)
+        history_view.post(tx, call.origin, lookup.find_workspace(tx.db, name).id, "".join(words))
+    else:
+        history_view.post(tx, call.origin, call.binding(tx, "/history NAME").workspace_id, call.argument)
+
+
 def _steer(tx: Tx, call: Invocation) -> None:
     workspace_id = call.binding(tx).workspace_id
     if not call.argument:
@@ -360,6 +382,7 @@ COMMANDS = {
     "undo": SlashCommand(
         "Take back what the last turn changed; /undo 3 for the last three", _git_action("undo")
     ),
+    "history": SlashCommand("Show the last turns; add words or a time to search them", _history),
     "settle": SlashCommand("Mark this workspace as done for now", _admin_verb("settle")),
     "snooze": SlashCommand("Silence this workspace for 1h, or for the time that you give", _snooze),
     "workspace": SlashCommand("Show all that can be done to this workspace", _workspace),

@@ -164,5 +164,12 @@ STORE_SCHEMA = Schema(
         CREATE TABLE openings (id TEXT PRIMARY KEY, at REAL NOT NULL, body TEXT NOT NULL,
                                workspace_id TEXT, result TEXT, failed INTEGER NOT NULL DEFAULT 0);
         """),
+        Addition("""
+        -- store/terminal_feed.py
+        CREATE TABLE terminals (workspace_id TEXT PRIMARY KEY, at REAL NOT NULL);
+        CREATE TABLE feed (id INTEGER PRIMARY KEY AUTOINCREMENT, lane TEXT NOT NULL, at REAL NOT NULL,
+                           after_event INTEGER NOT NULL, blob_id INTEGER, owns_blob INTEGER NOT NULL,
+                           body BLOB NOT NULL);
+        """),
     ),
 )
