@@ -31,6 +31,7 @@ from topicbus_shared.base.errors import Rejected
 AUTH_ERRORS = (-32000, 401)  # ACP's code for missing credentials, and HTTP's.
 _INVALID_REQUEST = -32600
 _NOT_FOUND = -32002
+_MAX_LISTED = 20
 
 _OpenResponse = schema.NewSessionResponse | schema.LoadSessionResponse | schema.ResumeSessionResponse
 
@@ -76,7 +77,8 @@ class AcpSession:
         )
         self.id = ""  # The id in requests to this process. It is empty until `open` has finished.
         self.last_exchange = ""  # Only after `Opening.REPLAY`.
-        self._default_model = ""  # The project's model that was last applied, so that each is tried once.
+        self._starting_model = ""  # From this machine's options. It outranks the leader's project's model.
+        self._default_model = ""  # The one of those two that was last applied, so that each is tried once.
         self.is_resuming = False
         self.offers_steering = False
         self.capabilities = schema.AgentCapabilities()
@@ -139,11 +141,12 @@ class AcpSession:
             await self.connection.authenticate(method_id=method)
             session_id, opened = await self._resume_or_start(stored_id, opening)
         self._settings.modes, self._settings.config_options = opened.modes, list(opened.config_options or ())
-        await self._restore_options(session_id, stored_id, spec.ask_mode)
+        self._starting_model = spec.starting_model
+        await self._restore_options(session_id, stored_id, spec)
         self.id = self._settings.session_id = session_id
 
     async def apply_default_model(self) -> None:
-        """Sets the project's model, unless the user has chosen one for this workspace."""
+        """Sets the starting model or the project's, unless the user has chosen one for this workspace."""
         await self._apply_default_model(self.id)
 
     async def list_or_set_option(self, request: ListOrSetOption) -> tuple[str, list[Option]]:
@@ -159,21 +162,59 @@ class AcpSession:
             await self._settings.remember_choice(kind, before)
         return self._settings.current(kind), self._settings.offered(kind)
 
+    @property
+    def _wanted_model(self) -> str:
+        return self._starting_model or self._host.default_model()
+
     async def _apply_default_model(self, session_id: str) -> None:
-        wanted = self._host.default_model()
+        wanted = self._wanted_model
         if wanted and wanted != self._default_model and not self._host.recall(OptionKind.MODEL):
             self._default_model = wanted
-            if not await self._set_option(
-                session_id, OptionKind.MODEL, self._resolve_name(OptionKind.MODEL, wanted)
-            ):
-                self._host.notify(
-                    f"The agent does not offer the project's model, {wanted}. /model lists what it does."
-                )
+            kind = OptionKind.MODEL
+            if not await self._restore(session_id, kind, self._resolve_name(kind, wanted)):
+                whose = "the starting" if self._starting_model else "the project's"
+                self._host.notify(self._describe_lack(kind, f"{whose} model, {wanted}"))
+
+    async def _apply_first_mode(self, session_id: str, spec: AgentSpec) -> None:
+        """Sets the starting mode, or else the ask-first one. The user is told if neither is what holds."""
+        kind = OptionKind.MODE
+        wanted = spec.starting_mode and self._resolve_name(kind, spec.starting_mode)
+        # An agent may take a mode and then announce another.
+        if (
+            wanted
+            and await self._restore(session_id, kind, wanted)
+            and self._settings.current(kind) == wanted
+        ):
+            return
+        asks_first = bool(spec.ask_mode and await self._set_option(session_id, kind, spec.ask_mode))
+        if wanted:
+            lack = self._describe_lack(kind, f"the starting mode, {spec.starting_mode}")
+            self._host.notify(lack if asks_first else f"⚠️ {lack} It may act without asking.")
+        elif spec.ask_mode and not asks_first:
+            self._host.notify("⚠️ This agent offers no ask-first mode, so it may act without asking.")
+
+    def _describe_lack(self, kind: str, what: str) -> str:
+        """Says that the agent lacks `what`, which value holds in its place, and which there are."""
+        offered, current = self._settings.offered(kind), self._settings.current(kind)
+        if not offered:
+            return f"The agent does not offer {what}: it has no {kind} to choose."
+        names = {
+            option.id: option.id
+            if option.id.lower() == option.name.lower()
+            else f"{option.name} ({option.id})"
+            for option in offered
+        }
+        in_force = f", so its {kind} is {names.get(current, current)}" if current else ""
+        listed = ", ".join([*names.values()][:_MAX_LISTED]) + " and more" * (len(names) > _MAX_LISTED)
+        return f"The agent does not offer {what}{in_force}. /{kind} chooses from: {listed}."
 
     def _resolve_name(self, kind: str, name: str) -> str:
-        """Finds the id of the value with this display name. Any other name is taken to be an id."""
+        """Finds the id of the value with this display name or id, in any case. Any other name is kept."""
         options = self._settings.offered(kind)
-        return next((option.id for option in options if name.lower() == option.name.lower()), name)
+        matches = [option.id for option in options if option.name.lower() == name.lower()]
+        matches += [option.id for option in options if option.id == name]
+        matches += [option.id for option in options if option.id.lower() == name.lower()]
+        return next(iter(matches), name)
 
     async def _set_option(self, session_id: str, kind: str, value: str) -> bool:
         """Sets an agent option. Returns False if the agent does not offer this value.
@@ -199,7 +240,7 @@ class AcpSession:
                 settings.legacy_models.current = value
         return True
 
-    async def _restore_options(self, session_id: str, stored_id: str, ask_mode: str | None) -> None:
+    async def _restore_options(self, session_id: str, stored_id: str, spec: AgentSpec) -> None:
         """Sets each stored option, since agents forget them when they load a session."""
         for kind in STORED_KINDS:
             # Codex forgets a session in which /plan was the only prompt, but the user still expects a plan.
@@ -208,8 +249,8 @@ class AcpSession:
             )
             if own_change and await self._restore(session_id, kind, own_change):
                 self._settings.keep_own_change(session_id, kind, own_change)
-                if kind == OptionKind.MODEL:  # The project's model came before this change.
-                    self._default_model = self._host.default_model()
+                if kind == OptionKind.MODEL:  # The default model came before this change.
+                    self._default_model = self._wanted_model
                 continue
             chosen = self._host.recall(kind)
             if chosen and await self._restore(session_id, kind, chosen):
@@ -220,12 +261,8 @@ class AcpSession:
                 )
             if kind == OptionKind.MODEL:  # Now, since a later change of model could reset the effort.
                 await self._apply_default_model(session_id)
-            if (
-                kind == OptionKind.MODE
-                and ask_mode
-                and not await self._set_option(session_id, kind, ask_mode)
-            ):
-                self._host.notify("⚠️ This agent offers no ask-first mode, so it may act without asking.")
+            if kind == OptionKind.MODE:
+                await self._apply_first_mode(session_id, spec)
 
     async def _restore(self, session_id: str, kind: str, value: str) -> bool:
         """Sets a stored value. Returns False if the agent refuses it, which must not fail every start."""

@@ -8,6 +8,7 @@ The rules:
    Otherwise "accept edits for this plan" would hold for every later conversation.
 4. After something that can change the mode unannounced, the mode is unknown until it is set or announced.
 5. If the conversation goes on under a new id, that id is stored, and the agent's changes move with it.
+6. A starting model or mode is never stored. It applies at each start for which nothing is stored.
 """
 
 import asyncio
