@@ -1,4 +1,8 @@
-"""`topicbus init`: checks the bot's token, writes the config, and pairs the bot with its owner."""
+"""`topicbus init`: checks the bot's token, writes the config, starts the service, and pairs the bot.
+
+The pairing is last, so that the service's leader does it, and the bot's first message can offer to open a
+repository.
+"""
 
 import asyncio
 import contextlib
@@ -7,12 +11,14 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import segno
 
+from topicbus import init_questions
 from topicbus.cli.common import print_text
 from topicbus_follower.launch import TOPICBUS_COMMAND, Launch, last_log_line
+from topicbus_follower.runners.presets import available_agents
 from topicbus_leader.api import BotClient, CallOk, CallRefused, ErrorKind, explain
 from topicbus_shared.base.errors import ConfigError, TopicbusError
 from topicbus_shared.bus.remote import require_local
@@ -23,6 +29,7 @@ from topicbus_shared.config.settings import AGENTS, TOKEN_VARIABLES, Settings, l
 from topicbus_shared.process.leader_record import current_leader
 
 _TOKEN_ATTEMPTS = 3
+_SERVICE_START_S = 15.0
 _CONFIRMATION_S = 1.5  # Time for the leader to confirm the pairing in the chat, before it is stopped.
 _TOPICS_OFF = (
     "Topics are off, so all workspaces would share one conversation. To give each its own, open\n"
@@ -36,9 +43,57 @@ _USERS_MAKE_TOPICS = (
 )
 
 
-def run_init(home: Home, flags: Mapping[str, str | None], *, wait: bool | None) -> None:
+def run_init(
+    home: Home,
+    flags: Mapping[str, str | None],
+    *,
+    wait: bool | None,
+    roots: Sequence[str] = (),
+    wants_service: bool | None = None,
+) -> None:
     require_local(home)
+    roots = [init_questions.as_root(root) for root in roots]
     settings, username, about_topics = _find_bot(home, flags)
+    wait = sys.stdout.isatty() if wait is None else wait
+    service_error, is_served = None, False
+    try:
+        _save(home, settings, flags, username)
+        print_text(about_topics)
+        if _may_ask(settings, flags, wait=wait):
+            roots, wants_service = init_questions.ask(home, settings, roots, wants_service)
+        if roots:
+            write_settings(home, {"roots": list(roots)})
+            print_text(f"The chat may open what is under {', '.join(roots)}.")
+        # The code is made first, or the service's leader would make one of its own at the same time.
+        code = _pairing_code(home) if settings.owner is None else None
+        if wants_service:
+            try:
+                is_served = _start_service(home)
+            except TopicbusError as error:
+                service_error = error
+                print_text(f"The service was not started. {error}")
+        elif leader := current_leader(home):
+            is_served = init_questions.has_service(home)
+            how = f"run `{_program()} restart`" if is_served else "restart it"
+            print_text(f"A leader is running (pid {leader.birth.pid}). If a setting has changed, {how}.")
+        if code is not None:
+            _pair(home, username, code, wait=wait)
+    except OSError as error:
+        raise TopicbusError(f"Cannot write {error.filename}: {error.strerror}.") from None
+    has_roots = bool(roots or settings.roots)
+    needs_up = not is_served and (has_roots or wants_service is not None)
+    _print_next_steps(settings, has_roots=has_roots, needs_up=needs_up)
+    if service_error:
+        raise TopicbusError("All is set up but the service.")
+
+
+def _may_ask(settings: Settings, flags: Mapping[str, str | None], *, wait: bool) -> bool:
+    """Checks that a person is there. A script may run in a terminal too, and must not hang on a question."""
+    is_unattended = any(map(os.environ.get, TOKEN_VARIABLES)) and (settings.owner is not None or not wait)
+    return sys.stdin.isatty() and sys.stdout.isatty() and not flags["token"] and not is_unattended
+
+
+def _save(home: Home, settings: Settings, flags: Mapping[str, str | None], username: str) -> None:
     # Settings from environment variables are saved too, so that later commands work in any shell.
     values: dict[str, str | int | None] = {
         "token": settings.token,
@@ -48,24 +103,41 @@ def run_init(home: Home, flags: Mapping[str, str | None], *, wait: bool | None) 
     }
     if flags["api_url"] or settings.api_url != Settings().api_url:
         values["api_url"] = settings.api_url
-    try:
-        write_settings(home, {key: value for key, value in values.items() if value})
-        make_private(home.state)
-        print_text(f"The token works: this is @{username}. Wrote {home.config_file}")
-        if values["proxy"] and not settings.proxy:
-            print_text("The config keeps this shell's proxy. Remove `proxy` from it if you need none.")
-        if leader := current_leader(home):
-            print_text(f"A leader is running (pid {leader.birth.pid}). If a setting has changed, restart it.")
-        print_text(about_topics)
-        if settings.owner is None:
-            _pair(home, username, wait=sys.stdout.isatty() if wait is None else wait)
-    except OSError as error:
-        raise TopicbusError(f"Cannot write {error.filename}: {error.strerror}.") from None
-    profile = f" --profile {name}" if (name := os.environ.get("TOPICBUS_PROFILE")) else ""
+    write_settings(home, {key: value for key, value in values.items() if value})
+    make_private(home.state)
+    print_text(f"The token works: this is @{username}. Wrote {home.config_file}")
+    if values["proxy"] and not settings.proxy:
+        print_text("The config keeps this shell's proxy. Remove `proxy` from it if you need none.")
+
+
+def _start_service(home: Home) -> bool:
+    """Installs and starts the service. Returns whether a leader then runs."""
+    from topicbus.cli.commands.service import install
+
+    install()
+    deadline = time.monotonic() + _SERVICE_START_S
+    while current_leader(home) is None:
+        if time.monotonic() > deadline:
+            print_text(f"The service has started no leader in {_SERVICE_START_S:g} s. See its log.")
+            return False
+        time.sleep(0.05)
+    return True
+
+
+def _print_next_steps(settings: Settings, *, has_roots: bool, needs_up: bool) -> None:
+    if needs_up:
+        print_text(f"\nNext, keep this running:\n\n  {_program()} up")
+    if has_roots:
+        print_text(f"\n{'Then' if needs_up else 'Next,'} send /open to the bot, and choose a repository.")
+    first, *others = available_agents(settings) or AGENTS
     print_text(
-        f"\nNext, in a repository:\n\n  topicbus{profile} follow --agent {AGENTS[0]}"
-        f"   # or {', '.join(AGENTS[1:])}"
+        f"\n{'Or' if has_roots else 'Then' if needs_up else 'Next'}, in a repository:\n\n"
+        f"  {_program()} follow --agent {first}" + f"   # or {', '.join(others)}" * bool(others)
     )
+
+
+def _program() -> str:
+    return "topicbus" + (f" --profile {name}" if (name := os.environ.get("TOPICBUS_PROFILE")) else "")
 
 
 def _find_bot(home: Home, flags: Mapping[str, str | None]) -> tuple[Settings, str, str]:
@@ -130,12 +202,16 @@ async def _check_token(settings: Settings) -> tuple[str, str]:
     return bot["username"], _TOPICS_ON + advice
 
 
-def _pair(home: Home, username: str, *, wait: bool) -> None:
-    """Shows the pairing link. With `wait`, it returns only once someone has opened it."""
+def _pairing_code(home: Home) -> pairing.PairingCode:
     code = pairing.stored_code(home)
     # Reuse a recent code, so that a link which a running leader has just shown keeps working.
     if code is None or not code.is_valid(time.time() + pairing.LIFETIME_S * 2 / 3):
         code = pairing.new_code(home)
+    return code
+
+
+def _pair(home: Home, username: str, code: pairing.PairingCode, *, wait: bool) -> None:
+    """Shows the pairing link. With `wait`, it returns only once someone has opened it."""
     minutes = round((code.made_at + pairing.LIFETIME_S - time.time()) / 60)
     print_text(
         f"\nTo become its owner, scan this or open the link within {minutes} minutes, and press Start.\n"

@@ -36,7 +36,27 @@ _TEMPLATE = """\
 # api_url = "http://127.0.0.1:8081"
 # proxy = "socks5://127.0.0.1:1080"
 
-# What `topicbus up` runs. Keep these tables last.
+# The directories under which /open may start an agent, while `topicbus up` runs.
+# roots = ["~/code"]
+
+# Seconds after which an idle agent's process ends. Its session is kept. 0 is never.
+# sleep_after = 1800
+
+# Keep the tables below last: a key that follows one belongs to it.
+
+# A further agent that speaks ACP.
+# [agents.mine]
+# command = "my-agent --acp"
+# env = { MY_API_KEY = "..." }
+
+# Options for every workspace in a directory or its worktrees. `setup` runs once in each new worktree.
+# [[projects]]
+# path = "~/code/api"
+# agent = "claude"
+# mode = "plan"
+# setup = "npm ci"
+
+# A workspace that `topicbus up` always runs.
 # [[workspaces]]
 # path = "~/code/api"
 # agent = "claude"
@@ -60,7 +80,7 @@ def read_text(path: Path) -> str:
         raise ConfigError(f'{path} is not valid TOML: {error}. Lines look like: key = "text"') from None
 
 
-def write_settings(home: Home, values: Mapping[str, str | int]) -> None:
+def write_settings(home: Home, values: Mapping[str, str | int | list[str]]) -> None:
     """Sets top-level keys in the config, and keeps the rest of it. A new file starts from the template.
 
     Raises `OSError` if the file cannot be edited or written, and then leaves it as it was.
@@ -76,7 +96,7 @@ def write_settings(home: Home, values: Mapping[str, str | int]) -> None:
     write_atomically(path, text.encode())
 
 
-def _with_setting(text: str, key: str, value: str | int) -> str:
+def _with_setting(text: str, key: str, value: str | int | list[str]) -> str:
     """Sets `key` where it already is, or else in place of its commented example, or else at the top."""
     import tomlkit  # Here, so that only `init` and pairing pay for the import.
     from tomlkit.items import AoT, Comment, Table
