@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from topicbus.follow_choices import choose_options
+from topicbus.follow_choices import as_before, choose_options
 from topicbus.join import join
 from topicbus_follower.git import worktrees
 from topicbus_follower.launch import TOPICBUS_COMMAND, Launch
@@ -23,13 +23,14 @@ from topicbus_follower.runners.exec import ExecRunner
 from topicbus_follower.runners.handler import Handler, HandlerRunner, Turn, load_handler
 from topicbus_follower.runners.presets import AgentSpec, find_agent
 from topicbus_follower.runners.process import command_label
-from topicbus_follower.workspace import locate_workspace
+from topicbus_follower.workspace import LocalWorkspace, locate_workspace
 from topicbus_shared.base.crash import CRASH_VARIABLE
 from topicbus_shared.base.errors import ConfigError
+from topicbus_shared.base.ids import workspace_id
 from topicbus_shared.base.text import add_secrets
 from topicbus_shared.config.follow_options import FollowOptions
-from topicbus_shared.config.home import own_home
-from topicbus_shared.config.saved_options import save_options
+from topicbus_shared.config.home import Home, own_home
+from topicbus_shared.config.saved_options import save_options, saved_options
 from topicbus_shared.config.settings import TOKEN_VARIABLES, Settings, load_settings
 from topicbus_shared.process.logs import setup_logging
 from topicbus_shared.process.markers import MARKER_VARIABLE
@@ -64,6 +65,7 @@ def run_follow(
     invitation: str | None = None,
     function: Handler | None = None,
     assigned: Path | None = None,
+    again: bool = False,
 ) -> None:
     """Runs a follower until it is stopped. A `function` is the handler, in place of the options' runner.
 
@@ -78,14 +80,16 @@ def run_follow(
     trusted_env = dict(os.environ)  # With the token, for the leader and the followers that this one starts.
     hide_token(settings.token)  # Do this first: adding a worktree runs the repository's git hooks.
     workspace = origin = locate_workspace(Path(options.path), options.name)
+    if again:
+        options = as_before(options, home, origin)
+        origin = locate_workspace(Path(options.path), options.name)
     own = options
     if function is None:
         own, options = choose_options(options, home, settings, origin)
     if assigned is not None:  # A worktree is served as it is, even if the agent has changed its branch.
         workspace = locate_workspace(assigned, options.name)
     elif options.worktree is not None:
-        path, name = asyncio.run(worktrees.add(origin.path, options.worktree))
-        workspace = locate_workspace(path, options.name or name)
+        workspace = _worktree(home, origin, options.worktree, options.name)
     setup_logging(settings, workspace=workspace.name)
     if invitation is not None:
         asyncio.run(join(home, invitation))
@@ -152,6 +156,17 @@ def hide_token(token: str) -> None:
     for variable, value in list(os.environ.items()):
         if variable in TOKEN_VARIABLES or (token and token in value):
             del os.environ[variable]
+
+
+def _worktree(home: Home, origin: LocalWorkspace, branch: str, given_name: str | None) -> LocalWorkspace:
+    """Finds or makes the branch's worktree. One that was served before may be in the middle of a rebase."""
+
+    def was_served(path: Path, name: str) -> bool:
+        saved = saved_options(home, workspace_id(str(path), (given_name or name).strip()))
+        return saved is not None and saved.worktree == branch
+
+    path, name = asyncio.run(worktrees.add(origin.path, branch, was_served))
+    return locate_workspace(path, given_name or name)
 
 
 def _make_runner(options: FollowOptions, settings: Settings, origin: Path, cwd: Path) -> Runner:

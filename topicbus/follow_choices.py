@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from topicbus.projects import project_for
+from topicbus_follower.runners.presets import PRESETS, available_agents
 from topicbus_follower.runners.process import parse_command
 from topicbus_follower.workspace import LocalWorkspace
 from topicbus_shared.base.errors import ConfigError
@@ -14,6 +15,7 @@ from topicbus_shared.config.follow_options import ONE_RUNNER, FollowOptions
 from topicbus_shared.config.home import Home
 from topicbus_shared.config.saved_options import saved_options
 from topicbus_shared.config.settings import Settings
+from topicbus_shared.journal.schema import journal_file
 
 
 class ChosenOptions(NamedTuple):
@@ -23,13 +25,29 @@ class ChosenOptions(NamedTuple):
     effective: FollowOptions
 
 
+def as_before(given: FollowOptions, home: Home, workspace: LocalWorkspace) -> FollowOptions:
+    """Takes what `given` leaves out from the options that the workspace last had, if it has any."""
+    if given.worktree is not None:
+        raise ConfigError("With --again, give the worktree's own directory, and leave out --worktree.")
+    if (saved := saved_options(home, workspace.id)) is None:
+        return given
+    return structs.replace(
+        given.filled_from(saved),
+        path=saved.path,  # For a worktree, this is the directory that it was made from.
+        name=saved.name,
+        worktree=saved.worktree,
+        on_exit=saved.on_exit if given.on_exit == "keep" else given.on_exit,
+    )
+
+
 def choose_options(
     given: FollowOptions, home: Home, settings: Settings, workspace: LocalWorkspace, start: Path = Path()
 ) -> ChosenOptions:
     """Fills in what `given` leaves out. A program's relative path in `given` starts at `start`.
 
     The runner is the first of: the given one, that of the config's project, the default agent of the
-    leader's project, and the one that the workspace last had.
+    leader's project, the one that the workspace last had, and for one that `workspace create` made, an
+    installed agent.
     """
     own = _with_absolute_programs(structs.replace(given, path=str(workspace.path)), start)
     project = project_for(settings, workspace.path) or FollowOptions(own.path)
@@ -41,6 +59,8 @@ def choose_options(
             own = own.with_agent(agent)
         elif saved := saved_options(home, workspace.id):
             own = own.filled_from(saved)
+        elif _awaits_first_follower(home, workspace):
+            own = own.with_agent(_first_installed_agent(settings))
         else:
             raise ConfigError(ONE_RUNNER)
     own.check()
@@ -51,6 +71,21 @@ def _default_agent(home: Home, workspace: LocalWorkspace) -> str:
     from topicbus_leader import api
 
     return api.default_agent(home, workspace.id, str(workspace.path), str(workspace.project_root))
+
+
+def _awaits_first_follower(home: Home, workspace: LocalWorkspace) -> bool:
+    from topicbus_leader import api
+
+    if not home.store.exists() or journal_file(home.workspace(workspace.id)).exists():
+        return False
+    known = {(each.machine, each.path, each.name) for each in api.read_status(home).workspaces}
+    return (None, str(workspace.path), workspace.name) in known
+
+
+def _first_installed_agent(settings: Settings) -> str:
+    if not (installed := available_agents(settings)):
+        raise ConfigError(f"No agent is installed. For Claude: {PRESETS['claude'].install}\n{ONE_RUNNER}")
+    return installed[0]
 
 
 def _with_absolute_programs(options: FollowOptions, start: Path) -> FollowOptions:

@@ -22,6 +22,8 @@ from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.files import sync_directory
 from topicbus_shared.base.ids import digest
 
+SETUP_DUE = "topicbus-setup"  # This file is in a worktree's git directory until its setup begins.
+
 _INTENTS = "topicbus-worktree-*.json"
 _LOCK_WAIT_S = 60.0
 _POLL_S = 0.05
@@ -64,6 +66,7 @@ async def make(directory: Path, path: Path, branch: str, *, is_new: bool, is_loc
             # As `git worktree move` would, but first: so the rename is all that makes the worktree exist.
             record = hidden / await git_text(hidden, "rev-parse", "--git-dir")
             (record / "gitdir").write_bytes(os.fsencode(f"{path}/.git\n"))
+            (record / SETUP_DUE).touch()
             await _sync_file_systems(hidden, common)
             path.parent.mkdir(exist_ok=True)
             crash_point("worktree.rename", "before")

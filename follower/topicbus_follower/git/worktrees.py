@@ -1,6 +1,7 @@
 """Making and removing the git worktrees that are served as further workspaces of a project."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from topicbus_follower.git import changes, refs, worktree_changes
@@ -11,8 +12,13 @@ from topicbus_shared.base.errors import Rejected
 _MAX_BRANCH_CHARS = 80
 
 
-async def add(directory: Path, branch: str) -> tuple[Path, str]:
-    """Makes the branch's worktree, unless it has one. Returns the worktree's path and a workspace name."""
+async def add(
+    directory: Path, branch: str, was_served: Callable[[Path, str], bool] = lambda path, name: False
+) -> tuple[Path, str]:
+    """Makes the branch's worktree, unless it has one. Returns the worktree's path and a workspace name.
+
+    `was_served` knows the branch's worktree by those two, even if something else is checked out there now.
+    """
     if not is_in_repository(directory):
         raise Rejected(f"{directory} is not in a git repository, so it can have no worktree.")
     if not await _is_branch_name(directory, branch):
@@ -21,6 +27,9 @@ async def add(directory: Path, branch: str) -> tuple[Path, str]:
     (main, main_branch), *linked = await _list_worktrees(directory)
     slug = re.sub(r"[^\w.-]+", "-", branch)
     name = f"{main.name[:19]}-{slug}"
+    for path, _ in linked:
+        if path.is_dir() and was_served(path, name):
+            return path, name
     if branch == main_branch:
         raise Rejected(f"{branch} is checked out in {main} itself. Name another branch.")
     target = (main.with_name(f"{main.name}.worktrees") / slug).resolve()

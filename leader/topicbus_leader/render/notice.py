@@ -12,7 +12,8 @@ from topicbus_shared.config.settings import AGENTS, Settings
 
 _PROGRAMS = "|".join(("topicbus", *AGENTS))
 _SETTINGS = "|".join(Settings.__struct_fields__)
-_TO_TYPE = re.compile(rf"`((?:{_PROGRAMS})(?: [^`\n]+)?|{_SETTINGS})`")
+_IN_FULL = r"(?:TOPICBUS_HOME=|\$?'?/)[^`\n]*\btopicbus'? [^`\n]+"  # With its home, or by its path.
+_TO_TYPE = re.compile(rf"`((?:{_PROGRAMS})(?: [^`\n]+)?|{_IN_FULL}|{_SETTINGS})`")
 _RULE = re.compile(r" \(rule: [a-z-]+\)\Z")
 
 

@@ -62,6 +62,7 @@ class Settings(Struct, frozen=True):
     metrics_port: int | None = None
     roots: tuple[str, ...] = ()  # Absolute, with links not yet resolved.
     sleep_after: float = 1800.0
+    setup_timeout: float = 1800.0
     workspaces: tuple[FollowOptions, ...] = ()
     projects: tuple[FollowOptions, ...] = ()
     agents: tuple[ConfiguredAgent, ...] = ()
@@ -153,6 +154,7 @@ _PARSERS: dict[str, tuple[Callable[[object], object], str]] = {
     "metrics_port": (values.integer(1, 65535), "a port from 1 to 65535"),
     "roots": (values.directories, 'a list of directories, like ["~/code"]'),
     "sleep_after": (values.number(0), "seconds, or 0 for never"),
+    "setup_timeout": (values.number(0.1), "seconds, at least 0.1"),
 }
 
 

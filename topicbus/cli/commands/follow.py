@@ -67,6 +67,10 @@ def follow(
             help="Let /branch in the chat start more workspaces with this agent, in new worktrees.",
         ),
     ] = None,
+    again: Annotated[
+        bool,
+        Option("--again", help="Use the options that this workspace last had, for all that is left out."),
+    ] = False,
     join: Annotated[
         str | None,
         Option(metavar="CODE", help="Join a leader on another machine, with a code from `topicbus invite`."),
@@ -103,4 +107,4 @@ def follow(
         setup,
         switched_off=frozenset({"allow_branch"} if allow_branch is False else ()),
     )
-    run_follow(options, promote=not no_promote, invitation=join, assigned=assigned)
+    run_follow(options, promote=not no_promote, invitation=join, assigned=assigned, again=again)
