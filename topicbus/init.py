@@ -116,7 +116,7 @@ def _start_service(home: Home) -> bool:
 
     install()
     deadline = time.monotonic() + _SERVICE_START_S
-    while current_leader(home) is None:
+    while (leader := current_leader(home)) is None or leader.epoch is None:
         if time.monotonic() > deadline:
             print_text(f"The service has started no leader in {_SERVICE_START_S:g} s. See its log.")
             return False

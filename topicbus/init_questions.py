@@ -31,19 +31,18 @@ def ask(
     home: Home, settings: Settings, roots: Sequence[str], wants_service: bool | None
 ) -> tuple[Sequence[str], bool | None]:
     """Asks for each of the two answers that no flag has given, and returns both."""
-    agents, found = available_agents(settings), find_roots(Path.home(), Path.cwd())
-    if agents:
+    if agents := available_agents(settings):
         print_text(f"\nInstalled agents: {', '.join(agents)}")
     else:
         print_text("\nNo agent is installed yet. With Node 22 or later, run one of these:\n")
         print_text("\n".join(f"  {spec.install}   # {spec.name}" for spec in PRESETS.values()))
-        if not (found or roots or settings.roots):
+        if not (roots or settings.roots or find_roots(Path.home(), Path.home())):
             print_text(
                 "\nOnce you have an agent and a repository, run this again to open them from the chat."
             )
             return roots, wants_service
     if not roots and not os.environ.get(variable_name("roots")):
-        roots = _ask_for_roots(settings.roots, found)
+        roots = _ask_for_roots(settings.roots, find_roots(Path.home(), Path.cwd()))
     if wants_service is None and not (has_service(home) and current_leader(home)):
         wants_service = _ask_for_service(home)
     return roots, wants_service

@@ -130,6 +130,9 @@ async def run_shell_command(
         )
     except OSError as error:
         return CommandResult(CommandEnd.NOT_STARTED, None, 0, f"{error.filename or 'sh'}: {error.strerror}")
+    except asyncio.CancelledError:  # asyncio has killed the shell, but not what that may have started.
+        await asyncio.to_thread(end_processes, lambda: _started_by(None, tag))
+        raise
     with contextlib.closing(process):
         own_tree.note_session(pid := process.get_pid())
         try:
@@ -148,7 +151,7 @@ async def run_shell_command(
     return CommandResult(end, status, seconds, _readable(bytes(output.kept), token, was_cut=was_cut))
 
 
-def _started_by(pid: int, tag: str) -> set[psutil.Process]:
+def _started_by(pid: int | None, tag: str) -> set[psutil.Process]:
     """Finds the shell's process session, the daemons that have left it, and the children of both."""
     found: set[psutil.Process] = set()
     for other in psutil.pids():

@@ -10,7 +10,7 @@ from topicbus_follower.runners.base import TurnResult
 from topicbus_protocol.items import MAX_ANSWER_BYTES, Ended, TurnOutcome
 from topicbus_shared.base.files import write_atomically
 from topicbus_shared.base.free_space import require_room
-from topicbus_shared.base.text import encodable
+from topicbus_shared.base.text import encodable, hide_secrets
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ SAVED_ANSWERS_KEPT = 20
 
 def make_ending(prompt_id: str, result: TurnResult, seconds: float, directory: Path) -> Ended:
     """Makes the report. An answer too long for one is cut, and saved whole in `directory`."""
-    text, detail = encodable(result.text), result.detail
+    text, detail = encodable(hide_secrets(result.text)), result.detail
     if len(text.encode()) > MAX_ANSWER_BYTES:
         remark = _save_long_answer(directory / f"answer-{prompt_id}.md", text)
         detail = f"{detail}\n{remark}".strip()

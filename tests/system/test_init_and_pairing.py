@@ -27,12 +27,13 @@ def config(cluster):
 
 def test_init_in_a_terminal_is_all_that_follow_needs(fresh):
     del fresh.env["TELEGRAM_BOT_TOKEN"]
+    fresh.env["PATH"] = str(fresh.root)  # With no agent and no repository, it has nothing more to ask.
     with Terminal(fresh, "init") as init:
         init.shows("Token: ")
         init.enter("123456:wrong")
         init.shows("does not know this token"), init.shows("Token: ", times=2)
         init.enter(f" {fresh.sim.token} ")
-        init.shows("Waiting"), init.shows("█▀")
+        init.shows("Waiting"), init.shows("█▀"), init.shows("npm install -g @agentclientprotocol/codex-acp")
         start = fresh.user.say(f"/start {code_in(init.screen)}")
         init.shows("topicbus follow --agent")
         assert init.popen.wait(40) == 0 and fresh.sim.token not in init.screen

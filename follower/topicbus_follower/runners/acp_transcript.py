@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from topicbus_follower.runners.process import MIB
 from topicbus_protocol.messages import PROGRESS_CHARS, Progress, ProgressStep
-from topicbus_shared.base.text import encodable
+from topicbus_shared.base.text import encodable, hide_secrets
 
 ToolCall = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
 
@@ -78,9 +78,8 @@ class Transcript:
             for call in list(self.tools.values())[-10:]
         ]
         plan = [_progress_step(entry.content, entry.status) for entry in self.plan[:20]]
-        return Progress(
-            prompt_id, (self._end_of_text() + self.silence_note)[-PROGRESS_CHARS:], tuple(tools), tuple(plan)
-        )
+        text = hide_secrets(self._end_of_text() + self.silence_note)
+        return Progress(prompt_id, text[-PROGRESS_CHARS:], tuple(tools), tuple(plan))
 
     def add_text(self, text: str, message_id: str | None = None) -> None:
         if self._message_is_over or message_id not in (None, self._message_id):
@@ -161,7 +160,8 @@ def _joined(messages: list[list[str]]) -> list[str]:
 
 
 def _progress_step(title: str, status: str, detail: str = "") -> ProgressStep:
-    return ProgressStep(encodable(title[:_SHOWN_CHARS]), status, encodable(detail[:_SHOWN_CHARS]))
+    title, detail = (encodable(hide_secrets(text)[:_SHOWN_CHARS]) for text in (title, detail))
+    return ProgressStep(title, status, detail)
 
 
 def _first_text_argument(raw_input: object) -> str:

@@ -11,14 +11,20 @@ _secrets: dict[str, str] = {}  # Each value that this process hides, with what s
 
 
 def add_secrets(variables: Mapping[str, str]) -> None:
-    """Has `redact` hide these variables' values from now on."""
+    """Has `hide_secrets` and `redact` hide these variables' values from now on."""
     _secrets.update({value: f"<{name}>" for name, value in variables.items()})
 
 
-def redact(text: str, token: str = "") -> str:
-    """Hides `token`, anything else shaped like a bot token, and what `add_secrets` was given."""
+def hide_secrets(text: str) -> str:
+    """Hides only what `add_secrets` was given. An answer must keep what merely looks like a token."""
     for secret in sorted(_secrets, key=len, reverse=True):  # One may be a part of another.
         text = text.replace(secret, _secrets[secret])
+    return text
+
+
+def redact(text: str, token: str = "") -> str:
+    """Hides those secrets, `token`, and anything else shaped like a bot token."""
+    text = hide_secrets(text)
     return _TOKEN.sub("<token>", text.replace(token, "<token>") if token else text)
 
 

@@ -52,7 +52,8 @@ def parse_agent(
 
 def _parse_command(value: object, directory: Path) -> tuple[str, ...]:
     try:
-        words = shlex.split(value) if isinstance(value, str) else value
+        # A line that was pasted from a chat may have no-break spaces.
+        words = shlex.split(value.replace("\u00a0", " ")) if isinstance(value, str) else value
     except ValueError as error:
         raise ConfigError(f"Cannot read its command: {error}. Check its quotes.") from None
     if not (
