@@ -27,10 +27,11 @@ from topicbus_follower.workspace import LocalWorkspace, locate_workspace
 from topicbus_shared.base.crash import CRASH_VARIABLE
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.ids import workspace_id
+from topicbus_shared.base.naming import follow_command
 from topicbus_shared.base.text import add_secrets
 from topicbus_shared.config.follow_options import FollowOptions
 from topicbus_shared.config.home import Home, own_home
-from topicbus_shared.config.saved_options import save_options, saved_options
+from topicbus_shared.config.saved_options import saved_options
 from topicbus_shared.config.settings import TOKEN_VARIABLES, Settings, load_settings
 from topicbus_shared.process.logs import setup_logging
 from topicbus_shared.process.markers import MARKER_VARIABLE
@@ -101,7 +102,7 @@ def run_follow(
     elif promote:
         log.info("With no bot token, this follower cannot start a leader. `topicbus init` sets one.")
     if options.allow_branch:
-        branch_options = own.for_branch()
+        branch_options = structs.replace(own.for_branch(), allow_branch=True)
         branching = Launch((*TOPICBUS_COMMAND, *branch_options.arguments(promote=promote)), trusted_env)
     runner = (
         HandlerRunner(function, getattr(function, "__name__", "handler"), workspace.path)
@@ -117,9 +118,10 @@ def run_follow(
         options.on_exit,
         assigned is not None,
         branch_options,
+        options=None if function else own,
+        setup=(options.setup or "").replace("\u00a0", " ").strip(),
+        follow_command="" if function else follow_command(str(workspace.path), workspace.name, "--again"),
     )
-    if function is None:
-        save_options(home, workspace.id, own)
 
     async def run() -> None:
         await run_follower(home, settings, plan)
