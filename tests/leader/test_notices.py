@@ -67,7 +67,8 @@ def test_no_rule_is_named(rule):
 def test_replies_toasts_and_failures_are_fitted(rig, chat):
     assert chat.say("/status")[0].marked("code") == ["topicbus follow"]
     [created] = chat.say("/workspace create / name=web")[-1:]
-    assert created.marked("code") == ["topicbus follow --name web"] and "`" not in created.text
+    [command] = created.marked("code")
+    assert command.endswith("topicbus follow / --name web") and "`" not in created.text
 
     api = rig.workspace("api").connect()
     assert chat.say("/unarchive", api.thread_id)[0].text == "api is not archived."

@@ -10,7 +10,6 @@ from topicbus_leader.model.pause import Pause
 from topicbus_protocol import queue_order
 from topicbus_protocol.items import Option, Prompt, PromptFile
 from topicbus_shared.base.ids import digest
-from topicbus_shared.base.naming import follow_command
 
 
 class TurnState(StrEnum):
@@ -63,10 +62,6 @@ class WorkspaceRecord(Struct, frozen=True):
     def shown_name(self) -> str:
         """What the user calls it."""
         return self.title or self.name
-
-    @property
-    def follow_command(self) -> str:
-        return follow_command(self.path, self.name)
 
     @property
     def is_busy(self) -> bool:

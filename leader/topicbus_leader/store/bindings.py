@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.slots import slot_label
-from topicbus_leader.store import leader_state, records, signals, topic_facts
+from topicbus_leader.store import followers, leader_state, records, signals, topic_facts
 from topicbus_leader.store.rows import from_row
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Reader, Tx
@@ -69,9 +69,9 @@ def require(db: Reader, workspace_id: str) -> Binding:
     if binding := get(db, workspace_id):
         return binding
     workspace = records.workspace(db, workspace_id)
-    raise Rejected(
-        f"{workspace.name} has no slot any more. Run `{workspace.follow_command}` in {workspace.path}."
-    )
+    command, where = followers.follow_command(db, workspace), workspace.machine and f" on {workspace.machine}"
+    how = f"Run `{command}`" if command else f"Start its follower again, as before, in {workspace.path}"
+    raise Rejected(f"{workspace.name} has no slot any more. {how}{where}.")
 
 
 def every(db: Reader) -> list[Binding]:
