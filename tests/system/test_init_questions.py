@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.cluster import TOPICBUS
+from tests.support.cluster import TOPICBUS, wait_for
 from tests.support.terminal import Terminal
 from tests.system.test_init_and_pairing import code_in, config
 from topicbus.init_questions import find_roots, parse_roots
@@ -55,7 +55,11 @@ def test_the_service_s_leader_does_the_pairing_and_runs_on(machine):
         init.shows("Next, send /open"), init.shows("follow --agent codex")
         assert init.popen.wait(40) == 0 and "keep this running" not in init.screen
 
-    assert "Paired" in machine.reply_to(start).text and config(machine)["roots"] == ["~/code"]
+    first = machine.reply_to(start)
+    assert "Paired" in first.text and config(machine)["roots"] == ["~/code"]
+    wait_for(lambda: machine.status()["supervisors"])
+    machine.user.tap(first, first.buttons[0])
+    wait_for(lambda: [each for each in machine.outside_topics() if "api" in each.buttons])
     assert machine.status()["leader"]["pid"] == leader and not machine.home.leader_log.exists()
 
     before, calls = machine.home.config_file.read_text(), (machine.root / "calls").read_text()

@@ -1,9 +1,11 @@
 """A project's `setup` command, in the worktrees that /branch and `--worktree` make."""
 
+import json
 import shutil
 
 import pytest
 
+from tests.support import machine
 from tests.support.cluster import HANDLER, git, is_running, make_repository, wait_for
 
 # It counts its runs, and waits for a file that holds the rest of its script.
@@ -86,3 +88,26 @@ def test_it_runs_once_through_a_kill_and_again_only_in_a_new_worktree(cluster, t
     cluster.configure(setup_timeout=0.2)
     follow(cluster, "--setup", "echo slow; sleep 600")
     assert "slow" in tree.hears("which is its time limit").text
+
+
+@pytest.mark.long
+def test_under_the_supervisor_a_branch_gets_its_project_s_setup_and_mode_and_sleeps_only_after(cluster):
+    project = f"sleep_after = 0.2\n[[projects]]\npath = '~/code/api'\nmode = 'read-only'\nsetup = '{SETUP}'"
+    machine.start_up(cluster, machine.set_up(cluster, "api", config=project))
+    cluster.user.say("/open api")
+    api = machine.opened(cluster, "api")
+    assert api.ask("hi").text == "echo: hi"
+    api.say("/branch fix")
+    tree = machine.opened(cluster, "api-fix", "code/api.worktrees/fix")
+    tree.hears("Setting up")
+    api.has_status(asleep=True)  # So the worktree's follower has had the time to fall asleep too.
+    go(cluster, "echo broken; exit 1")
+    failure = tree.hears("exited with status 1")
+    assert json.loads(tree.ask("about").text)["mode"] == "read-only"
+    tree.say_and_hear("/mode default", "The mode is now")
+
+    tree.has_status(asleep=True, pid=None)
+    go(cluster, "true")
+    cluster.user.tap(failure, "Run the setup again")
+    tree.hears("The worktree is set up")
+    assert json.loads(tree.ask("about").text)["mode"] == "default" and len(runs(cluster)) == 2
