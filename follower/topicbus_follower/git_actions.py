@@ -17,6 +17,7 @@ from typing import Any, assert_never
 
 from msgspec.structs import replace
 
+from topicbus_follower import worktree_setup
 from topicbus_follower.checkpoint_actions import CheckpointActions
 from topicbus_follower.git import worktrees
 from topicbus_follower.git.checkpointer import Checkpointer
@@ -58,6 +59,7 @@ class GitActionKind(StrEnum):
     UNDO = "undo"
     BRANCH = "branch"
     UNBRANCH = "unbranch"
+    SETUP = worktree_setup.SETUP_ACTION
 
 
 class GitActions:
@@ -136,6 +138,8 @@ class GitActions:
                 return await self._branch(action.argument)
             case GitActionKind.UNBRANCH:
                 return await self._unbranch(seq, action)
+            case GitActionKind.SETUP:
+                return worktree_setup.ask_again(self._db, self._plan)
             case _:
                 assert_never(kind)
 

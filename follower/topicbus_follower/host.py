@@ -15,6 +15,7 @@ from topicbus_protocol.items import (
     AgentState,
     ApprovalAnswer,
     ApprovalAsked,
+    CommandRunning,
     CommandsListed,
     Notice,
     Option,
@@ -62,6 +63,7 @@ class JournalHost:
         self._approvals: dict[str, _PendingApproval] = {}
         self._leader_capabilities = capabilities.SUPPORTED  # Those of the last leader to admit this follower.
         self._commands: tuple[Option, ...] = ()
+        self._running_command = ""
         self._endings = 0
         self._is_asleep = sleep_state.is_asleep(db.read)  # As of the last write that was queued.
         self.has_needed_agent = False  # In this process.
@@ -111,6 +113,8 @@ class JournalHost:
         A leader that has them already ignores the repeat.
         """
         self._leader_capabilities = leader_capabilities
+        if self._running_command:  # The leader forgets it at each registration.
+            self.announce_command(self._running_command)
         for approval in self._approvals.values():
             if not approval.answer.done():
                 self._report_approval(approval)
@@ -184,6 +188,13 @@ class JournalHost:
         if listed != self._commands and capabilities.AGENT_COMMANDS in self._leader_capabilities:
             self._commands = listed
             self.report(CommandsListed(listed))
+
+    def announce_command(self, what: str) -> bool:
+        """Tells the leader which shell command runs, if any. Returns whether /stop can then end it."""
+        self._running_command = what
+        if can_stop := self.leader_can(capabilities.SHELL_COMMANDS):
+            self.report(CommandRunning(what))
+        return can_stop
 
     def report(self, report: Report) -> None:
         """Adds a report without waiting. Writes keep their order, so it still precedes the turn's end."""

@@ -17,7 +17,9 @@ from topicbus_follower.promotion import Promoter
 from topicbus_follower.registration import Registration
 from topicbus_follower.sleep import Sleep
 from topicbus_follower.turn_loop import TurnLoop
+from topicbus_follower.worktree_setup import WorktreeSetup
 from topicbus_protocol import capabilities
+from topicbus_protocol.items import MAX_LINE_CHARS
 from topicbus_protocol.messages import JournalPosition, Register
 from topicbus_shared import BUILD
 from topicbus_shared.base.errors import StoreError
@@ -25,6 +27,7 @@ from topicbus_shared.base.files import inode
 from topicbus_shared.base.text import clip, encodable
 from topicbus_shared.base.waiting import background_tasks, is_supervised, race, stop_on_signals
 from topicbus_shared.config.home import DIRECTORY_VARIABLE, WORKSPACE_VARIABLE, Home, make_private
+from topicbus_shared.config.saved_options import save_options
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db import sqlite
 from topicbus_shared.db.database import Database
@@ -106,6 +109,7 @@ async def _follow(
             session=state.session,
             agent=clip(encodable(runner.label), 200),
             caution=runner.caution,
+            follow_command=plan.follow_command if len(plan.follow_command) <= MAX_LINE_CHARS else "",
             is_supervised=is_supervised(),
             is_assigned=plan.is_assigned,
             asleep=state.asleep,
@@ -115,6 +119,11 @@ async def _follow(
     # journal's next owner can find those processes and end them.
     os.environ[MARKER_VARIABLE] = await db.write("journal.claim", claim)
     os.environ |= {WORKSPACE_VARIABLE: workspace.id, DIRECTORY_VARIABLE: str(workspace.path)}
+    if plan.options is not None:  # Only now, or a follower that is refused would replace the serving one's.
+        try:
+            await asyncio.to_thread(save_options, home, workspace.id, plan.options)
+        except OSError as error:
+            log.warning("Cannot save this workspace's options: %s", error.strerror)
     log.info("Following %s as %s (pid %d)", workspace.path, workspace.name, birth.pid)
     registration = Registration(home, db, turns, promoter, make_register_request)
     is_drained = False
@@ -130,6 +139,7 @@ async def _follow(
         stack.push_async_callback(lambda: registration.leave(on_exit))
         stack.push_async_callback(turns.close)
         await race(
+            WorktreeSetup(db, plan, settings, turns, checkpointer).run(),
             git_actions.run(),
             turns.run(),
             _watch_journal_file(db),

@@ -27,3 +27,6 @@ class FollowerPlan(Struct, frozen=True):
     on_exit: str = OnExit.KEEP  # One of the values of `OnExit`.
     is_assigned: bool = False  # The supervisor started it for the leader, and starts it again after a sleep.
     branch_options: FollowOptions | None = None  # For a follower that /branch starts, but for its `worktree`.
+    options: FollowOptions | None = None  # To save, for whoever starts this workspace next.
+    setup: str = ""  # The shell command for a new worktree.
+    follow_command: str = ""  # What the user can run to start this follower again. Empty under `serve`.

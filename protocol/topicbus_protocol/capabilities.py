@@ -15,13 +15,14 @@ WHOLE_APPROVALS = "whole_approvals"  # No tags: the leader shows all of an `aske
 STEERING = "join"  # join, hasten to the front; started with `joins`
 PAUSES = "pauses"  # An `ack` of reports has `delivery_head`.
 AGENT_COMMANDS = "agent_commands"  # Nothing; commands
+SHELL_COMMANDS = "shell_commands"  # stop_command; command_running
 UNDO_TURNS = "undo_turns"  # An errand "undo" with an argument; a notice with `offer`
 SUPERVISORS = "supervisors"  # Nothing; branched
 SLEEP = "sleep"  # `archived` in configure; sleep, agent_state
 
 SUPPORTED = frozenset(
     {TURNS, APPROVALS, HANDOFF, LIFECYCLE, QUEUE_CHANGES, FILES, AGENT_OPTIONS, GIT_ACTIONS, WHOLE_APPROVALS}
-    | {STEERING, PAUSES, AGENT_COMMANDS, UNDO_TURNS, SUPERVISORS, SLEEP}
+    | {STEERING, PAUSES, AGENT_COMMANDS, UNDO_TURNS, SUPERVISORS, SLEEP, SHELL_COMMANDS}
 )
 REQUIRED = frozenset({TURNS})
 

@@ -9,7 +9,8 @@ from msgspec import Meta, Struct, field
 ID_PATTERN = r"\A[A-Za-z0-9_-]{1,40}\Z"
 Id = Annotated[str, Meta(pattern=ID_PATTERN)]
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-Line = Annotated[str, Meta(max_length=4096)]
+MAX_LINE_CHARS = 4096
+Line = Annotated[str, Meta(max_length=MAX_LINE_CHARS)]
 Pid = Annotated[int, Meta(ge=1, lt=2**31)]
 
 MAX_ANSWER_BYTES = 1024 * 1024
@@ -97,6 +98,10 @@ class StopTurn(StreamItem, frozen=True, tag="stop"):
     prompt_id: Id
 
 
+class StopCommand(StreamItem, frozen=True, tag="stop_command"):
+    """The leader asks the follower to end the shell command that it has reported as running."""
+
+
 class SkipPrompt(StreamItem, frozen=True, tag="skip"):
     """The leader asks the follower to end this waiting prompt without running it."""
 
@@ -154,7 +159,7 @@ class GitAction(StreamItem, frozen=True, tag="errand"):
 PromptChange = StopTurn | SkipPrompt | MoveAhead | EditPrompt | SteerTurn
 QueueChange = PromptChange | ClearQueue
 Delivery = (Prompt | QueueChange | ReleasePrompts | ApprovalAnswer | GitAction) | (
-    ListOrSetOption | ReplaceSession | Configure | TopicChanged | StopFollower
+    ListOrSetOption | ReplaceSession | Configure | TopicChanged | StopFollower | StopCommand
 )
 
 
@@ -296,6 +301,12 @@ class OptionsListed(StreamItem, frozen=True, tag="offered"):
     was_set: bool = False
 
 
+class CommandRunning(StreamItem, frozen=True, tag="command_running"):
+    """The follower says which of its machine's shell commands runs, such as a worktree's setup."""
+
+    what: Line = ""  # In words, and never the command itself. Empty once it has ended.
+
+
 class CommandsListed(StreamItem, frozen=True, tag="commands"):
     """The follower lists its agent's own slash commands. An `id` is a name, and a `name` a summary."""
 
@@ -339,5 +350,5 @@ class QueueCleared(StreamItem, frozen=True, tag="cleared"):
 _TurnReport = Started | ApprovalAsked | Notice | Ended | DeliveryUnreadable
 _QueueReport = PromptsReleased | MovedAhead | PromptEdited | TooLate | QueueCleared
 _AgentReport = SessionReplaced | OptionsListed | CommandsListed | AgentState
-_GitReport = Patch | GitProposal | WorktreeMade
+_GitReport = Patch | GitProposal | WorktreeMade | CommandRunning
 Report = _TurnReport | _QueueReport | _AgentReport | _GitReport

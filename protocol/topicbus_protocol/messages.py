@@ -54,6 +54,7 @@ class Register(BaseMessage, frozen=True, tag="register"):
     session: Line = ""
     agent: Line = ""  # What runs the turns, for the topic's greeting.
     caution: Line = ""  # A warning about the agent, also for the greeting.
+    follow_command: Line = ""  # What the user can run on its machine to start it again.
     is_supervised: bool = False  # A supervisor started it.
     is_assigned: bool = False  # That was for an `Assignment`, and it ends with that.
     asleep: bool = False  # With `session`, the latest `AgentState`.

@@ -15,11 +15,14 @@ from enum import IntEnum
 import msgspec
 from msgspec import Struct, field
 
+from topicbus_leader.model.state import WorkspaceRecord
 from topicbus_leader.store import assignments, signals, steps, supervisors
 from topicbus_leader.store.rows import to_json
 from topicbus_protocol import codec
 from topicbus_protocol.items import BirthIdentity, Configure, Delivery, Option
 from topicbus_protocol.messages import JournalPosition
+from topicbus_shared.base import naming
+from topicbus_shared.config.settings import AGENTS
 from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.process.birth import Liveness, liveness
 
@@ -52,6 +55,8 @@ class FollowerProcess(Struct, frozen=True):
     is_supervised: bool = False  # A supervisor started it.
     is_assigned: bool = False  # That was for an assignment, and not for the config's `[[workspaces]]`.
     asleep: bool = False  # Of its agent. This and `session` are as last reported, too.
+    follow_command: str = ""
+    running_command: str = ""  # The shell command that /stop would end, in words.
 
 
 class FollowerRecord(Struct, frozen=True):
@@ -130,6 +135,23 @@ def offline_with_work(db: Reader) -> list[FollowerRecord]:
         "OR workspace_id IN (SELECT source_id FROM moves WHERE result IS NULL) OR NOT told_offline "
         "AND EXISTS (SELECT 1 FROM turns WHERE workspace_id = links.workspace_id AND ended_at IS NULL))",
     )
+
+
+def follow_command(db: Reader, workspace: WorkspaceRecord) -> str:
+    """Gives the command that starts the workspace's follower on its machine. Empty if none is known."""
+    process = get(db, workspace.id).process
+    if process and (process.follow_command or process.agent not in AGENTS):
+        return process.follow_command
+    flags = ("--agent", process.agent) if process else ()  # An older follower gives no command.
+    program = "topicbus" if workspace.machine else ""  # Only this machine's home and profile are known.
+    return naming.follow_command(workspace.path, workspace.name, *flags, program=program)
+
+
+def record_running_command(tx: Tx, workspace_id: str, what: str) -> None:
+    if process := get(tx.db, workspace_id).process:
+        _set(
+            tx, workspace_id, "follower = ?", to_json(msgspec.structs.replace(process, running_command=what))
+        )
 
 
 def record_process(tx: Tx, workspace_id: str, process: FollowerProcess) -> None:

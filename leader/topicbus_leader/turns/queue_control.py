@@ -16,6 +16,7 @@ from topicbus_protocol.items import (
     QueueChange,
     SkipPrompt,
     SteerTurn,
+    StopCommand,
     StopTurn,
 )
 from topicbus_shared.base.errors import Rejected
@@ -36,6 +37,10 @@ def change_prompt(tx: Tx, turn: TurnRecord, change: PromptChange) -> None:
 
 
 def stop(tx: Tx, workspace_id: str) -> None:
+    follower = followers.get(tx.db, workspace_id)
+    if not follower.is_away and follower.process and follower.process.running_command:
+        followers.deliver(tx, workspace_id, StopCommand())
+        return
     if (turn := _turn_at_work(tx.db, workspace_id) or retry.held_rerun(tx.db, workspace_id)) is None:
         pause = records.workspace(tx.db, workspace_id).pause
         raise Rejected(

@@ -146,6 +146,8 @@ def _apply(tx: Tx, settings: Settings, workspace_id: str, report: items.Report, 
             queue_changes.apply_report(tx, workspace_id, report)
         case items.OptionsListed():
             agent_options.show(tx, workspace_id, report)
+        case items.CommandRunning():
+            followers.record_running_command(tx, workspace_id, report.what)
         case items.CommandsListed():
             followers.record_commands(tx, workspace_id, report.commands)
         case items.AgentState(asleep, session):

@@ -17,7 +17,7 @@ from topicbus_shared.base.errors import ConfigError, Rejected
 from topicbus_shared.base.ids import digest, workspace_id
 from topicbus_shared.base.naming import follow_command, workspace_name
 from topicbus_shared.base.times import parse_when, show_when
-from topicbus_shared.config.settings import AGENTS, Settings
+from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.transaction import Reader, Tx
 
 _MAX_MODEL_CHARS = 200
@@ -58,7 +58,11 @@ def execute(tx: Tx, settings: Settings, request: AdminRequest) -> Receipt:
     if first := engine.stored_receipt(tx.db, request.id):
         return first
     _require_known_verb_and_fields(request)
-    steps = _project_steps(tx, request) if request.subject == "project" else _workspace_steps(tx, request)
+    steps = (
+        _project_steps(tx, settings, request)
+        if request.subject == "project"
+        else _workspace_steps(tx, request)
+    )
     receipt = engine.execute(tx, *steps.commands, command_id=request.id, result=steps.reply)
     admin_effects.apply(tx, settings, receipt.events)
     return receipt
@@ -83,11 +87,14 @@ def _require_known_verb_and_fields(request: AdminRequest) -> None:
         raise Rejected(f"Say what to update: {', '.join(known)}.")
 
 
-def _project_steps(tx: Tx, request: AdminRequest) -> _Steps:
+def _project_steps(tx: Tx, settings: Settings, request: AdminRequest) -> _Steps:
     title, root, agent, model = map(request.fields.get, ("title", "root", "agent", "model"))
     title, agent = title and titles.normalize(title), agent and agent.lower()
-    if agent and agent not in AGENTS:
-        raise Rejected(f"A project's default agent is one of {', '.join(AGENTS)}.")
+    if agent and agent not in settings.agent_names:
+        raise Rejected(
+            f"A project's default agent is one of {', '.join(settings.agent_names)}. "
+            "The leader learns of a new [agents.NAME] when it is restarted."
+        )
     if model and (len(model) > _MAX_MODEL_CHARS or not model.isprintable()):
         raise Rejected(
             f"A model's name is at most {_MAX_MODEL_CHARS} characters on one line. /model lists them."
@@ -156,7 +163,7 @@ def _creation_steps(db: Reader, request: AdminRequest, project: ProjectRecord | 
         and not bindings.get(db, new_id)
     ):
         steps.insert(0, commands.DeleteWorkspace(new_id))  # Its slot was freed, so to the user it is gone.
-    reply = f"Created {name}. It keeps its prompts until `{follow_command(path, name)}` runs in {path}."
+    reply = f"Created {name}. It keeps its prompts until `{follow_command(path, name)}` runs."
     return _Steps(steps, reply)
 
 

@@ -179,8 +179,10 @@ def announce_offline(tx: Tx, workspace_id: str) -> None:
         text += "it can be started"
     elif evidence.is_kept(tx.db, workspace_id):
         text += styled("code", "topicbus up") + " runs"
+    elif command := followers.follow_command(tx.db, workspace):
+        text += styled("code", command) + " runs"
     else:
-        text += styled("code", workspace.follow_command) + " runs in " + styled("code", workspace.path)
+        text += Text("its follower is started again, as before, in ") + styled("code", workspace.path)
     text += f" on {workspace.machine}" if workspace.machine else ""
     text += ". /move hands them to another workspace."
     outbox.post(tx, workspace_id, text, buttons=opening.buttons_while_offline(tx.db, workspace))

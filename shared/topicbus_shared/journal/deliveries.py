@@ -66,6 +66,8 @@ def apply_batch(tx: Tx, batch: Batch) -> tuple[int, list[LiveDelivery]]:
             case items.Configure(paused, model):
                 tx.db.execute("UPDATE journal SET paused = ?, default_model = ?", (paused, model))
                 sleep_state.set_archived(tx, delivery.archived)
+            case items.StopCommand():
+                tx.wake(signals.STOP_COMMAND)
             case items.GitAction():
                 git_actions.add(tx, seq, delivery)
             case items.StopTurn() if turn_queue.is_running(tx.db, delivery.prompt_id):
