@@ -24,12 +24,13 @@ from topicbus_protocol import capabilities
 from topicbus_protocol.messages import AdminRequest
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip, plural
-from topicbus_shared.config.settings import AGENTS, Settings
+from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.transaction import Reader, Tx
 
 PROJECT_MENU_PREFIX = "project"
 NEW_PROJECT = "new-project"
 
+_AGENT = "agent"
 _NEW_WORKSPACE = "new-workspace"
 _TYPED_FIELDS = ("title", "root", "model")  # A project's fields whose value the user must type.
 _MAX_PROJECT_BUTTONS = 20
@@ -143,11 +144,14 @@ def ask_for_project_root(tx: Tx, tap: CallbackQuery, place: Place) -> str:
     return reply_input.ask(tx, tap, dialog, "the path of the new project's root")
 
 
-def show_project_menu(tx: Tx, place: Place, project_id: str) -> None:
+def show_project_menu(tx: Tx, settings: Settings, place: Place, project_id: str) -> None:
     project = lookup.find_project(tx.db, project_id)
     text = f"{_describe(tx.db, project)}\n\nChoose its default agent, or what else to change."
     choices = (
-        *(Button(agent, agent, beside=index % 3 > 0) for index, agent in enumerate(AGENTS)),
+        *(
+            Button(agent, f"{_AGENT}:{agent}", beside=index % 3 > 0)
+            for index, agent in enumerate(settings.agent_names)
+        ),
         *(Button(f"{field.capitalize()}…", field, beside=field != "title") for field in _TYPED_FIELDS),
         # On another machine, only its own `topicbus follow` can add one.
         *([] if project.machine else [Button("New workspace…", _NEW_WORKSPACE)]),
@@ -158,9 +162,9 @@ def show_project_menu(tx: Tx, place: Place, project_id: str) -> None:
 
 
 def choose_in_project_menu(
-    tx: Tx, settings: Settings, tap: CallbackQuery, menu: dialogs.ProjectMenu, choice: str
+    tx: Tx, settings: Settings, tap: CallbackQuery, menu: dialogs.ProjectMenu, choice: str, agent: str
 ) -> str:
-    """Handles a choice. One that is no field or action is an agent's name. Returns the verdict."""
+    """Handles a choice, and returns the verdict. An older menu has an agent's name as the choice itself."""
     project = lookup.find_project(tx.db, menu.project_id)
     if choice == _NEW_WORKSPACE:
         dialog = dialogs.InputDialog(
@@ -175,7 +179,7 @@ def choose_in_project_menu(
         if _ask_to_delete(tx, menu.place, request):
             return _ASKING_TO_DELETE
     else:
-        request = AdminRequest(tap.request_id, "project", "update", project.id, {"agent": choice})
+        request = AdminRequest(tap.request_id, "project", "update", project.id, {"agent": agent or choice})
     return admin.execute_or_raise(tx, settings, request)
 
 

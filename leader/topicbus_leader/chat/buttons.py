@@ -89,7 +89,7 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
             admin_menus.show_workspace_menu(tx, tap.message.place, workspace_id)
             return _MENU_SHOWN
         case [admin_menus.PROJECT_MENU_PREFIX, project_id] if tap.message:
-            admin_menus.show_project_menu(tx, tap.message.place, project_id)
+            admin_menus.show_project_menu(tx, context.settings, tap.message.place, project_id)
             return _MENU_SHOWN
         case [admin_menus.NEW_PROJECT] if tap.message:
             return admin_menus.ask_for_project_root(tx, tap, tap.message.place)
@@ -133,7 +133,7 @@ def _answer_dialog(
         case dialogs.WorkspaceMenu():
             return admin_menus.choose_in_workspace_menu(tx, settings, tap, dialog, choice, argument)
         case dialogs.ProjectMenu():
-            return admin_menus.choose_in_project_menu(tx, settings, tap, dialog, choice)
+            return admin_menus.choose_in_project_menu(tx, settings, tap, dialog, choice, argument)
         case dialogs.DeleteDialog():
             return (
                 admin_menus.confirm_delete(tx, settings, tap.request_id, dialog) if choice == DELETE else None
