@@ -15,10 +15,13 @@ AGENTS := .agents/installed-$(firstword $(shell echo $(AGENT_PINS) $(NODE_PIN) |
 # The commit of the release that today's code must work with. See docs/releases.md.
 RELEASE := 210b130
 RELEASED := .releases/$(RELEASE)
+# The voice extra has an environment of its own, so that `make test` runs without it.
+VOICE := .voice/bin
+PRINT_PACKAGES := import sysconfig; print(sysconfig.get_path("purelib"))
 # Real agents run with no network but loopback.
 OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: demo test lint test-external test-install test-release chaos power bench
+.PHONY: demo test lint test-external test-install test-release test-voice chaos power bench
 
 demo: .venv/installed
 	$(BIN)/topicbus demo $(ARGS)
@@ -42,6 +45,10 @@ test-install: .venv/dev-installed
 test-release: .venv/dev-installed $(RELEASED)/installed
 	$(BIN)/pytest --quiet --numprocesses 2 tests/release/mixed --release=$(RELEASED) $(ARGS)
 
+test-voice: .voice/installed .voice/model/model.bin
+	env -u PYTHONDONTWRITEBYTECODE $(OFFLINE) \
+		$(VOICE)/python -m pytest --quiet --numprocesses 2 tests/voice/test_*.py $(ARGS)
+
 chaos: .venv/dev-installed
 	$(BIN)/python -m tests.chaos $(ARGS)
 
@@ -61,6 +68,17 @@ bench: .venv/dev-installed
 .venv/dev-installed: .venv/installed
 	$(PIP) --editable '.[dev]'
 	touch $@
+
+# It also sees the packages of .venv, so only the extra is installed.
+.voice/installed: .venv/dev-installed
+	$(BIN)/python -m venv --without-pip .voice
+	$(BIN)/python -c '$(PRINT_PACKAGES)' > "$$($(VOICE)/python -c '$(PRINT_PACKAGES)')/dev.pth"
+	$(VOICE)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt \
+		--no-compile --editable '.[voice]' safetensors
+	touch $@
+
+.voice/model/model.bin: tests/voice/convert.py | .voice/installed
+	env -u PYTHONDONTWRITEBYTECODE $(VOICE)/python tests/voice/convert.py openai/whisper-tiny $(@D)
 
 $(AGENTS):
 	rm -rf .agents/installed-* .agents/node

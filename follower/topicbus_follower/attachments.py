@@ -11,11 +11,11 @@ from pathlib import Path
 
 from topicbus_follower.inbox import Inbox
 from topicbus_follower.runners.base import LocalFile, PreparedPrompt
-from topicbus_follower.runners.exec import run_once
-from topicbus_follower.runners.process import parse_command
-from topicbus_protocol.items import Prompt, TurnOutcome
+from topicbus_follower.voice.job import VoiceError
+from topicbus_follower.voice.transcriber import Transcriber
+from topicbus_protocol.items import Prompt
 from topicbus_protocol.messages import FetchFile
-from topicbus_shared.base.errors import ConfigError, Rejected, Unreachable
+from topicbus_shared.base.errors import Rejected, Unreachable
 from topicbus_shared.base.waiting import Backoff, background_tasks
 from topicbus_shared.bus.connection import connect
 from topicbus_shared.bus.transfer import receive_bytes
@@ -24,11 +24,6 @@ from topicbus_shared.db.database import Database
 from topicbus_shared.journal import open_work, signals, turn_queue
 
 log = logging.getLogger(__name__)
-
-_NO_TRANSCRIBER = (
-    "Voice notes need a program that prints their words. Set `transcribe_command` in config.toml, such as "
-    '"my-transcriber {}", where {} is the audio file, and restart this follower.'
-)
 
 
 class UnusablePrompt(Exception):
@@ -62,12 +57,12 @@ def _older_name(name: str) -> str:
 class Attachments:
     """Owns the workspace's `Inbox`, and fills it with the files of the prompts that wait."""
 
-    def __init__(self, home: Home, db: Database, directory: Path, transcribe_command: str) -> None:
+    def __init__(self, home: Home, db: Database, directory: Path, transcriber: Transcriber) -> None:
         self._home = home
         self._db = db
         self._directory = directory
         self._inbox = Inbox(directory, db.path.parent)
-        self._transcribe_command = transcribe_command
+        self._transcriber = transcriber
 
     async def prefetch(self) -> None:
         """Fetches files as soon as their prompt arrives, so that its turn can start even with no leader."""
@@ -156,19 +151,10 @@ class Attachments:
             return ""
 
     async def _transcribe(self, path: Path) -> str:
-        if not self._transcribe_command:
-            raise UnusablePrompt(_NO_TRANSCRIBER)
         try:
-            words = parse_command(self._transcribe_command, "transcribe_command")
-        except ConfigError as error:
-            raise UnusablePrompt(str(error)) from None
-        command = [word.replace("{}", str(path)) for word in words]
-        if command == words:  # With no {} in the command, the file is its last argument.
-            command.append(str(path))
-        result = await run_once(command, self._directory, "")
-        if result.outcome is not TurnOutcome.ANSWERED:
-            raise UnusablePrompt(f"The voice note could not be transcribed. {result.detail}")
-        return result.text.strip()
+            return await self._transcriber.transcribe(path)
+        except VoiceError as error:
+            raise UnusablePrompt(f"The voice note could not be transcribed. {error}") from None
 
 
 def _unique_name(name: str, taken: list[str]) -> str:

@@ -16,6 +16,7 @@ from topicbus_follower.plan import FollowerPlan
 from topicbus_follower.promotion import Promoter
 from topicbus_follower.runners.base import Runner, TurnResult
 from topicbus_follower.turn_loop import TurnLoop
+from topicbus_follower.voice.transcriber import Transcriber
 from topicbus_follower.workspace import LocalWorkspace
 from topicbus_protocol import capabilities, codec
 from topicbus_protocol.items import ApprovalAnswer, Ended, Prompt, TurnOutcome
@@ -23,6 +24,7 @@ from topicbus_protocol.messages import Ack, Deliveries, Goodbye, Progress, Regis
 from topicbus_shared.base.errors import LeaderNotReady
 from topicbus_shared.base.waiting import background_tasks
 from topicbus_shared.config.home import Home
+from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.database import Database
 from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_file
 from topicbus_shared.process.birth import own_birth
@@ -186,7 +188,9 @@ class Follower:
         self.db = db = await Database.open(journal_file(self.state_directory), JOURNAL_SCHEMA)
         self.host = JournalHost(self.home, self.workspace.id, db, self.runner, TOKEN)
         checkpointer = Checkpointer(db, self.workspace, enabled=self._checkpoints)
-        attachments = Attachments(self.home, db, self.path, self._transcribe_command)
+        settings = Settings(transcribe_command=self._transcribe_command)
+        transcriber = Transcriber(self.home, settings, self.path, self.host.notify)
+        attachments = Attachments(self.home, db, self.path, transcriber)
         self.turns = TurnLoop(db, self.runner, self.host, attachments, checkpointer)
         git_actions = GitActions(self.home, db, self._plan, self.turns, checkpointer)
         promoter = Promoter(self.home, None, 0)

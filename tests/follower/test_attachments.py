@@ -138,7 +138,7 @@ async def test_a_voice_note_becomes_text_that_the_user_also_sees(tmp_path, downl
 
 @pytest.mark.parametrize(
     ("command", "cause"),
-    [("", "Set `transcribe_command`"), ("false", "exited with status 1"), ("cat '", "Check its quotes")],
+    [("", "set `transcribe_command`"), ("false", "exited with status 1"), ("cat '", "Check its quotes")],
 )
 async def test_a_voice_note_that_cannot_be_transcribed_fails_its_turn(tmp_path, downloads, command, cause):
     downloads.append(b"spoken words")

@@ -1,0 +1,1 @@
+"""Voice notes: turning one into words, with the user's command or with the `voice` extra."""

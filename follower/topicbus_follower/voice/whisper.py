@@ -1,0 +1,87 @@
+"""The Whisper process: it does one job and exits, which gives the model's memory back."""
+
+import os
+import sys
+import threading
+from typing import Any
+
+import msgspec
+
+from topicbus_follower.voice import extra
+from topicbus_follower.voice.job import Event, Failure, Job, Status, Success, VoiceError
+
+_LONG_SPEECH_S = 60
+
+
+def main() -> None:
+    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _set_variables(job.proxy)
+    try:
+        _send(Success(_transcribe(job) if job.audio else _check(job)))
+    except VoiceError as error:
+        _send(Failure(error.cause, error.fix))
+    except ImportError as error:
+        _send(Failure(f"The voice extra is incomplete: {error}.", f"Run: {extra.install_command()}"))
+    except MemoryError:
+        _send(Failure("This machine ran out of memory.", "Try again, or set a smaller `voice_model`."))
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)  # The parent sends nothing more, so this returns when it has died.
+    os._exit(1)
+
+
+def _set_variables(proxy: str) -> None:
+    """The libraries read these as they are imported."""
+    os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
+    if proxy:
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            del os.environ[name]
+        # The hub's other downloader, Xet, has a network stack of its own.
+        os.environ |= {"http_proxy": proxy, "https_proxy": proxy, "HF_HUB_DISABLE_XET": "1"}
+
+
+def _send(event: Event) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(event) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def _transcribe(job: Job) -> str:
+    from topicbus_follower.voice import audio, models
+
+    speech = audio.read_speech(job.audio)  # First, so that a useless note downloads and loads nothing.
+    if (folder := models.find(job.model)) is None:
+        _send(Status(f"Downloading the speech model {models.describe(job.model)}. This happens only once."))
+        folder = models.download(job.model)
+    if (seconds := len(speech) / audio.SAMPLE_RATE) > _LONG_SPEECH_S:
+        _send(Status(f"Transcribing {seconds // 60:.0f}:{int(seconds % 60):02} of speech. /stop cancels it."))
+    model = models.load(folder)
+    # Given its own earlier text, Whisper can repeat one phrase to the end of a long note.
+    segments, _ = model.transcribe(speech, _language(job, model), condition_on_previous_text=False)
+    words = "".join(segment.text for segment in segments).strip()
+    if not any(map(str.isalnum, words)):
+        raise audio.no_speech()
+    return words
+
+
+def _check(job: Job) -> str:
+    from topicbus_follower.voice import models
+
+    if (folder := models.find(job.model)) is None:
+        return f"the first voice note downloads the speech model {models.describe(job.model)}"
+    _language(job, models.load(folder))
+    return f"the speech model {job.model} loads"
+
+
+def _language(job: Job, model: Any) -> str | None:
+    if job.language and job.language not in model.supported_languages:
+        raise VoiceError(
+            f"The speech model {job.model} does not know the language {job.language}.",
+            f"Remove `voice_language`, or set it to one of: {' '.join(sorted(model.supported_languages))}.",
+        )
+    return job.language or None
+
+
+if __name__ == "__main__":
+    main()
