@@ -4,13 +4,16 @@ import contextlib
 import os
 import plistlib
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from topicbus import service_env, service_gaps
 from topicbus_follower.launch import TOPICBUS_COMMAND
 from topicbus_shared.base.directories import make_directory
 from topicbus_shared.base.errors import ConfigError, TopicbusError
@@ -25,11 +28,14 @@ StartLimitIntervalSec=0
 
 [Service]
 Type=notify
-ExecStart={command}
+ExecStart={start}
+ExecReload={reload}
 {environment}
 WatchdogSec=30
 Restart=on-failure
 RestartSec=5
+# By default, one tool that runs out of memory would stop every workspace.
+OOMPolicy=continue
 # `up` stops its followers before their leader. Whatever is left after that is killed.
 KillMode=mixed
 TimeoutStopSec=30
@@ -38,7 +44,9 @@ TimeoutStopSec=30
 WantedBy=default.target
 """
 # A service starts with almost no environment, so these are written into its file. Secrets never are.
-_PASSED_VARIABLES = ("PATH", "TOPICBUS_HOME", "TOPICBUS_PROFILE", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
+_PASSED_VARIABLES = ("PATH", *service_env.HOME_VARIABLES)
+_UNLOAD_TIMEOUT_S = 45.0  # launchd kills a job 30 seconds after it has asked it to stop.
+_UNLOAD_POLL_S = 0.2
 
 
 class ManagerError(TopicbusError):
@@ -53,14 +61,20 @@ class ServiceDefinition(NamedTuple):
     start: Sequence[Sequence[str]]
     stop: Sequence[str]
     advice: str  # Printed after the installation.
-    stop_before_replacing: bool  # launchd reads a job's file only when it loads the job.
+    env: Mapping[str, str]  # The variables that are written into the file.
+    install_command: str  # What the user types to install it again.
+    is_loaded: Sequence[str] = ()  # For launchd: a command that succeeds while the job is loaded.
+    show_environment: Sequence[str] = ()  # For systemd: a command that lists what every service gets.
 
 
 def systemd_unit(command: Sequence[str], env: Mapping[str, str]) -> str:
+    """Writes the unit for `command`, which ends with `up`."""
     environment = "\n".join(f"Environment={_systemd_quote(f'{name}={value}')}" for name, value in env.items())
-    return _UNIT.format(
-        command=" ".join(_systemd_quote(word).replace("$", "$$") for word in command), environment=environment
+    start, reload = (
+        " ".join(_systemd_quote(word).replace("$", "$$") for word in words)
+        for words in (command, [*command[:-1], "restart", "--no-wait"])
     )
+    return _UNIT.format(start=start, reload=reload, environment=environment)
 
 
 def launchd_plist(label: str, command: Sequence[str], env: Mapping[str, str], log: str) -> str:
@@ -82,6 +96,11 @@ def launchd_plist(label: str, command: Sequence[str], env: Mapping[str, str], lo
 def define(home: Home, manager: str | None) -> ServiceDefinition:
     """Builds the service for `manager`, or by default for this system's. It writes nothing."""
     env = {name: os.environ[name] for name in _PASSED_VARIABLES if os.environ.get(name)}
+    if "PATH" in env:
+        env["PATH"] = _lasting_path(env["PATH"])
+    chosen = ["--profile", env["TOPICBUS_PROFILE"]] if "TOPICBUS_PROFILE" in env else []
+    install_command = shlex.join(["topicbus", *chosen, "service", "install"])
+    install_command += f" --manager {manager}" if manager else ""
     # A service's name must be ASCII, but a profile's name need not be.
     profile = env.get("TOPICBUS_PROFILE", "").encode("punycode").decode().rstrip("-")
     name = f"topicbus-{profile}" if profile else "topicbus"
@@ -101,7 +120,9 @@ def define(home: Home, manager: str | None) -> ServiceDefinition:
                 stop=(*systemctl, "disable", "--now", unit),
                 advice=f"Its log: journalctl --user -u {name} -f\n"
                 "To keep it running after you log out: loginctl enable-linger",
-                stop_before_replacing=False,
+                env=env,
+                install_command=install_command,
+                show_environment=(*systemctl, "show-environment"),
             )
         case "launchd":
             path, log = Path.home() / "Library/LaunchAgents" / f"{name}.plist", home.state / "up.log"
@@ -112,23 +133,30 @@ def define(home: Home, manager: str | None) -> ServiceDefinition:
                 start=[("launchctl", "bootstrap", domain, str(path))],
                 stop=("launchctl", "bootout", f"{domain}/{name}"),
                 advice=f"Its log: {log}",
-                stop_before_replacing=True,
+                env=env,
+                install_command=install_command,
+                is_loaded=("launchctl", "print", f"{domain}/{name}"),
             )
         case _:  # The user typed something else.
             raise ConfigError("--manager takes systemd or launchd.")
 
 
-def install(home: Home, service: ServiceDefinition, *, start: bool) -> None:
+def install(home: Home, service: ServiceDefinition, *, start: bool, copy: Sequence[str] = ()) -> None:
+    """Writes the service's file. The variables named in `copy` first go into `service.env`."""
     if not load_settings(home, {}).token and not home.remote.exists():
         raise ConfigError(f"A service reads the token from {home.config_file}. Run `topicbus init` first.")
-    if start and service.stop_before_replacing and service.path.exists():
-        with contextlib.suppress(ManagerError):  # The old job may not be loaded.
-            _run_manager(service.stop)
+    if copy:
+        service_env.copy_from_shell(home, copy)
     try:
         make_directory(service.path.parent)
         write_atomically(service.path, service.text.encode())
     except OSError as error:
         raise TopicbusError(f"Cannot write {service.path}: {error.strerror}.") from None
+    # launchd reads a job's file only when it loads the job.
+    if start and service.is_loaded and _is_loaded(service):
+        with contextlib.suppress(ManagerError):  # `bootout` also fails with "Operation now in progress".
+            _run_manager(service.stop)
+        _wait_until_unloaded(service)
     for command in service.start if start else ():
         try:
             _run_manager(command)
@@ -139,12 +167,17 @@ def install(home: Home, service: ServiceDefinition, *, start: bool) -> None:
             ) from None
 
 
-def dropped_variables() -> list[str]:
-    """Lists the settings, proxies and API keys that this shell has, and the service will lack."""
-    dropped = (name for name, value in os.environ.items() if value and name not in _PASSED_VARIABLES)
-    return sorted(
-        name for name in dropped if re.fullmatch(r"TOPICBUS_\w+|(?i:(https|all)_proxy)|\w+_API_KEY", name)
-    )
+def describe_gaps(home: Home, service: ServiceDefinition) -> list[str]:
+    """Says in paragraphs what this shell has and the service will lack, and what to do about each."""
+    saved, problems = service_env.read(home)
+    env = {**_manager_environment(service), **service.env, **saved}
+    install, path = service.install_command, env.get("PATH", os.defpath)
+    return [
+        *problems,
+        *service_gaps.describe_settings(home, os.environ, env),
+        *service_gaps.describe_variables(os.environ, env, install, service_env.path_of(home)),
+        *service_gaps.describe_programs(load_settings(home, {}), path, install),
+    ]
 
 
 def uninstall(service: ServiceDefinition) -> None:
@@ -159,12 +192,50 @@ def uninstall(service: ServiceDefinition) -> None:
     service.path.unlink()
 
 
-def _run_manager(command: Sequence[str]) -> None:
+def _is_loaded(service: ServiceDefinition) -> bool:
+    try:
+        _run_manager(service.is_loaded)
+    except ManagerError:
+        return False
+    return True
+
+
+def _wait_until_unloaded(service: ServiceDefinition) -> None:
+    """`bootout` returns while the job is still stopping, and until it is gone `bootstrap` fails."""
+    deadline = time.monotonic() + _UNLOAD_TIMEOUT_S
+    while _is_loaded(service):
+        if time.monotonic() > deadline:
+            raise TopicbusError(
+                f"Wrote {service.path}, but the old job is still loaded after {_UNLOAD_TIMEOUT_S:.0f} s. "
+                f"See `{' '.join(service.is_loaded)}`, and run this again once it has stopped."
+            )
+        time.sleep(_UNLOAD_POLL_S)
+
+
+def _manager_environment(service: ServiceDefinition) -> dict[str, str]:
+    """Reads what the manager gives to every service, such as a desktop's ssh agent."""
+    try:
+        lines = _run_manager(service.show_environment).splitlines() if service.show_environment else []
+    except ManagerError:
+        return {}
+    return {name: value for name, _, value in (line.partition("=") for line in lines)}
+
+
+def _lasting_path(path: str) -> str:
+    """fnm puts Node on PATH through a link that belongs to one shell. This follows such links."""
+    entries = path.split(os.pathsep)
+    return os.pathsep.join(
+        os.path.realpath(entry) if "/fnm_multishells/" in entry else entry for entry in entries
+    )
+
+
+def _run_manager(command: Sequence[str]) -> str:
     if not shutil.which(command[0]):
         raise ManagerError(f"there is no {command[0]} here")
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
     if done.returncode != 0:
         raise ManagerError(done.stderr.strip() or f"status {done.returncode}")
+    return done.stdout
 
 
 def _systemd_quote(word: str) -> str:

@@ -2,11 +2,14 @@
 
 import os
 import plistlib
+import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
 from topicbus.service import launchd_plist, systemd_unit
+from topicbus.testing import wait_for
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
@@ -21,7 +24,9 @@ def test_service_install_writes_a_unit_that_systemd_accepts_and_starts_it(cluste
 
     cluster.ok("service", "install", "--manager", "systemd")
     unit = cluster.root / ".config/systemd/user/topicbus.service"
-    assert "Type=notify" in unit.read_text() and cluster.sim.token not in unit.read_text()
+    assert {"Type=notify", "OOMPolicy=continue"} <= set(unit.read_text().splitlines())
+    assert re.search("^ExecReload=.* topicbus restart --no-wait$", unit.read_text(), re.MULTILINE)
+    assert cluster.sim.token not in unit.read_text()
     assert "--user enable topicbus.service\n--user restart" in (cluster.root / "calls").read_text()
     if shutil.which("systemd-analyze"):
         env = {"XDG_RUNTIME_DIR": str(cluster.root), "PATH": os.environ["PATH"], "HOME": str(cluster.root)}
@@ -31,6 +36,33 @@ def test_service_install_writes_a_unit_that_systemd_accepts_and_starts_it(cluste
         assert verified.returncode == 0 and "topicbus.service" not in verified.stderr, verified.stderr
     cluster.ok("service", "uninstall", "--manager", "systemd")
     assert not unit.exists() and "disable --now" in (cluster.root / "calls").read_text()
+
+
+def test_the_command_that_a_warning_prints_brings_the_variables_to_the_agents(cluster):
+    (tools := cluster.root / "bin").mkdir()
+    (tools / "systemctl").write_text("#!/bin/sh\necho GEMINI_API_KEY=from-the-manager\n")
+    (tools / "systemctl").chmod(0o755)
+    shell = {"ANTHROPIC_API_KEY": "secret 'one' $HOME", "CODEX_HOME": "/secret", "GEMINI_API_KEY": "secret"}
+    shell["PATH"] = str(tools)
+    cluster.ok("init")
+    (cluster.root / "api").mkdir()
+    with cluster.home.config_file.open("a") as config:
+        config.write(f'[[workspaces]]\npath = "{cluster.root}/api"\nexec = "printenv ANTHROPIC_API_KEY"\n')
+
+    warned = cluster.ok("service", "install", "--manager", "systemd", **shell)
+    assert "keys: ANTHROPIC_API_KEY\n" in warned and "config directories: CODEX_HOME\n" in warned
+    suggested = shlex.split(re.search("^  topicbus (.*)", warned, re.MULTILINE)[1])
+    again = cluster.ok(*suggested, **shell)
+    assert "ANTHROPIC_API_KEY" not in again and "CODEX_HOME" not in again
+    assert (
+        "secret" not in warned + again + (cluster.root / ".config/systemd/user/topicbus.service").read_text()
+    )
+    assert cluster.home.config_file.with_name("service.env").stat().st_mode & 0o777 == 0o600
+
+    up = cluster.spawn("up")
+    wait_for(lambda: any(workspace["online"] for workspace in cluster.status()["workspaces"]))
+    assert cluster.ok("send", "api", "hello", "--wait").strip() == shell["ANTHROPIC_API_KEY"]
+    assert up.stop() == 0
 
 
 def test_a_profile_gets_a_launchd_job_of_its_own(cluster):

@@ -17,12 +17,12 @@ _OLDEST_CLAUDE = "0.64.0"  # The first that refuses a steer while idle, rather t
 _NODE_TIMEOUT_S = 10
 
 
-def check_versions(program: str) -> Iterator[Finding]:
+def check_versions(program: str, search_path: str | None = None) -> Iterator[Finding]:
     """Yields a failure for each thing that is too old. A version that cannot be read is not judged."""
-    name, path = Path(program).name, shutil.which(program)
+    name, path = Path(program).name, shutil.which(program, path=search_path)
     # Only a Node script runs on the Node in PATH: a wrapper may bring its own.
-    if (oldest := _OLDEST_NODE.get(name)) and (path is None or _is_node_script(Path(path))):
-        node = _node_version()
+    if (oldest := _OLDEST_NODE.get(name)) and (path is None or is_node_script(Path(path))):
+        node = _node_version(shutil.which("node", path=search_path))
         if _is_older(node, oldest):
             fix = f"Install Node {oldest} or later, and then install the agent with it."
             yield failed("node", f"Node {node} is too old for {name}", fix)
@@ -40,7 +40,7 @@ def _is_older(version: str, oldest: str) -> bool:
     return bool(found) and found < needed
 
 
-def _is_node_script(program: Path) -> bool:
+def is_node_script(program: Path) -> bool:
     try:
         with program.open("rb") as file:
             return re.match(rb"#!\S*/env .*\bnode\b", file.readline(200)) is not None
@@ -48,10 +48,12 @@ def _is_node_script(program: Path) -> bool:
         return False
 
 
-def _node_version() -> str:
+def _node_version(node: str | None) -> str:
+    if node is None:
+        return ""
     try:
         output = subprocess.check_output(
-            ["node", "--version"],
+            [node, "--version"],
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             timeout=_NODE_TIMEOUT_S,

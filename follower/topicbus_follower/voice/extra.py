@@ -20,7 +20,7 @@ def install_command() -> str:
     """Gives a shell command that adds the extra, by the marks that each installer leaves."""
     prefix = Path(sys.prefix)
     if (prefix / "topicbus-image").exists():
-        return "docker compose build --build-arg EXTRAS=voice && docker compose up -d"
+        return "EXTRAS=voice docker compose up -d --build"
     if (prefix / "pipx_metadata.json").exists():
         installer = ["pipx", "inject", "--force", prefix.name]
     elif importlib.util.find_spec("pip") is not None:

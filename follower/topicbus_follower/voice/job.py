@@ -6,29 +6,29 @@ Each is one line of JSON. The job is not in the arguments, since a proxy's addre
 from msgspec import Struct
 
 
-class Job(Struct, frozen=True):
+class WhisperJob(Struct, frozen=True):
     model: str  # A name, or the absolute path of a folder.
     language: str  # Empty to detect it.
     proxy: str
     audio: str = ""  # The note's path. With none, the process only checks what is installed.
 
 
-class Status(Struct, frozen=True, tag=True):
+class WhisperWait(Struct, frozen=True, tag=True):
     """Why the user has to wait."""
 
     text: str
 
 
-class Success(Struct, frozen=True, tag=True):
+class WhisperResult(Struct, frozen=True, tag=True):
     text: str  # The note's words, or what a check found.
 
 
-class Failure(Struct, frozen=True, tag=True):
+class WhisperFailure(Struct, frozen=True, tag=True):
     cause: str
     fix: str
 
 
-Event = Status | Success | Failure
+WhisperEvent = WhisperWait | WhisperResult | WhisperFailure
 
 
 class VoiceError(Exception):

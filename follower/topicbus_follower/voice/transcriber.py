@@ -24,7 +24,14 @@ from topicbus_follower.promotion_lock import PromotionLock
 from topicbus_follower.runners.exec import run_once
 from topicbus_follower.runners.process import AgentProcess, StartError, parse_command
 from topicbus_follower.voice import extra
-from topicbus_follower.voice.job import Event, Failure, Job, Status, Success, VoiceError
+from topicbus_follower.voice.job import (
+    VoiceError,
+    WhisperEvent,
+    WhisperFailure,
+    WhisperJob,
+    WhisperResult,
+    WhisperWait,
+)
 from topicbus_protocol.items import TurnOutcome
 from topicbus_shared.base.errors import ConfigError, TopicbusError
 from topicbus_shared.config.home import Home
@@ -95,7 +102,7 @@ class Transcriber:
 async def run_whisper(home: Home, settings: Settings, audio: str, notify: Callable[[str], None]) -> str:
     """Has a Whisper process transcribe `audio`, or with none check the model. Raises `VoiceError`."""
     language = re.split("[-_]", settings.voice_language.lower())[0]  # Whisper knows pt, but not pt-BR.
-    job = Job(locate_model(home, settings.voice_model), language, settings.proxy, audio)
+    job = WhisperJob(locate_model(home, settings.voice_model), language, settings.proxy, audio)
     try:
         process = await AgentProcess.start(WHISPER_COMMAND, Path("/"), {})
     except StartError as error:
@@ -105,11 +112,11 @@ async def run_whisper(home: Home, settings: Settings, audio: str, notify: Callab
         stdin.write(msgspec.json.encode(job) + b"\n")
         async for event in _read_events(stdout):
             match event:
-                case Status():
+                case WhisperWait():
                     notify(event.text)
-                case Success():
+                case WhisperResult():
                     return event.text
-                case Failure():
+                case WhisperFailure():
                     raise VoiceError(_URL_LOGIN.sub("", event.cause), event.fix)
                 case _:
                     assert_never(event)
@@ -128,13 +135,13 @@ def locate_model(home: Home, model: str) -> str:
     return model if "/" in model else model.lower()
 
 
-async def _read_events(stdout: asyncio.StreamReader) -> AsyncIterator[Event]:
+async def _read_events(stdout: asyncio.StreamReader) -> AsyncIterator[WhisperEvent]:
     unread = b""  # A long note's words can exceed the reader's limit for a line.
     while chunk := await stdout.read(65536):
         *lines, unread = (unread + chunk).split(b"\n")
         for line in lines:
             try:
-                event = msgspec.json.decode(line, type=Event)
+                event = msgspec.json.decode(line, type=WhisperEvent)
             except msgspec.DecodeError:
                 continue  # A library printed it.
             yield event

@@ -8,23 +8,30 @@ from typing import Any
 import msgspec
 
 from topicbus_follower.voice import extra
-from topicbus_follower.voice.job import Event, Failure, Job, Status, Success, VoiceError
+from topicbus_follower.voice.job import (
+    VoiceError,
+    WhisperEvent,
+    WhisperFailure,
+    WhisperJob,
+    WhisperResult,
+    WhisperWait,
+)
 
 _LONG_SPEECH_S = 60
 
 
 def main() -> None:
-    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
+    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=WhisperJob)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     _set_variables(job.proxy)
     try:
-        _send(Success(_transcribe(job) if job.audio else _check(job)))
+        _send(WhisperResult(_transcribe(job) if job.audio else _check(job)))
     except VoiceError as error:
-        _send(Failure(error.cause, error.fix))
+        _send(WhisperFailure(error.cause, error.fix))
     except ImportError as error:
-        _send(Failure(f"The voice extra is incomplete: {error}.", f"Run: {extra.install_command()}"))
+        _send(WhisperFailure(f"The voice extra is incomplete: {error}.", f"Run: {extra.install_command()}"))
     except MemoryError:
-        _send(Failure("This machine ran out of memory.", "Try again, or set a smaller `voice_model`."))
+        _send(WhisperFailure("This machine ran out of memory.", "Try again, or set a smaller `voice_model`."))
 
 
 def _exit_with_parent() -> None:
@@ -42,20 +49,26 @@ def _set_variables(proxy: str) -> None:
         os.environ |= {"http_proxy": proxy, "https_proxy": proxy, "HF_HUB_DISABLE_XET": "1"}
 
 
-def _send(event: Event) -> None:
+def _send(event: WhisperEvent) -> None:
     sys.stdout.buffer.write(msgspec.json.encode(event) + b"\n")
     sys.stdout.buffer.flush()
 
 
-def _transcribe(job: Job) -> str:
+def _transcribe(job: WhisperJob) -> str:
     from topicbus_follower.voice import audio, models
 
     speech = audio.read_speech(job.audio)  # First, so that a useless note downloads and loads nothing.
     if (folder := models.find(job.model)) is None:
-        _send(Status(f"Downloading the speech model {models.describe(job.model)}. This happens only once."))
+        _send(
+            WhisperWait(f"Downloading the speech model {models.describe(job.model)}. This happens only once.")
+        )
         folder = models.download(job.model)
     if (seconds := len(speech) / audio.SAMPLE_RATE) > _LONG_SPEECH_S:
-        _send(Status(f"Transcribing {seconds // 60:.0f}:{int(seconds % 60):02} of speech. /stop cancels it."))
+        _send(
+            WhisperWait(
+                f"Transcribing {seconds // 60:.0f}:{int(seconds % 60):02} of speech. /stop cancels it."
+            )
+        )
     model = models.load(folder)
     # Given its own earlier text, Whisper can repeat one phrase to the end of a long note.
     segments, _ = model.transcribe(speech, _language(job, model), condition_on_previous_text=False)
@@ -65,7 +78,7 @@ def _transcribe(job: Job) -> str:
     return words
 
 
-def _check(job: Job) -> str:
+def _check(job: WhisperJob) -> str:
     from topicbus_follower.voice import models
 
     if (folder := models.find(job.model)) is None:
@@ -74,7 +87,7 @@ def _check(job: Job) -> str:
     return f"the speech model {job.model} loads"
 
 
-def _language(job: Job, model: Any) -> str | None:
+def _language(job: WhisperJob, model: Any) -> str | None:
     if job.language and job.language not in model.supported_languages:
         raise VoiceError(
             f"The speech model {job.model} does not know the language {job.language}.",

@@ -24,6 +24,12 @@ def install(
         bool, Option("--print", help="Print the service's file, and install nothing.")
     ] = False,
     manager: ManagerOption = None,
+    copy: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME", help="Give the service this variable of your shell, in service.env. Repeatable."
+        ),
+    ] = None,
 ) -> None:
     """Install the service, to start now and at each login."""
     from topicbus import service as services
@@ -33,15 +39,13 @@ def install(
     if print_only:
         print_text(definition.text.rstrip())
         return
-    services.install(home(), definition, start=start)
+    services.install(home(), definition, start=start, copy=copy or ())
     print_text(f"Wrote {definition.path}{', and started it' * start}.\n{definition.advice}")
-    if not load_settings(home(), {}).workspaces:
-        print_text(f"It runs only a leader until {home().config_file} lists [[workspaces]].")
-    if dropped := services.dropped_variables():
-        print_text(
-            f"The service will not have this shell's {', '.join(dropped)}. "
-            "Put settings in the config, and sign agents in with their own commands."
-        )
+    settings = load_settings(home(), {})
+    if not settings.workspaces and not settings.roots:
+        print_text(f"It runs no workspace until {home().config_file} has `roots` or lists [[workspaces]].")
+    for paragraph in services.describe_gaps(home(), definition):
+        print_text(f"\n{paragraph}")
 
 
 @service.command()
