@@ -7,6 +7,16 @@ import av
 import numpy
 
 RATE = 48_000
+# About a minute. Whisper takes a repeated sentence for its own mistake, and tries again.
+STORY = (
+    "Then run the tests, and write down which of them fail. The first problem is that the page takes a long "
+    "time to load in the morning. I think that we ask the server for the same list more than once. Look at "
+    "the history, and find out when that began. After that, make a small change, and show it to me before "
+    "you go on. We also need a better message for people who forget their password. Keep it short and "
+    "friendly, and tell them where to find help. Do not remove anything that other teams still use. If you "
+    "are not sure about something, stop and ask me a question. I will be on the train for the next two "
+    "hours, so my answer may be slow. When everything works, write a few lines about what you did and why."
+)
 
 
 def speech(text, voice="en-us"):

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.cluster import is_running, need_no_network
 from tests.voice.hub import Hub
-from tests.voice.sounds import noise, note, repeated, silence, speech
+from tests.voice.sounds import STORY, noise, note, repeated, silence, speech
 from topicbus.testing import wait_for
 from topicbus_follower.voice import audio
 from topicbus_follower.voice.job import VoiceError
@@ -117,13 +117,23 @@ def test_workspaces_take_turns_and_whisper_ends_with_its_follower(cluster, leade
     assert words(web.reply_to(waiting).text) == f"echo {ORDER}"
 
 
+def test_a_long_note_is_heard_to_its_end(cluster, leader):
+    api = cluster.workspace("api").start(TOPICBUS_VOICE_MODEL=str(MODEL))
+
+    heard = words(api.reply_to(send(api, note(speech(f"{ORDER}. {STORY} Thank you very much.")))).text)
+
+    assert heard.startswith(f"echo {ORDER}") and heard.endswith("thank you very much")
+    assert len(heard.split()) == pytest.approx(len(f"{ORDER} {STORY}".split()), rel=0.2)
+    assert api.saying("of speech. /stop cancels it")
+
+
 def test_transcribe_command_wins(cluster, leader):
     api = cluster.workspace("api").start(TOPICBUS_TRANSCRIBE_COMMAND="cat")
 
     assert api.reply_to(send(api, b"by command")).text == "echo: by command"
 
 
-def test_doctor_loads_the_model_and_names_what_is_wrong_with_one(cluster):
+def test_doctor_loads_the_model_and_names_what_is_wrong_with_one(cluster, leader):
     (broken := cluster.home.config_file.parent / "broken").mkdir(parents=True)
     for path in MODEL.iterdir():
         (broken / path.name).write_bytes(path.read_bytes()[:3000])
@@ -165,4 +175,6 @@ def test_each_of_telegrams_formats_is_read_without_its_pauses(tmp_path, containe
     data = note(silence(10), speech(ORDER), silence(10), container=container, codec=codec)
     (path := tmp_path / "voice.ogg").write_bytes(data)
 
-    assert 2 < len(audio.read_speech(str(path))) / audio.SAMPLE_RATE < 6
+    [piece] = audio.read_speech(str(path))
+
+    assert 2 < len(piece) / audio.SAMPLE_RATE < 6

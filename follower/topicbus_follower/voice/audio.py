@@ -13,20 +13,27 @@ SAMPLE_RATE = 16_000  # Whisper's.
 
 # Telegram's voice notes are Ogg, MP3 or M4A. FFmpeg also reads playlists, which would name other files.
 _FORMATS = "ogg,mp3,mov,wav,flac,matroska"
+_PIECE_S = 30  # What Whisper hears at a time.
 _MAX_LOST_S = 0.2
 _DAMAGED = ("The file is damaged, or is not sound.", "Record it again, or type it.")
 
 
-def read_speech(path: str) -> Any:
+def read_speech(path: str) -> list[Any]:
     """Gives the note's samples without its long pauses. Raises `VoiceError` if nobody speaks.
 
-    Whisper must never hear silence or mere noise: it makes up words for them.
+    Whisper must never hear silence or mere noise: it makes up words for them. The samples come in pieces
+    that are cut at pauses, since Whisper's memory grows with the length of what it is given.
     """
     samples = _decode(path)
-    spans = get_speech_timestamps(samples) if len(samples) else []
-    if not spans:
+    pieces: list[Any] = []
+    for span in get_speech_timestamps(samples, max_speech_duration_s=_PIECE_S) if len(samples) else ():
+        part = samples[span["start"] : span["end"]]
+        if pieces and len(pieces[-1]) + len(part) <= _PIECE_S * SAMPLE_RATE:
+            part = numpy.concatenate([pieces.pop(), part])
+        pieces.append(part)
+    if not pieces:
         raise no_speech()
-    return numpy.concatenate([samples[span["start"] : span["end"]] for span in spans])
+    return pieces
 
 
 def no_speech() -> VoiceError:

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import psutil
 from faster_whisper import WhisperModel, available_models, download_model
 from huggingface_hub import constants
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
@@ -15,6 +16,7 @@ from topicbus_shared.base.text import excerpt
 
 # Without tokenizer.json, faster-whisper would download one at each use.
 _FILES = ("model.bin", "config.json", "tokenizer.json", "vocabulary.*")
+_MAX_THREADS = 4
 _SIZES = {"tiny": "75 MB", "base": "145 MB", "small": "485 MB", "medium": "1.5 GB", "turbo": "1.6 GB"}
 _CHOOSE = f"Set `voice_model` to one of {', '.join(_SIZES)}, or to a folder with a model for faster-whisper."
 
@@ -61,9 +63,11 @@ def download(model: str) -> Path:
 
 
 def load(folder: Path) -> Any:
+    # More threads than cores only wait for each other.
+    threads = min(psutil.cpu_count(logical=False) or _MAX_THREADS, _MAX_THREADS)
     try:
         # A GPU would need libraries that the extra does not bring.
-        return WhisperModel(str(folder), device="cpu", compute_type="int8")
+        return WhisperModel(str(folder), device="cpu", compute_type="int8", cpu_threads=threads)
     except MemoryError:
         raise
     except Exception as error:  # The tokenizer raises a plain Exception.

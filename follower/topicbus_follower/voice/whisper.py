@@ -17,7 +17,7 @@ from topicbus_follower.voice.job import (
     WhisperWait,
 )
 
-_LONG_SPEECH_S = 60
+_LONG_SPEECH_S = 30
 
 
 def main() -> None:
@@ -57,25 +57,40 @@ def _send(event: WhisperEvent) -> None:
 def _transcribe(job: WhisperJob) -> str:
     from topicbus_follower.voice import audio, models
 
-    speech = audio.read_speech(job.audio)  # First, so that a useless note downloads and loads nothing.
+    pieces = audio.read_speech(job.audio)  # First, so that a useless note downloads and loads nothing.
     if (folder := models.find(job.model)) is None:
         _send(
             WhisperWait(f"Downloading the speech model {models.describe(job.model)}. This happens only once.")
         )
         folder = models.download(job.model)
-    if (seconds := len(speech) / audio.SAMPLE_RATE) > _LONG_SPEECH_S:
+    if (seconds := sum(map(len, pieces)) / audio.SAMPLE_RATE) > _LONG_SPEECH_S:
         _send(
             WhisperWait(
                 f"Transcribing {seconds // 60:.0f}:{int(seconds % 60):02} of speech. /stop cancels it."
             )
         )
     model = models.load(folder)
-    # Given its own earlier text, Whisper can repeat one phrase to the end of a long note.
-    segments, _ = model.transcribe(speech, _language(job, model), condition_on_previous_text=False)
-    words = "".join(segment.text for segment in segments).strip()
+    words = _recognise(model, pieces, _language(job, model))
     if not any(map(str.isalnum, words)):
         raise audio.no_speech()
     return words
+
+
+def _recognise(model: Any, pieces: list[Any], language: str | None) -> str:
+    # Detecting the language beforehand takes as long as hearing a piece. `multilingual` detects it in
+    # passing, but anew for each piece, and a note's last one may be too short to tell.
+    in_passing = language is None and len(pieces) == 1
+    texts = []
+    for piece in pieces:
+        segments, found = model.transcribe(
+            piece,
+            "en" if in_passing else language,
+            multilingual=in_passing,
+            condition_on_previous_text=False,  # Given its own text, Whisper can get stuck on one phrase.
+        )
+        language = found.language
+        texts += [segment.text for segment in segments]
+    return "".join(texts).strip()
 
 
 def _check(job: WhisperJob) -> str:
