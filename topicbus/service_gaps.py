@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from topicbus.doctor.versions import check_versions, is_node_script
-from topicbus_follower.runners.presets import PRESETS
+from topicbus_follower.runners.presets import find_agent
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.config.home import Home
 from topicbus_shared.config.settings import TOKEN_VARIABLES, Settings, load_settings, variable_name
@@ -99,20 +99,31 @@ def describe_programs(settings: Settings, path: str, install: str) -> Iterator[s
     again = f"then run `{install}` in a shell that finds it"
     # The service starts in another directory, so a relative entry finds nothing of what it finds here.
     path = os.pathsep.join(filter(os.path.isabs, path.split(os.pathsep)))
-    found = {name: shutil.which(spec.command[0], path=path) for name, spec in PRESETS.items()}
-    wanted = {options.agent.lower() for options in settings.workspaces if options.agent} & found.keys()
-    for name in sorted(name for name in wanted if not found[name]):
-        spec = PRESETS[name]
-        yield f"The service's PATH does not find {spec.command[0]}. Run `{spec.install}`, {again}."
-    if not any(found.values()) and not settings.workspaces:
-        yield f"The service's PATH finds none of the agents {', '.join(PRESETS)}. Install one, {again}."
-    programs = [program for program in found.values() if program]
+    specs = [find_agent(settings, name) for name in settings.agent_names]
+    # An agent with a PATH of its own, or with a relative program, does not depend on the service's PATH.
+    specs = [spec for spec in specs if "PATH" not in spec.env and not _is_relative(spec.command[0])]
+    found = {spec.name: shutil.which(spec.command[0], path=path) for spec in specs}
+    wanted = {
+        options.agent.lower() for options in (*settings.workspaces, *settings.projects) if options.agent
+    }
+    wanted |= {agent.name for agent in settings.agents}
+    for spec in specs:
+        if spec.name in wanted and not found[spec.name]:
+            install_agent = f"Run `{spec.install}`" if spec.install else "Install it"
+            yield f"The service's PATH does not find {spec.command[0]}. {install_agent}, {again}."
+    if not any(found.values()) and not wanted and not settings.workspaces:
+        yield f"The service's PATH finds none of the agents {', '.join(found)}. Install one, {again}."
+    programs = sorted({program for program in found.values() if program})
     scripts = [Path(program).name for program in programs if is_node_script(Path(program))]
     if scripts and not shutil.which("node", path=path):
         yield f"The service's PATH does not find node, for {', '.join(scripts)}. Install Node, {again}."
     for program in programs:
         for finding in check_versions(program, path):
             yield f"{finding.text}. {finding.fix}"
+
+
+def _is_relative(program: str) -> bool:
+    return os.sep in program and not os.path.isabs(program)
 
 
 def _kind_of(name: str) -> str | None:

@@ -10,7 +10,7 @@ from topicbus import service, service_env, service_gaps
 from topicbus_shared.base.errors import ConfigError, TopicbusError
 from topicbus_shared.config.follow_options import FollowOptions
 from topicbus_shared.config.home import find_home
-from topicbus_shared.config.settings import Settings
+from topicbus_shared.config.settings import Settings, load_settings
 
 
 @pytest.fixture
@@ -181,6 +181,15 @@ def test_only_a_setting_that_differs_from_the_config_is_named(home):
     [text] = service_gaps.describe_settings(home, shell, {})
 
     assert "TOPICBUS_ACTIVITY" in text and "set `activity` in" in text
+
+
+def test_the_services_path_must_find_a_configured_agent(home):
+    with home.config_file.open("a") as config:
+        config.write('[agents.mine]\ncommand = "my-agent --acp"\n')
+
+    [text] = service_gaps.describe_programs(load_settings(home, {}), str(home.state), "install")
+
+    assert "does not find my-agent. Install it" in text
 
 
 def test_the_services_path_must_find_the_agents_and_a_new_enough_node(tmp_path, monkeypatch):
