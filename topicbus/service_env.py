@@ -24,7 +24,8 @@ HOME_VARIABLES = ("TOPICBUS_HOME", "TOPICBUS_PROFILE", "XDG_CONFIG_HOME", "XDG_S
 _NAME = "[A-Za-z_][A-Za-z0-9_]*"
 _ENTRY = re.compile(
     rf"""[^\S\n]* (?:export[^\S\n]+)? (?P<name>{_NAME}) [^\S\n]*=[^\S\n]*
-    (?: (?P<quoted>(?:'[^']*'|"(?:[^"\\]|\\.)*")+) | [“‘](?P<pasted>.*)[”’] | (?P<plain>(?!['"\s]).*?) | )
+    (?: (?P<quoted>(?:'[^']*'|"(?:[^"\\]|\\.)*")+) | [“‘](?P<pasted>.*)[”’]
+      | (?P<plain>(?!['"\s]|(?<=\s)\#).*?) | )
     (?:[^\S\n]+\#.*)? [^\S\n]* \n
     | (?P<other>.*) \n""",
     re.VERBOSE,

@@ -91,6 +91,7 @@ def test_the_recorded_path_outlives_the_shell_of_fnm(home, monkeypatch):
         ("KEY\u00a0=\u00a0“a”\n", "a"),
         ("KEY='two\nlines'\n", "two\nlines"),
         ("KEY=first\nKEY=\n", ""),
+        ("KEY=  # none yet", ""),
         ("KEY=~/a", "{}/a"),
         ('KEY="${HOME}/a" ', "{}/a"),
         ("KEY=$(id)", "$(id)"),

@@ -90,12 +90,14 @@ def test_a_failed_download_says_why_and_the_proxy_setting_holds(cluster, leader,
     cluster.env |= {"HF_ENDPOINT": f"http://{dead_address}", "NO_PROXY": "*"}
     order = note(speech(ORDER))
     api = cluster.workspace("api").start(TOPICBUS_PROXY=f"http://me:hunter2@{dead_address}")
-    failure = api.reply_to(send(api, order)).text
-    assert "could not be downloaded" in failure and "refused" in failure and "hunter2" not in failure
+    failure = api.reply_to(send(api, order))
+    assert "could not be downloaded" in failure.text and "refused" in failure.text
+    assert "hunter2" not in failure.text + "".join(cluster.logs().values())
 
     api.process.stop()
     api.start(TOPICBUS_PROXY=f"socks5://{hub.address}")
-    assert words(api.reply_to(send(api, order)).text) == f"echo {ORDER}"
+    cluster.user.tap(failure, "Retry")
+    assert words(api.hears("echo: ").text).endswith(f"echo {ORDER}")
 
 
 def test_workspaces_take_turns_and_whisper_ends_with_its_follower(cluster, leader, hub):
