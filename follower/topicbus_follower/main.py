@@ -17,6 +17,7 @@ from topicbus_follower.promotion import Promoter
 from topicbus_follower.registration import Registration
 from topicbus_follower.sleep import Sleep
 from topicbus_follower.turn_loop import TurnLoop
+from topicbus_follower.voice.transcriber import Transcriber
 from topicbus_follower.worktree_setup import WorktreeSetup
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import MAX_LINE_CHARS
@@ -87,7 +88,9 @@ async def _follow(
     birth = own_birth()
     host = JournalHost(home, workspace.id, db, runner, settings.token)
     checkpointer = Checkpointer(db, workspace, enabled=settings.checkpoints)
-    attachments = Attachments(home, db, workspace.path, settings.transcribe_command)
+    attachments = Attachments(
+        home, db, workspace.path, Transcriber(home, settings, workspace.path, host.notify)
+    )
     turns = TurnLoop(db, runner, host, attachments, checkpointer)
     git_actions = GitActions(home, db, plan, turns, checkpointer)
 

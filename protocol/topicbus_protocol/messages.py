@@ -193,6 +193,7 @@ class Supervise(BaseMessage, frozen=True, tag="supervise"):
 
     build: Line
     pid: Pid
+    up_command: Line = "topicbus up"  # What the user can run on its machine to start it again.
 
 
 class Assignment(Struct, frozen=True):

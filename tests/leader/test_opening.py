@@ -16,7 +16,7 @@ from topicbus_leader.topics import evidence
 from topicbus_leader.views.activity import summarize_all
 from topicbus_leader.workspaces import admission, assigned, disconnect, opening, recovery
 from topicbus_protocol import capabilities
-from topicbus_protocol.messages import Assignment, Inventory, Locate, Register, StartFailed
+from topicbus_protocol.messages import Assignment, Inventory, Locate, Register, StartFailed, Supervise
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.config.home import Home
 from topicbus_shared.config.settings import load_settings
@@ -31,7 +31,7 @@ class Machine:
         self.home = Home(folder / "config.toml", folder / "state")
         self.root.mkdir()
         self.configure()
-        supervisors.go_online(rig.tx, "", "build", 1)
+        supervisors.go_online(rig.tx, "", Supervise("build", 1))
 
     def configure(self, agents=("one", "two"), text='roots = ["code"]'):
         tables = "".join(f'[agents.{agent}]\ncommand = ["{sys.executable}"]\n' for agent in agents)

@@ -29,6 +29,7 @@ PACKAGES = ("topicbus_protocol", "topicbus_shared", "topicbus_leader", "topicbus
 LIBRARIES = ("filelock", "concurrent.futures.thread", "encodings.idna", "encodings.utf_16_le")
 # Slow to import, and of no use to most processes. A process that needs one imports it as usual.
 NOT_PRELOADED = ("topicbus.__main__", "topicbus.pytest_plugin", "topicbus.testing", "topicbus.demo")
+NOT_PRELOADED += ("topicbus_follower.voice.audio", "topicbus_follower.voice.models")  # They need an extra.
 # The variables that are read on import. A forked process that has one set runs that module again.
 READ_ON_IMPORT = {
     "TOPICBUS_CRASH_AT": "topicbus_shared.base.crash",

@@ -29,6 +29,7 @@ from topicbus_protocol.messages import (
 from topicbus_shared import BUILD
 from topicbus_shared.base.errors import Rejected, TopicbusError, Unreachable
 from topicbus_shared.base.ids import workspace_id
+from topicbus_shared.base.naming import topicbus_command
 from topicbus_shared.base.text import clip, encodable
 from topicbus_shared.base.waiting import Backoff, background_tasks, race, wait_for_event
 from topicbus_shared.bus.connection import Connection, connect
@@ -74,10 +75,11 @@ class _AssignedWorkspaces:
 
     async def _stay_connected(self) -> None:
         backoff, logged = Backoff(0.02, 2 if self._home.remote.exists() else 0.5), ""
+        request = Supervise(BUILD, os.getpid(), encodable(f"{topicbus_command(os.environ)} up"))
         while True:
             try:
                 async with connect(self._home) as connection:
-                    first = await connection.request(Supervise(BUILD, os.getpid()), Assignments)
+                    first = await connection.request(request, Assignments)
                     backoff.reset()
                     self._connection, logged = connection, ""
                     await race(self._receive(connection, first), connection.keep_alive())

@@ -59,9 +59,7 @@ class SupervisorConnections:
         self._peers[machine], peer.label = peer, f"supervisor{machine and '@'}{machine}"
         try:
             peer.send(Assignments(first := assignments.for_supervisor(self._db.read, machine)))  # The reply.
-            await self._db.write(
-                "supervisor.arrive", lambda tx: supervisors.go_online(tx, machine, request.build, request.pid)
-            )
+            await self._db.write("supervisor.arrive", lambda tx: supervisors.go_online(tx, machine, request))
             await race(self._send_changes(peer, machine, first), self._receive(peer, machine))
         finally:
             for (asked, _), answer in self._answers.items():

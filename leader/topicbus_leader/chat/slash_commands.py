@@ -32,11 +32,12 @@ from topicbus_leader.store import (
     message_index,
     outbox,
     records,
+    supervisors,
     unrouted,
 )
 from topicbus_leader.store.bindings import Binding
 from topicbus_leader.store.outbox import Button
-from topicbus_leader.topics import cleanup, evidence
+from topicbus_leader.topics import cleanup
 from topicbus_leader.turns import (
     agent_options,
     agent_session,
@@ -342,7 +343,7 @@ def _use(tx: Tx, call: Invocation) -> None:
 def _disconnect(tx: Tx, call: Invocation) -> None:
     binding = call.named_binding(tx, "disconnect")
     name = lookup.shown_name(tx.db, binding)
-    is_kept = evidence.is_kept(tx.db, binding.workspace_id)
+    is_kept = supervisors.keeper_of(tx.db, binding.workspace_id)
     later = "it stays stopped until you /open it" if is_kept else "only a terminal can start it again"
     text = f"Stop the follower of {name}? A running turn is cut short, and {later}."
     removal = "delete the topic" if bot_state.has_topics(tx.db) else "free the slot"

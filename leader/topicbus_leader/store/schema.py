@@ -157,7 +157,7 @@ STORE_SCHEMA = Schema(
         """),
         Addition("""
         CREATE TABLE supervisors (machine TEXT PRIMARY KEY, build TEXT NOT NULL, pid INTEGER NOT NULL,
-                                  offline_since REAL);
+                                  up_command TEXT NOT NULL, offline_since REAL);
         CREATE TABLE assignments (workspace_id TEXT PRIMARY KEY, machine TEXT NOT NULL, path TEXT NOT NULL,
                                   name TEXT NOT NULL, agent TEXT NOT NULL, asleep INTEGER NOT NULL,
                                   has_registered INTEGER NOT NULL, failure TEXT NOT NULL);

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from topicbus_leader.store import assignments, signals
 from topicbus_leader.store.rows import from_row
+from topicbus_protocol.messages import Supervise
 from topicbus_shared.db.transaction import Reader, Tx
 
 RETURN_S = 10.0  # A supervisor that is replacing itself, or finding the next leader, is back within this.
@@ -13,6 +14,7 @@ class SupervisorRecord(Struct, frozen=True):
     machine: str  # Empty for the leader's own.
     build: str
     pid: int
+    up_command: str
     offline_since: float | None
 
     @property
@@ -29,15 +31,24 @@ def get(db: Reader, machine: str) -> SupervisorRecord | None:
     return from_row(row, SupervisorRecord) if row else None
 
 
+def keeper_of(db: Reader, workspace_id: str) -> SupervisorRecord | None:
+    """Finds the supervisor that would start this workspace. /branch assigns it even if none has ever run."""
+    assignment = assignments.get(db, workspace_id)
+    return get(db, assignment.machine) if assignment else None
+
+
 def every(db: Reader) -> list[SupervisorRecord]:
     return [
         from_row(row, SupervisorRecord) for row in db.execute("SELECT * FROM supervisors ORDER BY machine")
     ]
 
 
-def go_online(tx: Tx, machine: str, build: str, pid: int) -> None:
+def go_online(tx: Tx, machine: str, request: Supervise) -> None:
     tx.db.execute("DELETE FROM supervisors WHERE machine = ?", (machine,))
-    tx.db.execute("INSERT INTO supervisors VALUES (?, ?, ?, NULL)", (machine, build, pid))
+    tx.db.execute(
+        "INSERT INTO supervisors VALUES (?, ?, ?, ?, NULL)",
+        (machine, request.build, request.pid, request.up_command),
+    )
     _wake(tx, machine)
 
 

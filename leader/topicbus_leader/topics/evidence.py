@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from topicbus_leader.model.address import Place
 from topicbus_leader.store import (
-    assignments,
     bindings,
     bot_state,
     followers,
@@ -72,7 +71,7 @@ def for_binding(db: Reader, home: Home, binding: Binding) -> Evidence:
     follower = _check_follower(record, state)
     if follower == CLEAR:
         follower = _check_starting_follower(home, record)
-    if follower == CLEAR and is_kept(db, binding.workspace_id):
+    if follower == CLEAR and supervisors.keeper_of(db, binding.workspace_id):
         follower = Check(Protection.PROTECTED, "`topicbus up` keeps it")
     work = _check_work_in_progress(db, home, record)
     waiting = records.workspace(db, binding.workspace_id).waiting
@@ -81,12 +80,6 @@ def for_binding(db: Reader, home: Home, binding: Binding) -> Evidence:
         work = Check(Protection.PROTECTED, f"{plural(waiting, 'prompt')} waiting")
     inactive_since = record.offline_since if follower == CLEAR else None
     return Evidence(follower, work, _check_sends(db, binding), inactive_since, is_abandoned)
-
-
-def is_kept(db: Reader, workspace_id: str) -> bool:
-    """Checks that a supervisor would start this workspace. /branch assigns it even if none has ever run."""
-    assignment = assignments.get(db, workspace_id)
-    return assignment is not None and supervisors.get(db, assignment.machine) is not None
 
 
 def for_orphan(db: Reader, place: Place) -> Evidence:

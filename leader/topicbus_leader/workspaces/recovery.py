@@ -22,9 +22,17 @@ import time
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.problems import Job, Problems
 from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import assignments, bindings, followers, handoffs, lookup, outbox, records
+from topicbus_leader.store import (
+    assignments,
+    bindings,
+    followers,
+    handoffs,
+    lookup,
+    outbox,
+    records,
+    supervisors,
+)
 from topicbus_leader.store.followers import FollowerRecord
-from topicbus_leader.topics import evidence
 from topicbus_leader.turns.reports import commit_batch
 from topicbus_leader.workspaces import assigned, opening
 from topicbus_leader.workspaces.resync import resync
@@ -177,8 +185,8 @@ def announce_offline(tx: Tx, workspace_id: str) -> None:
     text = Text(f"💤 {name} is offline. Keeping {kept}, and any more that you send, until ")
     if (assignment := assignments.get(tx.db, workspace_id)) and assignment.failure:
         text += "it can be started"
-    elif evidence.is_kept(tx.db, workspace_id):
-        text += styled("code", "topicbus up") + " runs"
+    elif supervisor := supervisors.keeper_of(tx.db, workspace_id):
+        text += styled("code", supervisor.up_command) + " runs"
     elif command := followers.follow_command(tx.db, workspace):
         text += styled("code", command) + " runs"
     else:

@@ -50,6 +50,8 @@ class Settings(Struct, frozen=True):
     dashboard: bool = True
     checkpoints: bool = True
     transcribe_command: str = ""
+    voice_model: str = "small"
+    voice_language: str = ""
     exit_grace: float = 10.0
     topic_check: float = 60.0
     transcript_days: float = 365.0
@@ -142,6 +144,8 @@ _PARSERS: dict[str, tuple[Callable[[object], object], str]] = {
     "dashboard": (values.switch, "true or false"),
     "checkpoints": (values.switch, "true or false"),
     "transcribe_command": (values.matching(r".*"), "a command, in which {} is the audio file"),
+    "voice_model": (values.matching(r"[^\0]+"), "a Whisper model's name, like small, or its folder"),
+    "voice_language": (values.matching(r"(?i)([a-z]{2,3}([-_]\w+)?)?"), "a language's code, like en or de"),
     "exit_grace": (values.number(0), "seconds"),
     "topic_check": (values.number(0), "seconds, or 0 for never"),
     "transcript_days": (values.number(0), "days, or 0 for ever"),

@@ -8,6 +8,8 @@ def up() -> None:
 
     Starts a follower for each [[workspaces]] table of the config, and restarts any process that fails.
     """
+    from topicbus import service_env
     from topicbus.supervisor.main import supervise
 
+    service_env.apply(home())
     supervise(home())
