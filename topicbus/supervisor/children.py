@@ -10,27 +10,32 @@ The rules:
 5. A follower of the config exits cleanly when the user disconnects or deletes its workspace. It then stays
    stopped, until its `Child` changes.
 6. A failure is retried with a growing delay. So is a clean exit that keeps coming at once.
+7. After a restart, every follower from before it is *outdated*. They are drained a few at a time, so that
+   none is away for longer than its own start.
 """
 
 import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec import Struct
 
+from topicbus.supervisor.handover import HandedFollower
 from topicbus.supervisor.process import Launcher, Process
 from topicbus.supervisor.start_limit import StartLimit
-from topicbus_shared.base.waiting import Backoff, background_tasks, race, wait_for_event
+from topicbus_shared.base.waiting import Backoff, race, wait_for_event
 from topicbus_shared.config.home import Home
 from topicbus_shared.process import drain
+from topicbus_shared.process.supervisor_record import SupervisedFollower
 
 log = logging.getLogger(__name__)
 
 STABLE_RUN_S = 60.0  # After a process has run this long, its restart delay is back at the minimum.
+_AT_ONCE = max(2, os.cpu_count() or 0)
 _QUICK_EXIT_S = 5.0
 _QUICK_EXITS_ALLOWED = 2  # In a row, before clean exits are delayed too.
 _START_TIMEOUT_S = 10.0  # A follower that takes longer to start gives up its place, and goes on starting.
@@ -53,37 +58,37 @@ class _Follower:
     child: Child  # What its process was started from.
     batch: int
     process: Process | None = None
+    outdated: Process | None = None  # Its process from before the restart, if it had one.
+    is_due: bool = False  # It is the outdated process's turn to be drained.
+    failure: str = ""
     changed: asyncio.Event = field(default_factory=asyncio.Event)  # Set when what is wanted of it changes.
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.process is not None and self.process is self.outdated
 
 
 class Children:
     """Owns the followers' processes. Keys are workspace ids."""
 
-    def __init__(self, home: Home, launcher: Launcher) -> None:
+    def __init__(self, home: Home, launcher: Launcher, handed_over: Iterable[HandedFollower] = ()) -> None:
         self.on_failure: Callable[[str, str], None] = lambda key, cause: None  # Called for each failed run.
         self._home = home
         self._launcher = launcher
-        self._limit = StartLimit(max(2, os.cpu_count() or 0))
-        self._wanted: Mapping[str, Child] = {}
+        self._limit = StartLimit(_AT_ONCE)
+        self._wanted: dict[str, Child] = {}
         self._left: dict[str, Child] = {}  # Those of rule 5.
         self._followers: dict[str, _Follower] = {}
+        self._unkept: asyncio.Queue[str] = asyncio.Queue()  # The keys that `run` has no task for yet.
+        self._has_been_told = asyncio.Event()
         self._batch = 0
-        self._tasks: asyncio.TaskGroup | None = None
-        self._stopping = asyncio.Event()
-
-    @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Keeps the wanted followers running while the block runs, and then stops them all."""
-        try:
-            async with background_tasks() as self._tasks:
-                try:
-                    yield
-                finally:
-                    self._tasks = None
-                    self._stopping.set()
-        finally:
-            processes = [follower.process for follower in self._followers.values() if follower.process]
-            await asyncio.gather(*(process.stop() for process in processes))
+        for handed in handed_over:
+            child = Child(handed.name, handed.arguments, Path(handed.cwd), handed.is_assigned)
+            if handed.has_left:
+                self._left[handed.key] = child
+            elif handed.process:
+                process = launcher.adopt(handed.process)
+                self._add(handed.key, _Follower(child, self._batch, process, outdated=process))
 
     def want(self, wanted: Mapping[str, Child]) -> None:
         before, self._wanted = self._wanted, dict(wanted)
@@ -96,14 +101,73 @@ class Children:
         for key, child in wanted.items():
             if key not in self._followers and key not in self._left:
                 self._add(key, _Follower(child, self._batch))
+        self._has_been_told.set()
 
     def is_running(self, key: str) -> bool:
         return key in self._followers and self._followers[key].process is not None
 
+    async def run(self) -> None:
+        """Keeps the wanted followers running, from the first `want` on. Cancelling it stops no process."""
+        await self._has_been_told.wait()
+        turns = asyncio.Semaphore(_AT_ONCE)
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                key = await self._unkept.get()
+                tasks.create_task(self._keep(key, follower := self._followers[key]))
+                if follower.is_outdated:
+                    tasks.create_task(self._replace_in_turn(key, follower, turns))
+
+    async def stop(self) -> None:
+        processes = [follower.process for follower in self._followers.values() if follower.process]
+        await asyncio.gather(*(process.stop() for process in processes))
+
+    def describe(self) -> list[SupervisedFollower]:
+        return [
+            SupervisedFollower(
+                key,
+                follower.child.name,
+                follower.process.pid if follower.process else None,
+                follower.is_outdated,
+                follower.failure,
+            )
+            for key, follower in self._followers.items()
+        ]
+
+    def hand_over(self) -> tuple[HandedFollower, ...]:
+        def handed(key: str, child: Child, process: Process | None) -> HandedFollower:
+            running = process.hand_over() if process and process.status is None else None
+            has_left = key in self._left or bool(process and process.status == 0 and not child.is_assigned)
+            return HandedFollower(
+                key, child.name, child.arguments, str(child.cwd), child.is_assigned, running, has_left
+            )
+
+        return (
+            *(handed(key, follower.child, follower.process) for key, follower in self._followers.items()),
+            *(handed(key, child, None) for key, child in self._left.items()),
+        )
+
     def _add(self, key: str, follower: _Follower) -> None:
-        if self._tasks:
-            self._followers[key] = follower
-            self._tasks.create_task(race(self._keep(key, follower), self._stopping.wait()))
+        self._followers[key] = follower
+        self._unkept.put_nowait(key)
+        self._launcher.changed.set()
+
+    async def _replace_in_turn(self, key: str, follower: _Follower, turns: asyncio.Semaphore) -> None:
+        """Has an outdated follower drained. The next one's turn comes when it is back, or proves busy."""
+
+        def is_settled() -> bool:
+            if (process := follower.process) is None:
+                return bool(follower.failure) or self._followers.get(key) is not follower
+            if follower.is_outdated:
+                return bool(drain.waiting_for(self._home, process.pid))
+            return process.started.is_set()
+
+        async with turns:
+            follower.is_due = True
+            follower.changed.set()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_START_TIMEOUT_S):
+                    while not is_settled():
+                        await asyncio.sleep(0.05)
 
     async def _keep(self, key: str, follower: _Follower) -> None:
         """Runs one key's processes, one after another, for as long as it is wanted."""
@@ -118,6 +182,9 @@ class Children:
                 continue
             await self._wait_for_exit(key, follower, process)
             follower.process = None
+            self._launcher.changed.set()
+            if process.status in _DRAINED:  # It may have prompts waiting, so it goes first.
+                follower.batch = self._batch = self._batch + 1
             drain.note_waiting_for(self._home, process.pid, "")
             quick_exits = quick_exits + 1 if process.age_s < _QUICK_EXIT_S else 0
             if process.age_s > STABLE_RUN_S:
@@ -134,6 +201,7 @@ class Children:
             elif quick_exits > _QUICK_EXITS_ALLOWED and process.status == 0:
                 await self._retry_later(key, follower, "keeps exiting at once", "", backoff)
         del self._followers[key]
+        self._launcher.changed.set()
 
     async def _start(self, key: str, follower: _Follower) -> Process | None:
         """Starts the follower when a place is free. Returns None if by then it is no longer wanted."""
@@ -142,7 +210,10 @@ class Children:
                 return None
             follower.child = child
             follower.process = self._launcher.start(child.arguments, child.cwd)
-            await follower.process.wait_until_started(_START_TIMEOUT_S)
+            drain.note_waiting_for(
+                self._home, follower.process.pid, ""
+            )  # A killed one may have had this pid.
+            await wait_for_event(follower.process.started, _START_TIMEOUT_S)
             return follower.process
 
     async def _wait_for_exit(self, key: str, follower: _Follower, process: Process) -> None:
@@ -159,6 +230,8 @@ class Children:
         await race(process.exited.wait(), drain_when_needed())
 
     def _must_drain(self, key: str, follower: _Follower) -> bool:
+        if follower.is_outdated:
+            return follower.is_due
         wanted = self._wanted.get(key)
         return wanted != follower.child if wanted else not follower.child.is_assigned
 
@@ -172,5 +245,7 @@ class Children:
         )
         follower.changed.clear()
         if cause:
+            follower.failure = cause
+            self._launcher.changed.set()
             self.on_failure(key, cause)
         await wait_for_event(follower.changed, delay_s)

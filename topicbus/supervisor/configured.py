@@ -1,12 +1,25 @@
-"""The followers that the config's `[[workspaces]]` ask for."""
+"""What the config asks of the supervisor."""
 
 import os
 
 from topicbus.supervisor.children import Child
+from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.ids import workspace_id
 from topicbus_shared.base.naming import workspace_name
 from topicbus_shared.config.home import Home
-from topicbus_shared.config.settings import Settings
+from topicbus_shared.config.settings import Settings, load_settings, require_token
+
+
+def read_settings(home: Home) -> Settings:
+    """Reads the settings. Raises `ConfigError` if `up` cannot run with them."""
+    settings = load_settings(home, os.environ)
+    if not home.remote.exists():
+        require_token(settings)
+    elif not settings.workspaces and not settings.roots:
+        raise ConfigError(
+            f"There is nothing to run. Set `roots` or list [[workspaces]] in {home.config_file}."
+        )
+    return settings
 
 
 def configured_children(home: Home, settings: Settings) -> dict[str, Child]:

@@ -12,9 +12,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import psutil
+
+from topicbus.supervisor.handover import HandedProcess
 from topicbus_follower.launch import TOPICBUS_COMMAND
 from topicbus_shared.base.text import clip, printable, redact
-from topicbus_shared.base.waiting import LIFELINE_VARIABLE, STARTED_VARIABLE, race, wait_for_event
+from topicbus_shared.base.waiting import LIFELINE_VARIABLE, STARTED_VARIABLE, wait_for_event
 from topicbus_shared.process.logs import write_to_stderr
 
 _STOP_TIMEOUT_S = 9.0  # From SIGTERM to SIGKILL: once for the followers, and again for the leader.
@@ -25,9 +28,9 @@ _CAUSE_CHARACTERS = 500
 class Process:
     """Owns one child process, and the pipe from its stderr."""
 
-    def __init__(self, pid: int, stderr: int, popen: subprocess.Popen[bytes] | None = None) -> None:
+    def __init__(self, pid: int, stderr: int | None, popen: subprocess.Popen[bytes] | None = None) -> None:
         self.pid = pid
-        self.stderr: int | None = stderr  # None once it is closed.
+        self.stderr = stderr  # None once it is closed.
         self.status: int | None = None
         self.started = (
             asyncio.Event()
@@ -35,9 +38,10 @@ class Process:
         self.exited = asyncio.Event()
         self._popen = popen  # Kept, or `subprocess` would reap the process itself.
         self._began = time.monotonic()
-        self._partial_line = self._last_line = b""
-        os.set_blocking(stderr, False)
-        asyncio.get_running_loop().add_reader(stderr, self._pass_output_on)
+        self._partial_line = self.last_line = b""
+        if stderr is not None:
+            os.set_blocking(stderr, False)
+            asyncio.get_running_loop().add_reader(stderr, self._pass_output_on)
 
     @property
     def age_s(self) -> float:
@@ -48,7 +52,11 @@ class Process:
         """Says why it failed: by its last line of stderr, unless a signal ended it."""
         if self.status is not None and self.status < 0:
             return f"It was ended by signal {-self.status} ({signal.strsignal(-self.status)})."
-        return cause_in(self._last_line) or f"It ended with status {self.status}."
+        line = self.last_line.decode(errors="replace").strip().removeprefix("topicbus: ")
+        return clip(printable(redact(line)), _CAUSE_CHARACTERS) or f"It ended with status {self.status}."
+
+    def hand_over(self) -> HandedProcess:
+        return HandedProcess(self.pid, self.stderr)
 
     def send_signal(self, number: int) -> None:
         if self.status is None:  # Until it is reaped, no other process can get its pid.
@@ -60,9 +68,6 @@ class Process:
         if not await wait_for_event(self.exited, _STOP_TIMEOUT_S):
             self.send_signal(signal.SIGKILL)
             await wait_for_event(self.exited, 1)
-
-    async def wait_until_started(self, timeout_s: float) -> None:
-        await race(self.started.wait(), asyncio.sleep(timeout_s))
 
     def reap(self) -> bool:
         """Collects the exit status, if the process has exited. Returns whether it has."""
@@ -103,13 +108,7 @@ class Process:
     def _write(self, lines: bytes) -> None:
         if lines:
             write_to_stderr(lines)
-            self._last_line = lines.rstrip().rpartition(b"\n")[2] or self._last_line
-
-
-def cause_in(stderr: bytes) -> str:
-    """Makes the last line of a failed command's stderr fit to be shown."""
-    line = stderr.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("topicbus: ")
-    return clip(printable(redact(line)), _CAUSE_CHARACTERS)
+            self.last_line = lines.rstrip().rpartition(b"\n")[2] or self.last_line
 
 
 class Launcher:
@@ -120,11 +119,12 @@ class Launcher:
     """
 
     def __init__(self, lifeline: tuple[int, int]) -> None:
-        self.lifeline = lifeline
+        self.changed = asyncio.Event()  # Set when a child starts or exits, or its owner has news of it.
+        self._lifeline = lifeline[0]
         self._running: list[Process] = []
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
-    def start(self, arguments: Sequence[str], cwd: str | Path) -> Process:
+    def start(self, arguments: Sequence[str], cwd: Path, stdin: int = subprocess.DEVNULL) -> Process:
         """Raises `OSError` if the process cannot be made."""
         with contextlib.ExitStack() as write_ends, contextlib.ExitStack() as read_ends:
             stderr, stderr_end = _pipe(read_ends, write_ends)
@@ -133,15 +133,15 @@ class Launcher:
             popen = subprocess.Popen(
                 [*TOPICBUS_COMMAND, *arguments],
                 cwd=cwd,
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stderr=stderr_end,
                 start_new_session=True,
-                env=os.environ
-                | {LIFELINE_VARIABLE: str(self.lifeline[0]), STARTED_VARIABLE: str(started_end)},
-                pass_fds=[self.lifeline[0], started_end],
+                env=os.environ | {LIFELINE_VARIABLE: str(self._lifeline), STARTED_VARIABLE: str(started_end)},
+                pass_fds=[self._lifeline, started_end],
             )
             read_ends.pop_all()
         self._running.append(process := Process(popen.pid, stderr, popen))
+        self.changed.set()
         loop = asyncio.get_running_loop()
 
         def on_started() -> None:
@@ -153,8 +153,27 @@ class Launcher:
         loop.add_reader(started, on_started)
         return process
 
+    def adopt(self, handed: HandedProcess) -> Process:
+        """Takes over a child from before the `exec`."""
+        self._running.append(process := Process(handed.pid, handed.stderr))
+        process.started.set()
+        return process
+
+    def adopt_the_rest(self) -> None:
+        """Reaps the children that exited during the `exec`, and later any that nobody handed over."""
+        known = {process.pid for process in self._running}
+        for child in psutil.Process().children():
+            if child.pid not in known:
+                self.adopt(HandedProcess(child.pid, None))
+        self._reap()
+
+    def flush(self) -> None:
+        for process in self._running:
+            process.flush()
+
     def _reap(self) -> None:
         self._running = [process for process in self._running if not process.reap()]
+        self.changed.set()
 
 
 def _pipe(read_ends: contextlib.ExitStack, write_ends: contextlib.ExitStack) -> tuple[int, int]:

@@ -26,6 +26,7 @@ from topicbus_shared.base.waiting import race
 from topicbus_shared.bus.connection import connect
 from topicbus_shared.config.home import Home
 from topicbus_shared.process.birth import own_birth
+from topicbus_shared.process.build import RUNNING_BUILD
 from topicbus_shared.process.frozen_leader import PROBE_S, end_if_frozen
 from topicbus_shared.process.leader_record import LeaderRecord
 
@@ -61,7 +62,7 @@ class LeaderLock:
 
     def announce(self, epoch: int | None) -> None:
         """Writes the leader's record. No epoch means that it is starting or stopping."""
-        record = LeaderRecord(self._birth, self._promoted, epoch)
+        record = LeaderRecord(self._birth, self._promoted, epoch, RUNNING_BUILD)
         try:
             write_atomically(self._home.leader_record, msgspec.json.encode(record), durable=False)
         except OSError as error:

@@ -13,6 +13,7 @@ class LeaderRecord(msgspec.Struct, frozen=True):
     birth: BirthIdentity
     promoted: bool  # A follower started it.
     epoch: int | None = None  # None while the leader is starting or stopping.
+    build: str = "0.1.0"  # The default is for the release, which wrote none.
 
 
 def current_leader(home: Home) -> LeaderRecord | None:

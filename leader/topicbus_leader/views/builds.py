@@ -1,0 +1,51 @@
+"""Finds the processes that run another build than the installed one."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from topicbus_leader.model.state import WorkspaceRecord
+from topicbus_leader.store import bindings, followers, records
+from topicbus_shared.config.home import Home
+from topicbus_shared.db.transaction import Reader
+from topicbus_shared.process.birth import Liveness
+from topicbus_shared.process.leader_record import current_leader
+from topicbus_shared.process.supervisor_record import current_supervisor
+
+
+class OutdatedProcess(Struct, frozen=True):
+    role: str  # "supervisor", "leader" or "follower".
+    workspace: str | None
+    machine: str | None  # None for this one. Another machine's build may also be the newer of the two.
+    pid: int
+    build: str
+    supervised: bool  # This machine's `topicbus restart` replaces it.
+
+
+def list_outdated(db: Reader | None, home: Home, installed: str) -> list[OutdatedProcess]:
+    supervisor, leader = current_supervisor(home), current_leader(home)
+    found, children = [], set()
+    if supervisor:
+        children = {supervisor.leader_pid, *(follower.pid for follower in supervisor.followers)}
+        found.append(OutdatedProcess("supervisor", None, None, supervisor.birth.pid, supervisor.build, True))
+    if leader:
+        pid = leader.birth.pid
+        found.append(OutdatedProcess("leader", None, None, pid, leader.build, pid in children))
+    if db is not None:
+        for workspace, process in _running_followers(db, installed, has_leader=leader is not None):
+            machine, pid = workspace.machine or None, process.birth.pid
+            is_child = not machine and pid in children
+            found.append(OutdatedProcess("follower", workspace.name, machine, pid, process.build, is_child))
+    return [process for process in found if process.build != installed]
+
+
+def _running_followers(
+    db: Reader, other_than: str, *, has_leader: bool
+) -> Iterator[tuple[WorkspaceRecord, followers.FollowerProcess]]:
+    for binding in bindings.live(db):
+        follower = followers.get(db, binding.workspace_id)
+        if follower.process and follower.process.build != other_than:
+            # Of one that cannot be checked, as on another machine, only its connection shows that it runs.
+            state = follower.liveness
+            if state is Liveness.ALIVE or (state is Liveness.UNVERIFIABLE and has_leader and follower.online):
+                yield records.workspace(db, binding.workspace_id), follower.process
