@@ -16,6 +16,13 @@ from topicbus_shared.config.home import find_home
 from topicbus_shared.process.supervisor_record import current_supervisor
 
 PACKAGES = ("topicbus", "topicbus_protocol", "topicbus_shared", "topicbus_leader", "topicbus_follower")
+# One start is slower than the leader's usual patience with a follower that is offline.
+UPGRADE = """
+import os, sys, time
+os.environ["UPGRADED"] = "yes"
+if any(word.endswith("/busy") for word in sys.argv):
+    time.sleep(3.5)
+"""
 
 
 def configure(home, *names, first=""):
@@ -60,7 +67,7 @@ def test_an_upgrade_with_work_open_cuts_nothing_short(cluster):
         before = pids(cluster)
         assert cluster.status()["outdated"] == []
 
-        append(site / "topicbus_follower/__init__.py", "import os\nos.environ['UPGRADED'] = 'yes'\n")
+        append(site / "topicbus_follower/__init__.py", UPGRADE)
         configure(cluster.home, "busy", "asking", "added", first="max_slots = 9")
         shown = cluster.ok("status")
         assert "Older build: the supervisor, the leader, " in shown
@@ -84,6 +91,7 @@ def test_an_upgrade_with_work_open_cuts_nothing_short(cluster):
         f"echo: {text}" for text in ("hold", "one", "two", "three")
     ]
     assert busy.started == ["hold", "one", "two", "three"] and "UPGRADED=yes" in busy.ask("env").text
+    assert not busy.saying("is offline")
 
     again = cluster.spawn("restart")  # The open approval holds up neither this one nor its leader.
     again.wait_for_log("asking: waiting for")

@@ -73,6 +73,7 @@ class Children:
 
     def __init__(self, home: Home, launcher: Launcher, handed_over: Iterable[HandedFollower] = ()) -> None:
         self.on_failure: Callable[[str, str], None] = lambda key, cause: None  # Called for each failed run.
+        self.has_been_told = asyncio.Event()  # Set by the first `want`.
         self._home = home
         self._launcher = launcher
         self._limit = StartLimit(_AT_ONCE)
@@ -80,7 +81,6 @@ class Children:
         self._left: dict[str, Child] = {}  # Those of rule 5.
         self._followers: dict[str, _Follower] = {}
         self._unkept: asyncio.Queue[str] = asyncio.Queue()  # The keys that `run` has no task for yet.
-        self._has_been_told = asyncio.Event()
         self._batch = 0
         for handed in handed_over:
             child = Child(handed.name, handed.arguments, Path(handed.cwd), handed.is_assigned)
@@ -101,14 +101,14 @@ class Children:
         for key, child in wanted.items():
             if key not in self._followers and key not in self._left:
                 self._add(key, _Follower(child, self._batch))
-        self._has_been_told.set()
+        self.has_been_told.set()
 
     def is_running(self, key: str) -> bool:
         return key in self._followers and self._followers[key].process is not None
 
     async def run(self) -> None:
         """Keeps the wanted followers running, from the first `want` on. Cancelling it stops no process."""
-        await self._has_been_told.wait()
+        await self.has_been_told.wait()
         turns = asyncio.Semaphore(_AT_ONCE)
         async with asyncio.TaskGroup() as tasks:
             while True:
@@ -127,7 +127,7 @@ class Children:
                 key,
                 follower.child.name,
                 follower.process.pid if follower.process else None,
-                follower.is_outdated,
+                follower.outdated.pid if follower.outdated else None,
                 follower.failure,
             )
             for key, follower in self._followers.items()

@@ -22,6 +22,7 @@ from topicbus_shared.config.settings import Settings
 from topicbus_shared.process.drain import DRAIN_SIGNAL
 from topicbus_shared.process.logs import setup_logging
 from topicbus_shared.process.open_files import raise_file_limit
+from topicbus_shared.process.pinned_code import pin_code
 from topicbus_shared.process.supervisor_record import record_file
 
 
@@ -36,6 +37,7 @@ def supervise(home: Home) -> None:
         (1024,)
     )  # A pipe for each of 702 followers. They inherit it, so it is only the usual one.
     signal.signal(DRAIN_SIGNAL, signal.SIG_IGN)  # Children inherit this, so it kills none that is starting.
+    pin_code("topicbus", "topicbus_follower", "topicbus_shared", "topicbus_protocol")
     asyncio.run(_run(home, settings, received))
 
 
@@ -58,9 +60,9 @@ async def _run(home: Home, settings: Settings | None, received: Handover) -> Non
             if leading:
                 await leader.wait_until_ready()
             async with background_tasks(children.run(), serve_workspaces(home, checked, children)):
-                await asyncio.sleep(0)  # So that the record lists the followers that are wanted now.
-                restarter.note_ready()
                 systemd.notify("READY=1")
+                await children.has_been_told.wait()  # So that the record lists those that are wanted now.
+                restarter.note_ready()
                 await asyncio.Event().wait()
 
     async with background_tasks(systemd.feed_watchdog()):

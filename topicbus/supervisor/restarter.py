@@ -122,8 +122,9 @@ class Restarter:
         finally:
             await check.stop()
         if check.status != 0:
-            said_why = check.last_line.startswith(b"topicbus: ")
-            raise Rejected(check.cause if said_why else f"The installed code cannot take over: {check.cause}")
+            if check.last_line.startswith(b"topicbus: "):  # It got as far as the check, which says why.
+                raise Rejected(check.cause)
+            raise Rejected(f"The installed code cannot take over; the log of `up` has more. {check.cause}")
         log.info("Restarting")
         self._launcher.flush()
         handover.execute_next_build(self._hand_over(), self._home.state, self._systemd.variables)

@@ -35,6 +35,7 @@ from topicbus_shared.db import sqlite
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.process.open_files import raise_file_limit
+from topicbus_shared.process.pinned_code import pin_code
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ async def run_leader(
     """Leads until a signal stops it. `promoted` means that a follower started this process."""
     stop = stop_on_signals()
     raise_file_limit()
+    pin_code("topicbus_leader", "topicbus_shared", "topicbus_protocol")
     require_local(home)
     make_private(home.state)
     if home.store.exists():

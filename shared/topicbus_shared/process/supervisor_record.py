@@ -20,8 +20,12 @@ class SupervisedFollower(msgspec.Struct, frozen=True):
     key: str  # The workspace's id, or a stand-in for a worktree of the config.
     name: str
     pid: int | None  # None while it waits to be started.
-    is_outdated: bool  # It is from before the last restart, and is still to be replaced.
+    replaces: int | None  # The pid that it had before the last restart.
     failure: str  # Why it last failed, if it has since that restart.
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.pid is not None and self.pid == self.replaces
 
 
 class SupervisorRecord(msgspec.Struct, frozen=True):
@@ -45,3 +49,9 @@ def current_supervisor(home: Home) -> SupervisorRecord | None:
     except (OSError, msgspec.DecodeError):
         return None
     return None if liveness(record.birth) is Liveness.DEAD else record
+
+
+def is_being_replaced(home: Home, pid: int) -> bool:
+    """Checks that a restart has ended this follower, and that its successor has not failed."""
+    record = current_supervisor(home)
+    return record is not None and any(each.replaces == pid and not each.failure for each in record.followers)
