@@ -127,6 +127,8 @@ def test_what_could_not_start_is_refused_before_anything_stops(cluster):
     assert "Did you mean 'activity'?" in refusal()
     configure(cluster.home, "apj")
     assert f"number 1 of {cluster.home.config_file}: There is no directory" in refusal()
+    cluster.home.config_file.write_text('[[workspaces]]\npath = "~/api"\nexec = "echo \'unclosed"\n')
+    assert "number 1 of" in refusal()
     configure(cluster.home, "api")
     append(site / "topicbus_leader/process/wiring.py", "import a_new_dependency\n")
     said = refusal(PYTHONPATH="")  # It is the supervisor's install that counts.
@@ -187,10 +189,11 @@ def test_an_agent_on_a_joined_machine_restarts_its_own_supervisor(cluster):
     cluster.spawn("up", **far)
     api.ask("hi")
     before = api.status["pid"]
-    assert "Another build on laptop: api." in cluster.ok("status")
+    assert "Another build on laptop: api." in cluster.ok("status")  # This `up` is a fork of the tests' build.
 
     assert api.ask(f"sh {TOPICBUS} restart > restart.out").text == "done"
     said = (api.path / "restart.out").read_text()
     assert "Replaced the supervisor. " in said and "api: is replaced after its turn" in said
     wait_for(lambda: api.status["pid"] not in (None, before))
     assert api.ask("again").text == "echo: again" and leader.running
+    wait_for(lambda: "Another build on laptop: the supervisor, api." in cluster.ok("status"))

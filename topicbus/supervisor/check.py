@@ -8,6 +8,7 @@ from topicbus.supervisor import handover
 from topicbus_shared.base.errors import ConfigError, TopicbusError
 from topicbus_shared.config.follow_options import FollowOptions
 from topicbus_shared.config.home import Home
+from topicbus_shared.config.settings import Settings
 
 # What the supervisor, the commands and a follower import as they start. The last takes a second.
 _MODULES = (
@@ -38,11 +39,12 @@ def _check(home: Home, handed_over: bytes) -> None:
     from topicbus.supervisor.configured import read_settings
 
     served = {follower.arguments for follower in handover.decode(handed_over).followers}
-    for number, options in enumerate(read_settings(home).workspaces, 1):
+    settings = read_settings(home)
+    for number, options in enumerate(settings.workspaces, 1):
         # One that has not changed may be failing already, as on a disk that is unplugged. `up` retries it.
         if tuple(options.arguments(promote=False)) not in served:
             try:
-                _check_workspace(home, options)
+                _check_workspace(home, settings, options)
             except ConfigError as error:
                 raise ConfigError(f"[[workspaces]] number {number} of {home.config_file}: {error}") from None
     if not home.remote.exists():
@@ -53,13 +55,10 @@ def _check(home: Home, handed_over: bytes) -> None:
         importlib.import_module(module)
 
 
-def _check_workspace(home: Home, options: FollowOptions) -> None:
+def _check_workspace(home: Home, settings: Settings, options: FollowOptions) -> None:
     """Raises what its follower would, short of running anything."""
-    from topicbus.follow import with_default_agent
-    from topicbus_follower.runners.process import parse_command
+    from topicbus.follow_choices import choose_options
     from topicbus_follower.workspace import locate_workspace
 
-    with_default_agent(options, home, locate_workspace(Path(options.path), options.name))
-    for key, command in (("acp", options.acp), ("exec", options.exec)):
-        if command is not None:
-            parse_command(command, key)
+    workspace = locate_workspace(Path(options.path), options.name)
+    choose_options(options, home, settings, workspace, home.config_file.parent)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from topicbus_leader.model.state import WorkspaceRecord
-from topicbus_leader.store import bindings, followers, records
+from topicbus_leader.store import bindings, followers, records, supervisors
 from topicbus_shared.config.home import Home
 from topicbus_shared.db.transaction import Reader
 from topicbus_shared.process.birth import Liveness
@@ -32,6 +32,11 @@ def list_outdated(db: Reader | None, home: Home, installed: str) -> list[Outdate
         pid = leader.birth.pid
         found.append(OutdatedProcess("leader", None, None, pid, leader.build, pid in children))
     if db is not None:
+        found += [
+            OutdatedProcess("supervisor", None, remote.machine, remote.pid, remote.build, False)
+            for remote in supervisors.every(db)
+            if remote.machine and remote.online and leader
+        ]
         for workspace, process in _running_followers(db, installed, has_leader=leader is not None):
             machine, pid = workspace.machine or None, process.birth.pid
             is_child = not machine and pid in children
