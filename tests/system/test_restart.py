@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cluster import TOPICBUS, free_port, is_running, wait_for
+from tests.support.machine import opened, set_up, start_up
 from topicbus_shared.config.home import find_home
 from topicbus_shared.process.supervisor_record import current_supervisor
 
@@ -197,3 +198,18 @@ def test_an_agent_on_a_joined_machine_restarts_its_own_supervisor(cluster):
     wait_for(lambda: api.status["pid"] not in (None, before))
     assert api.ask("again").text == "echo: again" and leader.running
     wait_for(lambda: "Another build on laptop: the supervisor, api." in cluster.ok("status"))
+
+
+@pytest.mark.long
+def test_a_workspace_that_the_chat_opened_is_replaced_too(cluster):
+    env = set_up(cluster, "api")
+    start_up(cluster, env)
+    cluster.ok("workspace", "open", "code/api")
+    api = opened(cluster, "api")
+    api.ask("before")
+    old_pid = api.status["pid"]
+
+    said = cluster.ok("restart")
+
+    assert f"api: running, pid {api.status['pid']}." in said and not is_running(old_pid)
+    assert api.ask("after").text.startswith("echo: after") and not api.saying("offline")

@@ -25,7 +25,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from topicbus.supervisor.handover import HandedFollower
-from topicbus.supervisor.process import Launcher, Process
+from topicbus.supervisor.process import ChildProcess, Launcher
 from topicbus.supervisor.start_limit import StartLimit
 from topicbus_shared.base.waiting import Backoff, race, wait_for_event
 from topicbus_shared.config.home import Home
@@ -57,8 +57,8 @@ class _Follower:
 
     child: Child  # What its process was started from.
     batch: int
-    process: Process | None = None
-    outdated: Process | None = None  # Its process from before the restart, if it had one.
+    process: ChildProcess | None = None
+    outdated: ChildProcess | None = None  # Its process from before the restart, if it had one.
     is_due: bool = False  # It is the outdated process's turn to be drained.
     failure: str = ""
     changed: asyncio.Event = field(default_factory=asyncio.Event)  # Set when what is wanted of it changes.
@@ -134,7 +134,7 @@ class Children:
         ]
 
     def hand_over(self) -> tuple[HandedFollower, ...]:
-        def handed(key: str, child: Child, process: Process | None) -> HandedFollower:
+        def handed(key: str, child: Child, process: ChildProcess | None) -> HandedFollower:
             running = process.hand_over() if process and process.status is None else None
             has_left = key in self._left or bool(process and process.status == 0 and not child.is_assigned)
             return HandedFollower(
@@ -203,7 +203,7 @@ class Children:
         del self._followers[key]
         self._launcher.changed.set()
 
-    async def _start(self, key: str, follower: _Follower) -> Process | None:
+    async def _start(self, key: str, follower: _Follower) -> ChildProcess | None:
         """Starts the follower when a place is free. Returns None if by then it is no longer wanted."""
         async with self._limit.place(follower.batch):
             if (child := self._wanted.get(key)) is None:
@@ -216,7 +216,7 @@ class Children:
             await wait_for_event(follower.process.started, _START_TIMEOUT_S)
             return follower.process
 
-    async def _wait_for_exit(self, key: str, follower: _Follower, process: Process) -> None:
+    async def _wait_for_exit(self, key: str, follower: _Follower, process: ChildProcess) -> None:
         async def drain_when_needed() -> None:
             while not self._must_drain(key, follower):
                 follower.changed.clear()

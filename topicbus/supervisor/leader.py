@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from topicbus.supervisor.children import STABLE_RUN_S
 from topicbus.supervisor.handover import HandedProcess
-from topicbus.supervisor.process import Launcher, Process
+from topicbus.supervisor.process import ChildProcess, Launcher
 from topicbus_shared.base.waiting import Backoff, background_tasks
 from topicbus_shared.config.home import Home
 from topicbus_shared.process.frozen_leader import end_if_frozen
@@ -21,7 +21,7 @@ class LeaderKeeper:
     def __init__(self, home: Home, launcher: Launcher, handed_over: Iterable[HandedProcess]) -> None:
         self._home = home
         self._launcher = launcher
-        self._process: Process | None = None
+        self._process: ChildProcess | None = None
         self._outdated = [launcher.adopt(process) for process in handed_over]
 
     @property
@@ -57,10 +57,10 @@ class LeaderKeeper:
     def hand_over(self) -> tuple[HandedProcess, ...]:
         return tuple(process.hand_over() for process in self._running())
 
-    def _running(self) -> list[Process]:
+    def _running(self) -> list[ChildProcess]:
         return [process for process in (*self._outdated, self._process) if process and process.status is None]
 
-    async def _run_once(self) -> Process:
+    async def _run_once(self) -> ChildProcess:
         self._process = process = self._launcher.start(["leader"], self._home.state)
         await process.started.wait()
         if process.status is None:  # So the chat waits for no imports, and a leader that fails replaces none.

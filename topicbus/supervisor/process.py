@@ -25,7 +25,7 @@ _READ_BYTES = 64 * 1024  # What a pipe holds. A longer line is passed on in part
 _CAUSE_CHARACTERS = 500
 
 
-class Process:
+class ChildProcess:
     """Owns one child process, and the pipe from its stderr."""
 
     def __init__(self, pid: int, stderr: int | None, popen: subprocess.Popen[bytes] | None = None) -> None:
@@ -121,10 +121,10 @@ class Launcher:
     def __init__(self, lifeline: tuple[int, int]) -> None:
         self.changed = asyncio.Event()  # Set when a child starts or exits, or its owner has news of it.
         self._lifeline = lifeline[0]
-        self._running: list[Process] = []
+        self._running: list[ChildProcess] = []
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
-    def start(self, arguments: Sequence[str], cwd: Path, stdin: int = subprocess.DEVNULL) -> Process:
+    def start(self, arguments: Sequence[str], cwd: Path, stdin: int = subprocess.DEVNULL) -> ChildProcess:
         """Raises `OSError` if the process cannot be made."""
         with contextlib.ExitStack() as write_ends, contextlib.ExitStack() as read_ends:
             stderr, stderr_end = _pipe(read_ends, write_ends)
@@ -140,7 +140,7 @@ class Launcher:
                 pass_fds=[self._lifeline, started_end],
             )
             read_ends.pop_all()
-        self._running.append(process := Process(popen.pid, stderr, popen))
+        self._running.append(process := ChildProcess(popen.pid, stderr, popen))
         self.changed.set()
         loop = asyncio.get_running_loop()
 
@@ -153,9 +153,9 @@ class Launcher:
         loop.add_reader(started, on_started)
         return process
 
-    def adopt(self, handed: HandedProcess) -> Process:
+    def adopt(self, handed: HandedProcess) -> ChildProcess:
         """Takes over a child from before the `exec`."""
-        self._running.append(process := Process(handed.pid, handed.stderr))
+        self._running.append(process := ChildProcess(handed.pid, handed.stderr))
         process.started.set()
         return process
 

@@ -18,7 +18,7 @@ from topicbus_shared.process.leader_record import current_leader
 from topicbus_shared.process.supervisor_record import (
     RESTART_SIGNAL,
     SupervisedFollower,
-    SupervisorRecord,
+    UpRecord,
     current_supervisor,
 )
 
@@ -105,7 +105,7 @@ class Restart:
             )
         self._say("Done.")
 
-    def _wait_for_answer(self, before: SupervisorRecord) -> SupervisorRecord:
+    def _wait_for_answer(self, before: UpRecord) -> UpRecord:
         deadline = time.monotonic() + _ANSWER_WAIT_S
         while (record := self._read()).restarts == before.restarts or record.is_restarting:
             if record.restarts == before.restarts and time.monotonic() > deadline:
@@ -116,7 +116,7 @@ class Restart:
             time.sleep(_POLL_S)
         return record
 
-    def _read(self) -> SupervisorRecord:
+    def _read(self) -> UpRecord:
         record = current_supervisor(self._home)
         if record is None or record.birth != self._supervisor.birth:
             raise TopicbusError("`topicbus up` has stopped before the restart was done. Its log says why.")
@@ -134,7 +134,7 @@ class Restart:
         return follower.pid in self._online
 
 
-def _find_supervisor(home: Home) -> SupervisorRecord:
+def _find_supervisor(home: Home) -> UpRecord:
     """Finds a supervisor that is known to take `RESTART_SIGNAL`, or says why there is none."""
     deadline = time.monotonic() + _RECORD_WAIT_S
     while is_up_running(home):

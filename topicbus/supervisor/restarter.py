@@ -27,7 +27,7 @@ from topicbus_shared.config.home import Home
 from topicbus_shared.process.birth import own_birth
 from topicbus_shared.process.build import RUNNING_BUILD
 from topicbus_shared.process.leader_record import current_leader
-from topicbus_shared.process.supervisor_record import RESTART_SIGNAL, SupervisorRecord, record_file
+from topicbus_shared.process.supervisor_record import RESTART_SIGNAL, UpRecord, record_file
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +98,7 @@ class Restarter:
             await changed.wait()
 
     def publish(self) -> None:
-        record = SupervisorRecord(
+        record = UpRecord(
             self._birth,
             RUNNING_BUILD,
             self._restarts,

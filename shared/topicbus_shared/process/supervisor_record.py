@@ -28,7 +28,7 @@ class SupervisedFollower(msgspec.Struct, frozen=True):
         return self.pid is not None and self.pid == self.replaces
 
 
-class SupervisorRecord(msgspec.Struct, frozen=True):
+class UpRecord(msgspec.Struct, frozen=True):
     birth: BirthIdentity
     build: str
     restarts: int  # How many requests for a restart it has taken up.
@@ -42,10 +42,10 @@ def record_file(home: Home) -> Path:
     return home.state / "up.json"
 
 
-def current_supervisor(home: Home) -> SupervisorRecord | None:
+def current_supervisor(home: Home) -> UpRecord | None:
     """Reads the supervisor's record. Returns None if there is none, or if that process is proved dead."""
     try:
-        record = msgspec.json.decode(record_file(home).read_bytes(), type=SupervisorRecord)
+        record = msgspec.json.decode(record_file(home).read_bytes(), type=UpRecord)
     except (OSError, msgspec.DecodeError):
         return None
     return None if liveness(record.birth) is Liveness.DEAD else record
