@@ -12,9 +12,9 @@ def restart(
         bool, Option("--no-wait", help="Return once the supervisor and the leader are replaced.")
     ] = False,
 ) -> None:
-    """Switch `up` to the installed code and the current config, without cutting a turn.
+    """Apply an upgrade or a new config without cutting a turn.
 
-    The supervisor and the leader are replaced at once, and each follower when it has no turn or background
+    `up` and its leader are replaced at once, and each of its followers when it has no turn or background
     job. If the config is bad or the code cannot start, nothing is stopped. After Ctrl-C, the restart goes on.
     """
     from topicbus.cli.output.terminal import print_line, print_note
