@@ -13,6 +13,7 @@ from bench import (
     history_search,
     markdown,
     report,
+    restart,
     scale,
     send_budget,
     speed,
@@ -24,7 +25,7 @@ PARTS = {
         *(speed.latency, speed.repository, speed.burst, speed.backlog, speed.crowd),
         *(footprint.idle, footprint.commands, failover.failover, footprint.soak),
         *(scale.workspaces, scale.history, history_search.search, markdown.markdown),
-        *(failover.promotion, flood.flood, files.files, send_budget.budget),
+        *(failover.promotion, flood.flood, files.files, send_budget.budget, restart.restart),
     )
 }
 

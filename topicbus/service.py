@@ -4,7 +4,6 @@ import contextlib
 import os
 import plistlib
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from topicbus_follower.launch import TOPICBUS_COMMAND
 from topicbus_shared.base.directories import make_directory
 from topicbus_shared.base.errors import ConfigError, TopicbusError
 from topicbus_shared.base.files import write_atomically
+from topicbus_shared.base.naming import topicbus_command
 from topicbus_shared.config.home import Home
 from topicbus_shared.config.settings import load_settings
 
@@ -98,8 +98,7 @@ def define(home: Home, manager: str | None) -> ServiceDefinition:
     env = {name: os.environ[name] for name in _PASSED_VARIABLES if os.environ.get(name)}
     if "PATH" in env:
         env["PATH"] = _lasting_path(env["PATH"])
-    chosen = ["--profile", env["TOPICBUS_PROFILE"]] if "TOPICBUS_PROFILE" in env else []
-    install_command = shlex.join(["topicbus", *chosen, "service", "install"])
+    install_command = f"{topicbus_command(os.environ)} service install"
     install_command += f" --manager {manager}" if manager else ""
     # A service's name must be ASCII, but a profile's name need not be.
     profile = env.get("TOPICBUS_PROFILE", "").encode("punycode").decode().rstrip("-")

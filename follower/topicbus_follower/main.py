@@ -22,7 +22,6 @@ from topicbus_follower.worktree_setup import WorktreeSetup
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import MAX_LINE_CHARS
 from topicbus_protocol.messages import JournalPosition, Register
-from topicbus_shared import BUILD
 from topicbus_shared.base.errors import StoreError
 from topicbus_shared.base.files import inode
 from topicbus_shared.base.text import clip, encodable
@@ -37,8 +36,10 @@ from topicbus_shared.journal import ownership
 from topicbus_shared.journal.ownership import adopt, journal_lock
 from topicbus_shared.journal.schema import journal_file
 from topicbus_shared.process.birth import own_birth
+from topicbus_shared.process.build import RUNNING_BUILD
 from topicbus_shared.process.drain import DRAINED_STATUS
 from topicbus_shared.process.markers import MARKER_VARIABLE
+from topicbus_shared.process.pinned_code import pin_code
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ async def run_follower(home: Home, settings: Settings, plan: FollowerPlan) -> No
     """
     workspace = plan.workspace
     stop, drain = stop_on_signals(), drain_on_signal()
+    pin_code("topicbus_follower", "topicbus_shared", "topicbus_protocol")
     directory = home.workspace(workspace.id)
     for folder in (home.state, directory):
         make_private(folder)
@@ -101,7 +103,7 @@ async def _follow(
     def make_register_request(position: JournalPosition) -> Register:
         state = host.agent_state(db.read)
         return Register(
-            build=BUILD,
+            build=RUNNING_BUILD,
             capabilities=capabilities.SUPPORTED,
             requires=frozenset({capabilities.TURNS, capabilities.APPROVALS}),
             path=str(workspace.path),

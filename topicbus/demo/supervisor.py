@@ -50,7 +50,7 @@ class DemoCluster(Cluster):
 
 
 @dataclass
-class _Child:
+class _DemoProcess:
     """One command that should be running, and its latest process."""
 
     arguments: Sequence[str]
@@ -65,18 +65,18 @@ class Supervisor:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._children: list[_Child] = []
+        self._children: list[_DemoProcess] = []
         self._leader_pid: int | None = None
 
     def add_leader(self) -> None:
-        self._children.append(_Child(["leader"], None, self._cluster.spawn("leader")))
+        self._children.append(_DemoProcess(["leader"], None, self._cluster.spawn("leader")))
 
     def add_up(self) -> None:
-        self._children.append(_Child(_UP, None, self._cluster.spawn(*_UP)))
+        self._children.append(_DemoProcess(_UP, None, self._cluster.spawn(*_UP)))
 
     def add_follower(self, directory: Path, runner: Sequence[str]) -> None:
         arguments = ["follow", str(directory), "--no-promote", *runner]
-        self._children.append(_Child(arguments, directory, self._cluster.spawn(*arguments)))
+        self._children.append(_DemoProcess(arguments, directory, self._cluster.spawn(*arguments)))
 
     def describe(self) -> list[str]:
         """Lists each process's pid and role."""
@@ -118,7 +118,7 @@ class Supervisor:
         self._leader_pid = record.birth.pid
         return True
 
-    def _note_exit(self, child: _Child) -> str:
+    def _note_exit(self, child: _DemoProcess) -> str:
         who, status = f"The {self._role(child)} (pid {child.process.pid})", child.process.exit_status()
         child.restart_at = time.monotonic()
         if status > 0:
@@ -129,7 +129,7 @@ class Supervisor:
             return f"{who} was killed by signal {-status}."
         return f"{who} has stopped." + " A prompt in its topic starts it again." * bool(child.directory)
 
-    def _is_due(self, child: _Child) -> bool:
+    def _is_due(self, child: _DemoProcess) -> bool:
         if child.restart_at is None or time.monotonic() < child.restart_at:
             return False
         if child.directory is None or child.process.exit_status() != 0:
@@ -139,7 +139,7 @@ class Supervisor:
         own = (workspace for workspace in workspaces if Path(workspace.path) == child.directory)
         return any(workspace.waiting and workspace.state == "offline" for workspace in own)
 
-    def _role(self, child: _Child) -> str:
+    def _role(self, child: _DemoProcess) -> str:
         if child.directory:
             return f"follower of {child.directory.name}"
         if child.arguments == _UP:

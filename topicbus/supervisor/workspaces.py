@@ -26,7 +26,6 @@ from topicbus_protocol.messages import (
     StartFailed,
     Supervise,
 )
-from topicbus_shared import BUILD
 from topicbus_shared.base.errors import Rejected, TopicbusError, Unreachable
 from topicbus_shared.base.ids import workspace_id
 from topicbus_shared.base.naming import topicbus_command
@@ -35,6 +34,7 @@ from topicbus_shared.base.waiting import Backoff, background_tasks, race, wait_f
 from topicbus_shared.bus.connection import Connection, connect
 from topicbus_shared.config.home import Home
 from topicbus_shared.config.settings import Settings
+from topicbus_shared.process.build import RUNNING_BUILD
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class _AssignedWorkspaces:
 
     async def _stay_connected(self) -> None:
         backoff, logged = Backoff(0.02, 2 if self._home.remote.exists() else 0.5), ""
-        request = Supervise(BUILD, os.getpid(), encodable(f"{topicbus_command(os.environ)} up"))
+        request = Supervise(RUNNING_BUILD, os.getpid(), encodable(f"{topicbus_command(os.environ)} up"))
         while True:
             try:
                 async with connect(self._home) as connection:

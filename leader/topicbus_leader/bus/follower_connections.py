@@ -33,7 +33,6 @@ from topicbus_protocol.messages import (
     Registered,
     Reports,
 )
-from topicbus_shared import BUILD
 from topicbus_shared.base import ids
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.waiting import race
@@ -42,6 +41,7 @@ from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal.ownership import already_followed
 from topicbus_shared.process.birth import Liveness, liveness
+from topicbus_shared.process.build import RUNNING_BUILD
 from topicbus_shared.process.logs import log_context
 
 log = logging.getLogger(__name__)
@@ -174,7 +174,7 @@ class FollowerConnections:
         )
         peer.send(
             Registered(
-                build=BUILD,
+                build=RUNNING_BUILD,
                 capabilities=agreed,
                 epoch=peer.channel.epoch,
                 generation=generation,

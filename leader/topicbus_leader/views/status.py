@@ -20,6 +20,7 @@ from topicbus_leader.store import (
 )
 from topicbus_leader.store.snapshot import read_snapshot
 from topicbus_leader.views.activity import summarize
+from topicbus_leader.views.builds import OutdatedProcess, list_outdated
 from topicbus_protocol import capabilities, codec
 from topicbus_protocol.messages import Inspection
 from topicbus_shared.base.errors import StoreError, TopicbusError
@@ -31,6 +32,7 @@ from topicbus_shared.db.transaction import Reader
 from topicbus_shared.journal import reports
 from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_file
 from topicbus_shared.process.birth import Liveness, liveness
+from topicbus_shared.process.build import installed_build
 from topicbus_shared.process.leader_record import current_leader
 
 
@@ -104,6 +106,8 @@ class Status(Struct, frozen=True):
     topics: bool = True
     held: int = 0
     supervisors: list[SupervisorStatus] = []
+    build: str = ""  # The installed one.
+    outdated: list[OutdatedProcess] = []
 
 
 def read_status(home: Home) -> Status:
@@ -111,8 +115,11 @@ def read_status(home: Home) -> Status:
     leader, inspection = _inspect(home)
     parked_items = [summary for summary, _ in list_parked(home)]
     with read_snapshot(home) as db:
+        outdated = list_outdated(db, home, build := installed_build())
         if db is None:
-            return Status(leader, inspection.standbys, [], [], [], inspection.problems)
+            return Status(
+                leader, inspection.standbys, [], [], [], inspection.problems, build=build, outdated=outdated
+            )
         return Status(
             leader,
             inspection.standbys,
@@ -131,6 +138,8 @@ def read_status(home: Home) -> Status:
                 for each in supervisors.every(db)
                 if each.online and leader is not None
             ],
+            build=build,
+            outdated=outdated,
         )
 
 

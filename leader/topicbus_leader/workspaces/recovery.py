@@ -46,6 +46,7 @@ from topicbus_shared.journal import deliveries, git_actions, reports, turn_queue
 from topicbus_shared.journal.ownership import adopt, journal_lock, recorded_owner
 from topicbus_shared.journal.schema import journal_file
 from topicbus_shared.process.birth import Liveness, liveness
+from topicbus_shared.process.supervisor_record import is_being_replaced
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ _SCAN_S = 0.5  # A process's death raises no signal here, so offline followers a
 _RETRY_S = 10.0
 _CATCH_UP_S = 3.0
 _ANNOUNCE_AFTER_S = 3.0  # A follower that is back within this is not worth a message.
+_REPLACED_WITHIN_S = 30.0  # Nor is one that `topicbus restart` brings back within this.
 
 
 class Recovery:
@@ -109,8 +111,16 @@ class Recovery:
             and abs(time.time() - (follower.offline_since or 0)) > _ANNOUNCE_AFTER_S
             and records.workspace(self._db.read, follower.workspace_id).waiting > 0
             and not assigned.is_about_to_start(self._db.read, follower.workspace_id, time.time())
+            and not self._is_restarting(follower)
         ):
             await self._db.write("offline.tell", lambda tx: announce_offline(tx, follower.workspace_id))
+
+    def _is_restarting(self, follower: FollowerRecord) -> bool:
+        return (
+            follower.process is not None
+            and abs(time.time() - (follower.offline_since or 0)) < _REPLACED_WITHIN_S
+            and is_being_replaced(self._home, follower.process.birth.pid)
+        )
 
     async def _try_to_recover(self, workspace_id: str) -> None:
         job = Job(f"recovering {records.name_of(self._db.read, workspace_id)}", workspace_id)

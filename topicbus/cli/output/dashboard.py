@@ -59,6 +59,8 @@ def _render(status: Status) -> Text:
     if archived := [workspace.name for workspace in status.workspaces if workspace.archived]:
         add("")
         add(f"Archived: {', '.join(archived)}", "dim")
+    for line in status_report.outdated_lines(status):
+        add(line, "dim")
     for problem in status.problems:
         add(f"Problem: {problem}", "red")
     return dashboard

@@ -38,9 +38,28 @@ def print_status(status: Status) -> None:
     if status.parked:
         print(f"\nParked: {plural(len(status.parked), 'item')}. See `topicbus parked`.")
         print_parked(status.parked[:_PARKED_SHOWN])
+    if status.outdated:
+        print()
+        for line in outdated_lines(status):
+            print_line(line)
     for problem in status.problems:
         print()
         print_line(f"Problem: {problem}")
+
+
+def outdated_lines(status: Status) -> list[str]:
+    """Names the processes that do not run the installed build, grouped by what replaces them."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for process in status.outdated:
+        name = process.workspace or f"the {process.role}"
+        if process.machine:
+            group = f"Another build on {process.machine}", "Upgrade the older machine, and restart it there."
+        elif process.supervised:
+            group = "Older build", "`topicbus restart` replaces each once it is not at work."
+        else:
+            group, name = ("Older build", "Stop and start each by hand."), f"{name} (pid {process.pid})"
+        groups.setdefault(group, []).append(name)
+    return [f"{heading}: {', '.join(names)}. {advice}" for (heading, advice), names in groups.items()]
 
 
 def print_workspaces(workspaces: Sequence[WorkspaceStatus]) -> None:
