@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from topicbus_protocol.items import Blocker, BlockerKind
 from topicbus_shared.base.times import show_when
@@ -11,6 +12,8 @@ from topicbus_shared.base.times import show_when
 BACKOFF_S = (60, 300, 900, 1800, *[3600] * 24)
 # A turn may be what crashes its machine, so it is continued unasked only this many times in a row.
 MAX_CONTINUATIONS = 3
+
+DESK_REASON = "desk"  # It is shown, and never stored: an older leader could not read it.
 
 _CLOCK_MARGIN_S = 2
 _FARTHEST_RESET_S = 35 * 86_400
@@ -45,10 +48,29 @@ _IN_WORDS = {
 
 
 class Pause(Struct, frozen=True):
+    """A turn can cause a pause, and so can a visit to the desk. It lasts until both causes are over."""
+
     reason: PauseReason
-    turn_id: str  # The turn that caused it.
+    turn_id: str  # The turn that caused it. If this is empty, only `desk_visit` means anything.
     rerun: Rerun
     until: float | None = None  # When it ends by itself.
+    desk_visit: str = ""  # Set while the session is at the desk.
+
+    @property
+    def without_desk(self) -> "Pause | None":
+        return replace(self, desk_visit="") if self.turn_id else None
+
+    @property
+    def shown_reason(self) -> str:
+        return DESK_REASON if self.desk_visit else self.reason
+
+    @property
+    def shown_until(self) -> float | None:
+        return None if self.desk_visit else self.until
+
+    @property
+    def needs_user(self) -> bool:
+        return self.until is None and not self.desk_visit
 
     @property
     def ends_on_prompt(self) -> bool:
@@ -56,8 +78,17 @@ class Pause(Struct, frozen=True):
         return self.reason in (PauseReason.BILLING, PauseReason.CREDENTIALS)
 
     def describe(self, now: float) -> str:
+        if self.desk_visit:
+            return "paused while its session is at the desk"
         until = "" if self.until is None else f" until {show_when(self.until, now)}"
         return f"paused{until} by {_IN_WORDS[self.reason]}"
+
+
+def with_desk(pause: Pause | None, visit_id: str) -> Pause | None:
+    """Adds a visit to the desk, if there is one. To an older leader, a visit alone is a pause to resume."""
+    if not visit_id:
+        return pause
+    return replace(pause or Pause(PauseReason.INTERRUPTED, "", Rerun.NONE), desk_visit=visit_id)
 
 
 def after_blocker(blocker: Blocker, turn_id: str, failures: int, now: float, *, waits: bool) -> Pause | None:

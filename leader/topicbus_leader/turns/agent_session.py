@@ -1,6 +1,7 @@
 """Replacing a workspace's agent session. The request stays on record until the follower reports it done."""
 
 from topicbus_leader.store import followers, outbox, records
+from topicbus_leader.turns import desk_visits
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import ReplaceSession
 from topicbus_shared.base.errors import Rejected
@@ -13,6 +14,7 @@ def request_replacement(tx: Tx, workspace_id: str, replacement_id: str, session:
     follower = followers.get(tx.db, workspace_id)
     if not follower.can(capabilities.LIFECYCLE):
         raise Rejected("This follower cannot replace its session.")
+    desk_visits.refuse_during_visit(tx.db, workspace_id)
     if follower.replacement_id is not None:
         raise Rejected("That is under way already.")
     followers.begin_replacement(tx, workspace_id, replacement_id, session)

@@ -7,6 +7,7 @@ The rules:
 2. Resuming is one commit: the pause ends, and the turn's successor goes to the front of the queue. A turn
    has at most one successor, so it runs again once, whoever resumes and however often.
 3. A new prompt that ends a pause reruns nothing, since it may be the same request written again.
+4. None of this ends a visit to the desk. `desk_visits.py` does, once the terminal program has ended.
 """
 
 import asyncio
@@ -21,7 +22,7 @@ from topicbus_leader.model.pause import Pause, PauseReason, Rerun
 from topicbus_leader.model.state import TurnRecord, TurnState, id_after_retry
 from topicbus_leader.store import bindings, engine, followers, outbox, records, signals
 from topicbus_leader.store.outbox import Button, CloseButtons, RowState
-from topicbus_leader.turns import queue, queue_control, retry
+from topicbus_leader.turns import desk_visits, queue, queue_control, retry
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import Blocker, is_self_started
 from topicbus_shared.base.errors import Rejected
@@ -77,6 +78,8 @@ def explain(db: Reader, workspace_id: str, pause: Pause, now: float) -> str:
 
 
 def buttons(pause: Pause) -> tuple[Button, ...]:
+    if pause.desk_visit:
+        return (desk_visits.button(pause.desk_visit),)
     if pause.until is None:
         return (Button("Resume", f"{RESUME}:{pause.turn_id}", "primary"),)
     return (
@@ -91,15 +94,22 @@ def press(tx: Tx, action: str, turn_id: str) -> str:
         raise Rejected("That pause is over.")
     if action == RESUME:
         resume(tx, turn.workspace_id)
-        return "▶️ Resumed."
+        return "▶️ It resumes once the session is back from the desk." if pause.desk_visit else "▶️ Resumed."
     verdict = "⏸ It stays paused until you resume."
     engine.execute(tx, PauseWorkspace(turn.workspace_id, pause := replace(pause, until=None)))
-    keep = (*buttons(pause), *retry.buttons(turn))
+    keep = (*buttons(replace(pause, desk_visit="")), *retry.buttons(turn))
     outbox.append(tx, turn.workspace_id, CloseButtons(turn.id, verdict, keep))
     return verdict
 
 
 def resume(tx: Tx, workspace_id: str) -> None:
+    """Ends the pause that a turn caused."""
+    if (pause := records.workspace(tx.db, workspace_id).pause) and (
+        desk_only := pause_rules.with_desk(None, pause.desk_visit)
+    ):
+        engine.execute(tx, PauseWorkspace(workspace_id, desk_only))
+        apply_resumed(tx, workspace_id, pause)
+        return
     for event in engine.execute(tx, Resume(workspace_id)).events:
         assert isinstance(event, events.Resumed)
         apply_resumed(tx, workspace_id, event.pause)
@@ -111,9 +121,11 @@ def apply_resumed(tx: Tx, workspace_id: str, pause: Pause) -> None:
         return  # It has lost its slot. If it is served again, it is configured then.
     if turn := records.turn(tx.db, pause.turn_id):
         keep = () if _run_first(tx, turn, pause.rerun) else retry.buttons(turn)
-        outbox.append(
-            tx, workspace_id, CloseButtons(turn.id, f"▶️ Resumed at {show_when(tx.now, tx.now)}.", keep)
+        when = "once the session is back from the desk"
+        verdict = (
+            f"▶️ It resumes {when}." if pause.desk_visit else f"▶️ Resumed at {show_when(tx.now, tx.now)}."
         )
+        outbox.append(tx, workspace_id, CloseButtons(turn.id, verdict, keep))
     queue.sync_configuration(tx, workspace_id)
 
 
@@ -170,11 +182,14 @@ def resume_due(tx: Tx) -> None:
 
 
 def _begin(tx: Tx, workspace_id: str, pause: Pause) -> Pause | None:
-    if records.workspace(tx.db, workspace_id).pause or not followers.get(tx.db, workspace_id).can(
+    earlier = records.workspace(tx.db, workspace_id).pause
+    if (earlier and earlier.without_desk) or not followers.get(tx.db, workspace_id).can(
         capabilities.LIFECYCLE
     ):
         return None
-    if not engine.execute(tx, PauseWorkspace(workspace_id, pause)).applied:
+    # The desk does not use the report stream, so its news can overtake the end of the turn that it awaited.
+    stored = replace(pause, desk_visit=earlier.desk_visit) if earlier else pause
+    if not engine.execute(tx, PauseWorkspace(workspace_id, stored)).applied:
         return None
     queue.sync_configuration(tx, workspace_id)
     tx.wake(signals.PAUSES)
