@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from topicbus_follower.runners.acp_errors import AgentError
+from topicbus_follower.runners.dialects.terminal import TerminalProgram
 from topicbus_protocol.items import BlockerKind
 
 
@@ -41,6 +42,7 @@ class Dialect:
     missing_session_words: tuple[str, ...] = ()  # An error with one of these means that a session is gone.
     only_list_shows_missing_session = False  # Whether its error for a missing session is like any other.
     internal_text: re.Pattern[str] | None = None  # In a replayed history, what neither side really said.
+    terminal: TerminalProgram | None = None  # For `topicbus desk`.
 
     def is_status(self, text: str) -> bool:
         """Checks whether a chunk of message text is the agent's status, and no part of an answer."""

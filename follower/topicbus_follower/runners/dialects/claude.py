@@ -3,14 +3,20 @@
 It sends a model's error as a message. A prompt then fails too, but work that it began by itself just ends.
 """
 
+import contextlib
+import json
+import os
 import re
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from acp import schema
 
+from topicbus_follower.desk.files import TerminalRun
 from topicbus_follower.runners.acp_errors import AgentError
 from topicbus_follower.runners.dialects.base import Dialect, TurnTail
+from topicbus_follower.runners.dialects.terminal import TerminalProgram
 from topicbus_protocol.items import BlockerKind
 
 _OWN_MESSAGE_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")  # The model's are like `msg_…`.
@@ -29,7 +35,32 @@ _KINDS: dict[str, BlockerKind] = {
 }
 
 
+class ClaudeTerminal(TerminalProgram):
+    """It changes session on /clear, /resume or a plan's "clear context", and tells only its hooks."""
+
+    name = "claude"
+    acp_program = "claude-agent-acp"
+    install = "npm install -g @anthropic-ai/claude-code"
+    bundled_arguments = ("--cli",)
+
+    def arguments(self, run: TerminalRun) -> list[str]:
+        hook = {"type": "command", "command": f"{{ cat; echo; }} >> {shlex.quote(run.notes)}"}
+        settings = json.dumps({"hooks": {"SessionStart": [{"hooks": [hook]}]}})  # The user's hooks run too.
+        session = ["--resume", run.session] if run.session else ["--session-id", run.new_session]
+        return [*session, "--settings", settings]
+
+    def last_session(self, run: TerminalRun) -> str:
+        for line in reversed(run.read_notes()):
+            with contextlib.suppress(ValueError, LookupError, TypeError):
+                started = json.loads(line)
+                session = str(started["session_id"])
+                # A session in which nothing was said has no transcript, and cannot be resumed.
+                return session if session == run.session or os.path.exists(started["transcript_path"]) else ""
+        return super().last_session(run)  # The user has turned hooks off.
+
+
 class Claude(Dialect):
+    terminal = ClaudeTerminal()
     quiet_s = 60.0  # Its model may think in silence. This is only for an old adapter, which gives no signal.
     allow_always_may_change_mode = True  # "Allow all edits" does.
     internal_text = re.compile(

@@ -7,15 +7,26 @@ from typing import Any
 
 from acp import schema
 
+from topicbus_follower.desk.files import TerminalRun
 from topicbus_follower.runners.acp_errors import AgentError
 from topicbus_follower.runners.dialects.base import Dialect
+from topicbus_follower.runners.dialects.terminal import TerminalProgram
 from topicbus_protocol.items import BlockerKind
 
 _MODE_UPDATE = "[MODE_UPDATE] "
 _SYSTEM_DIRECTORIES = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
 
 
+class GeminiTerminal(TerminalProgram):
+    name = acp_program = "gemini"
+    install = "npm install -g @google/gemini-cli"
+
+    def arguments(self, run: TerminalRun) -> list[str]:
+        return ["--resume", run.session] if run.session else ["--session-id", run.new_session]
+
+
 class Gemini(Dialect):
+    terminal = GeminiTerminal()
     missing_session_words = ("Invalid session identifier", "No previous sessions found")
     internal_text = re.compile(
         r"<session_context>.*</session_context>|\[(Function Call|Function Response|Thought): [^\]]*\]",

@@ -8,8 +8,10 @@ import os
 import re
 from pathlib import Path
 
+from topicbus_follower.desk.files import TerminalRun
 from topicbus_follower.runners.acp_errors import AgentError
 from topicbus_follower.runners.dialects.base import Dialect, TurnTail
+from topicbus_follower.runners.dialects.terminal import TerminalProgram
 
 _BANNER = re.compile(r"pi v\d\S*\n---\n")  # It comes just after a session opens, so it races the first turn.
 _RETRYING = re.compile(r"Retrying(?: \(attempt \d+/\d+, waiting \d+s\))?\.\.\.")
@@ -24,7 +26,17 @@ _WARNING = re.compile(r"Pi \w+ UI request is not supported in ACP yet; cancellin
 _TAIL_BYTES = 1024 * 1024
 
 
+class PiTerminal(TerminalProgram):
+    name = "pi"
+    acp_program = "pi-acp"
+    install = "npm install -g @earendil-works/pi-coding-agent"
+
+    def arguments(self, run: TerminalRun) -> list[str]:
+        return ["--session-id", run.session or run.new_session]
+
+
 class Pi(Dialect):
+    terminal = PiTerminal()
     has_mcp = False
     missing_session_words = ("Unknown sessionId",)
 

@@ -1,0 +1,36 @@
+"""What a follower records for `topicbus desk` and /desk as it starts. It must not import the slow ACP SDK."""
+
+import os
+from collections.abc import Sequence
+
+from topicbus_follower.plan import FollowerPlan
+from topicbus_follower.runners.presets import PRESETS
+from topicbus_shared.base.naming import topicbus_command
+from topicbus_shared.base.text import encodable
+from topicbus_shared.db.transaction import Tx
+from topicbus_shared.journal import desk
+
+_PACKAGE_RUNNERS = ("npx", "bunx", "pnpx")
+
+
+def program_of(acp_command: Sequence[str]) -> str:
+    """Names the program that a command starts on this machine.
+
+    A wrapper such as `docker run` is not looked into: its sessions may be out of a terminal program's reach.
+    """
+    words = [word for word in acp_command if not word.startswith("-")] or [""]
+    if os.path.basename(words[0]) in _PACKAGE_RUNNERS and words[1:]:
+        words = words[1:]
+    return os.path.basename(words[0]).partition("@")[0]
+
+
+def desk_command(acp_command: Sequence[str]) -> str:
+    """Makes the start of the command that /desk shows. It is empty if the agent has no terminal program."""
+    has_program = any(spec.command[0] == program_of(acp_command) for spec in PRESETS.values())
+    return encodable(f"{topicbus_command(os.environ)} desk") if has_program else ""
+
+
+def record_served(tx: Tx, plan: FollowerPlan) -> None:
+    workspace, runner = plan.workspace, plan.runner
+    agent = (encodable(runner.label), encodable(runner.identity), tuple(map(encodable, runner.acp_command)))
+    desk.record_served(tx, desk.ServedWorkspace(workspace.name, str(workspace.path), *agent))
