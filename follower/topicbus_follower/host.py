@@ -64,6 +64,8 @@ class JournalHost:
         self._leader_capabilities = capabilities.SUPPORTED  # Those of the last leader to admit this follower.
         self._commands: tuple[Option, ...] = ()
         self._running_command = ""
+        # While this is set, it is the answer to whatever would start the agent or edit files.
+        self.refusal = ""
         self._endings = 0
         self._is_asleep = sleep_state.is_asleep(db.read)  # As of the last write that was queued.
         self.has_needed_agent = False  # In this process.

@@ -7,6 +7,8 @@ import os
 import sqlite3
 
 from topicbus_follower.attachments import Attachments
+from topicbus_follower.desk.command import desk_command, record_served
+from topicbus_follower.desk.handover import Handover
 from topicbus_follower.draining import drain_on_signal, wait_until_drained
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.git_actions import GitActions
@@ -95,9 +97,11 @@ async def _follow(
     )
     turns = TurnLoop(db, runner, host, attachments, checkpointer)
     git_actions = GitActions(home, db, plan, turns, checkpointer)
+    handover = Handover(db, turns, checkpointer)
 
     def claim(tx: Tx) -> str:
         ownership.claim(tx, birth)
+        record_served(tx, plan)
         return ownership.renew_marker(tx)
 
     def make_register_request(position: JournalPosition) -> Register:
@@ -117,6 +121,7 @@ async def _follow(
             follow_command=plan.follow_command if len(plan.follow_command) <= MAX_LINE_CHARS else "",
             is_supervised=is_supervised(),
             is_assigned=plan.is_assigned,
+            desk_command=desk_command(runner.acp_command),
             asleep=state.asleep,
         )
 
@@ -147,6 +152,7 @@ async def _follow(
             WorktreeSetup(db, plan, settings, turns, checkpointer).run(),
             git_actions.run(),
             turns.run(),
+            handover.run(),
             _watch_journal_file(db),
             Sleep(db, plan, turns, registration, settings.sleep_after).run(),
             finish_drain(),

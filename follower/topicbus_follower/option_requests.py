@@ -38,6 +38,9 @@ class OptionRequests:
             end_activity()
 
     async def _serve_one(self, request: ListOrSetOption) -> None:
+        if self._host.refusal:
+            self._host.notify(self._host.refusal)
+            return
         self._host.note_asleep(False)
         try:
             current, options = await self._runner.list_or_set_option(request, self._host)

@@ -14,7 +14,7 @@ The rules:
 7. After a turn that was interrupted, or that met a blocker such as a usage limit, no prompt starts until
    the leader has acted on that report. The leader owns pauses, and delivers one with `Configure`.
 8. No prompt starts while a change to the repository, such as an undo, is half done.
-9. No prompt starts inside `hold_prompts`, which a drain uses.
+9. No prompt starts inside `hold_prompts`, which a drain and the desk use.
 
 How it works: `_run_turns` sleeps until the queue changes or the agent wakes. Then it takes the agent lock
 and does one step. If a session replacement is pending, that is the step. Otherwise the step is one turn:
@@ -161,6 +161,11 @@ class TurnLoop:
                 self.host.note_asleep(True)
                 log.info("The agent sleeps until it is needed")
 
+    async def release_agent(self) -> None:
+        """Ends the agent and keeps its session, after any running turn. Call it inside `hold_prompts`."""
+        async with self._agent_lock:
+            await self.host.end_agent()
+
     def retire(self) -> None:
         """Lets no further prompt start, and no delivery in. Call it when the follower is about to exit."""
         self._is_retired = True
@@ -189,6 +194,8 @@ class TurnLoop:
         try:
             if turn_queue.has_running(self._db.read):
                 raise at_work
+            if self.host.refusal:
+                raise Rejected(self.host.refusal)
             yield
         finally:
             self._agent_lock.release()
@@ -279,6 +286,8 @@ class TurnLoop:
             await race(self._show_last_exchange(), self._wait_for_session_replacement())
 
     async def _show_last_exchange(self) -> None:
+        if self.host.refusal:
+            return
         self.host.note_asleep(False)
         try:
             if exchange := await self._runner.last_exchange(self.host):

@@ -19,10 +19,11 @@ SHELL_COMMANDS = "shell_commands"  # stop_command; command_running
 UNDO_TURNS = "undo_turns"  # An errand "undo" with an argument; a notice with `offer`
 SUPERVISORS = "supervisors"  # Nothing; branched
 SLEEP = "sleep"  # `archived` in configure; sleep, agent_state
+DESK = "desk"  # watch_desk; desk_left
 
 SUPPORTED = frozenset(
     {TURNS, APPROVALS, HANDOFF, LIFECYCLE, QUEUE_CHANGES, FILES, AGENT_OPTIONS, GIT_ACTIONS, WHOLE_APPROVALS}
-    | {STEERING, PAUSES, AGENT_COMMANDS, UNDO_TURNS, SUPERVISORS, SLEEP, SHELL_COMMANDS}
+    | {STEERING, PAUSES, AGENT_COMMANDS, UNDO_TURNS, SUPERVISORS, SLEEP, SHELL_COMMANDS, DESK}
 )
 REQUIRED = frozenset({TURNS})
 

@@ -156,10 +156,17 @@ class GitAction(StreamItem, frozen=True, tag="errand"):
     confirmed: bool = False  # The user has agreed to its `GitProposal`.
 
 
+class WatchDesk(StreamItem, frozen=True, tag="watch_desk"):
+    """The leader asks the follower to report `DeskLeft` once this visit to the desk is over."""
+
+    visit_id: Id
+    take_back: bool = False  # End its terminal program now.
+
+
 PromptChange = StopTurn | SkipPrompt | MoveAhead | EditPrompt | SteerTurn
 QueueChange = PromptChange | ClearQueue
 Delivery = (Prompt | QueueChange | ReleasePrompts | ApprovalAnswer | GitAction) | (
-    ListOrSetOption | ReplaceSession | Configure | TopicChanged | StopFollower | StopCommand
+    ListOrSetOption | ReplaceSession | Configure | TopicChanged | StopFollower | StopCommand | WatchDesk
 )
 
 
@@ -320,6 +327,13 @@ class AgentState(StreamItem, frozen=True, tag="agent_state"):
     session: Line = ""  # Empty if it has none.
 
 
+class DeskLeft(StreamItem, frozen=True, tag="desk_left"):
+    """The follower says that this visit to the desk is over, and its terminal program has ended."""
+
+    visit_id: Id
+    changes: str = ""  # As in `Ended`.
+
+
 class MovedAhead(StreamItem, frozen=True, tag="hastened"):
     """The follower says that it has moved this prompt ahead."""
 
@@ -349,6 +363,6 @@ class QueueCleared(StreamItem, frozen=True, tag="cleared"):
 
 _TurnReport = Started | ApprovalAsked | Notice | Ended | DeliveryUnreadable
 _QueueReport = PromptsReleased | MovedAhead | PromptEdited | TooLate | QueueCleared
-_AgentReport = SessionReplaced | OptionsListed | CommandsListed | AgentState
+_AgentReport = SessionReplaced | OptionsListed | CommandsListed | AgentState | DeskLeft
 _GitReport = Patch | GitProposal | WorktreeMade | CommandRunning
 Report = _TurnReport | _QueueReport | _AgentReport | _GitReport

@@ -58,6 +58,7 @@ class Register(BaseMessage, frozen=True, tag="register"):
     is_supervised: bool = False  # A supervisor started it.
     is_assigned: bool = False  # That was for an `Assignment`, and it ends with that.
     asleep: bool = False  # With `session`, the latest `AgentState`.
+    desk_command: Line = ""  # For /desk, without the workspace. Empty if the agent has no terminal program.
 
 
 class Registered(BaseMessage, frozen=True, tag="registered"):
@@ -271,6 +272,14 @@ class OpenWorkspace(BaseMessage, frozen=True, tag="open"):
     agent: Line = ""
     name: Line = ""
     machine: Line = ""  # If empty, the client's own.
+
+
+class DeskVisit(BaseMessage, frozen=True, tag="desk"):
+    """`topicbus desk` says that it has a workspace's session, or that its visit is over."""
+
+    id: Id
+    workspace: Id
+    is_over: bool = False
 
 
 class Standby(BaseMessage, frozen=True, tag="standby"):
@@ -548,7 +557,7 @@ BusMessage = (
     (Register | Registered | Deliveries | Reports | Ack | Ping | Pong | Goodbye | AskToSleep | Refused)
     | (Standby | Inspect | Inspection | HandOff | ResolveParked | AdminRequest | Done)
     | (ReviewCleanup | CleanupReview | ConfirmCleanup | CleanupResult | ResolveDeletion)
-    | (Progress | FetchFile | Chunk | AgentPost | AgentMessage)
+    | (Progress | FetchFile | Chunk | AgentPost | AgentMessage | DeskVisit)
     | (SubmitPrompt | Steer | AnswerApproval | StopRunningTurn | Watch | EventPage)
     | (TerminalInput | InputResult)
     | (Invite | Invited | Enrol | Revoke | DeclareGone)

@@ -34,7 +34,7 @@ COMMANDS = (
     ("service install --print --manager systemd", "Type=notify"),
 )
 # These have tests of their own that are marked `installed`.
-TESTED_ELSEWHERE = {"demo", "up", "restart"}
+TESTED_ELSEWHERE = {"demo", "desk", "up", "restart"}
 
 
 def test_each_command_runs(cluster):

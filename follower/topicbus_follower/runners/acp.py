@@ -58,6 +58,7 @@ class AcpRunner(Runner):
         """`tools` is the command of the MCP server that the agent is offered."""
         self.label = spec.name
         self.identity = shlex.join(spec.command)
+        self.acp_command = spec.command
         self.caution = spec.caution
         self._agent = AcpAgent(spec, cwd, tools, self.woke)
         self._spec = spec

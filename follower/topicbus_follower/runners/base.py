@@ -119,6 +119,7 @@ class Runner(ABC):
     label: str  # For the topic's greeting. Never a command's arguments, which may hold a secret.
     identity: str  # Stored with each remembered value, so that another agent does not recall it.
     caution = ""  # A warning for the topic's greeting.
+    acp_command: tuple[str, ...] = ()  # An ACP agent's. `topicbus desk` finds the terminal program by it.
     keeps_process = False  # Whether a process stays between turns, which sleep would end.
 
     @functools.cached_property

@@ -22,7 +22,7 @@ from topicbus_leader.store.waiting import wait_until
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.downloads import download
 from topicbus_leader.topics import cleanup
-from topicbus_leader.turns import agent_posts, client_requests, handoff
+from topicbus_leader.turns import agent_posts, client_requests, desk_visits, handoff
 from topicbus_leader.workspaces import admin
 from topicbus_leader.workspaces.declare_gone import declare_gone
 from topicbus_leader.workspaces.recovery import Recovery
@@ -98,6 +98,8 @@ class Dispatcher:
             turn = records.turn(db, message.prompt_id)
             if turn is not None and records.workspace(db, turn.workspace_id).machine == machine.name:
                 return message
+        elif isinstance(message, messages.DeskVisit):
+            return replace(message, workspace=machine_scoped_id(machine.name, message.workspace))
         elif isinstance(message, messages.AgentPost):
             workspace_id = machine_scoped_id(machine.name, message.workspace)
             if bindings.get(db, workspace_id):
@@ -136,6 +138,8 @@ class Dispatcher:
                 return await db.write(
                     "terminal.submit", lambda tx: terminal_input.handle(tx, self._context, request)
                 )
+            case messages.DeskVisit():
+                return await db.write("terminal.submit", lambda tx: desk_visits.record(tx, request))
             case messages.HandOff():
                 return await self._hand_off(request)
             case messages.ResolveParked():

@@ -17,6 +17,7 @@ from topicbus_leader.topics import cleanup, evidence, fence_ledger
 from topicbus_leader.turns import (
     agent_options,
     approvals,
+    desk_visits,
     git_actions,
     pauses,
     queue_control,
@@ -62,6 +63,8 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
             return verdict
         case [pauses.RESUME | pauses.STAY_PAUSED as action, turn_id]:
             return pauses.press(tx, action, turn_id)
+        case [desk_visits.TAKE_BACK, visit_id]:
+            return desk_visits.press(tx, visit_id)
         case [queue_list.SEND_NOW, turn_id]:
             queue_control.send_now(tx, turn_id)
             return "Asked."

@@ -6,6 +6,7 @@ from topicbus_leader.model.user_message import prompt_excerpt
 from topicbus_leader.render.notice import notice
 from topicbus_leader.render.text import Mark, Text, styled
 from topicbus_leader.store.outbox import Button
+from topicbus_leader.turns import desk_visits
 from topicbus_leader.views.activity import Activity, HeldSummary, WorkspaceSummary, group_by_activity
 from topicbus_leader.workspaces import opening
 from topicbus_shared.base.text import clip, plural
@@ -53,7 +54,9 @@ def dashboard(
     buttons = [Button(f"📥 {plural(held_count, 'held message')} …", HELD)] if held else []
     for summary in listed[:_MAX_BUTTON_ROWS]:
         buttons.append(Button(f"{_label(summary)} …", f"{WORKSPACE_CARD_PREFIX}:{summary.workspace.id}"))
-        if (verb := _likeliest_verb(summary)) not in summary.refused:
+        if (pause := summary.workspace.pause) and pause.desk_visit:
+            buttons.append(desk_visits.button(pause.desk_visit, beside=True))
+        elif (verb := _likeliest_verb(summary)) not in summary.refused:
             buttons.append(admin_button(summary.workspace.id, verb, beside=True))
     return text, tuple(buttons if summaries else [*buttons, OPEN_BUTTON])
 
@@ -84,6 +87,8 @@ def workspace_menu(summary: WorkspaceSummary, impossible: Collection[str]) -> tu
     rows = [[choice for choice in row if choice.partition(":")[0] not in left_out] for row in rows]
     labels = {"snooze:1h": "Snooze 1 h", "snooze:tomorrow": "Until tomorrow"}
     labels |= {choice: f"{choice.capitalize()}…" for choice in ("title", "project", "agent", "delete")}
+    if workspace.pause and workspace.pause.desk_visit:
+        labels["resume"] = desk_visits.TAKE_BACK_LABEL
     return text, tuple(
         Button(labels.get(choice, choice.capitalize()), choice, beside=index > 0)
         for row in rows

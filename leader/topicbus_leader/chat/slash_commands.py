@@ -41,6 +41,7 @@ from topicbus_leader.topics import cleanup
 from topicbus_leader.turns import (
     agent_options,
     agent_session,
+    desk_visits,
     git_actions,
     handoff,
     queue_control,
@@ -295,6 +296,10 @@ def _sessions(tx: Tx, call: Invocation) -> None:
     agent_options.request(tx, call.binding(tx).workspace_id, agent_options.SESSION, None)
 
 
+def _desk(tx: Tx, call: Invocation) -> None:
+    outbox.reply(tx, call.origin, *desk_visits.describe(tx.db, call.named_binding(tx, "desk").workspace_id))
+
+
 def _move(tx: Tx, call: Invocation) -> None:
     names = call.words()
     if len(names) == 1:
@@ -395,6 +400,7 @@ COMMANDS = {
     "effort": SlashCommand("Choose how hard the model thinks", _agent_option("effort")),
     "mode": SlashCommand("Choose how freely the agent acts", _agent_option("mode")),
     "sessions": SlashCommand("Resume an earlier session", _sessions),
+    "desk": SlashCommand("Show how to go on with this session in a terminal", _desk),
     "name": SlashCommand("Set this topic's title, or reset it", _name),
     "move": SlashCommand("Hand the waiting prompts to another workspace", _move),
     "use": SlashCommand("Send the messages held here to a workspace", _use),

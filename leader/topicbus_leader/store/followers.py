@@ -57,6 +57,7 @@ class FollowerProcess(Struct, frozen=True):
     asleep: bool = False  # Of its agent. This and `session` are as last reported, too.
     follow_command: str = ""
     running_command: str = ""  # The shell command that /stop would end, in words.
+    desk_command: str = ""
 
 
 class FollowerRecord(Struct, frozen=True):

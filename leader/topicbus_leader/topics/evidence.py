@@ -74,7 +74,10 @@ def for_binding(db: Reader, home: Home, binding: Binding) -> Evidence:
     if follower == CLEAR and supervisors.keeper_of(db, binding.workspace_id):
         follower = Check(Protection.PROTECTED, "`topicbus up` keeps it")
     work = _check_work_in_progress(db, home, record)
-    waiting = records.workspace(db, binding.workspace_id).waiting
+    workspace = records.workspace(db, binding.workspace_id)
+    if work == CLEAR and workspace.pause and workspace.pause.desk_visit and not workspace.deleted:
+        work = Check(Protection.PROTECTED, "its session is at the desk")
+    waiting = workspace.waiting
     is_abandoned = work == CLEAR and waiting > 0 and state is Liveness.DEAD
     if work == CLEAR and waiting:
         work = Check(Protection.PROTECTED, f"{plural(waiting, 'prompt')} waiting")

@@ -13,6 +13,7 @@ from topicbus_leader.turns import (
     agent_posts,
     agent_session,
     approvals,
+    desk_visits,
     endings,
     git_actions,
     handoff,
@@ -152,6 +153,8 @@ def _apply(tx: Tx, settings: Settings, workspace_id: str, report: items.Report, 
             followers.record_commands(tx, workspace_id, report.commands)
         case items.AgentState(asleep, session):
             followers.record_agent_state(tx, workspace_id, asleep=asleep, session=session)
+        case items.DeskLeft(visit_id, changes):
+            desk_visits.end(tx, workspace_id, visit_id, changes)
         case items.Patch():
             git_actions.show_patch(tx, workspace_id, report)
         case items.GitProposal():

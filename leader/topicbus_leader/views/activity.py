@@ -163,5 +163,5 @@ def _activity(workspace: WorkspaceRecord, now: float, *, online: bool, is_asking
     if is_asking:
         return Activity.NEEDS_YOU
     if workspace.pause and not workspace.running:
-        return Activity.NEEDS_YOU if workspace.pause.until is None else Activity.IDLE
+        return Activity.NEEDS_YOU if workspace.pause.needs_user else Activity.IDLE
     return Activity.WORKING if workspace.is_busy else Activity.IDLE

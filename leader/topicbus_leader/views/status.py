@@ -207,7 +207,7 @@ def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, has_leader:
         settled_at=workspace.settled_at,
         snoozed_until=workspace.snoozed_until if workspace.is_snoozed(now) else None,
         remark=summary.remark,
-        paused=PauseStatus(pause.reason, pause.until) if (pause := workspace.pause) else None,
+        paused=PauseStatus(pause.shown_reason, pause.shown_until) if (pause := workspace.pause) else None,
         asleep=follower.is_asleep or (online and reported is not None and reported.asleep),
         session=(reported and reported.session) or None,
     )

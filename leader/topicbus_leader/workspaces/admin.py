@@ -10,6 +10,7 @@ from topicbus_leader.model.project_rules import root_for
 from topicbus_leader.model.state import ProjectRecord
 from topicbus_leader.store import bindings, engine, followers, lookup, records
 from topicbus_leader.store.engine import Receipt
+from topicbus_leader.turns import desk_visits
 from topicbus_leader.workspaces import admin_effects
 from topicbus_protocol import capabilities
 from topicbus_protocol.messages import AdminRequest
@@ -139,6 +140,8 @@ def _workspace_steps(tx: Tx, request: AdminRequest) -> _Steps:
             return _Steps(
                 [commands.Snooze(workspace.id, until)], f"Snoozed {name} until {show_when(until, tx.now)}."
             )
+        case "resume" if workspace.pause and workspace.pause.desk_visit and not workspace.deleted:
+            return _Steps([], desk_visits.take_back(tx, workspace.id))
         case "archive" if follower.lacks(capabilities.LIFECYCLE):
             raise Rejected(f"The follower of {name} cannot hold its prompts back, so it cannot be archived.")
         case verb:

@@ -10,7 +10,7 @@ from topicbus_protocol.errors import ProtocolError
 from topicbus_protocol.messages import Batch, JournalPosition
 from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Reader, Tx
-from topicbus_shared.journal import git_actions, reports, signals, sleep_state, turn_queue
+from topicbus_shared.journal import desk, git_actions, reports, signals, sleep_state, turn_queue
 
 # These concern a running process, so `apply_batch` returns them to the follower.
 LiveDelivery = (
@@ -68,6 +68,8 @@ def apply_batch(tx: Tx, batch: Batch) -> tuple[int, list[LiveDelivery]]:
                 sleep_state.set_archived(tx, delivery.archived)
             case items.StopCommand():
                 tx.wake(signals.STOP_COMMAND)
+            case items.WatchDesk():
+                desk.watch(tx, delivery)
             case items.GitAction():
                 git_actions.add(tx, seq, delivery)
             case items.StopTurn() if turn_queue.is_running(tx.db, delivery.prompt_id):

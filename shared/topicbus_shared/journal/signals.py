@@ -6,5 +6,6 @@ STOP_COMMAND = "stop command"  # The user has asked to end the running shell com
 REPORTS = "reports"  # There is a new report to send.
 SESSION_REPLACEMENT = "session replacement"  # The user has asked for another session.
 FILES = "files"  # A waiting prompt has files to fetch.
+DESK = "desk"  # The leader, or `topicbus desk`, has news of a visit to the desk.
 GIT_ACTIONS = "git actions"  # There is a new git action to carry out.
 CONFIGURATION = "configuration"  # The workspace may have been archived.
