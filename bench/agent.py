@@ -1,4 +1,7 @@
-"""The least ACP agent. Like the handler, it says how long ago its prompt was available."""
+"""The least ACP agent. Like the handler, it says how long ago its prompt was available.
+
+Its argument, if any, is how many seconds of CPU its start takes.
+"""
 
 import json
 import os
@@ -8,7 +11,7 @@ import sys
 import time
 
 _RESULTS = {
-    "initialize": {"protocolVersion": 1, "agentCapabilities": {}},
+    "initialize": {"protocolVersion": 1, "agentCapabilities": {"sessionCapabilities": {"resume": {}}}},
     "session/new": {"sessionId": "bench"},
     "session/prompt": {"stopReason": "end_turn"},
 }
@@ -21,6 +24,8 @@ def _send(**message: object) -> None:
 
 
 def main() -> None:
+    while sys.argv[1:] and time.process_time() < float(sys.argv[1]):
+        pass
     bench = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
     for line in sys.stdin:
         received_at, request = time.monotonic(), json.loads(line)

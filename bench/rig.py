@@ -78,6 +78,10 @@ class Rig(Cluster):
 
     def latency(self) -> float:
         self.push(1, "time {}", self.threads[:1])
+        return self.heard_after()
+
+    def heard_after(self) -> float:
+        """Waits for an agent to say how long its prompt took to reach it."""
         return float(self._times.recv(100))
 
     def latencies(self, count: int) -> list[float]:

@@ -5,7 +5,8 @@ The rules:
 1. Whatever must not be cut short runs inside `busy`: a turn with its open requests, an option request, a
    session replacement. A git action is read from the journal.
 2. A background job is any process that the agent has started and does not talk to. Only a look at the
-   system shows one, so that comes last, just before the agent is ended.
+   system shows one, so that comes last, just before the agent is ended. So is a task that
+   the agent tells of.
 3. An agent may wake by itself a while after its job has ended, and shows nothing until then. So a job
    that was seen counts for a moment longer, or until the next turn.
 """
@@ -83,7 +84,7 @@ class Activity:
     async def job_names(self) -> list[str]:
         """Looks for the agent's background jobs. Returns their programs' names."""
         changes = self._changes
-        jobs = await asyncio.to_thread(find_jobs, ownership.stored_marker(self._db), self._runner.kept_agent)
+        jobs = await asyncio.to_thread(find_jobs, ownership.stored_marker(self._db), self._runner.live_agent)
         if changes == self._changes:  # Otherwise they may be the tools of a turn.
             now = time.monotonic()
             if jobs or self._jobs:
@@ -128,13 +129,15 @@ class Activity:
             await self._turn_ended.wait()
             await asyncio.sleep(_JOB_POLL_S)  # Turns in quick succession share one look.
             self._turn_ended.clear()
-            while self._runner.kept_agent and TURN not in self._reasons and await self.job_names():
+            while self._runner.live_agent and TURN not in self._reasons and await self.job_names():
                 await self.wait_for_jobs_to_change()
 
     def _describe_jobs(self, names: list[str]) -> str:
         if names:
             return f"a background job ({list_programs(names)})"
-        return "the agent to react to a job that ended" if time.monotonic() < self._may_wake_until else ""
+        if time.monotonic() < self._may_wake_until:
+            return "the agent to react to a job that ended"
+        return "a background task of the agent" if self._runner.has_background_task else ""
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[asyncio.Event]:

@@ -57,6 +57,8 @@ async def run_follower(home: Home, settings: Settings, plan: FollowerPlan) -> No
     directory = home.workspace(workspace.id)
     for folder in (home.state, directory):
         make_private(folder)
+    if not (plan.is_assigned and settings.sleep_after):
+        plan.runner.load_code()  # This process may run for weeks, and an upgrade could replace the code.
     promoter = Promoter(home, plan.leader_launch, settings.frozen_after)
     lock = journal_lock(directory)
     await race(

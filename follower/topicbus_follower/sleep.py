@@ -68,8 +68,7 @@ class Sleep:
                 await self._turns.put_agent_to_sleep()
                 backoff.reset()
             elif self._is_assigned:
-                self._registration.ask_to_sleep()
-                await self._activity.wait_for_change(backoff.next())
+                await self._ask_to_exit(backoff.next())
             else:
                 await self._activity.wait_for_change()
 
@@ -100,6 +99,13 @@ class Sleep:
             if (left_s := self._seconds_left()) <= 0:
                 return
             await (configured.wait() if left_s == math.inf else wait_for_event(configured, left_s))
+
+    async def _ask_to_exit(self, retry_s: float) -> None:
+        active_at = self._activity.active_at
+        await self._db.write("journal.position", lambda tx: None)  # A report may be waiting to commit.
+        if self._activity.active_at == active_at:
+            self._registration.ask_to_sleep()
+            await self._activity.wait_for_change(retry_s)
 
     def _log_job(self, job: str) -> None:
         if job != self._logged_job:

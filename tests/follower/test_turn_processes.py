@@ -1,9 +1,9 @@
-"""Which processes a stop takes for the turn's own."""
+"""Which processes a stop takes for the turn's own, and which keep the agent from sleeping."""
 
 import pytest
 
 from topicbus_follower.runners.base import KeptAgent
-from topicbus_follower.turn_processes import ProcessFacts, started_by_turn
+from topicbus_follower.turn_processes import ProcessFacts, background_jobs, started_by_turn
 
 INIT, FOLLOWER, AGENT, ENGINE, SERVER, JOB, TOOL, NEW = 1, 5, 10, 11, 12, 20, 30, 40
 KEPT = KeptAgent(AGENT, opened_at=10, turn_began_at=20.004)
@@ -40,6 +40,14 @@ def test_whose_process_it_is(case):
     found = started_by_turn([ProcessFacts(NEW, *facts), *OTHERS], KEPT, FOLLOWER)
 
     assert found == ({TOOL, NEW} if is_of_turn else {TOOL})
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_all_but_the_agent_its_servers_and_the_followers_git_are_background_jobs(case):
+    is_job = case not in ("a server that starts late", "a server's own child", "the follower's git")
+    found = background_jobs([ProcessFacts(NEW, *CASES[case][:-1]), *OTHERS], KEPT, FOLLOWER)
+
+    assert found == ({JOB, TOOL, NEW} if is_job else {JOB, TOOL})
 
 
 def test_a_follower_that_is_pid_1_is_not_taken_for_the_parent_of_orphans():

@@ -1,6 +1,6 @@
 """An ACP agent that does what each prompt says. It speaks raw JSON-RPC, so it shares no code with the SDK.
 
-Files in its directory set how it behaves: `logged-out`, `resumable`, `no-modes`, `die-on-load`,
+Files in its directory set how it behaves: `logged-out`, `resumable`, `no-load`, `no-modes`, `die-on-load`,
 `legacy-models` (as Gemini offers them), `needs-authenticate`, `steerable` and `protocol-2`.
 `name` holds the name that it gives, and `after-turn.json` steps that it takes once its next turn has ended.
 `next-turn.json` holds the steps of its next turn, whatever the prompt.
@@ -257,7 +257,7 @@ for line in sys.stdin:
     sends_raw_messages = sends_raw_messages or "emitRawSDKMessages" in str(params)
     if method == "initialize":
         able = {
-            "loadSession": True,
+            "loadSession": not Path("no-load").exists(),
             "sessionCapabilities": {"resume": {}} if Path("resumable").exists() else {},
         }
         able["sessionCapabilities"]["list"] = {}

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import math
 import shlex
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from pathlib import Path
@@ -33,6 +34,7 @@ from topicbus_follower.runners.base import (
     SteerOutcome,
     TurnResult,
 )
+from topicbus_follower.runners.head_start import HeadStart
 from topicbus_follower.runners.own_commands import with_file_note
 from topicbus_follower.runners.presets import AgentSpec
 from topicbus_follower.runners.process import SHOWN_PAST_LIMIT_CHARS
@@ -54,13 +56,21 @@ class AcpRunner(Runner):
 
     keeps_process = True
 
-    def __init__(self, spec: AgentSpec, cwd: Path, tools: Sequence[str]) -> None:
+    def __init__(
+        self,
+        spec: AgentSpec,
+        cwd: Path,
+        tools: Sequence[str],
+        head_start: HeadStart | None = None,
+        woke: asyncio.Event | None = None,
+    ) -> None:
         """`tools` is the command of the MCP server that the agent is offered."""
         self.label = spec.name
         self.identity = shlex.join(spec.command)
         self.acp_command = spec.command
         self.caution = spec.caution
-        self._agent = AcpAgent(spec, cwd, tools, self.woke)
+        self.woke = woke or self.woke
+        self._agent = AcpAgent(spec, cwd, tools, self.woke, head_start or HeadStart())
         self._spec = spec
         self._tools = tools
         self._told_of_files: AcpSession | None = None  # The session that knows how to send a file.
@@ -74,9 +84,14 @@ class AcpRunner(Runner):
 
     @property
     def kept_agent(self) -> KeptAgent | None:
-        if (session := self._agent.session) is None or not self.is_ready:
+        return self.live_agent if self.is_ready else None
+
+    @property
+    def live_agent(self) -> KeptAgent | None:
+        if (session := self._agent.session) is None or session.process.exited.is_set():
             return None
-        return KeptAgent(session.process.pid, self._agent.opened_at, self._turn_began_at)
+        opened_at = self._agent.opened_at if session.is_open else math.inf
+        return KeptAgent(session.process.pid, opened_at, self._turn_began_at)
 
     @property
     def can_sleep(self) -> bool:
@@ -88,6 +103,11 @@ class AcpRunner(Runner):
     @property
     def wakes_within_s(self) -> float:
         return self._agent.session.client.dialect.quiet_s if self._agent.session else 0
+
+    @property
+    def has_background_task(self) -> bool:
+        session = self._agent.session
+        return session is not None and self._agent.is_running and session.client.tasks.keep_agent_busy
 
     async def run(self, prompt: PreparedPrompt, host: Host) -> TurnResult:
         async def work() -> TurnResult:

@@ -14,8 +14,9 @@ from topicbus_follower.runners.acp_outcome import AgentFailed, explain_error
 from topicbus_follower.runners.acp_session import AcpSession, CannotResume, Opening
 from topicbus_follower.runners.base import Host, OptionKind
 from topicbus_follower.runners.directory import WorkingDirectory, describe_missing, directory_id
+from topicbus_follower.runners.head_start import HeadStart
 from topicbus_follower.runners.presets import AgentSpec
-from topicbus_follower.runners.process import AgentProcess, StartError
+from topicbus_follower.runners.process import StartError
 from topicbus_protocol.items import Option
 from topicbus_shared.base.text import clip
 from topicbus_shared.base.waiting import background_tasks
@@ -39,7 +40,9 @@ _MCP_SERVER_VARIABLES = (
 class AcpAgent:
     """Owns the agent's process and its session."""
 
-    def __init__(self, spec: AgentSpec, cwd: Path, tools: Sequence[str], woke: asyncio.Event) -> None:
+    def __init__(
+        self, spec: AgentSpec, cwd: Path, tools: Sequence[str], woke: asyncio.Event, head_start: HeadStart
+    ) -> None:
         """`tools` is the command of the MCP server that the agent is offered."""
         self.session: AcpSession | None = None
         self.opened_at = 0.0
@@ -49,15 +52,16 @@ class AcpAgent:
         self._started_in: tuple[int, int] | None = None  # The `directory_id` that the agent is in.
         self._mcp_command = tools
         self._woke = woke
+        self._head_start = head_start
         # A session whose loading killed or hung the agent. The user is asked before it is loaded again.
         self._fatal_session = ""
 
     @property
     def is_ready(self) -> bool:
-        return self._is_running and directory_id(self._cwd) == self._started_in
+        return self.is_running and directory_id(self._cwd) == self._started_in
 
     @property
-    def _is_running(self) -> bool:
+    def is_running(self) -> bool:
         session = self.session
         return session is not None and session.is_open and not session.process.is_finished.is_set()
 
@@ -134,7 +138,7 @@ class AcpAgent:
                 return session
 
     async def _start(self, host: Host) -> AcpSession:
-        was_left_behind = self._is_running and not self.is_ready
+        was_left_behind = self.is_running and not self.is_ready
         if self.session is not None:
             await host.end_agent()
         if not self._directory.refresh():
@@ -143,7 +147,7 @@ class AcpAgent:
             host.notify(f"{self._cwd} was replaced, so the agent starts again in the new directory.")
         self._started_in = directory_id(self._cwd)
         try:
-            process = await AgentProcess.start(self._spec.command, self._cwd, self._spec.env)
+            process = await self._head_start.take(self._spec, self._cwd)
         except StartError as error:
             hint = f"\nTo install it: {self._spec.install}" if self._spec.install else ""
             raise AgentFailed(f"{error}{hint}") from None

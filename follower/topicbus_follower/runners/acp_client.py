@@ -25,6 +25,7 @@ from topicbus_follower.runners.acp_forms import FormCancelled, FormDeclined, fil
 from topicbus_follower.runners.acp_permissions import ask_permission
 from topicbus_follower.runners.acp_replay import LastExchange
 from topicbus_follower.runners.acp_settings import AgentSettings
+from topicbus_follower.runners.acp_tasks import BackgroundTasks
 from topicbus_follower.runners.acp_transcript import Transcript
 from topicbus_follower.runners.base import Host
 from topicbus_follower.runners.dialects import Dialect
@@ -53,6 +54,7 @@ class AcpClient:
         self.settings = AgentSettings(host)
         self.dialect = Dialect()
         self.content = ContentPresenter(host)
+        self.tasks = BackgroundTasks()
         self.replay: LastExchange | None = None  # Set while a history is replayed for the user to see.
         self.in_turn = False
         self._host = host
@@ -85,6 +87,7 @@ class AcpClient:
         """Returns the turn's transcript, which starts with whatever the agent has sent since it woke."""
         self._transcript = self._transcript or Transcript()
         self.settings.note_turn()
+        self.tasks.note_model_call()
         self._command_lists = 0
         self._open_prompt_ids.clear()
         self.in_turn, self._is_cancelled, self._has_rejected = True, False, False
@@ -94,7 +97,10 @@ class AcpClient:
         return self._transcript
 
     def observe(self, event: StreamEvent) -> None:
-        """Holds requests once each prompt has its reply. The end of the turn would cancel them unasked."""
+        """Follows the background tasks, and holds requests once each prompt has its reply.
+
+        The end of the turn would cancel those requests unasked.
+        """
         match event.direction, event.message:
             case StreamDirection.OUTGOING, {"method": "session/prompt", "id": request_id}:
                 self._open_prompt_ids.append(request_id)
@@ -106,6 +112,14 @@ class AcpClient:
                     self._open_prompt_ids.remove(request_id)
                     # Not at once: the tasks of the messages before the reply may not have run yet.
                     asyncio.get_running_loop().call_soon(self._hold_requests_if_all_replied)
+            case StreamDirection.INCOMING, {"params": {"update": {"status": "completed" | "failed"}}} if (
+                self.in_turn
+            ):
+                self.tasks.note_model_call()
+            case StreamDirection.INCOMING, message if (
+                count := self.dialect.background_tasks(message)
+            ) is not None:
+                self.tasks.note_count(count, self.dialect.quiet_s)
             case _:
                 pass
 

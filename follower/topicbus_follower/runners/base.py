@@ -141,6 +141,11 @@ class Runner(ABC):
         return None
 
     @property
+    def live_agent(self) -> KeptAgent | None:
+        """The agent's process if it is alive, even one with no session or in a replaced directory."""
+        return None
+
+    @property
     def can_sleep(self) -> bool:
         """Whether the conversation would go on after the agent's process, or the follower, has ended."""
         return True
@@ -149,6 +154,15 @@ class Runner(ABC):
     def wakes_within_s(self) -> float:
         """How long after the end of a background job the agent may yet set `woke` for it."""
         return 0
+
+    @property
+    def has_background_task(self) -> bool:
+        """Whether the agent says that it has work in the background, or has yet to react to its end."""
+        return False
+
+    def load_code(self) -> None:
+        """Imports now what would otherwise be imported when the agent is first needed."""
+        return
 
     @property
     def is_ready(self) -> bool:

@@ -1,0 +1,34 @@
+"""Imports the ACP SDK, which is most of what it costs to wake a workspace."""
+
+import functools
+import gc
+import importlib
+import sys
+import threading
+
+_lock = threading.Lock()
+
+
+def import_sdk() -> None:
+    """Imports the SDK in two thirds of the usual time. It may be called from any thread.
+
+    The SDK has pydantic parse the source of its 300 models, only for descriptions that nothing here reads.
+    """
+    import pydantic
+
+    with _lock:
+        if "acp" in sys.modules:
+            return
+        make_config, was_collecting = pydantic.ConfigDict, gc.isenabled()
+        vars(pydantic)["ConfigDict"] = functools.partial(_without_docstrings, make_config)
+        gc.disable()  # Nearly all that the import makes stays for good.
+        try:
+            importlib.import_module("acp")
+        finally:
+            vars(pydantic)["ConfigDict"] = make_config
+            if was_collecting:
+                gc.enable()
+
+
+def _without_docstrings(make_config: type, **settings: object) -> object:
+    return make_config(**settings | {"use_attribute_docstrings": False})
