@@ -48,14 +48,16 @@ def waking() -> None:
         for agent in _AGENT_STARTS_S:
             ours.threads = [_open(ours, agent, agent)]
             ours.latency()
-            woken, direct = [], []
+            woken, direct, spent = [], [], []
             for _ in range(_WAKES):
                 _wait_until_asleep(ours)
                 direct.append(_resume_directly(ours, agent))
                 woken.append(ours.latency())
+                spent.append(sum(psutil.Process(wait_for(lambda: _follower_pid(ours))).cpu_times()[:2]))
             row(f"Starting an agent directly ({agent})", spread(direct))
             extra_s = median(woken) - median(direct)
             row(f"Waking its workspace ({agent})", spread(woken), against(extra_s, 1, "s more"))
+            row("The woken follower's CPU", spread(spent))
 
 
 def _command(agent: str) -> list[str]:
@@ -86,6 +88,10 @@ def _open(ours: Rig, agent: str, name: str) -> int:
             (each.thread_id for each in read_status(ours.home).workspaces if each.name == name), None
         )
     )
+
+
+def _follower_pid(ours: Rig) -> int | None:
+    return next((each.pid for each in read_status(ours.home).workspaces if each.pid), None)
 
 
 def _wait_until_asleep(ours: Rig) -> None:

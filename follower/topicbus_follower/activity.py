@@ -30,7 +30,7 @@ TURN = "a running turn"
 _JOB_POLL_S = 1.0
 
 
-class Activity:
+class FollowerActivity:
     """Owns the reasons that the follower is busy, and the background jobs that were last seen."""
 
     def __init__(self, db: Database, runner: Runner, is_enabled: asyncio.Event) -> None:

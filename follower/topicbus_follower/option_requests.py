@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from topicbus_follower.activity import Activity
+from topicbus_follower.activity import FollowerActivity
 from topicbus_follower.host import JournalHost
 from topicbus_follower.runners.base import Runner
 from topicbus_protocol.items import ListOrSetOption, OptionsListed
@@ -15,7 +15,7 @@ class OptionRequests:
     """A request waits for the agent to start, but not for a turn to end. Its result is sent as a report."""
 
     def __init__(
-        self, runner: Runner, host: JournalHost, agent_lock: asyncio.Lock, activity: Activity
+        self, runner: Runner, host: JournalHost, agent_lock: asyncio.Lock, activity: FollowerActivity
     ) -> None:
         self._runner = runner
         self._host = host

@@ -38,7 +38,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from topicbus_follower.activity import TURN, Activity
+from topicbus_follower.activity import TURN, FollowerActivity
 from topicbus_follower.attachments import Attachments, UnusablePrompt
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.host import JournalHost
@@ -98,7 +98,7 @@ class TurnLoop:
     ) -> None:
         self.host = host
         self.enabled = asyncio.Event()
-        self.activity = Activity(db, runner, self.enabled)
+        self.activity = FollowerActivity(db, runner, self.enabled)
         self.steering = Steering(db, runner, attachments)
         self._db = db
         self._runner = runner

@@ -12,7 +12,8 @@ from topicbus_follower import activity
 from topicbus_follower.draining import wait_until_drained
 from topicbus_follower.plan import FollowerPlan
 from topicbus_follower.runners.acp_tasks import BackgroundTasks
-from topicbus_follower.runners.base import TurnResult
+from topicbus_follower.runners.base import PreparedPrompt, TurnResult
+from topicbus_follower.runners.handler import HandlerRunner
 from topicbus_follower.sleep import Sleep, idle_limit_s
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import (
@@ -256,3 +257,13 @@ def test_a_task_that_ended_counts_until_the_model_is_next_called():
     assert tasks.keep_agent_busy
     tasks.note_model_call()
     assert not tasks.keep_agent_busy
+
+
+async def test_a_handler_that_has_had_a_prompt_cannot_sleep(tmp_path):
+    async def handler(turn):
+        return "noted"
+
+    runner = HandlerRunner(handler, "handler", tmp_path)
+    assert runner.can_sleep
+    await runner.run(PreparedPrompt("a", "remember this"), None)
+    assert not runner.can_sleep

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from tests.support.cluster import SCRIPTED, is_running, wait_for
+from tests.support.machine import opened, set_up, start_up
 
 
 @pytest.fixture
@@ -77,3 +78,23 @@ def test_archiving_puts_it_to_sleep_at_once_unless_it_cannot_resume(cluster, lea
 
     api.has_status(asleep=True)
     assert list(map(is_running, pids)) == [True, False] and not forgetful.status["asleep"]
+
+
+def test_a_session_with_no_turn_is_replaced_without_a_word(api):
+    api.start().say_and_hear("/model large", "Large")
+    api.has_status(asleep=True)
+    next(api.path.glob("*.session")).unlink()  # Most agents save a session only with its first turn.
+
+    assert about(api)["model"] == "large" and not api.saying("new session")
+
+
+def test_an_opened_workspace_that_runs_a_command_gives_up_its_follower(cluster):
+    cluster.configure(sleep_after=0.3)
+    project = f'[[projects]]\npath = "{cluster.root}/code/api"\nexec = "cat"'
+    env = set_up(cluster, "api", agents=(), config=project)
+    start_up(cluster, env)
+    cluster.ok("workspace", "open", str(cluster.root / "code/api"), **env)
+    api = opened(cluster, "api")
+
+    api.has_status(asleep=True, pid=None)
+    assert api.ask("hello").text == "hello"

@@ -4,7 +4,6 @@ import asyncio
 import base64
 import contextlib
 import math
-import shlex
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from pathlib import Path
 from typing import Any
@@ -66,8 +65,8 @@ class AcpRunner(Runner):
     ) -> None:
         """`tools` is the command of the MCP server that the agent is offered."""
         self.label = spec.name
-        self.identity = shlex.join(spec.command)
         self.acp_command = spec.command
+        self.identity = spec.identity
         self.caution = spec.caution
         self.woke = woke or self.woke
         self._agent = AcpAgent(spec, cwd, tools, self.woke, head_start or HeadStart())

@@ -5,7 +5,6 @@ The agent's process then starts first, and gets ready during the import. A follo
 """
 
 import asyncio
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,7 +23,7 @@ class OnDemandAcpRunner(Runner):
 
     def __init__(self, spec: AgentSpec, cwd: Path, tools: Sequence[str]) -> None:
         self.label = spec.name
-        self.identity = shlex.join(spec.command)
+        self.identity = spec.identity
         self.caution = spec.caution
         self._spec = spec
         self._cwd = cwd
