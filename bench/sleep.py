@@ -14,7 +14,6 @@ from topicbus.testing import Process, wait_for
 from topicbus_leader.api import read_status
 
 _SLEEPERS = 100
-_OPENED_AT_ONCE = 4
 _IDLE_S = 30
 _WAKES = 15
 # How much CPU an agent spends before it reads its first request. Claude's adapter takes about half a second.
@@ -22,13 +21,12 @@ _AGENT_STARTS_S = {"instant": 0.0, "typical": 0.5}
 
 
 def sleepers() -> None:
-    """Each has answered a prompt."""
+    """One in ten has answered a prompt."""
     with rig() as ours:
         up = _start(ours)
-        for first in range(0, _SLEEPERS, _OPENED_AT_ONCE):
-            threads = [_open(ours, "instant", f"w{first + each}") for each in range(_OPENED_AT_ONCE)]
-            for thread in threads:
-                ours.threads = [thread]
+        for number in range(_SLEEPERS):
+            ours.threads = [_open(ours, "instant", f"w{number}")]
+            if number % 10 == 0:
                 ours.latency()
         _wait_until_asleep(ours)
         time.sleep(12)

@@ -46,10 +46,10 @@ from topicbus_shared.process.pinned_code import pin_code
 log = logging.getLogger(__name__)
 
 
-async def run_follower(home: Home, settings: Settings, plan: FollowerPlan) -> None:
+async def run_follower(home: Home, settings: Settings, plan: FollowerPlan) -> int:
     """Serves the plan's workspace until a signal, the leader, sleep or /unbranch stops it.
 
-    After a drain it raises `SystemExit`.
+    Returns the process's exit status.
     """
     workspace = plan.workspace
     stop, drain = stop_on_signals(), drain_on_signal()
@@ -68,16 +68,15 @@ async def run_follower(home: Home, settings: Settings, plan: FollowerPlan) -> No
         drain.wait(),
     )
     if stop.is_set():
-        return
+        return 0
     if drain.is_set():
-        raise SystemExit(DRAINED_STATUS)
+        return DRAINED_STATUS
     try:
         async with adopt(directory, lock) as db:
             is_drained = await _follow(home, settings, plan, db, promoter, stop, drain)
     except sqlite3.Error as error:
         raise sqlite.explain(journal_file(directory), error) from None
-    if is_drained:
-        raise SystemExit(DRAINED_STATUS)
+    return DRAINED_STATUS if is_drained else 0
 
 
 async def _follow(

@@ -2,7 +2,7 @@
 
 The rules:
 
-1. Nothing sleeps unless `FollowerActivity` says that all is quiet, or if the runner would lose its conversation.
+1. Nothing sleeps unless `activity.py` says that all is quiet, and the runner would keep its conversation.
 2. The agent is ended under the agent lock. So a prompt that arrives meanwhile waits until the last of its
    processes is gone, and a session never has two.
 3. Only the leader can let a follower exit, since only it knows that no delivery is on its way.

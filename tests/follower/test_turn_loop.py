@@ -9,6 +9,7 @@ from topicbus_follower import turn_loop
 from topicbus_follower.runners.base import KeptAgent, OptionKind, TurnResult
 from topicbus_protocol.items import (
     MAX_ANSWER_BYTES,
+    AgentState,
     Configure,
     Ended,
     ListOrSetOption,
@@ -139,7 +140,9 @@ async def test_replacing_the_session_stops_the_turn_before_the_next_one_starts(t
         await follower.leader.deliver(Prompt("b", "two"), ReplaceSession("replacement", "other"))
         await follower.leader.ending("b")
 
-        assert follower.leader.reports[1:4] == [
+        assert follower.leader.reports[:5] == [
+            AgentState(session="old"),
+            Started("a"),
             Ended("a", TurnOutcome.STOPPED, detail="Its session was replaced."),
             SessionReplaced("replacement"),
             Started("b"),

@@ -42,8 +42,8 @@ def test_status_shows_the_work_with_and_without_a_leader(cluster, leader, api):
         "unsent": 0,
         "title": "api",
         "closed": False,
-        **dict.fromkeys(["archived", "pinned"], False),
-        **dict.fromkeys(["machine", "settled_at", "snoozed_until", "paused"]),
+        **dict.fromkeys(["archived", "pinned", "asleep"], False),
+        **dict.fromkeys(["machine", "settled_at", "snoozed_until", "paused", "session"]),
         "project": "api",
         "remark": "2 waiting",
     }
