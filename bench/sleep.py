@@ -16,7 +16,7 @@ from topicbus_leader.api import read_status
 _SLEEPERS = 100
 _IDLE_S = 30
 _WAKES = 15
-# How much CPU an agent spends before it reads its first request. Claude's adapter takes about half a second.
+# How much CPU an agent spends before it reads its first request.
 _AGENT_STARTS_S = {"instant": 0.0, "typical": 0.5}
 
 

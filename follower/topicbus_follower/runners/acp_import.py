@@ -10,7 +10,7 @@ _lock = threading.Lock()
 
 
 def import_sdk() -> None:
-    """Imports the SDK in two thirds of the usual time. It may be called from any thread.
+    """Imports the SDK sooner than a plain import would. It may be called from any thread.
 
     The SDK has pydantic parse the source of its 300 models, only for descriptions that nothing here reads.
     """
