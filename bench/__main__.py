@@ -16,6 +16,7 @@ from bench import (
     restart,
     scale,
     send_budget,
+    sleep,
     speed,
 )
 
@@ -26,6 +27,7 @@ PARTS = {
         *(footprint.idle, footprint.commands, failover.failover, footprint.soak),
         *(scale.workspaces, scale.history, history_search.search, markdown.markdown),
         *(failover.promotion, flood.flood, files.files, send_budget.budget, restart.restart),
+        *(sleep.sleepers, sleep.waking),
     )
 }
 

@@ -18,6 +18,7 @@ from topicbus_follower.git import worktrees
 from topicbus_follower.launch import TOPICBUS_COMMAND, Launch
 from topicbus_follower.main import run_follower
 from topicbus_follower.plan import FollowerPlan
+from topicbus_follower.runners.acp_on_demand import OnDemandAcpRunner
 from topicbus_follower.runners.base import Runner
 from topicbus_follower.runners.exec import ExecRunner
 from topicbus_follower.runners.handler import Handler, HandlerRunner, Turn, load_handler
@@ -123,15 +124,17 @@ def run_follow(
         follow_command="" if function else follow_command(str(workspace.path), workspace.name, "--again"),
     )
 
-    async def run() -> None:
-        await run_follower(home, settings, plan)
+    async def run() -> int:
+        status = await run_follower(home, settings, plan)
         if function is None:
             # Force the exit if a handler's thread lingers: it cannot be cancelled, and its turn is over.
-            deadline = threading.Timer(_THREAD_GRACE_S, os._exit, [0])
+            deadline = threading.Timer(_THREAD_GRACE_S, os._exit, [status])
             deadline.daemon = True
             deadline.start()
+        return status
 
-    asyncio.run(run())
+    if status := asyncio.run(run()):
+        raise SystemExit(status)
 
 
 def agent_spec(options: FollowOptions, settings: Settings) -> AgentSpec:
@@ -184,9 +187,7 @@ def _make_runner(options: FollowOptions, settings: Settings, origin: Path, cwd: 
     _warn_if_missing(spec.command, cwd, spec.install, spec.env.get("PATH"))
     if spec.caution:
         log.warning("%s", spec.caution)
-    from topicbus_follower.runners.acp import AcpRunner  # The SDK takes a second to import.
-
-    return AcpRunner(spec, cwd, (*TOPICBUS_COMMAND, "agent", "mcp"))
+    return OnDemandAcpRunner(spec, cwd, (*TOPICBUS_COMMAND, "agent", "mcp"))
 
 
 def _warn_if_missing(

@@ -24,6 +24,7 @@ class OnDemandAcpRunner(Runner):
     def __init__(self, spec: AgentSpec, cwd: Path, tools: Sequence[str]) -> None:
         self.label = spec.name
         self.identity = spec.identity
+        self.acp_command = spec.command
         self.caution = spec.caution
         self._spec = spec
         self._cwd = cwd

@@ -320,7 +320,7 @@ class AcpSession:
                 raise CannotResume(in_words(str(error), error.data)) from None
             cause = str(error) if error.code == _NOT_FOUND else "it has no record of one"
         self.is_resuming = False
-        if opened is None:
+        if opened is None and session_id != self._host.recall(UNUSED_SESSION_KEY):  # Else nothing is lost.
             self._host.notify(f"The agent starts a new session, without the earlier conversation ({cause}).")
         return opened
 

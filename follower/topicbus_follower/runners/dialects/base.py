@@ -91,6 +91,10 @@ class Dialect:
         """Reads the id by which the conversation can now be resumed, if this raw message tells it."""
         return None
 
+    def background_tasks(self, message: dict[str, Any]) -> int | None:
+        """Reads how many tasks the agent has in the background, if this raw message tells it."""
+        return None
+
     def left_out_of_request(self, call: dict[str, Any]) -> str:
         """Names what the agent has left out of a tool call that it wants approved, if anything."""
         return ""

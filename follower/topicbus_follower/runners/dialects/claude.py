@@ -96,8 +96,16 @@ class Claude(Dialect):
                 return False
 
     def session_meta(self) -> dict[str, Any]:
-        # Once the context is cleared, the conversation has a new id, which only this raw message tells.
-        return {"claudeCode": {"emitRawSDKMessages": [{"type": "system", "subtype": "init"}]}}
+        # Once the context is cleared, the conversation has a new id, which only the raw `init` tells.
+        wanted = [{"type": "system", "subtype": subtype} for subtype in ("init", "background_tasks_changed")]
+        return {"claudeCode": {"emitRawSDKMessages": wanted}}
+
+    def background_tasks(self, message: dict[str, Any]) -> int | None:
+        match message:
+            case {"params": {"message": {"subtype": "background_tasks_changed", "tasks": list(tasks)}}}:
+                return sum(isinstance(task, dict) and not task.get("ambient") for task in tasks)
+            case _:
+                return None
 
     def conversation_id(self, message: dict[str, Any]) -> str | None:
         match message:
