@@ -8,7 +8,7 @@ import sqlite3
 
 from topicbus_follower.attachments import Attachments
 from topicbus_follower.desk.command import desk_command, record_served
-from topicbus_follower.desk.handover import Handover
+from topicbus_follower.desk.handover import DeskHandover
 from topicbus_follower.draining import drain_on_signal, wait_until_drained
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.git_actions import GitActions
@@ -98,7 +98,7 @@ async def _follow(
     )
     turns = TurnLoop(db, runner, host, attachments, checkpointer)
     git_actions = GitActions(home, db, plan, turns, checkpointer)
-    handover = Handover(db, turns, checkpointer)
+    handover = DeskHandover(db, turns, checkpointer)
 
     def claim(tx: Tx) -> str:
         ownership.claim(tx, birth)

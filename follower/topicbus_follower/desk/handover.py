@@ -32,7 +32,7 @@ _RETRY_S = 5.0
 _TAKE_BACK_GRACE_S = 6.0
 
 
-class Handover:
+class DeskHandover:
     """Owns the hold on the agent while its session is at the desk. Make it before any turn can start."""
 
     def __init__(self, db: Database, turns: TurnLoop, checkpointer: Checkpointer) -> None:
