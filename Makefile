@@ -21,14 +21,17 @@ PRINT_PACKAGES := import sysconfig; print(sysconfig.get_path("purelib"))
 # Real agents run with no network but loopback.
 OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 
+# Tests start thousands of processes, which must not each compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint test-external test-install test-release test-voice chaos power bench
 
 demo: .venv/installed
 	$(BIN)/topicbus demo $(ARGS)
 
-# Most tests wait for processes, so there are more workers than cores. They share compiled modules.
+# Most tests wait for processes, so there are more workers than cores.
 test: .venv/dev-installed
-	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --quiet --numprocesses 8 $(ARGS)
+	$(BIN)/pytest --quiet --numprocesses 8 $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
@@ -46,7 +49,7 @@ test-release: .venv/dev-installed $(RELEASED)/installed
 	$(BIN)/pytest --quiet --numprocesses 2 tests/release/mixed --release=$(RELEASED) $(ARGS)
 
 test-voice: .voice/installed .voice/model/model.bin
-	env -u PYTHONDONTWRITEBYTECODE $(OFFLINE) \
+	$(OFFLINE) \
 		$(VOICE)/python -m pytest --quiet --numprocesses 2 tests/voice/test_*.py $(ARGS)
 
 chaos: .venv/dev-installed
@@ -78,7 +81,7 @@ bench: .venv/dev-installed
 	touch $@
 
 .voice/model/model.bin: tests/voice/convert.py | .voice/installed
-	env -u PYTHONDONTWRITEBYTECODE $(VOICE)/python tests/voice/convert.py openai/whisper-tiny $(@D)
+	$(VOICE)/python tests/voice/convert.py openai/whisper-tiny $(@D)
 
 $(AGENTS):
 	rm -rf .agents/installed-* .agents/node
