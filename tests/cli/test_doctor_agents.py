@@ -47,11 +47,9 @@ def test_versions(tmp_path, monkeypatch, program, node, version, first_line, too
         ("trustedFolders.json", '{"ROOT/code": "TRUST_FOLDER", "ROOT/code/api": "DO_NOT_TRUST"}', True),
     ],
 )
-def test_gemini_trust(tmp_path, monkeypatch, file, text, is_named):
+def test_gemini_trust(tmp_path, file, text, is_named):
     (tmp_path / ".gemini").mkdir()
     (tmp_path / ".gemini" / file).write_text(text.replace("ROOT", str(tmp_path)))
-    monkeypatch.setenv("GEMINI_CLI_HOME", str(tmp_path))
-    for name in ("GEMINI_CLI_TRUST_WORKSPACE", "GEMINI_CLI_TRUSTED_FOLDERS_PATH", "GEMINI_RESTRICTED_MODE"):
-        monkeypatch.delenv(name, raising=False)
+    env = {"GEMINI_CLI_HOME": str(tmp_path)}
 
-    assert bool(list(check_gemini_trust(tmp_path / "code/api"))) == is_named
+    assert bool(list(check_gemini_trust(tmp_path / "code/api", env))) == is_named

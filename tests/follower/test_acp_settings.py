@@ -193,6 +193,29 @@ async def test_a_key_is_used_only_after_a_refusal_and_never_in_place_of_a_login(
     assert (agent.path / "authenticated").read_text() == method
 
 
+@pytest.mark.parametrize(
+    ("name", "key", "home", "login"),
+    [
+        (CODEX, "OPENAI_API_KEY", "CODEX_HOME", "work/auth.json"),
+        (GEMINI, "GEMINI_API_KEY", "GEMINI_CLI_HOME", "work/.gemini/settings.json"),
+    ],
+)
+@ends_agent
+async def test_the_key_and_the_login_are_those_of_the_agent_s_own_variables(
+    agent, monkeypatch, name, key, home, login
+):
+    env = {key: "dummy", home: str(agent.path / "work")}
+    agent.runner = AcpRunner(AgentSpec("work", (sys.executable, SCRIPT), configured_env=env), agent.path, ())
+    agent.has("name", name), agent.has("needs-authenticate")
+    (agent.path / login).parent.mkdir(parents=True)
+    agent.has(login, '{"selectedType": "oauth-personal"}')
+    monkeypatch.setenv(key, "the shell's")
+    assert "no working credentials" in (await agent.ask_agent("expired")).detail
+
+    (agent.path / login).unlink(), monkeypatch.delenv(key)
+    assert (await agent.ask_agent("hello")).outcome is TurnOutcome.ANSWERED
+
+
 @ends_agent
 async def test_an_agent_of_another_protocol_version_gets_no_session(agent):
     agent.has("protocol-2")

@@ -69,9 +69,9 @@ def check_agents(home: Home, settings: Settings, named_agents: Sequence[str]) ->
         if options.exec is None:
             if (program := spec.command[0]) not in programs:
                 programs.add(program)
-                yield from check_versions(program)
+                yield from check_versions(program, spec.env.get("PATH"))
             if is_its_folder and Path(program).name == "gemini":
-                yield from check_gemini_trust(workspace.path)
+                yield from check_gemini_trust(workspace.path, {**os.environ, **spec.env})
         if not is_installed(spec.command, workspace.path, spec.env.get("PATH")):
             fix = spec.install or "Install it, or fix PATH."
             yield failed(

@@ -2,15 +2,15 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from topicbus.doctor.findings import Finding, passed
 
 
-def check_gemini_trust(folder: Path) -> Iterator[Finding]:
-    if _is_untrusted(folder.resolve()):
+def check_gemini_trust(folder: Path, env: Mapping[str, str]) -> Iterator[Finding]:
+    if _is_untrusted(folder.resolve(), env):
         yield passed(  # Trust is the user's choice, so its lack is no failure.
             "folder trust",
             f"Gemini does not trust {folder}, so there it has no topicbus tools and refuses autoEdit. "
@@ -18,21 +18,21 @@ def check_gemini_trust(folder: Path) -> Iterator[Finding]:
         )
 
 
-def _is_untrusted(folder: Path) -> bool:
+def _is_untrusted(folder: Path, env: Mapping[str, str]) -> bool:
     """Follows Gemini's rules. Returns False if a file cannot be read as plain JSON, as with comments."""
-    choice = os.environ.get("GEMINI_CLI_TRUST_WORKSPACE")
-    if choice == "false" or os.environ.get("GEMINI_RESTRICTED_MODE") == "true":
+    choice = env.get("GEMINI_CLI_TRUST_WORKSPACE")
+    if choice == "false" or env.get("GEMINI_RESTRICTED_MODE") == "true":
         return True
     if choice == "true":
         return False
-    home = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home()) / ".gemini"
+    home = Path(env.get("GEMINI_CLI_HOME") or env.get("HOME") or Path.home()) / ".gemini"
     try:
         match _read(home / "settings.json"):
             case {"security": {"folderTrust": {"enabled": False}}}:
                 return False
             case _:
                 rules = _read(
-                    Path(os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or home / "trustedFolders.json")
+                    Path(env.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or home / "trustedFolders.json")
                 )
     except (OSError, ValueError):
         return False

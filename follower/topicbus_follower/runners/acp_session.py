@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Sequence
 from enum import Enum, auto
 from pathlib import Path
@@ -136,7 +137,9 @@ class AcpSession:
             session_id, opened = await self._resume_or_start(stored_id, opening)
         except acp.RequestError as error:
             # Only after a refusal, so that a sign-in that works is never replaced.
-            if error.code not in AUTH_ERRORS or not (method := self.client.dialect.api_key_method(self._cwd)):
+            if error.code not in AUTH_ERRORS:
+                raise
+            if not (method := self.client.dialect.api_key_method(self._cwd, {**os.environ, **spec.env})):
                 raise
             await self.connection.authenticate(method_id=method)
             session_id, opened = await self._resume_or_start(stored_id, opening)

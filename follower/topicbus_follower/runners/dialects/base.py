@@ -76,8 +76,8 @@ class Dialect:
         """Checks whether to believe such text. The model can write it too, and must gain no freedom by it."""
         return False
 
-    def api_key_method(self, cwd: Path) -> str | None:
-        """Names the `authenticate` method that makes the agent use the API key in its environment.
+    def api_key_method(self, cwd: Path, env: Mapping[str, str]) -> str | None:
+        """Names the `authenticate` method that makes the agent use the API key in `env`, its environment.
 
         Returns None if there is no such key, or if that could replace a sign-in of the user's.
         """

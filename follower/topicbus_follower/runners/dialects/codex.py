@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -80,10 +81,12 @@ class Codex(Dialect):
         # It has the same name for an account that is out of money.
         return BlockerKind.USAGE_LIMIT if "limit" in error.words else BlockerKind.BILLING
 
-    def api_key_method(self, cwd: Path) -> str | None:
-        has_key = os.environ.get("CODEX_API_KEY") or os.environ.get("OPENAI_API_KEY")
+    def api_key_method(self, cwd: Path, env: Mapping[str, str]) -> str | None:
+        has_key = env.get("CODEX_API_KEY") or env.get("OPENAI_API_KEY")
         # Signing in overwrites this file, which may hold a login that has only expired.
-        login = os.path.join(os.environ.get("CODEX_HOME") or Path.home() / ".codex", "auth.json")
+        login = os.path.join(
+            env.get("CODEX_HOME") or Path(env.get("HOME") or Path.home(), ".codex"), "auth.json"
+        )
         return "api-key" if has_key and not os.path.exists(login) else None
 
     def left_out_of_request(self, call: dict[str, Any]) -> str:

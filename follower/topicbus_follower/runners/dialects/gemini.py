@@ -1,7 +1,7 @@
 """Gemini announces a change of mode as message text, and loads a session only with a sign-in selected."""
 
-import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -45,9 +45,9 @@ class Gemini(Dialect):
     def is_credible_mode(self, mode: str, *, just_allowed_always: bool) -> bool:
         return mode in ("default", "plan") or (mode == "autoEdit" and just_allowed_always)
 
-    def api_key_method(self, cwd: Path) -> str | None:
+    def api_key_method(self, cwd: Path, env: Mapping[str, str]) -> str | None:
         # Told to use another method than the selected one, Gemini deletes the user's stored login.
-        if not os.environ.get("GEMINI_API_KEY") or any(map(_may_select_sign_in, _settings_files(cwd))):
+        if not env.get("GEMINI_API_KEY") or any(map(_may_select_sign_in, _settings_files(cwd, env))):
             return None
         return "gemini-api-key"
 
@@ -66,12 +66,12 @@ class Gemini(Dialect):
         return ""
 
 
-def _settings_files(cwd: Path) -> list[Path]:
-    home = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home())
+def _settings_files(cwd: Path, env: Mapping[str, str]) -> list[Path]:
+    home = Path(env.get("GEMINI_CLI_HOME") or env.get("HOME") or Path.home())
     files = [root / ".gemini" / "settings.json" for root in (home, cwd)]
     system = [Path(directory, "settings.json") for directory in _SYSTEM_DIRECTORIES]
     for variable in ("GEMINI_CLI_SYSTEM_SETTINGS_PATH", "GEMINI_CLI_SYSTEM_DEFAULTS_PATH"):
-        if path := os.environ.get(variable):
+        if path := env.get(variable):
             system.append(Path(path))
     return [*files, *system, *(file.with_name("system-defaults.json") for file in system if file.name)]
 
