@@ -22,6 +22,7 @@ from msgspec import Struct
 from topicbus_follower.runners.process import MIB
 from topicbus_shared.base.text import printable, redact, without_colours
 from topicbus_shared.base.waiting import race, wait_for_event
+from topicbus_shared.config.agents import is_named_as_secret
 from topicbus_shared.process.markers import end_processes, own_tree
 
 MAX_OUTPUT_BYTES = 256 * MIB
@@ -168,6 +169,10 @@ def _readable(output: bytes, token: str, *, was_cut: bool) -> str:
     text = without_colours(output.decode(errors="replace"))
     if was_cut:  # The cut may have gone through a secret, whose rest would not be recognised.
         text = text[1000:]
+    # As after `set -x`. The longest goes first, since one may be a part of another.
+    for name, value in sorted(os.environ.items(), key=lambda variable: -len(variable[1])):
+        if is_named_as_secret(name, value) and not os.path.exists(value):
+            text = text.replace(value, f"<{name}>")
     # A progress bar redraws its line after a carriage return.
     lines = (line.rstrip("\r").rpartition("\r")[2].rstrip() for line in redact(text, token).split("\n"))
     return printable("\n".join(lines).strip("\n"), keep="\n\t")

@@ -31,6 +31,16 @@ async def test_output_reads_as_on_a_terminal_and_input_is_empty(tmp_path):
     assert result.describe().startswith("exited with status 3") and not result.succeeded
 
 
+async def test_a_secret_of_its_environment_is_hidden(tmp_path, monkeypatch):
+    env = {"NPM_TOKEN": "npm_hunter2", "MAX_THINKING_TOKENS": "128000", "GIT_AUTHOR_NAME": "Mira Dev"}
+    env["SSH_AUTH_SOCK"] = str(tmp_path)
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    result = await run(f"echo ${' $'.join(env)}", tmp_path)
+
+    assert result.output == f"<NPM_TOKEN> 128000 Mira Dev {tmp_path}"
+
+
 async def test_what_it_leaves_running_ends_with_it(tmp_path):
     result = await run(f"env -i sleep 600 & echo $!; {DAEMON}", tmp_path)
 

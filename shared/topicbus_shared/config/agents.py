@@ -14,7 +14,8 @@ AGENT_KEYS = ("command", "env")
 MAX_AGENTS = 40  # With the presets, they fit one message's buttons.
 NAME_RULE = "An agent's name is 1 to 24 letters, digits, - and _, and begins with a letter."
 
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|AUTH|CREDENTIAL|COOKIE", re.IGNORECASE)
+# MAX_THINKING_TOKENS and GIT_AUTHOR_NAME are no secrets.
+_SECRET_NAME = re.compile(r"KEY|TOKEN(?!S)|SECRET|PASS|AUTH(?!OR_)|CREDENTIAL|COOKIE", re.IGNORECASE)
 
 
 class ConfiguredAgent(Struct, frozen=True):
@@ -31,9 +32,13 @@ class ConfiguredAgent(Struct, frozen=True):
         return {
             name: value
             for name, value in self.env.items()
-            if (len(value) >= 6 and _SECRET_NAME.search(name))
+            if is_named_as_secret(name, value)
             or (len(value) >= 16 and not value.startswith("/") and "MODEL" not in name.upper())
         }
+
+
+def is_named_as_secret(name: str, value: str) -> bool:
+    return len(value) >= 6 and bool(_SECRET_NAME.search(name))
 
 
 def is_agent_name(name: str) -> bool:
