@@ -42,7 +42,7 @@ class Launchd:
 
 @pytest.fixture
 def launchd(monkeypatch):
-    monkeypatch.setattr(service.shutil, "which", str)
+    monkeypatch.setattr(service.shutil, "which", lambda program, path=None: program)
     monkeypatch.setattr(service.subprocess, "run", (launchd := Launchd()).run)
     monkeypatch.setattr(service, "_UNLOAD_POLL_S", 0)
     return launchd

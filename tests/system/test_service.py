@@ -3,7 +3,6 @@
 import os
 import plistlib
 import re
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -51,8 +50,8 @@ def test_the_command_that_a_warning_prints_brings_the_variables_to_the_agents(cl
 
     warned = cluster.ok("service", "install", "--manager", "systemd", **shell)
     assert "keys: ANTHROPIC_API_KEY\n" in warned and "config directories: CODEX_HOME\n" in warned
-    suggested = shlex.split(re.search("^  topicbus (.*)", warned, re.MULTILINE)[1])
-    again = cluster.ok(*suggested, **shell)
+    suggested = re.search("^  (.* service install .*)", warned, re.MULTILINE)[1]
+    again = subprocess.check_output(suggested, shell=True, env=cluster.env | shell, text=True)
     assert "ANTHROPIC_API_KEY" not in again and "CODEX_HOME" not in again
     assert (
         "secret" not in warned + again + (cluster.root / ".config/systemd/user/topicbus.service").read_text()
