@@ -66,6 +66,9 @@ class ServiceDefinition(NamedTuple):
     is_loaded: Sequence[str] = ()  # For launchd: a command that succeeds while the job is loaded.
     show_environment: Sequence[str] = ()  # For systemd: a command that lists what every service gets.
 
+    def describe_install(self, *, started: bool) -> str:
+        return f"Wrote {self.path}{', and started it' * started}.\n{self.advice}"
+
 
 def systemd_unit(command: Sequence[str], env: Mapping[str, str]) -> str:
     """Writes the unit for `command`, which ends with `up`."""
@@ -140,6 +143,10 @@ def define(home: Home, manager: str | None) -> ServiceDefinition:
             raise ConfigError("--manager takes systemd or launchd.")
 
 
+def is_installed(home: Home) -> bool:
+    return define(home, None).path.exists()
+
+
 def install(home: Home, service: ServiceDefinition, *, start: bool, copy: Sequence[str] = ()) -> None:
     """Writes the service's file. The variables named in `copy` first go into `service.env`."""
     if not load_settings(home, {}).token and not home.remote.exists():
@@ -171,11 +178,16 @@ def describe_gaps(home: Home, service: ServiceDefinition) -> list[str]:
     saved, problems = service_env.read(home)
     env = {**_manager_environment(service), **service.env, **saved}
     install, path = service.install_command, env.get("PATH", os.defpath)
+    settings = load_settings(home, {})
+    if not settings.workspaces and not settings.roots:
+        problems.append(
+            f"The service runs no workspace until {home.config_file} has `roots` or lists [[workspaces]]."
+        )
     return [
         *problems,
         *service_gaps.describe_settings(home, os.environ, env),
         *service_gaps.describe_variables(os.environ, env, install, service_env.path_of(home)),
-        *service_gaps.describe_programs(load_settings(home, {}), path, install),
+        *service_gaps.describe_programs(settings, path, install),
     ]
 
 

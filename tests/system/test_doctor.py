@@ -6,6 +6,7 @@ import threading
 import urllib.request
 
 from tests.support.cluster import SCRIPTED, query, wait_for
+from tests.support.machine import set_up, start_up
 
 
 def findings(cluster, *flags):
@@ -142,3 +143,22 @@ def test_a_live_run_keeps_its_topic_if_a_workspace_has_been_moved_there(cluster,
 
     assert doctor.stop(signal.SIGINT) == 1
     assert cluster.count_deletions() == 0 and "may have left" in doctor.log
+
+
+def test_doctor_checks_what_opening_from_the_chat_needs(cluster, leader):
+    env = set_up(cluster, agents=())
+    cluster.env |= env
+    (cluster.root / "code").rmdir(), cluster.home.config_file.chmod(0o600)
+    assert findings(cluster).keys() == {"roots", "agents"}
+
+    (cluster.root / "code").mkdir()
+    (agent := cluster.root / "bin/codex-acp").write_text(f'#!/bin/sh\n[ "$MY_KEY" ] && exec {SCRIPTED}\n')
+    agent.chmod(0o755)
+    config = cluster.home.config_file
+    config.write_text(f'token = "{cluster.sim.token}"\n{config.read_text()}')
+    cluster.ok("service", "install", "--no-start")
+    assert findings(cluster).keys() == {"agent", "supervisor"}
+
+    (cluster.home.state / "service.env").write_text("MY_KEY=dummy")
+    start_up(cluster, env)
+    assert findings(cluster) == {}

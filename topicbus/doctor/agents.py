@@ -17,7 +17,7 @@ from topicbus.doctor.versions import check_versions
 from topicbus.follow import agent_spec, hide_token, is_installed
 from topicbus.follow_choices import choose_options
 from topicbus_follower.git.command import is_in_repository
-from topicbus_follower.runners.presets import AgentSpec
+from topicbus_follower.runners.presets import PRESETS, AgentSpec, available_agents
 from topicbus_follower.workspace import locate_workspace
 from topicbus_leader import api
 from topicbus_shared.base.errors import Rejected, TopicbusError
@@ -29,7 +29,7 @@ from topicbus_shared.process.markers import MARKER_VARIABLE, end_marked
 
 
 def check_agents(home: Home, settings: Settings, named_agents: Sequence[str]) -> Iterator[Finding]:
-    """Checks the agents that the config names, the projects' default agents, and those named with --agent."""
+    """Checks the agents that the config, a project or --agent names. With none, those that /open offers."""
     hide_token(settings.token)
     try:
         defaults = [
@@ -48,7 +48,12 @@ def check_agents(home: Home, settings: Settings, named_agents: Sequence[str]) ->
         *(FollowOptions(".", agent=agent) for agent in defaults),
         *named,
     ]
-    if not entries:
+    if not entries and settings.roots:
+        entries = [FollowOptions(".", agent=agent) for agent in available_agents(settings)]
+        if not entries:
+            fix = f"Install one. For Claude: {PRESETS['claude'].install}"
+            yield failed("agents", "none is installed, so /open has none to start", fix)
+    elif not entries:
         yield passed("agents", "none is configured; --agent NAME checks one")
     yield from _check_workspace_list(settings.workspaces)
     tried: set[str] = set()

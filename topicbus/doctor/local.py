@@ -1,10 +1,11 @@
-"""Checks of what is on this machine: the home's file modes, its stores and its leader."""
+"""Checks of what is on this machine: the home's file modes, its stores, its leader and its supervisor."""
 
 import asyncio
 import os
 import shlex
 from collections.abc import Iterator
 
+from topicbus import service
 from topicbus.doctor.findings import Finding, failed, passed
 from topicbus_leader import api
 from topicbus_leader.api import Status, read_status, require_promotable
@@ -15,6 +16,7 @@ from topicbus_shared.config.home import Home
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db import sqlite
 from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_files
+from topicbus_shared.process.supervisor_record import current_supervisor
 
 
 def check_home(home: Home, settings: Settings) -> Iterator[Finding]:
@@ -34,6 +36,28 @@ def check_home(home: Home, settings: Settings) -> Iterator[Finding]:
                 yield from _check_promotion(home, settings)
     except TopicbusError as error:
         yield failed("leader", "its status cannot be read", str(error))
+
+
+def check_opening(home: Home, settings: Settings) -> Iterator[Finding]:
+    """Checks what /open needs, if `roots` is set."""
+    if not settings.roots:
+        return
+    for root in settings.roots:
+        if not os.path.isdir(root):
+            yield failed("roots", f"{root} is not a directory", "Correct `roots`, or run `topicbus init`.")
+    if record := current_supervisor(home):
+        yield passed("supervisor", f"`topicbus up` runs (pid {record.birth.pid})")
+    elif service.is_installed(home):
+        advice = service.define(home, None).advice.splitlines()[0]
+        yield failed(
+            "supervisor",
+            "the service is installed, but `topicbus up` is not running",
+            f"`topicbus service install` starts it. {advice}",
+        )
+    else:
+        yield passed(
+            "supervisor", "none is running; /open needs `topicbus up`, or `topicbus service install`"
+        )
 
 
 def _check_file_modes(home: Home) -> Iterator[Finding]:

@@ -33,17 +33,13 @@ def install(
 ) -> None:
     """Install the service, to start now and at each login."""
     from topicbus import service as services
-    from topicbus_shared.config.settings import load_settings
 
     definition = services.define(home(), manager)
     if print_only:
         print_text(definition.text.rstrip())
         return
     services.install(home(), definition, start=start, copy=copy or ())
-    print_text(f"Wrote {definition.path}{', and started it' * start}.\n{definition.advice}")
-    settings = load_settings(home(), {})
-    if not settings.workspaces and not settings.roots:
-        print_text(f"It runs no workspace until {home().config_file} has `roots` or lists [[workspaces]].")
+    print_text(definition.describe_install(started=start))
     for paragraph in services.describe_gaps(home(), definition):
         print_text(f"\n{paragraph}")
 
