@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 
 import segno
 
-from topicbus import init_questions
+from topicbus import init_questions, service
 from topicbus.cli.common import print_text
 from topicbus_follower.launch import TOPICBUS_COMMAND, Launch, last_log_line
 from topicbus_follower.runners.presets import available_agents
@@ -27,6 +27,7 @@ from topicbus_shared.config.file import write_settings
 from topicbus_shared.config.home import Home, make_private
 from topicbus_shared.config.settings import AGENTS, TOKEN_VARIABLES, Settings, load_settings, proxy_for
 from topicbus_shared.process.leader_record import current_leader
+from topicbus_shared.process.supervisor_record import current_supervisor
 
 _TOKEN_ATTEMPTS = 3
 _SERVICE_START_S = 15.0
@@ -73,13 +74,16 @@ def run_init(
                 service_error = error
                 print_text(f"The service was not started. {error}")
         elif leader := current_leader(home):
-            is_served = init_questions.has_service(home)
+            is_served = bool(current_supervisor(home)) or service.is_installed(home)
             how = f"run `{_program()} restart`" if is_served else "restart it"
             print_text(f"A leader is running (pid {leader.birth.pid}). If a setting has changed, {how}.")
         if code is not None:
             _pair(home, username, code, wait=wait)
     except OSError as error:
         raise TopicbusError(f"Cannot write {error.filename}: {error.strerror}.") from None
+    if wants_service and not service_error:  # Only now, or the QR code would push this off the screen.
+        for paragraph in service.describe_gaps(home, service.define(home, None)):
+            print_text(f"\n{paragraph}")
     has_roots = bool(roots or settings.roots)
     needs_up = not is_served and (has_roots or wants_service is not None)
     _print_next_steps(settings, has_roots=has_roots, needs_up=needs_up)
@@ -112,9 +116,9 @@ def _save(home: Home, settings: Settings, flags: Mapping[str, str | None], usern
 
 def _start_service(home: Home) -> bool:
     """Installs and starts the service. Returns whether a leader then runs."""
-    from topicbus.cli.commands.service import install
-
-    install()
+    definition = service.define(home, None)
+    service.install(home, definition, start=True)
+    print_text(definition.describe_install(started=True))
     deadline = time.monotonic() + _SERVICE_START_S
     while (leader := current_leader(home)) is None or leader.epoch is None:
         if time.monotonic() > deadline:

@@ -43,13 +43,9 @@ def ask(
             return roots, wants_service
     if not roots and not os.environ.get(variable_name("roots")):
         roots = _ask_for_roots(settings.roots, find_roots(Path.home(), Path.cwd()))
-    if wants_service is None and not (has_service(home) and current_leader(home)):
+    if wants_service is None and not (service.is_installed(home) and current_leader(home)):
         wants_service = _ask_for_service(home)
     return roots, wants_service
-
-
-def has_service(home: Home) -> bool:
-    return service.define(home, None).path.exists()
 
 
 def find_roots(user_home: Path, cwd: Path) -> dict[str, int]:

@@ -45,6 +45,7 @@ def machine(cluster, monkeypatch):
 def test_the_service_s_leader_does_the_pairing_and_runs_on(machine):
     machine.configure(owner="")
     install(machine, "systemctl", STARTS_UP)
+    machine.env["OPENAI_API_KEY"] = "dummy"
     with Terminal(machine, "init") as init:
         init.shows("Installed agents: codex"), init.shows("~/code   (2 repositories)")
         init.enter("~/cod"), init.shows("There is no directory ~/cod.")
@@ -54,6 +55,7 @@ def test_the_service_s_leader_does_the_pairing_and_runs_on(machine):
         start = machine.user.say(f"/start {code_in(init.screen)}")
         init.shows("Next, send /open"), init.shows("follow --agent codex")
         assert init.popen.wait(40) == 0 and "keep this running" not in init.screen
+        assert "--copy OPENAI_API_KEY" in init.screen.partition("Paired with")[2]
 
     first = machine.reply_to(start)
     assert "Paired" in first.text and config(machine)["roots"] == ["~/code"]
@@ -67,6 +69,10 @@ def test_the_service_s_leader_does_the_pairing_and_runs_on(machine):
         init.shows("Now: ~/code"), init.enter("")
         assert init.popen.wait(40) == 0 and "topicbus restart" in init.screen
     assert (machine.home.config_file.read_text(), (machine.root / "calls").read_text()) == (before, calls)
+
+    (machine.root / ".config/systemd/user/topicbus.service").unlink()  # As if `up` was started by hand.
+    again = machine.ok("init")
+    assert "topicbus restart" in again and "keep this running" not in again
 
 
 @on_linux

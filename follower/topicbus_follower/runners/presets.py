@@ -10,6 +10,12 @@ from msgspec import Struct, field, structs
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.config.settings import Settings
 
+# A service has no shell to set a variable in.
+_AND_RESTART = (
+    "and restart the follower. Under `topicbus up`, put the key in service.env, beside the config, "
+    "and run `topicbus restart`."
+)
+
 
 class AgentSpec(Struct, frozen=True):
     """How to start one ACP agent, and what to tell the user when that fails."""
@@ -19,7 +25,7 @@ class AgentSpec(Struct, frozen=True):
     default_env: Mapping[str, str] = field(default_factory=dict)  # The user's own variables win.
     ask_mode: str | None = None  # The mode in which the agent asks before it changes things.
     install: str = ""  # The command that installs the agent.
-    sign_in: str = "Sign in with the agent's own command, or set its API key and restart the follower."
+    sign_in: str = f"Sign in with the agent's own command, or set its API key {_AND_RESTART}"
     caution: str = ""  # A warning for the topic's greeting.
     configured_env: Mapping[str, str] = field(default_factory=dict)  # It wins, and may hold secrets.
     configured_identity: str = ""
@@ -49,7 +55,7 @@ PRESETS = {
             ("claude-agent-acp",),
             ask_mode="default",
             install="npm install -g @agentclientprotocol/claude-agent-acp",
-            sign_in="Sign in with `claude`, or set ANTHROPIC_API_KEY and restart the follower.",
+            sign_in=f"Sign in with `claude`, or set ANTHROPIC_API_KEY {_AND_RESTART}",
         ),
         AgentSpec(
             "codex",
@@ -57,7 +63,7 @@ PRESETS = {
             default_env={"INITIAL_AGENT_MODE": "read-only"},
             ask_mode="read-only",
             install="npm install -g @agentclientprotocol/codex-acp",
-            sign_in="Sign in with `codex login`, or set OPENAI_API_KEY and restart the follower. "
+            sign_in=f"Sign in with `codex login`, or set OPENAI_API_KEY {_AND_RESTART} "
             "A new key replaces an earlier key or login only after `codex logout`.",
         ),
         AgentSpec(
@@ -67,7 +73,7 @@ PRESETS = {
             default_env={"GEMINI_CLI_NO_RELAUNCH": "true"},
             ask_mode="default",
             install="npm install -g @google/gemini-cli",
-            sign_in="Sign in with `gemini`, or set GEMINI_API_KEY and restart the follower.",
+            sign_in=f"Sign in with `gemini`, or set GEMINI_API_KEY {_AND_RESTART}",
         ),
         AgentSpec(
             "opencode",
@@ -85,7 +91,7 @@ PRESETS = {
             "pi",
             ("pi-acp",),
             install="npm install -g pi-acp @earendil-works/pi-coding-agent",
-            sign_in="Sign in with `pi`, or set a provider's API key and restart the follower.",
+            sign_in=f"Sign in with `pi`, or set a provider's API key {_AND_RESTART}",
             caution="pi has no ask-first mode: it edits files and runs commands without asking.",
         ),
     )

@@ -11,7 +11,7 @@ _PARKED_SHOWN = 10
 
 def leader_line(status: Status) -> str:
     if (leader := status.leader) is None:
-        return "Leader: none. Start one with `topicbus leader`."
+        return "Leader: none. Start one with `topicbus up` or `topicbus leader`."
     return (
         f"Leader: pid {leader.pid}, epoch {leader.epoch}"
         + f", promoted; it logs to {leader.log}" * leader.promoted
@@ -22,6 +22,11 @@ def print_status(status: Status) -> None:
     print_line(leader_line(status))
     if status.standbys:
         print(f"Standbys: {', '.join(f'pid {pid}' for pid in status.standbys)}")
+    if status.supervisors:
+        places = (
+            f"pid {each.pid}" + f" on {each.machine}" * bool(each.machine) for each in status.supervisors
+        )
+        print_line(f"{'Supervisors' if status.supervisors[1:] else 'Supervisor'}: {', '.join(places)}")
     topics_off = "" if status.topics else "; they are switched off, so all workspaces share the chat"
     if status.leader:
         print(f"Topics: {status.phase}{topics_off}")
@@ -64,7 +69,9 @@ def outdated_lines(status: Status) -> list[str]:
 
 def print_workspaces(workspaces: Sequence[WorkspaceStatus]) -> None:
     if not workspaces:
-        print("No workspace yet. Run `topicbus follow --agent NAME` in a directory.")
+        print(
+            "No workspace yet. Send /open to the bot, or run `topicbus follow --agent NAME` in a directory."
+        )
         return
     rows = [
         (
