@@ -90,9 +90,11 @@ class Children:
                 process = launcher.adopt(handed.process)
                 self._add(handed.key, _Follower(child, self._batch, process, outdated=process))
 
-    def want(self, wanted: Mapping[str, Child]) -> None:
+    def want(self, wanted: Mapping[str, Child], have_left: Iterable[str] = ()) -> None:
+        """`have_left` are wanted keys that rule 5 applies to, though their own process has not exited."""
         before, self._wanted = self._wanted, dict(wanted)
         self._left = {key: child for key, child in self._left.items() if wanted.get(key) == child}
+        self._left |= {key: wanted[key] for key in have_left}
         self._batch += 1
         for key, follower in self._followers.items():
             if wanted.get(key) != before.get(key):
@@ -206,7 +208,7 @@ class Children:
     async def _start(self, key: str, follower: _Follower) -> ChildProcess | None:
         """Starts the follower when a place is free. Returns None if by then it is no longer wanted."""
         async with self._limit.place(follower.batch):
-            if (child := self._wanted.get(key)) is None:
+            if (child := self._wanted.get(key)) is None or key in self._left:
                 return None
             follower.child = child
             follower.process = self._launcher.start(child.arguments, child.cwd)

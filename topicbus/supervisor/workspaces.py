@@ -118,10 +118,14 @@ class _AssignedWorkspaces:
 
     async def _keep_wanted_current(self) -> None:
         await wait_for_event(self._changed, _FIRST_LIST_S)
+        replaced: set[str] = set()  # The config's followers that an assignment stands in for.
+        configured = await asyncio.to_thread(configured_children, self._home, self._settings)
         while True:
             self._changed.clear()
             wanted, refusals = await asyncio.to_thread(self._decide, self._assigned)
-            self._children.want(wanted)
+            before, replaced = replaced, {key for key in configured if wanted.get(key) != configured[key]}
+            # Its assignment ended with a /disconnect or a /delete, which the table must not undo.
+            self._children.want(wanted, have_left=before - replaced)
             for key, refusal in refusals.items():
                 self._report_failure(key, refusal)
             # A directory may come back, as when its disk is mounted.
