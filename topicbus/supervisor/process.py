@@ -38,7 +38,7 @@ class ChildProcess:
         self.exited = asyncio.Event()
         self._popen = popen  # Kept, or `subprocess` would reap the process itself.
         self._began = time.monotonic()
-        self._partial_line = self.last_line = b""
+        self._partial_line = self._error_start = self.last_line = b""
         if stderr is not None:
             os.set_blocking(stderr, False)
             asyncio.get_running_loop().add_reader(stderr, self._pass_output_on)
@@ -108,7 +108,11 @@ class ChildProcess:
     def _write(self, lines: bytes) -> None:
         if lines:
             write_to_stderr(lines)
-            self.last_line = lines.rstrip().rpartition(b"\n")[2] or self.last_line
+            for line in filter(None, lines.splitlines()):
+                if line.startswith(b"topicbus: "):
+                    self._error_start = self.last_line = line
+                else:  # An error of several lines has its cause in the first, and its advice in the last.
+                    self.last_line = b" ".join(filter(None, (self._error_start, line)))
 
 
 class Launcher:

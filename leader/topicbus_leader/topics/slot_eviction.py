@@ -56,4 +56,4 @@ def give_up(tx: Tx, home: Home, max_slots: int, tried: Fence | None) -> str:
         elif tried and tried.workspace_id == binding.workspace_id and tried.detail:
             reason = f"it could not be retired: {tried.detail}"
         lines.append(f"  {binding.slot_label} {records.name_of(db, binding.workspace_id)}: {reason}")
-    return "\n".join([*lines, "Stop a follower, run `topicbus cleanup`, or raise `max_slots`."])
+    return "\n".join([*lines, "/disconnect a workspace, run `topicbus cleanup`, or raise `max_slots`."])
