@@ -27,7 +27,7 @@ from topicbus_protocol.messages import JournalPosition, Register
 from topicbus_shared.base.errors import StoreError
 from topicbus_shared.base.files import inode
 from topicbus_shared.base.text import clip, encodable
-from topicbus_shared.base.waiting import background_tasks, is_supervised, race, stop_on_signals
+from topicbus_shared.base.waiting import IS_CHILD_OF_UP, background_tasks, race, stop_on_signals
 from topicbus_shared.config.home import DIRECTORY_VARIABLE, WORKSPACE_VARIABLE, Home, make_private
 from topicbus_shared.config.saved_options import save_options
 from topicbus_shared.config.settings import Settings
@@ -120,7 +120,7 @@ async def _follow(
             agent=clip(encodable(runner.label), 200),
             caution=runner.caution,
             follow_command=plan.follow_command if len(plan.follow_command) <= MAX_LINE_CHARS else "",
-            is_supervised=is_supervised(),
+            is_supervised=IS_CHILD_OF_UP,
             is_assigned=plan.is_assigned,
             desk_command=desk_command(runner.acp_command),
             asleep=state.asleep,

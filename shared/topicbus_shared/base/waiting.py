@@ -17,6 +17,7 @@ STARTED_VARIABLE = (
     "TOPICBUS_STARTED"  # The descriptor of a pipe that tells the supervisor of a finished start.
 )
 _started_pipe = os.environ.pop(STARTED_VARIABLE, "")
+IS_CHILD_OF_UP = bool(_started_pipe)  # The demo supervises its processes too, but gives them no such pipe.
 
 
 class Backoff:
