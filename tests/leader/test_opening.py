@@ -2,6 +2,7 @@
 
 import os
 import sys
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -12,9 +13,11 @@ from topicbus.supervisor.repositories import find_repositories
 from topicbus_leader.bus import follower_connections
 from topicbus_leader.chat import open_menu
 from topicbus_leader.store import assignments, bindings, followers, openings, outbox, supervisors
-from topicbus_leader.topics import evidence
+from topicbus_leader.telegram.reconciler import Reconciler
+from topicbus_leader.topics import evidence, reconciler_plan
 from topicbus_leader.views.activity import summarize_all
 from topicbus_leader.workspaces import admission, assigned, disconnect, opening, recovery
+from topicbus_leader.workspaces.declare_gone import declare_gone
 from topicbus_protocol import capabilities
 from topicbus_protocol.messages import Assignment, Inventory, Locate, Register, StartFailed, Supervise
 from topicbus_shared.base.errors import Rejected
@@ -249,14 +252,55 @@ def test_an_offline_workspace_is_opened_with_its_topic_and_queue(machine):
     assert machine.assigned == {"backend": ("two", "awake")}
 
 
+@pytest.mark.parametrize("other_is_online", [True, False])
+@pytest.mark.parametrize(("name", "agent"), [("api", "one"), ("api-two", "two")])
+def test_of_two_in_a_directory_the_one_with_that_agent_comes_back(machine, name, agent, other_is_online):
+    machine.add("api")
+    for each, its_agent in [("api", "one"), ("api-two", "two")]:
+        workspace = machine.start(each, "api", its_agent, is_assigned=False)
+        if each == name or not other_is_online:
+            workspace.say_goodbye()
+    machine.say(f"/open api {agent}")
+    assert machine.assigned == {name: (agent, "awake")}
+
+
+def test_what_is_still_being_disconnected_is_opened_again(rig, machine):
+    disconnect.disconnect(rig.tx, machine.open("api").id, delete=False)
+    assert machine.say("/open api") == [] and machine.assigned == {"api": ("one", "awake")}
+
+
+def test_opening_what_cannot_start_says_why_and_it_stays_kept(machine):
+    sleep(machine.open("api"))
+    machine.fail("api", "no disk")
+    assert "its last start failed: no disk" in machine.say("/open api")[0].text.text
+    machine.fail("api", "no disk")
+    assert "api" in machine.assigned
+
+
+def test_a_follower_started_by_hand_stands_in_for_a_sleeping_one(machine):
+    sleep(machine.open("api"))
+    api = machine.start("api", agent="two", is_assigned=False, pid=2)
+    assert "open already, with two" in machine.say("/open api")[0].text.text
+    assert machine.assigned == {"api": ("one", "followed")}
+    api.say_goodbye()
+    assert machine.assigned == {"api": ("one", "awake")}
+
+
 def test_the_offline_notice_opens_it_with_its_last_agent(rig, machine):
     machine.add("api")
     api = machine.start("api", agent="two", is_assigned=False)
     api.say_goodbye()
     api.say("hello")
     recovery.announce_offline(rig.tx, api.id)
-    machine.tap(rig.send_all()[-1], "Open it")
+    machine.tap(notice := rig.send_all()[-1], "Open it")
     assert machine.answer() == [] and machine.assigned == {"api": ("two", "awake")}
+
+    machine.tap(notice, "Open it")
+    [again] = machine.answer()
+    assert "add another agent" in again.text.text
+    machine.tap(again, "one")
+    machine.answer()
+    assert machine.assigned == {"api": ("two", "awake"), "api-one": ("one", "awake")}
 
 
 def test_a_follower_started_by_hand_changes_its_agent_only_when_idle(rig, machine):
@@ -287,6 +331,19 @@ def test_a_sleeping_workspace_is_idle_and_any_delivery_wakes_it(rig, machine):
         assert not any("offline" in each or "online" in each for each in rig.texts())
         assert summarize_all(rig.db, 0)[0].activity != "offline"
         followers.go_online(rig.tx, api.id)
+
+
+def test_a_sleeping_workspace_gets_a_topic_in_place_of_a_lost_one(rig, machine):
+    sleep(api := machine.open("api"))
+    bindings.lose_topic(rig.tx, bindings.get(rig.db, api.id).place)
+    facts = Reconciler(SimpleNamespace(read=rig.db), CONTEXT, None, None)._gather_facts()
+    assert "provision" in [action.kind for action in reconciler_plan.plan(facts)[1]]
+
+
+def test_a_sleeping_workspace_is_not_gone_while_its_supervisor_is_there(rig, machine):
+    sleep(machine.open("api"))
+    with pytest.raises(Rejected, match="is online"):
+        declare_gone(rig.tx, "api")
 
 
 def test_a_prompt_that_crosses_the_request_to_sleep_keeps_it_awake(machine):

@@ -105,13 +105,16 @@ def test_the_agent_is_changed_after_the_turn_and_the_queue_goes_on(cluster):
 
     cluster.tap(api.say_and_hear("/workspace", "working"), "Agent…")
     cluster.tap(api.hears("Which agent should replace"), "one")
-    api.hears("changing to one, once its turn has ended")
+    api.hears("changing to one, as soon as it has no turn")
     wait_for(lambda: list(cluster.home.state.glob("draining/*")))
     api.release()
 
     assert api.reply_to(waiting).text.startswith("echo: next")
     assert list(api.path.glob("*.session")) and api.started == ["hold", "next"]
     assert api.saying("Agent: one") and not api.saying("interrupted") and cluster.topic_names() == ["api"]
+
+    cluster.ok("workspace", "delete", "api")  # Its table must not bring it back.
+    wait_for(lambda: not cluster.topic_names() and len(cluster.descendants()) == 2)
 
 
 def test_a_follower_that_cannot_start_is_reported_and_leaves_no_topic(cluster):
@@ -121,6 +124,14 @@ def test_a_follower_that_cannot_start_is_reported_and_leaves_no_topic(cluster):
     assert "api was not opened" in (refusal := cluster.refused("workspace", "open", "code/api"))
     assert "nowhere" in refusal and cluster.topic_names() == []
     assert "outside `roots`" in cluster.refused("workspace", "open", "code/api/../..")
+
+
+def test_a_full_set_of_slots_is_named_as_the_cause(cluster):
+    start_up(cluster, set_up(cluster, "api", "web", config="max_slots = 1"))
+    open_by_command(cluster, "api")
+
+    refusal = cluster.refused("workspace", "open", "code/web")
+    assert "slots are taken" in refusal and "max_slots" in refusal
 
 
 def test_with_no_supervisor_the_reply_says_what_to_run(cluster, leader):
@@ -166,3 +177,6 @@ def test_a_joined_machine_opens_its_own_repositories(cluster):
     prompt = api.say("later")
     start_up(cluster, far, "laptop")
     assert api.reply_to(prompt).text.startswith("echo: later")
+
+    cluster.ok("machine", "revoke", "laptop")
+    assert "laptop" not in cluster.reply_to(cluster.user.say("/open")).text

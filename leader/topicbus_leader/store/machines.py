@@ -5,7 +5,7 @@ import re
 
 from msgspec import Struct
 
-from topicbus_leader.store import records
+from topicbus_leader.store import records, supervisors
 from topicbus_leader.store.rows import from_row
 from topicbus_protocol.messages import Enrol
 from topicbus_shared.base.errors import Rejected
@@ -71,6 +71,9 @@ def revoke(tx: Tx, query: str) -> list[Machine]:
         raise Rejected(f"No machine is named {query}. There are: {listed}.")
     keys = [(machine.public_key,) for machine in revoked]
     tx.db.executemany("DELETE FROM machines WHERE public_key = ?", keys)
+    for machine in revoked:
+        if machine.name and not machine.is_invitation:
+            supervisors.forget(tx, machine.name)
     return revoked
 
 

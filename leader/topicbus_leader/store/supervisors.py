@@ -61,6 +61,12 @@ def go_offline(tx: Tx, machine: str | None = None) -> None:
             _wake(tx, supervisor.machine)
 
 
+def forget(tx: Tx, machine: str) -> None:
+    """Drops the supervisor of a machine that is not expected back."""
+    tx.db.execute("DELETE FROM supervisors WHERE machine = ?", (machine,))
+    _wake(tx, machine)
+
+
 def _wake(tx: Tx, machine: str) -> None:
     tx.wake(signals.SUPERVISORS)
     tx.wake(signals.RECORDS)

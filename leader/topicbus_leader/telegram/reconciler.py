@@ -93,7 +93,7 @@ class Reconciler:
         db = self._db.read
         all_bindings = bindings.every(db)
         titles = admission.wanted_titles(db, all_bindings, self._context.settings.title_style)
-        offline = {follower.workspace_id for follower in followers.offline(db)}
+        offline = {follower.workspace_id for follower in followers.offline(db) if not follower.is_on_call}
         busy_lanes = set(outbox.lanes(db))
         binding_facts = [
             self._facts_of(

@@ -1,7 +1,7 @@
 """The operator declares a follower gone where nothing can prove it dead, such as on another machine."""
 
 from topicbus_leader.model.state import WorkspaceRecord
-from topicbus_leader.store import bindings, followers, lookup, outbox, records
+from topicbus_leader.store import bindings, followers, lookup, outbox, records, supervisors
 from topicbus_leader.turns import approvals, handoff, queue, queue_changes
 from topicbus_leader.workspaces import disconnect
 from topicbus_shared.base.errors import Rejected
@@ -14,15 +14,16 @@ def declare_gone(tx: Tx, name: str) -> str:
     """Declares gone every follower of the machine with this name, or else that of one workspace."""
     bound = [records.workspace(tx.db, binding.workspace_id) for binding in bindings.every(tx.db)]
     on_machine = [workspace for workspace in bound if name and workspace.machine == name]
-    return "\n".join(
-        _declare_one(tx, workspace) for workspace in on_machine or [lookup.find_workspace(tx.db, name)]
-    )
+    results = [_declare_one(tx, each) for each in on_machine or [lookup.find_workspace(tx.db, name)]]
+    if on_machine and (supervisor := supervisors.get(tx.db, name)) and not supervisor.online:
+        supervisors.forget(tx, name)
+    return "\n".join(results)
 
 
 def _declare_one(tx: Tx, workspace: WorkspaceRecord) -> str:
     bindings.require(tx.db, workspace.id)
     follower = followers.get(tx.db, workspace.id)
-    if follower.online:
+    if follower.is_reachable:
         raise Rejected(
             f"{workspace.name} is online, so it is not gone. Stop it, or revoke its machine's key."
         )

@@ -6,6 +6,7 @@ The rules:
 2. Opening what is open already changes nothing. With another agent, it makes a second workspace in that
    directory. Only a request that names the workspace replaces its agent.
 3. The asker is told that a workspace is open only once its follower has registered.
+4. A workspace that is assigned is open, even while it cannot start. So no request that fails can end that.
 """
 
 from msgspec.structs import replace
@@ -126,21 +127,31 @@ def _with_slot_in(db: Reader, machine: str, path: str) -> list[WorkspaceRecord]:
 
 
 def _served_in(db: Reader, machine: str, path: str, name: str) -> list[WorkspaceRecord]:
-    """Lists the directory's workspaces that would take a prompt now, or only the one with this name."""
+    """Lists the directory's workspaces that are open, or only the one with this name."""
     return [
         workspace
         for workspace in _with_slot_in(db, machine, path)
-        if name in ("", workspace.name) and not followers.get(db, workspace.id).is_away
+        if name in ("", workspace.name) and _is_open(db, workspace.id)
     ]
 
 
-def _is_supervised(db: Reader, workspace_id: str) -> bool:
+def _is_open(db: Reader, workspace_id: str) -> bool:
+    """Checks that it is assigned, even if it cannot start, or has a follower that was not told to leave."""
+    if assignments.get(db, workspace_id):
+        return True
+    return not followers.get(db, workspace_id).is_away and bindings.require(db, workspace_id).on_exit is None
+
+
+def _is_served_by_hand(db: Reader, workspace_id: str) -> bool:
     follower = followers.get(db, workspace_id)
-    return follower.is_on_call or (follower.process is not None and follower.process.is_supervised)
+    is_there = follower.online or not assignments.get(db, workspace_id)
+    return is_there and follower.process is not None and not follower.process.is_supervised
 
 
 def _agent_of(db: Reader, workspace_id: str) -> str:
     assignment, process = assignments.get(db, workspace_id), followers.get(db, workspace_id).process
+    if process and _is_served_by_hand(db, workspace_id):
+        return process.agent
     return (assignment and assignment.agent) or (process.agent if process else "")
 
 
@@ -166,14 +177,16 @@ def _name_for(db: Reader, request: DirectoryRequest, path: str, agent: str, *, i
         raise Rejected(f"{rule} Open it with `topicbus workspace open` and --name.") from None
     if request.name:
         return name
+    offline = [each for each in _with_slot_in(db, request.machine, path) if not _is_open(db, each.id)]
+    if had_agent := [each for each in offline if _agent_of(db, each.id) == agent]:
+        return had_agent[0].name  # It keeps its topic, its queue and its session.
     # One that is still starting has no records yet.
     starting = assignments.get(db, assignments.id_of(request.machine, path, name))
     if is_second or (
         starting and starting.agent != agent and openings.waiting_for(db, starting.workspace_id)
     ):
         return f"{name[: MAX_NAME_CHARS - len(agent) - 1]}-{agent}"
-    offline = [workspace.name for workspace in _with_slot_in(db, request.machine, path)]
-    return offline[0] if len(offline) == 1 else name  # An offline workspace keeps its topic and its queue.
+    return offline[0].name if len(offline) == 1 else name  # It keeps its topic and its queue.
 
 
 def _show_open(
@@ -193,12 +206,16 @@ def _show_open(
             AdminRequest(digest(opening.id, "unarchive"), "workspace", "unarchive", workspace.id),
         )
         text = f"{name} is unarchived, with {agent}. {_where_to_write(tx.db, workspace.id)}"
-    if not assignments.get(tx.db, workspace.id) and not _is_supervised(tx.db, workspace.id):
+    if (assignment := assignments.get(tx.db, workspace.id)) and assignment.failure:
+        text = f"{name} is open, but its last start failed: {assignment.failure}"
+        openings.finish(tx, opening, f"{text}\n`topicbus up` tries again within a minute.", failed=True)
+        return
+    if not assignment and _is_served_by_hand(tx.db, workspace.id):
         text += " Its follower was started by hand, so it does not come back after a reboot."
     others = tuple(other for other in located.agents if other != agent)
     if others and request.asker.lane and not request.agent:
         text += " Or add another agent to that directory, in a topic of its own:"
-        _offer_agents(tx, opening, replace(request, directory=located.path), others, text)
+        _offer_agents(tx, opening, replace(request, directory=located.path, name=""), others, text)
     else:
         openings.finish(tx, opening, text)
 
@@ -237,18 +254,22 @@ def _change_agent(tx: Tx, opening: OpeningRecord, workspace: WorkspaceRecord, ag
     """The supervisor replaces its own follower between turns. Any other follower is stopped from here."""
     follower, name = followers.get(tx.db, workspace.id), lookup.shown_name_of(tx.db, workspace.id)
     text = f"{name} is changing to {agent}"
-    if _is_supervised(tx.db, workspace.id):
-        text += ", once its turn has ended." if workspace.running else "."
+    if not _is_served_by_hand(tx.db, workspace.id):
+        text += ", as soon as it has no turn or background job." if follower.online else "."
     elif workspace.running or (workspace.waiting and not follower.paused):
         raise Rejected(f"{name} is at work, so its agent stays. Try again when it is idle.")
     else:
         disconnect.ask_follower_to_exit(tx, workspace.id, delete=False)
         text += ". Its follower, which was started by hand, stops, and `topicbus up` keeps it from now on."
+    if workspace.pause:
+        text += f" The workspace is still {workspace.pause.describe(tx.now)}: /resume ends that."
     assignments.assign(tx, workspace.machine, workspace.path, workspace.name, agent)
     openings.finish(tx, opening, text)
 
 
 def _where_to_write(db: Reader, workspace_id: str) -> str:
+    if (binding := bindings.require(db, workspace_id)).chat_id is None:
+        return "The bot has no owner yet: `topicbus status` has the link to pair it."
     if bot_state.has_topics(db):
         return "Write in its topic."
-    return f"Reply to its messages, or pick it with /use {bindings.require(db, workspace_id).slot_label}."
+    return f"Reply to its messages, or pick it with /use {binding.slot_label}."
