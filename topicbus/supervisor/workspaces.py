@@ -105,6 +105,7 @@ class _AssignedWorkspaces:
                         self._changed.set()
                     case Locate() | ListRepositories():
                         answers.create_task(answer(message))
+                        self._changed.set()  # The user may have put back a directory that was refused.
                     case _:
                         log.debug("Ignored a %s from the leader", type(message).__name__)
                 message = await connection.receive()
