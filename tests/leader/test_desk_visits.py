@@ -13,6 +13,7 @@ from topicbus_leader.model.pause import PauseReason
 from topicbus_leader.store import followers, records
 from topicbus_leader.turns import desk_visits
 from topicbus_protocol.messages import DeskVisit
+from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import desk
 
@@ -71,6 +72,17 @@ def test_a_repeated_or_late_word_from_the_desk_changes_nothing(rig, api):
     sit_down(api, "v2")
     desk_visits.record(rig.tx, DeskVisit("v1", api.id, is_over=True))
     assert records.workspace(rig.db, api.id).pause.desk_visit == "v2" and "v1" in rig.closed_refs
+    assert sit_down(api, "v1") == [] and leave(api, "v2") and sit_down(api, "v2") == []
+
+
+def test_a_workspace_that_is_deleted_and_opened_again_shows_the_visit_once_more(rig, api):
+    sit_down(api)
+    tap(rig, api.reply_to("/delete"), "Delete")
+    with pytest.raises(Rejected):
+        sit_down(api)
+    api.say_goodbye(), api.connect(), rig.send_all()
+
+    assert [labels(message) for message in sit_down(api)] == [["Take back"]]
 
 
 @pytest.mark.parametrize("desk_is_first", [False, True])

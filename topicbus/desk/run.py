@@ -44,6 +44,7 @@ _POLL_S = 0.1
 _LOCK_S = 1.0  # A follower takes the desk lock for a moment, to see whether it is held.
 _ANSWER_S = 20.0  # How long a follower may be silent, as while it starts.
 _LEADER_S = 2.0
+_RETELL_S = 15.0
 _GIVE_BACK_S = 10.0
 _NOTE_INTERVAL_S = 0.5
 _INTERRUPTED_STATUS = 130
@@ -194,7 +195,7 @@ class Desk:
             _say(f"The chat does not show this yet, but its prompts will wait. {trouble}")
         session = "its session" if visit.run.session else "a new session"
         _say(f"{self._served.name} is at the desk, on {session}. Quit {self._terminal.name} to give it back.")
-        async with background_tasks(*[self._keep_telling_leader()] if trouble else []):
+        async with background_tasks(self._keep_telling_leader(has_heard=not trouble)):
             return await self._run_program(visit, arguments)
 
     async def _run_program(self, visit: Visit, arguments: Sequence[str]) -> int:
@@ -260,9 +261,11 @@ class Desk:
         while has_follower and self._files.visit.read() and time.monotonic() < deadline:
             has_follower = not await self._settle_journal()
             await asyncio.sleep(_POLL_S / 5)
-        if not has_follower or self._files.visit.read():
-            await self._tell_leader(is_over=True)
-        _say(f"{self._served.name} is back with the phone.")
+        must_tell = not has_follower or self._files.visit.read()
+        if must_tell and (trouble := await self._tell_leader(is_over=True)):
+            _say(f"The session of {self._served.name} is free again, but the chat was not told. {trouble}")
+        else:
+            _say(f"{self._served.name} is back with the phone.")
 
     async def _tell_leader(self, *, is_over: bool) -> str:
         """Tries once. Returns why the leader has not heard, or nothing if it has."""
@@ -279,10 +282,11 @@ class Desk:
             return str(error)
         return ""
 
-    async def _keep_telling_leader(self) -> None:
-        backoff = Backoff(0.25, 15)
-        while not await wait_for_event(self._stop, backoff.next()) and await self._tell_leader(is_over=False):
-            pass
+    async def _keep_telling_leader(self, *, has_heard: bool) -> None:
+        """Goes on for the whole visit: a workspace that is deleted and opened again has lost its pause."""
+        backoff = Backoff(0.25, _RETELL_S)
+        while not await wait_for_event(self._stop, _RETELL_S if has_heard else backoff.next()):
+            has_heard = not await self._tell_leader(is_over=False)
 
 
 def _find_program(served: ServedWorkspace) -> tuple[TerminalProgram, tuple[str, ...]]:

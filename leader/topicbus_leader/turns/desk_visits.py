@@ -30,22 +30,24 @@ TAKE_BACK_LABEL = "Take back"
 
 
 def record(tx: Tx, request: DeskVisit) -> str:
-    """Applies what `topicbus desk` says. It may say so twice, or too late."""
+    """Applies what `topicbus desk` says. It repeats itself, and may say so too late."""
     workspace = records.workspace_or_none(tx.db, request.workspace)
     if workspace is None or workspace.deleted or bindings.get(tx.db, workspace.id) is None:
         raise Rejected("The leader does not know this workspace.")
     if not followers.get(tx.db, workspace.id).can(capabilities.DESK):
         raise Rejected("The leader knows only an older follower of this workspace.")
-    is_new = engine.claim_request_id(tx, digest("desk", workspace.id, request.id))
     if request.is_over:
         end(tx, workspace.id, request.id)
-    elif is_new:
+    elif request.id != _visit_of(workspace) and not engine.stored_receipt(
+        tx.db, _over_id(workspace.id, request.id)
+    ):
         _begin(tx, workspace, request.id)
     return "Noted."
 
 
 def end(tx: Tx, workspace_id: str, visit_id: str, changes: str = "") -> None:
     """Ends this visit's pause, and leaves any that a turn caused. `changes` tells what files it changed."""
+    engine.claim_request_id(tx, _over_id(workspace_id, visit_id))
     workspace = records.workspace(tx.db, workspace_id)
     if workspace.pause is None or workspace.pause.desk_visit != visit_id:
         return
@@ -117,6 +119,7 @@ def describe(db: Reader, workspace_id: str) -> tuple[Text, tuple[Button, ...]]:
 
 def _begin(tx: Tx, workspace: WorkspaceRecord, visit_id: str) -> None:
     if earlier := _visit_of(workspace):  # Only one can hold the lock, so that one is over.
+        engine.claim_request_id(tx, _over_id(workspace.id, earlier))
         _close_button(tx, workspace.id, earlier)
     pause = with_desk(workspace.pause, visit_id)
     assert pause is not None
@@ -124,6 +127,11 @@ def _begin(tx: Tx, workspace: WorkspaceRecord, visit_id: str) -> None:
     queue.sync_configuration(tx, workspace.id)
     followers.deliver(tx, workspace.id, WatchDesk(visit_id))
     outbox.post(tx, workspace.id, Text(_whereabouts(workspace)), buttons=(button(visit_id),), ref=visit_id)
+
+
+def _over_id(workspace_id: str, visit_id: str) -> str:
+    """Names the receipt that keeps a visit which is over from beginning again."""
+    return digest("desk over", workspace_id, visit_id)
 
 
 def _close_button(tx: Tx, workspace_id: str, visit_id: str) -> None:
