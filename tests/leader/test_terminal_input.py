@@ -130,6 +130,14 @@ def test_a_question_is_answered_once_in_either_place(api, chat, terminal, is_cha
     assert not chat.send_all() and not message.buttons
 
 
+def test_a_press_that_does_nothing_counts_as_refused(terminal):
+    terminal.enter("/workspace")
+    pin = next(button.data for button in terminal.read()[0].buttons if button.label == "Pin")
+
+    presses = [terminal.enter(button=data) for data in (pin, pin, "desk:over", "unknown")]
+    assert [press.is_refused for press in presses] == [False, True, True, True]
+
+
 def test_a_menu_can_ask_for_words(rig, api, terminal):
     terminal.enter("/workspace")
     terminal.press(terminal.read()[0], "Title…")

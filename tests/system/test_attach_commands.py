@@ -56,6 +56,7 @@ def test_a_pipe_waits_for_each_question_and_result(cluster, agent):
     )
     refused = cluster.run("attach", "api", stdin="/archive\n/pin\n")
     assert refused.returncode == 1 and "archived" in refused.stdout.splitlines()[-1]
+    assert "Choose 1 to" in cluster.refused("attach", "api", stdin="/workspace\n99\n")
 
 
 def test_a_command_whose_leader_dies_before_it_replies_runs_once(cluster):

@@ -17,6 +17,7 @@ from topicbus.client import Client, sendable_text, watch_pages
 from topicbus_leader import api
 from topicbus_protocol.messages import Event, EventPage, InputResult, TerminalInput, TerminalNotice, Watch
 from topicbus_shared.base.errors import Incompatible, Rejected, TopicbusError
+from topicbus_shared.base.naming import shell_word
 from topicbus_shared.base.text import printable
 from topicbus_shared.base.waiting import race, wait_for_event
 from topicbus_shared.bus.requests import request
@@ -63,10 +64,15 @@ class AttachedTerminal:
         self._mid_line = False
         self._first_error: TopicbusError | None = None
 
-    async def run(self, *, has_open_approval: bool) -> None:
-        """Runs until Ctrl-D, or with piped input until the turns that it started have ended."""
+    async def run(self, *, has_open_approval: bool, pause: Event | None) -> None:
+        """Runs until Ctrl-D, or with piped input until the turns that it started have ended.
+
+        `pause` is one that began earlier, which the leader's events would not show.
+        """
         if sys.stdin.isatty():
             self._print_line("Type a prompt, or /help for commands. Ctrl-D leaves, and the agent goes on.")
+        if pause:
+            self._handle_event(pause)
         await race(self._print_pages(), self._read_input(has_open_approval))
 
     async def _print_pages(self) -> None:
@@ -128,7 +134,7 @@ class AttachedTerminal:
         had_offer = self._questions.offer is not None
         match self._questions.read(line, time.monotonic()):
             case EnterAgain(reason):
-                self._print_line(f"! {reason}")
+                raise Rejected(reason)
             case TypedAnswer(Event() as approval, answer):
                 await self._client.answer(approval.request_id, answer)
                 self._own_turns.append(approval.turn_id)
@@ -177,7 +183,7 @@ class AttachedTerminal:
         if result.turn_id:
             self._own_turns.append(result.turn_id)
         if result.is_refused:
-            self._first_error = self._first_error or Rejected("A command was refused.")
+            self._first_error = self._first_error or Rejected(result.text or "A command was refused.")
 
         def has_result() -> bool:
             has_later_result = not result.is_pending or self._results > results_before
@@ -258,7 +264,8 @@ class AttachedTerminal:
                     self._print_answer(event.text, whole=True)
                 self._print_line(f"[{event.state}] {event.detail}".rstrip())
             case "workspace.paused":
-                self._print_line(f"[{event.text}] `topicbus workspace resume {event.workspace}` ends that.")
+                command = f"topicbus workspace resume {shell_word(event.workspace)}"
+                self._print_line(f"[{event.text}] `{command}` ends that.")
             case "workspace.resumed":
                 self._print_line("[resumed]")
             case _:

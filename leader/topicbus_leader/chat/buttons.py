@@ -3,7 +3,7 @@
 Buttons stay in the chat for ever, so the data of a released button must keep its meaning.
 """
 
-from typing import assert_never
+from typing import NamedTuple, assert_never
 
 from topicbus_leader.chat import admin_menus, dashboard_view, history_view, open_menu, queue_view, target
 from topicbus_leader.model.address import Place
@@ -32,12 +32,19 @@ from topicbus_shared.db.transaction import Tx
 _MENU_SHOWN = "Its buttons are below."
 
 
-def press(tx: Tx, context: LeaderContext, tap: CallbackQuery) -> str:
-    """Acts on a tap, and returns its toast. A refused tap changes nothing, so its buttons stay."""
+class TapResult(NamedTuple):
+    toast: str
+    is_refused: bool
+
+
+def press(tx: Tx, context: LeaderContext, tap: CallbackQuery) -> TapResult:
+    """Acts on a tap. A refused tap changes nothing, so its buttons stay."""
     data, _, list_key = tap.data.partition(queue_list.KEY_SEPARATOR)
     try:
         with tx.attempt():
-            toast, was_asked = _press(tx, context, tap, data) or "This button no longer does anything.", True
+            if (toast := _press(tx, context, tap, data)) is None:
+                raise Rejected("This button no longer does anything.")
+            was_asked = True
             tx.note(Note(NoteKind.UPDATE, "handled", "a tap"))
     except Rejected as refusal:
         toast, was_asked = str(refusal), False
@@ -45,7 +52,7 @@ def press(tx: Tx, context: LeaderContext, tap: CallbackQuery) -> str:
         tx.note(Note(NoteKind.UPDATE, "refused", "a tap", toast.partition(": ")[0]))
     if list_key:
         queue_list.follow(tx, list_key, data.partition(":")[2], was_asked=was_asked)
-    return plain_notice(toast)
+    return TapResult(plain_notice(toast), is_refused=not was_asked)
 
 
 def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str | None:
@@ -98,7 +105,7 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
             return admin_menus.ask_for_project_root(tx, tap, tap.message.place)
         case [dialogs.BUTTON_PREFIX, key, choice, *arguments] if stored := dialogs.get(tx.db, key):
             if stored.verdict is not None:
-                return f"Already answered: {stored.verdict}"
+                raise Rejected(f"Already answered: {stored.verdict}")
             if isinstance(stored.dialog, dialogs.RepositoryDialog) and choice != CANCEL:  # It has pages.
                 return open_menu.press(tx, tap.request_id, key, stored.dialog, choice, "".join(arguments))
             verdict = _answer_dialog(tx, context, tap, stored.dialog, choice, "".join(arguments))

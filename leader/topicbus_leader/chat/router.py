@@ -151,7 +151,7 @@ def _is_implicit_topic(settings: Settings, message: TelegramMessage) -> bool:
 
 def _route_tap(tx: Tx, context: LeaderContext, query: CallbackQuery) -> Toast | None:
     if access.allows_user(context.settings, query.sender.id, "a tap"):
-        return Toast(query.id, buttons.press(tx, context, query))
+        return Toast(query.id, buttons.press(tx, context, query).toast)
     tx.note(Note(NoteKind.UPDATE, "ignored", f"a tap: {IgnoreReason.NOT_ALLOWED}"))
     return Toast(query.id, "Only allowed users can answer this.") if context.settings.owner else None
 

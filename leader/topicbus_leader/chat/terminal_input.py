@@ -43,14 +43,15 @@ def handle(tx: Tx, context: LeaderContext, request: TerminalInput) -> InputResul
     if not (parsed or request.button or request.reply_to):
         return InputResult(prompt=slash_commands.unescape(request.text) or request.text)
     origin = Origin(terminal_place(request.terminal), _message_id(request))
-    head, toast, has_reply = followers.get(tx.db, workspace_id).delivery_head, "", False
+    head, has_reply = followers.get(tx.db, workspace_id).delivery_head, False
+    toast, is_refused = "", False
     if not engine.claim_request_id(tx, digest("terminal", request.id)):  # A handler may use the id itself.
         has_reply = True  # It was sent again after a failover, and its replies are in the feed.
     elif parsed:
         call = Invocation(context, request.id, origin, workspace_id, parsed.argument)
         has_reply = _run_command(tx, call, workspace_id, parsed.name, request.text)
     elif request.button:
-        toast = buttons.press(tx, context, _tap(request, origin))
+        toast, is_refused = buttons.press(tx, context, _tap(request, origin))
     else:
         _reply(tx, context, workspace_id, UserMessage(request.id, request.text, origin), request.reply_to)
     receipt, turn = engine.stored_receipt(tx.db, request.id), records.turn(tx.db, request.id)
@@ -64,7 +65,7 @@ def handle(tx: Tx, context: LeaderContext, request: TerminalInput) -> InputResul
         turn_id=turn.id if turn else "",
         notice_cursor=_last_notice(tx.db, origin),
         is_pending=is_pending,
-        is_refused=bool(receipt and receipt.refusal),
+        is_refused=is_refused or bool(receipt and receipt.refusal),
     )
 
 

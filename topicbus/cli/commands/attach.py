@@ -12,12 +12,18 @@ def attach(name: WorkspaceArgument) -> None:
     """
     import asyncio
     import contextlib
+    import time
 
     from topicbus.attach.terminal import AttachedTerminal
     from topicbus.client import Client
     from topicbus_leader import api
+    from topicbus_protocol.messages import Event
 
     workspace = api.read_workspace(home(), name)
     has_open_approval = api.has_open_approval(home(), workspace.id)
+    pause = None
+    if workspace.pause:
+        pause = Event("workspace.paused", workspace.name, "", workspace.pause.describe(time.time()))
+    terminal = AttachedTerminal(home(), Client(), workspace.id)
     with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(AttachedTerminal(home(), Client(), workspace.id).run(has_open_approval=has_open_approval))
+        asyncio.run(terminal.run(has_open_approval=has_open_approval, pause=pause))
