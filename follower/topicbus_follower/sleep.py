@@ -18,7 +18,7 @@ from topicbus_follower.registration import Registration
 from topicbus_follower.turn_loop import TurnLoop
 from topicbus_shared.base.waiting import Backoff, wait_for_event
 from topicbus_shared.db.database import Database
-from topicbus_shared.journal import open_work, signals, sleep_state
+from topicbus_shared.journal import signals, sleep_state
 
 log = logging.getLogger(__name__)
 
@@ -77,10 +77,8 @@ class Sleep:
         return self._runner.can_sleep and (self._runner.keeps_process or self._is_assigned)
 
     def _has_work_waiting(self) -> bool:
-        if self._turns.host.refusal and open_work.has_any(self._db.read):
-            return (
-                True  # If `topicbus desk` were killed, no delivery would wake this follower for its prompts.
-            )
+        if self._turns.host.refusal:  # Only a running follower sees a killed visit to the desk end.
+            return True
         return self._turns.is_agent_in_use or sleep_state.has_work_waiting(self._db.read)
 
     def _seconds_left(self) -> float:

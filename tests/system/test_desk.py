@@ -1,6 +1,5 @@
 """`topicbus desk` lends the session to a terminal program, and the phone gets it back however that ends."""
 
-import contextlib
 import json
 import signal
 
@@ -102,7 +101,7 @@ def test_the_phone_goes_on_after_a_kill_even_in_a_session_that_began_at_the_desk
     api.has_status(paused=None)
 
 
-@pytest.mark.parametrize("how", ["button", "workspace resume"])
+@pytest.mark.parametrize("how", ["button", "workspace resume", "attach"])
 def test_taking_it_back_ends_the_program_and_its_daemon_but_not_a_server(cluster, api, how):
     (api.path / "claude").symlink_to("/bin/sleep")
     with sit_down(cluster) as desk:
@@ -114,6 +113,9 @@ def test_taking_it_back_ends_the_program_and_its_daemon_but_not_a_server(cluster
         message = announcement(api)
         if how == "button":
             assert "Taking the session back" in cluster.tap(message, "Take back")
+        elif how == "attach":
+            shown = cluster.ok("attach", "api", stdin="/desk\ntake back\n")
+            assert shown.startswith("[paused while its session is at the desk]") and "Taking the" in shown
         else:
             assert "Taking the session back" in cluster.ok("workspace", "resume", "api")
         assert desk.status() == 0
@@ -168,26 +170,28 @@ def test_with_no_session_and_a_dead_follower_and_leader(cluster, leader):
 
 
 @pytest.mark.long
-def test_an_opened_workspace_sleeps_before_and_during_a_visit(cluster):
-    start_up(cluster, set_up(cluster, "api", agents=(), config="sleep_after = 0.2"))
-    cluster.ok("workspace", "open", "code/api", *CLAUDE)
-    api, asleep = opened(cluster, "api"), {"asleep": True, "online": False}
+def test_a_sleeping_workspace_s_follower_stays_for_the_visit_and_the_program_has_its_variables(cluster):
+    config = 'sleep_after = 0.2\n[agents.work]\ncommand = "claude-agent-acp"\nenv = { WHO = "work" }'
+    env = set_up(cluster, "api", agents=(), config=config)
+    (cluster.home.config_file.parent / "service.env").write_text("WHO=anyone\nCLAUDE_CONFIG_DIR=/saved\n")
+    start_up(cluster, env)
+    cluster.ok("workspace", "open", "code/api", "--agent", "work")
+    api = opened(cluster, "api")
     api.say_and_hear("phone", "echo: phone")
-    api.has_status(**asleep)
-    generation = api.status["generation"]
+    api.has_status(asleep=True, online=False)
 
     with sit_down(cluster) as desk:
-        wait_for(lambda: api.status["generation"] > generation)
-        api.has_status(paused=AT_THE_DESK, **asleep)
-        desk.enter("quit")
-        assert desk.status() == 0
-    api.has_status(paused=None)
-    with sit_down(cluster, so_far="phone;desk;") as desk:
-        api.has_status(paused=AT_THE_DESK, **asleep)
-        for process in desk.processes:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-    api.say_and_hear("remember", "earlier: phone;desk;desk;")
+        api.has_status(paused=AT_THE_DESK, online=True)
+        wait_for(lambda: list(cluster.home.state.glob("workspaces/*/desk.reply")), expected="the grant")
+        desk.enter("!echo $WHO $CLAUDE_CONFIG_DIR > a", then="did !echo")
+        processes = desk.processes
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for process in processes:
+                process.send_signal(number)
+    assert "1 file" in api.hears("back from the desk").text
+    assert (api.path / "a").read_text() == "work /saved\n"
+    api.has_status(paused=None, asleep=True, online=False)
+    api.say_and_hear("remember", "earlier: phone;desk;")
 
 
 def test_another_agent_waits_for_the_visit_too(cluster, api):

@@ -7,6 +7,7 @@ from topicbus_follower.plan import FollowerPlan
 from topicbus_follower.runners.presets import PRESETS
 from topicbus_shared.base.naming import topicbus_command
 from topicbus_shared.base.text import encodable
+from topicbus_shared.base.waiting import is_supervised
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import desk
 
@@ -33,4 +34,4 @@ def desk_command(acp_command: Sequence[str]) -> str:
 def record_served(tx: Tx, plan: FollowerPlan) -> None:
     workspace, runner = plan.workspace, plan.runner
     agent = (encodable(runner.label), encodable(runner.identity), tuple(map(encodable, runner.acp_command)))
-    desk.record_served(tx, desk.ServedWorkspace(workspace.name, str(workspace.path), *agent))
+    desk.record_served(tx, desk.ServedWorkspace(workspace.name, str(workspace.path), *agent, is_supervised()))

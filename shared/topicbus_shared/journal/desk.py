@@ -18,6 +18,7 @@ class ServedWorkspace(Struct, frozen=True):
     agent: str  # These three are the runner's `label`, `identity` and `acp_command`.
     identity: str
     acp_command: tuple[str, ...]
+    is_supervised: bool = False  # If so, its agent has the variables of `service.env`.
 
 
 def record_served(tx: Tx, workspace: ServedWorkspace) -> None:
