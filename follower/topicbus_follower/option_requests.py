@@ -12,30 +12,42 @@ from topicbus_shared.base.errors import Rejected
 
 
 class OptionRequests:
-    """A request waits for the agent to start, but not for a turn to end. Its result is sent as a report."""
+    """A request waits for the agent to start, but not for a turn to end. Its result is sent as a report.
+
+    No prompt starts while a request waits: one that follows "/mode read-only" must run in that mode.
+    """
 
     def __init__(
-        self, runner: Runner, host: JournalHost, agent_lock: asyncio.Lock, activity: FollowerActivity
+        self,
+        runner: Runner,
+        host: JournalHost,
+        agent_lock: asyncio.Lock,
+        activity: FollowerActivity,
+        hold_prompts: Callable[[], contextlib.AbstractContextManager[None]],
     ) -> None:
         self._runner = runner
         self._host = host
         self._agent_lock = agent_lock
         self._activity = activity
-        self._waiting: asyncio.Queue[tuple[ListOrSetOption, Callable[[], None]]] = asyncio.Queue()
+        self._hold_prompts = hold_prompts
+        self._waiting: asyncio.Queue[tuple[ListOrSetOption, contextlib.ExitStack]] = asyncio.Queue()
 
     def add(self, request: ListOrSetOption) -> None:
-        self._waiting.put_nowait((request, self._activity.begin("a request for the agent's options")))
+        holds = contextlib.ExitStack()
+        holds.enter_context(self._activity.busy("a request for the agent's options"))
+        holds.enter_context(self._hold_prompts())
+        self._waiting.put_nowait((request, holds))
 
     async def serve(self) -> None:
         """Serves the requests in order, until it is cancelled."""
         while True:
-            request, end_activity = await self._waiting.get()
+            request, holds = await self._waiting.get()
             while self._agent_lock.locked() and (self._host.is_ending_agent or not self._runner.is_ready):
                 await asyncio.sleep(0.1)
             # A turn's agent is shared. With no turn, the request may start the agent, so it takes the lock.
             async with contextlib.nullcontext() if self._agent_lock.locked() else self._agent_lock:
                 await self._serve_one(request)
-            end_activity()
+            holds.close()
 
     async def _serve_one(self, request: ListOrSetOption) -> None:
         if self._host.refusal:

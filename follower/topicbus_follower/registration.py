@@ -209,7 +209,8 @@ class Registration:
     async def _commit_deliveries(self, batch: Deliveries) -> int:
         """Commits a batch of deliveries and acts on the live ones. Returns the new cursor."""
         admitted = self._db.write("deliveries.admit", functools.partial(deliveries.apply_batch, batch=batch))
-        self._turns.start_early()
+        if len(batch.items) == 1:  # Or a prompt could overtake the /mode that came with it.
+            self._turns.start_early()
         # A committed delivery is never resent, so it must be acted on even if this task is cancelled.
         admitted.add_done_callback(self._on_admitted)
         end_activity = self._turns.activity.begin("a delivery")

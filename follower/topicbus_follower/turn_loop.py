@@ -14,7 +14,7 @@ The rules:
 7. After a turn that was interrupted, or that met a blocker such as a usage limit, no prompt starts until
    the leader has acted on that report. The leader owns pauses, and delivers one with `Configure`.
 8. No prompt starts while a change to the repository, such as an undo, is half done.
-9. No prompt starts inside `hold_prompts`, which a drain and the desk use.
+9. No prompt starts inside `hold_prompts`, which a drain, the desk, a setup and option requests use.
 
 How it works: `_run_turns` sleeps until the queue changes or the agent wakes. Then it takes the agent lock
 and does one step. If a session replacement is pending, that is the step. Otherwise the step is one turn:
@@ -105,7 +105,7 @@ class TurnLoop:
         self._attachments = attachments
         self._checkpointer = checkpointer
         self._agent_lock = asyncio.Lock()  # Held by whoever may start or end the agent's process.
-        self.options = OptionRequests(runner, host, self._agent_lock, self.activity)
+        self.options = OptionRequests(runner, host, self._agent_lock, self.activity, self.hold_prompts)
         self._is_retired = False
         self._prompt_holds = 0
         self._report_acted_on = 0  # The leader's deliveries in reply to this report are in the journal.

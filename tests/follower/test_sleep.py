@@ -164,6 +164,20 @@ async def test_what_arrives_as_the_agent_falls_asleep_waits_until_it_is_gone(fol
     assert [state.asleep for state in follower.leader.received(AgentState)[:2]] == [True, False]
 
 
+@pytest.mark.parametrize("is_waking", [True, False])
+async def test_a_prompt_does_not_overtake_the_settings_that_were_sent_before_it(follower, is_waking):
+    follower.leader.backlog_end = 3 * is_waking
+    async with follower.running():
+        if not is_waking:
+            await follower.ask("a", "one")
+        await follower.leader.deliver(
+            ListOrSetOption("model", "large"), ListOrSetOption("mode", "read-only"), Prompt("b", "two")
+        )
+        await follower.leader.ending("b")
+
+    assert follower.runner.events[-3:] == ["model", "mode", "two"]
+
+
 async def test_archiving_waits_for_the_turn_and_its_job_and_no_longer(follower, system):
     async with follower.running(), sleepy(follower, 1800):
         await follower.hold("a")
