@@ -98,3 +98,22 @@ def test_an_opened_workspace_that_runs_a_command_gives_up_its_follower(cluster):
 
     api.has_status(asleep=True, pid=None)
     assert api.ask("hello").text == "hello"
+
+
+@pytest.mark.long
+def test_a_setting_that_wakes_it_outlives_a_stop(cluster):
+    env = set_up(cluster, "api", config="sleep_after = 0.3")
+    up = start_up(cluster, env)
+    cluster.ok("workspace", "open", "code/api")
+    api = opened(cluster, "api")
+    api.has_status(asleep=True, pid=None)
+    wait_for(lambda: len(cluster.descendants()) == 2)
+
+    up.pause()  # So it is the leader's recovery that reads these, as it may while a follower starts.
+    api.say("/mode read-only")
+    api.say("a mistake")
+    api.say_and_hear("/stop", "Skipped")
+    up.resume()
+
+    api.say_and_hear("about", '"mode": "read-only"')
+    assert api.started == ["about"]

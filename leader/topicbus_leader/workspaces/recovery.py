@@ -10,6 +10,7 @@ The rules:
 3. The leader does what the follower would do on its return, with the same code: it ends the old agent's
    processes, resyncs, admits deliveries and applies reports. It never runs a turn.
 4. Every step is safe to repeat, so a leader that dies halfway leaves nothing for the next to undo.
+5. A request such as /mode needs an agent, so it is delivered again if a follower is about to return.
 
 The same loop tells a topic, once, that its workspace is offline while prompts wait.
 """
@@ -36,17 +37,17 @@ from topicbus_leader.store.followers import FollowerRecord
 from topicbus_leader.turns.reports import commit_batch
 from topicbus_leader.workspaces import assigned, opening
 from topicbus_leader.workspaces.resync import resync
+from topicbus_protocol.items import ListOrSetOption
 from topicbus_protocol.messages import Deliveries, JournalPosition, Reports
 from topicbus_shared.base.text import plural
 from topicbus_shared.base.waiting import wait_for_event
 from topicbus_shared.bus.streams import next_batch
 from topicbus_shared.db.database import Database
-from topicbus_shared.db.transaction import Tx
+from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.journal import deliveries, git_actions, reports, turn_queue
 from topicbus_shared.journal.ownership import adopt, journal_lock, recorded_owner
 from topicbus_shared.journal.schema import journal_file
 from topicbus_shared.process.birth import Liveness, liveness
-from topicbus_shared.process.supervisor_record import is_being_replaced
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ _SCAN_S = 0.5  # A process's death raises no signal here, so offline followers a
 _RETRY_S = 10.0
 _CATCH_UP_S = 3.0
 _ANNOUNCE_AFTER_S = 3.0  # A follower that is back within this is not worth a message.
-_REPLACED_WITHIN_S = 30.0  # Nor is one that `topicbus restart` brings back within this.
+_REPLACED_WITHIN_S = 30.0  # Nor is one of the config that its supervisor brings back within this.
 
 
 class Recovery:
@@ -110,17 +111,9 @@ class Recovery:
             not follower.offline_announced
             and abs(time.time() - (follower.offline_since or 0)) > _ANNOUNCE_AFTER_S
             and records.workspace(self._db.read, follower.workspace_id).waiting > 0
-            and not assigned.is_about_to_start(self._db.read, follower.workspace_id, time.time())
-            and not self._is_restarting(follower)
+            and not is_about_to_return(self._db.read, follower.workspace_id, time.time())
         ):
             await self._db.write("offline.tell", lambda tx: announce_offline(tx, follower.workspace_id))
-
-    def _is_restarting(self, follower: FollowerRecord) -> bool:
-        return (
-            follower.process is not None
-            and abs(time.time() - (follower.offline_since or 0)) < _REPLACED_WITHIN_S
-            and is_being_replaced(self._home, follower.process.birth.pid)
-        )
 
     async def _try_to_recover(self, workspace_id: str) -> None:
         job = Job(f"recovering {records.name_of(self._db.read, workspace_id)}", workspace_id)
@@ -161,9 +154,11 @@ class Recovery:
 
         pending = functools.partial(followers.deliveries_after, self._db.read, workspace_id)
         admitted = position.delivery_cursor
+        unserved: list[ListOrSetOption] = []
         while items := next_batch(pending, admitted)[: follower.maybe_sent - admitted]:
             admit = functools.partial(deliveries.apply_batch, batch=Deliveries(admitted + 1, items))
-            admitted, _ = await journal.write("recovery.admit", admit)
+            admitted, live = await journal.write("recovery.admit", admit)
+            unserved += [delivery for delivery in live if isinstance(delivery, ListOrSetOption)]
         await journal.write("recovery.interrupt", _end_running_turn)  # Only now, since a stop may have come.
 
         applied = follower.report_cursor
@@ -171,7 +166,7 @@ class Recovery:
             batch = Reports(applied + 1, items)
             applied = await commit_batch(self._db, self._settings, workspace_id, follower.generation, batch)
         await journal.write("recovery.prune", lambda tx: reports.drop_through(tx, applied))
-        await self._db.write("recovery.end", lambda tx: followers.mark_recovered(tx, workspace_id, admitted))
+        await self._db.write("recovery.end", lambda tx: _end(tx, workspace_id, admitted, unserved))
 
 
 def _begin(tx: Tx, workspace_id: str, position: JournalPosition) -> FollowerRecord:
@@ -180,10 +175,29 @@ def _begin(tx: Tx, workspace_id: str, position: JournalPosition) -> FollowerReco
     return followers.get(tx.db, workspace_id)
 
 
+def _end(tx: Tx, workspace_id: str, delivery_cursor: int, unserved: list[ListOrSetOption]) -> None:
+    followers.mark_recovered(tx, workspace_id, delivery_cursor)
+    if unserved and is_about_to_return(tx.db, workspace_id, tx.now):
+        followers.deliver(tx, workspace_id, *unserved)
+
+
 def _end_running_turn(tx: Tx) -> None:
     turn_queue.interrupt(tx, "Its follower died.")
     turn_queue.replace_session(tx)
     git_actions.report_cut_short(tx)
+
+
+def is_about_to_return(db: Reader, workspace_id: str, now: float) -> bool:
+    """Checks that a supervisor, on any machine, can be expected to start this offline workspace again."""
+    if assignments.get(db, workspace_id):
+        return assigned.is_about_to_start(db, workspace_id, now)
+    # The leader is not told of a config's followers. One that said no goodbye was drained, or it died.
+    follower = followers.get(db, workspace_id)
+    if follower.process is None or not follower.process.is_supervised or follower.has_left:
+        return False
+    supervisor = supervisors.get(db, records.workspace(db, workspace_id).machine or "")
+    is_recent = abs(now - (follower.offline_since or 0)) < _REPLACED_WITHIN_S
+    return is_recent and supervisor is not None and (supervisor.online or supervisor.is_expected(now))
 
 
 def announce_offline(tx: Tx, workspace_id: str) -> None:

@@ -49,9 +49,3 @@ def current_supervisor(home: Home) -> UpRecord | None:
     except (OSError, msgspec.DecodeError):
         return None
     return None if liveness(record.birth) is Liveness.DEAD else record
-
-
-def is_being_replaced(home: Home, pid: int) -> bool:
-    """Checks that a restart has ended this follower, and that its successor has not failed."""
-    record = current_supervisor(home)
-    return record is not None and any(each.replaces == pid and not each.failure for each in record.followers)
