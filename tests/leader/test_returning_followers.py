@@ -14,7 +14,7 @@ from topicbus_protocol.messages import JournalPosition, Register, Supervise
 def drained(rig, machine, *, is_supervised=True):
     """Returns the id of a workspace whose follower has just left without a goodbye."""
     supervisors.go_online(rig.tx, machine, Supervise("build", 1))
-    workspace_id, position = assignments.id_of(machine, "/api", "api"), JournalPosition("j", None, 0, 0, 0)
+    workspace_id, position = assignments.id_of(machine, "/api", "api"), JournalPosition("j", "", 0, 0, 0)
     request = Register(
         "", capabilities.SUPPORTED, "/api", "api", "/api", UNVERIFIABLE, position, is_supervised=is_supervised
     )

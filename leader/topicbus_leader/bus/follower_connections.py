@@ -191,7 +191,7 @@ class FollowerConnections:
 
     async def _run_streams(self, connection: _Connected, follower: FollowerRecord) -> None:
         """Sends deliveries and receives reports, until a goodbye or a session replacement."""
-        rows = functools.partial(followers.deliveries_after, self._db.read, follower.workspace_id)
+        rows = functools.partial(followers.deliveries_to_send, self._db.read, follower.workspace_id)
         stream = StreamSender(
             rows, follower.delivery_acked, self._db.signal(signals.deliveries(follower.workspace_id))
         )

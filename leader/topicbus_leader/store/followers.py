@@ -272,6 +272,15 @@ def deliveries_after(db: Reader, workspace_id: str, seq: int, limit: int) -> Ite
     return db.execute(query, (workspace_id, seq, limit))
 
 
+def deliveries_to_send(db: Reader, workspace_id: str, seq: int, limit: int) -> Iterable[tuple[int, bytes]]:
+    """Reads none once the follower is offline. Its connection outlasts the commit of a sleep or a goodbye."""
+    query = (
+        "SELECT seq, body FROM links JOIN deliveries USING (workspace_id) "
+        "WHERE workspace_id = ? AND offline_since IS NULL AND seq > ? ORDER BY seq LIMIT ?"
+    )
+    return db.execute(query, (workspace_id, seq, limit))
+
+
 def acknowledge(tx: Tx, workspace_id: str, cursor: int, at: float | None = None) -> None:
     """Forgets the deliveries that the journal has. `at` is when it said so, if that was before this write."""
     query = "SELECT body FROM deliveries WHERE workspace_id = ? AND seq <= ? ORDER BY seq"
