@@ -94,8 +94,9 @@ class Restart:
                     said[follower.key] = news
                     self._say(f"{follower.name}: {news}")
             for key in names.keys() - {follower.key for follower in followers}:
-                said.pop(key, None)
-                self._say(f"{names.pop(key)}: stopped.")
+                name = names.pop(key)
+                if not said.pop(key, "").startswith("running"):  # One that was back has only fallen asleep.
+                    self._say(f"{name}: stopped.")
             if is_done:
                 break
             time.sleep(_SLOW_POLL_S)
