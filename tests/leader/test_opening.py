@@ -364,6 +364,12 @@ def test_with_its_supervisor_away_a_sleeping_workspace_is_offline_and_kept(rig, 
     assert "keeps it" in evidence.for_binding(rig.db, CONTEXT.home, bindings.get(rig.db, api.id)).reasons
 
 
+def test_a_workspace_with_a_waiting_prompt_is_started_first(machine):
+    workspaces = sorted((machine.open(name) for name in ("api", "web", "docs")), key=lambda each: each.id)
+    workspaces[-1].say("hello")
+    assert next(iter(machine.assigned)) == workspaces[-1].name
+
+
 def test_a_supervisor_with_an_old_list_cannot_bring_a_workspace_back(rig, machine):
     api = machine.open("api")
     disconnect.disconnect(rig.tx, api.id, delete=False)
@@ -376,6 +382,6 @@ def test_each_cause_of_a_failed_start_is_told_once(rig, machine):
     api = machine.open("api")
     api.disconnect()
     assert machine.fail("api", "It was ended by signal 9.") == []  # It had been running.
-    assert "api cannot be started: no disk" in machine.fail("api", "no disk")[0]
+    assert "api could not be started: no disk" in machine.fail("api", "no disk")[0]
     assert machine.fail("api", "no disk") == []
     assert summarize_all(rig.db, 0)[0].activity == "offline" and machine.assigned == {"api": ("one", "awake")}

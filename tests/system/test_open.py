@@ -69,7 +69,7 @@ def test_what_was_opened_comes_back_until_it_is_disconnected(cluster):
     idea.has_status(state="offline")
     cluster.ok("workspace", "delete", "api")
     wait_for(lambda: len(cluster.descendants()) == 2)  # The supervisor and the leader.
-    assert not idea.saying("cannot be started") and not idea.path.exists()
+    assert not idea.saying("could not be started") and not idea.path.exists()
 
 
 @pytest.mark.long

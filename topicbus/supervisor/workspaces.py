@@ -38,8 +38,7 @@ from topicbus_shared.process.build import RUNNING_BUILD
 
 log = logging.getLogger(__name__)
 
-_FIRST_LIST_S = 5.0  # The config's followers wait this long for it, since it may give one another agent.
-_REFUSED_RETRY_S = 30.0
+_REFUSED_RETRY_S = 5.0
 _MAX_CAUSE_CHARS = 3000
 
 
@@ -89,7 +88,7 @@ class _AssignedWorkspaces:
                 self._changed.set()
                 if logged != (logged := str(error)):
                     log.warning("Only the config's [[workspaces]] are served. %s", error)
-                await asyncio.sleep(_FIRST_LIST_S)
+                await asyncio.sleep(_REFUSED_RETRY_S)
             finally:
                 self._connection = None
 
@@ -118,7 +117,8 @@ class _AssignedWorkspaces:
         return Inventory(question.id, tuple(map(encodable, roots)), agents, *find_repositories(roots))
 
     async def _keep_wanted_current(self) -> None:
-        await wait_for_event(self._changed, _FIRST_LIST_S)
+        await self._changed.wait()  # The config's followers wait too: the list may give one another agent.
+        backoff = Backoff(1, 30)
         replaced: set[str] = set()  # The config's followers that an assignment stands in for.
         configured = await asyncio.to_thread(configured_children, self._home, self._settings)
         while True:
@@ -129,8 +129,10 @@ class _AssignedWorkspaces:
             self._children.want(wanted, have_left=before - replaced)
             for key, refusal in refusals.items():
                 self._report_failure(key, refusal)
+            if not refusals:
+                backoff.reset()
             # A directory may come back, as when its disk is mounted.
-            await (wait_for_event(self._changed, _REFUSED_RETRY_S) if refusals else self._changed.wait())
+            await (wait_for_event(self._changed, backoff.next()) if refusals else self._changed.wait())
 
     def _decide(self, assigned: dict[str, Assignment]) -> tuple[dict[str, Child], dict[str, str]]:
         """Lists the followers that should run, and why each other awake assignment may not."""

@@ -101,6 +101,8 @@ def _describe(tx: Tx, key: str, query: HistoryQuery, before: int) -> tuple[Text,
 def _heading(tx: Tx, query: HistoryQuery, page: HistoryPage, *, is_first: bool) -> Text:
     """Says what was found, and how the command was understood."""
     noun = "turn" if is_first else "earlier turn"
+    if not page.exchanges and records.workspace(tx.db, query.workspace_id).is_busy:
+        noun = noun.replace("turn", "finished turn")
     found = plural(len(page.exchanges), noun) if page.exchanges else f"no {noun}"
     if is_first and page.exchanges and page.next_before is not None and page.cut_at is None:
         found = f"the last {found.removeprefix('1 ')}"

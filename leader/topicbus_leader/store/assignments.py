@@ -34,11 +34,13 @@ def of_machine(db: Reader, machine: str) -> list[AssignmentRecord]:
 
 
 def for_supervisor(db: Reader, machine: str) -> tuple[Assignment, ...]:
-    """Lists a machine's assignments as its supervisor is told them."""
+    """Lists a machine's assignments as its supervisor is told them. Those with work are started first."""
     query = (
         "SELECT path, name, agent, asleep, "
         "offline_since IS NULL AND follower IS NOT NULL AND json_extract(follower, '$.is_assigned') IS NOT 1 "
-        "FROM assignments LEFT JOIN links USING (workspace_id) WHERE machine = ? ORDER BY workspace_id"
+        "FROM assignments LEFT JOIN links USING (workspace_id) WHERE machine = ? ORDER BY NOT EXISTS "
+        "(SELECT 1 FROM turns WHERE workspace_id = assignments.workspace_id AND ended_at IS NULL), "
+        "workspace_id"
     )
     return tuple(
         Assignment(path, name, agent, _state(asleep=asleep, is_followed=is_followed))

@@ -61,8 +61,8 @@ def record_failure(tx: Tx, machine: str, failed: StartFailed) -> None:
         assignments.remove(tx, workspace_id)
     elif failed.cause != assignment.failure:
         assignments.record_exit(tx, workspace_id, failed.cause)
-        text = f"⚠️ {lookup.shown_name(tx.db, binding)} cannot be started: {failed.cause}"
-        outbox.post(tx, workspace_id, f"{text}\nIts prompts are kept, and it starts once that is mended.")
+        text = f"⚠️ {lookup.shown_name(tx.db, binding)} could not be started: {failed.cause}"
+        outbox.post(tx, workspace_id, f"{text}\nIts prompts are kept, and `topicbus up` keeps trying.")
 
 
 def is_about_to_start(db: Reader, workspace_id: str, now: float) -> bool:
