@@ -201,6 +201,21 @@ def test_an_agent_on_a_joined_machine_restarts_its_own_supervisor(cluster):
 
 
 @pytest.mark.long
+def test_a_joined_machine_restarts_with_no_leader_in_reach(cluster):
+    cluster.configure(listen=f"127.0.0.1:{free_port()}")
+    leader, api, far = cluster.lead(), cluster.join("api"), cluster.far("laptop")
+    api.process.stop()
+    configure(find_home(far), "api")
+    cluster.spawn("up", **far)
+    api.ask("hi")
+    leader.stop()
+
+    assert "Replaced the supervisor" in cluster.ok("restart", "--no-wait", **far)
+    cluster.lead()
+    assert api.ask("again").text == "echo: again"
+
+
+@pytest.mark.long
 def test_a_workspace_that_the_chat_opened_is_replaced_too(cluster):
     env = set_up(cluster, "api")
     start_up(cluster, env)

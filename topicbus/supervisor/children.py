@@ -90,6 +90,10 @@ class Children:
                 process = launcher.adopt(handed.process)
                 self._add(handed.key, _Follower(child, self._batch, process, outdated=process))
 
+    def want_what_was_handed_over(self) -> None:
+        """Goes on with the last build's followers, for lack of a newer list."""
+        self.want({key: follower.child for key, follower in self._followers.items()} | self._left)
+
     def want(self, wanted: Mapping[str, Child], have_left: Iterable[str] = ()) -> None:
         """`have_left` are wanted keys that rule 5 applies to, though their own process has not exited."""
         before, self._wanted = self._wanted, dict(wanted)

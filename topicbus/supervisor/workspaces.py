@@ -38,6 +38,7 @@ from topicbus_shared.process.build import RUNNING_BUILD
 
 log = logging.getLogger(__name__)
 
+_FIRST_LIST_S = 5.0
 _REFUSED_RETRY_S = 5.0
 _MAX_CAUSE_CHARS = 3000
 
@@ -117,7 +118,9 @@ class _AssignedWorkspaces:
         return Inventory(question.id, tuple(map(encodable, roots)), agents, *find_repositories(roots))
 
     async def _keep_wanted_current(self) -> None:
-        await self._changed.wait()  # The config's followers wait too: the list may give one another agent.
+        if not await wait_for_event(self._changed, _FIRST_LIST_S):
+            self._children.want_what_was_handed_over()  # So that a restart ends even with no leader in reach.
+            await self._changed.wait()  # The config's followers wait: the list may give one another agent.
         backoff = Backoff(1, 30)
         replaced: set[str] = set()  # The config's followers that an assignment stands in for.
         configured = await asyncio.to_thread(configured_children, self._home, self._settings)
