@@ -71,7 +71,8 @@ class Churn:
                 self._prompt()
             self.life.append(Moment(time.monotonic(), "consent", unfinished(workspace, self._sent)))
             for _ in range(rng.choice([1, 2])):
-                self.cluster.run("cleanup", "--confirm", review["id"])
+                # It waits for the deletion, and each new leader starts that wait again.
+                self.cluster.run("cleanup", "--confirm", review["id"], timeout_s=600)
         wait_for(self._is_unfenced, 120)
 
         workspace.start(wait=False)

@@ -267,10 +267,10 @@ class Cluster(testing.Cluster):
         workspace.process.stop()
         return workspace
 
-    def run(self, *arguments, stdin="", **env):
+    def run(self, *arguments, stdin="", timeout_s=60, **env):
         """Runs a `topicbus` command to its end, as `subprocess.run` does."""
         command = [*self.wrapper, TOPICBUS, *arguments]
-        return run_to_end(self.popen, command, stdin, env=self.env | env, cwd=self.root)
+        return run_to_end(self.popen, command, stdin, timeout_s, env=self.env | env, cwd=self.root)
 
     def status(self):
         """What `topicbus status --json` prints. Tests poll it, so it is read in process where it can be."""

@@ -84,7 +84,7 @@ class Fork:
         return int(self._channel.recv(_NUMBER_BYTES, socket.MSG_WAITALL))
 
 
-def run_to_end(popen, command, stdin, **options):
+def run_to_end(popen, command, stdin, timeout_s=60, **options):
     """As `subprocess.run`, with text streams, for a `popen` that may be `Fork`."""
     reading, writing = os.pipe()
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
@@ -92,7 +92,7 @@ def run_to_end(popen, command, stdin, **options):
         os.close(reading)
         threading.Thread(target=_feed, args=(writing, stdin), daemon=True).start()
         try:
-            status = process.wait(60)
+            status = process.wait(timeout_s)
         finally:
             process.kill()
         stdout.seek(0), stderr.seek(0)
