@@ -73,7 +73,7 @@ def run_follow(
 
     `assigned` is the workspace's directory, if a supervisor starts this follower for an assignment.
     """
-    options.check()
+    options.validate()
     home = own_home()
     settings = load_settings(home, os.environ)
     os.environ.pop(CRASH_VARIABLE, None)  # A crash point is for this process, not for those it starts.
@@ -120,7 +120,9 @@ def run_follow(
         assigned is not None,
         branch_options,
         options=None if function else own,
-        setup=(options.setup or "").replace("\u00a0", " ").strip(),
+        setup=_shell_command(options.setup),
+        check=_shell_command(options.check),
+        allows_run=options.allow_run,
         follow_command="" if function else follow_command(str(workspace.path), workspace.name, "--again"),
     )
 
@@ -161,6 +163,10 @@ def hide_token(token: str) -> None:
     for variable, value in list(os.environ.items()):
         if variable in TOKEN_VARIABLES or (token and token in value):
             del os.environ[variable]
+
+
+def _shell_command(text: str | None) -> str:
+    return (text or "").replace("\u00a0", " ").strip()
 
 
 def _worktree(home: Home, origin: LocalWorkspace, branch: str, given_name: str | None) -> LocalWorkspace:

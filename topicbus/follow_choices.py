@@ -63,7 +63,7 @@ def choose_options(
             own = own.with_agent(_first_installed_agent(settings))
         else:
             raise ConfigError(ONE_RUNNER)
-    own.check()
+    own.validate()
     return ChosenOptions(own, own.filled_from(project))
 
 

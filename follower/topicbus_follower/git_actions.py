@@ -7,10 +7,9 @@ commits an intent before it changes anything (see `shared/journal/git_actions.py
 """
 
 import asyncio
-import functools
 import logging
 import subprocess
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, assert_never
@@ -18,13 +17,11 @@ from typing import Any, assert_never
 from msgspec.structs import replace
 
 from topicbus_follower import worktree_setup
+from topicbus_follower.action_calls import ActionCall, ActionHandler, ActionResult, FollowerParts
 from topicbus_follower.checkpoint_actions import CheckpointActions
 from topicbus_follower.git import worktrees
-from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.launch import Launch, last_log_line
 from topicbus_follower.ownership import has_registered
-from topicbus_follower.plan import FollowerPlan
-from topicbus_follower.turn_loop import TurnLoop
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import GitAction, GitProposal, Notice, Report, WorktreeMade
 from topicbus_shared.base.crash import crash_point
@@ -32,11 +29,10 @@ from topicbus_shared.base.errors import Rejected, StoreError
 from topicbus_shared.base.ids import digest, workspace_id
 from topicbus_shared.base.text import encodable
 from topicbus_shared.base.waiting import is_supervised
-from topicbus_shared.config.home import Home
 from topicbus_shared.config.saved_options import save_options
-from topicbus_shared.db.database import Database
+from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import git_actions, signals
-from topicbus_shared.journal.git_actions import RemovalIntent, UndoIntent
+from topicbus_shared.journal.git_actions import RemovalIntent, StepIntent, UndoIntent
 from topicbus_shared.journal.ownership import recorded_owner
 from topicbus_shared.process.birth import Liveness, liveness
 
@@ -65,9 +61,10 @@ class GitActionKind(StrEnum):
 class GitActions:
     """Owns the running git action, and the followers that /branch started."""
 
-    def __init__(
-        self, home: Home, db: Database, plan: FollowerPlan, turns: TurnLoop, checkpointer: Checkpointer
-    ) -> None:
+    def __init__(self, parts: FollowerParts, handlers: Mapping[str, ActionHandler]) -> None:
+        """`handlers` has the actions that other modules carry out, by `GitAction.what`."""
+        home, _, plan, db, turns, checkpointer = parts
+        self._handlers = handlers
         self._home = home
         self._db = db
         self._plan = plan
@@ -87,27 +84,37 @@ class GitActions:
             if (due := git_actions.next_due(self._db.read)) is None:
                 await action_added.wait()
                 continue
-            seq, action = due
-            try:
-                async with asyncio.timeout(_ACTION_TIMEOUT_S):
-                    report = await self._carry_out(seq, action)
-            except Rejected as refusal:
-                report = Notice(encodable(f"{refusal}{self._checkpoints.how_to_retry(action)}"))
-            except OSError as error:  # TimeoutError is one too, and has no text.
-                cause = str(error) or "it took too long"
-                report = Notice(encodable(f"/{action.what} failed: {cause}."))
-            # An undo commits its own report, even if its time runs out.
-            if report and (git_actions.next_due(self._db.read) == due or git_actions.intent(self._db.read)):
-                await self._db.write(
-                    "errand.end", functools.partial(git_actions.finish, seq=seq, result=report)
-                )
-            if action.what == GitActionKind.UNBRANCH and not self._directory.exists():
+            call = ActionCall(self._db, *due)
+            await self._run_action(call)
+            if call.action.what == GitActionKind.UNBRANCH and not self._directory.exists():
                 return
+
+    async def _run_action(self, call: ActionCall) -> None:
+        seq, action = call.seq, call.action
+        result: ActionResult
+        try:
+            async with asyncio.timeout(_ACTION_TIMEOUT_S):
+                handler = self._handlers.get(action.what)
+                result = await (handler(call) if handler else self._carry_out(seq, action))
+        except Rejected as refusal:
+            result = Notice(encodable(f"{refusal}{self._checkpoints.how_to_retry(action)}"))
+        except OSError as error:  # TimeoutError is one too, and has no text.
+            cause = str(error) or "it took too long"
+            result = Notice(encodable(f"/{action.what} failed: {cause}."))
+
+        def finish(tx: Tx) -> None:
+            git_actions.finish(tx, seq, result(tx) if callable(result) else result)
+
+        # An undo commits its own report, even if its time runs out.
+        if git_actions.next_due(self._db.read) == (seq, action) or git_actions.intent(self._db.read):
+            await self._db.write("errand.end", finish)
 
     async def _finish_what_was_cut_short(self) -> None:
         match git_actions.intent(self._db.read):
             case seq, UndoIntent() as intent:
                 await _run_to_end(self._undo(seq, intent, is_resumed=True))
+            case seq, StepIntent(action, state):
+                await self._run_action(ActionCall(self._db, seq, action, state))
             case _, RemovalIntent():
                 await self._db.write("errand.end", git_actions.report_cut_short)
             case _:

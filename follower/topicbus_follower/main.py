@@ -6,6 +6,8 @@ import logging
 import os
 import sqlite3
 
+from topicbus_follower.action_calls import FollowerParts
+from topicbus_follower.action_table import action_handlers
 from topicbus_follower.attachments import Attachments
 from topicbus_follower.desk.command import desk_command, record_served
 from topicbus_follower.desk.handover import DeskHandover
@@ -97,7 +99,8 @@ async def _follow(
         home, db, workspace.path, Transcriber(home, settings, workspace.path, host.notify)
     )
     turns = TurnLoop(db, runner, host, attachments, checkpointer)
-    git_actions = GitActions(home, db, plan, turns, checkpointer)
+    parts = FollowerParts(home, settings, plan, db, turns, checkpointer)
+    git_actions = GitActions(parts, action_handlers(parts))
     handover = DeskHandover(db, turns, checkpointer)
 
     def claim(tx: Tx) -> str:

@@ -29,4 +29,6 @@ class FollowerPlan(Struct, frozen=True):
     branch_options: FollowOptions | None = None  # For a follower that /branch starts, but for its `worktree`.
     options: FollowOptions | None = None  # To save, for whoever starts this workspace next.
     setup: str = ""  # The shell command for a new worktree.
+    check: str = ""  # The shell command that says whether the files are good.
+    allows_run: bool = False  # The chat may run any shell command here.
     follow_command: str = ""  # What the user can run to start this follower again. Empty under `serve`.

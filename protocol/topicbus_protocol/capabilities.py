@@ -20,10 +20,11 @@ UNDO_TURNS = "undo_turns"  # An errand "undo" with an argument; a notice with `o
 SUPERVISORS = "supervisors"  # Nothing; branched
 SLEEP = "sleep"  # `archived` in configure; sleep, agent_state
 DESK = "desk"  # watch_desk; desk_left
+CARDS = "cards"  # The errands after "setup" in docs/protocol.md; card, checked, `checkpoint` in ended
 
 SUPPORTED = frozenset(
     {TURNS, APPROVALS, HANDOFF, LIFECYCLE, QUEUE_CHANGES, FILES, AGENT_OPTIONS, GIT_ACTIONS, WHOLE_APPROVALS}
-    | {STEERING, PAUSES, AGENT_COMMANDS, UNDO_TURNS, SUPERVISORS, SLEEP, SHELL_COMMANDS, DESK}
+    | {STEERING, PAUSES, AGENT_COMMANDS, UNDO_TURNS, SUPERVISORS, SLEEP, SHELL_COMMANDS, DESK, CARDS}
 )
 REQUIRED = frozenset({TURNS})
 

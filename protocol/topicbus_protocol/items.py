@@ -16,6 +16,7 @@ Pid = Annotated[int, Meta(ge=1, lt=2**31)]
 MAX_ANSWER_BYTES = 1024 * 1024
 MAX_OPTIONS = 50
 MAX_COMMANDS = 200
+MAX_CARD_BUTTONS = 8
 MAX_APPROVAL_CHARS = 500_000  # An approval's title, reason, detail and options' names together.
 MAX_SAID_CHARS = 600
 
@@ -149,9 +150,9 @@ class Configure(StreamItem, frozen=True, tag="configure"):
 
 
 class GitAction(StreamItem, frozen=True, tag="errand"):
-    """The leader asks the follower to diff, undo, branch or unbranch in its repository."""
+    """The leader asks the follower to do something in its repository, with no agent."""
 
-    what: str  # "diff", "undo", "branch" or "unbranch"
+    what: str  # Such as "diff", "undo" or "ship".
     argument: str = ""
     confirmed: bool = False  # The user has agreed to its `GitProposal`.
 
@@ -254,6 +255,7 @@ class Ended(StreamItem, frozen=True, tag="ended"):
     narration_chars: Count = 0  # How much of `text` came before the last tool call, if more came after it.
     context_percent: Count = 0  # How full the agent's context is. 0 if it does not say.
     blocker: Blocker | None = None
+    checkpoint: Count = 0  # The number of the turn's checkpoint, if that holds a change.
 
 
 class Patch(StreamItem, frozen=True, tag="patch"):
@@ -268,6 +270,35 @@ class GitProposal(StreamItem, frozen=True, tag="proposal"):
 
     text: str
     action: GitAction = field(name="errand")
+
+
+class CardButton(Struct, frozen=True):
+    """A button of a `Card`. One with neither an action nor a prompt cancels."""
+
+    label: Line
+    action: GitAction | None = field(name="errand", default=None)  # Delivered as it is.
+    prompt: str = ""  # Queued for the agent.
+    keeps_open: bool = False  # The card's buttons stay after a tap.
+
+
+class Card(StreamItem, frozen=True, tag="card"):
+    """The follower asks the leader to show a result, with the buttons for what may follow it."""
+
+    text: str
+    code: str = ""  # Shown under the text, as it is, in a fixed-width font.
+    link: Line = ""  # A web address, shown last.
+    buttons: Annotated[tuple[CardButton, ...], Meta(max_length=MAX_CARD_BUTTONS)] = ()
+    on_reply: GitAction | None = None  # Delivered with a newline and the reply after its argument.
+    subject: Line = ""  # This card takes the buttons from the earlier ones that have its subject.
+    file_name: Line = ""
+    file_text: str = ""  # Sent as a file, after the card.
+
+
+class CheckEnded(StreamItem, frozen=True, tag="checked"):
+    """The follower gives the verdict of its workspace's check. Each replaces the last."""
+
+    passed: bool
+    summary: Line  # Such as "passed in 12 s".
 
 
 class WorktreeMade(StreamItem, frozen=True, tag="branched"):
@@ -364,5 +395,5 @@ class QueueCleared(StreamItem, frozen=True, tag="cleared"):
 _TurnReport = Started | ApprovalAsked | Notice | Ended | DeliveryUnreadable
 _QueueReport = PromptsReleased | MovedAhead | PromptEdited | TooLate | QueueCleared
 _AgentReport = SessionReplaced | OptionsListed | CommandsListed | AgentState | DeskLeft
-_GitReport = Patch | GitProposal | WorktreeMade | CommandRunning
+_GitReport = Patch | GitProposal | WorktreeMade | CommandRunning | Card | CheckEnded
 Report = _TurnReport | _QueueReport | _AgentReport | _GitReport

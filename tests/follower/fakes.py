@@ -8,6 +8,8 @@ from unittest import mock
 from msgspec import Raw
 
 from topicbus_follower import registration
+from topicbus_follower.action_calls import FollowerParts
+from topicbus_follower.action_table import action_handlers
 from topicbus_follower.attachments import Attachments
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.git_actions import GitActions
@@ -192,7 +194,8 @@ class Follower:
         transcriber = Transcriber(self.home, settings, self.path, self.host.notify)
         attachments = Attachments(self.home, db, self.path, transcriber)
         self.turns = TurnLoop(db, self.runner, self.host, attachments, checkpointer)
-        git_actions = GitActions(self.home, db, self._plan, self.turns, checkpointer)
+        self.parts = FollowerParts(self.home, settings, self._plan, db, self.turns, checkpointer)
+        git_actions = GitActions(self.parts, action_handlers(self.parts))
         promoter = Promoter(self.home, None, 0)
         self.registration = registration.Registration(self.home, db, self.turns, promoter, self._register)
         try:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tests.follower.fakes import until
 from topicbus_follower.runners.base import TurnResult
-from topicbus_protocol.items import GitAction, GitProposal, Notice, Patch, TurnOutcome
+from topicbus_protocol.items import Card, GitAction, GitProposal, Notice, Patch, TurnOutcome
 
 
 async def act(follower, action):
@@ -16,7 +16,9 @@ async def act(follower, action):
     await follower.leader.deliver(action)
 
     def results():
-        return [r for r in follower.leader.reports[seen:] if isinstance(r, Notice | Patch | GitProposal)]
+        return [
+            r for r in follower.leader.reports[seen:] if isinstance(r, Notice | Patch | GitProposal | Card)
+        ]
 
     return (await until(results, f"the result of /{action.what}"))[0]
 

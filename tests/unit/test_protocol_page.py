@@ -27,6 +27,7 @@ MAPS = {
     "step": messages.ProgressStep,
     "blocker": items.Blocker,
     "offer": items.GitOffer,
+    "card_button": items.CardButton,
     "topic": messages.CleanupEntry,
     "event": messages.Event,
     "message": messages.TerminalNotice,

@@ -17,6 +17,7 @@ from topicbus_leader.topics import cleanup, evidence, fence_ledger
 from topicbus_leader.turns import (
     agent_options,
     approvals,
+    cards,
     desk_visits,
     git_actions,
     pauses,
@@ -108,6 +109,8 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
                 raise Rejected(f"Already answered: {stored.verdict}")
             if isinstance(stored.dialog, dialogs.RepositoryDialog) and choice != CANCEL:  # It has pages.
                 return open_menu.press(tx, tap.request_id, key, stored.dialog, choice, "".join(arguments))
+            if isinstance(stored.dialog, dialogs.CardDialog):  # Some of its buttons leave it open.
+                return cards.press(tx, tap.request_id, stored.dialog, choice)
             verdict = _answer_dialog(tx, context, tap, stored.dialog, choice, "".join(arguments))
             if verdict is not None:
                 dialogs.close(tx, stored.dialog, verdict)
@@ -158,7 +161,8 @@ def _answer_dialog(
         case dialogs.DisconnectDialog() if choice in (KEEP, DELETE):
             return _disconnect(tx, dialog, delete=choice == DELETE)
         case (
-            dialogs.CleanupDialog()
+            dialogs.CardDialog()
+            | dialogs.CleanupDialog()
             | dialogs.DisconnectDialog()
             | dialogs.InputDialog()
             | dialogs.RepositoryDialog()

@@ -8,7 +8,7 @@ from topicbus_leader.model.user_message import UserMessage
 from topicbus_leader.store import dialogs, outbox
 from topicbus_leader.store.dialogs import InputDialog
 from topicbus_leader.telegram.updates import CallbackQuery
-from topicbus_leader.turns import request_card
+from topicbus_leader.turns import cards, request_card
 from topicbus_leader.workspaces import admin
 from topicbus_protocol.messages import AdminRequest
 from topicbus_shared.base.errors import Rejected
@@ -32,6 +32,8 @@ def handle_reply(tx: Tx, settings: Settings, reply: UserMessage, key: str, text:
     A refusal leaves the dialog open and forces a reply again, or the next try would go to the agent.
     """
     dialog, verdict = dialogs.get(tx.db, key) or (None, None)
+    if isinstance(dialog, dialogs.CardDialog):
+        return cards.take_reply(tx, dialog, verdict, text)
     if not isinstance(dialog, InputDialog):
         request_card.refuse_stray_reply(tx.db, key, reply.origin.place)
         return False

@@ -388,12 +388,15 @@ COMMANDS = {
     "undo": SlashCommand(
         "Take back what the last turn changed; /undo 3 for the last three", _git_action("undo")
     ),
+    "check": SlashCommand("Run this workspace's check, such as its tests", _git_action("check")),
+    "ship": SlashCommand("Commit the changes, then push or open a pull request", _git_action("ship")),
     "history": SlashCommand("Show the last turns; add words or a time to search them", _history),
     "settle": SlashCommand("Mark this workspace as done for now", _admin_verb("settle")),
     "snooze": SlashCommand("Silence this workspace for 1h, or for the time that you give", _snooze),
     "workspace": SlashCommand("Show all that can be done to this workspace", _workspace),
     "project": SlashCommand("List, create, update or delete projects", _project),
     "branch": SlashCommand("Serve a new git worktree in a topic of its own", _git_action("branch")),
+    "run": SlashCommand("Run a shell command in this workspace", _git_action("run")),
     "unbranch": SlashCommand("Remove this worktree", _git_action("unbranch")),
     "new": SlashCommand("Start a new agent session", _new),
     "model": SlashCommand("Choose the agent's model", _agent_option("model")),

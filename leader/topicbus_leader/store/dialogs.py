@@ -18,7 +18,7 @@ from topicbus_leader.store import outbox
 from topicbus_leader.store.openings import DirectoryRequest
 from topicbus_leader.store.outbox import Button, CloseButtons, SendMessage
 from topicbus_leader.store.rows import to_json
-from topicbus_protocol.items import GitAction
+from topicbus_protocol.items import CardButton, GitAction
 from topicbus_shared.base.text import clip
 from topicbus_shared.db.transaction import Reader, Tx
 
@@ -119,6 +119,15 @@ class GitDialog(Struct, frozen=True, tag="confirmation"):
     label: str | UnsetType = UNSET  # Of its one button, if it is an offer and not a question.
 
 
+class CardDialog(Struct, frozen=True, tag="follower-card"):
+    """Which of the next steps that a follower's card offers should be taken?"""
+
+    workspace_id: str
+    subject: str
+    buttons: tuple[CardButton, ...]
+    on_reply: GitAction | None
+
+
 class ClearDialog(Struct, frozen=True, tag="clear"):
     """Should this workspace's waiting prompts be dropped?"""
 
@@ -151,7 +160,7 @@ class AgentDialog(Struct, frozen=True, tag="agent"):
 
 
 Dialog = (
-    (RepositoryDialog | AgentDialog)
+    (RepositoryDialog | AgentDialog | CardDialog)
     | (RouteDialog | OldTopicDialog | CleanupDialog | DisconnectDialog | OptionDialog)
     | (WorkspaceMenu | ProjectMenu | InputDialog | DeleteDialog | GitDialog | ClearDialog | RequestCard)
 )
@@ -212,6 +221,14 @@ def close_request_cards(tx: Tx, approval_id: str, verdict: str) -> None:
         outbox.append(tx, lane, CloseButtons(key, verdict))
 
 
+def close_cards(tx: Tx, workspace_id: str, subject: str, verdict: str) -> None:
+    where = (
+        "lane = ? AND json_extract(body, '$.type') = 'follower-card' AND json_extract(body, '$.subject') = ?"
+    )
+    for key, lane in _mark_closed(tx, verdict, where, workspace_id, subject):
+        outbox.append(tx, lane, CloseButtons(key, verdict))
+
+
 def get(db: Reader, key: str) -> StoredDialog | None:
     row = db.execute("SELECT body, verdict FROM questions WHERE id = ?", (key,)).fetchone()
     return StoredDialog(msgspec.json.decode(row["body"], type=Dialog), row["verdict"]) if row else None
@@ -245,9 +262,9 @@ def _insert(tx: Tx, key: str, lane: str, dialog: Dialog) -> None:
     tx.db.execute("INSERT INTO questions VALUES (?, ?, ?, ?, NULL)", (key, tx.now, lane, to_json(dialog)))
 
 
-def _mark_closed(tx: Tx, verdict: str, where: str, value: str) -> list[tuple[str, str]]:
+def _mark_closed(tx: Tx, verdict: str, where: str, *values: str) -> list[tuple[str, str]]:
     """Gives the open dialogs that match a verdict. Returns the key and the lane of each."""
-    rows = tx.db.execute(f"SELECT id, lane FROM questions WHERE {where} AND verdict IS NULL", (value,))
+    rows = tx.db.execute(f"SELECT id, lane FROM questions WHERE {where} AND verdict IS NULL", values)
     found = [(key, lane) for key, lane in rows]
     tx.db.executemany("UPDATE questions SET verdict = ? WHERE id = ?", [(verdict, key) for key, _ in found])
     return found

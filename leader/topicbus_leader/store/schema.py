@@ -171,5 +171,9 @@ STORE_SCHEMA = Schema(
                            after_event INTEGER NOT NULL, blob_id INTEGER, owns_blob INTEGER NOT NULL,
                            body BLOB NOT NULL);
         """),
+        Addition("""
+        CREATE TABLE last_checks (workspace_id TEXT PRIMARY KEY, at REAL NOT NULL, passed INTEGER NOT NULL,
+                                  summary TEXT NOT NULL);
+        """),
     ),
 )

@@ -1,4 +1,4 @@
-"""/diff, /undo, /branch and /unbranch. The repository is where the follower is, so it does the work."""
+"""/diff, /undo and the other git actions. The repository is where the follower is, so it does the work."""
 
 from pathlib import PurePosixPath
 

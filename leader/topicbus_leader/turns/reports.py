@@ -7,12 +7,13 @@ from msgspec import Raw
 
 from topicbus_leader.render.layouts import Layout, LayoutJob, MarkdownReport
 from topicbus_leader.render.markdown import unlinked
-from topicbus_leader.store import assignments, followers, outbox, parked, records
+from topicbus_leader.store import assignments, followers, last_checks, outbox, parked, records
 from topicbus_leader.turns import (
     agent_options,
     agent_posts,
     agent_session,
     approvals,
+    cards,
     desk_visits,
     endings,
     git_actions,
@@ -157,6 +158,10 @@ def _apply(tx: Tx, settings: Settings, workspace_id: str, report: items.Report, 
             desk_visits.end(tx, workspace_id, visit_id, changes)
         case items.Patch():
             git_actions.show_patch(tx, workspace_id, report)
+        case items.Card():
+            cards.show(tx, workspace_id, report)
+        case items.CheckEnded():
+            last_checks.record(tx, workspace_id, report)
         case items.GitProposal():
             git_actions.ask_to_confirm(tx, workspace_id, report)
         case items.WorktreeMade():

@@ -30,9 +30,11 @@ class FollowOptions(Struct, frozen=True):
     worktree: str | None = None
     allow_branch: bool = False
     on_exit: str = "keep"
-    model: str | None = None  # For these three, an empty text overrides the project's value with none.
+    model: str | None = None  # For these four, an empty text overrides the project's value with none.
     mode: str | None = None
     setup: str | None = None
+    check: str | None = None
+    allow_run: bool = False
     switched_off: frozenset[str] = frozenset()  # The switches that were set to false, and not just left out.
 
     @property
@@ -70,7 +72,7 @@ class FollowOptions(Struct, frozen=True):
         """Makes the options for a further worktree of this repository, but for its `worktree`."""
         return FollowOptions(self.path).filled_from(self)
 
-    def check(self) -> None:
+    def validate(self) -> None:
         """Raises `ConfigError` for options that cannot be used, or not together."""
         if len(self.runner) > 1:
             raise ConfigError(ONE_RUNNER)

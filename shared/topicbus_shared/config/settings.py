@@ -65,6 +65,7 @@ class Settings(Struct, frozen=True):
     roots: tuple[str, ...] = ()  # Absolute, with links not yet resolved.
     sleep_after: float = 1800.0
     setup_timeout: float = 1800.0
+    check_timeout: float = 900.0
     workspaces: tuple[FollowOptions, ...] = ()
     projects: tuple[FollowOptions, ...] = ()
     agents: tuple[ConfiguredAgent, ...] = ()
@@ -159,6 +160,7 @@ _PARSERS: dict[str, tuple[Callable[[object], object], str]] = {
     "roots": (values.directories, 'a list of directories, like ["~/code"]'),
     "sleep_after": (values.number(0), "seconds, or 0 for never"),
     "setup_timeout": (values.number(0.1), "seconds, at least 0.1"),
+    "check_timeout": (values.number(0.1), "seconds, at least 0.1"),
 }
 
 
@@ -263,7 +265,7 @@ def _parse_tables(
         _require_known(table, _TABLE_KEYS[kind], where)
         try:
             options = msgspec.convert(table, FollowOptions, strict=False)
-            options.check()
+            options.validate()
         except (msgspec.ValidationError, ConfigError) as error:
             raise ConfigError(f"{where}: {error}") from None
         if any("\0" in value for value in table.values() if isinstance(value, str)):

@@ -45,7 +45,15 @@ class RemovalIntent(Struct, frozen=True, tag="removal"):
     path: str
 
 
-Intent = UndoIntent | RemovalIntent
+class StepIntent(Struct, frozen=True, tag="step"):
+    """Any other action has begun a step that must not be run twice. Its handler goes on from `state`."""
+
+    action: GitAction
+    state: bytes
+    cut_short: str  # What to tell the user if the follower dies, before another has started.
+
+
+Intent = UndoIntent | RemovalIntent | StepIntent
 
 
 def add(tx: Tx, seq: int, action: GitAction) -> None:
@@ -60,7 +68,8 @@ def next_due(db: Reader) -> tuple[int, GitAction] | None:
 
 
 def begin(tx: Tx, seq: int, intent: Intent) -> None:
-    tx.db.execute("INSERT INTO git_intents (seq, body) VALUES (?, ?)", (seq, msgspec.msgpack.encode(intent)))
+    query = "INSERT OR REPLACE INTO git_intents (seq, body) VALUES (?, ?)"
+    tx.db.execute(query, (seq, msgspec.msgpack.encode(intent)))
 
 
 def intent(db: Reader) -> tuple[int, Intent] | None:
@@ -69,11 +78,13 @@ def intent(db: Reader) -> tuple[int, Intent] | None:
     return (row[0], msgspec.msgpack.decode(row[1], type=Intent)) if row else None
 
 
-def finish(tx: Tx, seq: int, result: Report) -> None:
+def finish(tx: Tx, seq: int, result: Report | None) -> None:
     tx.db.execute("DELETE FROM errands WHERE seq = ?", (seq,))
     if tx.db.execute("DELETE FROM git_intents WHERE seq = ?", (seq,)).rowcount:
         tx.wake(signals.PROMPTS)
-    reports.add(tx, result)
+    if result is not None:
+        reports.add(tx, result)
+    tx.wake(signals.REPORTS)  # Whoever waits for the follower to be quiet watches this.
 
 
 def report_cut_short(tx: Tx) -> None:
@@ -82,9 +93,9 @@ def report_cut_short(tx: Tx) -> None:
         return
     seq, begun = found
     match begun:
-        case UndoIntent():
+        case UndoIntent() | StepIntent():
             if tx.db.execute("UPDATE git_intents SET is_announced = 1 WHERE NOT is_announced").rowcount:
-                reports.add(tx, _UNDO_CUT_SHORT)
+                reports.add(tx, Notice(begun.cut_short) if isinstance(begun, StepIntent) else _UNDO_CUT_SHORT)
         case RemovalIntent():
             finish(tx, seq, _WORKTREE_STAYS if os.path.lexists(begun.path) else WORKTREE_REMOVED)
         case _:

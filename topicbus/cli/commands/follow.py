@@ -60,6 +60,14 @@ def follow(
             metavar="CMD", help="A shell command to run once in each new worktree, before its first turn."
         ),
     ] = None,
+    check: Annotated[
+        str | None,
+        Option(metavar="CMD", help="A shell command to run on /check, and after a turn that changed files."),
+    ] = None,
+    allow_run: Annotated[
+        bool | None,
+        Option("--allow-run/--no-allow-run", help="Let /run in the chat run any shell command here."),
+    ] = None,
     allow_branch: Annotated[
         bool | None,
         Option(
@@ -92,6 +100,7 @@ def follow(
     from topicbus.follow import run_follow
     from topicbus_shared.config.follow_options import FollowOptions
 
+    switches = {"allow_branch": allow_branch, "allow_run": allow_run}
     options = FollowOptions(
         str(directory),
         name,
@@ -105,6 +114,8 @@ def follow(
         model,
         mode,
         setup,
-        switched_off=frozenset({"allow_branch"} if allow_branch is False else ()),
+        check,
+        bool(allow_run),
+        switched_off=frozenset(key for key, value in switches.items() if value is False),
     )
     run_follow(options, promote=not no_promote, invitation=join, assigned=assigned, again=again)

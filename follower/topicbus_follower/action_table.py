@@ -1,0 +1,7 @@
+"""The git actions that have a module of their own, by `GitAction.what`."""
+
+from topicbus_follower.action_calls import ActionHandler, FollowerParts
+
+
+def action_handlers(parts: FollowerParts) -> dict[str, ActionHandler]:
+    return {}

@@ -1,0 +1,70 @@
+"""A follower's cards: a result in its topic, with buttons for the next steps. The follower words them."""
+
+from msgspec.structs import replace
+
+from topicbus_leader.model.commands import QueueTurn
+from topicbus_leader.render.markdown import unlinked
+from topicbus_leader.render.text import Text, styled
+from topicbus_leader.store import dialogs, outbox
+from topicbus_leader.store.dialogs import CardDialog
+from topicbus_leader.store.outbox import Button, SendMessage
+from topicbus_leader.turns import git_actions, queue
+from topicbus_protocol.items import Card
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.ids import digest
+from topicbus_shared.db.transaction import Tx
+
+_REPLACED = "A newer message replaces this."
+_MAX_ROW_CHARS = 30  # Labels that are longer together are cut on a phone, so they get a row each.
+
+
+def show(tx: Tx, workspace_id: str, card: Card) -> None:
+    if card.subject:
+        dialogs.close_cards(tx, workspace_id, card.subject, _REPLACED)
+    text = unlinked(card.text)
+    if card.code:
+        text += Text("\n") + styled("pre", card.code.expandtabs(4))
+    if card.link:
+        text += f"\n{card.link}"
+    if card.buttons or card.on_reply:
+        is_one_row = sum(len(button.label) for button in card.buttons) <= _MAX_ROW_CHARS
+        choices = [
+            Button(button.label, str(index), beside=is_one_row and index > 0)
+            for index, button in enumerate(card.buttons)
+        ]
+        dialog = CardDialog(workspace_id, card.subject, card.buttons, card.on_reply)
+        dialogs.ask_in_lane(tx, workspace_id, dialog, text, choices)
+    else:
+        outbox.post(tx, workspace_id, text)
+    if card.file_name:
+        upload = outbox.store_upload(tx, card.file_name, card.file_text.encode())
+        outbox.append(tx, workspace_id, SendMessage(Text(), upload=upload))
+
+
+def press(tx: Tx, request_id: str, dialog: CardDialog, choice: str) -> str | None:
+    """Handles a tap on an open card. Returns the toast, or None if the card has no such button."""
+    if not choice.isdecimal() or int(choice) >= len(dialog.buttons):
+        return None
+    button, verdict = dialog.buttons[int(choice)], "Cancelled."
+    if button.action:
+        git_actions.request(tx, dialog.workspace_id, button.action)
+        verdict = f"Asked: {button.label}."
+    elif button.prompt:
+        receipt = queue.enqueue(tx, QueueTurn(dialog.workspace_id, digest("card", request_id), button.prompt))
+        if receipt.refusal:
+            raise Rejected(receipt.refusal.text)
+        verdict = "Handed to the agent."
+    if not button.keeps_open:
+        dialogs.close(tx, dialog, verdict)
+    return verdict
+
+
+def take_reply(tx: Tx, dialog: CardDialog, verdict: str | None, text: str | None) -> bool:
+    """Gives a reply to the card that asks for one. Returns False if the reply is an ordinary prompt."""
+    if dialog.on_reply is None or verdict is not None:
+        return False
+    if text is None:
+        raise Rejected("Reply to this in text. Nothing was done.")
+    action = replace(dialog.on_reply, argument=f"{dialog.on_reply.argument}\n{text}")
+    git_actions.request(tx, dialog.workspace_id, action)
+    return True

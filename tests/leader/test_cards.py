@@ -1,0 +1,76 @@
+"""A follower's card: its buttons, a reply to it, and its file."""
+
+import pytest
+
+from tests.leader.chat import Chat
+from tests.leader.rig import Rig
+from topicbus_protocol.items import Card, CardButton, GitAction
+from topicbus_shared.db.transaction import Tx
+from topicbus_shared.journal import git_actions, reports
+
+LOOK, GO = GitAction("diff", "7"), GitAction("ship", "abc", confirmed=True)
+CARD = Card(
+    "Commit <b>these</b>?",
+    code="a.py",
+    buttons=(
+        CardButton("Look", LOOK, keeps_open=True),
+        CardButton("Go", GO),
+        CardButton("Ask", prompt="mend it"),
+        CardButton("Cancel"),
+    ),
+    on_reply=GitAction("reword", "abc"),
+    subject="ship",
+)
+
+
+@pytest.fixture
+def api():
+    api = Rig().workspace("api").connect()
+    api.rig.send_all()
+    api.chat = Chat(api.rig)
+    return api
+
+
+def show(api, card=CARD):
+    reports.add(Tx(api.journal), card)
+    api.report()
+    return api.chat.send_all()[0]
+
+
+def actions(api):
+    api.deliver()
+    found = []
+    while due := git_actions.next_due(api.journal):
+        found.append(due[1])
+        git_actions.finish(Tx(api.journal), due[0], None)
+    return found
+
+
+def test_a_button_acts_once_unless_it_keeps_the_card_open(api):
+    card = show(api)
+    assert card.text == "Commit <b>these</b>?\na.py" and card.marked("pre") == ["a.py"]
+    data = card.buttons
+
+    for label in ("Look", "Look", "Go", "Go", "Ask"):
+        api.rig.tap(data[label])
+
+    assert actions(api) == [LOOK, LOOK, GO] and api.run_all() == []
+
+
+def test_a_button_hands_its_prompt_to_the_agent(api):
+    api.chat.tap(show(api), "Ask")
+    api.deliver()
+
+    assert api.run_all() == ["mend it"]
+
+
+def test_a_reply_goes_to_the_card_until_a_newer_one_replaces_it(api):
+    old = show(api)
+    api.chat.say("Fix it\n\nBecause", api.thread_id, reply_to=old)
+    assert actions(api) == [GitAction("reword", "abc\nFix it\n\nBecause")]
+    go = old.buttons["Go"]
+
+    show(api)
+
+    assert "A newer message replaces this" in api.rig.tap(go)
+    assert actions(api) == []
