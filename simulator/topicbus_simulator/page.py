@@ -1,4 +1,4 @@
-"""The chat page's routes. All sit under a secret path, and act as the owner."""
+"""The chat page's routes. Those that act as the owner sit under a secret path."""
 
 import asyncio
 import secrets
@@ -36,6 +36,14 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+# A sent page is in a sandbox with an origin of its own. It runs no script, and loads nothing.
+_SENT_PAGE_HEADERS = _HEADERS | {
+    "Content-Security-Policy": (
+        "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "no-referrer",
+}
 
 Form = Mapping[str, str]
 
@@ -61,7 +69,8 @@ class Page:
             ("POST", "/upload", self._upload),
             ("POST", "/{action}", self._act),
         ]
-        return [web.route(verb, "/chat/{secret}" + path, self._guarded(run)) for verb, path, run in table]
+        guarded = [web.route(verb, "/chat/{secret}" + path, self._guarded(run)) for verb, path, run in table]
+        return [*guarded, web.get("/view/{id}", self._view)]
 
     def _guarded(self, handler: Handler) -> Handler:
         async def guarded(request: web.Request) -> web.StreamResponse:
@@ -113,6 +122,16 @@ class Page:
         name = quote(stored.attachment.name, safe="", errors="replace")
         headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"}
         return web.Response(body=stored.data, content_type="application/octet-stream", headers=headers)
+
+    async def _view(self, request: web.Request) -> web.Response:
+        """Shows an HTML file. Its random id is all that guards it, so its links cannot leak the secret."""
+        with self._world.lock:
+            stored = self._world.files.get(request.match_info["id"])
+        if stored is None or stored.attachment.mime_type != "text/html":
+            raise web.HTTPNotFound
+        return web.Response(
+            body=stored.data, content_type="text/html", charset="utf-8", headers=_SENT_PAGE_HEADERS
+        )
 
     async def _tap(self, request: web.Request) -> web.Response:
         form = await _read_form(request)

@@ -7,7 +7,7 @@ from itertools import islice, takewhile
 from topicbus_simulator import limits
 from topicbus_simulator.chats import Chat, Thread
 from topicbus_simulator.frozen import Json
-from topicbus_simulator.records import Message
+from topicbus_simulator.records import Attachment, Message
 from topicbus_simulator.world import World
 
 _PREVIEW_CHARS = 120
@@ -136,8 +136,13 @@ def _message(world: World, chat: Chat, message: Message) -> Json:
         "keyboard": message.keyboard,
         "reply": reply if message.reply_to else None,
         "reactions": [{"emoji": emoji, "mine": who == world.owner.id} for who, emoji in message.reacted],
-        "file": file and {"kind": file.kind, "id": file.file_id, "name": file.name, "size": file.size},
+        "file": file and _file(file),
     }
+
+
+def _file(file: Attachment) -> Json:
+    is_page = file.mime_type == "text/html"
+    return {"kind": file.kind, "id": file.file_id, "name": file.name, "size": file.size, "isPage": is_page}
 
 
 def _is_mine(world: World, message: Message) -> bool:

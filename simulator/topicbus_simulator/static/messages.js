@@ -115,7 +115,8 @@ function attachment(file) {
     return el("a", { href, target: "_blank" }, el("img", { className: "photo", src: href, alt: "Photo" }));
   }
   const label = el("span", {}, el("b", {}, file.kind === "voice" ? "Voice note" : file.name), el("small", {}, size(file.size)));
-  return el("a", { className: "document", href, download: file.name }, icon("file"), label);
+  const link = file.isPage ? { href: `/view/${file.id}`, target: "_blank", rel: "noreferrer" } : { href, download: file.name };
+  return el("a", { className: "document", ...link }, icon("file"), label);
 }
 
 function size(bytes) {
