@@ -86,12 +86,13 @@ class GitUser:
     def _diff(self):
         """Returns whether a patch came."""
         self.phone.command("diff", "/diff")
-        title = yield from self._result()
-        if " changed, " not in title.text:
+        first = yield from self._result()
+        if first.attachment:  # The patch of a long diff, whose page follows with the title.
+            patch, title = self.phone.cluster.sim.file_data(first).decode(), (yield from self._result())
+        elif " changed, " in first.text:
+            patch, title = first.text, first
+        else:
             return False
-        patch = title.text
-        if "diff --git" not in patch:
-            patch = self.phone.cluster.sim.file_data((yield from self._result())).decode()
         self._steps.append(GitStep("diff", title.text, patch))
         return True
 

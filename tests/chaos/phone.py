@@ -119,7 +119,7 @@ class Phone:
             if is_marked(message) and (was_tapped or identity in self._identities):
                 self._repeats.add(message.message_id)
             self._identities.add(identity)
-            if message.attachment and message.attachment.name != "changes.patch":
+            if message.attachment and message.attachment.name not in ("changes.patch", "changes.html"):
                 # Now, since the simulator forgets old files.
                 data = self.cluster.sim.file_data(message)
                 self._files[message.message_id] = (message.attachment.name, digest(data))

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from topicbus_leader.model.state import WorkspaceRecord
 from topicbus_leader.render.markdown import unlinked
-from topicbus_leader.render.text import Text, styled, utf16_length
 from topicbus_leader.store import (
     assignments,
     bindings,
@@ -17,25 +16,27 @@ from topicbus_leader.store import (
     outbox,
     records,
 )
+from topicbus_leader.store.followers import FollowerRecord
 from topicbus_leader.store.openings import Asker, DirectoryRequest
-from topicbus_leader.store.outbox import Button, SendMessage
+from topicbus_leader.store.outbox import Button
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import GitAction, GitOffer, GitProposal, Patch, WorktreeMade
+from topicbus_protocol.items import GitAction, GitOffer, GitProposal, WorktreeMade
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.ids import digest
 from topicbus_shared.base.naming import workspace_name
-from topicbus_shared.base.text import clip
 from topicbus_shared.db.transaction import Reader, Tx
 
-_MAX_INLINE_UNITS = 3000  # A longer patch is sent as a file.
-_MAX_TITLE = 3000
+
+def reachable_follower(db: Reader, workspace_id: str) -> FollowerRecord:
+    bindings.require(db, workspace_id)
+    follower = followers.get(db, workspace_id)
+    if follower.is_away:
+        raise Rejected("This workspace is offline. Try again when it is back.")
+    return follower
 
 
 def request(tx: Tx, workspace_id: str, action: GitAction) -> None:
-    bindings.require(tx.db, workspace_id)
-    follower = followers.get(tx.db, workspace_id)
-    if follower.is_away:
-        raise Rejected("This workspace is offline. Try again when it is back.")
+    follower = reachable_follower(tx.db, workspace_id)
     if not follower.can(capabilities.GIT_ACTIONS):
         raise Rejected(f"This follower cannot do /{action.what}.")
     counts_turns = action.what == "undo" and not action.confirmed and action.argument not in ("", "1")
@@ -72,16 +73,6 @@ def assign_worktree(tx: Tx, parent_id: str, made: WorktreeMade) -> None:
         opening_id = digest("branch", workspace_id, leader_state.next_revision(tx))
         openings.add(tx, opening_id, DirectoryRequest(Asker(parent_id), machine, made.path, name=name))
         openings.await_follower(tx, opening_id, workspace_id)
-
-
-def show_patch(tx: Tx, workspace_id: str, patch: Patch) -> None:
-    title, diff = clip(patch.title, _MAX_TITLE), patch.text.rstrip("\n").expandtabs(4)
-    if utf16_length(title + diff) <= _MAX_INLINE_UNITS:
-        outbox.post(tx, workspace_id, unlinked(f"{title}\n") + styled("pre", diff, "diff"))
-    else:
-        outbox.post(tx, workspace_id, unlinked(title))
-        upload = outbox.store_upload(tx, "changes.patch", patch.text.encode())
-        outbox.append(tx, workspace_id, SendMessage(Text(), upload=upload))
 
 
 def ask_to_confirm(tx: Tx, workspace_id: str, proposal: GitProposal) -> None:
