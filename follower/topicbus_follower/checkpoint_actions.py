@@ -16,7 +16,7 @@ from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.git.command import GitError
 from topicbus_follower.git.repository import Change, Repository
 from topicbus_follower.workspace import LocalWorkspace
-from topicbus_protocol.items import GitAction, GitOffer, GitProposal, Notice, Patch, Report
+from topicbus_protocol.items import CHECKPOINT_PREFIX, GitAction, GitOffer, GitProposal, Notice, Patch, Report
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import encodable
 from topicbus_shared.db.database import Database
@@ -51,6 +51,8 @@ class CheckpointActions:
                     raise Rejected("This session has had no turn with a checkpoint.")
                 after = (await self._checkpointer.snapshots.take()).tree
                 return await self._show(repository, before, after, "Since this session began", [])
+            if scope.startswith(CHECKPOINT_PREFIX):
+                return await self._diff_of_turn(repository, scope)
             usage = "/diff shows the last turn, /diff 3 the last three, and /diff session the whole session."
             count = _parse_count(scope, usage)
             recent, chosen = self._choose(count)
@@ -65,13 +67,12 @@ class CheckpointActions:
                 remarks.append(
                     f"This includes edits made between the turns to {format_paths(edited_between)}."
                 )
-            subject = history.describe(chosen)
-            heading = "\n".join([*history.preface(recent, chosen, count), subject[0].upper() + subject[1:]])
+            heading = "\n".join([*history.preface(recent, chosen, count), _heading(chosen)])
             heading += "" if all(turn.exact for turn in chosen) else ", and whatever came since"
             return await self._show(repository, *await _write_trees(repository, combined), heading, remarks)
 
     async def propose_undo(self, argument: str) -> Report:
-        scope = argument.strip().lower()
+        scope, lines = argument.strip().lower(), []
         async with self._checkpointer.using() as repository:
             with _explaining("Nothing was undone, since the last turn's end cannot be recorded."):
                 await self._checkpointer.complete_open()
@@ -79,7 +80,11 @@ class CheckpointActions:
                 recent = checkpoints.newest_first(self._db.read)
                 if not (chosen := history.undos_in_effect(recent)[:1]):
                     raise Rejected("There is no undo to take back.")
-                lines, remarks = [], []
+                remarks = []
+            elif scope.startswith(CHECKPOINT_PREFIX):
+                recent, turn = self._find_undoable(scope)
+                chosen, head = [turn], (await self._checkpointer.snapshots.take()).head
+                remarks = self._remarks(chosen) + history.what_came_later(recent, turn, head)
             else:
                 usage = (
                     "/undo takes back the last turn, /undo 3 the last three, and /undo back the last undo."
@@ -89,6 +94,10 @@ class CheckpointActions:
                 lines = history.preface(recent, chosen, count)
                 remarks = self._remarks(history.since(recent, chosen))
             plan = await self._plan(repository, chosen)
+            if scope.startswith(CHECKPOINT_PREFIX) and not plan.moves and not plan.keeps:
+                raise Rejected(
+                    f"Nothing to undo: the files are as they were before {history.describe(chosen)}."
+                )
             remarks += await undo.warnings(repository, plan)
         lines.append(f"Take back {history.describe(chosen)}?")
         for label, paths in (
@@ -100,22 +109,18 @@ class CheckpointActions:
                 lines.append(f"{label}: {format_paths(paths, 10)}")
         if not all(turn.exact for turn in chosen):
             remarks.append("⚠️ A turn's end was not recorded, so this includes any edits made since.")
-        return GitProposal("\n".join([*lines, *remarks]), _undo_action(chosen))
+        action = GitAction("undo", scope) if scope.startswith(CHECKPOINT_PREFIX) else _undo_action(chosen)
+        return GitProposal("\n".join([*lines, *remarks]), action)
 
-    async def prepare_undo(self, numbers: str) -> UndoIntent:
+    async def prepare_undo(self, argument: str) -> UndoIntent:
         """Checks an undo that the user has agreed to, and stores both versions of its files."""
-        recent = checkpoints.newest_first(self._db.read)
-        chosen = [each for each in history.undos_in_effect(recent) if str(each.number) == numbers]
-        chosen = chosen or history.last_changes(recent, numbers.count(",") + 1)
-        if _undo_action(chosen).argument != numbers or not all(turn.after for turn in chosen):
-            raise Rejected("Nothing was undone: a later turn or undo has changed files. Send /undo again.")
+        chosen, remarks = self._agreed_to(argument)
         snapshots = [checkpoints.snapshot_before(self._db.read, turn.number) for turn in chosen]
         async with self._checkpointer.using() as repository:
             began, plan = time.time(), await self._plan(repository, chosen)
             before, after = await _write_trees(repository, plan.moves)
             self._checkpointer.pin(before, after)
             await objects.sync(repository, began)
-            remarks = [] if chosen[0].is_undo else self._remarks(history.since(recent, chosen))
             remarks += await undo.warnings(repository, plan)
         private = {path for snapshot in snapshots for path in snapshot.private}
         private.update(path for path in plan.deletes if restore.is_private(self._workspace.path / path))
@@ -156,8 +161,7 @@ class CheckpointActions:
                 if is_changed
                 else "Nothing was undone."
             )
-            command = f"/undo {_TAKE_BACK if intent.takes_undo_back else len(intent.undoes)}"
-            notice = Notice(f"{outcome} {self._explain(error)} Mend that, and send {command}.")
+            notice = Notice(f"{outcome} {self._explain(error)} Mend that, and {self._how_to_repeat(intent)}.")
         return lambda tx: notice
 
     def how_to_retry(self, refused: GitAction) -> str:
@@ -165,6 +169,43 @@ class CheckpointActions:
         undos = history.undos_in_effect(checkpoints.newest_first(self._db.read))[:1]
         is_button = refused.confirmed and undos and refused.argument == str(undos[0].number)
         return " To take the undo back later, send /undo back." if is_button else ""
+
+    def _how_to_repeat(self, intent: UndoIntent) -> str:
+        if intent.takes_undo_back:
+            return f"send /undo {_TAKE_BACK}"
+        last = history.last_changes(checkpoints.newest_first(self._db.read), len(intent.undoes))
+        is_last = intent.undoes == tuple(turn.number for turn in last)
+        return f"send /undo {len(last)}" if is_last else "tap that turn's Undo again"
+
+    async def _diff_of_turn(self, repository: Repository, argument: str) -> Report:
+        recent, turn = self._find(argument)
+        remarks = ["It has been undone."] if history.is_undone(recent, turn) else self._remarks([turn])
+        return await self._show(repository, turn.before, turn.after or "", _heading([turn]), remarks)
+
+    def _find(self, argument: str) -> tuple[list[Checkpoint], Checkpoint]:
+        """Reads all checkpoints, and picks the one that an answer's button names."""
+        recent = checkpoints.newest_first(self._db.read)
+        if (turn := history.with_key(recent, argument.removeprefix(CHECKPOINT_PREFIX))) is None:
+            raise Rejected(_NO_SUCH_CHECKPOINT)
+        return recent, turn
+
+    def _find_undoable(self, argument: str) -> tuple[list[Checkpoint], Checkpoint]:
+        recent, turn = self._find(argument)
+        if history.is_undone(recent, turn):
+            raise Rejected(f"{_heading([turn])} has been undone already.")
+        return recent, turn
+
+    def _agreed_to(self, argument: str) -> tuple[list[Checkpoint], list[str]]:
+        """Finds what a confirmed undo takes back, and the remarks on that."""
+        if argument.startswith(CHECKPOINT_PREFIX):
+            chosen = [self._find_undoable(argument)[1]]
+            return chosen, self._remarks(chosen)
+        recent = checkpoints.newest_first(self._db.read)
+        chosen = [each for each in history.undos_in_effect(recent) if str(each.number) == argument]
+        chosen = chosen or history.last_changes(recent, argument.count(",") + 1)
+        if _undo_action(chosen).argument != argument or not all(turn.after for turn in chosen):
+            raise Rejected("Nothing was undone: a later turn or undo has changed files. Send /undo again.")
+        return chosen, [] if chosen[0].is_undo else self._remarks(history.since(recent, chosen))
 
     def _choose(self, count: int) -> tuple[list[Checkpoint], list[Checkpoint]]:
         """Reads all checkpoints, and picks the last changes. Raises `Rejected` if there is none."""
@@ -213,6 +254,10 @@ class CheckpointActions:
         return f"{error.strerror or 'It took too long'}."
 
 
+_NO_SUCH_CHECKPOINT = (
+    f"That turn's checkpoint is gone, so nothing was done. Only the last {CHECKPOINTS_KEPT} turns keep one, "
+    "fewer if they are large, and a replaced journal loses them."
+)
 _LOST_OBJECTS = (
     "That checkpoint is no longer stored whole: the repository was replaced or pruned, the journal was "
     "restored from a backup, or newer checkpoints needed the room."
@@ -237,6 +282,11 @@ def _parse_count(argument: str, usage: str) -> int:
     if int(digits) > CHECKPOINTS_KEPT:
         raise Rejected(f"Only the last {CHECKPOINTS_KEPT} turns have checkpoints.")
     return int(digits)
+
+
+def _heading(chosen: Sequence[Checkpoint]) -> str:
+    subject = history.describe(chosen)
+    return subject[0].upper() + subject[1:]
 
 
 def _trees(chosen: Sequence[Checkpoint]) -> set[str]:

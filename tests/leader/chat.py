@@ -89,7 +89,7 @@ class Chat:
         sent = message_index.sent_with_ref(self.rig.db, edit.ref)
         if sent and (shown := self.messages.get(sent.message_id)):
             shown.content = (edit.text or sent.text) + (edit.verdict and f"\n\n{edit.verdict}")
-            shown.buttons = {button.label: button.data for button in edit.keep}
+            shown.buttons = {button.label: button.data for button in edit.keep + sent.lasting_buttons}
             assert len(shown.text) <= 4096 and shown.sent.reply_hint is None, (
                 "Telegram would refuse this edit"
             )

@@ -46,11 +46,43 @@ def test_the_session_s_diff_spans_turns_and_a_long_one_is_attached(cluster, repo
     repo.ask("sh seq 5000 > long")
 
     assert "2 files changed, +5,001 −1" in repo.say_and_hear("/diff session", "Since this session began").text
-    [patch] = wait_for(lambda: [each for each in repo.messages if each.attachment])
+    patch, page = [each for each in repo.messages if each.attachment]
+    assert (patch.attachment.name, page.attachment.name) == ("changes.patch", "changes.html")
+    assert b'data-n="5000"><code>5000</code>' in cluster.sim.file_data(page)
     (cluster.root / "changes.patch").write_bytes(cluster.sim.file_data(patch))
     git(repo.path, "apply", "--check", "--reverse", str(cluster.root / "changes.patch"))
     repo.say_and_hear("/new", "New session")
     repo.say_and_hear("/diff session", "no turn with a checkpoint")
+
+
+def test_an_answer_s_buttons_show_and_undo_its_turn_after_later_ones(cluster, repo):
+    first = repo.ask("sh echo two > a")
+    repo.ask("sh echo new > c")
+    assert [[key["text"] for key in row] for row in first.keyboard] == [["Diff", "Undo", "Ship"]]
+    assert repo.ask("nothing").buttons == []
+
+    cluster.tap(first, "Diff")
+    repo.hears("-one\n+two")
+    cluster.tap(first, "Undo")
+    cluster.tap(repo.hears("Take back the turn “sh echo two > a”?"), "Confirm")
+    repo.hears("Undone: a.")
+    assert [(repo.path / name).read_text() for name in "ac"] == ["one\n", "new\n"]
+
+
+def test_buttons_come_with_a_rich_or_attached_answer_and_outlast_retry(cluster):
+    cluster.configure(rich_messages=True)
+    cluster.lead()
+    make_repository(cluster.root / "api")
+    api, row = cluster.follow("api", "--exec", "sh"), ["Diff", "Undo", "Ship"]
+
+    rich = api.ask("touch rich; seq 3000")
+    assert len(rich.text) > 4096 and rich.buttons == row
+    api.say("touch attached; seq 9000")
+    assert api.hears("Here is the whole answer").buttons == row
+    failure = api.ask("touch failed; exit 1")
+    assert failure.buttons == ["Retry", *row]
+    cluster.tap(failure, "Retry")
+    assert api.hears("Queued to run again").buttons == row
 
 
 def test_undo_takes_back_only_its_turn_tells_the_agent_and_can_be_taken_back(repo):

@@ -1,14 +1,15 @@
 """Which checkpoints /diff and /undo mean, and what the user must be told about them. No I/O.
 
 Lists of checkpoints are newest first. A turn is *in effect* unless an undo has taken it back, and so is an
-undo. `/undo N` means the last N turns in effect that changed a file.
+undo. `/undo N` means the last N turns in effect that changed a file. An answer's button means
+its own turn, which can be undone out of order if its files are as it left them.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 
 from topicbus_follower.git.changes import format_paths
 from topicbus_follower.git.repository import Change
-from topicbus_shared.base.text import clip
+from topicbus_shared.base.text import clip, plural
 from topicbus_shared.journal.checkpoints import Checkpoint
 
 _MAX_LABELS = 10
@@ -35,6 +36,24 @@ def turns_in_effect(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
 def last_changes(checkpoints: Sequence[Checkpoint], count: int) -> list[Checkpoint]:
     """Picks the last turns in effect that changed a file. There may be fewer than `count`."""
     return [turn for turn in turns_in_effect(checkpoints) if turn.changed_files][:count]
+
+
+def with_key(checkpoints: Sequence[Checkpoint], key: str) -> Checkpoint | None:
+    return next((each for each in checkpoints if not each.is_undo and str(each.key) == key), None)
+
+
+def is_undone(checkpoints: Sequence[Checkpoint], turn: Checkpoint) -> bool:
+    return turn not in in_effect(checkpoints)
+
+
+def what_came_later(checkpoints: Sequence[Checkpoint], turn: Checkpoint, head: str) -> list[str]:
+    """Names what an undo of this turn alone leaves: later turns, and a commit such as that of /ship."""
+    lines = []
+    if later := [each for each in since(checkpoints, [turn])[:-1] if each.changed_files]:
+        lines.append(f"⚠️ The changes of {plural(len(later), 'later turn')} stay, and may depend on this one.")
+    if turn.head_after and head != turn.head_after:
+        lines.append(f"⚠️ HEAD has since moved to {head}. An undo puts back only files: commits stay.")
+    return lines
 
 
 def undos_in_effect(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:

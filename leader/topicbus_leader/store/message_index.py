@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from topicbus_leader.model.user_message import UserMessage
 from topicbus_leader.render.text import Text
-from topicbus_leader.store.outbox import SendMessage
+from topicbus_leader.store.outbox import Button, SendMessage
 from topicbus_shared.db.transaction import Reader, Tx
 
 _ROWS_PER_PRUNE = 2000
@@ -20,13 +20,20 @@ class SentMessage(Struct, frozen=True):
     chat_id: int
     message_id: int
     text: Text
+    lasting_buttons: tuple[Button, ...] = ()
+
+
+class _StoredBody(Text, frozen=True, omit_defaults=True):
+    """An older leader reads this as a `Text`."""
+
+    lasting_buttons: tuple[Button, ...] = ()
 
 
 def record(
     tx: Tx, chat_id: int, message_id: int, workspace_id: str | None, sent: SendMessage | None = None
 ) -> None:
     """Indexes one message. The text of one with a `ref` is kept, since closing its buttons must resend it."""
-    ref, body = (sent.ref, msgspec.msgpack.encode(sent.text)) if sent and sent.ref else (None, None)
+    ref, body = (sent.ref, _encode_body(sent)) if sent and sent.ref else (None, None)
     values = (chat_id, message_id, workspace_id, tx.now, ref, body)
     tx.db.execute("INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?, NULL)", values)
 
@@ -45,7 +52,10 @@ def sent_with_ref(db: Reader, ref: str) -> SentMessage | None:
     """Finds the latest message that was sent with this `ref`."""
     query = "SELECT chat_id, message_id, body FROM messages WHERE ref = ? ORDER BY at DESC, message_id DESC"
     row = db.execute(query, (ref,)).fetchone()
-    return SentMessage(row[0], row[1], msgspec.msgpack.decode(row[2], type=Text)) if row else None
+    if row is None:
+        return None
+    body = msgspec.msgpack.decode(row[2], type=_StoredBody)
+    return SentMessage(row[0], row[1], Text(body.text, body.marks), body.lasting_buttons)
 
 
 def workspace_of(db: Reader, chat_id: int, message_id: int) -> str | None:
@@ -98,6 +108,11 @@ def prune(tx: Tx, before: float) -> bool:
 
 def delete_all(tx: Tx) -> None:
     tx.db.execute("DELETE FROM messages")
+
+
+def _encode_body(sent: SendMessage) -> bytes:
+    lasting = tuple(button for button in sent.buttons if button.is_lasting)
+    return msgspec.msgpack.encode(_StoredBody(sent.text.text, sent.text.marks, lasting))
 
 
 def _column(db: Reader, column: str, chat_id: int, message_id: int) -> str | None:

@@ -40,6 +40,7 @@ class Button(Struct, frozen=True):
     data: str
     style: str | None = None
     beside: bool = False  # It goes in the same row as the button before it.
+    is_lasting: bool = False  # It stays when its message's other buttons are closed.
 
 
 class FileUpload(Struct, frozen=True):
@@ -51,7 +52,7 @@ class FileUpload(Struct, frozen=True):
 class SendMessage(Struct, frozen=True, tag="send"):
     text: Text  # With an `upload`, this is the caption.
     reply_to: Origin | None = None
-    buttons: tuple[Button, ...] = ()
+    buttons: tuple[Button, ...] = ()  # If `later_parts` are sent, these go under the last.
     ref: str | None = None  # Names the message for a later `CloseButtons`, which edits the last so named.
     place: Place | None = None  # Set in a fixed place's lane, and None in a workspace's.
     upload: FileUpload | None = None
@@ -69,7 +70,7 @@ class CloseButtons(Struct, frozen=True, tag="resolve"):
 
     ref: str
     verdict: str
-    keep: tuple[Button, ...] = ()  # The buttons that the message has from now on.
+    keep: tuple[Button, ...] = ()  # The buttons that the message has from now on, above its lasting ones.
     text: Text | None = None  # Shown in place of the text that the message was sent with.
 
 

@@ -61,7 +61,7 @@ def begin(tx: Tx, row: OutboxRow, message: SendMessage, place: Place) -> SendMes
         text = text + "\n\n" + styled("italic", REPEAT_MARK)
     outbox.save(tx, replace(row, state=RowState.SENDING))
     if message.rich is None or place.thread_id is None:
-        return replace(message, text=text, rich=None)
+        return replace(message, text=text, rich=None, buttons=() if message.later_parts else message.buttons)
     return replace(message, rich=f"{message.rich}\n\n{REPEAT_MARK}" if may_be_repeat else message.rich)
 
 
@@ -121,7 +121,8 @@ def _record_arrival(tx: Tx, attempt: SendAttempt, reply: dict[str, object]) -> C
         workspace_id = message_index.workspace_of(tx.db, origin.place.chat_id, origin.message_id)
     message_index.record(tx, place.chat_id, message_id, workspace_id, sent)
     if message.later_parts and sent.rich is None:
-        next_part = SendMessage(message.later_parts[0], later_parts=message.later_parts[1:])
+        first, *later = message.later_parts
+        next_part = SendMessage(first, buttons=message.buttons, later_parts=tuple(later))
         outbox.save(tx, OutboxRow(row.id, row.lane, RowState.PENDING, next_part))
     else:
         outbox.delete_upload(tx, message)
@@ -150,8 +151,9 @@ def _handle_refusal(tx: Tx, attempt: SendAttempt, refusal: CallRefused) -> CallF
         parked.park(
             tx, parked.ParkedKind.MESSAGE, row.lane, explain(refusal), message.text.text, body, row.turn_id
         )
+        lasting = tuple(button for button in message.buttons if button.is_lasting)
         placeholder = SendMessage(
-            _PLACEHOLDER, message.reply_to, later_parts=message.later_parts, is_placeholder=True
+            _PLACEHOLDER, message.reply_to, lasting, later_parts=message.later_parts, is_placeholder=True
         )
         outbox.save(tx, replace(row, outgoing=placeholder))
         if message.ref is not None:

@@ -171,19 +171,20 @@ class Sender:
         self, message: SendMessage, chat_id: int, where: dict[str, object], turn_id: str | None
     ) -> CallResult:
         call = functools.partial(self._client.call, turn_id=turn_id)
+        keyboard = params.keyboard(message.buttons)
         if message.rich is not None:
             rich = {"markdown": message.rich, "skip_entity_detection": True}
-            return await call("sendRichMessage", where | {"rich_message": rich})
+            return await call("sendRichMessage", where | {"rich_message": rich} | keyboard)
         if message.upload is None:
             hint = message.reply_hint
-            markup = params.keyboard(message.buttons) if hint is None else params.force_reply(hint, chat_id)
+            markup = keyboard if hint is None else params.force_reply(hint, chat_id)
             return await call("sendMessage", where | params.text(message.text) | markup)
         caption = {"caption": message.text.text or None, "caption_entities": message.text.entities() or None}
         db, upload = self._db.read, message.upload
         file = OutgoingFile(upload.name, outbox.upload_size(db, upload), outbox.upload_pieces(db, upload))
         if upload.as_photo:
-            return await call("sendPhoto", where | caption | {"photo": file})
-        return await call("sendDocument", where | caption | {"document": file})
+            return await call("sendPhoto", where | caption | {"photo": file} | keyboard)
+        return await call("sendDocument", where | caption | {"document": file} | keyboard)
 
     async def _close_buttons(
         self, chosen: NextRow, closing: CloseButtons, since: float
@@ -195,7 +196,8 @@ class Sender:
             return None
         await self._wait_to_send(sent.chat_id, chosen, since)
         text = closing.text or sent.text
-        edit = {"chat_id": sent.chat_id, "message_id": sent.message_id} | params.keyboard(closing.keep)
+        keyboard = params.keyboard(closing.keep + sent.lasting_buttons)
+        edit = {"chat_id": sent.chat_id, "message_id": sent.message_id} | keyboard
         edit |= params.text(text + "\n\n" + closing.verdict if closing.verdict else text)
         result = await self._client.call("editMessageText", edit, turn_id=row.turn_id)
         await self._limiter.record_flood_wait(sent.chat_id, priority, result)

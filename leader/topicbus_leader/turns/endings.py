@@ -13,8 +13,8 @@ from topicbus_leader.render.answer import AnswerLayout
 from topicbus_leader.render.notice import notice
 from topicbus_leader.render.text import Text, styled
 from topicbus_leader.store import bindings, outbox, parked, records
-from topicbus_leader.store.outbox import SendMessage
-from topicbus_leader.turns import pauses, queue, retry
+from topicbus_leader.store.outbox import Button, SendMessage
+from topicbus_leader.turns import change_buttons, pauses, queue, retry
 from topicbus_protocol.items import Ended, TurnOutcome
 from topicbus_shared.base.text import clip
 from topicbus_shared.config.settings import Settings
@@ -55,21 +55,24 @@ def apply_ending(tx: Tx, settings: Settings, workspace_id: str, ended: Ended, an
     log.info("Recorded the turn as %s", ended.outcome, extra=context)
 
     origin = turn.origin if turn else None
-    _post_answer(tx, workspace_id, ended, answer, origin)
     footer = Text("\n") + answer.footer if answer.footer.text and not answer.parts else Text()
+    # These go under the turn's last message. A terminal gets none: there, the next line would answer them.
+    changes = change_buttons.buttons(tx.db, workspace_id, ended)
+    is_answer_last = ended.outcome is TurnOutcome.ANSWERED and not ended.detail
+    _post_answer(tx, workspace_id, ended, answer, origin, changes if is_answer_last else ())
     match ended.outcome:
         case TurnOutcome.ANSWERED:
-            if ended.detail:
-                text = notice(ended.detail, "italic") + footer
-                outbox.post(tx, workspace_id, text, reply_to=origin, is_event=True)
+            if ended.detail or (changes and not answer.parts):
+                text = notice(ended.detail, "italic") + footer if ended.detail else answer.footer
+                outbox.post(tx, workspace_id, text, reply_to=origin, buttons=changes, is_event=True)
         case TurnOutcome.FAILED | TurnOutcome.STOPPED | TurnOutcome.SKIPPED:
             detail = notice(ended.detail and f"\n{ended.detail}")
             text = styled("bold", _HEADINGS[ended.outcome]) + detail + footer
             if turn and ended.outcome is TurnOutcome.FAILED:
                 pause = pauses.pause_for_blocker(tx, settings, turn, ended.blocker)
-                _post_with_buttons(tx, replace(turn, state=TurnState.FAILED), text, pause)
+                _post_with_buttons(tx, replace(turn, state=TurnState.FAILED), text, pause, changes)
             else:
-                outbox.post(tx, workspace_id, text, reply_to=origin, is_event=True)
+                outbox.post(tx, workspace_id, text, reply_to=origin, buttons=changes, is_event=True)
         case TurnOutcome.INTERRUPTED:
             _handle_interruption(tx, settings, workspace_id, turn, ended.detail)
         case _:
@@ -107,28 +110,42 @@ def _on_interrupt(db: Reader, settings: Settings, turn: TurnRecord) -> str:
     return settings.on_interrupt
 
 
-def _post_with_buttons(tx: Tx, turn: TurnRecord, text: Text, pause: Pause | None) -> None:
+def _post_with_buttons(
+    tx: Tx, turn: TurnRecord, text: Text, pause: Pause | None, changes: tuple[Button, ...] = ()
+) -> None:
     buttons = retry.buttons(turn)
     if pause is not None:
         text += "\n\n" + pauses.explain(tx.db, turn.workspace_id, pause, tx.now)
         buttons = (*pauses.buttons(pause), *buttons)
     outbox.post(
-        tx, turn.workspace_id, text, reply_to=turn.origin, buttons=buttons, ref=turn.id, is_event=True
+        tx,
+        turn.workspace_id,
+        text,
+        reply_to=turn.origin,
+        buttons=buttons + changes,
+        ref=turn.id,
+        is_event=True,
     )
     if buttons:
         outbox.show_in_terminals(tx, turn.workspace_id, SendMessage(Text(), buttons=buttons, ref=turn.id))
 
 
 def _post_answer(
-    tx: Tx, workspace_id: str, ended: Ended, answer: AnswerLayout, origin: Origin | None
+    tx: Tx,
+    workspace_id: str,
+    ended: Ended,
+    answer: AnswerLayout,
+    origin: Origin | None,
+    buttons: tuple[Button, ...],
 ) -> None:
     if answer.rich is not None and answer.parts:
         first, *later = answer.parts
-        message = SendMessage(first, origin, rich=answer.rich, later_parts=tuple(later))
+        message = SendMessage(first, origin, buttons, rich=answer.rich, later_parts=tuple(later))
         outbox.append(tx, workspace_id, message, is_event=True)
         return
-    outbox.post(tx, workspace_id, answer.parts, reply_to=origin, is_event=True)
+    under_parts = () if answer.attached else buttons
+    outbox.post(tx, workspace_id, answer.parts, reply_to=origin, buttons=under_parts, is_event=True)
     if answer.attached:
         upload = outbox.store_upload(tx, "answer.md", ended.text.encode())
         caption = Text("That was only part of it. Here is the whole answer.\n") + answer.footer
-        outbox.append(tx, workspace_id, SendMessage(caption, upload=upload), is_event=True)
+        outbox.append(tx, workspace_id, SendMessage(caption, buttons=buttons, upload=upload), is_event=True)

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 import msgspec
 from msgspec import Struct
 
+from topicbus_shared.base.ids import digest
 from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.journal import memory
 
@@ -60,6 +61,11 @@ class Checkpoint(Struct, frozen=True):
         """Whether it changed a file in the trees, or may have because it has no `after` yet."""
         return self.before != self.after
 
+    @property
+    def key(self) -> int:
+        """Names it to the leader, once it has its `after`. A restored journal would use its number again."""
+        return int(digest(self.number, self.label, self.before, self.after)[:15], 16)
+
 
 def begin(tx: Tx, label: str, before: Snapshot) -> int:
     """Adds a starting turn's checkpoint and drops the oldest. Returns the new checkpoint's number."""
@@ -95,6 +101,11 @@ def newest_first(db: Reader) -> list[Checkpoint]:
         "number, label, before, after, exact, is_undo, undoes, head_before, head_after, deleted, changed"
     )
     return list(map(_read, db.execute(f"SELECT {columns} FROM {_WITH_DETAILS} ORDER BY number DESC")))
+
+
+def key_of_change(db: Reader, number: int) -> int:
+    """Reads the key of a checkpoint that has ended. It is 0 if that changed no file."""
+    return next((each.key for each in newest_first(db) if each.number == number and each.changed_files), 0)
 
 
 def without_end(db: Reader) -> list[int]:

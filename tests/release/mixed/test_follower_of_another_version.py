@@ -137,7 +137,8 @@ def test_diff_and_undo(cluster):
     assert "-first" in api.hears("+second").text
 
     api.say("/undo")
-    cluster.tap(wait_until("the question", lambda: [m for m in api.messages if m.buttons])[0], "Confirm")
+    question = wait_until("the question", lambda: [m for m in api.messages if "Confirm" in m.buttons])[0]
+    cluster.tap(question, "Confirm")
     wait_for_file(api.path / "notes.txt", "first\n")
 
 
