@@ -419,9 +419,11 @@ def _start_turn(tx: Tx, before: Snapshot | None, is_self_started: bool) -> _Star
 
 
 def _end_turn(tx: Tx, turn: _StartedTurn, ended: Ended, after: TurnEnd | None) -> None:
-    turn_queue.end(tx, ended)
     if turn.checkpoint and after is not None:
         checkpoints.complete(tx, turn.checkpoint.number, after, exact=True)
+        if ended.changes:
+            ended = replace(ended, checkpoint=checkpoints.key_of_change(tx.db, turn.checkpoint.number))
+    turn_queue.end(tx, ended)
     # Only an answer shows that the agent read the note. After any other outcome, the next prompt repeats it.
     was_read = ended.outcome is TurnOutcome.ANSWERED and not turn.is_self_started
     if was_read and _undo_note_for(tx.db, turn.prompt):

@@ -20,6 +20,9 @@ MAX_CARD_BUTTONS = 8
 MAX_APPROVAL_CHARS = 500_000  # An approval's title, reason, detail and options' names together.
 MAX_SAID_CHARS = 600
 
+CHECKPOINT_PREFIX = (
+    "#"  # With an `Ended.checkpoint` after it, the argument of a diff or an undo of that turn.
+)
 SELF_STARTED_PREFIX = "self-started-"  # Begins the id of a turn that the agent started with no prompt.
 SELF_STARTED_TEXT = "(work that the agent started by itself)"  # Stands for that turn's prompt.
 
@@ -255,7 +258,7 @@ class Ended(StreamItem, frozen=True, tag="ended"):
     narration_chars: Count = 0  # How much of `text` came before the last tool call, if more came after it.
     context_percent: Count = 0  # How full the agent's context is. 0 if it does not say.
     blocker: Blocker | None = None
-    checkpoint: Count = 0  # The number of the turn's checkpoint, if that holds a change.
+    checkpoint: Count = 0  # The key of the turn's checkpoint, if that holds a change.
 
 
 class Patch(StreamItem, frozen=True, tag="patch"):

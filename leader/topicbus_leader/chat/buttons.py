@@ -18,6 +18,7 @@ from topicbus_leader.turns import (
     agent_options,
     approvals,
     cards,
+    change_buttons,
     desk_visits,
     git_actions,
     pauses,
@@ -71,6 +72,8 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
             return verdict
         case [pauses.RESUME | pauses.STAY_PAUSED as action, turn_id]:
             return pauses.press(tx, action, turn_id)
+        case [change_buttons.BUTTON_PREFIX, what, workspace_id, checkpoint]:
+            return change_buttons.press(tx, what, workspace_id, checkpoint)
         case [desk_visits.TAKE_BACK, visit_id]:
             return desk_visits.press(tx, visit_id)
         case [queue_list.SEND_NOW, turn_id]:

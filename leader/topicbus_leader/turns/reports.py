@@ -18,6 +18,7 @@ from topicbus_leader.turns import (
     endings,
     git_actions,
     handoff,
+    patches,
     queue,
     queue_changes,
     queue_control,
@@ -38,6 +39,7 @@ log = logging.getLogger(__name__)
 class PreparedReport(NamedTuple):
     report: items.Report
     layout: Layout
+    page: bytes = b""  # Of a long patch.
 
 
 async def commit_batch(
@@ -46,13 +48,16 @@ async def commit_batch(
     """Renders the batch's answers, and then commits its reports. Returns the cursor to acknowledge."""
     decoded = _decode(batch)
     prepared = _with_layouts(decoded, await rendering.run(_layout_job(decoded, settings)))
+    for index, report in enumerate(decoded):
+        if isinstance(report, items.Patch) and patches.is_long(report):
+            prepared[index] = PreparedReport(report, Layout(), await rendering.diff_page(report))
     return await db.write(
         "reports.take", lambda tx: apply_batch(tx, settings, workspace_id, generation, batch, prepared)
     )
 
 
 def prepare(batch: Reports, settings: Settings) -> list[PreparedReport | ProtocolError]:
-    """Decodes and renders each report, in this thread however long that takes."""
+    """Decodes and renders each report, in this thread however long that takes. A patch gets no page."""
     decoded = _decode(batch)
     return _with_layouts(decoded, _layout_job(decoded, settings).run())
 
@@ -122,7 +127,9 @@ def _with_layouts(
     ]
 
 
-def _apply(tx: Tx, settings: Settings, workspace_id: str, report: items.Report, layout: Layout) -> None:
+def _apply(
+    tx: Tx, settings: Settings, workspace_id: str, report: items.Report, layout: Layout, page: bytes
+) -> None:
     match report:
         case items.Started():
             if queue.start_turn(tx, workspace_id, report.prompt_id, report.joins).applied and report.joins:
@@ -157,7 +164,7 @@ def _apply(tx: Tx, settings: Settings, workspace_id: str, report: items.Report, 
         case items.DeskLeft(visit_id, changes):
             desk_visits.end(tx, workspace_id, visit_id, changes)
         case items.Patch():
-            git_actions.show_patch(tx, workspace_id, report)
+            patches.show(tx, workspace_id, report, page)
         case items.Card():
             cards.show(tx, workspace_id, report)
         case items.CheckEnded():
