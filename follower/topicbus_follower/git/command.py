@@ -1,12 +1,21 @@
-"""Runs git with no shell, no hooks, and none of the variables that could point it at another repository."""
+"""Runs git with no shell, and none of the variables that could point it at another repository.
+
+`git` is for topicbus's own reading and bookkeeping, and runs no hooks. `git_as_user` and `run_as_user` are
+for what the user would otherwise type: their identity, hooks and logins apply, and nothing may prompt.
+"""
 
 import asyncio
 import contextlib
 import os
+import re
 import signal
+import tempfile
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import IO, NamedTuple
 
+from topicbus_follower.shell_command import KEPT_OUTPUT_BYTES, _readable
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip
 
@@ -27,9 +36,39 @@ _COMMON_OPTIONS = ("--no-optional-locks", *(word for setting in _SETTINGS for wo
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
 _MAX_BYTES = 64 * 1024 * 1024
 
+USER_TIMEOUT_S = 240.0  # It leaves an action the time to find out, and say, what became of the command.
+_NO_PROMPTS = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",  # Set but empty, it overrides core.askPass and SSH_ASKPASS too.
+    "SSH_ASKPASS": "false",  # For an ssh that is too old for the next.
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GCM_INTERACTIVE": "never",
+    "GIT_EDITOR": ":",
+    "GIT_SEQUENCE_EDITOR": ":",
+    "GIT_MERGE_AUTOEDIT": "no",
+    "GIT_PAGER": "cat",
+    "PAGER": "cat",
+    "LANGUAGE": "en",  # Causes are recognised by their words. Unlike LC_ALL, it leaves hooks their encoding.
+}
+_GPG_WITHOUT_PROMPT = Path(__file__).with_name("gpg-no-prompt")
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
+_GRACE_S = 2.0
+
 
 class GitError(Rejected):
     """Git failed, or could not be run. The message is for the user."""
+
+
+class UserRun(NamedTuple):
+    """How a program that ran as the user ended."""
+
+    status: int | None  # None if it was ended for its time or the size of its output.
+    stdout: bytes  # To parse, and never to show.
+    output: str  # To show: the end of stdout, then of stderr, with no secrets and no URL's login.
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status == 0
 
 
 def is_in_repository(directory: Path) -> bool:
@@ -65,13 +104,12 @@ async def run(
 
     Once the output is longer than `max_bytes`, the program is ended and the output so far is returned.
     """
-    inherited = {key: value for key, value in os.environ.items() if key not in _REPOSITORY_VARIABLES}
     pipe = asyncio.subprocess.PIPE
     try:
         process = await asyncio.create_subprocess_exec(
             *command,
             cwd=cwd,
-            env={**inherited, **(env or {})},
+            env=_environment(env or {}),
             stdin=pipe if stdin else asyncio.subprocess.DEVNULL,
             stdout=pipe,
             stderr=pipe,
@@ -101,6 +139,89 @@ async def run(
             # The whole group, so that git's filters end too. SIGTERM lets git remove its lock files.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGTERM)
+
+
+async def git_as_user(
+    cwd: Path, *arguments: str, env: Mapping[str, str] | None = None, stdin: bytes = b""
+) -> UserRun:
+    """Runs git as `run_as_user` does, with the repository's hooks."""
+    options, env = [*_COMMON_OPTIONS, "-c", "credential.interactive=false"], dict(env or {})
+    if os.access(_GPG_WITHOUT_PROMPT, os.X_OK):
+        with contextlib.suppress(GitError):  # None is set.
+            programs = await git(cwd, "config", "-z", "--path", "--get-regexp", r"^gpg\.(openpgp\.)?program$")
+            env["TOPICBUS_GPG"] = split_nul(programs)[-1].partition("\n")[2]
+        options += ["-c", f"gpg.program={_GPG_WITHOUT_PROMPT}"]
+    return await run_as_user(cwd, ("git", *options, *arguments), env=env, stdin=stdin)
+
+
+async def run_as_user(
+    cwd: Path, command: Sequence[str], *, env: Mapping[str, str] | None = None, stdin: bytes = b""
+) -> UserRun:
+    """Runs a program with no terminal, for at most `USER_TIMEOUT_S`. Raises `GitError` if it cannot start.
+
+    By the time this returns or is cancelled, the program has exited. If the follower is killed, the
+    journal's next owner ends the program, by its marker, before any action is resumed.
+    """
+    # Files and not pipes: a daemon that git starts, such as an ssh master, would hold a pipe open.
+    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        given.write(stdin)
+        given.seek(0)
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *command,
+                cwd=cwd,
+                env=_environment({**_NO_PROMPTS, **(env or {})}),
+                stdin=given,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise GitError(f"Cannot run {command[0]} in {cwd}: {error.strerror}.") from None
+        deadline = time.monotonic() + USER_TIMEOUT_S
+        try:
+            while not await _exits_within(process, 0.2):
+                if time.monotonic() > deadline or _size(out) + _size(err) > _MAX_BYTES:
+                    break
+            status = process.returncode
+        finally:
+            if process.returncode is None:
+                await _end_group(process)
+        output = "\n".join(filter(None, map(_end_of_output, (out, err))))
+        return UserRun(status, os.pread(out.fileno(), KEPT_OUTPUT_BYTES, 0), output)
+
+
+def without_logins(text: str) -> str:
+    """Removes the user name and password from each URL. A token may stand in place of either."""
+    return _URL_LOGIN.sub("", text)
+
+
+def _environment(added: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in os.environ.items() if key not in _REPOSITORY_VARIABLES} | dict(added)
+
+
+async def _exits_within(process: asyncio.subprocess.Process, timeout_s: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            await process.wait()
+    return process.returncode is not None
+
+
+async def _end_group(process: asyncio.subprocess.Process) -> None:
+    """Ends a program and its hooks. SIGTERM comes first, which lets git remove its lock files."""
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, number)
+        await _exits_within(process, _GRACE_S)
+
+
+def _size(file: IO[bytes]) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
+def _end_of_output(file: IO[bytes]) -> str:
+    start = max(0, _size(file) - KEPT_OUTPUT_BYTES)
+    return without_logins(_readable(os.pread(file.fileno(), KEPT_OUTPUT_BYTES, start), "", was_cut=start > 0))
 
 
 async def git_text(cwd: Path, *arguments: str) -> str:
