@@ -64,8 +64,8 @@ class Repository:
     async def git(self, *arguments: str, stdin: bytes = b"") -> bytes:
         return await git(self.directory, *arguments, env=self._env, stdin=stdin)
 
-    async def git_up_to(self, max_bytes: int, *arguments: str) -> bytes:
-        return await git(self.directory, *arguments, env=self._env, max_bytes=max_bytes)
+    async def git_up_to(self, max_bytes: int, *arguments: str, stdin: bytes = b"") -> bytes:
+        return await git(self.directory, *arguments, env=self._env, stdin=stdin, max_bytes=max_bytes)
 
     async def diff(self, before: str, after: str) -> dict[str, Change]:
         return parse_raw_diff(await self.git(*DIFF_TREE, "-z", before, after)) if before != after else {}

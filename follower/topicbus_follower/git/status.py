@@ -26,7 +26,7 @@ _STATUS = (
     *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
     *("--untracked-files=all", "--ignored=matching", "--ignore-submodules=none", "."),
 )
-_OWN_PATH = re.compile(
+OWN_PATH = re.compile(
     rf"(^|/)((\.topicbus|{re.escape(UNDO_FOLDER_PREFIX)}\w+)/|{TEMPORARY_NAME.pattern}(/|$))"
 )
 _MAX_NESTED = 16  # Changes are noticed in this many nested repositories. Each costs a `git status`.
@@ -100,7 +100,7 @@ def _parse(directory: Path, read_at: float, output: bytes) -> GitStatus:
         if kind == "!" and prefix.startswith(path):
             raise GitError("its repository ignores this directory.")
         path = path.removeprefix(prefix)
-        if kind in "?!" and _OWN_PATH.search(path):
+        if kind in "?!" and OWN_PATH.search(path):
             continue
         if kind == "!":
             status.unseen.append(path)

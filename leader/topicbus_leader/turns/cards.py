@@ -1,5 +1,7 @@
 """A follower's cards: a result in its topic, with buttons for the next steps. The follower words them."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from topicbus_leader.model.commands import QueueTurn
@@ -9,13 +11,13 @@ from topicbus_leader.store import dialogs, outbox
 from topicbus_leader.store.dialogs import CardDialog
 from topicbus_leader.store.outbox import Button, SendMessage
 from topicbus_leader.turns import git_actions, queue
-from topicbus_protocol.items import Card
+from topicbus_protocol.items import Card, CardButton
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.ids import digest
 from topicbus_shared.db.transaction import Tx
 
 _REPLACED = "A newer message replaces this."
-_MAX_ROW_CHARS = 30  # Labels that are longer together are cut on a phone, so they get a row each.
+_MAX_ROW_CHARS = 39  # In a longer row, a phone cuts the labels.
 
 
 def show(tx: Tx, workspace_id: str, card: Card) -> None:
@@ -27,18 +29,24 @@ def show(tx: Tx, workspace_id: str, card: Card) -> None:
     if card.link:
         text += f"\n{card.link}"
     if card.buttons or card.on_reply:
-        is_one_row = sum(len(button.label) for button in card.buttons) <= _MAX_ROW_CHARS
-        choices = [
-            Button(button.label, str(index), beside=is_one_row and index > 0)
-            for index, button in enumerate(card.buttons)
-        ]
         dialog = CardDialog(workspace_id, card.subject, card.buttons, card.on_reply)
-        dialogs.ask_in_lane(tx, workspace_id, dialog, text, choices)
+        dialogs.ask_in_lane(tx, workspace_id, dialog, text, _in_rows(card.buttons))
     else:
         outbox.post(tx, workspace_id, text)
     if card.file_name:
         upload = outbox.store_upload(tx, card.file_name, card.file_text.encode())
         outbox.append(tx, workspace_id, SendMessage(Text(), upload=upload))
+
+
+def _in_rows(buttons: Sequence[CardButton]) -> list[Button]:
+    """Fills rows in order. The buttons of a row are equally wide, so its longest label counts for each."""
+    choices, row = [], list[int]()
+    for index, button in enumerate(buttons):
+        row.append(len(button.label))
+        if len(row) * max(row) > _MAX_ROW_CHARS:
+            row = row[-1:]
+        choices.append(Button(button.label, str(index), beside=len(row) > 1))
+    return choices
 
 
 def press(tx: Tx, request_id: str, dialog: CardDialog, choice: str) -> str | None:

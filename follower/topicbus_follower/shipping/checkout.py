@@ -1,0 +1,119 @@
+"""Reads where a checkout stands: its branch, its remote, and the commits that the remote lacks."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from topicbus_follower.git.command import GitError, git, git_text, split_nul
+from topicbus_follower.shipping.steps import Head, PushStep
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.ids import digest
+from topicbus_shared.base.text import encodable
+
+_UNFINISHED = {
+    "rebase-merge": "rebase",
+    "rebase-apply/applying": "git am session",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "BISECT_LOG": "bisect",
+}
+_USUAL_DEFAULTS = ("main", "master", "trunk")
+
+
+class LoggedCommit(NamedTuple):
+    id: str
+    subject: str
+    body: str
+
+
+class Checkout(NamedTuple):
+    """One reading of a repository. It is read anew for each action."""
+
+    top: Path
+    prefix: str  # The workspace's path in the repository: empty, or ending in a slash.
+    git_directory: Path
+    head: Head
+    config: dict[str, str]
+    addresses: dict[str, str]  # Each remote's address for a push. Never show one.
+
+    @classmethod
+    async def read(cls, directory: Path) -> Self:
+        asked = ("--show-toplevel", "--absolute-git-dir", "--show-prefix")
+        top, git_directory, prefix = (await git_text(directory, "rev-parse", *asked)).split("\n", 2)
+        entries = (each.partition("\n") for each in split_nul(await git(directory, "config", "-z", "--list")))
+        rows = (row.partition("\t") for row in (await git_text(directory, "remote", "-v")).splitlines())
+        addresses = {name: rest.removesuffix(" (push)") for name, _, rest in rows if rest.endswith(" (push)")}
+        config = {key: value for key, _, value in entries}
+        return cls(Path(top), prefix, Path(git_directory), await read_head(directory), config, addresses)
+
+    @property
+    def unfinished(self) -> str:
+        """Names the merge or the like that is in progress, if any."""
+        return next((name for path, name in _UNFINISHED.items() if (self.git_directory / path).exists()), "")
+
+    @property
+    def remote(self) -> str:
+        """Picks the remote that `git push` would. Empty if that is none, or has only an address."""
+        branch = f"branch.{self.head.branch}"
+        for key in (f"{branch}.pushremote", "remote.pushdefault", f"{branch}.remote"):
+            if (name := self.config.get(key, ".")) != ".":
+                return name if name in self.addresses else ""
+        if len(self.addresses) == 1:
+            return next(iter(self.addresses))
+        return "origin" if "origin" in self.addresses else ""
+
+    def push_step(self) -> PushStep | None:
+        if not (self.remote and self.head.branch and self.head.commit):
+            return None
+        return PushStep(self.head, self.remote, digest(self.addresses[self.remote]))
+
+    async def default_branch(self) -> str:
+        """Finds the remote's default branch as of the last clone or fetch, or else the likeliest."""
+        tracking = f"refs/remotes/{self.remote}/"
+        if self.remote and (target := await _ask(self.top, "symbolic-ref", "-q", f"{tracking}HEAD")):
+            return target.removeprefix(tracking)
+        names, usual = await self.branch_names(), (*_USUAL_DEFAULTS, self.config.get("init.defaultbranch"))
+        if self.head.branch in usual:
+            return self.head.branch
+        return next((name for name in usual if name and name in names), "")
+
+    async def branch_names(self) -> set[str]:
+        """Lists the local branches and the remote's."""
+        folders = ("refs/heads/", f"refs/remotes/{self.remote}/")
+        refs = (await git_text(self.top, "for-each-ref", "--format=%(refname)", *folders)).splitlines()
+        return {ref.removeprefix(folder) for ref in refs for folder in folders if ref.startswith(folder)}
+
+    async def resolve(self, name: str) -> str:
+        """Finds the commit that a ref or an id names. Empty if there is none."""
+        return await _ask(self.top, "rev-parse", "-q", "--verify", f"{name}^{{commit}}")
+
+    async def contains(self, tip: str, commit: str) -> bool:
+        return await _ask(self.top, "merge-base", tip, commit) == commit
+
+    async def log(self, limit: int, *revisions: str) -> list[LoggedCommit]:
+        """Lists commits, newest first."""
+        options = ("-z", "--no-show-signature", "--encoding=UTF-8", "--format=%H%n%s%n%b", f"-{limit}")
+        rows = split_nul(await git(self.top, "log", *options, "--ignore-missing", *revisions, "--"))
+        return [LoggedCommit(*encodable(row).split("\n", 2)) for row in rows]
+
+    async def git_path(self, name: str) -> Path:
+        """Finds one of git's own files. For a hook, that follows core.hooksPath."""
+        path = await git(self.top, "rev-parse", "--git-path", name, hooks=True)
+        return self.top / os.fsdecode(path).removesuffix("\n")
+
+
+async def read_head(directory: Path) -> Head:
+    branch = (await _ask(directory, "symbolic-ref", "-q", "HEAD")).removeprefix("refs/heads/")
+    if branch != encodable(branch):
+        raise Rejected("This branch's name is not UTF-8. Rename it with `git branch -m`.")
+    return Head(branch, await _ask(directory, "rev-parse", "-q", "--verify", "HEAD"))
+
+
+async def _ask(directory: Path, *arguments: str) -> str:
+    """Runs a git command that fails when the answer is "none"."""
+    with contextlib.suppress(GitError):
+        return await git_text(directory, *arguments)
+    return ""
