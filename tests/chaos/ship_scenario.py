@@ -6,6 +6,8 @@ from tests.chaos.scenarios import UNCHECKED
 from tests.support.cluster import git, make_repository
 from tests.support.shipping import LINK, add_forge_program, add_hook, add_identity, add_remote
 
+_ONWARD = ("Commit to a new branch", "Push", "Open a pull request", "Try again")
+
 
 def shipping(rig):
     """Each step happens once. If the kill came first, the user is told so, and has it tried again."""
@@ -19,20 +21,19 @@ def shipping(rig):
     rig.lead()
     api = rig.follow("api")
 
-    def tap(label):
-        [card] = rig.until(lambda: [each for each in api.messages if label in each.buttons])
-        rig.until(lambda: api.status["online"])
-        cluster.user.tap(card, label)
+    def offered():
+        return [(each, label) for each in api.messages for label in _ONWARD if label in each.buttons]
 
     api.say("/ship Fix it")
-    steps = {"commit": "Commit to a new branch", "push": "Push", "request": "Open a pull request"}
-    for step, label in steps.items():
-        tap(label)
-        if rig.point == f"ship.{step}:before":
-            tap("Try again")
-    rig.until(lambda: api.saying(LINK) and rig.crashed)
+    while rig.until(lambda: offered() or api.saying(LINK)) and not api.saying(LINK):
+        for card, label in offered():
+            rig.until(lambda: api.status["online"])
+            cluster.user.tap(card, label)
+            rig.until(lambda card=card: all(each.message_id != card.message_id for each, _ in offered()))
+    rig.until(lambda: rig.crashed)
 
-    assert len(api.saying("cut short")) == rig.point.endswith("before")
+    if rig.point.startswith("ship."):
+        assert len(api.saying("cut short")) == rig.point.endswith("before")
     assert len(api.saying("✅ Committed")) == len(api.saying("✅ Pushed")) == 1
     assert git(remote, "log", "--format=%s", "fix-it") == "Fix it\nfirst\n"
     assert git(path, "status", "--short", "--branch") == "## fix-it...origin/fix-it\n"

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from tests.follower.fakes import Follower
+from tests.follower.fakes import Follower, until
 from tests.follower.git_steps import act, edit
 from tests.follower.ship_steps import labels, ship, tap
 from tests.support.cluster import git, is_running, make_repository
@@ -147,6 +147,17 @@ async def test_the_first_commit_and_a_detached_head(tmp_path, work):
         assert git(work, "status", "--short", "--branch") == "## folder\n"
 
 
+async def test_a_worktree_has_the_repository_s_hooks_and_offers_a_merge(work, tmp_path):
+    git(work, "worktree", "add", "-q", "../idea")
+    add_hook(work / ".git", "commit-msg", 'echo Hooked > "$1"')
+    (tmp_path / "idea/b").touch()
+    async with Follower(tmp_path, "idea").running() as follower:
+        done = await tap(follower, await ship(follower), "Commit")
+    assert labels(done) == ["Merge…"]
+    assert git(work, "log", "-1", "--format=%s", "idea") == "Hooked\n"
+    assert (git(tmp_path / "idea", "status", "--short"), git(work, "status", "--short")) == ("", " M a\n")
+
+
 async def test_a_merge_in_progress_is_offered_to_the_agent(tmp_path, work):
     git(work, "switch", "-qc", "other")
     git(work, "commit", "-qam", "theirs")
@@ -231,14 +242,14 @@ async def test_what_other_hooks_do_is_told(tmp_path, work):
         assert (done.code, git(work, "show", "HEAD:a")) == ("no network", "two\n")
 
 
-async def test_a_hook_that_hangs_is_ended(tmp_path, work, monkeypatch):
-    add_hook(work / ".git", "pre-commit", "echo $$ > .git/pid; exec sleep 600")
+async def test_a_hook_that_passes_a_limit_is_ended(tmp_path, work, monkeypatch):
+    add_hook(work / ".git", "pre-commit", "echo $$ > .git/new; mv .git/new .git/pid; exec sleep 600")
     monkeypatch.setattr(command, "_size", lambda file: 2**30 * (work / ".git/pid").exists())
     before = state(work)
     async with Follower(tmp_path).running() as follower:
         card = await tap(follower, await ship(follower), ON_NEW)
         assert "took too long" in card.text and state(work) == before
-        assert not is_running(int((work / ".git/pid").read_text()))
+        await until(lambda: not is_running(int((work / ".git/pid").read_text())), "the hook to end")
 
 
 async def test_each_obstacle_is_named_and_can_be_tried_again(work, tmp_path, monkeypatch):

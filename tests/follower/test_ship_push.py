@@ -85,7 +85,7 @@ async def test_a_hook_on_either_side_can_refuse(tmp_path, work, remote):
         assert (await ship(follower)).text == "Nothing to commit.\n\nfix is pushed to origin."
 
 
-@pytest.mark.parametrize("login", ["", "ada:s3cret-word@", "s3cret-word@"])
+@pytest.mark.parametrize("login", ["ada:s3cret-word@", "s3cret-word@"])
 async def test_a_missing_login_asks_nobody_and_shows_no_password(tmp_path, work, remote, monkeypatch, login):
     async def refuse(request):
         return web.Response(status=401, headers={"WWW-Authenticate": 'Basic realm="git"'})

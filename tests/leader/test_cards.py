@@ -4,6 +4,7 @@ import pytest
 
 from tests.leader.chat import Chat
 from tests.leader.rig import Rig
+from topicbus_leader.turns import cards
 from topicbus_protocol.items import Card, CardButton, GitAction
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import git_actions, reports
@@ -74,3 +75,9 @@ def test_a_reply_goes_to_the_card_until_a_newer_one_replaces_it(api):
 
     assert "A newer message replaces this" in api.rig.tap(go)
     assert actions(api) == []
+
+
+def test_buttons_share_a_row_as_far_as_their_labels_fit():
+    labels = ("Commit to a new branch", "Commit to main", "Diff", "Cancel")
+    buttons = cards._in_rows([CardButton(label) for label in labels])
+    assert [button.beside for button in buttons] == [False, False, True, False]

@@ -121,6 +121,11 @@ def with_output(card: Card, output: str) -> Card:
     return card if tail == output or card.file_name else _with_file(card, "output.txt", output)
 
 
+def with_merge_button(card: Card) -> Card:
+    merge = CardButton("Merge…", GitAction("merge"), keeps_open=bool(card.buttons))
+    return replace(card, buttons=(*card.buttons[:-1], merge, *card.buttons[-1:]))
+
+
 def with_preface(card: Card, *lines: str) -> Card:
     return replace(card, text=_paragraphs(lines, [card.text]))
 

@@ -55,6 +55,10 @@ class Checkout(NamedTuple):
         return next((name for path, name in _UNFINISHED.items() if (self.git_directory / path).exists()), "")
 
     @property
+    def is_linked_worktree(self) -> bool:
+        return (self.git_directory / "commondir").exists()
+
+    @property
     def remote(self) -> str:
         """Picks the remote that `git push` would. Empty if that is none, or has only an address."""
         branch = f"branch.{self.head.branch}"

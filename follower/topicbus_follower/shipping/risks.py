@@ -12,7 +12,6 @@ from topicbus_shared.base.text import redact
 LARGE_BYTES = 5 * 1024 * 1024
 MAX_SCANNED_BYTES = 8 * 1024 * 1024
 
-# The patterns are compiled when first used, since most followers never ship.
 _SECRET_FILE = (
     r"(?i)(^|/)(\.env(\.[^/]+)?|[^/]+\.env|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|\.netrc|\.pgpass|\.pypirc"
     r"|\.git-credentials|\.htpasswd|credentials(\.json)?|secrets?\.(json|ya?ml|toml)"

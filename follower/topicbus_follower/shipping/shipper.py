@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from topicbus_follower.action_calls import ActionCall, ActionResult, FollowerParts
-from topicbus_follower.git import changes, status
+from topicbus_follower.git import changes
 from topicbus_follower.git.command import GitError, is_in_repository
 from topicbus_follower.git.repository import Repository
 from topicbus_follower.shipping import cards, commit, draft, forge, proposals, push, risks
@@ -148,6 +148,7 @@ class Shipper:
             checkout = await Checkout.read(self._directory)
             card = await self._offer_push(checkout, made.id)
             card = cards.with_output(card, cards.scrub(made.output, checkout.addresses.values()))
+            card = cards.with_merge_button(card) if checkout.is_linked_worktree else card
         except (Rejected, OSError) as error:  # The user must hear of the commit all the same.
             card = cards.plain_card(f"⚠️ Its next step is unknown: {error}")
         return cards.with_preface(card, done, *remarks)
@@ -173,8 +174,7 @@ class Shipper:
     async def _push(self, call: ActionCall, checkout: Checkout, step: PushStep) -> ActionResult:
         if checkout.push_step() != step:
             changed = "⚠️ The branch or its remote has changed since that card, so nothing was pushed."
-            await draft.require_settled(checkout)
-            return cards.with_preface(await self._offer_push(checkout), changed, await _uncommitted(checkout))
+            return cards.with_preface(await self._offer_push(checkout), changed)
         await _begin(call, "a push", step)
         return await self._tell_of_push(checkout, step, await push.push(checkout, step))
 
@@ -260,11 +260,6 @@ async def _request_words(checkout: Checkout, pushed: PushStep) -> tuple[str, str
     base = base or await checkout.resolve(f"refs/heads/{default}")
     commits = await checkout.log(100, "--no-merges", f"{base}..{tip}") if base else []
     return proposals.pull_request_words(commits or await checkout.log(1, tip))
-
-
-async def _uncommitted(checkout: Checkout) -> str:
-    found = await status.read(checkout.top / checkout.prefix)
-    return "There are uncommitted changes too: /ship shows them." if found.to_store or found.deleted else ""
 
 
 def _what_changed(checkout: Checkout, step: CommitStep) -> str:
