@@ -1,7 +1,8 @@
 """The git actions that have a module of their own, by `GitAction.what`."""
 
 from topicbus_follower.action_calls import ActionHandler, FollowerParts
+from topicbus_follower.shipping import ship_handler
 
 
 def action_handlers(parts: FollowerParts) -> dict[str, ActionHandler]:
-    return {}
+    return {"ship": ship_handler(parts)}
