@@ -58,7 +58,8 @@ def choose_options(
         elif agent := _default_agent(home, workspace):
             own = own.with_agent(agent)
         elif saved := saved_options(home, workspace.id):
-            own = own.filled_from(saved)
+            # Only --again brings `allow_run` back: taking it out of the config must switch it off.
+            own = own.filled_from(structs.replace(saved, allow_run=False))
         elif _awaits_first_follower(home, workspace):
             own = own.with_agent(_first_installed_agent(settings))
         else:

@@ -37,6 +37,7 @@ async def wait_until_drained(home: Home, turns: TurnLoop, requested: asyncio.Eve
                 drain.note_waiting_for(home, os.getpid(), what)
 
     log.info("Draining: this follower exits once that cuts nothing short")
+    turns.commands.make_way()  # An automatic check stays due, so the next follower runs it.
     try:
         while True:
             with turns.hold_prompts():

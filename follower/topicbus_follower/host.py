@@ -191,12 +191,11 @@ class JournalHost:
             self._commands = listed
             self.report(CommandsListed(listed))
 
-    def announce_command(self, what: str) -> bool:
-        """Tells the leader which shell command runs, if any. Returns whether /stop can then end it."""
+    def announce_command(self, what: str) -> None:
+        """Tells the leader which shell command runs, if any, so that /stop can end it."""
         self._running_command = what
-        if can_stop := self.leader_can(capabilities.SHELL_COMMANDS):
+        if self.leader_can(capabilities.SHELL_COMMANDS):
             self.report(CommandRunning(what))
-        return can_stop
 
     def report(self, report: Report) -> None:
         """Adds a report without waiting. Writes keep their order, so it still precedes the turn's end."""

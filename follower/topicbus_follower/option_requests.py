@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable
 
 from topicbus_follower.activity import FollowerActivity
+from topicbus_follower.command_slot import CommandSlot
 from topicbus_follower.host import JournalHost
 from topicbus_follower.runners.base import Runner
 from topicbus_protocol.items import ListOrSetOption, OptionsListed
@@ -24,12 +25,14 @@ class OptionRequests:
         agent_lock: asyncio.Lock,
         activity: FollowerActivity,
         hold_prompts: Callable[[], contextlib.AbstractContextManager[None]],
+        commands: CommandSlot,
     ) -> None:
         self._runner = runner
         self._host = host
         self._agent_lock = agent_lock
         self._activity = activity
         self._hold_prompts = hold_prompts
+        self._commands = commands
         self._waiting: asyncio.Queue[tuple[ListOrSetOption, contextlib.ExitStack]] = asyncio.Queue()
 
     def add(self, request: ListOrSetOption) -> None:
@@ -43,6 +46,7 @@ class OptionRequests:
         while True:
             request, holds = await self._waiting.get()
             while self._agent_lock.locked() and (self._host.is_ending_agent or not self._runner.is_ready):
+                self._commands.note_waiting()
                 await asyncio.sleep(0.1)
             # A turn's agent is shared. With no turn, the request may start the agent, so it takes the lock.
             async with contextlib.nullcontext() if self._agent_lock.locked() else self._agent_lock:

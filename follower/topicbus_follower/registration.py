@@ -35,6 +35,7 @@ from topicbus_protocol.items import (
     BirthIdentity,
     ListOrSetOption,
     SteerTurn,
+    StopCommand,
     StopFollower,
     StopTurn,
     TopicChanged,
@@ -232,6 +233,8 @@ class Registration:
                 self._turns.options.add(delivery)
             case StopTurn():
                 self._turns.stop(delivery.prompt_id)
+            case StopCommand():
+                self._turns.stop_command(delivery.prompt_id)
             case SteerTurn():
                 self._turns.steering.request(delivery)
             case TopicChanged():

@@ -7,6 +7,7 @@ carries the follower's marker too, so the journal's next owner ends it if the fo
 import asyncio
 import contextlib
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -30,6 +31,7 @@ KEPT_OUTPUT_BYTES = MIB
 
 _TAG_VARIABLE = "TOPICBUS_COMMAND"
 _TAIL_LINES, _TAIL_CHARS = 20, 1500
+_ASSIGNMENT = re.compile(r"""(?<![\w-])(\w+)=(?:"([^"$]*)"|'([^']*)'|([^\s;&|"'$]+))""")
 
 
 class CommandEnd(Enum):
@@ -58,6 +60,8 @@ class CommandResult(Struct, frozen=True):
 
     @property
     def duration(self) -> str:
+        if self.seconds < 1:
+            return f"{max(self.seconds, 0.1):.1f} s"
         return f"{self.seconds:.0f} s" if self.seconds < 120 else f"{self.seconds / 60:.0f} min"
 
     def describe(self) -> str:
@@ -112,6 +116,8 @@ async def run_shell_command(
     token: str = "",
 ) -> CommandResult:
     """Runs `command` with sh until it exits, passes a limit, `stop` is set or this is cancelled."""
+    if stop.is_set():
+        return CommandResult(CommandEnd.STOPPED, None, 0, "")
     tag, began = secrets.token_hex(8), time.monotonic()
     try:
         process, output = await asyncio.get_running_loop().subprocess_exec(
@@ -149,7 +155,18 @@ async def run_shell_command(
             await asyncio.to_thread(end_processes, lambda: _started_by(pid, tag))
         await wait_for_event(output.is_closed, 1)
     was_cut = output.total_bytes > len(output.kept)
-    return CommandResult(end, status, seconds, _readable(bytes(output.kept), token, was_cut=was_cut))
+    text = await asyncio.to_thread(_readable, bytes(output.kept), token, was_cut=was_cut, command=command)
+    return CommandResult(end, status, seconds, text)
+
+
+def without_secrets(text: str, command: str, token: str) -> str:
+    """Hides the bot's token, and the variables that are named as secrets: inherited, or set in `command`."""
+    assigned = [(name, "".join(values)) for name, *values in _ASSIGNMENT.findall(command)]
+    # The longest goes first, since one may be a part of another.
+    for name, value in sorted([*os.environ.items(), *assigned], key=lambda variable: -len(variable[1])):
+        if is_named_as_secret(name, value) and not os.path.exists(value):
+            text = text.replace(value, f"<{name}>")
+    return redact(text, token)
 
 
 def _started_by(pid: int | None, tag: str) -> set[psutil.Process]:
@@ -165,14 +182,11 @@ def _started_by(pid: int | None, tag: str) -> set[psutil.Process]:
     return found
 
 
-def _readable(output: bytes, token: str, *, was_cut: bool) -> str:
+def _readable(output: bytes, token: str, *, was_cut: bool, command: str = "") -> str:
     text = without_colours(output.decode(errors="replace"))
     if was_cut:  # The cut may have gone through a secret, whose rest would not be recognised.
         text = text[1000:]
-    # As after `set -x`. The longest goes first, since one may be a part of another.
-    for name, value in sorted(os.environ.items(), key=lambda variable: -len(variable[1])):
-        if is_named_as_secret(name, value) and not os.path.exists(value):
-            text = text.replace(value, f"<{name}>")
+    text = without_secrets(text, command, token)  # As after `set -x`.
     # A progress bar redraws its line after a carriage return.
-    lines = (line.rstrip("\r").rpartition("\r")[2].rstrip() for line in redact(text, token).split("\n"))
+    lines = (line.rstrip("\r").rpartition("\r")[2].rstrip() for line in text.split("\n"))
     return printable("\n".join(lines).strip("\n"), keep="\n\t")

@@ -15,6 +15,7 @@ The rules:
    the leader has acted on that report. The leader owns pauses, and delivers one with `Configure`.
 8. No prompt starts while a change to the repository, such as an undo, is half done.
 9. No prompt starts inside `hold_prompts`, which a drain, the desk, a setup and option requests use.
+10. No turn starts while a shell command runs. `command_slot.py` says which of them give way.
 
 How it works: `_run_turns` sleeps until the queue changes or the agent wakes. Then it takes the agent lock
 and does one step. If a session replacement is pending, that is the step. Otherwise the step is one turn:
@@ -34,12 +35,13 @@ import functools
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from topicbus_follower.activity import TURN, FollowerActivity
 from topicbus_follower.attachments import Attachments, UnusablePrompt
+from topicbus_follower.command_slot import CommandSlot, HeldCommand
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.host import JournalHost
 from topicbus_follower.option_requests import OptionRequests
@@ -60,7 +62,7 @@ from topicbus_shared.base.text import excerpt
 from topicbus_shared.base.waiting import race
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Reader, Tx
-from topicbus_shared.journal import checkpoints, deliveries, git_actions, signals, turn_queue
+from topicbus_shared.journal import checkpoints, deliveries, git_actions, open_work, signals, turn_queue
 from topicbus_shared.journal.checkpoints import Snapshot, TurnEnd
 from topicbus_shared.process.logs import current_prompt
 
@@ -68,6 +70,7 @@ log = logging.getLogger(__name__)
 
 _CLOSE_TIMEOUT_S = 3.0
 _WIND_DOWN_S = 0.5  # A turn that has been reported as ended keeps the agent lock a moment longer.
+_GIVE_WAY_S = 15.0  # For a command's processes to end, and its snapshots.
 _STOP_GRACE_S = 3.0  # How long an agent gets to obey a stop.
 _PROGRESS_INTERVAL_S = 0.5
 
@@ -85,6 +88,14 @@ class _StartedTurn(NamedTuple):
     is_self_started: bool
 
 
+class TurnChecker(Protocol):
+    """What a workspace's check adds to each turn. See `checks.py`."""
+
+    def note_for(self, prompt: Prompt) -> str: ...
+
+    def after_turn(self, tx: Tx, prompt: Prompt, end: TurnEnd | None) -> bool: ...
+
+
 class TurnLoop:
     """Owns the running turn and the agent lock. The queue itself is in the journal."""
 
@@ -100,12 +111,17 @@ class TurnLoop:
         self.enabled = asyncio.Event()
         self.activity = FollowerActivity(db, runner, self.enabled)
         self.steering = Steering(db, runner, attachments)
+        self.commands = CommandSlot(db, runner, host)
+        self.checker: TurnChecker | None = None
+        self.fell_idle = asyncio.Event()  # Set whenever the loop finds nothing to do. Its waiter clears it.
         self._db = db
         self._runner = runner
         self._attachments = attachments
         self._checkpointer = checkpointer
         self._agent_lock = asyncio.Lock()  # Held by whoever may start or end the agent's process.
-        self.options = OptionRequests(runner, host, self._agent_lock, self.activity, self.hold_prompts)
+        self.options = OptionRequests(
+            runner, host, self._agent_lock, self.activity, self.hold_prompts, self.commands
+        )
         self._is_retired = False
         self._prompt_holds = 0
         self._report_acted_on = 0  # The leader's deliveries in reply to this report are in the journal.
@@ -130,6 +146,14 @@ class TurnLoop:
         self._stopped_id = prompt_id
         self._stop_requested.set()
 
+    def stop_command(self, prompt_id: str) -> None:
+        """Ends the shell command, or else this prompt's turn, which may have begun since the user's tap."""
+        is_open, held = open_work.has_prompt(self._db.read, prompt_id), self.commands.current
+        if is_open and (held is None or held.gives_way or held.is_over):
+            self.stop(prompt_id)
+        elif not self.commands.stop():
+            self.host.notify("That came too late: it had already ended.")
+
     def start_early(self) -> None:
         """If the loop is idle, starts the next turn in the commit that admits its prompt.
 
@@ -151,6 +175,11 @@ class TurnLoop:
     @property
     def is_agent_in_use(self) -> bool:
         return self._agent_lock.locked()
+
+    @property
+    def is_free(self) -> bool:
+        """Whether work that nobody has asked for may begin."""
+        return self._may_start and not (self.commands.is_agent_needed or self.commands.current)
 
     async def put_agent_to_sleep(self) -> None:
         """Ends the agent and keeps its session, unless the follower turns out to have work."""
@@ -182,16 +211,24 @@ class TurnLoop:
 
     @contextlib.asynccontextmanager
     async def hold_turns(self) -> AsyncIterator[None]:
-        """Keeps turns from starting in the block. Raises `Rejected` if one is running."""
+        """Keeps turns from starting in the block. Raises `Rejected` if one is running.
+
+        An automatic check gives way first, and any other shell command is a reason to refuse.
+        """
         at_work = Rejected("The agent is at work, so nothing was done. Wait for it, or /stop it.")
         if turn_queue.has_running(self._db.read):
             raise at_work
+        gives_way = self.commands.make_way()
+        if (held := self.commands.current) and not (gives_way or held.is_over):
+            raise Rejected(f"Nothing was done, since {held.what} is running. Wait for it, or /stop it.")
         try:
-            async with asyncio.timeout(_WIND_DOWN_S):
+            async with asyncio.timeout(_GIVE_WAY_S if held else _WIND_DOWN_S):
                 await self._agent_lock.acquire()
         except TimeoutError:
             raise at_work from None
         try:
+            if self._early_start is not None:  # Its commit may be about to start a turn.
+                await asyncio.shield(self._early_start)
             if turn_queue.has_running(self._db.read):
                 raise at_work
             if self.host.refusal:
@@ -199,6 +236,14 @@ class TurnLoop:
             yield
         finally:
             self._agent_lock.release()
+            self._db.signal(signals.PROMPTS).set()  # So that `fell_idle` follows.
+
+    @contextlib.asynccontextmanager
+    async def hold_for_command(self, what: str, *, gives_way: bool = False) -> AsyncIterator[HeldCommand]:
+        """Lets the block call `commands.run`. It refuses as `hold_turns` does."""
+        async with self.hold_turns():
+            with self.activity.busy(what), self.commands.occupy(what, gives_way=gives_way) as held:
+                yield held
 
     async def run(self) -> None:
         """Waits for `note_caught_up`, then runs turns and their background tasks until it is cancelled."""
@@ -251,6 +296,7 @@ class TurnLoop:
                 if await self._step():
                     continue
             self._is_idle = True
+            self.fell_idle.set()
             try:
                 await race(queue_changed.wait(), self._runner.woke.wait())
             finally:
@@ -323,7 +369,8 @@ class TurnLoop:
             await self._db.write("turn.keep", functools.partial(turn_queue.save_ending, ended=ended))
             after, summary = await self._checkpointer.after_turn(turn.checkpoint.before)
             ended = replace(ended, changes=summary)
-        await self._db.write("turn.end", functools.partial(_end_turn, turn=turn, ended=ended, after=after))
+        end = functools.partial(_end_turn, turn=turn, ended=ended, after=after, checker=self.checker)
+        await self._db.write("turn.end", end)
         if ended.blocker is not None:
             self._wait_for_leader()
         if turn.checkpoint and after is not None and after.tree != turn.checkpoint.before.tree:
@@ -390,7 +437,8 @@ class TurnLoop:
                 return TurnResult(TurnOutcome.STOPPED)
             if any(file.role == "voice" for file in prompt.files):
                 self.host.notify(f"🎙 {prepared.text}")
-            if note := _undo_note_for(self._db.read, prompt):
+            notes = [_undo_note_for(self._db.read, prompt), self.checker and self.checker.note_for(prompt)]
+            for note in filter(None, notes):
                 prepared = replace(prepared, text=f"{prepared.text}\n\n{note}")
             return await self._runner.run(prepared, self.host)
         except UnusablePrompt as error:
@@ -418,11 +466,15 @@ def _start_turn(tx: Tx, before: Snapshot | None, is_self_started: bool) -> _Star
     return _StartedTurn(prompt, _OpenCheckpoint(number, before) if before.tree else None, is_self_started)
 
 
-def _end_turn(tx: Tx, turn: _StartedTurn, ended: Ended, after: TurnEnd | None) -> None:
+def _end_turn(
+    tx: Tx, turn: _StartedTurn, ended: Ended, after: TurnEnd | None, checker: TurnChecker | None
+) -> None:
     if turn.checkpoint and after is not None:
         checkpoints.complete(tx, turn.checkpoint.number, after, exact=True)
         if ended.changes:
             ended = replace(ended, checkpoint=checkpoints.key_of_change(tx.db, turn.checkpoint.number))
+    if checker:
+        ended = replace(ended, check_follows=checker.after_turn(tx, turn.prompt, after))
     turn_queue.end(tx, ended)
     # Only an answer shows that the agent read the note. After any other outcome, the next prompt repeats it.
     was_read = ended.outcome is TurnOutcome.ANSWERED and not turn.is_self_started

@@ -16,12 +16,14 @@ import logging
 import os
 from pathlib import Path
 
+from topicbus_follower.command_slot import HeldCommand
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.git.command import GitError
 from topicbus_follower.git.worktree_changes import SETUP_DUE
 from topicbus_follower.plan import FollowerPlan
-from topicbus_follower.shell_command import CommandEnd, CommandResult, run_shell_command
+from topicbus_follower.shell_command import CommandEnd, CommandResult
 from topicbus_follower.turn_loop import TurnLoop
+from topicbus_protocol import capabilities
 from topicbus_protocol.items import GitAction, GitOffer, Notice
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.files import sync_directory, write_atomically
@@ -83,49 +85,44 @@ class WorktreeSetup:
             due.unlink(missing_ok=True)  # Or a command that is configured later would run in an old worktree.
         else:
             async with contextlib.AsyncExitStack() as stack:
-                await self._take_agent_lock(stack)
+                held = await self._take_slot(stack)
                 try:
                     due.rename(claim)
                 except FileNotFoundError:  # Another workspace in this worktree was quicker.
                     return
                 await asyncio.to_thread(sync_directory, claim.parent)
-                await self._run_command(is_announced=is_announced)
+                await self._run_command(held, is_announced=is_announced)
         claim.unlink(missing_ok=True)
 
-    async def _take_agent_lock(self, stack: contextlib.AsyncExitStack) -> None:
-        """Waits for the lock. Without it, /new could end the agent's processes, and the setup with them."""
+    async def _take_slot(self, stack: contextlib.AsyncExitStack) -> HeldCommand:
         while True:
             with contextlib.suppress(Rejected):
-                await stack.enter_async_context(self._turns.hold_turns())
-                return
+                return await stack.enter_async_context(self._turns.hold_for_command(_WHAT))
             await asyncio.sleep(_POLL_S)
 
-    async def _run_command(self, *, is_announced: bool) -> None:
+    async def _run_command(self, held: HeldCommand, *, is_announced: bool) -> None:
         workspace, host = self._plan.workspace, self._turns.host
         if self._checkpointer.is_on:
             with contextlib.suppress(GitError, OSError):
                 async with self._checkpointer.using():
                     await self._checkpointer.complete_open()  # Or an interrupted turn would end after this.
         log.info("Running the worktree's setup")
-        with self._db.watching(signals.STOP_COMMAND) as stop:
-            can_stop = host.announce_command(_WHAT)
-            if not is_announced:
-                how = ", and /stop ends it" * can_stop
-                host.notify(f"⏳ Setting up this worktree. Prompts wait for that{how}.")
-            result = await run_shell_command(
-                self._plan.setup,
-                workspace.path,
-                timeout_s=self._settings.setup_timeout,
-                stop=stop,
-                env={CHECKOUT_VARIABLE: str(workspace.project_root)},
-                token=self._settings.token,
-            )
+        if not is_announced:
+            how = ", and /stop ends it" * host.leader_can(capabilities.SHELL_COMMANDS)
+            host.notify(f"⏳ Setting up this worktree. Prompts wait for that{how}.")
+        held.is_announced = held.is_wait_announced = True
+        result = await self._turns.commands.run(
+            self._plan.setup,
+            workspace.path,
+            timeout_s=self._settings.setup_timeout,
+            env={CHECKOUT_VARIABLE: str(workspace.project_root)},
+            token=self._settings.token,
+        )
         log.info("The setup %s", result.describe())
         log_file = await asyncio.to_thread(_save_output, self._db.path.with_name("setup.log"), result)
         await self._finish(_describe(result, log_file), offers_again=not result.succeeded)
 
     async def _finish(self, text: str, *, offers_again: bool = True) -> None:
-        self._turns.host.announce_command("")
         notice = Notice(encodable(text), _AGAIN if offers_again and self._plan.setup else None)
         await self._db.write("turn.report", lambda tx: reports.add(tx, notice))
 

@@ -102,6 +102,7 @@ class DeskHandover:
         def tell(answer: DeskAnswer, waiting_for: str) -> None:
             self._files.reply.write(DeskReply(request.visit_id, answer, waiting_for))
 
+        self._turns.commands.make_way()
         while True:
             with self._turns.hold_prompts():
                 job = await activity.wait_for_only_jobs(functools.partial(tell, DeskAnswer.BUSY))

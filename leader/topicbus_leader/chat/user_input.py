@@ -19,6 +19,7 @@ from topicbus_leader.chat.access import IgnoreReason
 from topicbus_leader.chat.slash_commands import Invocation, ParsedCommand
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.user_message import UserMessage
+from topicbus_leader.render.text import Text
 from topicbus_leader.store import bot_state, dialogs, followers, message_index, outbox
 from topicbus_leader.telegram.updates import TelegramMessage
 from topicbus_leader.turns import approvals
@@ -41,9 +42,12 @@ def handle(
     if parsed := _own_command(tx.db, message):
         multipart.finish(tx, message.origin.place, message.sender_id)
         request_id, argument = prompt_text.prompt_id(message, settings.bot_id), parsed.argument
+        formatted = _formatted_argument(message)
         if argument and parsed.name in _COMMANDS_THAT_TAKE_A_PROMPT:
-            argument = _argument_as_prompt(tx.db, settings, message)
-        call = Invocation(context, request_id, message.origin, workspace_id, argument)
+            argument = _argument_as_prompt(tx.db, settings, message, formatted)
+        call = Invocation(
+            context, request_id, message.origin, workspace_id, argument, formatted, message.date
+        )
         slash_commands.COMMANDS[parsed.name].run(tx, call)
     elif reason := _reason_to_ignore(tx.db, settings, message):
         part, _ = _read_part(tx.db, settings, message, workspace_id)
@@ -81,9 +85,13 @@ def _own_command(db: Reader, message: TelegramMessage) -> ParsedCommand | None:
     return None if parsed and parsed.argument and multipart.continues_paste(db, message) else parsed
 
 
-def _argument_as_prompt(db: Reader, settings: Settings, message: TelegramMessage) -> str:
+def _formatted_argument(message: TelegramMessage) -> Text:
     words = prompt_text.own_words(message)
-    argument = words.cut(len(words.text) - len(words.text.split(maxsplit=1)[1]), len(words.text))
+    argument = "".join(words.text.split(maxsplit=1)[1:])
+    return words.cut(len(words.text) - len(argument), len(words.text))
+
+
+def _argument_as_prompt(db: Reader, settings: Settings, message: TelegramMessage, argument: Text) -> str:
     quote = prompt_text.replied_text(message, reply_picks_workspace=not bot_state.has_topics(db))
     has_file = message_files.files_in(message.replied or message.external_reply or message)
     note = "[The file in the quote is not attached.]" if has_file else ""

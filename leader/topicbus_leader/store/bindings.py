@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.slots import slot_label
-from topicbus_leader.store import followers, leader_state, records, signals, topic_facts
+from topicbus_leader.store import followers, last_checks, leader_state, records, signals, topic_facts
 from topicbus_leader.store.rows import from_row
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Reader, Tx
@@ -112,6 +112,7 @@ def create(tx: Tx, workspace_id: str, slot: int, chat_id: int | None) -> None:
 def remove(tx: Tx, workspace_id: str) -> None:
     forget_messages(tx, workspace_id)
     tx.db.execute("DELETE FROM bindings WHERE workspace_id = ?", (workspace_id,))
+    last_checks.remove(tx, workspace_id)
     _wake(tx, workspace_id)
 
 

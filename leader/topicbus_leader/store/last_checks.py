@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from topicbus_leader.store import signals
-from topicbus_protocol.items import CheckEnded
+from topicbus_protocol.items import CheckEnded, CheckState
 from topicbus_shared.db.transaction import Reader, Tx
 
 
@@ -11,16 +11,29 @@ class LastCheck(NamedTuple):
     at: float
     passed: bool
     summary: str
+    is_current: bool = True  # No change to the files has been seen since.
 
 
 def record(tx: Tx, workspace_id: str, check: CheckEnded) -> None:
-    values = (workspace_id, tx.now, check.passed, check.summary)
-    tx.db.execute("INSERT OR REPLACE INTO last_checks VALUES (?, ?, ?, ?)", values)
+    if check.state == CheckState.CURRENT:
+        values = (workspace_id, tx.now, check.passed, check.summary)
+        tx.db.execute("INSERT OR REPLACE INTO last_checks VALUES (?, ?, ?, ?, 1)", values)
+    elif check.state == CheckState.OUTDATED:
+        tx.db.execute("UPDATE last_checks SET is_current = 0 WHERE workspace_id = ?", (workspace_id,))
     tx.wake(signals.RECORDS)
     tx.wake(signals.workspace(workspace_id))
 
 
 def get(db: Reader, workspace_id: str) -> LastCheck | None:
-    query = "SELECT at, passed, summary FROM last_checks WHERE workspace_id = ?"
+    query = "SELECT at, passed, summary, is_current FROM last_checks WHERE workspace_id = ?"
     row = db.execute(query, (workspace_id,)).fetchone()
-    return LastCheck(row[0], bool(row[1]), row[2]) if row else None
+    return LastCheck(row[0], bool(row[1]), row[2], bool(row[3])) if row else None
+
+
+def is_failing(db: Reader, workspace_id: str) -> bool:
+    check = get(db, workspace_id)
+    return check is not None and check.is_current and not check.passed
+
+
+def remove(tx: Tx, workspace_id: str) -> None:
+    tx.db.execute("DELETE FROM last_checks WHERE workspace_id = ?", (workspace_id,))

@@ -38,10 +38,12 @@ def change_prompt(tx: Tx, turn: TurnRecord, change: PromptChange) -> None:
 
 def stop(tx: Tx, workspace_id: str) -> None:
     follower = followers.get(tx.db, workspace_id)
+    at_work = _turn_at_work(tx.db, workspace_id)
     if not follower.is_away and follower.process and follower.process.running_command:
-        followers.deliver(tx, workspace_id, StopCommand())
+        # Only the follower knows whether the command still runs, or that turn has begun since.
+        followers.deliver(tx, workspace_id, StopCommand(at_work.id if at_work else ""))
         return
-    if (turn := _turn_at_work(tx.db, workspace_id) or retry.held_rerun(tx.db, workspace_id)) is None:
+    if (turn := at_work or retry.held_rerun(tx.db, workspace_id)) is None:
         pause = records.workspace(tx.db, workspace_id).pause
         raise Rejected(
             "Nothing is running." + (f" The workspace is {pause.describe(tx.now)}." if pause else "")

@@ -9,7 +9,16 @@ from msgspec import Struct
 
 from topicbus_leader.model import commands, workspace_rules
 from topicbus_leader.model.state import ApprovalRecord, ModelState, TurnState, WorkspaceRecord
-from topicbus_leader.store import approval_records, bindings, bot_state, followers, lookup, records, unrouted
+from topicbus_leader.store import (
+    approval_records,
+    bindings,
+    bot_state,
+    followers,
+    last_checks,
+    lookup,
+    records,
+    unrouted,
+)
 from topicbus_leader.store.bindings import Binding
 from topicbus_shared.base.times import show_when
 from topicbus_shared.db.transaction import Reader
@@ -61,6 +70,8 @@ def summarize(db: Reader, binding: Binding, now: float, *, online: bool) -> Work
     last = records.last_ended_turn(db, workspace.id) if is_quiet else None
     if last and last.state in (TurnState.FAILED, TurnState.INTERRUPTED) and activity is not Activity.SETTLED:
         remarks.append(f"last turn {last.state}")
+    if activity is not Activity.SETTLED and last_checks.is_failing(db, workspace.id):
+        remarks.append("check failed")
     name, refused = lookup.shown_name(db, binding), _refused(workspace, approvals, now, online=online)
     return WorkspaceSummary(binding, workspace, activity, ", ".join(remarks), name, refused)
 

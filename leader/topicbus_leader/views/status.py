@@ -11,6 +11,7 @@ from topicbus_leader.store import (
     bot_state,
     fences,
     followers,
+    last_checks,
     leader_state,
     outbox,
     parked,
@@ -48,6 +49,13 @@ class PauseStatus(Struct, frozen=True):
     until: float | None
 
 
+class CheckStatus(Struct, frozen=True):
+    at: float
+    passed: bool
+    summary: str
+    current: bool
+
+
 class WorkspaceStatus(Struct, frozen=True):
     name: str
     slot: str
@@ -72,6 +80,7 @@ class WorkspaceStatus(Struct, frozen=True):
     paused: PauseStatus | None = None
     asleep: bool = False
     session: str | None = None
+    check: CheckStatus | None = None
 
 
 class SupervisorStatus(Struct, frozen=True):
@@ -210,6 +219,7 @@ def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, has_leader:
         paused=PauseStatus(pause.shown_reason, pause.shown_until) if (pause := workspace.pause) else None,
         asleep=follower.is_asleep or (online and reported is not None and reported.asleep),
         session=(reported and reported.session) or None,
+        check=CheckStatus(*check) if (check := last_checks.get(db, workspace.id)) else None,
     )
 
 

@@ -44,7 +44,7 @@ from topicbus_shared.base.waiting import wait_for_event
 from topicbus_shared.bus.streams import next_batch
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Reader, Tx
-from topicbus_shared.journal import deliveries, git_actions, reports, turn_queue
+from topicbus_shared.journal import deliveries, git_actions, reports, turn_queue, user_commands
 from topicbus_shared.journal.ownership import adopt, journal_lock, recorded_owner
 from topicbus_shared.journal.schema import journal_file
 from topicbus_shared.process.birth import Liveness, liveness
@@ -185,6 +185,7 @@ def _end_running_turn(tx: Tx) -> None:
     turn_queue.interrupt(tx, "Its follower died.")
     turn_queue.replace_session(tx)
     git_actions.report_cut_short(tx)
+    user_commands.report_cut_short(tx)
 
 
 def is_about_to_return(db: Reader, workspace_id: str, now: float) -> bool:

@@ -42,6 +42,9 @@ _TEMPLATE = """\
 # Seconds after which an idle agent's process ends. Its session is kept. 0 is never.
 # sleep_after = 1800
 
+# Seconds that a check or a /run may take.
+# check_timeout = 900
+
 # Keep the tables below last: a key that follows one belongs to it.
 
 # A further agent that speaks ACP.
@@ -50,11 +53,15 @@ _TEMPLATE = """\
 # env = { MY_API_KEY = "..." }
 
 # Options for every workspace in a directory or its worktrees. `setup` runs once in each new worktree.
+# `check` runs on /check, and after a turn that changed files. `allow_run` lets /run in the chat run any
+# shell command there, with no approval.
 # [[projects]]
 # path = "~/code/api"
 # agent = "claude"
 # mode = "plan"
 # setup = "npm ci"
+# check = "npm test"
+# allow_run = false
 
 # A workspace that `topicbus up` always runs.
 # [[workspaces]]

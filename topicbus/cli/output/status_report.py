@@ -35,6 +35,8 @@ def print_status(status: Status) -> None:
     for workspace in status.workspaces:
         if workspace.paused:
             print_line(f"{workspace.name}: {workspace.remark}. See `topicbus workspace resume --help`.")
+        if (check := workspace.check) and check.current and not check.passed:
+            print_line(f"{workspace.name}: the check {check.summary}, at {format_time(check.at)}.")
     for fence in status.fences:
         hint = "; its outcome is unknown, see `topicbus cleanup --help`" if fence.unknown else ""
         print_line(f"Fenced: {fence.slot or '-'} {fence.title}, {fence.phase}{hint}")
