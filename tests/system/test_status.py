@@ -43,7 +43,7 @@ def test_status_shows_the_work_with_and_without_a_leader(cluster, leader, api):
         "title": "api",
         "closed": False,
         **dict.fromkeys(["archived", "pinned", "asleep"], False),
-        **dict.fromkeys(["machine", "settled_at", "snoozed_until", "paused", "session"]),
+        **dict.fromkeys(["machine", "settled_at", "snoozed_until", "paused", "session", "check"]),
         "project": "api",
         "remark": "2 waiting",
     }
