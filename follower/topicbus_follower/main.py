@@ -9,6 +9,7 @@ import sqlite3
 from topicbus_follower.action_calls import FollowerParts
 from topicbus_follower.action_table import action_handlers
 from topicbus_follower.attachments import Attachments
+from topicbus_follower.checks import CHECK_ACTION, Checks
 from topicbus_follower.desk.command import desk_command, record_served
 from topicbus_follower.desk.handover import DeskHandover
 from topicbus_follower.draining import drain_on_signal, wait_until_drained
@@ -21,6 +22,7 @@ from topicbus_follower.promotion import Promoter
 from topicbus_follower.registration import Registration
 from topicbus_follower.sleep import Sleep
 from topicbus_follower.turn_loop import TurnLoop
+from topicbus_follower.user_commands import RUN_ACTION, UserCommands
 from topicbus_follower.voice.transcriber import Transcriber
 from topicbus_follower.worktree_setup import WorktreeSetup
 from topicbus_protocol import capabilities
@@ -100,7 +102,9 @@ async def _follow(
     )
     turns = TurnLoop(db, runner, host, attachments, checkpointer)
     parts = FollowerParts(home, settings, plan, db, turns, checkpointer)
-    git_actions = GitActions(parts, action_handlers(parts))
+    checks, user_commands = Checks(parts), UserCommands(parts)
+    handlers = action_handlers(parts) | {CHECK_ACTION: checks.handle, RUN_ACTION: user_commands.handle}
+    git_actions = GitActions(parts, handlers)
     handover = DeskHandover(db, turns, checkpointer)
 
     def claim(tx: Tx) -> str:
@@ -156,6 +160,8 @@ async def _follow(
             WorktreeSetup(db, plan, settings, turns, checkpointer).run(),
             git_actions.run(),
             turns.run(),
+            checks.run(),
+            user_commands.run(),
             handover.run(),
             _watch_journal_file(db),
             Sleep(db, plan, turns, registration, settings.sleep_after).run(),

@@ -105,6 +105,8 @@ class StopTurn(StreamItem, frozen=True, tag="stop"):
 class StopCommand(StreamItem, frozen=True, tag="stop_command"):
     """The leader asks the follower to end the shell command that it has reported as running."""
 
+    prompt_id: str = ""  # The turn to stop in its place, if the command has ended or gives way to that turn.
+
 
 class SkipPrompt(StreamItem, frozen=True, tag="skip"):
     """The leader asks the follower to end this waiting prompt without running it."""
@@ -158,6 +160,7 @@ class GitAction(StreamItem, frozen=True, tag="errand"):
     what: str  # Such as "diff", "undo" or "ship".
     argument: str = ""
     confirmed: bool = False  # The user has agreed to its `GitProposal`.
+    sent_at: float = 0.0  # For "run": when the user sent it, as a Unix time.
 
 
 class WatchDesk(StreamItem, frozen=True, tag="watch_desk"):
@@ -259,6 +262,7 @@ class Ended(StreamItem, frozen=True, tag="ended"):
     context_percent: Count = 0  # How full the agent's context is. 0 if it does not say.
     blocker: Blocker | None = None
     checkpoint: Count = 0  # The key of the turn's checkpoint, if that holds a change.
+    check_follows: bool = False  # A `CheckEnded` will come, unless another turn starts first.
 
 
 class Patch(StreamItem, frozen=True, tag="patch"):
@@ -295,6 +299,13 @@ class Card(StreamItem, frozen=True, tag="card"):
     subject: Line = ""  # This card takes the buttons from the earlier ones that have its subject.
     file_name: Line = ""
     file_text: str = ""  # Sent as a file, after the card.
+    is_quiet: bool = False  # It makes no sound on a phone, unless it has buttons.
+
+
+class CheckState(StrEnum):
+    CURRENT = "current"  # This is a new verdict.
+    OUTDATED = "outdated"  # Files have changed since this verdict. A check may still follow.
+    ABANDONED = "abandoned"  # The check that was to follow has ended with no verdict.
 
 
 class CheckEnded(StreamItem, frozen=True, tag="checked"):
@@ -302,6 +313,7 @@ class CheckEnded(StreamItem, frozen=True, tag="checked"):
 
     passed: bool
     summary: Line  # Such as "passed in 12 s".
+    state: str = CheckState.CURRENT.value  # A `CheckState`. A leader ignores any other.
 
 
 class WorktreeMade(StreamItem, frozen=True, tag="branched"):

@@ -9,7 +9,7 @@ import pytest
 import topicbus_follower
 import topicbus_leader
 import topicbus_shared
-from tests.chaos import scenarios, ship_scenario
+from tests.chaos import command_scenarios, scenarios, ship_scenario
 from tests.chaos.rig import Rig
 
 # A step with :N dies on its Nth pass, where the first would be the greeting's or a lesser report's.
@@ -80,6 +80,8 @@ PLAN = [
         "turn.keep errand.begin undo.stage undo.write undo.replace errand.end errand.end:2",
     ),
     (ship_scenario.shipping, "api", "ship.commit ship.push ship.request"),
+    (command_scenarios.checking, "api", "check.save:3"),
+    (command_scenarios.running, "api", "errand.begin errand.end"),
     (scenarios.too_many_checkpoints, "api", "checkpoint.drop"),
     (scenarios.undoing_a_stopped_turn, "api", "checkpoint.complete"),
     (scenarios.branching, "api", "worktree.checkout worktree.rename worktree.settle branch.spawn"),

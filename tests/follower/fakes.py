@@ -11,6 +11,7 @@ from topicbus_follower import registration
 from topicbus_follower.action_calls import FollowerParts
 from topicbus_follower.action_table import action_handlers
 from topicbus_follower.attachments import Attachments
+from topicbus_follower.checks import CHECK_ACTION, Checks
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.git_actions import GitActions
 from topicbus_follower.host import JournalHost
@@ -18,6 +19,7 @@ from topicbus_follower.plan import FollowerPlan
 from topicbus_follower.promotion import Promoter
 from topicbus_follower.runners.base import Runner, TurnResult
 from topicbus_follower.turn_loop import TurnLoop
+from topicbus_follower.user_commands import RUN_ACTION, UserCommands
 from topicbus_follower.voice.transcriber import Transcriber
 from topicbus_follower.workspace import LocalWorkspace
 from topicbus_protocol import capabilities, codec
@@ -181,6 +183,7 @@ class Follower:
         self.leader = FakeLeader()
         self.runner = FakeRunner()
         self._plan = FollowerPlan(self.workspace, self.runner, **plan)
+        self.check_timeout = 60
         self._checkpoints = checkpoints
         self._transcribe_command = transcribe_command
 
@@ -190,17 +193,21 @@ class Follower:
         self.db = db = await Database.open(journal_file(self.state_directory), JOURNAL_SCHEMA)
         self.host = JournalHost(self.home, self.workspace.id, db, self.runner, TOKEN)
         checkpointer = Checkpointer(db, self.workspace, enabled=self._checkpoints)
-        settings = Settings(transcribe_command=self._transcribe_command)
+        settings = Settings(transcribe_command=self._transcribe_command, check_timeout=self.check_timeout)
         transcriber = Transcriber(self.home, settings, self.path, self.host.notify)
         attachments = Attachments(self.home, db, self.path, transcriber)
         self.turns = TurnLoop(db, self.runner, self.host, attachments, checkpointer)
         self.parts = FollowerParts(self.home, settings, self._plan, db, self.turns, checkpointer)
-        git_actions = GitActions(self.parts, action_handlers(self.parts))
+        checks, user_commands = Checks(self.parts), UserCommands(self.parts)
+        handlers = {CHECK_ACTION: checks.handle, RUN_ACTION: user_commands.handle}
+        git_actions = GitActions(self.parts, action_handlers(self.parts) | handlers)
         promoter = Promoter(self.home, None, 0)
         self.registration = registration.Registration(self.home, db, self.turns, promoter, self._register)
         try:
             with mock.patch.object(registration, "connect", self.leader.connect):
-                async with background_tasks(self.registration.run()) as tasks:
+                async with background_tasks(
+                    self.registration.run(), checks.run(), user_commands.run()
+                ) as tasks:
                     self.turn_loop_task = tasks.create_task(self.turns.run())
                     self.git_actions_task = tasks.create_task(git_actions.run())
                     try:

@@ -18,11 +18,13 @@ from topicbus_leader.chat import (
     open_menu,
     queue_view,
     reply_input,
+    run_command,
     target,
 )
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.user_message import UserMessage
+from topicbus_leader.render.text import Text
 from topicbus_leader.store import (
     bindings,
     bot_state,
@@ -83,6 +85,8 @@ class Invocation(Struct, frozen=True):
     origin: Origin
     workspace_id: str | None  # The workspace that a prompt written here would go to.
     argument: str
+    formatted: Text | None = None  # The argument with its formatting, if it came from Telegram.
+    sent_at: float = 0.0  # By Telegram's clock, likewise.
 
     @property
     def name(self) -> str:
@@ -256,6 +260,11 @@ def _git_action(action: str) -> CommandHandler:
     )
 
 
+def _run(tx: Tx, call: Invocation) -> None:
+    words = call.formatted or Text(call.argument)
+    run_command.request(tx, call.binding(tx).workspace_id, words, call.sent_at)
+
+
 def _queue(tx: Tx, call: Invocation) -> None:
     queue_list.post(tx, call.origin, call.named_binding(tx, "queue").workspace_id)
 
@@ -396,7 +405,7 @@ COMMANDS = {
     "workspace": SlashCommand("Show all that can be done to this workspace", _workspace),
     "project": SlashCommand("List, create, update or delete projects", _project),
     "branch": SlashCommand("Serve a new git worktree in a topic of its own", _git_action("branch")),
-    "run": SlashCommand("Run a shell command in this workspace", _git_action("run")),
+    "run": SlashCommand("Run a shell command in this workspace", _run),
     "unbranch": SlashCommand("Remove this worktree", _git_action("unbranch")),
     "new": SlashCommand("Start a new agent session", _new),
     "model": SlashCommand("Choose the agent's model", _agent_option("model")),

@@ -63,6 +63,7 @@ class SendMessage(Struct, frozen=True, tag="send"):
     # a message no buttons and no edit.
     reply_hint: str | None = None
     is_agent_post: bool = False  # It has a lower priority, and may be joined with the posts behind it.
+    is_silent: bool = False
 
 
 class CloseButtons(Struct, frozen=True, tag="resolve"):

@@ -173,7 +173,7 @@ STORE_SCHEMA = Schema(
         """),
         Addition("""
         CREATE TABLE last_checks (workspace_id TEXT PRIMARY KEY, at REAL NOT NULL, passed INTEGER NOT NULL,
-                                  summary TEXT NOT NULL);
+                                  summary TEXT NOT NULL, is_current INTEGER NOT NULL);
         """),
     ),
 )

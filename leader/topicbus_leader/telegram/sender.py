@@ -149,7 +149,8 @@ class Sender:
         row, message, final, step_id = begun
         is_workspace_lane = message.place is None
         is_snoozed = is_workspace_lane and records.workspace(self._db.read, row.lane).is_snoozed(time.time())
-        where = params.address(place, final.reply_to) | {"disable_notification": is_snoozed or None}
+        is_silent = is_snoozed or message.is_silent
+        where = params.address(place, final.reply_to) | {"disable_notification": is_silent or None}
         result = await self._call(final, place.chat_id, where, row.turn_id)
         await self._limiter.record_flood_wait(place.chat_id, priority, result)
         missed = isinstance(result, CallOk) and send_results.missed_topic(place, result.result)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from topicbus_leader.model.commands import QueueTurn
 from topicbus_leader.render.markdown import unlinked
+from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Text, styled
 from topicbus_leader.store import dialogs, outbox
 from topicbus_leader.store.dialogs import CardDialog
@@ -32,10 +33,11 @@ def show(tx: Tx, workspace_id: str, card: Card) -> None:
         dialog = CardDialog(workspace_id, card.subject, card.buttons, card.on_reply)
         dialogs.ask_in_lane(tx, workspace_id, dialog, text, _in_rows(card.buttons))
     else:
-        outbox.post(tx, workspace_id, text)
+        for part in split(text):
+            outbox.append(tx, workspace_id, SendMessage(part, is_silent=card.is_quiet))
     if card.file_name:
         upload = outbox.store_upload(tx, card.file_name, card.file_text.encode())
-        outbox.append(tx, workspace_id, SendMessage(Text(), upload=upload))
+        outbox.append(tx, workspace_id, SendMessage(Text(), upload=upload, is_silent=True))
 
 
 def _in_rows(buttons: Sequence[CardButton]) -> list[Button]:

@@ -44,6 +44,8 @@ def request(tx: Tx, workspace_id: str, action: GitAction) -> None:
         raise Rejected("This follower can undo only its last turn. Send /undo alone, or upgrade it.")
     if action.what == "unbranch":
         require_unshared_worktree(tx.db, records.workspace(tx.db, workspace_id))
+    if action.what == "run" and not action.sent_at:  # From a button or a terminal.
+        action = replace(action, sent_at=tx.now)
     followers.deliver(tx, workspace_id, action)
 
 

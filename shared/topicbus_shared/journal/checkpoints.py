@@ -86,9 +86,14 @@ def complete(tx: Tx, number: int, end: TurnEnd, *, exact: bool) -> None:
 
 def add_undo(tx: Tx, label: str, before: Snapshot, after: str, undoes: tuple[int, ...], note: str) -> int:
     """Records an undo, and a note that tells the agent of it. Returns the undo's number."""
+    add_note(tx, note)
+    return _add(tx, label, before, after, undoes)
+
+
+def add_note(tx: Tx, note: str) -> None:
+    """Has the next prompt tell the agent of a change that it did not make."""
     notes = f"{undo_note(tx.db)}\n{note}".strip()
     memory.remember(tx, memory.SESSION_SCOPE, _UNDO_NOTE_KEY, notes[-_MAX_NOTE_CHARS:])
-    return _add(tx, label, before, after, undoes)
 
 
 def drop_through(tx: Tx, number: int) -> None:
@@ -106,6 +111,21 @@ def newest_first(db: Reader) -> list[Checkpoint]:
 def key_of_change(db: Reader, number: int) -> int:
     """Reads the key of a checkpoint that has ended. It is 0 if that changed no file."""
     return next((each.key for each in newest_first(db) if each.number == number and each.changed_files), 0)
+
+
+def drop(tx: Tx, number: int) -> None:
+    tx.db.execute("DELETE FROM checkpoints WHERE number = ?", (number,))
+    tx.db.execute("DELETE FROM checkpoint_details WHERE number = ?", (number,))
+
+
+def newest_number(db: Reader) -> int:
+    return int(db.execute("SELECT coalesce(max(number), 0) FROM checkpoints").fetchone()[0])
+
+
+def has_change_after(db: Reader, number: int) -> bool:
+    """Checks for a later checkpoint that changed files, or may have because it has no end yet."""
+    query = "SELECT 1 FROM checkpoints WHERE number > ? AND before IS NOT after"
+    return db.execute(query, (number,)).fetchone() is not None
 
 
 def without_end(db: Reader) -> list[int]:

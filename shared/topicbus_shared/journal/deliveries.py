@@ -18,6 +18,7 @@ LiveDelivery = (
     | items.TopicChanged
     | items.StopFollower
     | items.StopTurn
+    | items.StopCommand
     | items.ListOrSetOption
     | items.SteerTurn
 )
@@ -67,7 +68,9 @@ def apply_batch(tx: Tx, batch: Batch) -> tuple[int, list[LiveDelivery]]:
                 tx.db.execute("UPDATE journal SET paused = ?, default_model = ?", (paused, model))
                 sleep_state.set_archived(tx, delivery.archived)
             case items.StopCommand():
-                tx.wake(signals.STOP_COMMAND)
+                if turn_queue.is_running(tx.db, delivery.prompt_id):
+                    turn_queue.save_stop(tx, delivery.prompt_id)
+                live.append(delivery)
             case items.WatchDesk():
                 desk.watch(tx, delivery)
             case items.GitAction():

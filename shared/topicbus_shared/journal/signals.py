@@ -2,7 +2,6 @@
 
 PROMPTS = "prompts"  # Which prompt runs next may have changed.
 SETUP = "setup"  # The user has asked for the worktree's setup to run again.
-STOP_COMMAND = "stop command"  # The user has asked to end the running shell command.
 REPORTS = "reports"  # There is a new report to send.
 SESSION_REPLACEMENT = "session replacement"  # The user has asked for another session.
 FILES = "files"  # A waiting prompt has files to fetch.
