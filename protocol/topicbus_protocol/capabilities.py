@@ -21,10 +21,12 @@ SUPERVISORS = "supervisors"  # Nothing; branched
 SLEEP = "sleep"  # `archived` in configure; sleep, agent_state
 DESK = "desk"  # watch_desk; desk_left
 CARDS = "cards"  # The errands after "setup" in docs/protocol.md; card, checked, `checkpoint` in ended
+RACES = "races"  # The errand "race"; race_begun, race_step
 
 SUPPORTED = frozenset(
     {TURNS, APPROVALS, HANDOFF, LIFECYCLE, QUEUE_CHANGES, FILES, AGENT_OPTIONS, GIT_ACTIONS, WHOLE_APPROVALS}
     | {STEERING, PAUSES, AGENT_COMMANDS, UNDO_TURNS, SUPERVISORS, SLEEP, SHELL_COMMANDS, DESK, CARDS}
+    | {RACES}
 )
 REQUIRED = frozenset({TURNS})
 

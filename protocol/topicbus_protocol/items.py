@@ -324,6 +324,46 @@ class WorktreeMade(StreamItem, frozen=True, tag="branched"):
     is_followed: bool = False  # It has started a follower itself, and tells the user so.
 
 
+class RaceWorktree(Struct, frozen=True):
+    """One agent's place in a race. With a `failure`, nothing is to be assigned."""
+
+    agent: Line
+    path: Line = ""  # These three are as in `WorktreeMade`.
+    name: Line = ""
+    is_followed: bool = False
+    failure: str = ""
+
+
+class RaceBegun(StreamItem, frozen=True, tag="race_begun"):
+    """The follower lists the worktrees that it has made for a race, or says why it made none."""
+
+    race_id: Id
+    worktrees: tuple[RaceWorktree, ...] = ()
+    failure: str = ""
+    remarks: str = ""  # Names what the worktrees lack.
+
+
+class RaceChanges(Struct, frozen=True):
+    """How an entrant's files differ from those that its race began with."""
+
+    version: Line  # Equal versions are equal changes.
+    files: Count = 0
+    added: Count = 0
+    removed: Count = 0
+
+
+class RaceStepEnded(StreamItem, frozen=True, tag="race_step"):
+    """The follower says how an errand of a race ended, other than the one that begins it."""
+
+    race_id: Id
+    step: Line
+    agent: Line = ""
+    failed: bool = False
+    text: str = ""  # For the user: the cause of a failure, or what was done.
+    changes: RaceChanges | None = None  # Set whenever the step measured them, even if it then failed.
+    checkpoint: Count = 0  # The number of the checkpoint that a keep made.
+
+
 class PromptsReleased(StreamItem, frozen=True, tag="released"):
     """The follower gives back prompts that it will never run."""
 
@@ -411,4 +451,4 @@ _TurnReport = Started | ApprovalAsked | Notice | Ended | DeliveryUnreadable
 _QueueReport = PromptsReleased | MovedAhead | PromptEdited | TooLate | QueueCleared
 _AgentReport = SessionReplaced | OptionsListed | CommandsListed | AgentState | DeskLeft
 _GitReport = Patch | GitProposal | WorktreeMade | CommandRunning | Card | CheckEnded
-Report = _TurnReport | _QueueReport | _AgentReport | _GitReport
+Report = _TurnReport | _QueueReport | _AgentReport | _GitReport | RaceBegun | RaceStepEnded

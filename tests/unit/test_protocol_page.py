@@ -28,6 +28,8 @@ MAPS = {
     "blocker": items.Blocker,
     "offer": items.GitOffer,
     "card_button": items.CardButton,
+    "race_worktree": items.RaceWorktree,
+    "race_changes": items.RaceChanges,
     "topic": messages.CleanupEntry,
     "event": messages.Event,
     "message": messages.TerminalNotice,

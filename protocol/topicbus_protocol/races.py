@@ -1,0 +1,32 @@
+"""The errands of a race. All go to the follower of the workspace that the race began in."""
+
+from enum import StrEnum
+
+import msgspec
+from msgspec import Struct
+
+from topicbus_protocol.items import GitAction, Id
+
+RACE_ACTION = "race"
+
+
+class RaceStep(StrEnum):
+    BEGIN = "begin"  # Answered by `RaceBegun`. Each of the others is answered by `RaceStepEnded`.
+    MEASURE = "measure"
+    DIFF = "diff"
+    KEEP = "keep"
+    REMOVE = "remove"
+    CLEAR = "clear"
+
+
+class RaceErrand(Struct, frozen=True, omit_defaults=True):
+    """Travels as JSON, in the argument of a `GitAction`."""
+
+    step: str  # A `RaceStep`. A follower reports any other as failed.
+    race_id: Id
+    agent: str = ""  # The entrant, for each step but the first and the last.
+    agents: tuple[str, ...] = ()  # To begin.
+    version: str = ""  # To keep: that of the `RaceChanges` which the user has seen.
+
+    def as_action(self) -> GitAction:
+        return GitAction(RACE_ACTION, msgspec.json.encode(self).decode())
