@@ -24,7 +24,7 @@ from topicbus_follower.runners.exec import ExecRunner
 from topicbus_follower.runners.handler import Handler, HandlerRunner, Turn, load_handler
 from topicbus_follower.runners.presets import AgentSpec, find_agent
 from topicbus_follower.runners.process import command_label
-from topicbus_follower.workspace import LocalWorkspace, locate_workspace
+from topicbus_follower.workspace import LocalWorkspace, checkout_root, locate_workspace
 from topicbus_shared.base.crash import CRASH_VARIABLE
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.ids import workspace_id
@@ -104,7 +104,7 @@ def run_follow(
         log.info("With no bot token, this follower cannot start a leader. `topicbus init` sets one.")
     if options.allow_branch:
         branch_options = structs.replace(own.for_branch(), allow_branch=True)
-        branching = Launch((*TOPICBUS_COMMAND, *branch_options.arguments(promote=promote)), trusted_env)
+        branching = Launch(TOPICBUS_COMMAND, trusted_env)
     runner = (
         HandlerRunner(function, getattr(function, "__name__", "handler"), workspace.path)
         if function
@@ -172,12 +172,20 @@ def _shell_command(text: str | None) -> str:
 def _worktree(home: Home, origin: LocalWorkspace, branch: str, given_name: str | None) -> LocalWorkspace:
     """Finds or makes the branch's worktree. One that was served before may be in the middle of a rebase."""
 
-    def was_served(path: Path, name: str) -> bool:
-        saved = saved_options(home, workspace_id(str(path), (given_name or name).strip()))
-        return saved is not None and saved.worktree == branch
+    subdirectory = origin.path.relative_to(checkout_root(origin.path))
 
-    path, name = asyncio.run(worktrees.add(origin.path, branch, was_served))
-    return locate_workspace(path, given_name or name)
+    def served_directory(path: Path, name: str) -> Path | None:
+        for directory in (
+            path,
+            path / subdirectory,
+        ):  # A race's entrant works where its first workspace does.
+            saved = saved_options(home, workspace_id(str(directory), (given_name or name).strip()))
+            if saved is not None and saved.worktree == branch:
+                return directory
+        return None
+
+    path, name = asyncio.run(worktrees.add(origin.path, branch, lambda *each: bool(served_directory(*each))))
+    return locate_workspace(served_directory(path, name) or path, given_name or name)
 
 
 def _make_runner(options: FollowOptions, settings: Settings, origin: Path, cwd: Path) -> Runner:

@@ -1,4 +1,4 @@
-"""Carries out the user's git actions: /diff, /undo, /branch and /unbranch.
+"""Carries out the user's git actions, such as /diff, /undo and /branch.
 
 Actions run one at a time, from the journal. Each ends in one report, which commits with the action's
 removal, so an action that a crash cut short is run again. Undo and unbranch take two actions: the first
@@ -8,44 +8,26 @@ commits an intent before it changes anything (see `shared/journal/git_actions.py
 
 import asyncio
 import logging
-import subprocess
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
 from enum import StrEnum
-from pathlib import Path
-from typing import Any, assert_never
-
-from msgspec.structs import replace
+from typing import assert_never
 
 from topicbus_follower import worktree_setup
 from topicbus_follower.action_calls import ActionCall, ActionHandler, ActionResult, FollowerParts
+from topicbus_follower.branch_actions import BranchActions
 from topicbus_follower.checkpoint_actions import CheckpointActions
+from topicbus_follower.file_moves import run_to_end
 from topicbus_follower.git import worktrees
-from topicbus_follower.launch import Launch, last_log_line
-from topicbus_follower.ownership import has_registered
-from topicbus_protocol import capabilities
-from topicbus_protocol.items import GitAction, GitProposal, Notice, Report, WorktreeMade
-from topicbus_shared.base.crash import crash_point
-from topicbus_shared.base.errors import Rejected, StoreError
-from topicbus_shared.base.ids import digest, workspace_id
+from topicbus_protocol.items import Notice, Report
+from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import encodable
-from topicbus_shared.base.waiting import is_supervised
-from topicbus_shared.config.saved_options import save_options
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import git_actions, signals
 from topicbus_shared.journal.git_actions import RemovalIntent, StepIntent, UndoIntent
-from topicbus_shared.journal.ownership import recorded_owner
-from topicbus_shared.process.birth import Liveness, liveness
 
 log = logging.getLogger(__name__)
 
 _ACTION_TIMEOUT_S = 300.0
-_REGISTER_TIMEOUT_S = 30.0  # For the follower that /branch starts.
-_POLL_S = 0.1
-_NOT_ALLOWED = "This follower makes no worktrees. Start it with --allow-branch to let it."
-_NOT_ALLOWED_UNDER_UP = (
-    "This follower makes no worktrees. To let it, put allow_branch = true in its [[workspaces]] or "
-    "[[projects]] table, and run `topicbus restart`."
-)
 
 
 class GitActionKind(StrEnum):
@@ -59,20 +41,19 @@ class GitActionKind(StrEnum):
 
 
 class GitActions:
-    """Owns the running git action, and the followers that /branch started."""
+    """Owns the running git action."""
 
     def __init__(self, parts: FollowerParts, handlers: Mapping[str, ActionHandler]) -> None:
         """`handlers` has the actions that other modules carry out, by `GitAction.what`."""
-        home, _, plan, db, turns, checkpointer = parts
+        _, _, plan, db, turns, checkpointer = parts
         self._handlers = handlers
-        self._home = home
         self._db = db
         self._plan = plan
         self._directory = plan.workspace.path
         self._turns = turns
         self._checkpointer = checkpointer
         self._checkpoints = CheckpointActions(db, plan.workspace, checkpointer, turns.host.hide_token)
-        self._children: list[subprocess.Popen[bytes]] = []  # Kept so that those that exit can be reaped.
+        self._branches = BranchActions(parts)
 
     async def run(self) -> None:
         """Carries out actions as they arrive. Returns only when /unbranch has removed this workspace."""
@@ -95,7 +76,7 @@ class GitActions:
         try:
             async with asyncio.timeout(_ACTION_TIMEOUT_S):
                 handler = self._handlers.get(action.what)
-                result = await (handler(call) if handler else self._carry_out(seq, action))
+                result = await (handler(call) if handler else self._carry_out(call))
         except Rejected as refusal:
             result = Notice(encodable(f"{refusal}{self._checkpoints.how_to_retry(action)}"))
         except OSError as error:  # TimeoutError is one too, and has no text.
@@ -112,7 +93,7 @@ class GitActions:
     async def _finish_what_was_cut_short(self) -> None:
         match git_actions.intent(self._db.read):
             case seq, UndoIntent() as intent:
-                await _run_to_end(self._undo(seq, intent, is_resumed=True))
+                await run_to_end(self._undo(seq, intent, is_resumed=True))
             case seq, StepIntent(action, state):
                 await self._run_action(ActionCall(self._db, seq, action, state))
             case _, RemovalIntent():
@@ -124,7 +105,8 @@ class GitActions:
         except (Rejected, OSError) as error:
             log.warning("Cannot clear up after a worktree change that was cut short: %s", error)
 
-    async def _carry_out(self, seq: int, action: GitAction) -> Report | None:
+    async def _carry_out(self, call: ActionCall) -> Report | None:
+        seq, action = call.seq, call.action
         try:
             kind = GitActionKind(action.what)
         except ValueError:  # A newer leader may know more actions.
@@ -139,12 +121,12 @@ class GitActions:
                     if not action.confirmed:
                         return await self._checkpoints.propose_undo(action.argument)
                     intent = await self._checkpoints.prepare_undo(action.argument)
-                    await _run_to_end(self._undo(seq, intent, is_resumed=False))
+                    await run_to_end(self._undo(seq, intent, is_resumed=False))
                     return None
             case GitActionKind.BRANCH:
-                return await self._branch(action.argument)
+                return await self._branches.branch(call)
             case GitActionKind.UNBRANCH:
-                return await self._unbranch(seq, action)
+                return await self._branches.unbranch(call)
             case GitActionKind.SETUP:
                 return worktree_setup.ask_again(self._db, self._plan)
             case _:
@@ -162,79 +144,3 @@ class GitActions:
             raise Rejected(
                 "This workspace has no checkpoints: it is not in a git repository, or they are off."
             )
-
-    async def _branch(self, branch: str) -> Report:
-        """Makes the branch's worktree, and has it assigned to this machine's supervisor."""
-        if self._plan.branch_launch is None or self._plan.branch_options is None:
-            raise Rejected(_NOT_ALLOWED_UNDER_UP if is_supervised() else _NOT_ALLOWED)
-        if not branch:
-            raise Rejected("/branch NAME serves a worktree of that branch in a topic of its own.")
-        path, name = await worktrees.add(self._directory, branch)
-        branch_id = workspace_id(str(path), name)
-        _require_unserved(self._home.workspace(branch_id), name)
-        options = replace(self._plan.branch_options, worktree=branch, allow_branch=True)
-        await asyncio.to_thread(save_options, self._home, branch_id, options)
-        can_assign = self._turns.host.leader_can(capabilities.SUPERVISORS)
-        if can_assign and is_supervised():
-            return WorktreeMade(str(path), name)
-        notice = await self._start_follower(self._plan.branch_launch, branch, path, name)
-        if can_assign:  # So that it comes back after a reboot.
-            self._turns.host.report(WorktreeMade(str(path), name, is_followed=True))
-        return notice
-
-    async def _start_follower(self, launch: Launch, branch: str, path: Path, name: str) -> Report:
-        """Starts the worktree's follower in this one's environment, which a supervisor would not have."""
-        state_directory = self._home.workspace(workspace_id(str(path), name))
-        log_file = state_directory / "follower.log"
-        log_start = log_file.stat().st_size if log_file.exists() else 0  # Earlier followers wrote up to here.
-        crash_point("branch.spawn", "before")
-        child = launch.start(log_file, f"--worktree={branch}")
-        crash_point("branch.spawn", "after")
-        self._children = [child, *(earlier for earlier in self._children if earlier.poll() is None)]
-        for _ in range(int(_REGISTER_TIMEOUT_S / _POLL_S)):
-            await asyncio.sleep(_POLL_S)
-            if (status := child.poll()) is not None:
-                cause = last_log_line(log_file, log_start) or f"it exited with status {status}."
-                raise Rejected(f"{path} was made, but its follower is not online: {cause}")
-            if has_registered(state_directory, child.pid):
-                return Notice(f"🌿 {name} now serves {path}, in a topic of its own (pid {child.pid}).")
-        # This is not called a failure: the follower may be slow, or of a version that does not confirm.
-        return Notice(
-            f"{path} was made, and its follower is running (pid {child.pid}), but has not confirmed that it "
-            f"is online. See /status, or its log: {log_file}"
-        )
-
-    async def _unbranch(self, seq: int, action: GitAction) -> Report:
-        if not self._plan.may_unbranch:
-            raise Rejected("Only a workspace that was started with --worktree or /branch can be removed so.")
-        async with self._turns.hold_turns():
-            ignored = await worktrees.lost_by_removal(self._directory)
-            # The user agrees to lose these very files. If they have changed since, the user is asked again.
-            terms = digest(self._directory, *ignored)
-            if not action.confirmed or action.argument != terms:
-                question = worktrees.removal_question(self._directory, ignored)
-                return GitProposal(question, GitAction(action.what, terms))
-            intent = RemovalIntent(str(self._directory))
-            await self._db.write("errand.begin", lambda tx: git_actions.begin(tx, seq, intent))
-            await worktrees.remove(self._directory, self._plan.workspace.id)
-            self._turns.retire()
-        return git_actions.WORKTREE_REMOVED
-
-
-async def _run_to_end(work: Coroutine[Any, Any, None]) -> None:
-    """Puts off a cancellation until the work is done, so that Ctrl-C leaves no undo half done."""
-    task = asyncio.create_task(work)
-    try:
-        await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await task
-        raise
-
-
-def _require_unserved(state_directory: Path, name: str) -> None:
-    try:
-        owner = recorded_owner(state_directory)
-    except StoreError as error:  # The damaged journal is another workspace's, so this follower goes on.
-        raise Rejected(f"{name} cannot be served: {error}") from None
-    if owner and liveness(owner) is Liveness.ALIVE:
-        raise Rejected(f"{name} is already served (pid {owner.pid}).")

@@ -22,7 +22,7 @@ class FollowerPlan(Struct, frozen=True):
     workspace: LocalWorkspace
     runner: Runner
     leader_launch: Launch | None = None  # How to start a leader. None if this follower may not.
-    branch_launch: Launch | None = None  # How to start a follower for /branch. None if this follower may not.
+    branch_launch: Launch | None = None  # How to start `topicbus` for a worktree. None if it may make none.
     may_unbranch: bool = False
     on_exit: str = OnExit.KEEP  # One of the values of `OnExit`.
     is_assigned: bool = False  # The supervisor started it for the leader, and starts it again after a sleep.

@@ -41,6 +41,11 @@ def locate_workspace(directory: Path, name: str | None) -> LocalWorkspace:
     return LocalWorkspace(path, name, main_checkout(path) or path)
 
 
+def checkout_root(path: Path) -> Path:
+    """Finds the top of the checkout or worktree that holds `path`. Outside of any, it is `path`."""
+    return next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), path)
+
+
 def main_checkout(path: Path) -> Path | None:
     """Finds the root of the repository's main checkout, which all of its worktrees share as their project."""
     if not is_in_repository(path):

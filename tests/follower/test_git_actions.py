@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tests.follower.fakes import TOKEN, Follower
 from tests.follower.git_steps import act, confirm, edit
 from tests.support.cluster import git
-from topicbus_follower import git_actions
+from topicbus_follower import worktree_followers
 from topicbus_follower.git import worktrees
 from topicbus_follower.ownership import record_registration
 from topicbus_protocol.items import GitAction, GitProposal, Notice, TurnOutcome
@@ -139,8 +139,8 @@ class FakeChild:
 @pytest.fixture
 def branch_state(tmp_path, repository, monkeypatch):
     """The state directory of the workspace that `/branch idea` makes."""
-    monkeypatch.setattr(git_actions, "_POLL_S", 0.01)
-    monkeypatch.setattr(git_actions, "_REGISTER_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(worktree_followers, "_POLL_S", 0.01)
+    monkeypatch.setattr(worktree_followers, "_REGISTER_TIMEOUT_S", 0.05)
     path = repository.with_name("work.worktrees") / "idea"
     directory = tmp_path / "state/workspaces" / workspace_id(str(path), "work-idea")
     directory.mkdir(parents=True)

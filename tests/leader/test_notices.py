@@ -19,6 +19,7 @@ SOURCES = [
     ),
     ROOT / "follower/topicbus_follower/attachments.py",
     ROOT / "follower/topicbus_follower/git_actions.py",
+    ROOT / "follower/topicbus_follower/worktree_followers.py",
     ROOT / "follower/topicbus_follower/runners/presets.py",
 ]
 # These build an agent's Markdown, or answer a command that only a terminal has.

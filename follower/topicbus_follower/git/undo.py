@@ -53,31 +53,39 @@ async def plan(repository: Repository, steps: Sequence[UndoStep]) -> UndoPlan:
         raise Rejected(
             f"Nothing was undone. Edited between those turns: {format_paths(edited_between)}. Try fewer."
         )
+    wanted = {path: Change(new, old) for path, (old, new) in changes.items() if path not in keeps}
+    since = "that turn" if len(steps) == 1 else "those turns"
+    return UndoPlan(await plan_moves(repository, wanted, "Nothing was undone.", since), sorted(keeps))
+
+
+async def plan_moves(
+    repository: Repository, wanted: Mapping[str, Change], nothing_done: str, since: str
+) -> dict[str, Change]:
+    """Checks that each file can go from its `before` to its `after`, and stores it as it is now.
+
+    Returns the moves that are left to make. A refusal begins with `nothing_done`, and `since` names the
+    moment at which the files were their `before`.
+    """
     flagged = await status.list_flagged(repository.directory)
     # In a sparse checkout, a merge can change a file that is not on disk.
-    sparse = {
-        path for path in changes if flagged.get(path) and changes[path].after and not repository.is_file(path)
+    wanted = {
+        path: change
+        for path, change in wanted.items()
+        if not (flagged.get(path) and change.before and not repository.is_file(path))
     }
-    changes = {path: change for path, change in changes.items() if path not in keeps and path not in sparse}
-    now = await restore.read_files(repository, {path: change.after for path, change in changes.items()})
-    # A file that is already back does not count as edited.
-    if edited := [path for path, change in changes.items() if not restore.is_either(now.get(path), change)]:
-        turns = "that turn" if len(steps) == 1 else "those turns"
-        raise Rejected(f"Nothing was undone. Edited since {turns}: {format_paths(edited)}.")
-    moves = {path: Change(now.get(path), change.before) for path, change in changes.items()}
-    undo_plan = UndoPlan(
-        {path: move for path, move in moves.items() if move.before != move.after}, sorted(keeps)
-    )
-    if blocked := await asyncio.to_thread(restore.find_blocked, repository, undo_plan.moves):
+    now = await restore.read_files(repository, {path: change.before for path, change in wanted.items()})
+    # A file that has its new version already does not count as edited.
+    if edited := [path for path, change in wanted.items() if not restore.is_either(now.get(path), change)]:
+        raise Rejected(f"{nothing_done} Edited since {since}: {format_paths(edited)}.")
+    moves = {path: Change(now.get(path), new) for path, (_, new) in wanted.items() if now.get(path) != new}
+    if blocked := await asyncio.to_thread(restore.find_blocked, repository, moves):
         path, obstacles = next(iter(blocked.items()))
-        raise Rejected(
-            f"Nothing was undone. In the way of {format_paths([path])}: {format_paths(obstacles)}."
-        )
-    wanted = {path: move.after.id for path, move in undo_plan.moves.items() if move.after}
-    stored = await objects.sizes(repository, wanted.values())
-    if gone := [path for path, blob_id in wanted.items() if blob_id not in stored]:
-        raise Rejected(f"Nothing was undone. Git no longer has the earlier version of {format_paths(gone)}.")
-    return undo_plan
+        raise Rejected(f"{nothing_done} In the way of {format_paths([path])}: {format_paths(obstacles)}.")
+    needed = {path: move.after.id for path, move in moves.items() if move.after}
+    stored = await objects.sizes(repository, needed.values())
+    if gone := [path for path, blob_id in needed.items() if blob_id not in stored]:
+        raise Rejected(f"{nothing_done} Git no longer has the earlier version of {format_paths(gone)}.")
+    return moves
 
 
 async def warnings(repository: Repository, undo_plan: UndoPlan) -> list[str]:

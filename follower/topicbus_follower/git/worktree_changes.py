@@ -11,7 +11,7 @@ import fcntl
 import os
 import secrets
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 import msgspec
@@ -45,8 +45,20 @@ class _Removing(Struct, frozen=True, tag="remove"):
 _Intent = _Making | _Removing
 
 
-async def make(directory: Path, path: Path, branch: str, *, is_new: bool, is_local: bool) -> None:
-    """Makes a worktree at `path`, and runs the repository's post-checkout hook in it, as git would."""
+async def make(
+    directory: Path,
+    path: Path,
+    branch: str,
+    *,
+    is_new: bool,
+    is_local: bool,
+    start: str = "",
+    prepare: Callable[[Path], Awaitable[None]] | None = None,
+) -> None:
+    """Makes a worktree at `path`, and runs the repository's post-checkout hook in it, as git would.
+
+    A new branch begins at the commit `start`, or at HEAD. `prepare` gets the checkout while it is hidden.
+    """
     common = await common_directory(directory)
     # At the same depth as the worktree, for a git that links them by relative paths.
     hidden = path.parent.with_name(f".{path.parent.name}.new") / path.name
@@ -57,14 +69,18 @@ async def make(directory: Path, path: Path, branch: str, *, is_new: bool, is_loc
         intent = _Making(str(path), str(hidden), "" if is_local else branch, records)
         _record(lock, common, intent)
         try:
-            arguments = ("-b", branch, str(hidden)) if is_new else (str(hidden), branch)
+            arguments = (
+                ("-b", branch, str(hidden), *filter(None, [start])) if is_new else (str(hidden), branch)
+            )
             # A git that outlives this process inherits the lock, so nobody clears up under it.
             await git(directory, "worktree", "add", "--no-checkout", *arguments, pass_fds=[lock])
             crash_point("worktree.checkout", "before")
             await git(hidden, "reset", "--quiet", "--hard", "--no-recurse-submodules", pass_fds=[lock])
             crash_point("worktree.checkout", "after")
+            if prepare:
+                await prepare(hidden)
             # As `git worktree move` would, but first: so the rename is all that makes the worktree exist.
-            record = hidden / await git_text(hidden, "rev-parse", "--git-dir")
+            record = await git_directory(hidden)
             (record / "gitdir").write_bytes(os.fsencode(f"{path}/.git\n"))
             (record / SETUP_DUE).touch()
             await _sync_file_systems(hidden, common)
@@ -81,7 +97,7 @@ async def make(directory: Path, path: Path, branch: str, *, is_new: bool, is_loc
 async def remove(path: Path) -> None:
     """Removes a worktree with all that is in it. The caller has checked that this loses no work."""
     common = await common_directory(path)
-    record = (path / await git_text(path, "rev-parse", "--git-dir")).resolve()
+    record = await git_directory(path)
     hidden = path.with_name(f".{path.name}.removed-{secrets.token_hex(4)}")
     intent = _Removing(str(path), str(hidden), str(record))
     async with _locked(common, path) as lock:
@@ -104,6 +120,10 @@ async def settle(common: Path, *, wait: bool) -> None:
         with contextlib.suppress(BlockingIOError):
             async with _locked_file(file, _LOCK_WAIT_S if wait else 0):
                 pass
+
+
+async def git_directory(worktree: Path) -> Path:
+    return (worktree / await git_text(worktree, "rev-parse", "--git-dir")).resolve()
 
 
 async def common_directory(directory: Path) -> Path:

@@ -32,7 +32,7 @@ async def add(
             return path, name
     if branch == main_branch:
         raise Rejected(f"{branch} is checked out in {main} itself. Name another branch.")
-    target = (main.with_name(f"{main.name}.worktrees") / slug).resolve()
+    target = _path_beside(main, slug)
     for path, linked_branch in linked:
         if linked_branch == branch and path.is_dir():
             await _require_whole(path)
@@ -47,6 +47,11 @@ async def add(
     is_local = f"\trefs/heads/{branch}" in matching_refs
     await worktree_changes.make(directory, target, branch, is_new=not matching_refs, is_local=is_local)
     return target, name
+
+
+async def path_for(directory: Path, slug: str) -> Path:
+    """Names the place of a new worktree of this directory's repository."""
+    return _path_beside((await _list_worktrees(directory))[0][0], slug)
 
 
 async def settle(directory: Path) -> None:
@@ -70,9 +75,7 @@ async def lost_by_removal(directory: Path) -> list[str]:
     linked = dict((await _list_worktrees(directory))[1:]) if is_in_repository(directory) else {}
     if directory not in linked:
         raise Rejected(f"{directory} is not a linked worktree, so it stays.")
-    git_directory = directory / await git_text(directory, "rev-parse", "--git-dir")
-    if (git_directory / "locked").exists() or (git_directory / "modules").exists():
-        raise Rejected("The worktree stays: it is locked, or has submodules. Remove it with git yourself.")
+    await require_plain(directory)
     status = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignored")
     entries = [(entry[:2], entry[3:]) for entry in split_nul(await git(directory, *status))]
     if dirty := [path for state, path in entries if state != "!!"]:
@@ -87,6 +90,13 @@ async def lost_by_removal(directory: Path) -> list[str]:
     return [path for _, path in entries] + flagged  # Git ignores the changes to a flagged file.
 
 
+async def require_plain(worktree: Path) -> None:
+    """Refuses to remove a worktree that is locked, or whose submodules may hold commits of their own."""
+    record = await worktree_changes.git_directory(worktree)
+    if (record / "locked").exists() or (record / "modules").exists():
+        raise Rejected("The worktree stays: it is locked, or has submodules. Remove it with git yourself.")
+
+
 async def remove(directory: Path, workspace_id: str) -> None:
     """Removes the worktree and its checkpoints' refs. Raises `Rejected` if that would lose work."""
     await check_removable(directory)
@@ -95,9 +105,13 @@ async def remove(directory: Path, workspace_id: str) -> None:
     await worktree_changes.remove(directory)
 
 
+def _path_beside(main: Path, slug: str) -> Path:
+    return (main.with_name(f"{main.name}.worktrees") / slug).resolve()
+
+
 async def _require_whole(path: Path) -> None:
     """Refuses a worktree whose `git worktree add` was killed. It writes the index last, then unlocks."""
-    record = path / await git_text(path, "rev-parse", "--git-dir")
+    record = await worktree_changes.git_directory(path)
     if (record / "locked").exists() and not (record / "index").exists():
         raise Rejected(
             f"Git did not finish making {path}. "
