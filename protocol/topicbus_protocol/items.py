@@ -350,6 +350,7 @@ class RaceChanges(Struct, frozen=True):
     files: Count = 0
     added: Count = 0
     removed: Count = 0
+    is_kept: bool = False  # A keep of this entrant has changed files, and has not been taken back.
 
 
 class RaceStepEnded(StreamItem, frozen=True, tag="race_step"):

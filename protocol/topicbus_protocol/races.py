@@ -25,7 +25,7 @@ class RaceErrand(Struct, frozen=True, omit_defaults=True):
     step: str  # A `RaceStep`. A follower reports any other as failed.
     race_id: Id
     agent: str = ""  # The entrant, for each step but the first and the last.
-    agents: tuple[str, ...] = ()  # To begin.
+    agents: tuple[str, ...] = ()  # To begin. An agent's second entrant is such as "claude.2".
     version: str = ""  # To keep: that of the `RaceChanges` which the user has seen.
 
     def as_action(self) -> GitAction:

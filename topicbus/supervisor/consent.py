@@ -5,7 +5,8 @@ The rules:
 1. The chat chooses a directory whose real path is inside `roots`, and an agent by its name. Every command
    comes from this machine's own config or flags.
 2. A worktree that a follower with `allow_branch` made here may be anywhere, with the options that this
-   follower saved for it. Another agent for it again needs rule 1.
+   follower saved for it. For a race, those have one of this machine's agents, which the chat has named.
+   Another agent for it later again needs rule 1.
 3. An assignment is checked each time its follower is wanted, since links and `roots` can change.
 """
 
