@@ -362,7 +362,7 @@ class RaceStepEnded(StreamItem, frozen=True, tag="race_step"):
     failed: bool = False
     text: str = ""  # For the user: the cause of a failure, or what was done.
     changes: RaceChanges | None = None  # Set whenever the step measured them, even if it then failed.
-    checkpoint: Count = 0  # The number of the checkpoint that a keep made.
+    checkpoint: Count = 0  # The checkpoint that a keep made, named as in `Ended`.
 
 
 class PromptsReleased(StreamItem, frozen=True, tag="released"):

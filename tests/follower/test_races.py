@@ -12,10 +12,9 @@ from msgspec.structs import replace
 
 from tests.follower.fakes import Follower, until
 from tests.follower.git_steps import act, edit, shell, undo
+from tests.follower.race_life import first_workspace, under_up_with_two_agents
 from tests.support.cluster import git
-from topicbus_follower import worktree_followers
 from topicbus_follower.git import objects, restore
-from topicbus_follower.launch import Launch
 from topicbus_follower.races import actions, base, beginning, removal, results
 from topicbus_follower.workspace import LocalWorkspace
 from topicbus_protocol.items import GitAction, Patch, RaceBegun, RaceStepEnded
@@ -35,15 +34,7 @@ def two_files_and_two_agents_under_up(monkeypatch, repository):
     (repository / "b").write_text("one\n")
     git(repository, "add", "b")
     git(repository, "commit", "-qm", "b")
-    monkeypatch.setattr(worktree_followers, "is_supervised", lambda: True)
-    monkeypatch.setattr(beginning, "available_agents", lambda settings: ["claude", "codex"])
-
-
-def first_workspace(tmp_path, directory="work", **options):
-    options = FollowOptions(str(tmp_path.resolve() / directory), **options)
-    return Follower(
-        tmp_path, directory, checkpoints=True, branch_launch=Launch((), {}), branch_options=options
-    )
+    under_up_with_two_agents(monkeypatch.setattr)
 
 
 @pytest.fixture

@@ -166,7 +166,8 @@ def _record(tx: Tx, ended: RaceStepEnded, intent: _KeepIntent, files: str) -> Ra
     note = f"[The user applied the work of another agent, {ended.agent}. These files have changed: {files}]"
     before = Snapshot(intent.before, private=decode_paths(intent.private))
     number = checkpoints.add_change(tx, f"Keep {ended.agent}", before, intent.after, note)
-    return replace(ended, text=text, changes=replace(intent.counts, is_kept=True), checkpoint=number)
+    counts = replace(intent.counts, is_kept=True)
+    return replace(ended, text=text, changes=counts, checkpoint=checkpoints.key_of_change(tx.db, number))
 
 
 def _is_at_work(state_directory: Path) -> bool:

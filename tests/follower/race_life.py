@@ -1,0 +1,44 @@
+"""One life of a race's first follower. Run as a program, it can be killed at a crash point."""
+
+import asyncio
+import sys
+from pathlib import Path
+from unittest import mock
+
+from tests.follower.fakes import Follower, until
+from topicbus_follower import worktree_followers
+from topicbus_follower.launch import Launch
+from topicbus_follower.races import beginning
+from topicbus_protocol import codec
+from topicbus_protocol.items import GitAction
+from topicbus_protocol.races import RACE_ACTION
+from topicbus_shared.config.follow_options import FollowOptions
+from topicbus_shared.journal import git_actions, reports
+
+
+def first_workspace(root, directory="work", **options):
+    options = FollowOptions(str(root.resolve() / directory), **options)
+    return Follower(root, directory, checkpoints=True, branch_launch=Launch((), {}), branch_options=options)
+
+
+def under_up_with_two_agents(patch):
+    patch(worktree_followers, "is_supervised", lambda: True)
+    patch(beginning, "available_agents", lambda settings: ["claude", "codex"])
+
+
+async def live(root, *actions):
+    """Finishes what the last life left, and then these actions. Returns the reports of all lives."""
+    follower = first_workspace(root)
+    with mock.patch.object(follower.leader, "send"):  # Unacknowledged, they stay in the journal.
+        async with follower.running():
+            for seq, action in enumerate(actions, 1):
+                await follower.db.write(
+                    "test", lambda tx, seq=seq, action=action: git_actions.add(tx, seq, action)
+                )
+            await until(lambda: git_actions.next_due(follower.db.read) is None, "the actions to end")
+            return [codec.REPORTS.decode(body) for _, body in reports.after(follower.db.read, 0, 100)]
+
+
+if __name__ == "__main__":
+    under_up_with_two_agents(setattr)
+    asyncio.run(live(Path(sys.argv[1]), GitAction(RACE_ACTION, sys.argv[2])))
