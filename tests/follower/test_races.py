@@ -14,6 +14,7 @@ from tests.follower.fakes import Follower, until
 from tests.follower.git_steps import act, edit, shell, undo
 from tests.follower.race_life import first_workspace, under_up_with_two_agents
 from tests.support.cluster import git
+from topicbus import follow
 from topicbus_follower.git import objects, restore
 from topicbus_follower.races import actions, base, beginning, removal, results
 from topicbus_follower.workspace import LocalWorkspace
@@ -148,14 +149,22 @@ async def test_a_refused_race_leaves_nothing(first, repository, monkeypatch):
         with monkeypatch.context() as patched:
             patched.setattr(free_space, "free_bytes", lambda directory: 1e6)
             assert "disk has 1 MB free" in await refusal("claude", "codex")
-        with monkeypatch.context() as patched:
-            patched.setattr(base, "MAX_RACES", 0)
-            assert "has 0 races" in await refusal("claude")
         await first.hold("p1")
         assert "The agent is at work" in await refusal("claude")
 
         assert len(git(repository, "for-each-ref").splitlines()) == 1
         assert not [*repository.parent.glob("*worktrees*"), *first.state_directory.glob("races/*")]
+
+
+async def test_at_the_limit_only_a_race_with_no_worktree_makes_room(first, repository, monkeypatch):
+    monkeypatch.setattr(base, "MAX_RACES", 1)
+    async with first.running():
+        [claude] = await begin(first)
+        assert "End one" in (await step(first, "begin", race_id="r2", agents=("claude",))).failure
+        git(repository, "worktree", "remove", str(claude))
+
+        assert not (await step(first, "begin", race_id="r3", agents=("claude",))).failure
+        assert len(git(repository, "for-each-ref", "refs/topicbus").splitlines()) == 1
 
 
 async def test_a_race_needs_allow_branch_and_a_repository(tmp_path):
@@ -211,6 +220,9 @@ async def test_a_race_in_a_subdirectory_keeps_only_what_is_in_it(tmp_path, repos
     async with first_workspace(tmp_path, "work/web").running() as first:
         [claude] = await begin(first)
         assert claude.name == "web" and files(claude.parent) == files(repository)
+        [place] = first.leader.received(RaceBegun)[0].worktrees
+        by_hand = (first.home, first.workspace, claude.parent.name, place.name)
+        assert (await asyncio.to_thread(follow._worktree, *by_hand)).path == claude
         (claude / "page").write_text("new\n")
         (claude.parent / "b").write_text("outside\n")
         before = files(repository)

@@ -14,7 +14,7 @@ from topicbus_follower.races.beginning import RaceBeginner
 from topicbus_follower.races.keeping import RaceKeeper
 from topicbus_protocol.items import MAX_LINE_CHARS, Patch, RaceBegun, RaceStepEnded, Report
 from topicbus_protocol.races import RaceErrand, RaceStep
-from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.errors import Rejected, StoreError, TopicbusError
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import reports
 
@@ -37,14 +37,16 @@ class RaceActions:
         try:
             async with asyncio.timeout(_STEP_TIMEOUT_S):
                 return await self._carry_out(call, errand, ended)
-        except (Rejected, OSError) as error:
+        except StoreError:  # This follower cannot go on without its journal.
+            raise
+        except (TopicbusError, OSError) as error:
             cause = self._parts.turns.host.sanitize(explain(error, self._workspace.path))
             if errand.step == RaceStep.BEGIN:
                 return RaceBegun(errand.race_id, failure=cause)
             return replace(ended, failed=True, text=cause)
 
     async def _carry_out(self, call: ActionCall, errand: RaceErrand, ended: RaceStepEnded) -> ActionResult:
-        base = RaceBase(call.db.path.parent, self._workspace, errand.race_id)
+        base = RaceBase.of(call.db.path.parent, self._workspace, errand.race_id)
         match errand.step:
             case RaceStep.BEGIN:
                 return await self._beginner.begin(base, errand)

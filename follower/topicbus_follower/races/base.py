@@ -16,6 +16,7 @@ import re
 import shutil
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
+from typing import Self
 
 import msgspec
 from msgspec import Struct
@@ -73,11 +74,15 @@ class BaseRecord(Struct, frozen=True):
 class RaceBase:
     """Owns one race's directory, and its ref."""
 
-    def __init__(self, state_directory: Path, workspace: LocalWorkspace, race_id: str) -> None:
+    def __init__(self, workspace: LocalWorkspace, store: Path) -> None:
         self.workspace = workspace
-        self.key = digest(workspace.id, race_id)
-        self.store = state_directory / "races" / self.key
+        self.store = store
+        self.key = store.name
         self._ref = f"refs/topicbus/races/{self.key}"
+
+    @classmethod
+    def of(cls, state_directory: Path, workspace: LocalWorkspace, race_id: str) -> Self:
+        return cls(workspace, state_directory / "races" / digest(workspace.id, race_id))
 
     @property
     def exists(self) -> bool:
@@ -96,8 +101,7 @@ class RaceBase:
 
     async def record(self, entrants: Sequence[EntrantPlace]) -> None:
         """Stores the checkout's files as they are now. If that fails, the caller must `clear`."""
-        if len(list(self.store.parent.glob(f"*/{_RECORD}"))) >= MAX_RACES:
-            raise Rejected(f"This workspace has {MAX_RACES} races. Remove the entrants of one first.")
+        await self._make_room()
         await self.clear()  # An earlier follower may have died here.
         for folder in (self.store.parent, self.store):
             make_private(folder)
@@ -155,6 +159,19 @@ class RaceBase:
             return is_worktree and (record / _MARK).read_text(errors="replace") == self.key
         except (GitError, FileNotFoundError):
             return False
+
+    async def _make_room(self) -> None:
+        """At the limit, drops the races that have no worktree left. A leader may have forgotten them."""
+        others = [RaceBase(self.workspace, file.parent) for file in self.store.parent.glob(f"*/{_RECORD}")]
+        if len(others) < MAX_RACES:
+            return
+        for other in others:
+            if not any(os.path.lexists(place.worktree) for place in other.read().entrants):
+                await other.clear()
+        if sum(other.exists for other in others) >= MAX_RACES:
+            raise Rejected(
+                f"This workspace has {MAX_RACES} races. End one, or remove its worktrees with git."
+            )
 
     def _remove_scratch(self) -> None:
         discard_index(self.store)

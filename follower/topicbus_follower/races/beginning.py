@@ -27,7 +27,7 @@ from topicbus_follower.workspace import checkout_root
 from topicbus_follower.worktree_followers import WorktreeFollowers
 from topicbus_protocol.items import RaceBegun, RaceWorktree
 from topicbus_protocol.races import RaceErrand
-from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.errors import ConfigError, Rejected
 from topicbus_shared.base.free_space import require_room
 from topicbus_shared.base.ids import digest
 from topicbus_shared.base.text import excerpt
@@ -135,7 +135,7 @@ class RaceBeginner:
             is_followed = self._followers.live_follower(path, place.name) is not None
             if not is_followed:
                 is_followed = await self._followers.serve(path, place.name, options) is not None
-        except (Rejected, OSError) as error:
+        except (Rejected, ConfigError, OSError) as error:
             return replace(entrant, failure=explain(error, self._directory))
         return replace(entrant, is_followed=is_followed)
 
