@@ -4,17 +4,17 @@ An undo commits an intent, moves the files, and commits its report. If the move 
 back. If the follower dies, the next one finds the intent and goes on from there.
 """
 
-import asyncio
 import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from topicbus_follower.file_moves import MoveFailed, move_files, write_trees
 from topicbus_follower.git import changes, history, objects, restore, undo
 from topicbus_follower.git.changes import format_paths
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.git.command import GitError
-from topicbus_follower.git.repository import Change, Repository
+from topicbus_follower.git.repository import Repository
 from topicbus_follower.workspace import LocalWorkspace
 from topicbus_protocol.items import CHECKPOINT_PREFIX, GitAction, GitOffer, GitProposal, Notice, Patch, Report
 from topicbus_shared.base.errors import Rejected
@@ -27,7 +27,6 @@ from topicbus_shared.journal.git_actions import UndoIntent
 
 _TAKE_BACK = "back"
 _LAST_TURN = ("", "turn", "last")
-_MOVE_TIMEOUT_S = 300.0
 
 
 class CheckpointActions:
@@ -69,7 +68,7 @@ class CheckpointActions:
                 )
             heading = "\n".join([*history.preface(recent, chosen, count), _heading(chosen)])
             heading += "" if all(turn.exact for turn in chosen) else ", and whatever came since"
-            return await self._show(repository, *await _write_trees(repository, combined), heading, remarks)
+            return await self._show(repository, *await write_trees(repository, combined), heading, remarks)
 
     async def propose_undo(self, argument: str) -> Report:
         scope, lines = argument.strip().lower(), []
@@ -118,7 +117,7 @@ class CheckpointActions:
         snapshots = [checkpoints.snapshot_before(self._db.read, turn.number) for turn in chosen]
         async with self._checkpointer.using() as repository:
             began, plan = time.time(), await self._plan(repository, chosen)
-            before, after = await _write_trees(repository, plan.moves)
+            before, after = await write_trees(repository, plan.moves)
             self._checkpointer.pin(before, after)
             await objects.sync(repository, began)
             remarks += await undo.warnings(repository, plan)
@@ -137,31 +136,18 @@ class CheckpointActions:
 
     async def carry_out_undo(self, intent: UndoIntent, *, is_resumed: bool) -> Callable[[Tx], Report]:
         """Moves the files. Returns the write that records what happened, which gives the report."""
-        is_changed = is_resumed
         try:
-            async with self._checkpointer.using() as repository:
-                paths = map(checkpoints.decode_paths, (intent.private, intent.folders))
-                restorer = restore.Restorer(repository, self._workspace.id, *paths)
-                moves = await repository.diff(intent.before, intent.after)
-                try:
-                    async with asyncio.timeout(_MOVE_TIMEOUT_S):
-                        edited = await restorer.move(moves)
-                    return functools.partial(_record_undo, intent=intent, moved=list(moves), edited=edited)
-                except (GitError, OSError):
-                    if is_changed := is_changed or restorer.has_changed_files:
-                        async with asyncio.timeout(_MOVE_TIMEOUT_S):
-                            await restorer.move(
-                                {path: Change(new, old) for path, (old, new) in moves.items()}
-                            )
-                        is_changed = False
-                    raise
-        except (GitError, OSError) as error:
+            moved, edited = await move_files(
+                self._checkpointer, self._workspace, intent, is_resumed=is_resumed
+            )
+            return functools.partial(_record_undo, intent=intent, moved=moved, edited=edited)
+        except MoveFailed as failure:
             outcome = (
                 "⚠️ The undo failed, and could not be taken back. Only some files may be back."
-                if is_changed
+                if failure.is_half_done
                 else "Nothing was undone."
             )
-            notice = Notice(f"{outcome} {self._explain(error)} Mend that, and {self._how_to_repeat(intent)}.")
+            notice = Notice(f"{outcome} {failure} Mend that, and {self._how_to_repeat(intent)}.")
         return lambda tx: notice
 
     def how_to_retry(self, refused: GitAction) -> str:
@@ -246,13 +232,6 @@ class CheckpointActions:
             "\n".join(lines + ([] if is_whole else ["The patch is cut at 1 MiB."])), self._hide_token(text)
         )
 
-    def _explain(self, error: GitError | OSError) -> str:
-        if isinstance(error, GitError):
-            return encodable(str(error))
-        if path := error.filename2 or error.filename:
-            return f"{error.strerror}: {format_paths([str(path).removeprefix(f'{self._workspace.path}/')])}."
-        return f"{error.strerror or 'It took too long'}."
-
 
 _NO_SUCH_CHECKPOINT = (
     f"That turn's checkpoint is gone, so nothing was done. Only the last {CHECKPOINTS_KEPT} turns keep one, "
@@ -295,12 +274,6 @@ def _trees(chosen: Sequence[Checkpoint]) -> set[str]:
 
 def _undo_action(chosen: Sequence[Checkpoint]) -> GitAction:
     return GitAction("undo", ",".join(str(turn.number) for turn in chosen))
-
-
-async def _write_trees(repository: Repository, changed: dict[str, Change]) -> tuple[str, str]:
-    """Writes the two sides as trees that hold only these files."""
-    before = await repository.tree_of({path: change.before for path, change in changed.items()})
-    return before, await repository.tree_of({path: change.after for path, change in changed.items()})
 
 
 def _record_undo(tx: Tx, intent: UndoIntent, moved: list[str], edited: list[str]) -> Report:

@@ -23,6 +23,7 @@ from topicbus_follower.git.worktree_changes import SETUP_DUE
 from topicbus_follower.plan import FollowerPlan
 from topicbus_follower.shell_command import CommandEnd, CommandResult
 from topicbus_follower.turn_loop import TurnLoop
+from topicbus_follower.workspace import checkout_root
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import GitAction, GitOffer, Notice
 from topicbus_shared.base.errors import Rejected
@@ -113,7 +114,7 @@ class WorktreeSetup:
         held.is_announced = held.is_wait_announced = True
         result = await self._turns.commands.run(
             self._plan.setup,
-            workspace.path,
+            checkout_root(workspace.path),
             timeout_s=self._settings.setup_timeout,
             env={CHECKOUT_VARIABLE: str(workspace.project_root)},
             token=self._settings.token,
@@ -139,10 +140,10 @@ def ask_again(db: Database, plan: FollowerPlan) -> Notice:
 
 def _files(plan: FollowerPlan) -> tuple[Path, Path]:
     """Names the file that says the setup is due, and the one that says this workspace has begun it."""
-    directory = plan.workspace.path / ".git"
+    directory = checkout_root(plan.workspace.path) / ".git"
     with contextlib.suppress(OSError):  # Only a linked worktree has a file here, which names the directory.
         link = os.fsdecode(directory.read_bytes()).removeprefix("gitdir: ").removesuffix("\n")
-        directory = plan.workspace.path / link
+        directory = directory.parent / link
     return directory / SETUP_DUE, directory / f"{SETUP_DUE}.{plan.workspace.id}"
 
 

@@ -179,7 +179,7 @@ class Follower:
         self.path.mkdir(exist_ok=True)
         self.workspace = LocalWorkspace(self.path, "work", self.path)
         self.state_directory = self.home.workspace(self.workspace.id)
-        self.state_directory.mkdir(parents=True)
+        self.state_directory.mkdir(parents=True, exist_ok=True)
         self.leader = FakeLeader()
         self.runner = FakeRunner()
         self._plan = FollowerPlan(self.workspace, self.runner, **plan)

@@ -96,6 +96,11 @@ def add_note(tx: Tx, note: str) -> None:
     memory.remember(tx, memory.SESSION_SCOPE, _UNDO_NOTE_KEY, notes[-_MAX_NOTE_CHARS:])
 
 
+def add_change(tx: Tx, label: str, before: Snapshot, after: str, note: str) -> int:
+    """Records, as a turn, a change that the agent did not make and is to be told of. Returns its number."""
+    return add_undo(tx, label, before, after, (), note)
+
+
 def drop_through(tx: Tx, number: int) -> None:
     tx.db.execute("DELETE FROM checkpoints WHERE number <= ?", (number,))
     tx.db.execute("DELETE FROM checkpoint_details WHERE number <= ?", (number,))
@@ -166,7 +171,7 @@ def decode_paths(stored: bytes | None) -> tuple[str, ...]:
 
 def _add(tx: Tx, label: str, before: Snapshot, after: str | None, undoes: tuple[int, ...]) -> int:
     path_lists = map(encode_paths, (before.unseen, before.folders, before.private))
-    values = (label, before.tree, after, bool(undoes), bool(undoes), before.taken_at, *path_lists)
+    values = (label, before.tree, after, bool(after), bool(undoes), before.taken_at, *path_lists)
     number = tx.db.execute(
         "INSERT INTO checkpoints VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values
     ).lastrowid
