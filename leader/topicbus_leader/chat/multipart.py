@@ -38,13 +38,15 @@ def add_part(
     *,
     forward_follows: bool = False,
     is_ignored: bool = False,
+    words: Text | None = None,
 ) -> None:
     """Joins `part` to the sender's earlier ones. The prompt is dispatched unless more may follow.
 
     With `is_ignored`, the whole is for someone else: it still waits for its parts, and is then dropped.
+    `words` are those of the message that `part` holds, if it lacks the first few.
     """
     length = utf16_length(message.text or "")  # Clients count in UTF-16 when they split.
-    author, joined, paste = _forwarded_from(message), part, prompt_text.own_words(message)
+    author, joined, paste = _forwarded_from(message), part, words or prompt_text.own_words(message)
     earlier = message_parts.pop(tx, part.origin.place, message.sender_id)
     if earlier is not None and _continues(earlier, message):
         workspace_id = earlier.workspace_id

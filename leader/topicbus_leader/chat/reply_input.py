@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from topicbus_leader.chat import race_command
 from topicbus_leader.model.user_message import UserMessage
 from topicbus_leader.store import dialogs, outbox
 from topicbus_leader.store.dialogs import InputDialog
@@ -34,6 +35,9 @@ def handle_reply(tx: Tx, settings: Settings, reply: UserMessage, key: str, text:
     dialog, verdict = dialogs.get(tx.db, key) or (None, None)
     if isinstance(dialog, dialogs.CardDialog):
         return cards.take_reply(tx, dialog, verdict, text)
+    if isinstance(dialog, dialogs.RaceRetryDialog) and verdict is None:
+        race_command.take_reply(tx, settings, dialog, reply, text)
+        return True
     if not isinstance(dialog, InputDialog):
         request_card.refuse_stray_reply(tx.db, key, reply.origin.place)
         return False

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from topicbus_leader.chat import dashboard_view, update_notes
+from topicbus_leader.chat import dashboard_view, race_command, update_notes
 from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.model.commands import QueueTurn
 from topicbus_leader.model.state import TurnState
@@ -60,11 +60,14 @@ def workspace_for(db: Reader, message: TelegramMessage, bot_id: int) -> str | No
 
 
 def dispatch(tx: Tx, workspace_id: str | None, message: UserMessage) -> None:
-    """Uses a complete message: as an approval's answer, as a prompt, or else holds it as unrouted."""
+    """Uses a complete message: for a race, as an approval's answer or as a prompt. Else it is held."""
     # A request's card can be anywhere, so a reply to it is for the workspace that asked.
     approval = approval_records.get(tx.db, message.approval_id) if message.approval_id else None
     try:
-        if approval and approvals.takes_reply(tx.db, approval.id):
+        if message.race:
+            with tx.attempt():
+                race_command.start(tx, workspace_id, message)
+        elif approval and approvals.takes_reply(tx.db, approval.id):
             approvals.answer(tx, approval.id, message.text)
             update_notes.of_prompt(tx, message, approval.workspace_id, "handled", "it answers a request")
             request_card.continue_in(tx, message.origin.place, approval.id)

@@ -11,6 +11,14 @@ from topicbus_shared.base.text import excerpt
 _SENDER_LINE = re.compile(r"\AFrom [^\n]*(?:@\w+|user \d+)\)?:\n")  # As `prompt_text.sender_line` writes it.
 
 
+class RaceHeading(Struct, frozen=True):
+    """What came before the prompt in /race. It is judged only once the whole prompt has arrived."""
+
+    agents: tuple[str, ...]
+    max_slots: int  # The setting, as it was when the first part came.
+    objection: str = ""  # Why the agents are only a guess.
+
+
 class UserMessage(Struct, frozen=True):
     id: str  # It becomes the turn's id.
     text: str
@@ -20,6 +28,7 @@ class UserMessage(Struct, frozen=True):
     later_message_ids: tuple[int, ...] = field(name="also", default=())
     # The approval that it replies to. It becomes a prompt only if that approval has closed.
     approval_id: str | None = field(name="answers", default=None)
+    race: RaceHeading | None = None  # Set if it is the prompt of a race.
 
 
 def without_sender(text: str) -> str:

@@ -32,6 +32,7 @@ from topicbus_leader.telegram.topic_deleter import TopicDeleter
 from topicbus_leader.topics.chat_changes import adopt_bot_and_chat
 from topicbus_leader.topics.reconciler_plan import ReconcilerPhase
 from topicbus_leader.turns.pauses import resume_when_due
+from topicbus_leader.workspaces.race_progress import keep_races_moving
 from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_shared.base.waiting import background_tasks, race
 from topicbus_shared.bus.keys import ensure_key
@@ -79,6 +80,7 @@ class Leader:
             self._recovery.run(),
             keep_disk_use_bounded(self._db, self._context.home),
             resume_when_due(self._db),
+            keep_races_moving(self._db),
             answer_open_requests(self._db, settings, self._supervisors),
             self._clock.run(self._db),
             keep_pruning(self._db, self._clock, settings.transcript_days),

@@ -13,6 +13,7 @@ HANDOFF_FINISHED = "handoff finished"
 PAUSES = "pauses"  # A workspace was paused.
 ASSIGNMENTS = "assignments"  # An assignment changed, or a follower came or went.
 OPENINGS = "openings"  # A request to open a workspace was made, or has ended.
+RACES = "races"  # A race began, or its record changed.
 SUPERVISORS = "supervisors"  # A supervisor came or went.
 PAIRING = "pairing"  # A pairing code was used up.
 CHAT_UPGRADE = "chat upgrade"  # The bot's group has become a supergroup.

@@ -7,8 +7,8 @@ that the journal has, or when no journal can have seen the prompt.
 from collections.abc import Sequence
 
 from topicbus_leader.model.commands import EndTurn, QueueTurn, Rule, StartTurn
-from topicbus_leader.model.state import TurnRecord, TurnState
-from topicbus_leader.store import bindings, engine, fences, followers, parked, records
+from topicbus_leader.model.state import TurnRecord, TurnState, WorkspaceRecord
+from topicbus_leader.store import bindings, engine, fences, followers, parked, races, records
 from topicbus_leader.store.engine import Receipt
 from topicbus_leader.turns import approvals
 from topicbus_protocol import capabilities
@@ -58,7 +58,7 @@ def sync_configuration(tx: Tx, workspace_id: str, *, force: bool = False) -> Non
     workspace, follower = records.workspace(tx.db, workspace_id), followers.get(tx.db, workspace_id)
     wanted = Configure(
         workspace.archived or workspace.deleted or workspace.pause is not None,
-        records.project(tx.db, workspace.project_id).model,
+        _default_model(tx.db, workspace),
         workspace.archived,
     )
     if follower.can(capabilities.LIFECYCLE) and (
@@ -107,3 +107,13 @@ def park_released(tx: Tx, workspace_id: str, prompt: Prompt) -> None:
     )
     if turn := records.own_turn(tx.db, workspace_id, prompt.id):
         park(tx, turn, "a store was wiped or restored, so it may have run already")
+
+
+def _default_model(db: Reader, workspace: WorkspaceRecord) -> str:
+    """Finds the project's model. It is meant for one agent, so a race's other agents do not get it."""
+    project = records.project(db, workspace.project_id)
+    if not project.model or (found := races.entered_by(db, workspace.id)) is None:
+        return project.model
+    race, entrant = found
+    first = followers.get(db, race.workspace_id).process
+    return project.model if entrant.agent == (project.agent or (first and first.agent)) else ""

@@ -19,7 +19,7 @@ from typing import assert_never
 
 from topicbus_leader.store import bindings, fences, followers, outbox, records
 from topicbus_leader.store.followers import FollowerRecord
-from topicbus_leader.turns import approvals, handoff, pauses, queue, queue_changes
+from topicbus_leader.turns import approvals, handoff, pauses, queue, queue_changes, race_start, race_steps
 from topicbus_protocol.items import ReplaceSession
 from topicbus_protocol.messages import JournalPosition
 from topicbus_shared.base.text import plural
@@ -72,6 +72,7 @@ def resync(tx: Tx, workspace_id: str, journal: JournalPosition) -> None:
             tx, workspace_id, ReplaceSession(follower.replacement_id, follower.replacement_session)
         )
     handoff.abandon(tx, workspace_id, "a store was wiped or restored midway")
+    race_steps.abandon(tx, workspace_id)
     log.warning("%s: %s", records.name_of(tx.db, workspace_id), notice)
     outbox.post(tx, workspace_id, f"⚠️ {notice}")
 
@@ -81,6 +82,7 @@ def mark_as_backup(tx: Tx) -> None:
     followers.go_offline(tx)
     outbox.mark_all_sending(tx)
     pauses.forget_reruns(tx)
+    race_start.forget_starts(tx)
     for fence in fences.active(tx.db):
         fences.release(tx, fence, "its store was restored, so a permit may have been issued")
     for binding in bindings.every(tx.db):
