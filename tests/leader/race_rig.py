@@ -3,6 +3,7 @@
 import time
 
 import msgspec
+from msgspec.structs import replace
 
 from tests.leader.chat import Chat
 from tests.leader.rig import SETTINGS, UNVERIFIABLE, Rig, RigWorkspace
@@ -110,4 +111,6 @@ class RaceRig:
     def keep(self, entrant):
         """Returns the offer to remove the entrants."""
         self.chat.tap(self.card, f"Keep {entrant.key}")
-        return self.answer("keep", entrant.key, text=f"Kept {entrant.key}.", changes=CHANGES)[-1]
+        return self.answer(
+            "keep", entrant.key, text=f"Kept {entrant.key}.", changes=replace(CHANGES, is_kept=True)
+        )[-1]

@@ -6,12 +6,13 @@ from msgspec.structs import replace
 from tests.leader import rig as rig_module
 from tests.leader.race_rig import RaceRig
 from tests.leader.rig import CONTEXT, OWNER, SETTINGS
-from topicbus_leader.chat import multipart
+from topicbus_leader.chat import multipart, terminal_input
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.race import MAX_OPEN
 from topicbus_leader.store import followers, races
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import RaceBegun
+from topicbus_protocol.messages import TerminalInput
 
 
 @pytest.fixture
@@ -119,6 +120,15 @@ def test_with_no_prompt_it_says_how(race, typed):
     [usage] = race.say(typed)
 
     assert "/race claude codex: TEXT" in usage.text and race.errands() == []
+
+
+def test_a_terminal_starts_a_race_once(race):
+    typed = TerminalInput("request", "api", 5, text="/race claude codex: fix it")
+
+    for _ in range(2):  # It is sent again after a failover.
+        terminal_input.handle(race.rig.tx, CONTEXT, typed)
+
+    assert asked(race) == (("claude", "codex"), "fix it") and "From the terminal" in race.rig.texts()[0]
 
 
 def test_outside_a_workspace_it_says_where(race):

@@ -62,13 +62,13 @@ def test_each_entrant_is_assigned_and_gets_the_prompt_once(race):
     race.say("/race claude claude: fix it")
     first, second = race.make_worktrees(remarks="Not copied: big.bin.")
     assert {each.path for each in assignments.of_machine(race.db, "")} == {first.path, second.path}
-    assert "claude 2 · starting" in race.card.text and "Not copied: big.bin." in race.card.text
+    assert "claude.2 · starting" in race.card.text and "Not copied: big.bin." in race.card.text
 
     for _ in range(2):  # As after a failover.
         first.connect()
         assert race.advance() == []
 
-    assert first.run_all() == ["fix it"] and "claude 2 · starting" in race.card.text
+    assert first.run_all() == ["fix it"] and "claude.2 · starting" in race.card.text
     [shown] = [each for each in race.chat.messages.values() if "From the race in api" in each.text]
     assert shown.thread_id == first.thread_id and shown.marked("blockquote") == ["fix it"]
 
@@ -197,7 +197,7 @@ def test_keep_happens_once_and_again_only_after_a_refusal_or_an_undo(race):
 
     race.chat.tap(race.card, "Keep claude")
     [errand] = race.errands()
-    race.report(RaceStepEnded(race.id, "keep", "claude", text="Kept.", changes=newer))
+    race.report(RaceStepEnded(race.id, "keep", "claude", text="Kept.", changes=replace(newer, is_kept=True)))
 
     assert errand.version == "v2" and "🏆 claude · kept" in race.card.text
     assert "kept already" in race.rig.tap(keep_codex) and "Keep codex" not in race.card.buttons

@@ -40,7 +40,7 @@ class Spending(Struct, frozen=True):
 
 
 class Entrant(Struct, frozen=True):
-    key: str  # Its agent's name. A second entrant with that agent is `claude.2`.
+    label: str  # Its agent's name. A second entrant with that agent is `claude.2`.
     stage: EntrantStage = EntrantStage.STARTING
     workspace_id: str = ""  # Empty until it has a worktree.
     problem: str = ""  # Why it did not start, its last turn failed or its worktree stays.
@@ -56,11 +56,7 @@ class Entrant(Struct, frozen=True):
 
     @property
     def agent(self) -> str:
-        return self.key.partition(".")[0]
-
-    @property
-    def label(self) -> str:
-        return self.key.replace(".", " ")
+        return self.label.partition(".")[0]
 
     @property
     def has_changes(self) -> bool:
@@ -68,7 +64,8 @@ class Entrant(Struct, frozen=True):
 
     @property
     def is_kept(self) -> bool:
-        return self.changes is not None and self.changes.is_kept
+        """A Keep that failed halfway does not count, since it must be tapped again."""
+        return bool(self.kept_version and self.changes and self.changes.is_kept)
 
     @property
     def is_leaving(self) -> bool:
@@ -83,7 +80,7 @@ class Race(Struct, frozen=True):
     entrants: tuple[Entrant, ...]
     has_begun: bool = False  # The worktrees have been made.
     remarks: str = ""  # What they lack.
-    keeping: str = ""  # The key of the entrant whose Keep is under way.
+    keeping: str = ""  # The label of the entrant whose Keep is under way.
     is_ending: bool = False  # The user has agreed to its end. It is over once its removals are.
     leaves_the_rest: bool = False  # They have given up on the removals that failed.
     announced: tuple[str, ...] | None = None  # Who was done when the user was last told that it is decided.
@@ -98,11 +95,13 @@ class Race(Struct, frozen=True):
     def kept(self) -> Entrant | None:
         return next((entrant for entrant in self.entrants if entrant.is_kept), None)
 
-    def entrant(self, key: str) -> Entrant | None:
-        return next((entrant for entrant in self.entrants if entrant.key == key), None)
+    def entrant(self, label: str) -> Entrant | None:
+        return next((entrant for entrant in self.entrants if entrant.label == label), None)
 
     def with_entrant(self, changed: Entrant) -> "Race":
-        return replace(self, entrants=tuple(changed if e.key == changed.key else e for e in self.entrants))
+        return replace(
+            self, entrants=tuple(changed if e.label == changed.label else e for e in self.entrants)
+        )
 
 
 class RaceRequest(Struct, frozen=True):

@@ -128,7 +128,7 @@ def _entry(race: Race, standing: Standing) -> Text:
     entrant, icon, words = standing.entrant, _ICONS[standing.state], standing.words
     if entrant.is_kept:
         icon, words = "🏆", "kept" if standing.state is EntrantState.DONE else f"kept · {words}"
-    elif race.keeping == entrant.key:
+    elif race.keeping == entrant.label:
         words = "being kept"
     elif standing.state is EntrantState.DONE and entrant.check_passed is False:
         icon = "⚠️"
@@ -166,14 +166,14 @@ def _buttons(race: Race, standings: Sequence[Standing]) -> tuple[Button, ...]:
     for standing in standings:
         entrant = standing.entrant
         if entrant.has_changes:
-            buttons.append(Button(f"Diff {entrant.label}", f"{prefix}:{DIFF}:{entrant.key}"))
+            buttons.append(Button(f"Diff {entrant.label}", f"{prefix}:{DIFF}:{entrant.label}"))
         if can_be_kept(race, standing):
-            buttons.append(Button(f"Keep {entrant.label}", f"{prefix}:{KEEP}:{entrant.key}", beside=True))
+            buttons.append(Button(f"Keep {entrant.label}", f"{prefix}:{KEEP}:{entrant.label}", beside=True))
     return (*buttons, Button("End the race…" if race.kept else "Call it off…", f"{prefix}:{END}:"))
 
 
 def _done(standings: Sequence[Standing]) -> list[str]:
-    return [standing.entrant.key for standing in standings if standing.state is EntrantState.DONE]
+    return [standing.entrant.label for standing in standings if standing.state is EntrantState.DONE]
 
 
 def _can_be_edited(db: Reader, race: Race) -> bool:

@@ -122,7 +122,9 @@ def apply_begun(tx: Tx, workspace_id: str, begun: RaceBegun) -> None:
         return
     made = {worktree.agent: worktree for worktree in begun.worktrees}
     missing = RaceWorktree("", failure="Its worktree was not made.")
-    entrants = tuple(_assign(tx, race, entrant, made.get(entrant.key, missing)) for entrant in race.entrants)
+    entrants = tuple(
+        _assign(tx, race, entrant, made.get(entrant.label, missing)) for entrant in race.entrants
+    )
     remarks = clip(begun.remarks, _MAX_CAUSE_CHARS)
     races.save(tx, replace(race, has_begun=True, remarks=remarks, entrants=entrants))
 
@@ -172,7 +174,7 @@ def forget_starts(tx: Tx) -> None:
 
 
 def turn_id(race: Race, entrant: Entrant) -> str:
-    return digest("race", race.id, entrant.key)
+    return digest("race", race.id, entrant.label)
 
 
 def send(tx: Tx, workspace_id: str, errand: RaceErrand) -> None:
@@ -190,8 +192,8 @@ def _begin(tx: Tx, asked: RaceRequest) -> None:
     race_id = digest("race", asked.prompt.id, leader_state.next_revision(tx), tx.now)
     race = Race(race_id, asked.workspace_id, tx.now, _summary(asked), entrants_for(asked.agents))
     races.add(tx, race, asked.prompt)
-    keys = tuple(entrant.key for entrant in race.entrants)
-    send(tx, race.workspace_id, RaceErrand(RaceStep.BEGIN, race.id, agents=keys))
+    labels = tuple(entrant.label for entrant in race.entrants)
+    send(tx, race.workspace_id, RaceErrand(RaceStep.BEGIN, race.id, agents=labels))
 
 
 def _summary(asked: RaceRequest) -> str:
@@ -258,4 +260,4 @@ def _unstarted(entrant: Entrant, cause: str) -> Entrant:
 
 
 def _opening_id(race: Race, entrant: Entrant) -> str:
-    return digest("race opening", race.id, entrant.key)
+    return digest("race opening", race.id, entrant.label)

@@ -53,18 +53,20 @@ def is_due_for_measuring(entrant: Entrant) -> bool:
 
 
 def measure(tx: Tx, race: Race, entrant: Entrant) -> Entrant:
-    race_start.send(tx, race.workspace_id, RaceErrand(RaceStep.MEASURE, race.id, entrant.key))
+    race_start.send(tx, race.workspace_id, RaceErrand(RaceStep.MEASURE, race.id, entrant.label))
     return replace(entrant, needs_measuring=False, is_measuring=True)
 
 
-def press(tx: Tx, race_id: str, action: str, key: str) -> str | None:
+def press(tx: Tx, race_id: str, action: str, label: str) -> str | None:
     """Handles a tap on a race's card. Returns the toast, or None if the card has no such button."""
     if (race := races.get(tx.db, race_id)) is None or not bindings.get_live(tx.db, race.workspace_id):
         raise Rejected("This race is over.")
     if action == race_card.END:
         ask_to_end(tx, race, offers_to_leave=True)
         return "Choose below."
-    standing = next((s for s in race_standings.standings(tx.db, race, tx.now) if s.entrant.key == key), None)
+    standing = next(
+        (s for s in race_standings.standings(tx.db, race, tx.now) if s.entrant.label == label), None
+    )
     if standing is None or action not in (race_card.DIFF, race_card.KEEP):
         return None
     if race.is_ending:
@@ -73,7 +75,7 @@ def press(tx: Tx, race_id: str, action: str, key: str) -> str | None:
         raise Rejected(reason)
     if action == race_card.KEEP:
         return _keep(tx, race, standing)
-    race_start.send(tx, race.workspace_id, RaceErrand(RaceStep.DIFF, race.id, key))
+    race_start.send(tx, race.workspace_id, RaceErrand(RaceStep.DIFF, race.id, label))
     return "The diff comes below."
 
 
@@ -91,9 +93,9 @@ def apply_step(tx: Tx, workspace_id: str, ended: RaceStepEnded) -> None:
             entrant = replace(entrant, is_measuring=False, unmeasured_cause=cause)
         case RaceStep.KEEP:
             race = replace(race, keeping="")
-            if entrant.changes and not ended.failed:
-                kept = replace(entrant.changes, is_kept=True)
-                entrant = replace(entrant, changes=kept, kept_version=kept.version)
+            entrant = replace(
+                entrant, kept_version="" if ended.failed or not ended.changes else ended.changes.version
+            )
         case RaceStep.REMOVE if ended.failed:
             entrant = replace(
                 entrant, stage=EntrantStage.UNREMOVED, problem=clip(ended.text, _MAX_CAUSE_CHARS)
@@ -117,7 +119,7 @@ def abandon(tx: Tx, workspace_id: str) -> None:
             continue
         for entrant in race.entrants:
             if entrant.stage is EntrantStage.REMOVING:
-                race_start.send(tx, workspace_id, RaceErrand(RaceStep.REMOVE, race.id, entrant.key))
+                race_start.send(tx, workspace_id, RaceErrand(RaceStep.REMOVE, race.id, entrant.label))
             is_due = entrant.outcome is not None
             race = race.with_entrant(replace(entrant, is_measuring=False, needs_measuring=is_due))
         races.save(tx, replace(race, keeping=""))
@@ -150,7 +152,7 @@ def terms(db: Reader, race: Race) -> str:
         newest = open_turns[-1] if open_turns else records.last_ended_turn(db, entrant.workspace_id)
         if newest and newest.id != race_start.turn_id(race, entrant):
             later_ids.append(newest.id)
-    return digest(race.kept and race.kept.key, *later_ids)
+    return digest(race.kept and race.kept.label, *later_ids)
 
 
 def require_no_keep_under_way(race: Race) -> None:
@@ -199,9 +201,9 @@ def _keep(tx: Tx, race: Race, standing: Standing) -> str:
         raise Rejected(f"{entrant.label} is at work. Wait for it, or /stop it in its topic.")
     if entrant.changes is None or not entrant.has_changes:
         raise Rejected(f"{entrant.label} has no changes to keep.")
-    errand = RaceErrand(RaceStep.KEEP, race.id, entrant.key, version=entrant.changes.version)
+    errand = RaceErrand(RaceStep.KEEP, race.id, entrant.label, version=entrant.changes.version)
     race_start.send(tx, race.workspace_id, errand)
-    races.save(tx, replace(race, keeping=entrant.key))
+    races.save(tx, replace(race, keeping=entrant.label))
     return f"Asked to keep {entrant.label}."
 
 

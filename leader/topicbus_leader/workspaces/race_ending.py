@@ -67,7 +67,6 @@ def has_left_unheard(db: Reader, entrant: Entrant) -> bool:
 
 
 def record_exit(tx: Tx, entrant: Entrant) -> None:
-    _end_turns(tx, entrant.workspace_id, TurnState.RUNNING, TurnState.STOPPED)
     followers.mark_left(tx, entrant.workspace_id, Departure.DECLARED_GONE)
     bindings.revise(tx, entrant.workspace_id)  # This wakes the reconciler.
 
@@ -111,15 +110,16 @@ def _remove(tx: Tx, settings: Settings, race: Race, entrant: Entrant) -> None:
     if workspace and not workspace.deleted:
         if workspace.pause and workspace.pause.desk_visit:
             raise Rejected(f"Nothing was removed: the session of {entrant.label} is at the desk.")
-        _end_turns(tx, workspace.id, TurnState.WAITING, TurnState.SKIPPED)  # Or the deletion would park them.
+        _end_turns(tx, workspace.id)
         request_id = digest("race removal", workspace.id, leader_state.next_revision(tx))
         admin.execute_or_raise(tx, settings, AdminRequest(request_id, "workspace", "delete", workspace.id))
     else:
         disconnect.unassign(tx, entrant.workspace_id)
-    race_start.send(tx, race.workspace_id, RaceErrand(RaceStep.REMOVE, race.id, entrant.key))
+    race_start.send(tx, race.workspace_id, RaceErrand(RaceStep.REMOVE, race.id, entrant.label))
 
 
-def _end_turns(tx: Tx, workspace_id: str, state: TurnState, ending: TurnState) -> None:
+def _end_turns(tx: Tx, workspace_id: str) -> None:
+    """Else the waiting prompts would be parked, and the running turn would offer a Retry that cannot work."""
     for turn in records.open_turns(tx.db, workspace_id):
-        if turn.state is state:
-            queue.end_turn(tx, EndTurn(workspace_id, turn.id, ending, detail="Its race was ended."))
+        ending = TurnState.STOPPED if turn.state is TurnState.RUNNING else TurnState.SKIPPED
+        queue.end_turn(tx, EndTurn(workspace_id, turn.id, ending, detail="Its race was ended."))
