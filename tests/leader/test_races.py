@@ -15,8 +15,10 @@ from topicbus_protocol.items import (
     CheckEnded,
     CheckState,
     Notice,
+    RaceBegun,
     RaceChanges,
     RaceStepEnded,
+    RaceWorktree,
     TurnOutcome,
 )
 from topicbus_protocol.messages import AdminRequest, StartFailed
@@ -268,6 +270,17 @@ def test_an_entrant_that_is_still_starting_is_called_off_too(race):
 
     assert assignments.of_machine(race.db, "") == []
     assert "Removed claude and codex" in remove_worktrees(race, "claude", "codex")[0].text
+
+
+def test_a_race_that_is_slow_to_begin_is_called_off_and_its_late_worktrees_go(race):
+    race.say("/race claude codex: fix it")
+    [begin], [card] = race.errands(), race.wait(3)
+
+    race.chat.tap(card, "Call it off")
+    race.report(RaceBegun(begin.race_id, tuple(RaceWorktree(a, f"/{a}", a) for a in begin.agents)))
+
+    assert [errand.step for errand in race.errands()] == ["remove", "remove", "clear"]
+    assert card.text == "🏁 No race began." and assignments.of_machine(race.db, "") == []
 
 
 def test_a_race_can_end_with_its_entrants_left_as_they_are(race):

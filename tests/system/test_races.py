@@ -21,7 +21,8 @@ def kill_leader(cluster):
 @pytest.mark.long
 def test_a_race_from_uncommitted_files_to_keep_undo_and_removal(cluster):
     cluster.configure(send_rate="", activity="", dashboard="")
-    start_up(cluster, set_up(cluster, "api", agents=("one", "two")))
+    project = f'[[projects]]\npath = "{cluster.root}/code/api"\ncheck = "cat a"'
+    start_up(cluster, set_up(cluster, "api", agents=("one", "two"), config=project))
     cluster.ok("workspace", "open", "code/api", "--agent", "one")
     api = opened(cluster, "api")
     (api.path / "steps.json").write_text(json.dumps(STEPS))
@@ -32,7 +33,7 @@ def test_a_race_from_uncommitted_files_to_keep_undo_and_removal(cluster):
     card_with(api, "one · needs you", "two · needs you")
     assert "play steps.json" in one.hears("From the race in api").text
     cluster.tap(wait_for(lambda: [m for m in one.messages if "Allow once" in m.buttons])[0], "Allow once")
-    cluster.tap(card_with(api, "1 file, +1 −1", button="Diff one"), "Diff one")
+    cluster.tap(card_with(api, "1 file, +1 −1 · check passed", button="Diff one"), "Diff one")
     api.hears("+two")
     cluster.tap(card_with(api, button="Keep one"), "Keep one")
     offer = api.hears("Remove the race's agents?")

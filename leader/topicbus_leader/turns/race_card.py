@@ -159,7 +159,7 @@ def _spending(entrant: Entrant) -> list[str]:
 def _buttons(race: Race, standings: Sequence[Standing]) -> tuple[Button, ...]:
     prefix, buttons = f"{BUTTON_PREFIX}:{race.id}", []
     if not race.has_begun:
-        return ()
+        return (Button("Call it off", f"{prefix}:{END}:"),)
     if race.is_ending:
         is_stuck = any(entrant.stage is EntrantStage.UNREMOVED for entrant in race.entrants)
         return (Button("End the race…", f"{prefix}:{END}:"),) if is_stuck else ()

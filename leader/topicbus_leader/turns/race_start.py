@@ -111,10 +111,8 @@ def offer_again(tx: Tx, asked: RaceRequest, refusal: str) -> None:
 def apply_begun(tx: Tx, workspace_id: str, begun: RaceBegun) -> None:
     """Assigns the worktrees that the follower has made, or passes on its refusal."""
     race = races.get(tx.db, begun.race_id)
-    if race is None and not begun.failure:  # The store was restored from before the race.
-        paths = in_words([worktree.path for worktree in begun.worktrees if worktree.path])
-        outbox.post(tx, workspace_id, f"A race that is no longer known made {paths}. No prompt runs there.")
-        send(tx, workspace_id, RaceErrand(RaceStep.CLEAR, begun.race_id))
+    if race is None and not begun.failure:
+        _discard(tx, workspace_id, begun)
     if race is None or race.workspace_id != workspace_id or race.has_begun:
         return
     if begun.failure:
@@ -130,9 +128,14 @@ def apply_begun(tx: Tx, workspace_id: str, begun: RaceBegun) -> None:
 
 
 def give_up(tx: Tx, race: Race, cause: str) -> None:
-    """Ends a race that has no worktrees, and offers it again."""
+    """Calls off a race that could not begin, and offers it again."""
     agents = tuple(entrant.agent for entrant in race.entrants)
     offer_again(tx, RaceRequest(race.workspace_id, agents, races.prompt_of(tx.db, race.id)), cause)
+    call_off(tx, race)
+
+
+def call_off(tx: Tx, race: Race) -> None:
+    """Ends a race whose worktrees have not been reported. Any that are still made are removed."""
     if race.card_digest:
         outbox.append(tx, race.workspace_id, CloseButtons(race.card_ref, "", text=Text("🏁 No race began.")))
     races.remove(tx, race.id)
@@ -253,6 +256,17 @@ def _assign(tx: Tx, race: Race, entrant: Entrant, worktree: RaceWorktree) -> Ent
         openings.add(tx, opening_id, DirectoryRequest(Asker(), machine, worktree.path, name=name))
         openings.await_follower(tx, opening_id, workspace_id)
     return replace(entrant, workspace_id=workspace_id)
+
+
+def _discard(tx: Tx, workspace_id: str, begun: RaceBegun) -> None:
+    """Clears up after a race that was given up before its worktrees were reported. No prompt ran in them."""
+    for worktree in begun.worktrees:
+        if worktree.is_followed:
+            text = f"A race that was called off had started {worktree.name}. /unbranch there removes it."
+            outbox.post(tx, workspace_id, text)
+        else:
+            send(tx, workspace_id, RaceErrand(RaceStep.REMOVE, begun.race_id, worktree.agent))
+    send(tx, workspace_id, RaceErrand(RaceStep.CLEAR, begun.race_id))
 
 
 def _unstarted(entrant: Entrant, cause: str) -> Entrant:

@@ -61,6 +61,9 @@ def press(tx: Tx, race_id: str, action: str, label: str) -> str | None:
     """Handles a tap on a race's card. Returns the toast, or None if the card has no such button."""
     if (race := races.get(tx.db, race_id)) is None or not bindings.get_live(tx.db, race.workspace_id):
         raise Rejected("This race is over.")
+    if not race.has_begun:
+        race_start.call_off(tx, race)
+        return "Called off."
     if action == race_card.END:
         ask_to_end(tx, race, offers_to_leave=True)
         return "Choose below."
