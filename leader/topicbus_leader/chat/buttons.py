@@ -24,10 +24,13 @@ from topicbus_leader.turns import (
     pauses,
     queue_control,
     queue_list,
+    race_card,
+    race_start,
+    race_steps,
     request_card,
     retry,
 )
-from topicbus_leader.workspaces import disconnect, opening
+from topicbus_leader.workspaces import disconnect, opening, race_ending
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Tx
 
@@ -76,6 +79,8 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
             return change_buttons.press(tx, what, workspace_id, checkpoint)
         case [desk_visits.TAKE_BACK, visit_id]:
             return desk_visits.press(tx, visit_id)
+        case [race_card.BUTTON_PREFIX, race_id, action, label]:
+            return race_steps.press(tx, race_id, action, label)
         case [queue_list.SEND_NOW, turn_id]:
             queue_control.send_now(tx, turn_id)
             return "Asked."
@@ -156,6 +161,10 @@ def _answer_dialog(
             )
         case dialogs.GitDialog():
             return git_actions.confirm(tx, dialog) if choice == CONFIRM else None
+        case dialogs.RaceRetryDialog():
+            return race_start.try_again(tx, settings.max_slots, dialog) if choice == CONFIRM else None
+        case dialogs.RaceEndDialog():
+            return race_ending.confirm(tx, settings, dialog, choice)
         case dialogs.ClearDialog():
             return queue_view.confirm_clear(tx, dialog) if choice == CONFIRM else None
         case dialogs.CleanupDialog(review_id, place) if choice == DELETE:

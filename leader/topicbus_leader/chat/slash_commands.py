@@ -17,6 +17,7 @@ from topicbus_leader.chat import (
     history_view,
     open_menu,
     queue_view,
+    race_command,
     reply_input,
     run_command,
     target,
@@ -284,6 +285,16 @@ def _steer(tx: Tx, call: Invocation) -> None:
     target.steer(tx, workspace_id, UserMessage(call.id, call.argument, call.origin))
 
 
+def _race(tx: Tx, call: Invocation) -> None:
+    """In the chat, `user_input.py` takes a /race that has words, since more of them may follow."""
+    workspace_id = call.binding(tx).workspace_id
+    if not call.argument:
+        race_command.show_cards(tx, workspace_id)
+        return
+    heading, words = race_command.read(Text(f"/race {call.argument}"), call.context.settings)
+    race_command.start(tx, workspace_id, UserMessage(call.id, words.text, call.origin, race=heading))
+
+
 def _stop(tx: Tx, call: Invocation) -> None:
     binding = call.named_binding(tx, "stop")
     queue_control.stop(tx, binding.workspace_id)
@@ -406,6 +417,7 @@ COMMANDS = {
     "project": SlashCommand("List, create, update or delete projects", _project),
     "branch": SlashCommand("Serve a new git worktree in a topic of its own", _git_action("branch")),
     "run": SlashCommand("Run a shell command in this workspace", _run),
+    "race": SlashCommand("Give one prompt to several agents: /race claude codex: TEXT", _race),
     "unbranch": SlashCommand("Remove this worktree", _git_action("unbranch")),
     "new": SlashCommand("Start a new agent session", _new),
     "model": SlashCommand("Choose the agent's model", _agent_option("model")),

@@ -11,6 +11,7 @@ from topicbus_leader.chat import (
     multipart,
     open_menu,
     prompt_text,
+    race_command,
     reply_input,
     slash_commands,
     target,
@@ -39,7 +40,9 @@ def handle(
     """Acts on one message, or returns why not. Raises `Rejected` with the reply if it cannot be used."""
     settings = context.settings
     workspace_id = target.workspace_for(tx.db, message, settings.bot_id)
-    if parsed := _own_command(tx.db, message):
+    if _gives_race_a_prompt(tx.db, message):
+        _handle_race(tx, settings, message, workspace_id, forward_follows=forward_follows)
+    elif parsed := _own_command(tx.db, message):
         multipart.finish(tx, message.origin.place, message.sender_id)
         request_id, argument = prompt_text.prompt_id(message, settings.bot_id), parsed.argument
         formatted = _formatted_argument(message)
@@ -83,6 +86,29 @@ def _own_command(db: Reader, message: TelegramMessage) -> ParsedCommand | None:
         return None
     parsed = slash_commands.parse_own_command(message.text or "", bot_state.username(db))
     return None if parsed and parsed.argument and multipart.continues_paste(db, message) else parsed
+
+
+def _gives_race_a_prompt(db: Reader, message: TelegramMessage) -> bool:
+    """Checks for /race with words. Like any prompt, those may be a file's caption, or a paste's start."""
+    if not prompt_text.starts_with_command(message) or multipart.continues_paste(db, message):
+        return False
+    parsed = slash_commands.parse_own_command(prompt_text.plain_words(message), bot_state.username(db))
+    return parsed is not None and parsed.name == race_command.NAME and bool(parsed.argument)
+
+
+def _handle_race(
+    tx: Tx, settings: Settings, message: TelegramMessage, workspace_id: str | None, *, forward_follows: bool
+) -> None:
+    multipart.finish(tx, message.origin.place, message.sender_id)
+    part, refusals = _read_part(tx.db, settings, message, workspace_id)
+    if refusals and message.media_group_id is None:
+        raise Rejected(refusals[0])
+    heading, words = race_command.read(prompt_text.own_words(message), settings)
+    quote = prompt_text.replied_text(message, reply_picks_workspace=not bot_state.has_topics(tx.db))
+    _, notes = _replied_files(tx.db, settings, message, workspace_id)
+    text = prompt_text.paragraphs(quote, formatting.to_markdown(words), *(f"[{n}]" for n in refusals + notes))
+    part = replace(part, text=prompt_text.sender_line(settings, message) + text, race=heading)
+    multipart.add_part(tx, message, part, workspace_id, forward_follows=forward_follows, words=words)
 
 
 def _formatted_argument(message: TelegramMessage) -> Text:

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType, field
 
 from topicbus_leader.model.address import Origin, Place
+from topicbus_leader.model.race import RaceRequest
 from topicbus_leader.render.notice import notice, plain_notice
 from topicbus_leader.render.text import Text
 from topicbus_leader.store import outbox
@@ -135,6 +136,19 @@ class ClearDialog(Struct, frozen=True, tag="clear"):
     turn_ids: tuple[str, ...]  # Those that waited when the user was asked.
 
 
+class RaceRetryDialog(Struct, frozen=True, tag="race-retry"):
+    """Should this refused race be tried again? A reply gives it other agents."""
+
+    request: RaceRequest
+
+
+class RaceEndDialog(Struct, frozen=True, tag="race-end"):
+    """Which of this race's entrants should be removed?"""
+
+    race_id: str
+    terms: str  # A digest of what the user was told would be lost.
+
+
 class FoundRepository(Struct, frozen=True):
     """One line of a `RepositoryDialog`. Copies of the same name on several machines share a line."""
 
@@ -160,7 +174,7 @@ class AgentDialog(Struct, frozen=True, tag="agent"):
 
 
 Dialog = (
-    (RepositoryDialog | AgentDialog | CardDialog)
+    (RepositoryDialog | AgentDialog | CardDialog | RaceRetryDialog | RaceEndDialog)
     | (RouteDialog | OldTopicDialog | CleanupDialog | DisconnectDialog | OptionDialog)
     | (WorkspaceMenu | ProjectMenu | InputDialog | DeleteDialog | GitDialog | ClearDialog | RequestCard)
 )
@@ -226,6 +240,11 @@ def close_cards(tx: Tx, workspace_id: str, subject: str, verdict: str) -> None:
         "lane = ? AND json_extract(body, '$.type') = 'follower-card' AND json_extract(body, '$.subject') = ?"
     )
     for key, lane in _mark_closed(tx, verdict, where, workspace_id, subject):
+        outbox.append(tx, lane, CloseButtons(key, verdict))
+
+
+def close_race_endings(tx: Tx, race_id: str, verdict: str) -> None:
+    for key, lane in _mark_closed(tx, verdict, "json_extract(body, '$.race_id') = ?", race_id):
         outbox.append(tx, lane, CloseButtons(key, verdict))
 
 

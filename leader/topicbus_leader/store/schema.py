@@ -175,5 +175,8 @@ STORE_SCHEMA = Schema(
         CREATE TABLE last_checks (workspace_id TEXT PRIMARY KEY, at REAL NOT NULL, passed INTEGER NOT NULL,
                                   summary TEXT NOT NULL, is_current INTEGER NOT NULL);
         """),
+        Addition("""
+        CREATE TABLE races (id TEXT PRIMARY KEY, body TEXT NOT NULL, prompt TEXT NOT NULL);
+        """),
     ),
 )

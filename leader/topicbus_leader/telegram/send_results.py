@@ -8,7 +8,16 @@ from msgspec.structs import replace
 from topicbus_leader.model.address import Place
 from topicbus_leader.render.notice import notice
 from topicbus_leader.render.text import styled
-from topicbus_leader.store import bindings, bot_state, message_index, outbox, parked, records, topic_facts
+from topicbus_leader.store import (
+    bindings,
+    bot_state,
+    message_index,
+    outbox,
+    parked,
+    races,
+    records,
+    topic_facts,
+)
 from topicbus_leader.store.outbox import OutboxRow, RowState, SendMessage
 from topicbus_leader.telegram import send_steps
 from topicbus_leader.telegram.results import (
@@ -79,6 +88,8 @@ def finish_edit(tx: Tx, row: OutboxRow, chat_id: int, result: CallResult) -> Cal
     is_kept = not is_final(result) or (is_chat_refused(result) and _is_own_chat(tx, chat_id))
     if not is_kept:
         outbox.remove(tx, row)
+    if row.outgoing.ref and is_refused(result, ErrorKind.MESSAGE_GONE, ErrorKind.TOPIC_GONE):
+        races.forget_card(tx, row.outgoing.ref)
     send_steps.finish(tx, send_steps.begin(tx, row), row, result)
     return result if is_kept and not isinstance(result, CallOk) else None
 

@@ -23,6 +23,8 @@ from topicbus_leader.turns import (
     queue_changes,
     queue_control,
     queue_list,
+    race_start,
+    race_steps,
     rendering,
     request_card,
 )
@@ -130,6 +132,7 @@ def _with_layouts(
 def _apply(
     tx: Tx, settings: Settings, workspace_id: str, report: items.Report, layout: Layout, page: bytes
 ) -> None:
+    race_steps.observe(tx, workspace_id, report)
     match report:
         case items.Started():
             if queue.start_turn(tx, workspace_id, report.prompt_id, report.joins).applied and report.joins:
@@ -173,6 +176,10 @@ def _apply(
             git_actions.ask_to_confirm(tx, workspace_id, report)
         case items.WorktreeMade():
             git_actions.assign_worktree(tx, workspace_id, report)
+        case items.RaceBegun():
+            race_start.apply_begun(tx, workspace_id, report)
+        case items.RaceStepEnded():
+            race_steps.apply_step(tx, workspace_id, report)
         case items.DeliveryUnreadable(seq, reason):
             log.error("%s declined delivery %d: %s", records.name_of(tx.db, workspace_id), seq, reason)
             outbox.post(tx, workspace_id, f"⚠️ The follower could not read a delivery ({reason}). Upgrade it.")
