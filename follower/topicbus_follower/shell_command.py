@@ -155,7 +155,7 @@ async def run_shell_command(
             await asyncio.to_thread(end_processes, lambda: _started_by(pid, tag))
         await wait_for_event(output.is_closed, 1)
     was_cut = output.total_bytes > len(output.kept)
-    text = await asyncio.to_thread(_readable, bytes(output.kept), token, was_cut=was_cut, command=command)
+    text = await asyncio.to_thread(readable, bytes(output.kept), token, was_cut=was_cut, command=command)
     return CommandResult(end, status, seconds, text)
 
 
@@ -182,7 +182,7 @@ def _started_by(pid: int | None, tag: str) -> set[psutil.Process]:
     return found
 
 
-def _readable(output: bytes, token: str, *, was_cut: bool, command: str = "") -> str:
+def readable(output: bytes, token: str, *, was_cut: bool, command: str = "") -> str:
     text = without_colours(output.decode(errors="replace"))
     if was_cut:  # The cut may have gone through a secret, whose rest would not be recognised.
         text = text[1000:]

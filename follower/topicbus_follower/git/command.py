@@ -15,7 +15,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from topicbus_follower.shell_command import KEPT_OUTPUT_BYTES, _readable
+from topicbus_follower.shell_command import KEPT_OUTPUT_BYTES, readable
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip
 
@@ -221,7 +221,7 @@ def _size(file: IO[bytes]) -> int:
 
 def _end_of_output(file: IO[bytes]) -> str:
     start = max(0, _size(file) - KEPT_OUTPUT_BYTES)
-    return without_logins(_readable(os.pread(file.fileno(), KEPT_OUTPUT_BYTES, start), "", was_cut=start > 0))
+    return without_logins(readable(os.pread(file.fileno(), KEPT_OUTPUT_BYTES, start), "", was_cut=start > 0))
 
 
 async def git_text(cwd: Path, *arguments: str) -> str:

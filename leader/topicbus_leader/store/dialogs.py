@@ -5,8 +5,9 @@ a restart. `chat/buttons.py` says what each choice does.
 """
 
 import secrets
-from collections.abc import Sequence
-from typing import NamedTuple
+import sqlite3
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType, field
@@ -92,8 +93,7 @@ class InputDialog(Struct, frozen=True, tag="blank"):
     field: str
     target: str = ""
     fields: dict[str, str] = {}
-    # Its message ends with this. Unset if that has a Cancel button instead of forcing a reply. `close`
-    # compares stored bodies, so such a dialog must encode without the field.
+    # Its message ends with this. Unset if that has a Cancel button instead of forcing a reply.
     question: str | UnsetType = UNSET
 
 
@@ -180,6 +180,9 @@ Dialog = (
 )
 
 
+_SomeDialog = TypeVar("_SomeDialog", bound=Dialog)
+
+
 class StoredDialog(NamedTuple):
     dialog: Dialog
     verdict: str | None  # What the chat shows in place of its buttons. None while it is open.
@@ -231,21 +234,19 @@ def add_request_card(tx: Tx, key: str, card: RequestCard) -> None:
 
 
 def close_request_cards(tx: Tx, approval_id: str, verdict: str) -> None:
-    for key, lane in _mark_closed(tx, verdict, "id > ?1 AND id < ?1 || '~'", f"{approval_id}/"):
-        outbox.append(tx, lane, CloseButtons(key, verdict))
+    query = "SELECT * FROM questions WHERE id > ?1 AND id < ?1 || '~' AND verdict IS NULL"
+    for row in tx.db.execute(query, (f"{approval_id}/",)).fetchall():
+        _close_row(tx, row, verdict)
 
 
 def close_cards(tx: Tx, workspace_id: str, subject: str, verdict: str) -> None:
-    where = (
-        "lane = ? AND json_extract(body, '$.type') = 'follower-card' AND json_extract(body, '$.subject') = ?"
+    _close_matching(
+        tx, CardDialog, lambda card: (card.workspace_id, card.subject) == (workspace_id, subject), verdict
     )
-    for key, lane in _mark_closed(tx, verdict, where, workspace_id, subject):
-        outbox.append(tx, lane, CloseButtons(key, verdict))
 
 
 def close_race_endings(tx: Tx, race_id: str, verdict: str) -> None:
-    for key, lane in _mark_closed(tx, verdict, "json_extract(body, '$.race_id') = ?", race_id):
-        outbox.append(tx, lane, CloseButtons(key, verdict))
+    _close_matching(tx, RaceEndDialog, lambda ending: ending.race_id == race_id, verdict)
 
 
 def get(db: Reader, key: str) -> StoredDialog | None:
@@ -255,10 +256,7 @@ def get(db: Reader, key: str) -> StoredDialog | None:
 
 def close(tx: Tx, dialog: Dialog, verdict: str) -> None:
     """Closes every open copy of this dialog, since the same thing may have been asked more than once."""
-    verdict = plain_notice(verdict)
-    for key, lane in _mark_closed(tx, verdict, "body = ?", to_json(dialog)):
-        if not (isinstance(dialog, InputDialog) and dialog.question):  # Telegram lets nobody edit that.
-            outbox.append(tx, lane, CloseButtons(key, verdict))
+    _close_matching(tx, type(dialog), lambda other: other == dialog, plain_notice(verdict))
 
 
 def prune(tx: Tx, before: float) -> None:
@@ -281,9 +279,18 @@ def _insert(tx: Tx, key: str, lane: str, dialog: Dialog) -> None:
     tx.db.execute("INSERT INTO questions VALUES (?, ?, ?, ?, NULL)", (key, tx.now, lane, to_json(dialog)))
 
 
-def _mark_closed(tx: Tx, verdict: str, where: str, *values: str) -> list[tuple[str, str]]:
-    """Gives the open dialogs that match a verdict. Returns the key and the lane of each."""
-    rows = tx.db.execute(f"SELECT id, lane FROM questions WHERE {where} AND verdict IS NULL", values)
-    found = [(key, lane) for key, lane in rows]
-    tx.db.executemany("UPDATE questions SET verdict = ? WHERE id = ?", [(verdict, key) for key, _ in found])
-    return found
+def _close_matching(
+    tx: Tx, kind: type[_SomeDialog], matches: Callable[[_SomeDialog], bool], verdict: str
+) -> None:
+    """Compares decoded dialogs, since one that an older version stored lacks the fields added since."""
+    query = "SELECT * FROM questions WHERE verdict IS NULL AND json_extract(body, '$.type') = ?"
+    for row in tx.db.execute(query, (kind.__struct_config__.tag,)).fetchall():
+        if matches(dialog := msgspec.json.decode(row["body"], type=kind)):
+            # Telegram lets nobody edit a message that forces a reply.
+            _close_row(tx, row, verdict, edits=not (isinstance(dialog, InputDialog) and dialog.question))
+
+
+def _close_row(tx: Tx, row: sqlite3.Row, verdict: str, *, edits: bool = True) -> None:
+    tx.db.execute("UPDATE questions SET verdict = ? WHERE id = ?", (verdict, row["id"]))
+    if edits:
+        outbox.append(tx, row["lane"], CloseButtons(row["id"], verdict))
