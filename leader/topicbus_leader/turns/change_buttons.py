@@ -8,7 +8,7 @@ from topicbus_leader.store import bindings, followers
 from topicbus_leader.store.outbox import Button
 from topicbus_leader.turns import git_actions
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import CHECKPOINT_PREFIX, Ended, GitAction
+from topicbus_protocol.items import CHECKPOINT_PREFIX, GitAction
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Reader, Tx
 
@@ -17,10 +17,10 @@ BUTTON_PREFIX = "changes"
 _LABELS = {"diff": "Diff", "undo": "Undo", "ship": "Ship"}  # By `GitAction.what`.
 
 
-def buttons(db: Reader, workspace_id: str, ended: Ended) -> tuple[Button, ...]:
-    if not ended.checkpoint or not followers.get(db, workspace_id).can(capabilities.CARDS):
+def buttons(db: Reader, workspace_id: str, checkpoint: int) -> tuple[Button, ...]:
+    if not checkpoint or not followers.get(db, workspace_id).can(capabilities.CARDS):
         return ()
-    target = f"{workspace_id}:{ended.checkpoint}"
+    target = f"{workspace_id}:{checkpoint}"
     return tuple(
         Button(label, f"{BUTTON_PREFIX}:{what}:{target}", beside=index > 0, is_lasting=True)
         for index, (what, label) in enumerate(_LABELS.items())

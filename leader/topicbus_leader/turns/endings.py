@@ -57,7 +57,7 @@ def apply_ending(tx: Tx, settings: Settings, workspace_id: str, ended: Ended, an
     origin = turn.origin if turn else None
     footer = Text("\n") + answer.footer if answer.footer.text and not answer.parts else Text()
     # These go under the turn's last message. A terminal gets none: there, the next line would answer them.
-    changes = change_buttons.buttons(tx.db, workspace_id, ended)
+    changes = change_buttons.buttons(tx.db, workspace_id, ended.checkpoint)
     is_answer_last = ended.outcome is TurnOutcome.ANSWERED and not ended.detail
     _post_answer(tx, workspace_id, ended, answer, origin, changes if is_answer_last else ())
     match ended.outcome:
