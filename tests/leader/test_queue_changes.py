@@ -29,7 +29,7 @@ def test_dropping_a_waiting_prompt_leaves_the_running_turn_s_approval_open(rig, 
     api.sync()
 
     [allow] = rig.open_buttons("choose:").values()
-    assert "needs you" in api.reply_to("/status").text.text
+    assert "needs you" in api.reply_to("/workspace list").text.text
     assert rig.tap(allow) == "✅ Allow"
     assert [answer.request_id for answer in api.deliver()] == ["r1"]
 

@@ -30,7 +30,7 @@ def ask(chat, api, request_id="r", **fields):
 
 
 def card(chat, thread_id=None, **options):
-    chat.tap(chat.say("/status", thread_id)[0], "A api …")
+    chat.tap(chat.say("/workspace list", thread_id)[0], "A api …")
     return chat.send_all(**options)
 
 

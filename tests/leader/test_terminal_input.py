@@ -85,6 +85,7 @@ def test_every_command_answers_the_terminal_or_shows_in_the_topic_before_its_res
     assert not result.prompt and set(outbox.lanes(rig.db)) <= {api.id}
     assert result.is_pending or terminal.read()
     in_topic, awaits_follower = rig.texts(), result.is_pending and api.record.delivery_head > head
+    awaits_follower &= name != "status"  # Its follower's facts come back in a reply to the terminal alone.
     assert in_topic[:1] == [f"⌨️ From the terminal:\n/{name}"] * bool(in_topic or awaits_follower)
 
 

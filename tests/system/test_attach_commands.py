@@ -37,13 +37,13 @@ def test_a_change_is_read_and_undone_and_a_file_opened_at_the_terminal(cluster, 
         terminal.enter("/history printf")
         terminal.shows("[1] Show 1")
         terminal.enter("/status")
-        terminal.shows("1 idle")
+        terminal.shows("🌿 main")
         terminal.enter("//status")
         terminal.shows("echo: /status")
         assert "\x1b" not in terminal.screen and terminal.screen.count("Undone: a.") == 1
 
     repo.hears("echo: /status")
-    assert repo.saying("From the terminal:\n/diff") and not repo.saying("1 idle")
+    assert repo.saying("From the terminal:\n/diff") and not repo.saying("🌿")
 
 
 def test_a_pipe_waits_for_each_question_and_result(cluster, agent):

@@ -63,7 +63,7 @@ def test_the_queue_s_buttons_name_their_prompts_so_a_late_stop_hits_nothing_else
     assert "Too late" in wait_for(lambda: late.answer)
     assert len(api.saying("Stopped")) == 1
     wait_for(lambda: api.status["waiting"] == 0)
-    assert api.ask("/status").text == "1 working\n\n⏳ Working\nA · api"
+    assert api.ask("/status").text.startswith("A · api: working\n")
 
 
 def test_stop_ends_an_agent_that_ignores_it_and_all_its_tools_and_the_session_goes_on(cluster, leader):

@@ -37,7 +37,7 @@ from topicbus_follower.runners.head_start import HeadStart
 from topicbus_follower.runners.own_commands import with_file_note
 from topicbus_follower.runners.presets import AgentSpec
 from topicbus_follower.runners.process import SHOWN_PAST_LIMIT_CHARS
-from topicbus_protocol.items import ApprovalAnswer, ListOrSetOption, Option, TurnOutcome
+from topicbus_protocol.items import ApprovalAnswer, ListOrSetOption, Option, SettingsInForce, TurnOutcome
 from topicbus_protocol.messages import Progress
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import redact
@@ -107,6 +107,15 @@ class AcpRunner(Runner):
     def has_background_task(self) -> bool:
         session = self._agent.session
         return session is not None and self._agent.is_running and session.client.tasks.keep_agent_busy
+
+    @property
+    def settings_in_force(self) -> SettingsInForce | None:
+        session = self._agent.session
+        return session.client.settings.in_force() if session and self._agent.is_running else None
+
+    @property
+    def context_percent(self) -> int:
+        return self._transcript.context_percent
 
     async def run(self, prompt: PreparedPrompt, host: Host) -> TurnResult:
         async def work() -> TurnResult:

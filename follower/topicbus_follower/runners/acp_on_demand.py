@@ -12,7 +12,7 @@ from topicbus_follower.runners.acp_import import import_sdk
 from topicbus_follower.runners.base import Host, KeptAgent, PreparedPrompt, Runner, SteerOutcome, TurnResult
 from topicbus_follower.runners.head_start import HeadStart
 from topicbus_follower.runners.presets import AgentSpec
-from topicbus_protocol.items import ListOrSetOption, Option
+from topicbus_protocol.items import ListOrSetOption, Option, SettingsInForce
 from topicbus_protocol.messages import Progress
 
 
@@ -59,6 +59,14 @@ class OnDemandAcpRunner(Runner):
     @property
     def has_background_task(self) -> bool:
         return self._runner is not None and self._runner.has_background_task
+
+    @property
+    def settings_in_force(self) -> SettingsInForce | None:
+        return self._runner.settings_in_force if self._runner else None
+
+    @property
+    def context_percent(self) -> int:
+        return self._runner.context_percent if self._runner else 0
 
     async def run(self, prompt: PreparedPrompt, host: Host) -> TurnResult:
         return await (await self._loaded()).run(prompt, host)

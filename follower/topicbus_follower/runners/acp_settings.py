@@ -20,7 +20,8 @@ from msgspec import Struct, field
 
 from topicbus_follower.runners.base import Host, OptionKind
 from topicbus_follower.runners.dialects import Dialect
-from topicbus_protocol.items import Option
+from topicbus_protocol.items import Option, SettingsInForce
+from topicbus_shared.base.text import encodable, excerpt, redact
 
 PLAN_TOGGLE = "collaboration_mode"  # The config option that Codex's /plan switches.
 # In the order that they are restored, since the model decides which efforts and modes there are.
@@ -64,6 +65,14 @@ class AgentSettings:
         if kind == OptionKind.MODE and not self._is_mode_known:
             return ""
         return self._last_heard(kind)
+
+    def in_force(self) -> SettingsInForce:
+        def shown_name(kind: str) -> str:
+            value = self.current(kind)
+            name = next((option.name for option in self.offered(kind) if option.id == value), "")
+            return excerpt(redact(encodable(value and (name or value))))
+
+        return SettingsInForce(*map(shown_name, (OptionKind.MODEL, OptionKind.EFFORT, OptionKind.MODE)))
 
     def offered(self, kind: str) -> list[Option]:
         if kind == OptionKind.MODE and self.modes:

@@ -10,7 +10,14 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from topicbus_protocol.items import ApprovalAnswer, Blocker, ListOrSetOption, Option, TurnOutcome
+from topicbus_protocol.items import (
+    ApprovalAnswer,
+    Blocker,
+    ListOrSetOption,
+    Option,
+    SettingsInForce,
+    TurnOutcome,
+)
 from topicbus_protocol.messages import Progress
 from topicbus_shared.base.errors import Rejected
 
@@ -159,6 +166,16 @@ class Runner(ABC):
     def has_background_task(self) -> bool:
         """Whether the agent says that it has work in the background, or has yet to react to its end."""
         return False
+
+    @property
+    def settings_in_force(self) -> SettingsInForce | None:
+        """What the agent last said of its settings. None if it is not running."""
+        return None
+
+    @property
+    def context_percent(self) -> int:
+        """How full the agent has said that its context is, in the running turn. 0 if it has not."""
+        return 0
 
     def load_code(self) -> None:
         """Imports now what would otherwise be imported when the agent is first needed."""

@@ -25,13 +25,14 @@ from topicbus_leader.store import (
 from topicbus_leader.telegram.updates import CallbackQuery, TappedMessage, TelegramChat, TelegramUser
 from topicbus_leader.turns import approvals, client_requests
 from topicbus_protocol import codec
-from topicbus_protocol.items import ApprovalAnswer, Configure, Prompt, StopFollower
+from topicbus_protocol.items import ApprovalAnswer, AskFacts, Configure, Prompt, StopFollower
 from topicbus_protocol.messages import InputResult, TerminalInput
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.ids import digest
 from topicbus_shared.db.transaction import Reader, Tx
 
-_UNREPORTED = (Configure, Prompt, ApprovalAnswer, StopFollower)  # Deliveries that no notice follows.
+# Deliveries that no notice in the topic follows.
+_UNREPORTED = (Configure, Prompt, ApprovalAnswer, StopFollower, AskFacts)
 
 
 def handle(tx: Tx, context: LeaderContext, request: TerminalInput) -> InputResult:

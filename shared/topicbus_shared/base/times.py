@@ -100,6 +100,14 @@ def show_when(when: float, now: float) -> str:
     )
 
 
+def show_age(when: float, now: float) -> str:
+    """Says roughly how long ago a Unix time was."""
+    for unit, unit_s in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if now - when >= unit_s:
+            return f"{(now - when) // unit_s:.0f} {unit} ago"
+    return "under a minute ago"
+
+
 def _parse(text: str, now: float) -> float:
     if re.fullmatch(f"(?:{_DURATION})+", text):
         return now + sum(float(count) * _UNIT_S[unit[0]] for count, unit in re.findall(_DURATION, text))

@@ -71,6 +71,8 @@ def apply_batch(tx: Tx, batch: Batch) -> tuple[int, list[LiveDelivery]]:
                 if turn_queue.is_running(tx.db, delivery.prompt_id):
                     turn_queue.save_stop(tx, delivery.prompt_id)
                 live.append(delivery)
+            case items.AskFacts():
+                tx.wake(signals.FACTS)
             case items.WatchDesk():
                 desk.watch(tx, delivery)
             case items.GitAction():

@@ -7,4 +7,5 @@ SESSION_REPLACEMENT = "session replacement"  # The user has asked for another se
 FILES = "files"  # A waiting prompt has files to fetch.
 DESK = "desk"  # The leader, or `topicbus desk`, has news of a visit to the desk.
 GIT_ACTIONS = "git actions"  # There is a new git action to carry out.
+FACTS = "facts"  # The leader has asked how the workspace stands.
 CONFIGURATION = "configuration"  # The workspace may have been archived.

@@ -1,0 +1,68 @@
+"""A worktree's parent: the checkout and the branch that it was made from, and that /merge takes it to."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from topicbus_follower.git.command import GitError, git_text, is_in_repository
+from topicbus_shared.base.errors import Rejected
+
+_PARENT_FILE = "topicbus-parent"  # In the worktree's git directory, so it goes when the worktree does.
+
+
+class Parent(NamedTuple):
+    checkout: Path
+    branch: str
+
+
+async def record(made_from: Path, git_directory: Path) -> None:
+    """Notes the parent of the worktree that has this git directory. The caller syncs the file."""
+    with contextlib.suppress(GitError):  # A bare repository has no checkout.
+        checkout = await git_text(made_from, "rev-parse", "--show-toplevel")
+        branch = await current_branch(made_from)
+        (git_directory / _PARENT_FILE).write_bytes(os.fsencode(f"{branch}\n{checkout}"))
+
+
+async def find(directory: Path) -> Parent:
+    """Finds the parent. If none was recorded or its branch is gone, the main checkout's branch stands in.
+
+    Raises `Rejected` if the directory is in no linked worktree, or if there is no such branch.
+    """
+    if not is_in_repository(directory):
+        raise Rejected("This workspace is not in a git repository, so it has nothing to merge.")
+    own = await git_directory_of(directory)
+    if not (own / "commondir").exists():
+        raise Rejected("This workspace is not a worktree, so it has no parent to merge into. See /branch.")
+    with contextlib.suppress(FileNotFoundError):
+        branch, _, checkout = os.fsdecode((own / _PARENT_FILE).read_bytes()).partition("\n")
+        if branch and await tip_of(directory, branch):
+            return Parent(Path(checkout), branch)
+    common = (own / (own / "commondir").read_text().strip()).resolve()
+    main = common.parent if common.name == ".git" else common
+    branch = await current_branch(main)
+    if not branch or not await tip_of(directory, branch):
+        raise Rejected(
+            f"There is no branch to merge into: this worktree's parent is not known, and {main} is on "
+            "no branch. Check one out there."
+        )
+    return Parent(main, branch)
+
+
+async def git_directory_of(directory: Path) -> Path:
+    return Path(await git_text(directory, "rev-parse", "--absolute-git-dir"))
+
+
+async def current_branch(directory: Path) -> str:
+    """Reads the branch that is checked out. It is empty if HEAD is detached."""
+    return await git_text(directory, "branch", "--show-current")
+
+
+async def tip_of(directory: Path, branch: str) -> str:
+    """Reads a branch's newest commit. It is empty if there is no such branch."""
+    try:
+        return await git_text(
+            directory, "rev-parse", "--quiet", "--verify", f"refs/heads/{branch}^{{commit}}"
+        )
+    except GitError:
+        return ""
