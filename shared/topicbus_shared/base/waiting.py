@@ -72,6 +72,17 @@ async def race(*coroutines: Coroutine[Any, Any, object]) -> None:
         task.result()
 
 
+async def run_to_end(work: Coroutine[Any, Any, None]) -> None:
+    """Puts off a cancellation until the work is done, so that Ctrl-C leaves no change half made."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        with contextlib.suppress(Exception):  # Or the caller would handle that error, and go on.
+            await task
+        raise
+
+
 def is_supervised() -> bool:
     """Checks whether a supervisor started this very process."""
     return _LIFELINE.isdecimal()

@@ -1,0 +1,276 @@
+"""/merge: takes a worktree's branch into the branch that it was made from.
+
+The rules:
+
+1. A first action shows a card. Its button delivers a second, which names the card's commits and branches.
+   If any of them has changed since, the user is asked again.
+2. The merge is computed, and its hooks have agreed, before any file or branch changes.
+3. An intent is committed before the first hook runs. A follower that resumes it merges nothing: it clears
+   up, looks whether the branch has the commit, and says so.
+"""
+
+import asyncio
+import contextlib
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from topicbus_follower import merge_gate
+from topicbus_follower.action_calls import ActionCall, ActionResult, FollowerParts
+from topicbus_follower.git import changes, checkout_lock, landing, merge_commit, merge_plan
+from topicbus_follower.git.changes import format_paths
+from topicbus_follower.git.landing import Landing
+from topicbus_follower.git.merge_commit import MergeStepFailed
+from topicbus_follower.git.merge_plan import MergeResult, MergeSides
+from topicbus_follower.git.repository import Repository
+from topicbus_protocol import capabilities
+from topicbus_protocol.items import BranchMerged, Card, CardButton, GitAction
+from topicbus_shared.base.crash import crash_point
+from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.files import remove_leftovers, scratch_folder
+from topicbus_shared.base.text import clip, encodable, plural, printable
+from topicbus_shared.base.waiting import run_to_end
+from topicbus_shared.db.transaction import Tx
+from topicbus_shared.journal import reports
+
+MERGE_ACTION = "merge"
+
+_COMMITS_ONLY = "committed"  # As the argument: leave the uncommitted work out.
+_MAX_COMMITS_SHOWN = 10
+_MAX_FILES_SHOWN = 10
+_MAX_OUTPUT_LINES = 20
+# With the landing's own limits, these keep the action within its time, so its end is always told truly.
+_COMMIT_TIMEOUT_S = 120.0
+_TOTAL_TIMEOUT_S = 240.0  # The post-merge hook, which may install dependencies, gets what is left.
+_POLL_S = 0.05
+_CUT_SHORT = (
+    "⚠️ The follower died during the merge. When it starts again, it finishes the merge or takes it back, "
+    "and says which."
+)
+_CANCEL = CardButton("Cancel")
+
+
+class _BegunMerge(Struct, frozen=True):
+    """The state of the action's intent."""
+
+    branch: str
+    into: str
+    checkout: str
+    is_checked_out: bool
+    summary: str  # Its commits and files, in words.
+    landing: Landing | None = None  # None until the hooks have agreed.
+
+
+class MergeAction:
+    def __init__(self, parts: FollowerParts) -> None:
+        self._home = parts.home
+        self._host = parts.turns.host
+        self._directory = parts.plan.workspace.path
+        self._state_directory = parts.db.path.parent
+        self._may_unbranch = parts.plan.may_unbranch
+
+    async def handle(self, call: ActionCall) -> ActionResult:
+        action = call.action
+        if call.resumed is not None:
+            return await self._resume(msgspec.msgpack.decode(call.resumed, type=_BegunMerge))
+        sides = await merge_plan.read_sides(self._directory)
+        is_agreed = action.confirmed and action.argument == sides.terms
+        if not action.confirmed and action.argument not in ("", _COMMITS_ONLY, sides.into, sides.branch):
+            raise Rejected(
+                f"/merge takes no name. It merges {sides.branch} into {sides.into}, its parent's branch."
+            )
+        dirty = await merge_plan.uncommitted(self._directory)
+        if dirty and not is_agreed and (action.argument != _COMMITS_ONLY or not sides.commits):
+            return self._ask_to_commit(sides, dirty)
+        if not sides.commits:
+            text = f"Nothing to merge: {sides.into} already has every commit of {sides.branch}."
+            return self._card(text, buttons=self._removal_offer(dirty))
+        result = await merge_plan.compute(self._directory, sides)
+        if not result.tree:
+            return self._offer_to_agent(sides, result.conflicts)
+        try:
+            if sides.is_checked_out and not landing.is_unsettled(sides.checkout):
+                await landing.require_clear(sides.checkout, sides.into_tip, result.tree)
+            if is_agreed:
+                return await self._merge(call, sides, result)
+        except Rejected as refusal:
+            return self._refusal(refusal, action)
+        return await self._propose(sides, result, dirty, has_changed=action.confirmed)
+
+    def _ask_to_commit(self, sides: MergeSides, dirty: Sequence[str]) -> Card:
+        buttons = [CardButton("Commit…", GitAction("ship"))]
+        if sides.commits:
+            buttons.append(CardButton("Merge without them…", GitAction(MERGE_ACTION, _COMMITS_ONLY)))
+        text = (
+            f"Only commits are merged into {sides.into}, and {sides.branch} has "
+            f"{plural(len(dirty), 'uncommitted file')}: {format_paths(dirty, _MAX_FILES_SHOWN)}"
+        )
+        return self._card(text, buttons=[*buttons, _CANCEL])
+
+    def _offer_to_agent(self, sides: MergeSides, conflicts: Sequence[str]) -> Card:
+        where = f" in {format_paths(conflicts)}" if conflicts else ""
+        prompt = (
+            f"The branch {sides.branch} conflicts with {sides.into}{where}. In this worktree, "
+            f"run `git merge --no-edit {shlex.quote(sides.into)}`. "
+            "Resolve each conflict so that the intent of both sides is kept, check that the result works, "
+            f"and conclude the merge with `git add` and `git commit --no-edit`. Stay on {sides.branch}, "
+            "keep any uncommitted work uncommitted, change no other checkout, and do not push. Then say how "
+            "you resolved each conflict, and that /merge can now be sent again."
+        )
+        text = (
+            f"⚠️ Nothing was merged: {sides.branch} conflicts with {sides.into}{where}\n"
+            "The agent can resolve that in this worktree. Then send /merge again."
+        )
+        return self._card(text, buttons=[CardButton("Hand to the agent", prompt=encodable(prompt)), _CANCEL])
+
+    async def _propose(
+        self, sides: MergeSides, result: MergeResult, dirty: Sequence[str], *, has_changed: bool
+    ) -> Card:
+        lines = ["A branch has changed since, so nothing was merged yet."] if has_changed else []
+        lines += [f"Merge {sides.branch} into {sides.into}?", await self._summarize(sides, result)]
+        if dirty:
+            lines.append(f"Left out, as uncommitted: {format_paths(dirty, _MAX_FILES_SHOWN)}")
+        if not sides.is_checked_out:
+            lines.append(f"{sides.into} is not checked out, so only the branch moves.")
+        subjects = await merge_plan.subjects(self._directory, sides, _MAX_COMMITS_SHOWN)
+        listed = [clip(printable(subject), 80) for subject in subjects]
+        if sides.commits > len(listed):
+            listed.append(f"… and {sides.commits - len(listed):,} more")
+        merge = CardButton("Merge", GitAction(MERGE_ACTION, sides.terms, confirmed=True))
+        return self._card("\n".join(lines), "\n".join(listed), [merge, _CANCEL])
+
+    async def _summarize(self, sides: MergeSides, result: MergeResult) -> str:
+        top = checkout_lock.find_checkout(self._directory) or self._directory
+        with scratch_folder(self._state_directory) as store:
+            changed = await changes.between(await Repository.open(top, store), sides.into_tip, result.tree)
+        files = changes.summary(changed, _MAX_FILES_SHOWN) if changed else "no file changed"
+        return f"{plural(sides.commits, 'commit')}, {files}"
+
+    async def _merge(self, call: ActionCall, sides: MergeSides, result: MergeResult) -> ActionResult:
+        deadline = asyncio.get_running_loop().time() + _TOTAL_TIMEOUT_S
+        summary = await self._summarize(sides, result)
+        begun = _BegunMerge(sides.branch, sides.into, str(sides.checkout), sides.is_checked_out, summary)
+        commit = sides.tip
+        if not result.is_fast_forward:
+            await call.begin(msgspec.msgpack.encode(begun), _CUT_SHORT)
+            try:
+                async with asyncio.timeout(_COMMIT_TIMEOUT_S):
+                    commit = await merge_commit.make(self._directory, sides, result.tree)
+            except TimeoutError:
+                raise Rejected(f"Its hooks or its signing took over {_COMMIT_TIMEOUT_S:.0f} s.") from None
+        how = "Fast-forward" if result.is_fast_forward else "Merge made by topicbus."
+        move = Landing(sides.into, sides.into_tip, commit, f"merge {sides.branch}: {how}")
+        begun = replace(begun, landing=move)
+        if not sides.is_checked_out:
+            await call.begin(msgspec.msgpack.encode(begun), _CUT_SHORT)
+            if (await merge_plan.read_sides(self._directory)).is_checked_out:  # Hooks may have taken a while.
+                raise Rejected(f"{sides.into} has just been checked out.")
+            await run_to_end(landing.move_branch(self._directory, move))
+            return await self._announce(begun, move)
+        async with merge_gate.keep_others_out(self._home, sides.checkout) as lock:
+            await run_to_end(
+                landing.settle(sides.checkout)
+            )  # Another worktree's follower may have died here.
+            await call.begin(msgspec.msgpack.encode(begun), _CUT_SHORT)
+            try:
+                await run_to_end(landing.land(sides.checkout, move, lock))
+            except (Rejected, OSError) as error:
+                cause = f"{str(error).rstrip('.') or 'It took too long'}."
+                if await landing.has_landed(self._directory, move):
+                    return await self._announce(begun, move, f"⚠️ {cause}{await _leftovers(begun, move)}")
+                raise Rejected(f"{cause}{await _leftovers(begun, move)}") from None
+            return await self._announce(begun, move, *await self._run_post_merge(sides, deadline))
+
+    async def _run_post_merge(self, sides: MergeSides, deadline: float) -> tuple[str, str]:
+        """Returns a warning and the hook's output, or nothing if all went well."""
+        crash_point("merge.hook", "before")
+        try:
+            async with asyncio.timeout_at(deadline):
+                await merge_commit.run_hook(self._directory, sides.checkout, "post-merge", "0")
+        except TimeoutError:
+            return "⚠️ The post-merge hook took too long, and was ended.", ""
+        except (Rejected, OSError) as failure:
+            return f"⚠️ {failure}", _end_of_output(failure)
+        crash_point("merge.hook", "after")
+        return "", ""
+
+    async def _resume(self, begun: _BegunMerge) -> ActionResult:
+        remove_leftovers(self._directory)
+        move, checkout, remark = begun.landing, Path(begun.checkout), ""
+        if move and not begun.is_checked_out:
+            await landing.remove_stale_locks(self._directory, move)
+        elif move and (checkout / ".git").exists():
+            try:
+                await _settle_own(checkout, move)
+            except (Rejected, OSError) as error:
+                remark = f" {error}"
+            remark += await _leftovers(begun, move)
+        if move is None or not await landing.has_landed(self._directory, move):
+            cause = Rejected(f"The follower was stopped before the merge was done.{remark}")
+            return self._refusal(cause, GitAction(MERGE_ACTION))
+        if begun.is_checked_out and await merge_commit.has_hook(self._directory, checkout, "post-merge"):
+            remark += " The follower was stopped, so the post-merge hook may not have run."
+        return await self._announce(begun, move, remark and f"⚠️{remark}")
+
+    async def _announce(
+        self, begun: _BegunMerge, move: Landing, warning: str = "", output: str = ""
+    ) -> ActionResult:
+        """Tells the parent's agents. Gives the action's result, which tells both topics."""
+        what = f"{begun.branch} into {begun.into}"
+        effect = (
+            "The files here have changed with it." if begun.is_checked_out else "No file here has changed."
+        )
+        note = f"[The user merged the branch {what}: {begun.summary}. {effect}]"
+        await asyncio.to_thread(merge_gate.leave_note, self._home, Path(begun.checkout), move.new, note)
+        offer: Sequence[CardButton] = ()
+        with contextlib.suppress(Rejected):  # The merge must be told of all the same.
+            offer = self._removal_offer(await merge_plan.uncommitted(self._directory))
+        card = self._card(
+            "\n".join(filter(None, [f"✅ Merged {what}.", begun.summary, warning])), output, offer
+        )
+        merged = BranchMerged(begun.checkout, begun.branch, begun.into, begun.summary, begun.is_checked_out)
+
+        def report(tx: Tx) -> Card:
+            if self._host.leader_can(capabilities.CARDS):
+                reports.add(tx, merged)
+            return card
+
+        return report
+
+    def _removal_offer(self, dirty: Sequence[str]) -> list[CardButton]:
+        is_removable = self._may_unbranch and not dirty
+        return [CardButton("Remove the worktree…", GitAction("unbranch"))] if is_removable else []
+
+    def _refusal(self, refusal: Rejected, retry: GitAction) -> Card:
+        buttons = [CardButton("Try again", retry), _CANCEL]
+        return self._card(f"Nothing was merged. {refusal}", _end_of_output(refusal), buttons)
+
+    def _card(self, text: str, code: str = "", buttons: Sequence[CardButton] = ()) -> Card:
+        sanitize = self._host.sanitize
+        return Card(sanitize(text), sanitize(code), buttons=tuple(buttons), subject=MERGE_ACTION)
+
+
+async def _settle_own(checkout: Path, move: Landing) -> None:
+    """Settles this landing, unless a follower of the checkout does. Neither lets a turn start before that."""
+    while landing.is_cut_short(checkout, move):
+        with contextlib.suppress(BlockingIOError), checkout_lock.locked(checkout, alone=True):
+            await run_to_end(landing.settle(checkout))
+            return
+        await asyncio.sleep(_POLL_S)
+
+
+async def _leftovers(begun: _BegunMerge, move: Landing) -> str:
+    """Names the merge's files that the parent's checkout now shows as changed, if there are any."""
+    with contextlib.suppress(Rejected, OSError):
+        if paths := await landing.leftovers(Path(begun.checkout), move):
+            return f" Uncommitted in {begun.checkout} now: {format_paths(paths)}"
+    return ""
+
+
+def _end_of_output(failure: Exception) -> str:
+    output = failure.output if isinstance(failure, MergeStepFailed) else ""
+    return "\n".join(output.splitlines()[-_MAX_OUTPUT_LINES:])[-2000:]
