@@ -29,7 +29,6 @@ from topicbus_follower.git.merge_plan import MergeResult, MergeSides
 from topicbus_follower.git.repository import Repository
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import BranchMerged, Card, CardButton, GitAction
-from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.files import remove_leftovers, scratch_folder
 from topicbus_shared.base.text import clip, encodable, plural, printable
@@ -187,7 +186,6 @@ class MergeAction:
 
     async def _run_post_merge(self, sides: MergeSides, deadline: float) -> tuple[str, str]:
         """Returns a warning and the hook's output, or nothing if all went well."""
-        crash_point("merge.hook", "before")
         try:
             async with asyncio.timeout_at(deadline):
                 await merge_commit.run_hook(self._directory, sides.checkout, "post-merge", "0")
@@ -195,7 +193,6 @@ class MergeAction:
             return "⚠️ The post-merge hook took too long, and was ended.", ""
         except (Rejected, OSError) as failure:
             return f"⚠️ {failure}", _end_of_output(failure)
-        crash_point("merge.hook", "after")
         return "", ""
 
     async def _resume(self, begun: _BegunMerge) -> ActionResult:

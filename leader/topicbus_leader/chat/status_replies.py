@@ -48,6 +48,8 @@ def reply(tx: Tx, origin: Origin, workspace_id: str | None, fresh: WorkspaceFact
         others = [each for each in summaries if each is not own]
         if others:
             text += Text("\n\nOthers: ") + dashboard_view.dashboard(others, held)[0]
+        elif held:  # The dashboard of no workspace would say that there is none.
+            text += Text("\n\n") + dashboard_view.dashboard(summaries, held)[0]
     outbox.reply(tx, origin, text, buttons)
 
 

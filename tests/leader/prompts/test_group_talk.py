@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.leader.rig import CONTEXT
-from topicbus_leader.chat import router
+from topicbus_leader.chat import router, status_replies
 from topicbus_leader.store import members, pairing_state
 from topicbus_protocol.items import Option
 from topicbus_shared.config.home import Home
@@ -225,6 +225,7 @@ def test_the_chat_shows_a_prompt_without_the_line_that_names_its_sender(group, u
     for command in ("/queue", "/status", "/use"):
         group.say(command)
     group.route()
+    status_replies.reply_to_requests(group.rig.tx, [1])  # As when its follower does not answer.
 
     shown = "\n".join(group.rig.texts())
     assert "1. run the tests" in shown and shown.count("“held words”") == 2
