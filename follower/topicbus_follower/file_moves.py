@@ -4,9 +4,9 @@ If the move fails, the files are moved back. After a crash it is run again, and 
 """
 
 import asyncio
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from topicbus_follower.git.changes import format_paths
 from topicbus_follower.git.checkpointer import Checkpointer
@@ -69,16 +69,6 @@ async def move_files(
                 raise
     except (GitError, OSError) as error:
         raise MoveFailed(explain(error, workspace.path), is_half_done=is_changed) from None
-
-
-async def run_to_end(work: Coroutine[Any, Any, None]) -> None:
-    """Puts off a cancellation until the work is done, so that Ctrl-C leaves no move half done."""
-    task = asyncio.create_task(work)
-    try:
-        await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await task
-        raise
 
 
 def explain(error: Exception, directory: Path) -> str:

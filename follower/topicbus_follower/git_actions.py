@@ -16,11 +16,11 @@ from topicbus_follower import worktree_setup
 from topicbus_follower.action_calls import ActionCall, ActionHandler, ActionResult, FollowerParts
 from topicbus_follower.branch_actions import BranchActions
 from topicbus_follower.checkpoint_actions import CheckpointActions
-from topicbus_follower.file_moves import run_to_end
 from topicbus_follower.git import worktrees
 from topicbus_protocol.items import Notice, Report
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import encodable
+from topicbus_shared.base.waiting import run_to_end
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import git_actions, signals
 from topicbus_shared.journal.git_actions import RemovalIntent, StepIntent, UndoIntent

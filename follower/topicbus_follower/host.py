@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ from topicbus_protocol.items import (
     Notice,
     Option,
     Report,
+    WorkspaceFacts,
 )
 from topicbus_protocol.messages import AgentPost, Done
 from topicbus_shared.base.errors import Unreachable
@@ -216,6 +218,8 @@ class JournalHost:
         await self._db.write("session.save", store)
 
     async def end_agent(self) -> None:
+        if (settings := self._runner.settings_in_force) and self.leader_can(capabilities.FACTS):
+            self.report(WorkspaceFacts(time.time(), settings=settings))  # For /status while no agent runs.
         # The process tree goes first. A tool that cleared its environment is found only through its parent.
         self._endings += 1
         try:

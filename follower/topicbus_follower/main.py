@@ -13,9 +13,11 @@ from topicbus_follower.checks import CHECK_ACTION, Checks
 from topicbus_follower.desk.command import desk_command, record_served
 from topicbus_follower.desk.handover import DeskHandover
 from topicbus_follower.draining import drain_on_signal, wait_until_drained
+from topicbus_follower.facts import report_facts_when_asked
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.git_actions import GitActions
 from topicbus_follower.host import JournalHost
+from topicbus_follower.merge_gate import MergeGate
 from topicbus_follower.ownership import acquire_journal_lock
 from topicbus_follower.plan import FollowerPlan, OnExit
 from topicbus_follower.promotion import Promoter
@@ -100,7 +102,7 @@ async def _follow(
     attachments = Attachments(
         home, db, workspace.path, Transcriber(home, settings, workspace.path, host.notify)
     )
-    turns = TurnLoop(db, runner, host, attachments, checkpointer)
+    turns = TurnLoop(db, runner, host, attachments, checkpointer, MergeGate(db, workspace.path, host.notify))
     parts = FollowerParts(home, settings, plan, db, turns, checkpointer)
     checks, user_commands = Checks(parts), UserCommands(parts)
     handlers = action_handlers(parts) | {CHECK_ACTION: checks.handle, RUN_ACTION: user_commands.handle}
@@ -163,6 +165,7 @@ async def _follow(
             checks.run(),
             user_commands.run(),
             handover.run(),
+            report_facts_when_asked(parts),
             _watch_journal_file(db),
             Sleep(db, plan, turns, registration, settings.sleep_after).run(),
             finish_drain(),

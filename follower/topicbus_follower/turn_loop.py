@@ -44,6 +44,7 @@ from topicbus_follower.attachments import Attachments, UnusablePrompt
 from topicbus_follower.command_slot import CommandSlot, HeldCommand
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.host import JournalHost
+from topicbus_follower.merge_gate import MergeGate
 from topicbus_follower.option_requests import OptionRequests
 from topicbus_follower.runners.base import Runner, TurnResult
 from topicbus_follower.steering import STOPPED_FOR_STEERING, Steering
@@ -106,6 +107,7 @@ class TurnLoop:
         host: JournalHost,
         attachments: Attachments,
         checkpointer: Checkpointer,
+        merge_gate: MergeGate,
     ) -> None:
         self.host = host
         self.enabled = asyncio.Event()
@@ -118,6 +120,7 @@ class TurnLoop:
         self._runner = runner
         self._attachments = attachments
         self._checkpointer = checkpointer
+        self._merge_gate = merge_gate
         self._agent_lock = asyncio.Lock()  # Held by whoever may start or end the agent's process.
         self.options = OptionRequests(
             runner, host, self._agent_lock, self.activity, self.hold_prompts, self.commands
@@ -192,7 +195,7 @@ class TurnLoop:
 
     async def release_agent(self) -> None:
         """Ends the agent and keeps its session, after any running turn. Call it inside `hold_prompts`."""
-        async with self._agent_lock:
+        async with self._agent_lock, self._merge_gate.entered():
             await self.host.end_agent()
 
     def retire(self) -> None:
@@ -233,7 +236,8 @@ class TurnLoop:
                 raise at_work
             if self.host.refusal:
                 raise Rejected(self.host.refusal)
-            yield
+            async with self._merge_gate.entered():
+                yield
         finally:
             self._agent_lock.release()
             self._db.signal(signals.PROMPTS).set()  # So that `fell_idle` follows.
@@ -292,7 +296,7 @@ class TurnLoop:
         queue_changed = self._db.signal(signals.PROMPTS)
         while True:
             queue_changed.clear()
-            async with self._agent_lock:
+            async with self._agent_lock, self._merge_gate.entered():
                 if await self._step():
                     continue
             self._is_idle = True

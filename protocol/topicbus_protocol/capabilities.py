@@ -19,12 +19,14 @@ SHELL_COMMANDS = "shell_commands"  # stop_command; command_running
 UNDO_TURNS = "undo_turns"  # An errand "undo" with an argument; a notice with `offer`
 SUPERVISORS = "supervisors"  # Nothing; branched
 SLEEP = "sleep"  # `archived` in configure; sleep, agent_state
+FACTS = "facts"  # ask_facts; facts
 DESK = "desk"  # watch_desk; desk_left
 CARDS = "cards"  # The errands after "setup" in docs/protocol.md; card, checked, `checkpoint` in ended
 RACES = "races"  # The errand "race"; race_begun, race_step
 
 SUPPORTED = frozenset(
     {TURNS, APPROVALS, HANDOFF, LIFECYCLE, QUEUE_CHANGES, FILES, AGENT_OPTIONS, GIT_ACTIONS, WHOLE_APPROVALS}
+    | {FACTS}
     | {STEERING, PAUSES, AGENT_COMMANDS, UNDO_TURNS, SUPERVISORS, SLEEP, SHELL_COMMANDS, DESK, CARDS}
     | {RACES}
 )

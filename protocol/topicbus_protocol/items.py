@@ -170,9 +170,13 @@ class WatchDesk(StreamItem, frozen=True, tag="watch_desk"):
     take_back: bool = False  # End its terminal program now.
 
 
+class AskFacts(StreamItem, frozen=True, tag="ask_facts"):
+    """The leader asks the follower to report `WorkspaceFacts` at once, whatever else it is doing."""
+
+
 PromptChange = StopTurn | SkipPrompt | MoveAhead | EditPrompt | SteerTurn
 QueueChange = PromptChange | ClearQueue
-Delivery = (Prompt | QueueChange | ReleasePrompts | ApprovalAnswer | GitAction) | (
+Delivery = (Prompt | QueueChange | ReleasePrompts | ApprovalAnswer | GitAction | AskFacts) | (
     ListOrSetOption | ReplaceSession | Configure | TopicChanged | StopFollower | StopCommand | WatchDesk
 )
 
@@ -414,6 +418,48 @@ class AgentState(StreamItem, frozen=True, tag="agent_state"):
     session: Line = ""  # Empty if it has none.
 
 
+class GitFacts(Struct, frozen=True):
+    """Where a workspace's checkout stands."""
+
+    branch: Line = ""  # Empty if HEAD is detached.
+    commit: Line = ""  # Abbreviated. Empty before the first commit.
+    compared_to: Line = ""  # The branch that `ahead` and `behind` count from, if there is one.
+    ahead: Count = 0
+    behind: Count = 0
+    uncommitted: Count = 0
+    conflicts: Count = 0  # How many of those are unmerged.
+    files: Line = ""  # The first of them, in words.
+    failure: Line = ""  # Why git could not say. The other fields are then empty.
+
+
+class SettingsInForce(Struct, frozen=True):
+    """A running agent's settings, by the names that it shows. One that is not known for sure is empty."""
+
+    model: Line = ""
+    effort: Line = ""
+    mode: Line = ""
+
+
+class WorkspaceFacts(StreamItem, frozen=True, tag="facts"):
+    """The follower answers `AskFacts`. Unasked, it gives the settings of an agent that it is ending."""
+
+    at: float  # As a Unix time.
+    asked_through: Count = 0  # The last delivery that it had when it began to look. 0 if it was not asked.
+    git: GitFacts | None = None  # None outside a repository, or if it was not asked.
+    settings: SettingsInForce | None = None  # None if no agent runs.
+    context_percent: Count = 0  # As in `Ended`, of the running turn.
+
+
+class BranchMerged(StreamItem, frozen=True, tag="merged"):
+    """The follower says that it has merged its branch, so that the workspaces of `checkout` are told."""
+
+    checkout: Line
+    branch: Line
+    into: Line
+    changes: str  # As in `Ended`.
+    is_checked_out: bool  # If false, `checkout` is on another branch and its files are as they were.
+
+
 class DeskLeft(StreamItem, frozen=True, tag="desk_left"):
     """The follower says that this visit to the desk is over, and its terminal program has ended."""
 
@@ -452,4 +498,6 @@ _TurnReport = Started | ApprovalAsked | Notice | Ended | DeliveryUnreadable
 _QueueReport = PromptsReleased | MovedAhead | PromptEdited | TooLate | QueueCleared
 _AgentReport = SessionReplaced | OptionsListed | CommandsListed | AgentState | DeskLeft
 _GitReport = Patch | GitProposal | WorktreeMade | CommandRunning | Card | CheckEnded
-Report = _TurnReport | _QueueReport | _AgentReport | _GitReport | RaceBegun | RaceStepEnded
+_RaceReport = RaceBegun | RaceStepEnded
+_FactReport = WorkspaceFacts | BranchMerged
+Report = _TurnReport | _FactReport | _QueueReport | _AgentReport | _GitReport | _RaceReport

@@ -9,7 +9,7 @@ import pytest
 import topicbus_follower
 import topicbus_leader
 import topicbus_shared
-from tests.chaos import command_scenarios, race_scenarios, scenarios, ship_scenario
+from tests.chaos import command_scenarios, merge_scenarios, race_scenarios, scenarios, ship_scenario
 from tests.chaos.rig import Rig
 
 # A step with :N dies on its Nth pass, where the first would be the greeting's or a lesser report's.
@@ -82,6 +82,9 @@ PLAN = [
     (ship_scenario.shipping, "api", "ship.commit ship.push ship.request"),
     (command_scenarios.checking, "api", "check.save:3"),
     (command_scenarios.running, "api", "errand.begin errand.end"),
+    (merge_scenarios.merging, "idea", "merge.lock merge.index"),
+    (merge_scenarios.merging_under_a_parent, "idea", "merge.branch"),
+    (merge_scenarios.status_in_a_topic, "leader", "status.reply"),
     (scenarios.too_many_checkpoints, "api", "checkpoint.drop"),
     (scenarios.undoing_a_stopped_turn, "api", "checkpoint.complete"),
     (scenarios.branching, "api", "worktree.checkout worktree.rename worktree.settle branch.spawn"),

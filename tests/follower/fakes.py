@@ -15,6 +15,7 @@ from topicbus_follower.checks import CHECK_ACTION, Checks
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.git_actions import GitActions
 from topicbus_follower.host import JournalHost
+from topicbus_follower.merge_gate import MergeGate
 from topicbus_follower.plan import FollowerPlan
 from topicbus_follower.promotion import Promoter
 from topicbus_follower.runners.base import Runner, TurnResult
@@ -196,7 +197,8 @@ class Follower:
         settings = Settings(transcribe_command=self._transcribe_command, check_timeout=self.check_timeout)
         transcriber = Transcriber(self.home, settings, self.path, self.host.notify)
         attachments = Attachments(self.home, db, self.path, transcriber)
-        self.turns = TurnLoop(db, self.runner, self.host, attachments, checkpointer)
+        merge_gate = MergeGate(db, self.path, self.host.notify)
+        self.turns = TurnLoop(db, self.runner, self.host, attachments, checkpointer, merge_gate)
         self.parts = FollowerParts(self.home, settings, self._plan, db, self.turns, checkpointer)
         checks, user_commands = Checks(self.parts), UserCommands(self.parts)
         handlers = {CHECK_ACTION: checks.handle, RUN_ACTION: user_commands.handle}

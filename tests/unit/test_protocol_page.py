@@ -26,6 +26,8 @@ MAPS = {
     "option": items.Option,
     "step": messages.ProgressStep,
     "blocker": items.Blocker,
+    "git_facts": items.GitFacts,
+    "settings": items.SettingsInForce,
     "offer": items.GitOffer,
     "card_button": items.CardButton,
     "race_worktree": items.RaceWorktree,

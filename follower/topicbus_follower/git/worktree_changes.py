@@ -17,6 +17,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from topicbus_follower.git import parents
 from topicbus_follower.git.command import GitError, git, git_text, run
 from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.files import sync_directory
@@ -83,6 +84,7 @@ async def make(
             record = await git_directory(hidden)
             (record / "gitdir").write_bytes(os.fsencode(f"{path}/.git\n"))
             (record / SETUP_DUE).touch()
+            await parents.record(directory, record)
             await _sync_file_systems(hidden, common)
             path.parent.mkdir(exist_ok=True)
             crash_point("worktree.rename", "before")

@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from topicbus_follower.action_calls import ActionCall, FollowerParts
-from topicbus_follower.file_moves import MoveFailed, move_files, run_to_end, write_trees
+from topicbus_follower.file_moves import MoveFailed, move_files, write_trees
 from topicbus_follower.git import changes, objects, restore, undo
 from topicbus_follower.git.changes import format_paths
 from topicbus_follower.git.command import GitError
@@ -27,6 +27,7 @@ from topicbus_follower.races.results import EntrantResult
 from topicbus_protocol.items import RaceChanges, RaceStepEnded
 from topicbus_protocol.races import RaceErrand
 from topicbus_shared.base.errors import Rejected, StoreError
+from topicbus_shared.base.waiting import run_to_end
 from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import checkpoints, git_actions, turn_queue

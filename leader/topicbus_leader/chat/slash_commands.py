@@ -20,6 +20,7 @@ from topicbus_leader.chat import (
     race_command,
     reply_input,
     run_command,
+    status_replies,
     target,
 )
 from topicbus_leader.model.address import Origin
@@ -50,7 +51,6 @@ from topicbus_leader.turns import (
     queue_control,
     queue_list,
 )
-from topicbus_leader.views.activity import summarize_all, summarize_held
 from topicbus_leader.workspaces import admin, admission
 from topicbus_protocol.items import GitAction
 from topicbus_protocol.messages import AdminRequest
@@ -178,8 +178,11 @@ def _list_agent_commands(db: Reader, call: Invocation) -> str:
 
 
 def _status(tx: Tx, call: Invocation) -> None:
-    view = dashboard_view.dashboard(summarize_all(tx.db, tx.now), summarize_held(tx.db))
-    outbox.reply(tx, call.origin, *view)
+    is_named = call.name and lookup.bindings_named(tx.db, call.name)
+    if is_named or (call.workspace_id and bindings.get_live(tx.db, call.workspace_id)):
+        status_replies.request(tx, call.origin, call.named_binding(tx, "status").workspace_id)
+    else:
+        status_replies.reply(tx, call.origin, None)
 
 
 def _open(tx: Tx, call: Invocation) -> None:
@@ -227,7 +230,7 @@ def _is_time(text: str, now: float) -> bool:
 def _workspace(tx: Tx, call: Invocation) -> None:
     words = call.words()
     if words == ["list"]:
-        _status(tx, call)
+        status_replies.reply(tx, call.origin, None)
     elif len(words) == 1 and words[0].lower() not in admin.VERBS["workspace"]:
         admin_menus.show_workspace_card(tx, call.origin.place, lookup.find_workspace(tx.db, words[0]).id)
     elif not call.argument and call.workspace_id is not None:
@@ -400,7 +403,7 @@ COMMANDS = {
     "steer": SlashCommand("Tell the running turn something now", _steer),
     "queue": SlashCommand("Show what runs and waits", _queue),
     "clear": SlashCommand("Drop the waiting prompts", _clear),
-    "status": SlashCommand("Show which workspace needs you", _status),
+    "status": SlashCommand("Show how this workspace stands, and which needs you", _status),
     "open": SlashCommand("Start an agent in one of your repositories", _open),
     "diff": SlashCommand(
         "Show what the last turn changed; /diff 3 or /diff session for more", _git_action("diff")
@@ -418,6 +421,7 @@ COMMANDS = {
     "branch": SlashCommand("Serve a new git worktree in a topic of its own", _git_action("branch")),
     "run": SlashCommand("Run a shell command in this workspace", _run),
     "race": SlashCommand("Give one prompt to several agents: /race claude codex: TEXT", _race),
+    "merge": SlashCommand("Merge this worktree into the branch that it came from", _git_action("merge")),
     "unbranch": SlashCommand("Remove this worktree", _git_action("unbranch")),
     "new": SlashCommand("Start a new agent session", _new),
     "model": SlashCommand("Choose the agent's model", _agent_option("model")),

@@ -10,7 +10,7 @@ from topicbus_leader.bus.open_requests import answer_open_requests
 from topicbus_leader.bus.server import BusServer
 from topicbus_leader.bus.supervisor_connections import SupervisorConnections
 from topicbus_leader.bus.tcp_listener import TcpListener
-from topicbus_leader.chat import group_upgrade, multipart, pairing, router, slash_commands
+from topicbus_leader.chat import group_upgrade, multipart, pairing, router, slash_commands, status_replies
 from topicbus_leader.chat.dashboard import Dashboard
 from topicbus_leader.chat.previews import Previews
 from topicbus_leader.model.address import is_group
@@ -81,6 +81,7 @@ class Leader:
             keep_disk_use_bounded(self._db, self._context.home),
             resume_when_due(self._db),
             keep_races_moving(self._db),
+            status_replies.reply_when_due(self._db),
             answer_open_requests(self._db, settings, self._supervisors),
             self._clock.run(self._db),
             keep_pruning(self._db, self._clock, settings.transcript_days),

@@ -178,5 +178,10 @@ STORE_SCHEMA = Schema(
         Addition("""
         CREATE TABLE races (id TEXT PRIMARY KEY, body TEXT NOT NULL, prompt TEXT NOT NULL);
         """),
+        Addition("""
+        CREATE TABLE workspace_facts (workspace_id TEXT PRIMARY KEY, body TEXT NOT NULL);
+        CREATE TABLE status_requests (id INTEGER PRIMARY KEY AUTOINCREMENT, workspace_id TEXT NOT NULL,
+                                      delivery INTEGER NOT NULL, origin TEXT NOT NULL, facts TEXT);
+        """),
     ),
 )

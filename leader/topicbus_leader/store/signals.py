@@ -11,6 +11,7 @@ USER_ACTIVITY = "user activity"  # A user wrote, and may have fixed whatever mad
 MESSAGE_PARTS = "message parts"  # A prompt is waiting for its next part.
 HANDOFF_FINISHED = "handoff finished"
 PAUSES = "pauses"  # A workspace was paused.
+STATUS_REQUESTS = "status requests"  # A /status waits for its follower, or has got its facts.
 ASSIGNMENTS = "assignments"  # An assignment changed, or a follower came or went.
 OPENINGS = "openings"  # A request to open a workspace was made, or has ended.
 RACES = "races"  # A race began, or its record changed.

@@ -7,7 +7,15 @@ from msgspec import Raw
 
 from topicbus_leader.render.layouts import Layout, LayoutJob, MarkdownReport
 from topicbus_leader.render.markdown import unlinked
-from topicbus_leader.store import assignments, followers, last_checks, outbox, parked, records
+from topicbus_leader.store import (
+    assignments,
+    followers,
+    last_checks,
+    outbox,
+    parked,
+    records,
+    workspace_facts,
+)
 from topicbus_leader.turns import (
     agent_options,
     agent_posts,
@@ -18,6 +26,7 @@ from topicbus_leader.turns import (
     endings,
     git_actions,
     handoff,
+    merges,
     patches,
     queue,
     queue_changes,
@@ -148,6 +157,7 @@ def _apply(
                 assignments.remove(tx, workspace_id)
             agent_posts.post_text(tx, workspace_id, unlinked(report.text), may_be_reply=True)
         case items.Ended():
+            workspace_facts.record_context(tx, workspace_id, report.context_percent)
             with outbox.for_turn(tx, report.prompt_id):
                 endings.apply_ending(tx, settings, workspace_id, report, layout.answer)
         case items.PromptsReleased():
@@ -164,6 +174,10 @@ def _apply(
             followers.record_commands(tx, workspace_id, report.commands)
         case items.AgentState(asleep, session):
             followers.record_agent_state(tx, workspace_id, asleep=asleep, session=session)
+        case items.WorkspaceFacts():
+            workspace_facts.record(tx, workspace_id, report)
+        case items.BranchMerged():
+            merges.tell_parent(tx, workspace_id, report)
         case items.DeskLeft(visit_id, changes):
             desk_visits.end(tx, workspace_id, visit_id, changes)
         case items.Patch():
