@@ -29,7 +29,7 @@ _TOO_MUCH = (
 )
 
 
-class Draft(NamedTuple):
+class CommitDraft(NamedTuple):
     base: str  # HEAD's tree.
     tree: str
     notes: list[str]  # What the user may expect in the commit, and is not in it.
@@ -77,7 +77,7 @@ async def require_settled(checkout: Checkout) -> None:
         )
 
 
-async def build(checkout: Checkout, index: Repository) -> Draft:
+async def build(checkout: Checkout, index: Repository) -> CommitDraft:
     """Turns a copy of the user's index into the commit's."""
     prefix = checkout.prefix
     found = await status.read(checkout.top / prefix)
@@ -115,7 +115,7 @@ async def build(checkout: Checkout, index: Repository) -> Draft:
         ("Left out, and still staged, as outside this workspace", outside),
         ("Submodules, whose own changes need a commit and a push there", submodules),
     )
-    return Draft(base, tree, [f"{label}: {format_paths(paths, 5)}" for label, paths in notes if paths])
+    return CommitDraft(base, tree, [f"{label}: {format_paths(paths, 5)}" for label, paths in notes if paths])
 
 
 async def list_files(index: Repository, base: str, tree: str) -> list[DraftFile]:
