@@ -119,6 +119,7 @@ def run_follow(
         options.on_exit,
         assigned is not None,
         branch_options,
+        agent=(options.agent or "").lower(),
         options=None if function else own,
         setup=_shell_command(options.setup),
         check=_shell_command(options.check),

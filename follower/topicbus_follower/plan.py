@@ -27,6 +27,7 @@ class FollowerPlan(Struct, frozen=True):
     on_exit: str = OnExit.KEEP  # One of the values of `OnExit`.
     is_assigned: bool = False  # The supervisor started it for the leader, and starts it again after a sleep.
     branch_options: FollowOptions | None = None  # For a follower that /branch starts, but for its `worktree`.
+    agent: str = ""  # The name of the runner's agent. Empty for a command or a handler.
     options: FollowOptions | None = None  # To save, for whoever starts this workspace next.
     setup: str = ""  # The shell command for a new worktree.
     check: str = ""  # The shell command that says whether the files are good.

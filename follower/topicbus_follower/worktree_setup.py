@@ -17,6 +17,7 @@ import os
 from pathlib import Path
 
 from topicbus_follower.command_slot import HeldCommand
+from topicbus_follower.git import setup_changes
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.git.command import GitError
 from topicbus_follower.git.worktree_changes import SETUP_DUE
@@ -92,7 +93,7 @@ class WorktreeSetup:
                 except FileNotFoundError:  # Another workspace in this worktree was quicker.
                     return
                 await asyncio.to_thread(sync_directory, claim.parent)
-                await self._run_command(held, is_announced=is_announced)
+                await self._run_command(held, claim.parent, is_announced=is_announced)
         claim.unlink(missing_ok=True)
 
     async def _take_slot(self, stack: contextlib.AsyncExitStack) -> HeldCommand:
@@ -101,7 +102,7 @@ class WorktreeSetup:
                 return await stack.enter_async_context(self._turns.hold_for_command(_WHAT))
             await asyncio.sleep(_POLL_S)
 
-    async def _run_command(self, held: HeldCommand, *, is_announced: bool) -> None:
+    async def _run_command(self, held: HeldCommand, git_directory: Path, *, is_announced: bool) -> None:
         workspace, host = self._plan.workspace, self._turns.host
         if self._checkpointer.is_on:
             with contextlib.suppress(GitError, OSError):
@@ -112,13 +113,14 @@ class WorktreeSetup:
             how = ", and /stop ends it" * host.leader_can(capabilities.SHELL_COMMANDS)
             host.notify(f"⏳ Setting up this worktree. Prompts wait for that{how}.")
         held.is_announced = held.is_wait_announced = True
-        result = await self._turns.commands.run(
-            self._plan.setup,
-            checkout_root(workspace.path),
-            timeout_s=self._settings.setup_timeout,
-            env={CHECKOUT_VARIABLE: str(workspace.project_root)},
-            token=self._settings.token,
-        )
+        async with setup_changes.recording(self._checkpointer, git_directory):
+            result = await self._turns.commands.run(
+                self._plan.setup,
+                checkout_root(workspace.path),
+                timeout_s=self._settings.setup_timeout,
+                env={CHECKOUT_VARIABLE: str(workspace.project_root)},
+                token=self._settings.token,
+            )
         log.info("The setup %s", result.describe())
         log_file = await asyncio.to_thread(_save_output, self._db.path.with_name("setup.log"), result)
         await self._finish(_describe(result, log_file), offers_again=not result.succeeded)

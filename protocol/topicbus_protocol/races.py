@@ -1,4 +1,4 @@
-"""The errands of a race. All go to the follower of the workspace that the race began in."""
+"""The errands of a race. All but `ABANDON` go to the follower of the workspace that the race began in."""
 
 from enum import StrEnum
 
@@ -17,6 +17,7 @@ class RaceStep(StrEnum):
     KEEP = "keep"
     REMOVE = "remove"
     CLEAR = "clear"
+    ABANDON = "abandon"  # To an entrant, in place of `CLEAR`, once the first workspace is gone.
 
 
 class RaceErrand(Struct, frozen=True, omit_defaults=True):
@@ -24,7 +25,7 @@ class RaceErrand(Struct, frozen=True, omit_defaults=True):
 
     step: str  # A `RaceStep`. A follower reports any other as failed.
     race_id: Id
-    agent: str = ""  # The entrant, for each step but the first and the last.
+    agent: str = ""  # The entrant, to measure, diff, keep or remove.
     agents: tuple[str, ...] = ()  # To begin. An agent's second entrant is such as "claude.2".
     version: str = ""  # To keep: that of the `RaceChanges` which the user has seen.
 

@@ -12,6 +12,7 @@ pytestmark = [pytest.mark.external, pytest.mark.timeout(240)]
 def test_claude_races_codex_and_one_result_is_kept(cluster, leader, model, claude, codex):
     make_repository(cluster.root / "api")
     model.on("write the notes", Write("notes.txt", "raced\n"), Say("They are written."))
+    cluster.configure(roots=cluster.root)
     api = cluster.follow("api", "--agent", claude, "--allow-branch")
 
     api.say("/race claude codex: write the notes")

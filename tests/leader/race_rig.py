@@ -61,12 +61,13 @@ class RaceRig:
     def say(self, text, reply_to=None):
         return self.chat.say(text, self.api.thread_id, reply_to)
 
-    def errands(self):
-        self.api.deliver()
+    def errands(self, workspace=None):
+        workspace = workspace or self.api
+        workspace.deliver()
         found = []
-        while due := git_actions.next_due(self.api.journal):
+        while due := git_actions.next_due(workspace.journal):
             found.append(msgspec.json.decode(due[1].argument, type=RaceErrand))
-            git_actions.finish(Tx(self.api.journal), due[0], None)
+            git_actions.finish(Tx(workspace.journal), due[0], None)
         return found
 
     def report(self, report, workspace=None):

@@ -22,6 +22,7 @@ from topicbus_protocol import capabilities
 from topicbus_protocol.messages import Assignment, Inventory, Locate, Register, StartFailed, Supervise
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.config.home import Home
+from topicbus_shared.config.roots import real_roots
 from topicbus_shared.config.settings import load_settings
 from topicbus_shared.journal import deliveries
 
@@ -53,7 +54,7 @@ class Machine:
         while waiting := openings.unassigned(self.rig.db):
             record = waiting[0]
             if isinstance(record.request, openings.RepositorySearch):
-                roots, agents = consent.real_roots(self.settings), self.settings.agent_names
+                roots, agents = real_roots(self.settings), self.settings.agent_names
                 inventory = Inventory("id", roots, tuple(agents), *find_repositories(roots))
                 open_menu.answer_search(self.rig.tx, record, {"": inventory})
             else:

@@ -300,6 +300,7 @@ def test_deleting_the_first_workspace_ends_the_race_and_removes_nothing(race):
     race.advance()
 
     assert races.every(race.db) == [] and all(bindings.get_live(race.db, each.id) for each in entrants)
+    assert [errand.step for errand in race.errands(entrants[0])] == ["abandon"]
 
 
 def test_a_keep_that_a_wiped_journal_lost_can_be_asked_for_again(race):

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.support.cluster import free_port, wait_for
+from tests.support.cluster import free_port, git, wait_for
 from tests.support.machine import opened, set_up, start_up
 from tests.support.racing import card_with, entrant_of, has_only_its_own_checkout
 
@@ -21,10 +21,12 @@ def kill_leader(cluster):
 @pytest.mark.long
 def test_a_race_from_uncommitted_files_to_keep_undo_and_removal(cluster):
     cluster.configure(send_rate="", activity="", dashboard="")
-    project = f'[[projects]]\npath = "{cluster.root}/code/api"\ncheck = "cat a"'
+    project = f'[[projects]]\npath = "{cluster.root}/code/api"\ncheck = "cat a"\nsetup = "echo > lock"'
     start_up(cluster, set_up(cluster, "api", agents=("one", "two"), config=project))
     cluster.ok("workspace", "open", "code/api", "--agent", "one")
     api = opened(cluster, "api")
+    git(api.path, "config", "user.name", "t")
+    git(api.path, "config", "user.email", "t@example.com")
     (api.path / "steps.json").write_text(json.dumps(STEPS))
 
     api.say("/race One vs two: play steps.json")
@@ -44,7 +46,14 @@ def test_a_race_from_uncommitted_files_to_keep_undo_and_removal(cluster):
     api.hears("The race is over. Removed one and two.")
     assert cluster.topic_names() == ["api"] and has_only_its_own_checkout(api.path)
     assert len(api.saying("🏁 Race")) == 1 and not api.saying("is open")
-    api.confirm(api.say_and_hear("/undo", "Keep one"), "Undone")
+    kept = api.hears("Kept one")
+    api.hears("The check passed")
+    cluster.tap(kept, "Diff")
+    assert "+two" in api.hears("The turn “Keep one”").text and not (api.path / "lock").exists()
+    cluster.tap(kept, "Ship")
+    api.hears("on main?")
+    cluster.tap(kept, "Undo")
+    api.confirm(api.hears("Take back the turn “Keep one”"), "Undone")
     assert (api.path / "a").read_text() == "one\n"
 
 

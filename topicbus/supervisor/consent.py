@@ -5,8 +5,8 @@ The rules:
 1. The chat chooses a directory whose real path is inside `roots`, and an agent by its name. Every command
    comes from this machine's own config or flags.
 2. A worktree that a follower with `allow_branch` made here may be anywhere, with the options that this
-   follower saved for it. For a race, those have one of this machine's agents, which the chat has named.
-   Another agent for it later again needs rule 1.
+   follower saved for it. Another agent for it needs rule 1. For a race, that follower checks so itself
+   (`topicbus_follower/races/beginning.py`).
 3. An assignment is checked each time its follower is wanted, since links and `roots` can change.
 """
 
@@ -25,14 +25,11 @@ from topicbus_shared.base.ids import workspace_id
 from topicbus_shared.base.text import clip, encodable, excerpt
 from topicbus_shared.config.follow_options import FollowOptions
 from topicbus_shared.config.home import Home
+from topicbus_shared.config.roots import is_inside_roots
 from topicbus_shared.config.saved_options import saved_options
 from topicbus_shared.config.settings import Settings
 
 _MAX_REFUSAL_CHARS = 3000
-
-
-def real_roots(settings: Settings) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(os.path.realpath(root) for root in settings.roots))
 
 
 def locate(home: Home, settings: Settings, request: Locate) -> Located:
@@ -89,7 +86,7 @@ def _find_directory(home: Home, settings: Settings, written: str) -> str:
     expanded = os.path.expanduser(written)
     candidates = [os.path.realpath(os.path.join(root, expanded)) for root in settings.roots]
     # Only what is inside is looked at, so that a refusal does not tell which other directories exist.
-    inside = [path for path in candidates if _is_inside_roots(settings, path)]
+    inside = [path for path in candidates if is_inside_roots(settings, path)]
     if not inside:
         _require_inside_roots(home, settings, candidates[0] if candidates else expanded, excerpt(written))
     if (path := next(filter(os.path.isdir, inside), None)) is None:
@@ -99,17 +96,13 @@ def _find_directory(home: Home, settings: Settings, written: str) -> str:
     return path
 
 
-def _is_inside_roots(settings: Settings, path: str | Path) -> bool:
-    return any(Path(path).is_relative_to(root) for root in real_roots(settings))
-
-
 def _require_inside_roots(home: Home, settings: Settings, path: str, shown: str) -> None:
     if not settings.roots:
         raise Rejected(
             "`roots` is not set on that machine, so it opens nothing. Run `topicbus init` there, or put "
             f'roots = ["~/code"] in {home.config_file}. Then run `topicbus restart`.'
         )
-    if not _is_inside_roots(settings, path):
+    if not is_inside_roots(settings, path):
         raise Rejected(
             f"{shown} is outside `roots`, or leads out of them: {', '.join(settings.roots)}. To allow it, "
             f"add to them in {home.config_file} and run `topicbus restart`."
@@ -120,7 +113,7 @@ def _opened_options(settings: Settings, path: str) -> FollowOptions:
     """Allows /branch unless the project forbids it, or a worktree beside the checkout would leave `roots`."""
     project, checkout = project_for(settings, Path(path)), main_checkout(Path(path))
     is_forbidden = project is not None and "allow_branch" in project.switched_off
-    has_room = checkout is not None and _is_inside_roots(settings, checkout.parent)
+    has_room = checkout is not None and is_inside_roots(settings, checkout.parent)
     return FollowOptions(path, allow_branch=has_room and not is_forbidden)
 
 

@@ -33,6 +33,7 @@ from topicbus_shared.base.text import clip, encodable
 from topicbus_shared.base.waiting import Backoff, background_tasks, race, wait_for_event
 from topicbus_shared.bus.connection import Connection, connect
 from topicbus_shared.config.home import Home
+from topicbus_shared.config.roots import real_roots
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.process.build import RUNNING_BUILD
 
@@ -113,7 +114,7 @@ class _AssignedWorkspaces:
     def _answer(self, question: Locate | ListRepositories) -> BusMessage:
         if isinstance(question, Locate):
             return consent.locate(self._home, self._settings, question)
-        roots = consent.real_roots(self._settings)
+        roots = real_roots(self._settings)
         agents = tuple(available_agents(self._settings))
         return Inventory(question.id, tuple(map(encodable, roots)), agents, *find_repositories(roots))
 

@@ -9,7 +9,7 @@ from topicbus_follower.action_calls import ActionCall, ActionResult, FollowerPar
 from topicbus_follower.file_moves import explain
 from topicbus_follower.git import changes
 from topicbus_follower.races import removal, results
-from topicbus_follower.races.base import RaceBase
+from topicbus_follower.races.base import RaceBase, abandon
 from topicbus_follower.races.beginning import RaceBeginner
 from topicbus_follower.races.keeping import RaceKeeper
 from topicbus_protocol.items import MAX_LINE_CHARS, Patch, RaceBegun, RaceStepEnded, Report
@@ -66,6 +66,9 @@ class RaceActions:
                 return replace(ended, text=remark)
             case RaceStep.CLEAR:
                 await base.clear()
+                return ended
+            case RaceStep.ABANDON:
+                await abandon(self._workspace.path)
                 return ended
             case _:  # A newer leader may know more steps.
                 raise Rejected("This follower cannot do that step of a race. Upgrade it.")

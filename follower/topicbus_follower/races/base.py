@@ -36,6 +36,7 @@ from topicbus_shared.journal.checkpoints import encode_paths
 MAX_RACES = 20
 
 _RECORD = "race.json"
+_REF_PREFIX = "refs/topicbus/races/"
 _MARK = "topicbus-race"  # This file, in a worktree's git directory, names the race that made the worktree.
 _IDENTITY = {
     f"GIT_{role}_{key}": value
@@ -78,7 +79,7 @@ class RaceBase:
         self.workspace = workspace
         self.store = store
         self.key = store.name
-        self._ref = f"refs/topicbus/races/{self.key}"
+        self._ref = _REF_PREFIX + self.key
 
     @classmethod
     def of(cls, state_directory: Path, workspace: LocalWorkspace, race_id: str) -> Self:
@@ -178,6 +179,13 @@ class RaceBase:
         for folder in self.store.glob("objects/*"):
             if folder.name != "pack":
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+async def abandon(entrant_directory: Path) -> None:
+    """Drops the ref of the race that made this worktree. Its own follower is gone, and never will."""
+    with contextlib.suppress(GitError, FileNotFoundError):
+        mark = await worktree_changes.git_directory(entrant_directory) / _MARK
+        await git(entrant_directory, "update-ref", "-d", _REF_PREFIX + mark.read_text(errors="replace"))
 
 
 def agent_of(label: str) -> str:

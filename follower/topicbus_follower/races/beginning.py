@@ -31,7 +31,9 @@ from topicbus_shared.base.errors import ConfigError, Rejected
 from topicbus_shared.base.free_space import require_room
 from topicbus_shared.base.ids import digest
 from topicbus_shared.base.text import excerpt
+from topicbus_shared.base.waiting import is_supervised
 from topicbus_shared.config.follow_options import FollowOptions
+from topicbus_shared.config.roots import is_inside_roots
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.journal.checkpoints import decode_paths
 
@@ -69,11 +71,26 @@ class RaceBeginner:
         self._followers.allowed_options()
         if not 0 < len(set(labels)) == len(labels) <= MAX_ENTRANTS:
             raise Rejected(f"A race has at most {MAX_ENTRANTS} entrants, each with a name of its own.")
-        _require_installed(self._parts.settings, list(map(agent_of, labels)))
+        agents = list(map(agent_of, labels))
+        _require_installed(self._parts.settings, agents)
+        self._require_consent(agents)
         if not self._parts.checkpointer.is_on:
             raise Rejected("A race needs a git repository, with checkpoints on.")
         async with self._parts.turns.hold_turns():
             await base.record(await self._choose_places(base, labels))
+
+    def _require_consent(self, agents: Sequence[str]) -> None:
+        """`allow_branch` lets the chat start more of this workspace's own agent. Any other needs `roots`."""
+        plan = self._parts.plan
+        checkout = plan.workspace.project_root
+        if any(is_inside_roots(self._parts.settings, path) for path in (self._directory, checkout)):
+            return
+        if other := next((agent for agent in agents if agent != plan.agent), None):
+            restart = "run `topicbus restart`" if is_supervised() else "start this workspace's follower again"
+            raise Rejected(
+                f"The chat may start {other} only inside `roots`, and this workspace is not. To allow it, "
+                f"add {checkout} to `roots` in {self._parts.home.config_file}, and {restart}."
+            )
 
     async def _choose_places(self, base: RaceBase, labels: Sequence[str]) -> list[EntrantPlace]:
         """Chooses names that no branch, directory or earlier workspace has."""

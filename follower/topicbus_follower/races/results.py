@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from topicbus_follower.file_moves import write_trees
-from topicbus_follower.git import changes
+from topicbus_follower.git import changes, setup_changes, worktree_changes
 from topicbus_follower.git.changes import FileChange, format_paths
 from topicbus_follower.git.repository import Change, Repository
 from topicbus_follower.races import last_kept
@@ -36,9 +36,12 @@ async def measure(db: Reader, base: RaceBase, repository: Repository, place: Ent
         raise Rejected(f"The worktree of {place.label} is gone.")
     end = await base.snapshots(worktree).end_of_turn(Snapshot(record.tree, head=record.commit))
     everywhere = await (await Repository.open(worktree, base.store)).diff(record.tree, end.tree)
-    moves, outside = {}, []
+    of_setup = setup_changes.load(await worktree_changes.git_directory(worktree))
+    moves, outside, by_setup = {}, [], []
     for path, change in everywhere.items():
-        if not path.startswith(repository.prefix):
+        if change == of_setup.get(path):
+            by_setup.append(path)
+        elif not path.startswith(repository.prefix):
             outside.append(path)
         elif not change.is_submodule:
             moves[path.removeprefix(repository.prefix)] = change
@@ -47,6 +50,7 @@ async def measure(db: Reader, base: RaceBase, repository: Repository, place: Ent
         f"{label}: {format_paths(paths, 5)}"
         for label, paths in (
             ("⚠️ Left out, as they are outside this workspace's directory", outside),
+            ("Left out, as only the worktree's setup changed them", by_setup),
             ("Left out, as they are ignored, large or in another repository", end.changed),
         )
         if paths

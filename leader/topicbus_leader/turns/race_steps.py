@@ -106,7 +106,7 @@ def apply_step(tx: Tx, workspace_id: str, ended: RaceStepEnded) -> None:
             )
         case RaceStep.REMOVE:
             entrant = replace(entrant, stage=EntrantStage.REMOVED)
-        case RaceStep.BEGIN | RaceStep.DIFF | RaceStep.CLEAR:
+        case RaceStep.BEGIN | RaceStep.DIFF | RaceStep.CLEAR | RaceStep.ABANDON:
             pass
         case _:
             assert_never(step)

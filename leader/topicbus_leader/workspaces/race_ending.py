@@ -20,6 +20,7 @@ from topicbus_leader.store.followers import Departure
 from topicbus_leader.turns import git_actions, queue, race_card, race_start, race_steps
 from topicbus_leader.turns.race_standings import EntrantState, Standing
 from topicbus_leader.workspaces import admin, disconnect
+from topicbus_protocol import capabilities
 from topicbus_protocol.messages import AdminRequest
 from topicbus_protocol.races import RaceErrand, RaceStep
 from topicbus_shared.base.errors import Rejected
@@ -100,6 +101,8 @@ def drop(tx: Tx, race: Race) -> None:
         if bindings.get_live(tx.db, entrant.workspace_id):
             text = f"🏁 The race is over, since {name} is gone. This stays as an ordinary worktree."
             outbox.post(tx, entrant.workspace_id, text)
+            if followers.get(tx.db, entrant.workspace_id).can(capabilities.RACES):
+                race_start.send(tx, entrant.workspace_id, RaceErrand(RaceStep.ABANDON, race.id))
     races.remove(tx, race.id)
 
 

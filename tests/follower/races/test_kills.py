@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.follower.race_life import live, under_up_with_two_agents
+from tests.follower.races.life import live
 from tests.support.cluster import git
 from topicbus_protocol.items import GitAction
 from topicbus_protocol.races import RaceErrand
@@ -18,14 +18,13 @@ BEGIN = RaceErrand("begin", "r1", agents=("claude",))
 
 
 @pytest.fixture(autouse=True)
-def uncommitted_work(repository, monkeypatch):
-    under_up_with_two_agents(monkeypatch.setattr)
+def uncommitted_work(repository):
     (repository / "a").write_text("uncommitted\n")
 
 
 def die(root, errand, point):
-    command = [sys.executable, "-m", "tests.follower.race_life", str(root), errand.as_action().argument]
-    died = subprocess.run(command, cwd=Path(__file__).parents[2], env=os.environ | {CRASH_VARIABLE: point})
+    command = [sys.executable, "-m", "tests.follower.races.life", str(root), errand.as_action().argument]
+    died = subprocess.run(command, cwd=Path(__file__).parents[3], env=os.environ | {CRASH_VARIABLE: point})
     assert died.returncode == -signal.SIGKILL
 
 
@@ -58,11 +57,12 @@ async def test_a_keep_that_is_killed_is_finished_as_one_turn(tmp_path, repositor
 
     _, _, kept = await live(tmp_path)
 
-    assert kept.text == "✅ Kept claude: 3 files changed, +3 −1: a, b, c"
+    assert kept.text == "✅ Kept claude: 3 files changed, +3 −2: a, b, c"
     assert [(repository / name).read_text() for name in "abc"] == ["claude\n"] * 3
     await live(tmp_path, GitAction("undo", "1", confirmed=True))
     assert (
-        sorted(os.listdir(repository)) == [".git", "a"] and (repository / "a").read_text() == "uncommitted\n"
+        sorted(os.listdir(repository)) == [".git", "a", "b"]
+        and (repository / "a").read_text() == "uncommitted\n"
     )
 
 

@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+from msgspec.structs import replace
+
 from tests.follower.fakes import Follower, until
 from topicbus_follower import worktree_followers
 from topicbus_follower.launch import Launch
@@ -16,14 +18,21 @@ from topicbus_shared.config.follow_options import FollowOptions
 from topicbus_shared.journal import git_actions, reports
 
 
-def first_workspace(root, directory="work", **options):
+def first_workspace(root, directory="work", main_checkout=None, **options):
     options = FollowOptions(str(root.resolve() / directory), **options)
-    return Follower(root, directory, checkpoints=True, branch_launch=Launch((), {}), branch_options=options)
+    plan = {"agent": options.agent or "", "check": options.check or "", "branch_options": options}
+    follower = Follower(root, directory, checkpoints=True, branch_launch=Launch((), {}), **plan)
+    if main_checkout:
+        follower._plan = replace(
+            follower._plan, workspace=replace(follower.workspace, project_root=main_checkout)
+        )
+    return follower
 
 
 def under_up_with_two_agents(patch):
     patch(worktree_followers, "is_supervised", lambda: True)
     patch(beginning, "available_agents", lambda settings: ["claude", "codex"])
+    patch(beginning, "is_inside_roots", lambda settings, path: True)
 
 
 async def live(root, *actions):
