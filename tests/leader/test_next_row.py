@@ -56,6 +56,14 @@ def test_posts_before_a_request_share_one_call_and_its_priority(api):
     assert later == (Priority.POST, "later")
 
 
+def test_a_race_s_card_is_up_to_date_before_the_message_that_points_to_it(rig, api):
+    for ref, verdict in (("approval", "Allowed"), ("race/1", "1 of 2"), ("race/1", "2 of 2")):
+        outbox.append(rig.tx, api.id, CloseButtons(ref, verdict))
+    outbox.post(rig.tx, api.id, "Done")
+
+    assert calls(api) == [(Priority.ANSWER, "2 of 2"), (Priority.ANSWER, "Done"), (Priority.EDIT, "Allowed")]
+
+
 def test_a_request_lends_its_priority_to_only_a_few_messages(api):
     notify(api, *["x" * 3900] * 10)
     api.ask_approval("Deploy")

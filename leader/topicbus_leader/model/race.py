@@ -14,6 +14,7 @@ from topicbus_shared.base.text import excerpt
 
 MIN_ENTRANTS, MAX_ENTRANTS = 2, 4
 MAX_OPEN = 10
+CARD_REF_PREFIX = "race/"
 
 _RUNNING_TOTAL = re.compile(r"(\d+(?:\.\d+)?) (\S{1,10}) this session")  # As the ACP runner words a cost.
 
@@ -89,7 +90,7 @@ class Race(Struct, frozen=True):
 
     @property
     def card_ref(self) -> str:
-        return f"race/{self.id}"
+        return CARD_REF_PREFIX + self.id
 
     @property
     def kept(self) -> Entrant | None:

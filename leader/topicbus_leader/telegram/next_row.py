@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from topicbus_leader.model.race import CARD_REF_PREFIX
 from topicbus_leader.render.split import MAX_UNITS, split
 from topicbus_leader.store import approval_records, outbox
 from topicbus_leader.store.outbox import CloseButtons, OutboxRow, RowState, SendMessage
@@ -28,7 +29,7 @@ class NextRow(NamedTuple):
 def choose(db: Reader, lane: str, answers_in_a_row: int) -> NextRow | None:
     """Picks the first message, with the priority of the most urgent one that it holds up.
 
-    A request or an answer passes the edits before it, since their order does not show in the chat.
+    A request or an answer passes most edits before it, since their order does not show in the chat.
     """
     edits: list[OutboxRow] = []
     first: OutboxRow | None = None
@@ -38,8 +39,7 @@ def choose(db: Reader, lane: str, answers_in_a_row: int) -> NextRow | None:
         if isinstance(message := row.outgoing, CloseButtons):
             edits += [row] if first is None else []
             continue
-        # An edit goes to the last message with its `ref`, so it must be made before the next one is sent.
-        first = first or next((edit for edit in edits if edit.outgoing.ref == message.ref), row)
+        first = first or next((edit for edit in edits if _must_precede(edit, message)), row)
         if message.ref in requests and calls_ahead <= _MAX_CALLS_AHEAD:
             return NextRow(first, Priority.REQUEST)
         posts += message.is_agent_post
@@ -75,6 +75,15 @@ def join_posts(tx: Tx, row: OutboxRow) -> OutboxRow:
         outbox.remove(tx, later)
     outbox.save(tx, row := replace(row, outgoing=message))
     return row
+
+
+def _must_precede(edit: OutboxRow, message: SendMessage) -> bool:
+    """An edit goes to the last message with its `ref`, so it must be made before the next one is sent.
+
+    And a race's messages send the user to its card, which must by then have the results and their buttons.
+    """
+    ref = edit.outgoing.ref or ""
+    return ref == message.ref or ref.startswith(CARD_REF_PREFIX)
 
 
 def _joinable(row: OutboxRow) -> SendMessage | None:
