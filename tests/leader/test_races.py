@@ -235,6 +235,18 @@ def test_keep_works_while_others_run_and_the_offer_says_what_is_lost(race):
     assert races.every(race.db) == [] and not race.card.buttons and "pi · removed" in race.card.text
 
 
+def test_the_offer_names_work_outside_the_directory_that_the_card_does_not_count(race):
+    claude, _ = race.start()
+    claude.end_turn()
+    claude.report()
+    race.advance()
+    race.answer("measure", "claude", changes=replace(CHANGES, files=0), text="lib/util.py")
+
+    [offer] = race.chat.open(race.card, "Call it off…")
+
+    assert "claude: loses its changes outside this workspace's directory (lib/util.py)" in offer.text
+
+
 def test_an_offer_does_not_cover_work_that_was_asked_for_after_it(race):
     claude, codex = finished(race)
     offer = race.keep(claude)

@@ -53,10 +53,8 @@ class RaceActions:
             case RaceStep.MEASURE:
                 place = base.entrant(errand.agent)
                 async with base.scratch(self._workspace.path) as repository:
-                    return replace(
-                        ended,
-                        changes=(await results.measure(self._parts.db.read, base, repository, place)).counts,
-                    )
+                    result = await results.measure(self._parts.db.read, base, repository, place)
+                return replace(ended, changes=result.counts, text=changes.format_paths(result.outside, 5))
             case RaceStep.DIFF:
                 return await self._diff(base, ended)
             case RaceStep.KEEP:

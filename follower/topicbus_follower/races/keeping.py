@@ -84,7 +84,7 @@ class RaceKeeper:
                 text = f"{_NOTHING_KEPT} You have kept {result.kept.label} already. /undo that first."
                 return replace(ended, failed=True, text=text)
             if (intent := await self._prepare(base, place, result)) is None:
-                lines = [f"✅ Kept {place.label}: no file here had to change.", *result.remarks]
+                lines = [f"✅ This workspace has {place.label}'s changes already.", *result.remarks]
                 return replace(ended, text="\n".join(lines))
             await run_to_end(self._apply(call, base, ended, intent))
         return None

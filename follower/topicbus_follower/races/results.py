@@ -25,6 +25,7 @@ class EntrantResult(NamedTuple):
     after: str
     files: list[FileChange]
     remarks: list[str]  # These name what else the entrant changed, which no Keep applies.
+    outside: list[str]  # What it changed outside the workspace's directory, from the top of the checkout.
     kept: LastKept | None  # The Keep in force, of whichever entrant.
     counts: RaceChanges
 
@@ -60,4 +61,4 @@ async def measure(db: Reader, base: RaceBase, repository: Repository, place: Ent
     kept = await last_kept.in_force(db, base, repository)
     is_kept = kept is not None and kept.label == place.label
     counts = RaceChanges(digest(before, after), len(files), added, removed, is_kept)
-    return EntrantResult(moves, before, after, files, remarks, kept, counts)
+    return EntrantResult(moves, before, after, files, remarks, outside, kept, counts)

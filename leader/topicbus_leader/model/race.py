@@ -48,6 +48,7 @@ class Entrant(Struct, frozen=True):
     outcome: TurnOutcome | None = None  # Of its last turn.
     spending: Spending = Spending()
     changes: RaceChanges | None = None
+    changed_outside: str = ""  # Names what it changed outside the workspace's directory, which no Keep takes.
     needs_measuring: bool = False
     is_measuring: bool = False
     unmeasured_cause: str = ""  # Why the last measuring failed.

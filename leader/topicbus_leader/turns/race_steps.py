@@ -93,8 +93,9 @@ def apply_step(tx: Tx, workspace_id: str, ended: RaceStepEnded) -> None:
     entrant = replace(entrant, changes=ended.changes or entrant.changes)
     match step := RaceStep(ended.step):
         case RaceStep.MEASURE:
-            cause = clip(ended.text, _MAX_CAUSE_CHARS) if ended.failed else ""
-            entrant = replace(entrant, is_measuring=False, unmeasured_cause=cause)
+            text = clip(ended.text, _MAX_CAUSE_CHARS)
+            cause, outside = (text, entrant.changed_outside) if ended.failed else ("", text)
+            entrant = replace(entrant, is_measuring=False, unmeasured_cause=cause, changed_outside=outside)
         case RaceStep.KEEP:
             race = replace(race, keeping="")
             entrant = replace(
@@ -217,8 +218,13 @@ def _loss(standing: Standing) -> str:
         return f"will be stopped, and its work {'since Keep ' if entrant.is_kept else ''}lost"
     if changes is None:
         return "nothing to lose" if entrant.stage is EntrantStage.UNSTARTED else "any work is lost"
+    lost = []
+    if changes.files and not entrant.is_kept:
+        lost.append(race_card.describe_changes(changes))
+    elif entrant.is_kept and changes.version != entrant.kept_version:
+        lost.append("its later changes")
+    if entrant.changed_outside:
+        lost.append(f"its changes outside this workspace's directory ({entrant.changed_outside})")
     if entrant.is_kept:
-        return "what you kept stays here" + (
-            "" if changes.version == entrant.kept_version else ", but its later changes are lost"
-        )
-    return f"loses {race_card.describe_changes(changes)}" if changes.files else "no changes to lose"
+        return "what you kept stays here" + (f", but it loses {' and '.join(lost)}" if lost else "")
+    return f"loses {' and '.join(lost)}" if lost else "no changes to lose"

@@ -33,6 +33,7 @@ async def test_a_race_in_a_subdirectory_keeps_only_what_is_in_it(tmp_path, repos
         kept = await keep(first)
 
         assert "+1 −0: page" in kept.text and "outside this workspace's directory: b" in kept.text
+        assert (await step(first, "measure", "claude")).text == "b"
         assert files(repository) == before | {"web/page": b"new\n"}
 
 
