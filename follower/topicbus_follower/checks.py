@@ -54,7 +54,7 @@ class Checks:
         self._checkpointer = parts.checkpointer
         self._asked: asyncio.Queue[tuple[HeldCommand, contextlib.AsyncExitStack]] = asyncio.Queue()
         if self._command:
-            parts.turns.checker = self
+            parts.turns.running.checker = self
             if (
                 last_check.schedule(self._db.read) is None
             ):  # What changed before there was a check needs none.

@@ -172,7 +172,7 @@ class Registration:
         sender = StreamSender(read_reports, reply.report_cursor, self._db.signal(signals.REPORTS))
         await race(
             sender.run(lambda first, items: connection.send(Reports(first, items))),
-            self._turns.stream_progress(connection.send),
+            self._turns.running.stream_progress(connection.send),
             self._receive(connection, sender, reply, position.delivery_cursor),
         )
 
@@ -232,11 +232,11 @@ class Registration:
             case ListOrSetOption():
                 self._turns.options.add(delivery)
             case StopTurn():
-                self._turns.stop(delivery.prompt_id)
+                self._turns.running.stop(delivery.prompt_id)
             case StopCommand():
                 self._turns.stop_command(delivery.prompt_id)
             case SteerTurn():
-                self._turns.steering.request(delivery)
+                self._turns.running.steering.request(delivery)
             case TopicChanged():
                 log.info("This workspace now uses topic %d", delivery.thread_id)
             case StopFollower():

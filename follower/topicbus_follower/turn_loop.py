@@ -7,15 +7,13 @@ The rules:
    is found running after a crash ends as interrupted, and is never run again unasked.
 3. No turn starts before `note_caught_up`. Until a leader has compared cursors with the journal, the journal
    might be a restored one whose prompts have run, or a skip might still be on its way.
-4. A stop names its prompt, so a late one cannot hit the next turn. `stopping.py` says what it ends, and
-   `steering.py` how a further prompt joins a turn.
-5. Whatever the runner raises, the turn ends and the loop goes on. Only a broken journal stops the loop.
-6. An agent that wakes by itself gets a self-started turn, ahead of any waiting prompt.
-7. After a turn that was interrupted, or that met a blocker such as a usage limit, no prompt starts until
+4. Only a broken journal stops the loop. `running_turn.py` ends each turn, whatever the runner does.
+5. An agent that wakes by itself gets a self-started turn, ahead of any waiting prompt.
+6. After a turn that was interrupted, or that met a blocker such as a usage limit, no prompt starts until
    the leader has acted on that report. The leader owns pauses, and delivers one with `Configure`.
-8. No prompt starts while a change to the repository, such as an undo, is half done.
-9. No prompt starts inside `hold_prompts`, which a drain, the desk, a setup and option requests use.
-10. No turn starts while a shell command runs. `command_slot.py` says which of them give way.
+7. No prompt starts while a change to the repository, such as an undo, is half done.
+8. No prompt starts inside `hold_prompts`, which a drain, the desk, a setup and option requests use.
+9. No turn starts while a shell command runs. `command_slot.py` says which of them give way.
 
 How it works: `_run_turns` sleeps until the queue changes or the agent wakes. Then it takes the agent lock
 and does one step. If a session replacement is pending, that is the step. Otherwise the step is one turn:
@@ -33,72 +31,35 @@ import asyncio
 import contextlib
 import functools
 import logging
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import NamedTuple, Protocol
-
-from msgspec.structs import replace
 
 from topicbus_follower.activity import TURN, FollowerActivity
-from topicbus_follower.attachments import Attachments, UnusablePrompt
+from topicbus_follower.attachments import Attachments
 from topicbus_follower.command_slot import CommandSlot, HeldCommand
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.host import JournalHost
 from topicbus_follower.merge_gate import MergeGate
 from topicbus_follower.option_requests import OptionRequests
-from topicbus_follower.runners.base import Runner, TurnResult
-from topicbus_follower.steering import STOPPED_FOR_STEERING, Steering
-from topicbus_follower.stopping import end_stopped_work
-from topicbus_follower.turn_ending import make_ending
+from topicbus_follower.runners.base import Runner
+from topicbus_follower.running_turn import RunningTurn, StartedTurn, start_turn
 from topicbus_protocol.items import (
-    Ended,
-    Prompt,
     ReplaceSession,
-    TurnOutcome,
 )
-from topicbus_protocol.messages import Progress
-from topicbus_shared.base.crash import crash_point
-from topicbus_shared.base.errors import Rejected, StoreError
-from topicbus_shared.base.text import excerpt
+from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.waiting import race
 from topicbus_shared.db.database import Database
-from topicbus_shared.db.transaction import Reader, Tx
-from topicbus_shared.journal import checkpoints, deliveries, git_actions, open_work, signals, turn_queue
-from topicbus_shared.journal.checkpoints import Snapshot, TurnEnd
-from topicbus_shared.process.logs import current_prompt
+from topicbus_shared.journal import deliveries, git_actions, open_work, signals, turn_queue
+from topicbus_shared.journal.checkpoints import Snapshot
 
 log = logging.getLogger(__name__)
 
 _CLOSE_TIMEOUT_S = 3.0
 _WIND_DOWN_S = 0.5  # A turn that has been reported as ended keeps the agent lock a moment longer.
 _GIVE_WAY_S = 15.0  # For a command's processes to end, and its snapshots.
-_STOP_GRACE_S = 3.0  # How long an agent gets to obey a stop.
-_PROGRESS_INTERVAL_S = 0.5
-
-
-class _OpenCheckpoint(NamedTuple):
-    """A checkpoint that has its tree from before the turn, and waits for the one after."""
-
-    number: int
-    before: Snapshot
-
-
-class _StartedTurn(NamedTuple):
-    prompt: Prompt
-    checkpoint: _OpenCheckpoint | None
-    is_self_started: bool
-
-
-class TurnChecker(Protocol):
-    """What a workspace's check adds to each turn. See `checks.py`."""
-
-    def note_for(self, prompt: Prompt) -> str: ...
-
-    def after_turn(self, tx: Tx, prompt: Prompt, end: TurnEnd | None) -> bool: ...
 
 
 class TurnLoop:
-    """Owns the running turn and the agent lock. The queue itself is in the journal."""
+    """Owns the agent lock, and decides who has it. The queue itself is in the journal."""
 
     def __init__(
         self,
@@ -112,9 +73,8 @@ class TurnLoop:
         self.host = host
         self.enabled = asyncio.Event()
         self.activity = FollowerActivity(db, runner, self.enabled)
-        self.steering = Steering(db, runner, attachments)
+        self.running = RunningTurn(db, runner, host, attachments, checkpointer)
         self.commands = CommandSlot(db, runner, host)
-        self.checker: TurnChecker | None = None
         self.fell_idle = asyncio.Event()  # Set whenever the loop finds nothing to do. Its waiter clears it.
         self._db = db
         self._runner = runner
@@ -130,12 +90,8 @@ class TurnLoop:
         self._report_acted_on = 0  # The leader's deliveries in reply to this report are in the journal.
         self._report_awaited = 0
         self._is_idle = False  # Whether `_run_turns` sleeps on its signal.
-        self._early_start: asyncio.Future[_StartedTurn | None] | None = None
+        self._early_start: asyncio.Future[StartedTurn | None] | None = None
         self._end_early_activity: Callable[[], None] = lambda: None
-        self._running_id: str | None = None
-        self._turn_is_running = asyncio.Event()
-        self._stopped_id: str | None = None  # The prompt that the latest stop named.
-        self._stop_requested = asyncio.Event()
 
     def note_caught_up(self, report_cursor: int) -> None:
         """Lets turns start. Call it whenever the journal has all that the leader had to deliver."""
@@ -144,16 +100,11 @@ class TurnLoop:
         if was_waiting:
             self._db.signal(signals.PROMPTS).set()
 
-    def stop(self, prompt_id: str) -> None:
-        """Stops this prompt's turn. The stop is remembered, since the turn may be only about to begin."""
-        self._stopped_id = prompt_id
-        self._stop_requested.set()
-
     def stop_command(self, prompt_id: str) -> None:
         """Ends the shell command, or else this prompt's turn, which may have begun since the user's tap."""
         is_open, held = open_work.has_prompt(self._db.read, prompt_id), self.commands.current
         if is_open and (held is None or held.gives_way or held.is_over):
-            self.stop(prompt_id)
+            self.running.stop(prompt_id)
         elif not self.commands.stop():
             self.host.notify("That came too late: it had already ended.")
 
@@ -271,15 +222,6 @@ class TurnLoop:
                 async with asyncio.timeout(_CLOSE_TIMEOUT_S):
                     await self._interrupt("Its follower was stopped.")
 
-    async def stream_progress(self, send: Callable[[Progress], None]) -> None:
-        """Sends the running turn's progress whenever it has changed, until this is cancelled."""
-        sent = None
-        while True:
-            await self._turn_is_running.wait()
-            await asyncio.sleep(_PROGRESS_INTERVAL_S)
-            if self._running_id and (latest := self._runner.progress(self._running_id)) not in (None, sent):
-                send(sent := latest)
-
     @property
     def _awaits_leader(self) -> bool:
         return self._report_acted_on < self._report_awaited
@@ -345,40 +287,13 @@ class TurnLoop:
         except Rejected as refusal:
             self.host.notify(str(refusal))
 
-    def _commit_start(self, before: Snapshot | None) -> asyncio.Future[_StartedTurn | None]:
-        start = functools.partial(_start_turn, before=before, is_self_started=self._runner.woke.is_set())
+    def _commit_start(self, before: Snapshot | None) -> asyncio.Future[StartedTurn | None]:
+        start = functools.partial(start_turn, before=before, is_self_started=self._runner.woke.is_set())
         return self._db.write("turn.start", start)
 
-    async def _run_turn(self, turn: _StartedTurn) -> None:
-        """Runs a turn whose start is committed, and commits its end."""
-        prompt = turn.prompt
-        current_prompt.set(prompt.id)
-        log.info("Turn started")
-        self._running_id, started_at = prompt.id, time.monotonic()
-        self._turn_is_running.set()
-        self.host.open_turn(prompt.id)
-        crash_point("agent.prompt", "before")
-        try:
-            result = await self._run_steered(turn)
-        finally:
-            self._running_id = None
-            self._turn_is_running.clear()
-            self.host.close_turn()
-        crash_point("agent.prompt", "after")
-        result = replace(result, detail=self.host.sanitize(result.detail))
-        ended = make_ending(prompt.id, result, time.monotonic() - started_at, self._db.path.parent)
-        after = None
-        if turn.checkpoint:
-            # The answer is saved first, so that a crash during the snapshot does not lose it.
-            await self._db.write("turn.keep", functools.partial(turn_queue.save_ending, ended=ended))
-            after, summary = await self._checkpointer.after_turn(turn.checkpoint.before)
-            ended = replace(ended, changes=summary)
-        end = functools.partial(_end_turn, turn=turn, ended=ended, after=after, checker=self.checker)
-        await self._db.write("turn.end", end)
-        if ended.blocker is not None:
+    async def _run_turn(self, turn: StartedTurn) -> None:
+        if (await self.running.run(turn)).blocker is not None:
             self._wait_for_leader()
-        if turn.checkpoint and after is not None and after.tree != turn.checkpoint.before.tree:
-            self._checkpointer.tidy_soon()
 
     async def _wait_for_session_replacement(self) -> None:
         requested = self._db.signal(signals.SESSION_REPLACEMENT)
@@ -386,109 +301,5 @@ class TurnLoop:
             requested.clear()
             await requested.wait()
 
-    async def _run_steered(self, turn: _StartedTurn) -> TurnResult:
-        remarks = []
-
-        def stop_for_steering() -> None:
-            remarks.append(STOPPED_FOR_STEERING)
-            self.stop(turn.prompt.id)
-
-        async with self.steering.serving(turn.prompt.id, stop_for_steering):
-            result = await self._run_until_stopped(turn)
-        if remarks and result.outcome is TurnOutcome.STOPPED:
-            return replace(result, detail=" ".join([*remarks, result.detail]).strip())
-        return result
-
-    async def _run_until_stopped(self, turn: _StartedTurn) -> TurnResult:
-        """Runs the prompt until it ends or is stopped. A stopped turn keeps the answer so far."""
-        prompt, result = turn.prompt, None
-
-        async def run() -> None:
-            nonlocal result
-            result = await self._give_to_runner(turn)
-
-        async def cancel_on_stop() -> None:
-            while self._stopped_id != prompt.id:
-                self._stop_requested.clear()
-                await self._stop_requested.wait()
-            self.host.close_turn()  # An agent that waits for an approval could not obey.
-            self.steering.close_turn()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_STOP_GRACE_S):
-                    if await self._runner.cancel():
-                        await asyncio.Event().wait()  # If the agent obeys, `run` returns and ends the race.
-
-        agent_before = self._runner.kept_agent
-        await race(run(), cancel_on_stop())
-        self.steering.close_turn()
-        if self._stopped_id != prompt.id and result is not None:
-            return result
-        text = result.text if result else self._runner.partial_answer()
-        agent, obeyed = self._runner.kept_agent, result is not None
-        if agent is not None and agent == agent_before:  # It has not heard of this turn.
-            return TurnResult(TurnOutcome.STOPPED)
-        remark = await end_stopped_work(self._db, self.host, agent, obeyed=obeyed)
-        return TurnResult(TurnOutcome.STOPPED, text, remark)
-
-    async def _give_to_runner(self, turn: _StartedTurn) -> TurnResult:
-        """Has the runner work on the turn. Any error but the journal's becomes a failed turn."""
-        prompt = turn.prompt
-        try:
-            if turn.is_self_started:
-                return await self._runner.run_self_started(self.host)
-            prepared = await self._attachments.prepare(prompt)
-            if self._stopped_id == prompt.id:
-                return TurnResult(TurnOutcome.STOPPED)
-            if any(file.role == "voice" for file in prompt.files):
-                self.host.notify(f"🎙 {prepared.text}")
-            notes = [_undo_note_for(self._db.read, prompt), self.checker and self.checker.note_for(prompt)]
-            for note in filter(None, notes):
-                prepared = replace(prepared, text=f"{prepared.text}\n\n{note}")
-            return await self._runner.run(prepared, self.host)
-        except UnusablePrompt as error:
-            return TurnResult(TurnOutcome.FAILED, detail=str(error))
-        except StoreError:
-            raise
-        except Exception as error:
-            log.exception("The turn met an unexpected error")
-            await self.host.end_agent()
-            return TurnResult(TurnOutcome.FAILED, detail=f"Unexpected {type(error).__name__}: {error}")
-
     async def _interrupt(self, cause: str) -> None:
         await self._db.write("turn.interrupt", lambda tx: turn_queue.interrupt(tx, cause))
-
-
-def _start_turn(tx: Tx, before: Snapshot | None, is_self_started: bool) -> _StartedTurn | None:
-    """Marks a turn as running and opens its checkpoint. Returns None if no prompt can start."""
-    prompt = turn_queue.start_self_started(tx) if is_self_started else turn_queue.start_next(tx)
-    if prompt is None:
-        return None
-    if before is None:
-        return _StartedTurn(prompt, None, is_self_started)
-    # A failed snapshot is recorded too, so that /diff and /undo can warn of the gap.
-    number = checkpoints.begin(tx, excerpt(prompt.text), before)
-    return _StartedTurn(prompt, _OpenCheckpoint(number, before) if before.tree else None, is_self_started)
-
-
-def _end_turn(
-    tx: Tx, turn: _StartedTurn, ended: Ended, after: TurnEnd | None, checker: TurnChecker | None
-) -> None:
-    if turn.checkpoint and after is not None:
-        checkpoints.complete(tx, turn.checkpoint.number, after, exact=True)
-        if ended.changes:
-            ended = replace(ended, checkpoint=checkpoints.key_of_change(tx.db, turn.checkpoint.number))
-    if checker:
-        ended = replace(ended, check_follows=checker.after_turn(tx, turn.prompt, after))
-    turn_queue.end(tx, ended)
-    # Only an answer shows that the agent read the note. After any other outcome, the next prompt repeats it.
-    was_read = ended.outcome is TurnOutcome.ANSWERED and not turn.is_self_started
-    if was_read and _undo_note_for(tx.db, turn.prompt):
-        checkpoints.forget_undo_note(tx)
-
-
-def _undo_note_for(db: Reader, prompt: Prompt) -> str:
-    """Reads the note about an undo that goes with this prompt, if any.
-
-    Slash commands get no note: the agent would read it as the command's argument.
-    """
-    return "" if prompt.text.startswith("/") else checkpoints.undo_note(db)

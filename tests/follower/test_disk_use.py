@@ -61,7 +61,7 @@ async def test_the_oldest_files_go_but_never_those_of_a_prompt_that_waits(tmp_pa
         )
         assert sorted(os.listdir(folder)) == ["b", "c", "d"]
 
-        follower.turns.stop("held")
+        follower.turns.running.stop("held")
         await follower.ask("e", "no file")
         await follower.ask("f", "look", (document("a.txt"),))
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.follower.fakes import TOKEN, Follower, until
-from topicbus_follower import turn_loop
+from topicbus_follower import running_turn
 from topicbus_follower.runners.base import KeptAgent, OptionKind, TurnResult
 from topicbus_protocol.items import (
     MAX_ANSWER_BYTES,
@@ -75,7 +75,7 @@ async def test_a_runner_that_obeys_a_stop_keeps_its_answer_and_is_closed_if_it_k
 
 @pytest.mark.parametrize("obeys", [True, False])
 async def test_a_kept_agent_is_spared_only_if_it_obeys_a_stop(tmp_path, monkeypatch, obeys):
-    monkeypatch.setattr(turn_loop, "_STOP_GRACE_S", 30 if obeys else 0.01)
+    monkeypatch.setattr(running_turn, "_STOP_GRACE_S", 30 if obeys else 0.01)
     async with Follower(tmp_path).running() as follower:
         follower.runner.on_cancel = follower.runner.released.set if obeys else lambda: None
         await follower.hold("a")
@@ -89,7 +89,7 @@ async def test_a_kept_agent_is_spared_only_if_it_obeys_a_stop(tmp_path, monkeypa
 
 @pytest.mark.parametrize("on_cancel", [lambda: None, None], ids=["ignores it", "cannot be asked"])
 async def test_an_agent_that_does_not_obey_a_stop_is_ended(tmp_path, monkeypatch, on_cancel):
-    monkeypatch.setattr(turn_loop, "_STOP_GRACE_S", 0.01)
+    monkeypatch.setattr(running_turn, "_STOP_GRACE_S", 0.01)
     async with Follower(tmp_path).running() as follower:
         follower.runner.on_cancel = on_cancel
         await follower.hold("a")
@@ -102,7 +102,7 @@ async def test_an_agent_that_does_not_obey_a_stop_is_ended(tmp_path, monkeypatch
 
 async def test_a_turn_that_is_stopped_before_it_begins_never_reaches_the_agent(tmp_path):
     async with Follower(tmp_path).running() as follower:
-        follower.turns.stop("a")  # As when the stop is admitted just after the start's commit.
+        follower.turns.running.stop("a")  # As when the stop is admitted just after the start's commit.
 
         assert (await follower.ask("a", "one")).outcome is TurnOutcome.STOPPED
         assert follower.runner.heard == []
@@ -112,7 +112,7 @@ async def test_a_late_stop_does_not_hit_the_next_turn(tmp_path):
     async with Follower(tmp_path).running() as follower:
         await follower.ask("a", "one")
         await follower.hold("b")
-        follower.turns.stop("a")  # One that was admitted as its turn ended,
+        follower.turns.running.stop("a")  # One that was admitted as its turn ended,
         await follower.leader.deliver(StopTurn("a"))  # and one that was admitted afterwards.
         follower.runner.released.set()
 
@@ -245,7 +245,7 @@ async def test_a_broken_journal_stops_the_loop(tmp_path):
 
 
 async def test_a_running_turn_sends_its_progress(tmp_path, monkeypatch):
-    monkeypatch.setattr(turn_loop, "_PROGRESS_INTERVAL_S", 0.001)
+    monkeypatch.setattr(running_turn, "_PROGRESS_INTERVAL_S", 0.001)
     async with Follower(tmp_path).running() as follower:
         await follower.hold("a")
         await until(lambda: follower.leader.progress, "progress")
