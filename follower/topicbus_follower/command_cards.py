@@ -2,9 +2,11 @@
 
 import re
 
+from msgspec.structs import replace
+
 from topicbus_follower.failure_excerpt import failure_excerpt
 from topicbus_follower.shell_command import KEPT_OUTPUT_BYTES, CommandEnd, CommandResult
-from topicbus_protocol.items import Card, CardButton, Notice
+from topicbus_protocol.items import CHECKPOINT_PREFIX, Card, CardButton, GitAction, Notice
 from topicbus_shared.base.text import clip
 
 CHECK_SUBJECT = "check"
@@ -67,6 +69,14 @@ def run_card(command: str, result: CommandResult, changes: str) -> Card:
         file_name="output.txt" if has_more else "",
         file_text=_file_text(result.output) if has_more else "",
     )
+
+
+def with_change_buttons(card: Card, checkpoint_key: int) -> Card:
+    """Adds the buttons that an answer has when its turn changed files."""
+    turn = f"{CHECKPOINT_PREFIX}{checkpoint_key}"
+    actions = (GitAction("diff", turn), GitAction("undo", turn), GitAction("ship"))
+    buttons = (CardButton(action.what.capitalize(), action, keeps_open=True) for action in actions)
+    return replace(card, buttons=(*card.buttons, *buttons))
 
 
 def as_notice(card: Card) -> Notice:

@@ -98,8 +98,7 @@ class UserCommands:
         )
         log.info("A /run %s", result.describe())
         end, changes = await self._checkpointer.after_turn(begun.before) if begun.before.tree else (None, "")
-        has_changed = end is not None and end.tree != begun.before.tree
-        shown = changes + "\n/diff shows that, and /undo takes it back." * has_changed
+        shown = changes
         if begun.checkpoint and not begun.before.tree:
             shown = f"⚠️ It has no checkpoint, so /undo cannot take it back: {self._checkpointer.last_failure}"
         card = await asyncio.to_thread(command_cards.run_card, self._shown(begun.command), result, shown)
@@ -114,7 +113,9 @@ class UserCommands:
                     checkpoints.complete(tx, begun.checkpoint, end, exact=True)
                 effect = changes or "It may have changed files."
                 checkpoints.add_note(tx, f"[The user ran “{self._label(begun.command)}”. {effect}]")
-            reports.add(tx, card if has_cards else command_cards.as_notice(card))
+            key = checkpoints.key_of_change(tx.db, begun.checkpoint) if changes else 0
+            with_buttons = command_cards.with_change_buttons(card, key) if key else card
+            reports.add(tx, with_buttons if has_cards else command_cards.as_notice(card))
 
         await self._db.write("errand.end", finish)
         self._checkpointer.tidy_soon()

@@ -6,7 +6,7 @@ import pytest
 
 from tests.follower.command_steps import GATED, go, runs, started
 from tests.follower.fakes import Follower, until
-from tests.follower.git_steps import act, edit, undo
+from tests.follower.git_steps import act, confirm, edit, undo
 from tests.support.cluster import is_running
 from topicbus_follower import command_slot
 from topicbus_protocol.items import Card, GitAction, Notice, Prompt, StopCommand
@@ -39,14 +39,17 @@ async def test_its_changes_can_be_undone_and_the_agent_hears_of_them(follower):
         await follower.ask("p1", "next")
         assert "ran “/run echo two > a echo hello”. 1 file changed" in follower.runner.heard[-1]
 
-        assert "Undone: a" in (await undo(follower)).text
+        await edit(follower, "p2", later="x")
+        assert [button.label for button in card.buttons] == ["Diff", "Undo", "Ship"]
+        assert "+two" in (await act(follower, card.buttons[0].action)).text
+        assert "Undone: a" in (await confirm(follower, await act(follower, card.buttons[1].action))).text
 
 
 async def test_one_that_changes_nothing_leaves_no_trace(follower):
     async with follower.running():
         await edit(follower, "p1", a="two\n")
         card = await run(follower, "seq 1000")
-        assert card.code.endswith("999\n1000") and card.file_text.startswith("1\n2\n")
+        assert card.code.endswith("999\n1000") and card.file_text.startswith("1\n2\n") and not card.buttons
 
         assert (await act(follower, GitAction("diff"))).title.startswith("The turn “edit p1”")
         await follower.ask("p2", "next")
