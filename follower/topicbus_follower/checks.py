@@ -7,6 +7,7 @@ The rules:
 2. An automatic check starts when the turn loop has nothing to do, and gives way without a word.
 3. Whoever has been told that a check follows gets a `CheckEnded`, also if there is no verdict.
 4. A check that two followers in a row did not outlive is given up: it may be what kills them.
+5. A merge does not wait for an automatic check. The leader tells of it, and the check starts over.
 """
 
 import asyncio
@@ -20,12 +21,12 @@ from topicbus_follower.action_calls import ActionCall, ActionResult, FollowerPar
 from topicbus_follower.command_slot import HeldCommand
 from topicbus_follower.shell_command import CommandEnd, CommandResult, without_secrets
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import Card, CheckEnded, CheckState, Notice, Prompt
+from topicbus_protocol.items import CHECK_AFTER_MERGE, Card, CheckEnded, CheckState, Notice, Prompt
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.waiting import race, wait_for_event
 from topicbus_shared.db.transaction import Tx
-from topicbus_shared.journal import last_check, reports
-from topicbus_shared.journal.checkpoints import TurnEnd
+from topicbus_shared.journal import last_check, reports, signals
+from topicbus_shared.journal.checkpoints import Snapshot, TurnEnd
 from topicbus_shared.journal.last_check import CheckRecord
 
 log = logging.getLogger(__name__)
@@ -69,6 +70,8 @@ class Checks:
 
     async def handle(self, call: ActionCall) -> ActionResult:
         """Answers /check. The check itself runs beside the git actions, which go on meanwhile."""
+        if call.action == CHECK_AFTER_MERGE:
+            return self._after_merge()
         if not self._command:
             raise Rejected(_NO_CHECK)
         if call.action.argument:
@@ -76,7 +79,7 @@ class Checks:
         held = self._turns.commands.current
         if held and held.what == _WHAT and not (held.is_over or held.stop.is_set()):
             held.gives_way, held.is_announced = False, True
-            return Notice("⏳ The check is already running. /stop ends it.")
+            return Notice("⏳ The check is already running. /stop ends it.", is_interim=True)
         notice, hold = None, contextlib.AsyncExitStack()
         try:
             held = await hold.enter_async_context(self._turns.hold_for_command(_WHAT))
@@ -108,6 +111,16 @@ class Checks:
             last_check.ask(tx)
         return last_check.is_due(tx.db)
 
+    def _after_merge(self) -> ActionResult:
+        self._turns.commands.make_way()
+
+        def make_due(tx: Tx) -> None:
+            self._outdate(tx)
+            last_check.ask(tx)
+            tx.wake(signals.PROMPTS)  # So that `fell_idle` follows.
+
+        return make_due
+
     async def _run_when_asked(self) -> None:
         while True:
             held, hold = await self._asked.get()
@@ -133,7 +146,9 @@ class Checks:
         return True
 
     async def _check(self, held: HeldCommand) -> None:
-        tree = await self._snapshot()  # This ends an interrupted turn's checkpoint, which may hold no change.
+        before = (
+            await self._snapshot()
+        )  # This ends an interrupted turn's checkpoint, which may hold no change.
         if held.has_given_way or not await self._db.write("check.save", self._start):
             return
         result = await self._turns.commands.run(
@@ -144,12 +159,21 @@ class Checks:
             await self._db.write("check.save", last_check.note_cancelled)
             return
         log.info("The check %s", result.describe())
+        after = await self._snapshot()
+        was_moved = before.head != after.head and before.tree != after.tree and before.tree and after.tree
+        if was_moved and result.end is not CommandEnd.STOPPED and not self._is_rerun():
+            return  # It may have seen half a merge, of which the leader has yet to tell. It stays due.
         card = await asyncio.to_thread(command_cards.check_card, result, was_asked=not held.gives_way)
-        trees = (tree, await self._snapshot())
+        trees = (before.tree, after.tree)
         await self._db.write("check.save", lambda tx: self._finish(tx, result, card, trees))
 
-    async def _snapshot(self) -> str:
-        return (await self._checkpointer.before_turn()).tree if self._checkpointer.is_on else ""
+    async def _snapshot(self) -> Snapshot:
+        return await self._checkpointer.before_turn() if self._checkpointer.is_on else Snapshot("")
+
+    def _is_rerun(self) -> bool:
+        """A rerun's verdict stands whatever moved meanwhile, since the check itself may be what commits."""
+        schedule = last_check.schedule(self._db.read)
+        return schedule is not None and schedule.cut_short > 1
 
     def _start(self, tx: Tx) -> bool:
         """Records a start. Returns False if the check is not to run after all."""

@@ -18,6 +18,7 @@ from pathlib import Path
 from topicbus_follower.host import JournalHost
 from topicbus_follower.runners.base import Runner
 from topicbus_follower.shell_command import CommandResult, run_shell_command
+from topicbus_protocol.items import Notice
 from topicbus_shared.base.waiting import background_tasks, race
 from topicbus_shared.db.database import Database
 from topicbus_shared.journal import signals, turn_queue
@@ -96,7 +97,8 @@ class CommandSlot:
         held = self.current
         if held and not (self.make_way() or held.is_wait_announced or held.is_over):
             held.is_announced = held.is_wait_announced = True
-            self._host.notify(f"⏳ That waits for {held.what}. /stop ends {held.what} now.")
+            text = f"⏳ That waits for {held.what}. /stop ends {held.what} now."
+            self._host.report(Notice(text, is_interim=True))
 
     @property
     def _does_user_wait(self) -> bool:
@@ -123,4 +125,4 @@ class CommandSlot:
         await asyncio.sleep(_SLOW_S)
         if not (held.gives_way or held.is_announced or held.stop.is_set()):
             held.is_announced = True
-            self._host.notify(f"⏳ Running {held.what}. /stop ends it.")
+            self._host.report(Notice(f"⏳ Running {held.what}. /stop ends it.", is_interim=True))

@@ -164,7 +164,7 @@ class TurnLoop:
             self._db.signal(signals.PROMPTS).set()
 
     @contextlib.asynccontextmanager
-    async def hold_turns(self) -> AsyncIterator[None]:
+    async def hold_turns(self, *, holds_merges: bool = True) -> AsyncIterator[None]:
         """Keeps turns from starting in the block. Raises `Rejected` if one is running.
 
         An automatic check gives way first, and any other shell command is a reason to refuse.
@@ -187,7 +187,10 @@ class TurnLoop:
                 raise at_work
             if self.host.refusal:
                 raise Rejected(self.host.refusal)
-            async with self._merge_gate.entered():
+            async with contextlib.AsyncExitStack() as gate:
+                await gate.enter_async_context(self._merge_gate.entered())
+                if not holds_merges:
+                    await gate.aclose()
                 yield
         finally:
             self._agent_lock.release()
@@ -195,8 +198,11 @@ class TurnLoop:
 
     @contextlib.asynccontextmanager
     async def hold_for_command(self, what: str, *, gives_way: bool = False) -> AsyncIterator[HeldCommand]:
-        """Lets the block call `commands.run`. It refuses as `hold_turns` does."""
-        async with self.hold_turns():
+        """Lets the block call `commands.run`. It refuses as `hold_turns` does.
+
+        A command that gives way holds up no merge into the checkout either.
+        """
+        async with self.hold_turns(holds_merges=not gives_way):
             with self.activity.busy(what), self.commands.occupy(what, gives_way=gives_way) as held:
                 yield held
 

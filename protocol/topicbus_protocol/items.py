@@ -20,6 +20,7 @@ MAX_CARD_BUTTONS = 8
 MAX_APPROVAL_CHARS = 500_000  # An approval's title, reason, detail and options' names together.
 MAX_SAID_CHARS = 600
 
+INTERIM_REF = "interim"  # The `ref` that an interim `Notice` has in a terminal.
 CHECKPOINT_PREFIX = (
     "#"  # With an `Ended.checkpoint` after it, the argument of a diff or an undo of that turn.
 )
@@ -163,6 +164,10 @@ class GitAction(StreamItem, frozen=True, tag="errand"):
     sent_at: float = 0.0  # For "run": when the user sent it, as a Unix time.
 
 
+# A merge has changed the workspace's files, so its check is due if it has one. This gets no reply.
+CHECK_AFTER_MERGE = GitAction("check", "merged", confirmed=True)
+
+
 class WatchDesk(StreamItem, frozen=True, tag="watch_desk"):
     """The leader asks the follower to report `DeskLeft` once this visit to the desk is over."""
 
@@ -235,6 +240,7 @@ class Notice(StreamItem, frozen=True, tag="notice"):
     text: str
     offer: GitOffer | None = None  # A leader without `UNDO_TURNS` shows no button.
     ends_assignment: bool = False  # The workspace's directory has been removed, so nothing can serve it.
+    is_interim: bool = False  # It says that a command runs, whose result is still to come.
 
 
 class BlockerKind(StrEnum):

@@ -9,11 +9,14 @@ from tests.follower.command_steps import GATED, go, runs, settled, started
 from tests.follower.fakes import Follower, until
 from tests.follower.git_steps import act, edit, undo
 from tests.support.cluster import is_running
+from tests.support.shipping import add_identity
 from topicbus_follower import command_slot
 from topicbus_follower.draining import wait_until_drained
+from topicbus_follower.git import checkout_lock
 from topicbus_follower.runners.base import TurnResult
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import (
+    CHECK_AFTER_MERGE,
     Card,
     CheckEnded,
     GitAction,
@@ -140,6 +143,30 @@ async def test_an_undo_ends_a_running_one_first(follower):
         assert "Undone" in (await undo(follower)).text and not is_running(pid)
 
 
+async def test_it_holds_up_no_merge_and_starts_over_after_one(follower):
+    async with follower.running():
+        await edit(follower, "p1", a="two\n")
+        await started(follower)
+        with checkout_lock.locked(follower.path, alone=True):
+            pass
+        await follower.leader.deliver(CHECK_AFTER_MERGE)
+        await started(follower, 2)
+        go(follower, "false")
+        await follower.leader.report(Card)
+
+        go(follower)
+        await follower.leader.deliver(CHECK_AFTER_MERGE)
+        assert (await follower.leader.report(Card, 2)).is_quiet and not follower.leader.received(Notice)
+        assert states(follower) == [("current", False), ("outdated", False), ("current", True)]
+
+
+async def test_one_under_which_a_commit_changed_files_is_run_again_once(follower):
+    add_identity(follower.path)
+    go(follower, "echo more >> a; git commit -qam More")
+    async with follower.running():
+        assert "passed" in (await act(follower, CHECK)).text and len(runs(follower)) == 2
+
+
 async def test_stop_ends_it_for_good_but_stops_a_turn_that_has_begun_since(follower):
     async with follower.running():
         await edit(follower, "p1", a="two\n")
@@ -218,7 +245,9 @@ async def test_the_time_limit_fails_it_and_a_slow_one_says_that_it_runs(follower
         await follower.leader.deliver(CHECK)
         assert "check_timeout" in (await follower.leader.report(Card)).text
         assert states(follower) == [("current", False)]
-        assert follower.leader.received(Notice) == [Notice("⏳ Running the check. /stop ends it.")]
+        assert follower.leader.received(Notice) == [
+            Notice("⏳ Running the check. /stop ends it.", is_interim=True)
+        ]
 
 
 async def test_a_verdict_goes_with_its_command_and_old_changes_need_no_new_one(follower):

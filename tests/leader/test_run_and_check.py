@@ -4,8 +4,17 @@ import pytest
 
 from tests.leader.chat import Chat
 from tests.leader.rig import Rig
-from topicbus_leader.store import bindings, last_checks
-from topicbus_protocol.items import Card, CardButton, CheckEnded, CommandRunning, GitAction, StopCommand
+from topicbus_leader.store import bindings, last_checks, records
+from topicbus_protocol.items import (
+    CHECK_AFTER_MERGE,
+    BranchMerged,
+    Card,
+    CardButton,
+    CheckEnded,
+    CommandRunning,
+    GitAction,
+    StopCommand,
+)
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import git_actions, reports
 
@@ -71,9 +80,24 @@ def test_a_command_has_its_message_s_time_or_its_tap_s(api):
     assert delivered(api).sent_at > 1000
 
 
-def test_a_command_that_may_have_been_split_is_refused(api):
-    [reply] = api.chat.say("/run echo " + "x" * 4000, api.thread_id)
-    assert "Nothing was run" in reply.text and not delivered(api)
+@pytest.mark.parametrize("command", ["/run", "/ship"])
+def test_no_part_of_a_split_command_runs_or_reaches_the_agent(api, command):
+    [reply] = api.chat.say(f"{command} echo ".ljust(4096, "x"), api.thread_id)
+    assert not api.chat.say("/run the rest", api.thread_id)
+    api.say("hello")
+
+    assert "Nothing was done" in reply.text and not delivered(api)
+    assert api.run_all() == ["hello"]
+
+
+def test_a_merge_outdates_the_parent_s_check_and_asks_for_another(api):
+    report(api, CheckEnded(False, "failed in 2 s"))
+    tree, path = api.rig.workspace("tree").connect(), records.workspace(api.rig.db, api.id).path
+    report(tree, BranchMerged(path, "idea", "other", "1 commit", is_checked_out=False))
+    assert last_checks.is_failing(api.rig.db, api.id) and not delivered(api)
+
+    report(tree, BranchMerged(path, "idea", "main", "1 commit", is_checked_out=True))
+    assert not last_checks.is_failing(api.rig.db, api.id) and delivered(api) == CHECK_AFTER_MERGE
 
 
 def test_a_stop_names_the_turn_that_may_have_replaced_the_command(api):

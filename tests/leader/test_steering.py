@@ -38,6 +38,15 @@ def test_a_message_that_joins_a_turn_ends_with_it_and_gets_no_answer_of_its_own(
     assert api.run_all() == ["b", "c"]
 
 
+def test_a_paste_that_telegram_split_steers_as_one_message(rig, api):
+    first = "/steer ".ljust(4096, "x")
+    api.say(first)
+    api.say("the end")
+
+    [steer] = api.deliver()
+    assert records.turn(rig.db, steer.prompt_id).text == first.removeprefix("/steer ") + "the end"
+
+
 def test_a_crash_interrupts_it_with_its_turn(rig, api):
     api.say("/steer use tabs")
     api.join(*api.deliver())

@@ -1,5 +1,7 @@
 """A check and /run, with real processes and a project's options."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from tests.support.cluster import HANDLER, is_running, make_repository, wait_for
 
 
@@ -25,6 +27,17 @@ def test_a_project_s_check_and_run_reach_its_branch_and_the_terminal(cluster, le
     assert tree.status["remark"] == ""
     [sent] = [call for call in cluster.sim.calls("sendMessage") if "check passed" in call.params["text"]]
     assert sent.params["disable_notification"]
+
+
+def test_a_pipe_waits_for_the_result_of_a_run_that_is_said_to_be_running(cluster, leader):
+    api = cluster.follow("api", *HANDLER, "--allow-run")
+    with ThreadPoolExecutor() as pool:
+        line = "/run until test -e released; do sleep 0.05; done\n"
+        printed = pool.submit(cluster.ok, "attach", "api", stdin=line)
+        api.hears("Running your command")
+        api.release()
+
+    assert "Running your command" in printed.result() and "✅ Done" in printed.result()
 
 
 def test_a_run_ends_with_its_killed_follower_and_the_topic_is_told(cluster, leader):

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from topicbus.attach.questions import EnterAgain, OpenQuestions, TypedAnswer
 from topicbus.client import Client, sendable_text, watch_pages
 from topicbus_leader import api
+from topicbus_protocol.items import INTERIM_REF
 from topicbus_protocol.messages import Event, EventPage, InputResult, TerminalInput, TerminalNotice, Watch
 from topicbus_shared.base.errors import Incompatible, Rejected, TopicbusError
 from topicbus_shared.base.naming import shell_word
@@ -25,6 +26,7 @@ from topicbus_shared.config.home import Home
 
 _OPEN_APPROVAL_WAIT_S = 5.0
 _RESULT_WAIT_S = 60.0  # A pipe waits this long for a command's result, which may need the agent to start.
+_RUNNING_WAIT_S = 3600.0  # And this much longer once it is told that a shell command runs.
 _UPGRADE = "Upgrade the leader and restart it."
 _OLD_LEADER = (
     "The leader is older than this program. Of the bot's commands only /stop and /steer work here, and "
@@ -55,6 +57,7 @@ class AttachedTerminal:
         self._is_leader_old = False
         self._notice_cursor = 0
         self._results = 0  # Counts the notices and endings printed, since either may be a command's result.
+        self._interims = 0  # Counts the notices that say that a result is still to come.
         self._awaits_change = False  # A button was pressed here, and its notice has not changed since.
         self._last_toast = ""
         self._own_turns: list[str] = []  # Those prompted or answered from this terminal.
@@ -173,7 +176,7 @@ class AttachedTerminal:
             secrets.token_hex(8), self._workspace, self._number, sendable_text(text), button, reply_to
         )
         async with self._printing:
-            results_before = self._results
+            results_before, interims_before = self._results, self._interims
             result = await request(self._home, message, InputResult)
             if not (result.prompt or button or reply_to):
                 self._questions.command_typed()
@@ -190,8 +193,13 @@ class AttachedTerminal:
             return self._notice_cursor >= result.notice_cursor and has_later_result
 
         # A pipe's next line may answer a question that this one brings.
-        if not sys.stdin.isatty() and not await self._wait_until(has_result, _RESULT_WAIT_S):
-            raise _NoResult(f"No result came in {_RESULT_WAIT_S:.0f} s. It will show in the topic.")
+        if sys.stdin.isatty() or await self._wait_until(has_result, _RESULT_WAIT_S):
+            return result
+        longer_s = _RUNNING_WAIT_S if self._interims > interims_before else 0
+        if not await self._wait_until(has_result, longer_s):
+            raise _NoResult(
+                f"No result came in {_RESULT_WAIT_S + longer_s:.0f} s. It will show in the topic."
+            )
         return result
 
     async def _print_notice(self, notice: TerminalNotice) -> None:
@@ -204,7 +212,10 @@ class AttachedTerminal:
         if notice.buttons or notice.reply_hint:
             self._print_line(_choices(notice) or "(Type it on the next line. An empty line dismisses this.)")
             self._questions.open_offer(notice, time.monotonic())
-        self._results += 1
+        if notice.ref == INTERIM_REF:
+            self._interims += 1
+        else:
+            self._results += 1
 
     def _print_change(self, change: TerminalNotice) -> None:
         """Shows what became of the buttons that are on offer. The chat edits that message instead."""

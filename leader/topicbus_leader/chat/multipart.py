@@ -21,9 +21,9 @@ from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Reader, Tx
 
 WAIT_S = 1.0
+MAYBE_SPLIT = 3600  # A text this long may be one part of a paste.
 
 _OVERDUE_S = 5.0
-_MAYBE_SPLIT = 3600  # A text this long may be one part of a paste.
 _SPLIT_MID_LINE = 4095  # A text this long was cut in the middle of a line.
 _MAX_APART_S = 2
 _MAX_PARTS = 100
@@ -63,9 +63,9 @@ def add_part(
     elif earlier is not None:
         _dispatch(tx, earlier)
 
-    if message.media_group_id or author or forward_follows or is_ignored or length >= _MAYBE_SPLIT:
+    if message.media_group_id or author or forward_follows or is_ignored or length >= MAYBE_SPLIT:
         album = None if author else message.media_group_id
-        paste = paste if length >= _MAYBE_SPLIT and len(paste.marks) <= _MAX_PASTE_MARKS else Text()
+        paste = paste if length >= MAYBE_SPLIT and len(paste.marks) <= _MAX_PASTE_MARKS else Text()
         partial = PartialPrompt(
             joined, workspace_id, album, length, message.date, tx.now, paste, author, is_ignored
         )
@@ -78,11 +78,11 @@ def add_part(
 
 def is_complete(message: TelegramMessage) -> bool:
     """Checks that this is a text which can have no further part."""
-    return (
-        message.forward_origin is None
-        and message.text is not None
-        and utf16_length(message.text) < _MAYBE_SPLIT
-    )
+    return message.forward_origin is None and message.text is not None and not may_be_split(message)
+
+
+def may_be_split(message: TelegramMessage) -> bool:
+    return utf16_length(message.text or "") >= MAYBE_SPLIT
 
 
 def earlier_parts(db: Reader, message: TelegramMessage) -> PartialPrompt | None:
@@ -169,7 +169,7 @@ def _continues(earlier: PartialPrompt, message: TelegramMessage) -> bool:
 def _continues_paste(earlier: PartialPrompt, message: TelegramMessage) -> bool:
     """Checks that the last part may have been cut, and that this one has the same author."""
     return (
-        earlier.last_length >= _MAYBE_SPLIT
+        earlier.last_length >= MAYBE_SPLIT
         and message.text is not None
         and earlier.forwarded_from == _forwarded_from(message)
     )

@@ -7,7 +7,7 @@ from topicbus_protocol.items import GitAction
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Tx
 
-MAX_CHARS = 3500  # A client may have split a longer message, and half a command must not run.
+MAX_CHARS = 3500  # With "/run", that still fits a message that no client splits.
 
 
 def request(tx: Tx, workspace_id: str, words: Text, sent_at: float) -> None:

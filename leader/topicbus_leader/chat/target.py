@@ -77,6 +77,9 @@ def dispatch(tx: Tx, workspace_id: str | None, message: UserMessage) -> None:
                 steer(tx, approval.workspace_id, message)
         elif workspace_id is None:
             _hold(tx, message)
+        elif message.steers:
+            with tx.attempt():
+                steer(tx, workspace_id, message)
         else:
             submit(tx, [(approval.workspace_id if approval else workspace_id, message)])
     except Rejected as refusal:

@@ -31,7 +31,7 @@ from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.transaction import Reader, Tx
 
 _WORDS_OF_CONSENT = ("y", "yes", "yes please", "yep", "ok", "okay", "sure", "allow", "go", "go ahead", "👍")
-_COMMANDS_THAT_TAKE_A_PROMPT = ("steer",)  # The other commands take names, which must stay plain.
+_STEER = "steer"  # Its argument is a prompt. Other commands take names, which must stay plain.
 
 
 def handle(
@@ -43,15 +43,7 @@ def handle(
     if _gives_race_a_prompt(tx.db, message):
         _handle_race(tx, settings, message, workspace_id, forward_follows=forward_follows)
     elif parsed := _own_command(tx.db, message):
-        multipart.finish(tx, message.origin.place, message.sender_id)
-        request_id, argument = prompt_text.prompt_id(message, settings.bot_id), parsed.argument
-        formatted = _formatted_argument(message)
-        if argument and parsed.name in _COMMANDS_THAT_TAKE_A_PROMPT:
-            argument = _argument_as_prompt(tx.db, settings, message, formatted)
-        call = Invocation(
-            context, request_id, message.origin, workspace_id, argument, formatted, message.date
-        )
-        slash_commands.COMMANDS[parsed.name].run(tx, call)
+        _handle_command(tx, context, message, workspace_id, parsed)
     elif reason := _reason_to_ignore(tx.db, settings, message):
         part, _ = _read_part(tx.db, settings, message, workspace_id)
         multipart.add_part(tx, message, part, workspace_id, is_ignored=True)
@@ -86,6 +78,32 @@ def _own_command(db: Reader, message: TelegramMessage) -> ParsedCommand | None:
         return None
     parsed = slash_commands.parse_own_command(message.text or "", bot_state.username(db))
     return None if parsed and parsed.argument and multipart.continues_paste(db, message) else parsed
+
+
+def _handle_command(
+    tx: Tx, context: LeaderContext, message: TelegramMessage, workspace_id: str | None, parsed: ParsedCommand
+) -> None:
+    """Runs a command, unless the client may have split it: half of one must not run, nor its rest prompt."""
+    multipart.finish(tx, message.origin.place, message.sender_id)
+    request_id, argument = prompt_text.prompt_id(message, context.settings.bot_id), parsed.argument
+    formatted, steers = _formatted_argument(message), parsed.name == _STEER
+    if argument and steers:
+        argument = _argument_as_prompt(tx.db, context.settings, message, formatted)
+    part = UserMessage(request_id, argument, message.origin, steers=steers)
+    if not multipart.may_be_split(message):
+        call = Invocation(
+            context, request_id, message.origin, workspace_id, argument, formatted, message.date
+        )
+        slash_commands.COMMANDS[parsed.name].run(tx, call)
+    elif steers:
+        multipart.add_part(tx, message, part, workspace_id, words=formatted)
+    else:
+        refusal = (
+            f"Nothing was done: Telegram may have split a /{parsed.name} this long. "
+            f"Keep it under {multipart.MAYBE_SPLIT:,} characters."
+        )
+        outbox.reply(tx, message.origin, refusal)
+        multipart.add_part(tx, message, part, workspace_id, is_ignored=True)
 
 
 def _gives_race_a_prompt(db: Reader, message: TelegramMessage) -> bool:

@@ -29,6 +29,7 @@ class UserMessage(Struct, frozen=True):
     # The approval that it replies to. It becomes a prompt only if that approval has closed.
     approval_id: str | None = field(name="answers", default=None)
     race: RaceHeading | None = None  # Set if it is the prompt of a race.
+    steers: bool = False  # It is for the running turn.
 
 
 def without_sender(text: str) -> str:

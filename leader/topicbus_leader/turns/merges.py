@@ -3,8 +3,9 @@
 from pathlib import PurePosixPath
 
 from topicbus_leader.render.markdown import unlinked
-from topicbus_leader.store import bindings, outbox, records
-from topicbus_protocol.items import BranchMerged
+from topicbus_leader.store import bindings, followers, last_checks, outbox, records
+from topicbus_protocol import capabilities
+from topicbus_protocol.items import CHECK_AFTER_MERGE, BranchMerged, CheckEnded, CheckState
 from topicbus_shared.base.text import clip
 from topicbus_shared.db.transaction import Tx
 
@@ -29,3 +30,12 @@ def tell_parent(tx: Tx, workspace_id: str, merged: BranchMerged) -> None:
             and bindings.get_live(tx.db, other.id)
         ):
             outbox.post(tx, other.id, text)
+            if merged.is_checked_out:
+                _outdate_check(tx, other.id)
+
+
+def _outdate_check(tx: Tx, workspace_id: str) -> None:
+    last_checks.record(tx, workspace_id, CheckEnded(False, "", CheckState.OUTDATED))
+    follower = followers.get(tx.db, workspace_id)
+    if follower.can(capabilities.CARDS) and not follower.is_away:
+        followers.deliver(tx, workspace_id, CHECK_AFTER_MERGE)

@@ -40,6 +40,7 @@ from topicbus_leader.turns import (
 from topicbus_protocol import codec, items
 from topicbus_protocol.errors import ProtocolError, RefusalReason
 from topicbus_protocol.messages import Reports
+from topicbus_shared.base.text import clip
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx, is_store_fault
@@ -152,6 +153,10 @@ def _apply(
             request_card.show_next_field(tx, workspace_id, report)
         case items.Notice(text, items.GitOffer() as offer):
             git_actions.show_offer(tx, workspace_id, text, offer)
+        case items.Notice(text, is_interim=True):
+            shown = unlinked(clip(text, items.MAX_LINE_CHARS))
+            outbox.post(tx, workspace_id, shown, is_event=True)
+            outbox.show_in_terminals(tx, workspace_id, outbox.SendMessage(shown, ref=items.INTERIM_REF))
         case items.Notice():
             if report.ends_assignment:
                 assignments.remove(tx, workspace_id)
