@@ -72,8 +72,7 @@ class Checkpointer:
             self.pin(end.tree)
             changed = []
             if end.tree != before.tree:
-                repository = await Repository.open(self._directory, self._store)
-                changed = await changes.between(repository, before.tree, end.tree)
+                changed = await changes.between(await self.snapshots.repository(), before.tree, end.tree)
             self._backoff.reset()
             self._skip_until = 0.0
             return end, changes.summary_of_turn(changed, end)

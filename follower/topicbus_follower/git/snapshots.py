@@ -38,6 +38,7 @@ class Snapshots:
         self._store = store
         self.latest_tree = ""
         self._fingerprint: str | None = None
+        self._opened: Repository | None = None  # By the latest snapshot, or since.
         self._survey = Survey(directory)
         self._on_write = on_write
         self._read_ahead: asyncio.Task[_StatusReading] | None = None
@@ -58,19 +59,24 @@ class Snapshots:
         """Makes the next snapshot write its tree again. Call it if objects may be missing."""
         self._fingerprint = None
 
+    async def repository(self) -> Repository:
+        """Gives the repository of the latest snapshot. Each opening costs a git call."""
+        self._opened = self._opened or await Repository.open(self._directory, self._store)
+        return self._opened
+
     async def take(self) -> Snapshot:
         """Raises `GitError` or `OSError` if it cannot."""
         ahead = self._read_ahead if time.monotonic() < self._read_ahead_until else None
         self.discard_read_ahead()
         found, is_survey_fresh = await (ahead or self._read())
-        repository = None
+        self._opened = repository = None
         if not is_survey_fresh:
-            repository = await Repository.open(self._directory, self._store)
+            repository = await self.repository()
             await self._survey.list_flagged(repository)
         if self._survey.flagged:
             await asyncio.to_thread(status.add_flagged, found, self._directory, self._survey.flagged)
         if found.fingerprint != self._fingerprint:
-            repository = repository or await Repository.open(self._directory, self._store)
+            repository = await self.repository()
             self.latest_tree = await _write_tree(repository, found, self._survey.flagged)
             self._fingerprint = found.fingerprint if found.is_settled else None
             self._on_write()
@@ -84,7 +90,7 @@ class Snapshots:
         after = await self.take()
         if after.tree == before.tree:
             return await asyncio.to_thread(_describe_end, self._directory, before, after, {})
-        repository = await Repository.open(self._directory, self._store)
+        repository = await self.repository()
         changes = await repository.diff(before.tree, after.tree)
         end = await asyncio.to_thread(_describe_end, self._directory, before, after, changes)
         if hidden := await asyncio.to_thread(_find_hidden, repository, changes):
