@@ -163,7 +163,9 @@ class Checks:
         was_moved = before.head != after.head and before.tree != after.tree and before.tree and after.tree
         if was_moved and result.end is not CommandEnd.STOPPED and not self._is_rerun():
             return  # It may have seen half a merge, of which the leader has yet to tell. It stays due.
-        card = await asyncio.to_thread(command_cards.check_card, result, was_asked=not held.gives_way)
+        card = await asyncio.to_thread(
+            command_cards.check_card, result, self._directory, was_asked=not held.gives_way
+        )
         trees = (before.tree, after.tree)
         await self._db.write("check.save", lambda tx: self._finish(tx, result, card, trees))
 

@@ -1,6 +1,7 @@
 """Words the result of a check or a /run. No I/O."""
 
 import re
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -26,7 +27,7 @@ def check_summary(result: CommandResult) -> str:
     return result.describe()
 
 
-def check_card(result: CommandResult, *, was_asked: bool) -> Card:
+def check_card(result: CommandResult, directory: Path, *, was_asked: bool) -> Card:
     if result.end is CommandEnd.STOPPED:
         return Card(f"⏹ The check {result.describe()}.")
     if result.succeeded:
@@ -36,10 +37,11 @@ def check_card(result: CommandResult, *, was_asked: bool) -> Card:
         text += f" {_TIME_ADVICE}"
     elif result.end is CommandEnd.EXITED and not result.output:
         text += f" It printed nothing, and its status was {result.status}."
-    has_more = excerpt != result.output
+    has_more = result.tail != result.output  # So short an output is not worth a file.
+    shown = excerpt if has_more else result.output
     return Card(
         text,
-        excerpt,
+        re.sub(rf"(?<![\w./-]){re.escape(str(directory))}/", "", shown),  # A full path fills a phone's line.
         buttons=(CardButton(_FIX_LABEL, prompt=_fix_prompt(FIX_THE_CHECK, result, excerpt)),),
         subject=CHECK_SUBJECT,
         file_name="check.txt" if has_more else "",

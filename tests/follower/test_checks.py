@@ -136,6 +136,14 @@ async def test_a_failure_is_handed_to_the_agent_and_is_outdated_by_an_undo(follo
         assert states(follower)[1:] == [("current", False), ("outdated", False), ("current", True)]
 
 
+async def test_a_short_failure_is_shown_whole_with_short_paths_and_no_file(follower):
+    go(follower, 'seq 14; echo "error in $PWD/a, not /mnt$PWD/a"; exit 1')
+    async with follower.running():
+        card = await act(follower, CHECK)
+        assert card.code.startswith("1\n2\n") and not card.file_name
+        assert card.code.endswith(f"error in a, not /mnt{follower.path}/a")
+
+
 async def test_an_undo_ends_a_running_one_first(follower):
     async with follower.running():
         await edit(follower, "p1", a="two\n")
