@@ -11,6 +11,7 @@ import pytest
 from tests.follower.fakes import Follower, until
 from tests.follower.git_steps import act, shell
 from tests.support.cluster import git
+from tests.support.shipping import add_hook
 from topicbus_follower import merge_gate
 from topicbus_follower.desk.files import DeskFiles
 from topicbus_follower.facts import read_git_facts
@@ -37,12 +38,6 @@ def commit(directory, subject, files):
         (directory / name).write_text(text)
     git(directory, "add", "--force", *files)
     git(directory, "commit", "-qm", subject)
-
-
-def add_hook(repository, name, script):
-    (hook := repository / ".git/hooks" / name).parent.mkdir(exist_ok=True)
-    hook.write_text(f"#!/bin/sh\n{script}\n")
-    hook.chmod(0o755)
 
 
 def state(repository):
@@ -91,15 +86,21 @@ async def test_a_merge_commit_has_the_user_s_identity_and_hooks(tree, repository
     async with tree.running():
         commit(repository, "Move on", {"b": "b\n"})
         log = repository.parent / "hooks"
-        add_hook(repository, "pre-merge-commit", f"echo $(git diff --cached --name-only) $(cat a b) >> {log}")
-        add_hook(repository, "commit-msg", 'printf "\\nReviewed: yes\\n" >> "$1"')
         add_hook(
-            repository, "post-merge", f"echo $PWD $(git diff --name-only ORIG_HEAD) >> {log}; echo oh; exit 1"
+            repository / ".git",
+            "pre-merge-commit",
+            f"echo $(git diff --cached --name-only) $(cat a b) >> {log}",
+        )
+        add_hook(repository / ".git", "commit-msg", 'printf "\\nReviewed: yes\\n" >> "$1"')
+        add_hook(
+            repository / ".git",
+            "post-merge",
+            f"echo $PWD $(git diff --name-only ORIG_HEAD) >> {log}; echo oh; exit 1",
         )
 
         done = await merge(tree)
 
-        assert done.text.startswith("✅ Merged") and done.text.endswith("The post-merge hook failed.")
+        assert done.text.startswith("✅ Merged") and done.text.endswith("the post-merge hook failed.")
         assert done.code == "oh" and log.read_text() == f"a sub/new two b\n{repository} a sub/new\n"
         shown = git(repository, "log", "-1", "--format=%an %B")
         assert shown == "Ada Merge branch 'idea' into main\n\nReviewed: yes\n\n"
@@ -110,16 +111,29 @@ async def test_a_merge_commit_has_the_user_s_identity_and_hooks(tree, repository
         ]
 
 
+async def test_a_hook_finds_the_parent_s_dependencies_and_its_output_loses_secrets(tree, repository):
+    async with tree.running():
+        commit(repository, "Move on", {".gitignore": "node_modules/\nbuild/\n"})
+        for folder in ("node_modules", "build"):
+            (repository / folder).mkdir()
+            (repository / folder / "tool").write_text(f"{folder} AKIA{'Q7' * 8}\n")
+        add_hook(repository / ".git", "pre-merge-commit", "cat */tool; exit 1")
+        before = state(repository)
+
+        assert (await merge(tree)).code == "node_modules <AWS key>"
+        assert state(repository) == before
+
+
 @pytest.mark.parametrize("hook", ["pre-merge-commit", "reference-transaction"])
 async def test_a_hook_that_refuses_changes_nothing_and_cannot_prompt(tree, repository, hook):
     async with tree.running():
         commit(repository, "Move on", {"b": "b\n"})
-        add_hook(repository, hook, "read answer < /dev/tty || { echo no terminal >&2; exit 1; }")
+        add_hook(repository / ".git", hook, "read answer < /dev/tty || { echo no terminal >&2; exit 1; }")
         before = state(repository)
 
         refused = await merge(tree)
 
-        assert refused.text.startswith("Nothing was merged.") and "no terminal" in refused.text + refused.code
+        assert refused.text.startswith("Nothing was merged") and "no terminal" in refused.text + refused.code
         assert state(repository) == before
         (repository / ".git/hooks" / hook).unlink()
         assert (await tap(tree, refused, "Try again")).text.startswith("✅ Merged")
@@ -160,11 +174,33 @@ async def test_a_conflict_changes_nothing_and_the_agent_can_resolve_it(tree, rep
 
         card = await act(tree, MERGE)
 
-        assert card.text.startswith("⚠️ Nothing was merged: idea conflicts with main in a\n")
+        assert card.text.startswith("⚠️ Nothing was merged: idea conflicts with main in a.\n")
         assert state(repository) == before and git(tree.path, "status", "--porcelain") == ""
-        start, add, conclude = re.findall("`(.+?)`", button(card, "Hand to the agent").prompt)
+        start, add, conclude = re.findall("`(.+?)`", button(card, "Ask the agent").prompt)
         await shell(tree, "1", f"{start} || true; echo both > a; {add} a; {conclude}")
         assert (await merge(tree)).text.startswith("✅") and (repository / "a").read_text() == "both\n"
+
+
+@pytest.mark.parametrize(
+    ("resolve", "result"), [("echo both > a", "both\n"), ("git checkout HEAD a", "two\n")]
+)
+async def test_a_conflict_that_the_agent_resolves_and_does_not_commit_gets_through(
+    tree, repository, resolve, result
+):
+    async with tree.running():
+        commit(repository, "Disagree", {"a": "three\n"})
+        await shell(tree, "1", f"git merge main || true; {resolve}")
+
+        card = await tap(tree, await act(tree, MERGE), "Commit…")
+        assert (
+            card.text.startswith("This concludes the merge") and card.code == "Merge branch 'main' into idea"
+        )
+        committed = await tap(tree, card, "Commit")
+
+        assert git(tree.path, "status", "--porcelain") == ""
+        assert git(tree.path, "rev-parse", "HEAD^2") == git(repository, "rev-parse", "main")
+        assert (await tap(tree, await tap(tree, committed, "Merge…"), "Merge")).text.startswith("✅")
+        assert (repository / "a").read_text() == result
 
 
 @pytest.mark.parametrize(

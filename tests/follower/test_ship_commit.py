@@ -11,7 +11,7 @@ from tests.follower.git_steps import act, edit
 from tests.follower.ship_steps import labels, ship, tap
 from tests.support.cluster import git, is_running, make_repository
 from tests.support.shipping import add_hook, add_identity
-from topicbus_follower.git import command
+from topicbus_follower.git import command, committing
 from topicbus_follower.shipping import commit, risks
 from topicbus_shared.journal import last_check
 
@@ -158,17 +158,56 @@ async def test_a_worktree_has_the_repository_s_hooks_and_offers_a_merge(work, tm
     assert (git(tmp_path / "idea", "status", "--short"), git(work, "status", "--short")) == ("", " M a\n")
 
 
-async def test_a_merge_in_progress_is_offered_to_the_agent(tmp_path, work):
-    git(work, "switch", "-qc", "other")
-    git(work, "commit", "-qam", "theirs")
-    git(work, "switch", "-q", "main")
-    (work / "a").write_text("ours\n")
-    git(work, "commit", "-qam", "ours")
-    subprocess.run(["git", "merge", "other"], cwd=work, capture_output=True)
+async def test_a_merge_is_concluded_whole_but_never_with_conflict_markers(tmp_path, work):
+    script = """
+        mkdir sub; echo 1 | tee sub/b gone; git add -A; git commit -qm base; git switch -qc other
+        echo theirs | tee a new gone; git add -A; git commit -qm theirs; git switch -q main
+        echo ours > a; git rm -q gone; git commit -qam ours; git merge other || git add a
+    """
+    subprocess.run(["sh", "-ec", script], cwd=work, capture_output=True, check=True)
+    async with Follower(tmp_path, "work/sub").running() as follower:
+        refused = await ship(follower)
+        assert refused.text.startswith("A merge is in progress, with conflicts in a.")
+        assert "Resolve them" in refused.buttons[0].prompt
+
+        (work / "a").write_text("both\n")
+        git(work, "add", "a")
+        (work / "gone").unlink()
+        card = await tap(follower, refused, "Try again")
+        assert "taken as on disk: gone" in card.text and labels(card)[0] == "Commit"
+        hook, before = add_hook(work / ".git", "pre-commit", "false"), state(work)
+        failed = await tap(follower, card, "Commit")
+        assert state(work) == before and (work / ".git/MERGE_HEAD").exists()
+        hook.unlink()
+        assert "✅" in (await tap(follower, failed, "Try again")).text
+
+    assert git(work, "diff", "--name-status", "other", "main").split() == ["M", "a", "D", "gone"]
+    assert git(work, "rev-parse", "main^2") == git(work, "rev-parse", "other")
+    assert git(work, "status", "--short") == "" and not (work / ".git/MERGE_HEAD").exists()
+
+
+async def test_a_reply_names_the_branch_or_changes_the_message_and_keeps_the_other(tmp_path, work):
+    async def reply(card, text):
+        return await act(follower, replace(card.on_reply, argument=f"{card.on_reply.argument}\n{text}"))
+
     async with Follower(tmp_path).running() as follower:
-        card = await ship(follower)
-        assert card.text.startswith("A merge is in progress, with conflicts in a.")
-        assert "Finish it" in card.buttons[0].prompt
+        card = await ship(follower, "Mine")
+        for name, words in (("a..b", "allows no"), ("-f", "allows no"), ("main/x", "main exists")):
+            card = await reply(card, f"branch: {name}")
+            assert words in card.text and card.code == "Mine"
+        card = await reply(await reply(card, "Branch: fix/login"), "„Fix it“")
+        assert "on fix/login: Fix it" in (await tap(follower, card, ON_NEW)).text
+
+
+async def test_edits_that_a_hook_has_set_aside_come_back(tmp_path, work):
+    (work / "sub").mkdir()
+    (work / "sub/b").write_text("new\n")
+    # As pre-commit does with what is unstaged, if it is ended before it has put that back.
+    add_hook(work / ".git", "pre-commit", "git checkout -- .; echo formatted > sub/b; kill $$")
+    async with Follower(tmp_path, "work/sub").running() as follower:
+        card = await tap(follower, await ship(follower), ON_NEW)
+    assert "hook failed. It changed sub/b, so trying again" in card.text
+    assert [(work / name).read_text() for name in ("a", "sub/b")] == ["two\n", "formatted\n"]
 
 
 async def test_a_long_list_is_attached_whole_and_warnings_hold_no_value(tmp_path, work, monkeypatch):
@@ -188,12 +227,12 @@ async def test_a_long_list_is_attached_whole_and_warnings_hold_no_value(tmp_path
 
 @pytest.mark.parametrize("version", ["2.39", "2.34"])
 async def test_a_failed_hook_changes_nothing_and_shows_why(tmp_path, work, monkeypatch, version):
-    git_text = commit.git_text
+    git_text = committing.git_text
 
     async def with_version(cwd, *arguments):
         return version if arguments == ("version",) and version < "2.36" else await git_text(cwd, *arguments)
 
-    monkeypatch.setattr(commit, "git_text", with_version)
+    monkeypatch.setattr(committing, "git_text", with_version)
     git(work, "config", "core.hooksPath", ".git/mine/hooks")
     (work / ".git/mine").mkdir()
     script = f"seq 99; git branch --show-current; git diff --cached --name-only; echo {KEY}; read x; exit 1"

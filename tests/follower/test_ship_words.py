@@ -2,6 +2,7 @@
 
 import pytest
 
+from topicbus_follower.command_cards import FIX_THE_CHECK
 from topicbus_follower.git.command import UserRun
 from topicbus_follower.shipping import cards, failures, forge, proposals, risks
 from topicbus_follower.shipping.steps import Head
@@ -16,14 +17,18 @@ def test_a_message_comes_from_the_prompts_since_the_last_commit():
         ("ok, go ahead", "1234567 on main"),
         (f"use the key sk-{'a1' * 20} there", "1234567 on main"),
         (f"{failures.TASK_PREFIX}the hook failed.", "1234567 on main"),
+        (FIX_THE_CHECK, "1234567 on main"),
         ("now add a test", "1234567 on main"),
     ]
     turns = [Checkpoint(n, text, "a", "b", head_after=head) for n, (text, head) in enumerate(prompts)]
+    turns.append(Checkpoint(9, "do and commit", "a", "b", head_before="0000000", head_after="1234567"))
     message = proposals.commit_message(turns[::-1], Head("main", "1234567abc"), [])
     assert message == "Fix the rounding in prices.py\n\n- Add a test"
 
 
-@pytest.mark.parametrize("typed", ["Fix it", " Fix it \n", '-m "Fix it"', "“Fix it”", "Fix\0 it"])
+@pytest.mark.parametrize(
+    "typed", ["Fix it", " Fix it \n", '-m "Fix it"', "“Fix it”", "—m ‘Fix it’", "«Fix it»", "Fix\0 it"]
+)
 def test_a_message_is_taken_as_people_type_it(typed):
     assert proposals.clean_message(typed) == "Fix it"
 
@@ -96,3 +101,11 @@ def test_a_failed_push_names_the_next_step(output, step):
 def test_a_push_that_lost_its_connection_is_not_called_undone():
     run = UserRun(1, b"", "fatal: the remote end hung up unexpectedly")
     assert failures.known_push_failure(run, has_hook=True) is None
+
+
+def test_advice_on_a_login_fits_the_follower_s_environment():
+    denied = UserRun(128, b"", "git@host: Permission denied (publickey).")
+    advice = str(failures.known_push_failure(denied, has_hook=False, has_ssh_agent=False))
+    assert "SSH_AUTH_SOCK" in advice and "ssh-add" not in advice
+    advice = str(failures.forge_failure("gh", UserRun(1, b"", "HTTP 401"), "No", "GH_TOKEN"))
+    assert "GH_TOKEN" in advice and "auth login" not in advice

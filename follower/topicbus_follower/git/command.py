@@ -37,6 +37,7 @@ _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
 _MAX_BYTES = 64 * 1024 * 1024
 
 USER_TIMEOUT_S = 240.0  # It leaves an action the time to find out, and say, what became of the command.
+NO_PROMPT = "Nobody can answer a prompt from here"
 _NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_ASKPASS": "",  # Set but empty, it overrides core.askPass and SSH_ASKPASS too.

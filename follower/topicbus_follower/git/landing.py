@@ -23,7 +23,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from topicbus_follower.git import merge_plan, parents, restore
+from topicbus_follower.git import parents, restore, unfinished
 from topicbus_follower.git.changes import format_paths
 from topicbus_follower.git.checkout_lock import git_directory
 from topicbus_follower.git.command import GitError, git, split_nul
@@ -152,7 +152,7 @@ async def leftovers(checkout: Path, landing: Landing) -> list[str]:
     changed = await git(
         checkout, "diff-tree", "-r", "-z", "--name-only", "--ignore-submodules", landing.old, landing.new
     )
-    return sorted({*split_nul(changed)} & {*await merge_plan.uncommitted(checkout)})
+    return sorted({*split_nul(changed)} & {*await unfinished.uncommitted(checkout)})
 
 
 @contextlib.asynccontextmanager
@@ -172,8 +172,8 @@ async def _head(checkout: Path) -> tuple[str, str]:
 
 async def _plan(repository: Repository, old: str, new: str) -> dict[str, Change]:
     checkout = repository.directory
-    if operation := merge_plan.unfinished_operation(git_directory(checkout)):
-        raise Rejected(f"{checkout} is in the middle of {operation}. Finish or abort that first.")
+    if operation := unfinished.operation(git_directory(checkout)):
+        raise Rejected(f"{checkout} is in the middle of a {operation}. Finish or abort that first.")
     moves = await _file_moves(repository, old, new)
     now = await restore.read_files(
         repository, {path: move.before or move.after for path, move in moves.items()}, store=False

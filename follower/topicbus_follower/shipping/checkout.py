@@ -1,25 +1,16 @@
 """Reads where a checkout stands: its branch, its remote, and the commits that the remote lacks."""
 
 import contextlib
-import os
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from topicbus_follower.git import unfinished
 from topicbus_follower.git.command import GitError, git, git_text, split_nul
 from topicbus_follower.shipping.steps import Head, PushStep
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.ids import digest
 from topicbus_shared.base.text import encodable
 
-_UNFINISHED = {
-    "rebase-merge": "rebase",
-    "rebase-apply/applying": "git am session",
-    "rebase-apply": "rebase",
-    "MERGE_HEAD": "merge",
-    "CHERRY_PICK_HEAD": "cherry-pick",
-    "REVERT_HEAD": "revert",
-    "BISECT_LOG": "bisect",
-}
 _USUAL_DEFAULTS = ("main", "master", "trunk")
 
 
@@ -38,6 +29,7 @@ class Checkout(NamedTuple):
     head: Head
     config: dict[str, str]
     addresses: dict[str, str]  # Each remote's address for a push. Never show one.
+    merged: tuple[str, ...] = ()  # What a merge in progress is taking into the branch.
 
     @classmethod
     async def read(cls, directory: Path) -> Self:
@@ -47,12 +39,21 @@ class Checkout(NamedTuple):
         rows = (row.partition("\t") for row in (await git_text(directory, "remote", "-v")).splitlines())
         addresses = {name: rest.removesuffix(" (push)") for name, _, rest in rows if rest.endswith(" (push)")}
         config = {key: value for key, _, value in entries}
-        return cls(Path(top), prefix, Path(git_directory), await read_head(directory), config, addresses)
+        head = await read_head(directory)
+        merged = unfinished.merged_commits(Path(git_directory)) if head.branch else ()
+        return cls(Path(top), prefix, Path(git_directory), head, config, addresses, merged)
 
     @property
     def unfinished(self) -> str:
-        """Names the merge or the like that is in progress, if any."""
-        return next((name for path, name in _UNFINISHED.items() if (self.git_directory / path).exists()), "")
+        """Names the rebase or the like in progress, if any. A merge is not named: /ship concludes it."""
+        return "" if self.merged else unfinished.operation(self.git_directory)
+
+    async def merge_message(self) -> str:
+        """Reads the message that git has proposed for the merge in progress."""
+        file = self.git_directory / "MERGE_MSG"
+        proposed = file.read_bytes() if file.exists() else b""
+        message = await git(self.top, "stripspace", "--strip-comments", stdin=proposed)
+        return message.decode(errors="replace").strip() or f"Merge into {self.head.branch}"
 
     @property
     def is_linked_worktree(self) -> bool:
@@ -90,6 +91,10 @@ class Checkout(NamedTuple):
         refs = (await git_text(self.top, "for-each-ref", "--format=%(refname)", *folders)).splitlines()
         return {ref.removeprefix(folder) for ref in refs for folder in folders if ref.startswith(folder)}
 
+    async def allows_branch_name(self, name: str) -> bool:
+        ref = f"refs/heads/{name}"
+        return await _ask(self.top, "check-ref-format", "--normalize", ref) == ref
+
     async def resolve(self, name: str) -> str:
         """Finds the commit that a ref or an id names. Empty if there is none."""
         return await _ask(self.top, "rev-parse", "-q", "--verify", f"{name}^{{commit}}")
@@ -102,11 +107,6 @@ class Checkout(NamedTuple):
         options = ("-z", "--no-show-signature", "--encoding=UTF-8", "--format=%H%n%s%n%b", f"-{limit}")
         rows = split_nul(await git(self.top, "log", *options, "--ignore-missing", *revisions, "--"))
         return [LoggedCommit(*encodable(row).split("\n", 2)) for row in rows]
-
-    async def git_path(self, name: str) -> Path:
-        """Finds one of git's own files. For a hook, that follows core.hooksPath."""
-        path = await git(self.top, "rev-parse", "--git-path", name, hooks=True)
-        return self.top / os.fsdecode(path).removesuffix("\n")
 
 
 async def read_head(directory: Path) -> Head:

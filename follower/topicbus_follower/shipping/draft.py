@@ -10,10 +10,10 @@ from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from topicbus_follower.git import changes, status
+from topicbus_follower.git import changes, status, unfinished
 from topicbus_follower.git.changes import FileChange, format_paths
 from topicbus_follower.git.command import git, split_nul
-from topicbus_follower.git.repository import Change, Repository
+from topicbus_follower.git.repository import DIFF_TREE, Change, Repository
 from topicbus_follower.shipping.checkout import Checkout
 from topicbus_follower.shipping.failures import ShipFailure
 from topicbus_shared.base.errors import Rejected
@@ -61,16 +61,15 @@ async def scratch_index(kind: type[R], checkout: Checkout, parent: Path) -> Asyn
 
 
 async def require_settled(checkout: Checkout) -> None:
-    """Refuses while a merge or the like is unfinished, since a commit would become a part of it."""
-    rows = split_nul(await git(checkout.top, "ls-files", "--unmerged", "-z"))
-    conflicts = format_paths(sorted({row.split("\t", 1)[1] for row in rows}), 5)
+    """Refuses while a rebase or the like is unfinished, since a commit would become a part of it."""
+    conflicts = format_paths(await unfinished.conflicts(checkout.top), 5)
     if name := checkout.unfinished:
         detail = f", with conflicts in {conflicts}" if conflicts else ""
         raise ShipFailure(
             f"A {name} is in progress{detail}. Finish or abort it first.",
             task=f"a {name} was in progress. Finish it, resolving any conflicts.",
         )
-    if conflicts:
+    if conflicts and not checkout.merged:
         raise ShipFailure(
             f"There are unresolved conflicts in {conflicts}. Resolve them first.",
             task="git listed unresolved conflicts. Resolve them, and mark them as resolved.",
@@ -84,8 +83,11 @@ async def build(checkout: Checkout, index: Repository) -> CommitDraft:
     if found.bytes_to_store > MAX_BYTES or len(found.to_store) + len(found.deleted) > MAX_FILES:
         raise Rejected(_TOO_MUCH)
     base = await _tree_of_head(checkout, index)
+    conflicts = await unfinished.conflicts(checkout.top) if checkout.merged else []
+    await index.add_files(conflicts)
     staged = await index.diff(base, await index.write_tree())
-    outside = [path for path in staged if not path.startswith(prefix)]
+    # A merge's commit must hold all that the merge has staged, or it would quietly revert those changes.
+    outside = [] if checkout.merged else [path for path in staged if not path.startswith(prefix)]
     own = [path for path, change in staged.items() if not change.before and status.OWN_PATH.search(path)]
     submodules = [prefix + path.removesuffix("/") for path in found.nested if path not in found.unseen]
 
@@ -95,6 +97,7 @@ async def build(checkout: Checkout, index: Repository) -> CommitDraft:
     await index.remove_entries(unstaged)
     await index.set_entries(unstaged)
     tree = await index.write_tree()
+    await _require_no_markers(checkout, index, tree)
 
     others = await index.git("ls-files", "-z", "--others", "--exclude-standard", f":(literal){prefix or '.'}")
     left_out = [path for path in split_nul(others) if not status.OWN_PATH.search(path)]
@@ -109,6 +112,7 @@ async def build(checkout: Checkout, index: Repository) -> CommitDraft:
     ]
     large = f"Left out, as unreadable or new and over {status.MAX_UNTRACKED_BYTES >> 20} MiB"
     notes = (
+        ("⚠️ Not marked as resolved in git, and taken as on disk", conflicts),
         ("⚠️ Staged in another version, which the one on disk replaces", replaced),
         (large, sorted({*left_out} - {*nested})),
         ("Left out, as repositories of their own", nested),
@@ -123,6 +127,20 @@ async def list_files(index: Repository, base: str, tree: str) -> list[DraftFile]
     if len(changed) > MAX_FILES:
         raise Rejected(_TOO_MUCH)
     return [DraftFile(changed[lines.path], lines) for lines in await changes.between(index, base, tree)]
+
+
+async def _require_no_markers(checkout: Checkout, index: Repository, tree: str) -> None:
+    """Refuses to conclude a merge with conflict markers that none of its sides has, staged or not."""
+    if not checkout.merged:
+        return
+    search = (*DIFF_TREE, "-z", "--name-only", "--diff-filter=d", "-G^(<{7}|>{7}) ")
+    sides = (checkout.head.commit, *checkout.merged)
+    found = [set(split_nul(await index.git(*search, side, tree))) for side in sides]
+    if marked := sorted(set.intersection(*found)):
+        raise ShipFailure(
+            f"A merge is in progress, with conflicts in {format_paths(marked, 5)}. Resolve them first.",
+            task="a merge was in progress, with conflicts. Resolve them, keeping the intent of both sides.",
+        )
 
 
 async def _tree_of_head(checkout: Checkout, index: Repository) -> str:

@@ -2,12 +2,13 @@
 
 import re
 
-from topicbus_follower.git.command import UserRun
+from topicbus_follower.git.command import NO_PROMPT, UserRun
+from topicbus_follower.git.committing import CommitRefused
 from topicbus_shared.base.errors import Rejected
 
 TASK_PREFIX = "When I tried to ship, "  # Begins each prompt that a button hands to the agent.
 
-_NO_PROMPT = "Nobody can answer a prompt from here"
+_NO_KEY = r"Permission denied \("
 # The first that matches counts: the pattern in git's output, the cause and next step, and the agent's task.
 _PUSH_CAUSES = (
     (
@@ -23,17 +24,17 @@ _PUSH_CAUSES = (
     ),
     (
         r"Host key verification failed",
-        f"ssh does not trust that host's key. {_NO_PROMPT}, so connect once at the machine.",
+        f"ssh does not trust that host's key. {NO_PROMPT}, so connect once at the machine.",
         "",
     ),
     (
-        r"Permission denied \(",
-        f"ssh has no key that the remote accepts. {_NO_PROMPT}, so run ssh-add at the machine.",
+        _NO_KEY,
+        f"ssh has no key that the remote accepts. {NO_PROMPT}, so run ssh-add at the machine.",
         "",
     ),
     (
         r"could not read (Username|Password)|unable to get password|Authentication failed|error: 40[13]",
-        f"git has no login that the remote accepts. {_NO_PROMPT}, so log in at the machine.",
+        f"git has no login that the remote accepts. {NO_PROMPT}, so log in at the machine.",
         "",
     ),
     (
@@ -56,32 +57,25 @@ class ShipFailure(Rejected):
         self.wants_message = wants_message  # Another commit message may help.
 
 
-def hook_failure(name: str, run: UserRun) -> ShipFailure:
-    ending = "printed too much or took too long" if run.status is None else "failed"
-    task = f"the {name} hook {ending}. Mend the cause. Do not commit, and do not change or skip the hook."
-    if name != "pre-commit":
-        text = f"❌ Nothing was committed: the {name} hook {ending}. Reply with another message."
-        return ShipFailure(text, run.output, wants_message=True)
-    return ShipFailure(f"❌ Nothing was committed: the {name} hook {ending}.", run.output, task=task)
+def commit_failure(refusal: CommitRefused, remark: str = "") -> ShipFailure:
+    text = f"❌ Nothing was committed: {refusal}{remark}"
+    if refusal.hook == "pre-commit":
+        task = f"{refusal} Mend the cause. Do not commit, and do not change or skip the hook."
+        return ShipFailure(text, refusal.output, task=task)
+    if refusal.hook:
+        return ShipFailure(f"{text} Reply with another message.", refusal.output, wants_message=True)
+    return ShipFailure(text, refusal.output)
 
 
-def identity_failure() -> ShipFailure:
-    return ShipFailure(
-        "❌ Nothing was committed: git does not know who you are. Run this at the machine:",
-        'git config --global user.name "Your Name"\ngit config --global user.email you@example.com',
-    )
-
-
-def signing_failure(run: UserRun) -> ShipFailure:
-    return ShipFailure(
-        f"❌ Nothing was committed: git could not sign it. {_NO_PROMPT}, so if the key has a passphrase, "
-        "unlock it at the machine.",
-        run.output,
-    )
-
-
-def known_push_failure(run: UserRun, *, has_hook: bool) -> ShipFailure | None:
+def known_push_failure(run: UserRun, *, has_hook: bool, has_ssh_agent: bool = True) -> ShipFailure | None:
     """Explains a push that surely changed nothing. Returns None if it may have got through."""
+    if not has_ssh_agent and re.search(_NO_KEY, run.output):  # As under a service. ssh-add would not help.
+        return ShipFailure(
+            "❌ Not pushed: ssh has no key that the remote accepts, and topicbus was started with no ssh "
+            "agent that still runs. At the machine, name a key with no passphrase in ~/.ssh/config, or start "
+            "topicbus with SSH_AUTH_SOCK set (for a service: topicbus service install --copy SSH_AUTH_SOCK).",
+            run.output,
+        )
     for pattern, cause, task in _PUSH_CAUSES:
         if re.search(pattern, run.output):
             return ShipFailure(f"❌ Not pushed: {cause}", run.output, task=task)
@@ -92,10 +86,17 @@ def known_push_failure(run: UserRun, *, has_hook: bool) -> ShipFailure | None:
     return None
 
 
-def forge_failure(program: str, run: UserRun, outcome: str) -> ShipFailure:
+def forge_failure(program: str, run: UserRun, outcome: str, token_variable: str = "") -> ShipFailure:
+    """`token_variable` is the one that gives the program its token here, if any. It overrides a login."""
+    is_refused = run.status == 4 or re.search(r"auth login|\b401\b", run.output)  # 4 is gh's status for this.
     if re.search(r"known Git\w+ host", run.output):
         cause = f"{program} does not know this remote's host. If it should, run “{program} auth login”."
-    elif run.status == 4 or re.search(r"auth login|\b401\b", run.output):  # 4 is gh's status for this.
+    elif is_refused and token_variable:
+        cause = (
+            f"{program} is not logged in, and takes its token from {token_variable}. "
+            "Start topicbus with a valid one, or without that variable."
+        )
+    elif is_refused:
         cause = f"{program} is not logged in. Run “{program} auth login” at the machine."
     else:
         cause = f"{program} {'took too long' if run.status is None else 'failed'}."

@@ -1,6 +1,7 @@
 """Finds and opens pull requests through the user's own `gh` or `glab`."""
 
 import asyncio
+import os
 import re
 import shutil
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from topicbus_shared.base.crash import crash_point
 NOUNS = {"gh": "pull request", "glab": "merge request"}
 
 _HOST_WORDS = {"gh": "github", "glab": "gitlab"}
+_TOKEN_VARIABLES = {"gh": ("GH_TOKEN", "GITHUB_TOKEN"), "glab": ("GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN")}
 _FIND_S = 15.0
 _QUIET = {
     "GH_PROMPT_DISABLED": "1",
@@ -99,7 +101,7 @@ async def find(checkout: Checkout, step: PullRequestStep, outcome: str) -> PullR
     except TimeoutError:
         run = UserRun(None, b"", "")
     if not run.succeeded:
-        raise failures.forge_failure(step.program, run, outcome)
+        raise _failure(step.program, run, outcome)
     try:
         rows = msgspec.json.decode(run.stdout, type=list[_ListedRequest] | None) or []
     except msgspec.DecodeError:
@@ -136,7 +138,12 @@ async def create(checkout: Checkout, step: PullRequestStep, title: str, body: st
     noun = NOUNS[step.program]
     if found := await find(checkout, step, f"I cannot tell whether the {noun} was opened"):
         return found
-    raise failures.forge_failure(step.program, run, f"No {noun} was opened")
+    raise _failure(step.program, run, f"No {noun} was opened")
+
+
+def _failure(program: str, run: UserRun, outcome: str) -> ShipFailure:
+    variable = next(filter(os.environ.get, _TOKEN_VARIABLES[program]), "")
+    return failures.forge_failure(program, run, outcome, variable)
 
 
 def _fork(checkout: Checkout) -> Address | None:

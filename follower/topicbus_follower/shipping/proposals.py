@@ -12,7 +12,7 @@ from topicbus_follower.shipping.checkout import LoggedCommit
 from topicbus_follower.shipping.draft import DraftFile
 from topicbus_follower.shipping.failures import TASK_PREFIX
 from topicbus_follower.shipping.risks import kind_of_secret
-from topicbus_follower.shipping.steps import Head
+from topicbus_follower.shipping.steps import Head, Wording
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip, plural
 from topicbus_shared.journal.checkpoints import Checkpoint
@@ -22,6 +22,8 @@ MAX_MESSAGE_CHARS = 10_000
 _SUBJECT_CHARS, _BRANCH_CHARS, _TITLE_CHARS, _BODY_CHARS = 72, 40, 250, 20_000
 _POLITENESS = r"(?i)^((please|ok|okay|yes|now|also|then|and|thanks|let's|(can|could|would) you)\b[ ,.!]*)+"
 _NO_TASK = r"(?i)(go (ahead|on)|do (it|that|so)|try again|carry on|keep going|sounds good|fix (it|that))\W*"
+# How the prompts begin that a failed check, a failed /run and a merge's conflict hand to the agent.
+_FROM_BUTTON = r"The workspace's check failed|I ran this command, and it failed|The branch \S+ conflicts"
 
 
 def clean_message(typed: str) -> str:
@@ -31,15 +33,25 @@ def clean_message(typed: str) -> str:
     lines = "\n".join(line.rstrip() for line in typed.replace("\0", "").splitlines())
     message = re.sub(r"\n{3,}", "\n\n", lines).strip()
     # As at a terminal: /ship -m "Fix it". A phone curls the quotes.
-    quoted = re.fullmatch(r"(?:-m\s*)?[\"“]([^\"“”]+)[\"”]", message)
-    return quoted[1].strip() if quoted else message
+    message = re.sub(r"\A[-–—]m(\s+|(?=[\"“„«'‘]))", "", message)
+    quoted = re.fullmatch(r"[\"“”„«]([^\"“”„«»]+)[\"“”»]|['‘]([^'‘’]+)['’]", message)
+    return (quoted[1] or quoted[2]).strip() if quoted else message
+
+
+def reword(wording: Wording, typed: str) -> Wording:
+    """Takes what the user typed as the message. A line such as "branch: fix-login" names a new branch."""
+    named = re.search(r"(?im)^(?:new )?branch: *[\"“„]?([^\s\"“”]+)[\"“”]?[ \r]*$", typed)
+    message = clean_message(typed[: named.start()] + typed[named.end() :] if named else typed)
+    return Wording(message or wording.message, named[1] if named else wording.branch)
 
 
 def commit_message(recent: Sequence[Checkpoint], head: Head, files: Sequence[DraftFile]) -> str:
     """Words the prompts of the turns that changed files since the last commit, or else the files."""
     since = head.commit[:7] or "no commit"
     turns = history.last_changes(recent, len(recent))[::-1]
-    tasks = [_as_subject(turn.label) for turn in turns if turn.head_after.startswith(since)]
+    # A turn that moved HEAD has committed its own work.
+    heads = [(turn.label, turn.head_before or turn.head_after, turn.head_after) for turn in turns]
+    tasks = [_as_subject(label) for label, *both in heads if all(each.startswith(since) for each in both)]
     if not (tasks := list(dict.fromkeys(filter(None, tasks)))):
         return _describe_files(files)
     return "\n".join([tasks[0], "", *(f"- {task}" for task in tasks[1:])]).strip()
@@ -62,7 +74,11 @@ def pull_request_words(commits: Sequence[LoggedCommit]) -> tuple[str, str]:
 
 def _as_subject(prompt: str) -> str:
     """Makes a subject of a prompt's first sentence. Empty if that names no task."""
-    if prompt.startswith(("/", "[", "(", TASK_PREFIX)) or kind_of_secret(prompt):
+    if (
+        prompt.startswith(("/", "[", "(", TASK_PREFIX))
+        or re.match(_FROM_BUTTON, prompt)
+        or kind_of_secret(prompt)
+    ):
         return ""
     sentence = re.split(r"(?<=\w\w)[.!?](?: |$)", re.sub(_POLITENESS, "", prompt))[0]
     sentence = re.sub(r"(?i),? please$", "", sentence)

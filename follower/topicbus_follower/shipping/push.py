@@ -2,14 +2,15 @@
 
 import asyncio
 import contextlib
+import os
 import re
 
 import msgspec
 
+from topicbus_follower.git import committing
 from topicbus_follower.git.command import GitError, git, git_as_user
 from topicbus_follower.shipping import failures
 from topicbus_follower.shipping.checkout import Checkout, LoggedCommit
-from topicbus_follower.shipping.commit import has_hook
 from topicbus_follower.shipping.failures import ShipFailure
 from topicbus_follower.shipping.steps import PushStep
 from topicbus_shared.base.crash import crash_point
@@ -63,7 +64,9 @@ async def push(checkout: Checkout, step: PushStep) -> str:
     run = await git_as_user(checkout.top, *arguments)
     crash_point("ship.push", "after")
     if not run.succeeded:
-        if failure := failures.known_push_failure(run, has_hook=await has_hook(checkout, "pre-push")):
+        has_hook = await committing.has_hook(checkout.top, "pre-push")
+        has_ssh_agent = os.path.exists(os.environ.get("SSH_AUTH_SOCK", ""))
+        if failure := failures.known_push_failure(run, has_hook=has_hook, has_ssh_agent=has_ssh_agent):
             raise failure
         await require_arrived(checkout, step, "took too long" if run.status is None else "failed", run.output)
     page = re.search(_OFFERED_PAGE, run.output)

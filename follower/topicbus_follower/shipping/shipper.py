@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from topicbus_follower.action_calls import ActionCall, ActionResult, FollowerParts
-from topicbus_follower.git import changes
+from topicbus_follower.git import changes, committing
 from topicbus_follower.git.command import GitError, is_in_repository
 from topicbus_follower.git.repository import Repository
 from topicbus_follower.shipping import cards, commit, draft, forge, proposals, push, risks
@@ -27,6 +27,9 @@ from topicbus_follower.shipping.steps import (
     PushStep,
     ShipIntent,
     SkipCommitStep,
+    Wording,
+    as_reply_action,
+    split_reply,
     step_of,
 )
 from topicbus_protocol.items import Card, Patch, Report
@@ -50,7 +53,7 @@ class Shipper:
         if not is_in_repository(self._directory):
             raise Rejected("This workspace is not in a git repository, so there is nothing to ship.")
         step = step_of(call.action)
-        typed = "" if step else proposals.clean_message(call.action.argument)
+        wording = Wording() if step else proposals.reword(*split_reply(call.action.argument))
         checkout = await Checkout.read(self._directory)
         result: ActionResult
         try:
@@ -59,7 +62,7 @@ class Shipper:
             else:
                 match step:
                     case None:
-                        result = await self._offer_commit(checkout, typed)
+                        result = await self._offer_commit(checkout, wording)
                     case DiffStep():
                         result = await self._diff(checkout, step.of)
                     case CommitStep():
@@ -75,11 +78,13 @@ class Shipper:
         except Rejected as error:
             failure = error if isinstance(error, ShipFailure) else ShipFailure(str(error))
             result = cards.failure_card(failure, call.action, checkout.addresses.values())
+            if result.on_reply and isinstance(step, CommitStep):
+                result = replace(result, on_reply=as_reply_action(step.wording))
         return self._fit_to_send(result) if isinstance(result, Card) else result
 
     # Commit
 
-    async def _offer_commit(self, checkout: Checkout, message: str, hook_tree: str = "") -> Card:
+    async def _offer_commit(self, checkout: Checkout, wording: Wording, hook_tree: str = "") -> Card:
         """Shows the commit that the files would make, or the next step if they would make none."""
         if turn_queue.has_running(self._db.read):
             raise Rejected("The agent is at work, so its files may be half done. Wait for it, or /stop it.")
@@ -89,19 +94,30 @@ class Shipper:
             tree = hook_tree or files_tree
             files = await draft.list_files(index, base, tree)
             warnings = [*await risks.in_trees(index, base, tree), *notes]
-        if not files:
+        if not (files or checkout.merged):
             return cards.with_preface(await self._offer_push(checkout), "Nothing to commit.", *notes)
-        head = checkout.head
+        head, message = checkout.head, wording.message
+        if checkout.merged:
+            message = message or await checkout.merge_message()
         message = message or proposals.commit_message(checkpoints.newest_first(self._db.read), head, files)
-        step = CommitStep(head, files_tree, tree, message, is_from_hook=bool(hook_tree))
-        if head.commit and head.branch in ("", await checkout.default_branch()):
+        objection = await _object_to_branch(checkout, wording.branch)
+        named = "" if objection else wording.branch
+        step = CommitStep(head, files_tree, tree, message, named, bool(hook_tree), checkout.merged, named)
+        if (
+            head.commit
+            and not (named or checkout.merged)
+            and head.branch in ("", await checkout.default_branch())
+        ):
             step = replace(step, new_branch=proposals.branch_name(message, await checkout.branch_names()))
         tip = await push.remote_tip(checkout, push.last_push(self._db.read))
         can_push = bool(await push.outgoing(checkout, tip))
         card = cards.commit_card(step, files, await self._check_state(), warnings, can_push=can_push)
         if len(card.file_text) > _MAX_FILE_CHARS:
             raise Rejected("The list of files and warnings is too long to show. Commit at the machine.")
-        return card
+        card = replace(card, on_reply=as_reply_action(step.wording))
+        return cards.with_preface(
+            card, objection, "This concludes the merge in progress." * bool(step.merged)
+        )
 
     async def _check_state(self) -> str:
         record, checkpointer, tree = last_check.load(self._db.read), self._parts.checkpointer, ""
@@ -116,7 +132,7 @@ class Shipper:
 
     async def _diff(self, checkout: Checkout, step: CommitStep) -> Report:
         async with draft.scratch_index(Repository, checkout, self._scratch) as index:
-            if checkout.head == step.head and not checkout.unfinished:
+            if (checkout.head, checkout.merged) == (step.head, step.merged) and not checkout.unfinished:
                 base, files_tree, _ = await draft.build(checkout, index)
                 if files_tree == step.files_tree:
                     text, is_whole = await changes.patch(index, base, step.tree)
@@ -125,7 +141,7 @@ class Shipper:
                         "" if is_whole else "\nThe patch is cut at 1 MiB."
                     )
                     return Patch(title, self._parts.turns.host.hide_token(text))
-        card = await self._offer_commit(checkout, step.message)
+        card = await self._offer_commit(checkout, step.wording)
         return cards.with_preface(card, f"⚠️ {_what_changed(checkout, step)} since that card.")
 
     async def _commit(self, call: ActionCall, checkout: Checkout, step: CommitStep) -> Card:
@@ -136,7 +152,7 @@ class Shipper:
         except TermsChanged as change:
             checkout = await Checkout.read(self._directory)
             cause = change.cause or f"{_what_changed(checkout, step)} since that card"
-            card = await self._offer_commit(checkout, step.message, change.hook_tree)
+            card = await self._offer_commit(checkout, step.wording, change.hook_tree)
             return cards.with_preface(card, f"⚠️ {cause}, so nothing was committed.")
         return await self._tell_of_commit(step, made)
 
@@ -224,9 +240,9 @@ class Shipper:
     async def _resume(self, checkout: Checkout, intent: ShipIntent) -> ActionResult:
         match intent:
             case CommitIntent():
-                if not (made := await commit.settle(checkout, intent)):
+                if not (made := await commit.settle(checkout, intent, self._scratch)):
                     raise ShipFailure("❌ The commit was cut short, and nothing was committed.")
-                if await commit.has_hook(checkout, "post-commit"):
+                if await committing.has_hook(checkout.top, "post-commit"):
                     made.remarks.append("⚠️ Its follower died, so the post-commit hook may not have run.")
                 return await self._tell_of_commit(intent.step, made)
             case PushStep():
@@ -262,10 +278,28 @@ async def _request_words(checkout: Checkout, pushed: PushStep) -> tuple[str, str
     return proposals.pull_request_words(commits or await checkout.log(1, tip))
 
 
+async def _object_to_branch(checkout: Checkout, name: str) -> str:
+    """Says why the commit cannot go to a new branch of this name. Empty if it can, or if there is no name."""
+    if not name:
+        return ""
+    if checkout.merged or not checkout.head.commit:
+        return "⚠️ A first commit, or a merge's, cannot go to a new branch."
+    shown = clip(printable(name), 100)
+    is_valid = shown == name and not name.startswith("-") and name not in ("HEAD", "@")
+    if not (is_valid and await checkout.allows_branch_name(name)):
+        return f"⚠️ Git allows no branch called {shown}."
+    for other in await checkout.branch_names():  # Git cannot have both a and a/b.
+        if f"{other}/".startswith(f"{name}/") or name.startswith(f"{other}/"):
+            return f"⚠️ The branch {printable(other)} exists, so a new one cannot be called {name}."
+    return ""
+
+
 def _what_changed(checkout: Checkout, step: CommitStep) -> str:
     if checkout.head.branch != step.head.branch:
         return "The branch has changed"
-    return "HEAD has moved" if checkout.head != step.head else "The files have changed"
+    if checkout.head != step.head:
+        return "HEAD has moved"
+    return "The files have changed" if checkout.merged == step.merged else "A merge has begun or ended"
 
 
 def _why_no_push(checkout: Checkout) -> str:

@@ -1,4 +1,4 @@
-"""/merge: takes a worktree's branch into the branch that it was made from.
+"""Handles /merge and its buttons.
 
 The rules:
 
@@ -11,8 +11,6 @@ The rules:
 
 import asyncio
 import contextlib
-import shlex
-from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -21,27 +19,24 @@ from msgspec.structs import replace
 
 from topicbus_follower import merge_gate
 from topicbus_follower.action_calls import ActionCall, ActionResult, FollowerParts
-from topicbus_follower.git import changes, checkout_lock, landing, merge_commit, merge_plan
+from topicbus_follower.git import changes, checkout_lock, committing, landing, parents, unfinished
 from topicbus_follower.git.changes import format_paths
+from topicbus_follower.git.committing import CommitRefused
 from topicbus_follower.git.landing import Landing
-from topicbus_follower.git.merge_commit import MergeStepFailed
-from topicbus_follower.git.merge_plan import MergeResult, MergeSides
 from topicbus_follower.git.repository import Repository
+from topicbus_follower.merging import MERGE_ACTION, cards, commit, plan
+from topicbus_follower.merging.cards import COMMITS_ONLY, MAX_COMMITS_SHOWN, MAX_FILES_SHOWN
+from topicbus_follower.merging.plan import MergeResult, MergeSides
+from topicbus_follower.shipping.cards import scrub, with_output
 from topicbus_protocol import capabilities
-from topicbus_protocol.items import BranchMerged, Card, CardButton, GitAction
+from topicbus_protocol.items import BranchMerged, Card, GitAction
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.files import remove_leftovers, scratch_folder
-from topicbus_shared.base.text import clip, encodable, plural, printable
+from topicbus_shared.base.text import plural
 from topicbus_shared.base.waiting import run_to_end
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import reports
 
-MERGE_ACTION = "merge"
-
-_COMMITS_ONLY = "committed"  # As the argument: leave the uncommitted work out.
-_MAX_COMMITS_SHOWN = 10
-_MAX_FILES_SHOWN = 10
-_MAX_OUTPUT_LINES = 20
 # With the landing's own limits, these keep the action within its time, so its end is always told truly.
 _COMMIT_TIMEOUT_S = 120.0
 _TOTAL_TIMEOUT_S = 240.0  # The post-merge hook, which may install dependencies, gets what is left.
@@ -50,7 +45,6 @@ _CUT_SHORT = (
     "⚠️ The follower died during the merge. When it starts again, it finishes the merge or takes it back, "
     "and says which."
 )
-_CANCEL = CardButton("Cancel")
 
 
 class _BegunMerge(Struct, frozen=True):
@@ -64,7 +58,7 @@ class _BegunMerge(Struct, frozen=True):
     landing: Landing | None = None  # None until the hooks have agreed.
 
 
-class MergeAction:
+class Merger:
     def __init__(self, parts: FollowerParts) -> None:
         self._home = parts.home
         self._host = parts.turns.host
@@ -76,104 +70,67 @@ class MergeAction:
         action = call.action
         if call.resumed is not None:
             return await self._resume(msgspec.msgpack.decode(call.resumed, type=_BegunMerge))
-        sides = await merge_plan.read_sides(self._directory)
+        sides = await plan.read_sides(self._directory)
         is_agreed = action.confirmed and action.argument == sides.terms
-        if not action.confirmed and action.argument not in ("", _COMMITS_ONLY, sides.into, sides.branch):
+        if not action.confirmed and action.argument not in ("", COMMITS_ONLY, sides.into, sides.branch):
             raise Rejected(
                 f"/merge takes no name. It merges {sides.branch} into {sides.into}, its parent's branch."
             )
-        dirty = await merge_plan.uncommitted(self._directory)
-        if dirty and not is_agreed and (action.argument != _COMMITS_ONLY or not sides.commits):
-            return self._ask_to_commit(sides, dirty)
+        if unfinished.merged_commits(await parents.git_directory_of(self._directory)):
+            return self._fit_to_send(cards.unconcluded_card(sides))
+        dirty = await unfinished.uncommitted(self._directory)
+        if dirty and not is_agreed and (action.argument != COMMITS_ONLY or not sides.commits):
+            return self._fit_to_send(cards.uncommitted_card(sides, dirty))
         if not sides.commits:
             text = f"Nothing to merge: {sides.into} already has every commit of {sides.branch}."
-            return self._card(text, buttons=self._removal_offer(dirty))
-        result = await merge_plan.compute(self._directory, sides)
+            return self._fit_to_send(cards.result_card(text, is_removable=self._may_unbranch and not dirty))
+        result = await plan.compute(self._directory, sides)
         if not result.tree:
-            return self._offer_to_agent(sides, result.conflicts)
+            return self._fit_to_send(cards.conflict_card(sides, result.conflicts))
         try:
             if sides.is_checked_out and not landing.is_unsettled(sides.checkout):
                 await landing.require_clear(sides.checkout, sides.into_tip, result.tree)
             if is_agreed:
                 return await self._merge(call, sides, result)
         except Rejected as refusal:
-            return self._refusal(refusal, action)
-        return await self._propose(sides, result, dirty, has_changed=action.confirmed)
-
-    def _ask_to_commit(self, sides: MergeSides, dirty: Sequence[str]) -> Card:
-        buttons = [CardButton("Commit…", GitAction("ship"))]
-        if sides.commits:
-            buttons.append(CardButton("Merge without them…", GitAction(MERGE_ACTION, _COMMITS_ONLY)))
-        text = (
-            f"Only commits are merged into {sides.into}, and {sides.branch} has "
-            f"{plural(len(dirty), 'uncommitted file')}: {format_paths(dirty, _MAX_FILES_SHOWN)}"
-        )
-        return self._card(text, buttons=[*buttons, _CANCEL])
-
-    def _offer_to_agent(self, sides: MergeSides, conflicts: Sequence[str]) -> Card:
-        where = f" in {format_paths(conflicts)}" if conflicts else ""
-        prompt = (
-            f"The branch {sides.branch} conflicts with {sides.into}{where}. In this worktree, "
-            f"run `git merge --no-edit {shlex.quote(sides.into)}`. "
-            "Resolve each conflict so that the intent of both sides is kept, check that the result works, "
-            f"and conclude the merge with `git add` and `git commit --no-edit`. Stay on {sides.branch}, "
-            "keep any uncommitted work uncommitted, change no other checkout, and do not push. Then say how "
-            "you resolved each conflict, and that /merge can now be sent again."
-        )
-        text = (
-            f"⚠️ Nothing was merged: {sides.branch} conflicts with {sides.into}{where}\n"
-            "The agent can resolve that in this worktree. Then send /merge again."
-        )
-        return self._card(text, buttons=[CardButton("Hand to the agent", prompt=encodable(prompt)), _CANCEL])
-
-    async def _propose(
-        self, sides: MergeSides, result: MergeResult, dirty: Sequence[str], *, has_changed: bool
-    ) -> Card:
-        lines = ["A branch has changed since, so nothing was merged yet."] if has_changed else []
-        lines += [f"Merge {sides.branch} into {sides.into}?", await self._summarize(sides, result)]
-        if dirty:
-            lines.append(f"Left out, as uncommitted: {format_paths(dirty, _MAX_FILES_SHOWN)}")
-        if not sides.is_checked_out:
-            lines.append(f"{sides.into} is not checked out, so only the branch moves.")
-        subjects = await merge_plan.subjects(self._directory, sides, _MAX_COMMITS_SHOWN)
-        listed = [clip(printable(subject), 80) for subject in subjects]
-        if sides.commits > len(listed):
-            listed.append(f"… and {sides.commits - len(listed):,} more")
-        merge = CardButton("Merge", GitAction(MERGE_ACTION, sides.terms, confirmed=True))
-        return self._card("\n".join(lines), "\n".join(listed), [merge, _CANCEL])
+            output = refusal.output if isinstance(refusal, CommitRefused) else ""
+            return self._fit_to_send(cards.refusal_card(refusal, action), output)
+        summary = await self._summarize(sides, result)
+        subjects = await plan.subjects(self._directory, sides, MAX_COMMITS_SHOWN)
+        card = cards.proposal_card(sides, summary, subjects, dirty, has_changed=action.confirmed)
+        return self._fit_to_send(card)
 
     async def _summarize(self, sides: MergeSides, result: MergeResult) -> str:
         top = checkout_lock.find_checkout(self._directory) or self._directory
         with scratch_folder(self._state_directory) as store:
             changed = await changes.between(await Repository.open(top, store), sides.into_tip, result.tree)
-        files = changes.summary(changed, _MAX_FILES_SHOWN) if changed else "no file changed"
+        files = changes.summary(changed, MAX_FILES_SHOWN) if changed else "no file changed"
         return f"{plural(sides.commits, 'commit')}, {files}"
 
     async def _merge(self, call: ActionCall, sides: MergeSides, result: MergeResult) -> ActionResult:
         deadline = asyncio.get_running_loop().time() + _TOTAL_TIMEOUT_S
         summary = await self._summarize(sides, result)
         begun = _BegunMerge(sides.branch, sides.into, str(sides.checkout), sides.is_checked_out, summary)
-        commit = sides.tip
+        new_tip = sides.tip
         if not result.is_fast_forward:
             await call.begin(msgspec.msgpack.encode(begun), _CUT_SHORT)
             try:
                 async with asyncio.timeout(_COMMIT_TIMEOUT_S):
-                    commit = await merge_commit.make(self._directory, sides, result.tree)
+                    new_tip = await commit.make(self._directory, sides, result.tree)
             except TimeoutError:
                 raise Rejected(f"Its hooks or its signing took over {_COMMIT_TIMEOUT_S:.0f} s.") from None
         how = "Fast-forward" if result.is_fast_forward else "Merge made by topicbus."
-        move = Landing(sides.into, sides.into_tip, commit, f"merge {sides.branch}: {how}")
+        move = Landing(sides.into, sides.into_tip, new_tip, f"merge {sides.branch}: {how}")
         begun = replace(begun, landing=move)
         if not sides.is_checked_out:
             await call.begin(msgspec.msgpack.encode(begun), _CUT_SHORT)
-            if (await merge_plan.read_sides(self._directory)).is_checked_out:  # Hooks may have taken a while.
+            if (await plan.read_sides(self._directory)).is_checked_out:  # Hooks may have taken a while.
                 raise Rejected(f"{sides.into} has just been checked out.")
             await run_to_end(landing.move_branch(self._directory, move))
             return await self._announce(begun, move)
         async with merge_gate.keep_others_out(self._home, sides.checkout) as lock:
-            await run_to_end(
-                landing.settle(sides.checkout)
-            )  # Another worktree's follower may have died here.
+            # Another worktree's follower may have died here.
+            await run_to_end(landing.settle(sides.checkout))
             await call.begin(msgspec.msgpack.encode(begun), _CUT_SHORT)
             try:
                 await run_to_end(landing.land(sides.checkout, move, lock))
@@ -188,11 +145,13 @@ class MergeAction:
         """Returns a warning and the hook's output, or nothing if all went well."""
         try:
             async with asyncio.timeout_at(deadline):
-                await merge_commit.run_hook(self._directory, sides.checkout, "post-merge", "0")
+                await committing.run_hook(sides.checkout, "post-merge", "0")
         except TimeoutError:
             return "⚠️ The post-merge hook took too long, and was ended.", ""
-        except (Rejected, OSError) as failure:
-            return f"⚠️ {failure}", _end_of_output(failure)
+        except CommitRefused as refusal:
+            return f"⚠️ Afterwards, {refusal}", refusal.output
+        except (Rejected, OSError) as error:
+            return f"⚠️ The post-merge hook could not be run: {error}", ""
         return "", ""
 
     async def _resume(self, begun: _BegunMerge) -> ActionResult:
@@ -208,8 +167,9 @@ class MergeAction:
             remark += await _leftovers(begun, move)
         if move is None or not await landing.has_landed(self._directory, move):
             cause = Rejected(f"The follower was stopped before the merge was done.{remark}")
-            return self._refusal(cause, GitAction(MERGE_ACTION))
-        if begun.is_checked_out and await merge_commit.has_hook(self._directory, checkout, "post-merge"):
+            return self._fit_to_send(cards.refusal_card(cause, GitAction(MERGE_ACTION)))
+        is_there = begun.is_checked_out and (checkout / ".git").exists()
+        if is_there and await committing.has_hook(checkout, "post-merge"):
             remark += " The follower was stopped, so the post-merge hook may not have run."
         return await self._announce(begun, move, remark and f"⚠️{remark}")
 
@@ -223,32 +183,24 @@ class MergeAction:
         )
         note = f"[The user merged the branch {what}: {begun.summary}. {effect}]"
         await asyncio.to_thread(merge_gate.leave_note, self._home, Path(begun.checkout), move.new, note)
-        offer: Sequence[CardButton] = ()
+        is_removable = False
         with contextlib.suppress(Rejected):  # The merge must be told of all the same.
-            offer = self._removal_offer(await merge_plan.uncommitted(self._directory))
-        card = self._card(
-            "\n".join(filter(None, [f"✅ Merged {what}.", begun.summary, warning])), output, offer
-        )
+            is_removable = self._may_unbranch and not await unfinished.uncommitted(self._directory)
+        card = cards.result_card(f"✅ Merged {what}.", begun.summary, warning, is_removable=is_removable)
         merged = BranchMerged(begun.checkout, begun.branch, begun.into, begun.summary, begun.is_checked_out)
 
         def report(tx: Tx) -> Card:
             if self._host.leader_can(capabilities.CARDS):
                 reports.add(tx, merged)
-            return card
+            return self._fit_to_send(card, output)
 
         return report
 
-    def _removal_offer(self, dirty: Sequence[str]) -> list[CardButton]:
-        is_removable = self._may_unbranch and not dirty
-        return [CardButton("Remove the worktree…", GitAction("unbranch"))] if is_removable else []
-
-    def _refusal(self, refusal: Rejected, retry: GitAction) -> Card:
-        buttons = [CardButton("Try again", retry), _CANCEL]
-        return self._card(f"Nothing was merged. {refusal}", _end_of_output(refusal), buttons)
-
-    def _card(self, text: str, code: str = "", buttons: Sequence[CardButton] = ()) -> Card:
+    def _fit_to_send(self, card: Card, output: str = "") -> Card:
+        """Adds a hook's output, which loses its likely secrets as it does for /ship."""
         sanitize = self._host.sanitize
-        return Card(sanitize(text), sanitize(code), buttons=tuple(buttons), subject=MERGE_ACTION)
+        card = replace(card, text=sanitize(card.text), code=sanitize(card.code))
+        return with_output(card, self._host.hide_token(scrub(output, ()))) if output else card
 
 
 async def _settle_own(checkout: Path, move: Landing) -> None:
@@ -266,8 +218,3 @@ async def _leftovers(begun: _BegunMerge, move: Landing) -> str:
         if paths := await landing.leftovers(Path(begun.checkout), move):
             return f" Uncommitted in {begun.checkout} now: {format_paths(paths)}"
     return ""
-
-
-def _end_of_output(failure: Exception) -> str:
-    output = failure.output if isinstance(failure, MergeStepFailed) else ""
-    return "\n".join(output.splitlines()[-_MAX_OUTPUT_LINES:])[-2000:]

@@ -3,20 +3,13 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from topicbus_follower.git import parents
+from topicbus_follower.git import parents, unfinished
 from topicbus_follower.git.command import GitError, git, git_as_user, git_text, split_nul
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.ids import digest
 from topicbus_shared.base.text import clip, encodable
 
 _USAGE_STATUS = 129
-_UNFINISHED = {
-    "MERGE_HEAD": "a merge",
-    "rebase-merge": "a rebase",
-    "rebase-apply": "a rebase",
-    "CHERRY_PICK_HEAD": "a cherry-pick",
-    "REVERT_HEAD": "a revert",
-}
 
 
 class MergeSides(NamedTuple):
@@ -46,8 +39,8 @@ async def read_sides(directory: Path) -> MergeSides:
     parent = await parents.find(directory)
     into, branch = parent.branch, await parents.current_branch(directory)
     if not branch:
-        if operation := unfinished_operation(await parents.git_directory_of(directory)):
-            raise Rejected(f"This worktree is in the middle of {operation}. Finish or abort that first.")
+        if operation := unfinished.operation(await parents.git_directory_of(directory)):
+            raise Rejected(f"This worktree is in the middle of a {operation}. Finish or abort that first.")
         raise Rejected("This worktree is on no branch: its HEAD is detached. Have the agent switch to one.")
     if branch == into:
         raise Rejected(f"This worktree is on {into}, its parent's own branch, so there is nothing to merge.")
@@ -90,17 +83,6 @@ async def subjects(directory: Path, sides: MergeSides, limit: int) -> list[str]:
     """Lists the newest of the commits to merge, each as its short id and its subject."""
     options = ("-z", f"--max-count={limit}", "--no-show-signature", "--format=%h %s")
     return split_nul(await git(directory, "log", *options, f"{sides.into_tip}..{sides.tip}", "--"))
-
-
-async def uncommitted(directory: Path) -> list[str]:
-    """Lists the changed and untracked paths of the whole checkout."""
-    status = await git(directory, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
-    return [entry[3:] for entry in split_nul(status)]
-
-
-def unfinished_operation(git_directory: Path) -> str:
-    """Names what git is in the middle of in a checkout, such as "a rebase". Empty if nothing."""
-    return next((what for name, what in _UNFINISHED.items() if (git_directory / name).exists()), "")
 
 
 async def _require_no_rebase(directory: Path, branch: str) -> None:
