@@ -2,17 +2,24 @@
 
 import shlex
 import signal
+import subprocess
 import sys
 
 import pytest
 
+from topicbus.demo.coding import CHECK
+from topicbus.demo.samples import isolate, make_samples
 from topicbus.testing import wait_for
 
 
 @pytest.fixture
-def shop(cluster, leader):
-    command = shlex.join([sys.executable, "-m", "topicbus.demo.agent", str(cluster.root)])
-    return cluster.follow("shop", "--acp", command)
+def runner(cluster):
+    return "--acp", shlex.join([sys.executable, "-m", "topicbus.demo.agent", str(cluster.root)])
+
+
+@pytest.fixture
+def shop(cluster, leader, runner):
+    return cluster.follow("shop", *runner)
 
 
 def test_it_acknowledges_files_and_understands_replies(cluster, shop):
@@ -63,3 +70,39 @@ def test_continuing_a_turn_that_killed_its_follower_does_not_kill_again(cluster,
     cluster.user.tap(interrupted, "Continue")
 
     shop.hears("nothing to finish")
+
+
+@pytest.mark.long
+def test_it_takes_a_failed_check_and_a_conflict_from_their_buttons_and_ships(cluster, leader, runner):
+    cluster.env |= isolate(cluster.root)
+    [main] = make_samples(cluster.root / "code", ["api"], cluster.env)
+
+    def git(*arguments):
+        return subprocess.check_output(["git", *arguments], cwd=main, env=cluster.env, text=True)
+
+    def tap_first_button(words):
+        card = api.hears(words)
+        cluster.user.tap(card, card.keyboard[0][0]["text"])
+
+    git("worktree", "add", "--quiet", "../idea")
+    (main / "NOTES.md").write_text("# Notes\n\n- theirs\n")
+    git("add", "NOTES.md")
+    git("commit", "--message=Note")
+    api = cluster.follow("api", *runner, "--check", CHECK, directory="code/idea")
+
+    api.say("break the rounding")
+    tap_first_button("The check failed")
+    api.hears("The check passed")
+
+    api.ask("note ours")
+    wait_for(lambda: len(api.saying("The check passed")) == 2)
+    api.say("/ship")
+    for words in ("Commit 1 file", "Push it", "Open a pull request"):
+        tap_first_button(words)
+    api.hears("https://stand-in.invalid/")
+    assert git("rev-parse", "idea") == git("--git-dir=../../remotes/api.git", "rev-parse", "idea")
+
+    api.say("/merge")
+    tap_first_button("conflicts with main")
+    api.hears("kept the notes of both sides")
+    assert git("show", "idea:NOTES.md") == "# Notes\n\n- ours\n- theirs\n"

@@ -1,6 +1,6 @@
 """The demo's ACP agent. It has no model, but it uses the protocol as real agents do.
 
-Its argument is a directory for what must outlive its process.
+Its argument is a directory for what must outlive its process. With "hasty" after that, its edits have bugs.
 """
 
 import asyncio
@@ -18,6 +18,8 @@ import acp
 from acp import schema
 
 from topicbus.demo import tools, victims
+from topicbus.demo.coding import Coder
+from topicbus.demo.edits import Files
 from topicbus.demo.prompts import DemoPrompt, Verb, read_prompt, seconds_in
 from topicbus_shared.base.errors import TopicbusError
 from topicbus_shared.base.text import clip
@@ -25,17 +27,28 @@ from topicbus_shared.base.waiting import wait_for_event
 
 HELP = """I am the demo agent, and I have **no model**. Write one of these:
 
-- `list` shows the files
-- `read README.md` shows one
+- `tour` leads from a change to a pull request
+- `list` shows the files, and `read README.md` shows one
 - `run ls -l` runs a command, once you approve it
 - `work` keeps me busy for 30 s. Meanwhile, send more prompts, /stop, or `/steer list`
 - `background` starts a job, and I come back by myself when it ends
 - `limit` acts out a usage limit, which pauses this workspace for 20 s
-- `kill leader`, `kill follower` or `kill agent` really kills that process. Do it as often as you like
+- `kill leader`, `kill follower` or `kill agent` really kills that process.
 
 You can also send me a file, or reply to a message.
 
 For a real agent behind this page, run `topicbus demo --agent opencode DIR`."""
+
+TOUR = """Send these in the topic **api**, one at a time:
+
+1. `break the rounding`, then hand me the failed check
+2. `/race demo hasty: add coupons`, then compare, and keep one
+3. `/ship Add coupons`, up to a pull request
+4. `/run git log --oneline` and /status
+5. `/branch idea`, and in its topic `note hello`, /ship and /merge
+
+For a conflict, also `note` and /ship in **api** before that /merge. \
+Pushes stay on this machine, and pull requests are stand-ins."""
 
 _WORK_S = 30
 _WORK_STEPS = ("Look around", "Think it over", "Write it up")
@@ -44,6 +57,20 @@ _LIMIT_S = 20
 _WAKE_DELAY_S = 0.5  # Text that follows a turn's end more closely would join that turn's answer.
 _REASON_WAIT_S = 1.0  # A reply to a request rejects it, and only then steers the turn with its words.
 _QUOTE_CHARS = 200
+_CONTEXT_CHARS = 50_000  # The make-believe context holds the prompts and answers since the agent started.
+_ASK_MODE = "ask"
+_MODES = [
+    schema.SessionMode(id="edit", name="Accept edits"),
+    schema.SessionMode(id=_ASK_MODE, name="Ask first"),
+]
+_MODEL = schema.SessionConfigOptionSelect(
+    type="select",
+    id="model",
+    name="Model",
+    category="model",
+    current_value="none",
+    options=[schema.SessionConfigSelectOption(value="none", name="none")],
+)
 _OPTIONS = [
     schema.PermissionOption(option_id="allow", name="Allow", kind="allow_once"),
     schema.PermissionOption(option_id="reject", name="Reject", kind="reject_once"),
@@ -53,8 +80,11 @@ _OPTIONS = [
 class DemoAgent:
     """Answers ACP requests. It owns the running turn, the messages that steer it, and the background jobs."""
 
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, *, is_hasty: bool) -> None:
         self._state = state
+        self._coder = Coder(self._may_write, is_hasty=is_hasty)
+        self._mode = _MODES[0].id
+        self._context_chars = 0
         self._session_id = ""
         self._turn: asyncio.Task[None] | None = None
         self._speaking = asyncio.Lock()  # A job that ends during a turn waits for this.
@@ -73,10 +103,24 @@ class DemoAgent:
         )
 
     async def new_session(self, cwd: str, **_: Any) -> schema.NewSessionResponse:
-        return schema.NewSessionResponse(session_id=secrets.token_hex(8))
+        self._context_chars = 0
+        return schema.NewSessionResponse(
+            session_id=secrets.token_hex(8), modes=self._modes(), config_options=[_MODEL]
+        )
 
     async def load_session(self, cwd: str, session_id: str, **_: Any) -> schema.LoadSessionResponse:
-        return schema.LoadSessionResponse()  # This agent keeps no history, so it accepts any session id.
+        """This agent keeps no history, so it accepts any session id."""
+        return schema.LoadSessionResponse(modes=self._modes(), config_options=[_MODEL])
+
+    async def set_session_mode(self, mode_id: str, **_: Any) -> schema.SetSessionModeResponse:
+        self._mode = mode_id
+        return schema.SetSessionModeResponse()
+
+    async def set_config_option(self, **_: Any) -> schema.SetSessionConfigOptionResponse:
+        return schema.SetSessionConfigOptionResponse(config_options=[_MODEL])
+
+    def _modes(self) -> schema.SessionModeState:
+        return schema.SessionModeState(current_mode_id=self._mode, available_modes=_MODES)
 
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
         self._session_id = session_id
@@ -113,6 +157,11 @@ class DemoAgent:
                 await self._say(f"While I worked, you added:\n{_excerpt(added.words or added.quote)}")
                 if added.verb or added.folders:
                     await self._answer(added)
+            self._context_chars += len(text)
+            used = min(self._context_chars, _CONTEXT_CHARS // 2)  # A fuller context would be warned of.
+            await self._update(
+                schema.UsageUpdate(session_update="usage_update", used=used, size=_CONTEXT_CHARS)
+            )
 
     async def _answer(self, prompt: DemoPrompt) -> None:
         was_limited = self._end_limit()
@@ -145,6 +194,18 @@ class DemoAgent:
                 raise self._begin_limit(seconds_in(prompt.argument, _LIMIT_S))
             case Verb.KILL:
                 await self._kill(prompt)
+            case Verb.TOUR:
+                await self._say(TOUR)
+            case Verb.ADD:
+                await self._say(await self._coder.add(prompt.argument))
+            case Verb.BREAK:
+                await self._say(await self._coder.break_rounding())
+            case Verb.FIX:
+                await self._say(await self._coder.fix())
+            case Verb.NOTE:
+                await self._say(await self._coder.note(prompt.argument))
+            case Verb.MERGE:
+                await self._say(await self._coder.merge(prompt.argument))
             case _:
                 assert_never(prompt.verb)
 
@@ -155,14 +216,30 @@ class DemoAgent:
             kind="execute",
             raw_input={"command": line},
         )
-        reply = await self._client.request_permission(
-            session_id=self._session_id, tool_call=call, options=_OPTIONS
-        )
-        if not isinstance(reply.outcome, schema.AllowedOutcome) or reply.outcome.option_id != "allow":
-            await wait_for_event(self._steered, _REASON_WAIT_S)
+        if not await self._is_allowed(call):
             return "Then I will not run it."
         async with self._tool_call(line, call.tool_call_id):
             return await tools.execute(line)
+
+    async def _may_write(self, before: Files, after: Files) -> bool:
+        if self._mode != _ASK_MODE:
+            return True
+        call = schema.ToolCallUpdate(
+            tool_call_id=secrets.token_hex(4),
+            title=f"Edit {', '.join(after)}",
+            kind="edit",
+            content=[acp.tool_diff_content(name, text, before.get(name)) for name, text in after.items()],
+        )
+        return await self._is_allowed(call)
+
+    async def _is_allowed(self, call: schema.ToolCallUpdate) -> bool:
+        reply = await self._client.request_permission(
+            session_id=self._session_id, tool_call=call, options=_OPTIONS
+        )
+        if isinstance(reply.outcome, schema.AllowedOutcome) and reply.outcome.option_id == "allow":
+            return True
+        await wait_for_event(self._steered, _REASON_WAIT_S)
+        return False
 
     async def _work(self, seconds: int) -> str:
         """Passes the time in steps that the preview shows, until a message steers the turn."""
@@ -235,6 +312,7 @@ class DemoAgent:
         )
 
     async def _say(self, text: str) -> None:
+        self._context_chars += len(text)
         await self._update(
             schema.AgentMessageChunk(
                 session_update="agent_message_chunk",
@@ -263,4 +341,5 @@ def _excerpt(text: str) -> str:
 
 
 if __name__ == "__main__":
-    asyncio.run(acp.run_agent(cast(acp.Agent, DemoAgent(Path(sys.argv[1])))))
+    agent = DemoAgent(Path(sys.argv[1]), is_hasty="hasty" in sys.argv[2:])
+    asyncio.run(acp.run_agent(cast(acp.Agent, agent)))

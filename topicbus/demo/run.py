@@ -14,7 +14,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from topicbus.demo.samples import SERVED, UNOPENED, make_samples
+from topicbus.demo.coding import CHECK
+from topicbus.demo.samples import CHECKED, SERVED, UNOPENED, make_samples
 from topicbus.demo.supervisor import DemoCluster, Supervisor
 from topicbus.testing import Cluster
 from topicbus_follower.runners.presets import preset
@@ -33,7 +34,8 @@ T = TypeVar("T")
 _WAIT_S = 120
 _SUPERVISE_EVERY_S = 0.2
 _WELCOME = "This is the demo. Write “help” to see what its agent can do, or /open for another repository."
-_DEMO_AGENT = "demo"
+_TOUR_WELCOME = "This is the demo. Write “tour” to go from a change to a pull request, or “help” for more."
+_DEMO_AGENT, _HASTY_AGENT = "demo", "hasty"
 _CHECK_WORD = "pineapple"
 # How the button data of a preview starts. Releases keep it, so that old buttons go on working.
 _PREVIEW_ACTIONS = ("stop:", "skip:")
@@ -57,13 +59,14 @@ def run_demo(directories: Sequence[Path], agent: str | None, *, check: bool, por
             root = cluster.root / "code"
             _write_config(cluster, root, real_agent or _DEMO_AGENT)
             supervisor.add_leader()
-            for path in (paths := paths or make_samples(root, SERVED)):
+            env = cluster.env | cluster.for_samples
+            for path in (paths := paths or make_samples(root, SERVED, env)):
                 supervisor.add_follower(path, runner)
             workspaces = _wait_for(cluster, "its workspaces", lambda: _all_online(cluster, len(paths)))
             if check:
                 _check(cluster, workspaces, real_agent=real_agent is not None)
             else:
-                make_samples(root, UNOPENED)
+                make_samples(root, UNOPENED, env)
                 supervisor.add_up()
                 _wait_for(cluster, "`topicbus up`", lambda: _has_up_and_standby(cluster))
                 _invite(cluster, supervisor, workspaces, real_agent=real_agent is not None)
@@ -82,10 +85,18 @@ def _write_config(cluster: Cluster, root: Path, agent: str) -> None:
     command = [sys.executable, "-P", "-m", "topicbus.demo.agent", str(cluster.root)]
     quoted = functools.partial(json.dumps, ensure_ascii=False)  # These are TOML's strings and lists too.
     make_private(cluster.home.state)
+    # /run is safe to allow, since only the page's secret address can write as the owner.
+    options = f"agent = {quoted(agent)}\nallow_run = true\n"
     cluster.home.config_file.write_text(
         f"roots = {quoted([str(root)])}\n"
         f"[agents.{_DEMO_AGENT}]\ncommand = {quoted(command)}\n"
-        f"[[projects]]\npath = {quoted(str(root))}\nagent = {quoted(agent)}\n"
+        f"[agents.{_HASTY_AGENT}]\ncommand = {quoted([*command, _HASTY_AGENT])}\n"
+        f"[[projects]]\npath = {quoted(str(root))}\n{options}"
+        + "".join(
+            f"[[projects]]\npath = {quoted(str(root / name))}\n{options}check = {quoted(CHECK)}\n"
+            for name in CHECKED
+        ),
+        encoding="utf-8",
     )
 
 
@@ -117,14 +128,27 @@ def _invite(
     cluster: Cluster, supervisor: Supervisor, workspaces: list[WorkspaceStatus], *, real_agent: bool
 ) -> None:
     """Says where the page is and what to try there."""
-    lines = ["", f"Open {cluster.sim.page_url}", ""]
+    has_samples = Path(workspaces[0].path).is_relative_to(cluster.root)
+    lines = [
+        "",
+        f"Open {cluster.sim.page_url}",
+        "Keep that address to yourself: its page can run commands.",
+        "",
+    ]
     lines += [f"  {workspace.slot}  {workspace.name:<8} {workspace.path}" for workspace in workspaces]
     if not real_agent:
         for workspace in workspaces:
-            asyncio.run(
-                request(cluster.home, AgentPost(secrets.token_hex(8), workspace.slot, _WELCOME), Done)
-            )
-        lines += ["", "In a topic, write `help`, or `run rm README.md` and then /diff and /undo."]
+            welcome = _TOUR_WELCOME if has_samples else _WELCOME
+            asyncio.run(request(cluster.home, AgentPost(secrets.token_hex(8), workspace.slot, welcome), Done))
+    lines += [""]
+    if not real_agent:
+        lines += [f"In a topic, write {'`tour` or ' * has_samples}`help`."]
+    if has_samples:
+        lines += [
+            "/ship pushes to a temporary directory, and its pull requests come from a stand-in for `gh`."
+        ]
+    else:
+        lines += ["These directories are your own, so /ship really commits and pushes there, as you."]
     lines += [f"Send /open to start an agent in {' or '.join(UNOPENED)}."]
     lines += [
         "",

@@ -19,12 +19,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
+from topicbus.demo.samples import isolate
 from topicbus.testing import Cluster, Process
 from topicbus_follower.launch import last_log_line
 from topicbus_shared.base.waiting import LIFELINE_VARIABLE, Backoff
 from topicbus_shared.process.leader_record import current_leader
 
 _UP = ("up",)
+_REPOSITORY_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+)
 
 
 class DemoCluster(Cluster):
@@ -33,6 +41,9 @@ class DemoCluster(Cluster):
     def __init__(self, root: Path, port: int) -> None:
         super().__init__(root, port)
         self._lifeline = os.pipe()[0]
+        for name in _REPOSITORY_VARIABLES:  # They would point git at a repository of the user's.
+            self.env.pop(name, None)
+        self.for_samples = isolate(self.root)  # The further variables of a process that serves samples.
         self.configure(activity="", dashboard="")  # Back to the defaults: a test cluster has both off.
 
     def _open(
@@ -55,6 +66,7 @@ class _DemoProcess:
 
     arguments: Sequence[str]
     directory: Path | None  # Set only for a follower.
+    env: Mapping[str, str]
     process: Process
     restart_at: float | None = None  # On the monotonic clock. It is set once the exit has been reported.
     backoff: Backoff = field(default_factory=lambda: Backoff(1, 30))
@@ -63,20 +75,21 @@ class _DemoProcess:
 class Supervisor:
     """Owns the leader, the standby and the followers."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: DemoCluster) -> None:
         self._cluster = cluster
         self._children: list[_DemoProcess] = []
         self._leader_pid: int | None = None
 
     def add_leader(self) -> None:
-        self._children.append(_DemoProcess(["leader"], None, self._cluster.spawn("leader")))
+        self._add(["leader"], None, {})
 
     def add_up(self) -> None:
-        self._children.append(_DemoProcess(_UP, None, self._cluster.spawn(*_UP)))
+        self._add(_UP, None, self._cluster.for_samples)
 
     def add_follower(self, directory: Path, runner: Sequence[str]) -> None:
-        arguments = ["follow", str(directory), "--no-promote", *runner]
-        self._children.append(_DemoProcess(arguments, directory, self._cluster.spawn(*arguments)))
+        """In a directory of the user's own, git keeps the user's identity, hooks and remotes."""
+        env = self._cluster.for_samples if directory.is_relative_to(self._cluster.root) else {}
+        self._add(["follow", str(directory), "--no-promote", *runner], directory, env)
 
     def describe(self) -> list[str]:
         """Lists each process's pid and role."""
@@ -94,7 +107,7 @@ class Supervisor:
             if child.restart_at is None:
                 yield self._note_exit(child)
             if self._is_due(child):
-                child.process, child.restart_at = self._cluster.spawn(*child.arguments), None
+                child.process, child.restart_at = self._cluster.spawn(*child.arguments, **child.env), None
                 yield f"Started a new {self._role(child)}: pid {child.process.pid}."
         if self._note_leader():
             yield f"The leader is now pid {self._leader_pid}."
@@ -109,6 +122,9 @@ class Supervisor:
             for process in group:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.exit_status()
+
+    def _add(self, arguments: Sequence[str], directory: Path | None, env: Mapping[str, str]) -> None:
+        self._children.append(_DemoProcess(arguments, directory, env, self._cluster.spawn(*arguments, **env)))
 
     def _note_leader(self) -> bool:
         """Reads which process leads. Returns whether that has changed."""

@@ -66,6 +66,16 @@ async def execute(line: str) -> str:
     return f"It went on for too long, so I ended it.\n\n{code_block(output.decode(errors='replace'))}"
 
 
+async def git(*arguments: str) -> tuple[int, str]:
+    """Returns git's exit status and its output."""
+    pipes = asyncio.subprocess
+    process = await asyncio.create_subprocess_exec(
+        "git", *arguments, stdin=pipes.DEVNULL, stdout=pipes.PIPE, stderr=pipes.STDOUT
+    )
+    output, _ = await process.communicate()
+    return await process.wait(), output.decode(errors="replace")
+
+
 def code_block(text: str, language: str = "") -> str:
     """Wraps text in a Markdown code block, whose fence is longer than any run of backticks inside."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
