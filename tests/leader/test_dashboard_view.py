@@ -8,11 +8,23 @@ from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.model.commands import Snooze
 from topicbus_leader.model.user_message import UserMessage
 from topicbus_leader.store import bindings, engine, records, signals, unrouted
+from topicbus_protocol.items import CheckEnded
+from topicbus_shared.db.transaction import Tx
+from topicbus_shared.journal import reports
 
 
 def status(chat):
     [dashboard] = chat.say("/status")
     return dashboard
+
+
+def test_the_first_line_counts_failed_checks(rig, chat):
+    api = rig.workspace("api").connect()
+    reports.add(Tx(api.journal), CheckEnded(False, "failed in 4 s"))
+    api.report()
+    chat.send_all()
+
+    assert status(chat).text.startswith("1 idle · 1 check failed\n")
 
 
 def test_a_retitled_workspace_goes_by_its_topic_s_title(rig, chat):

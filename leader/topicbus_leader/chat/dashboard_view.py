@@ -31,13 +31,15 @@ def dashboard(
     groups = group_by_activity(
         summaries, lambda summary: (summary.activity, summary.workspace.pinned, summary.workspace.archived)
     )
+    listed = [summary for members in groups.values() for summary in members]
     # A pinned message shows its first line at the top of the chat.
     counts = [f"{len(members)} {activity}" for activity, members in groups.items()]
     if held_count := sum(place.count for place in held):
         counts.insert(Activity.NEEDS_YOU in groups, f"{held_count:,} held")
+    if failing := sum(summary.is_check_failing for summary in listed):
+        counts.append(f"{plural(failing, 'check')} failed")
     text = styled("bold", " · ".join(counts) or "Nothing to see") if summaries else notice(NO_WORKSPACE)
     text += _held_section(held)
-    listed = [summary for members in groups.values() for summary in members]
     lines = [_line(summary) for summary in listed[:_MAX_LINES]]
     while sum(len(line.text) for line in lines) > _MAX_LINE_CHARS:
         lines.pop()

@@ -46,6 +46,7 @@ class WorkspaceSummary(Struct, frozen=True):
     remark: str  # Such as "2 waiting" or "last turn failed".
     name: str  # As the chat calls it.
     refused: frozenset[str]  # Which of "settle" and "snooze" the rules would refuse now.
+    is_check_failing: bool = False
 
 
 class HeldSummary(Struct, frozen=True):
@@ -70,10 +71,10 @@ def summarize(db: Reader, binding: Binding, now: float, *, online: bool) -> Work
     last = records.last_ended_turn(db, workspace.id) if is_quiet else None
     if last and last.state in (TurnState.FAILED, TurnState.INTERRUPTED) and activity is not Activity.SETTLED:
         remarks.append(f"last turn {last.state}")
-    if activity is not Activity.SETTLED and last_checks.is_failing(db, workspace.id):
+    if is_failing := activity is not Activity.SETTLED and last_checks.is_failing(db, workspace.id):
         remarks.append("check failed")
     name, refused = lookup.shown_name(db, binding), _refused(workspace, approvals, now, online=online)
-    return WorkspaceSummary(binding, workspace, activity, ", ".join(remarks), name, refused)
+    return WorkspaceSummary(binding, workspace, activity, ", ".join(remarks), name, refused, is_failing)
 
 
 def summarize_all(db: Reader, now: float) -> list[WorkspaceSummary]:
