@@ -58,6 +58,26 @@ def test_a_button_acts_once_unless_it_keeps_the_card_open(api):
     assert actions(api) == [LOOK, LOOK, GO] and api.run_all() == []
 
 
+@pytest.mark.parametrize(
+    ("label", "left"), [("Go", ""), ("Not now", "\n\nNot now."), ("Cancel", "\n\nCancelled.")]
+)
+def test_only_a_button_with_no_result_to_follow_leaves_a_line(api, label, left):
+    buttons = (CardButton("Go", GO), CardButton("Not now"), CardButton("Cancel"))
+    card = show(api, Card("Committed. Push it?", buttons=buttons))
+
+    api.chat.tap(card, label)
+    api.chat.send_all()
+
+    assert card.text == f"Committed. Push it?{left}" and not card.buttons
+
+
+def test_commands_and_file_names_are_code_and_other_backticks_stay(api):
+    card = show(api, Card("Run `gh auth login`, then fix `x` in a.py"))
+
+    assert card.text == "Run gh auth login, then fix `x` in a.py"
+    assert card.marked("code") == ["gh auth login", "a.py"]
+
+
 def test_a_button_hands_its_prompt_to_the_agent(api):
     api.chat.tap(show(api), "Ask")
     api.deliver()

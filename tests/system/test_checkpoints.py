@@ -99,7 +99,6 @@ def test_undo_takes_back_only_its_turn_tells_the_agent_and_can_be_taken_back(rep
     repo.process.kill()
     repo.start().cluster.user.tap(undone, "Take the undo back")
     repo.hears("The undo is taken back")
-    repo.hears("Asked: Take the undo back.")
     assert (repo.path / "d/e/ü *").read_text() == "new\n" and (repo.path / "link").is_symlink()
     assert not (repo.path / "a").exists()
 

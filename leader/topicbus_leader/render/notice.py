@@ -7,10 +7,11 @@ so only the commands and settings that topicbus itself names are recognised.
 
 import re
 
+from topicbus_leader.render.markdown import unlinked
 from topicbus_leader.render.text import Text, styled
 from topicbus_shared.config.settings import AGENTS, Settings
 
-_PROGRAMS = "|".join(("topicbus", *AGENTS))
+_PROGRAMS = "|".join(("topicbus", "git", "gh", "glab", "ssh-add", *AGENTS))
 _SETTINGS = "|".join(Settings.__struct_fields__)
 _IN_FULL = r"(?:TOPICBUS_HOME=|\$?'?/)[^`\n]*\btopicbus'? [^`\n]+"  # With its home, or by its path.
 _TO_TYPE = re.compile(rf"`((?:{_PROGRAMS})(?: [^`\n]+)?|{_IN_FULL}|{_SETTINGS})`")
@@ -23,6 +24,14 @@ def notice(words: str, style: str = "") -> Text:
     for index, piece in enumerate(_TO_TYPE.split(_RULE.sub("", words))):
         kind = "code" if index % 2 else style
         text += styled(kind, piece) if kind else piece
+    return text
+
+
+def follower_notice(words: str) -> Text:
+    """Shows commands, settings and file names as code."""
+    text = Text()
+    for index, piece in enumerate(_TO_TYPE.split(words)):
+        text += styled("code", piece) if index % 2 else unlinked(piece)
     return text
 
 

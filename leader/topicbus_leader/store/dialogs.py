@@ -185,7 +185,7 @@ _SomeDialog = TypeVar("_SomeDialog", bound=Dialog)
 
 class StoredDialog(NamedTuple):
     dialog: Dialog
-    verdict: str | None  # What the chat shows in place of its buttons. None while it is open.
+    verdict: str | None  # How it was answered. None while it is open.
 
 
 def ask_in_reply(tx: Tx, origin: Origin, dialog: Dialog, text: Text | str, choices: Sequence[Button]) -> None:
@@ -240,9 +240,10 @@ def close_request_cards(tx: Tx, approval_id: str, verdict: str) -> None:
 
 
 def close_cards(tx: Tx, workspace_id: str, subject: str, verdict: str) -> None:
-    _close_matching(
-        tx, CardDialog, lambda card: (card.workspace_id, card.subject) == (workspace_id, subject), verdict
-    )
+    def matches(card: CardDialog) -> bool:
+        return (card.workspace_id, card.subject) == (workspace_id, subject)
+
+    _close_matching(tx, CardDialog, matches, verdict, is_shown=False)
 
 
 def close_race_endings(tx: Tx, race_id: str, verdict: str) -> None:
@@ -254,9 +255,12 @@ def get(db: Reader, key: str) -> StoredDialog | None:
     return StoredDialog(msgspec.json.decode(row["body"], type=Dialog), row["verdict"]) if row else None
 
 
-def close(tx: Tx, dialog: Dialog, verdict: str) -> None:
-    """Closes every open copy of this dialog, since the same thing may have been asked more than once."""
-    _close_matching(tx, type(dialog), lambda other: other == dialog, plain_notice(verdict))
+def close(tx: Tx, dialog: Dialog, verdict: str, *, is_shown: bool = True) -> None:
+    """Closes every open copy of this dialog, since the same thing may have been asked more than once.
+
+    A verdict that is not shown under the message only answers a late tap.
+    """
+    _close_matching(tx, type(dialog), lambda other: other == dialog, plain_notice(verdict), is_shown=is_shown)
 
 
 def prune(tx: Tx, before: float) -> None:
@@ -280,17 +284,23 @@ def _insert(tx: Tx, key: str, lane: str, dialog: Dialog) -> None:
 
 
 def _close_matching(
-    tx: Tx, kind: type[_SomeDialog], matches: Callable[[_SomeDialog], bool], verdict: str
+    tx: Tx,
+    kind: type[_SomeDialog],
+    matches: Callable[[_SomeDialog], bool],
+    verdict: str,
+    *,
+    is_shown: bool = True,
 ) -> None:
     """Compares decoded dialogs, since one that an older version stored lacks the fields added since."""
     query = "SELECT * FROM questions WHERE verdict IS NULL AND json_extract(body, '$.type') = ?"
     for row in tx.db.execute(query, (kind.__struct_config__.tag,)).fetchall():
         if matches(dialog := msgspec.json.decode(row["body"], type=kind)):
             # Telegram lets nobody edit a message that forces a reply.
-            _close_row(tx, row, verdict, edits=not (isinstance(dialog, InputDialog) and dialog.question))
+            edits = not (isinstance(dialog, InputDialog) and dialog.question)
+            _close_row(tx, row, verdict, edits=edits, is_shown=is_shown)
 
 
-def _close_row(tx: Tx, row: sqlite3.Row, verdict: str, *, edits: bool = True) -> None:
+def _close_row(tx: Tx, row: sqlite3.Row, verdict: str, *, edits: bool = True, is_shown: bool = True) -> None:
     tx.db.execute("UPDATE questions SET verdict = ? WHERE id = ?", (verdict, row["id"]))
     if edits:
-        outbox.append(tx, row["lane"], CloseButtons(row["id"], verdict))
+        outbox.append(tx, row["lane"], CloseButtons(row["id"], verdict if is_shown else ""))

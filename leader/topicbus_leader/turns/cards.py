@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from topicbus_leader.model.commands import QueueTurn
-from topicbus_leader.render.markdown import unlinked
+from topicbus_leader.render.notice import follower_notice
 from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Text, styled
 from topicbus_leader.store import dialogs, outbox
@@ -24,7 +24,7 @@ _MAX_ROW_CHARS = 39  # In a longer row, a phone cuts the labels.
 def show(tx: Tx, workspace_id: str, card: Card) -> None:
     if card.subject:
         dialogs.close_cards(tx, workspace_id, card.subject, _REPLACED)
-    text = unlinked(card.text)
+    text = follower_notice(card.text)
     if card.code:
         text += Text("\n") + styled("pre", card.code.expandtabs(4))
     if card.link:
@@ -55,18 +55,20 @@ def press(tx: Tx, request_id: str, dialog: CardDialog, choice: str) -> str | Non
     """Handles a tap on an open card. Returns the toast, or None if the card has no such button."""
     if not choice.isdecimal() or int(choice) >= len(dialog.buttons):
         return None
-    button, verdict = dialog.buttons[int(choice)], "Cancelled."
+    button = dialog.buttons[int(choice)]
+    # The card may also tell of a step that was taken, which "Cancelled" would seem to deny.
+    toast = verdict = "Cancelled." if button.label == dialogs.CANCEL_BUTTON.label else f"{button.label}."
     if button.action:
         git_actions.request(tx, dialog.workspace_id, button.action)
-        verdict = f"Asked: {button.label}."
+        toast, verdict = git_actions.ON_IT, button.label
     elif button.prompt:
         receipt = queue.enqueue(tx, QueueTurn(dialog.workspace_id, digest("card", request_id), button.prompt))
         if receipt.refusal:
             raise Rejected(receipt.refusal.text)
-        verdict = "Handed to the agent."
+        toast = verdict = "Handed to the agent."
     if not button.keeps_open:
-        dialogs.close(tx, dialog, verdict)
-    return verdict
+        dialogs.close(tx, dialog, verdict, is_shown=not button.action)  # An action's result follows.
+    return toast
 
 
 def take_reply(tx: Tx, dialog: CardDialog, verdict: str | None, text: str | None) -> bool:

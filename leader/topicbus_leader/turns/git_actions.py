@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from msgspec.structs import replace
 
 from topicbus_leader.model.state import WorkspaceRecord
-from topicbus_leader.render.markdown import unlinked
+from topicbus_leader.render.notice import follower_notice
 from topicbus_leader.store import (
     assignments,
     bindings,
@@ -25,6 +25,8 @@ from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.ids import digest
 from topicbus_shared.base.naming import workspace_name
 from topicbus_shared.db.transaction import Reader, Tx
+
+ON_IT = "On it…"  # The toast of a button whose result comes as a message.
 
 
 def reachable_follower(db: Reader, workspace_id: str) -> FollowerRecord:
@@ -80,16 +82,19 @@ def assign_worktree(tx: Tx, parent_id: str, made: WorktreeMade) -> None:
 def ask_to_confirm(tx: Tx, workspace_id: str, proposal: GitProposal) -> None:
     choices = (Button("Confirm", dialogs.CONFIRM, "danger"), dialogs.CANCEL_BUTTON)
     dialog = dialogs.GitDialog(workspace_id, proposal.action)
-    dialogs.ask_in_lane(tx, workspace_id, dialog, unlinked(proposal.text), choices)
+    dialogs.ask_in_lane(tx, workspace_id, dialog, follower_notice(proposal.text), choices)
 
 
 def show_offer(tx: Tx, workspace_id: str, text: str, offer: GitOffer) -> None:
     """Posts the result of an action, with one button for the action that may follow it."""
     dialog = dialogs.GitDialog(workspace_id, offer.action, offer.label)
     button = Button(offer.label, dialogs.CONFIRM)
-    dialogs.ask_in_lane(tx, workspace_id, dialog, unlinked(text), (button,))
+    dialogs.ask_in_lane(tx, workspace_id, dialog, follower_notice(text), (button,))
 
 
 def confirm(tx: Tx, dialog: dialogs.GitDialog) -> str:
     request(tx, dialog.workspace_id, replace(dialog.action, confirmed=True))
-    return f"Asked: {dialog.label}." if dialog.label else "✅ Confirmed."
+    if not dialog.label:
+        return "✅ Confirmed."
+    dialogs.close(tx, dialog, dialog.label, is_shown=False)
+    return ON_IT

@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.race import Entrant, EntrantStage, Race
 from topicbus_leader.render.answer import duration
-from topicbus_leader.render.markdown import unlinked
-from topicbus_leader.render.notice import notice
+from topicbus_leader.render.notice import follower_notice, notice
 from topicbus_leader.render.text import Text, styled
 from topicbus_leader.store import bindings, bot_state, message_index, outbox, races
 from topicbus_leader.store.outbox import Button, CloseButtons, SendMessage
@@ -117,7 +116,7 @@ def _text(db: Reader, race: Race, standings: Sequence[Standing], progress: str, 
         if race_standings.lacks_topic(db, standing.entrant, now):
             text += notice("\n⚠️ Its topic is not made yet. `topicbus status` says why.")
     if race.remarks and not race.is_ending:
-        text += Text("\n\n") + unlinked(race.remarks)
+        text += Text("\n\n") + follower_notice(race.remarks)
     if not bot_state.has_topics(db) and not race.is_ending:
         text += "\n\nThis chat has no topics, so they all answer here."
     return text
@@ -157,16 +156,20 @@ def _spending(entrant: Entrant) -> list[str]:
 
 
 def _buttons(race: Race, standings: Sequence[Standing]) -> tuple[Button, ...]:
-    prefix, buttons = f"{BUTTON_PREFIX}:{race.id}", []
+    prefix, buttons = f"{BUTTON_PREFIX}:{race.id}", list[Button]()
     if not race.has_begun:
         return (Button("Call it off", f"{prefix}:{END}:"),)
     if race.is_ending:
         is_stuck = any(entrant.stage is EntrantStage.UNREMOVED for entrant in race.entrants)
         return (Button("End the race…", f"{prefix}:{END}:"),) if is_stuck else ()
+    has_keep = any(can_be_kept(race, standing) for standing in standings)
     for standing in standings:
         entrant = standing.entrant
         if entrant.has_changes:
-            buttons.append(Button(f"Diff {entrant.label}", f"{prefix}:{DIFF}:{entrant.label}"))
+            is_second = not has_keep and len(buttons) % 2 == 1  # With no Keep beside them, Diffs go in pairs.
+            buttons.append(
+                Button(f"Diff {entrant.label}", f"{prefix}:{DIFF}:{entrant.label}", beside=is_second)
+            )
         if can_be_kept(race, standing):
             buttons.append(Button(f"Keep {entrant.label}", f"{prefix}:{KEEP}:{entrant.label}", beside=True))
     return (*buttons, Button("End the race…" if race.kept else "Call it off…", f"{prefix}:{END}:"))
