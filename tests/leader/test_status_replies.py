@@ -71,6 +71,12 @@ def test_its_own_workspace_comes_first_and_then_the_others(api):
     assert {"A api …", "B web …"} <= reply.buttons.keys() and replies(api) == []
 
 
+def test_a_running_check_shows(api):
+    change_process(api, running_command="the check")
+
+    assert "\n⏳ Running the check. /stop ends it.\n" in status(api).text
+
+
 def test_facts_that_may_have_changed_have_their_age(api):
     api.say("hello")
     api.deliver()

@@ -30,6 +30,8 @@ def describe(
         lines = [f"{line} ({show_age(known.git_at, now)})" for line in _git_lines(known.git)]
     if check:
         lines.append(_check_line(check, now))
+    if follower.is_reachable and follower.process and follower.process.running_command:
+        lines.append(f"⏳ Running {follower.process.running_command}. /stop ends it.")
     lines += _agent_lines(follower, known, fresh, now)
     heading = styled("bold", f"{summary.binding.slot_label} · {summary.name}") + f": {state}"
     text = heading + unlinked("".join(f"\n{line}" for line in lines))
