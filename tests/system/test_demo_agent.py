@@ -94,7 +94,10 @@ def test_it_takes_a_failed_check_and_a_conflict_from_their_buttons_and_ships(clu
     tap_first_button("The check failed")
     api.hears("The check passed")
 
-    api.ask("note ours")
+    api.say("/mode ask")
+    api.hears("Ask first")
+    api.say("note ours")
+    tap_first_button("+- ours")
     wait_for(lambda: len(api.saying("The check passed")) == 2)
     api.say("/ship")
     for words in ("Commit 1 file", "Push it", "Open a pull request"):
@@ -104,5 +107,6 @@ def test_it_takes_a_failed_check_and_a_conflict_from_their_buttons_and_ships(clu
 
     api.say("/merge")
     tap_first_button("conflicts with main")
+    tap_first_button("<<<<<<<")
     api.hears("kept the notes of both sides")
     assert git("show", "idea:NOTES.md") == "# Notes\n\n- ours\n- theirs\n"

@@ -45,7 +45,7 @@ def test_git_and_the_forge_use_nothing_of_the_user_s(shell):
 
 def test_only_the_hasty_agent_s_coupons_fail_the_check_until_they_are_fixed(shell):
     asyncio.run(coder().add("coupons"))
-    assert "Ran 7 tests" in (run := shell(CHECK)).stderr and run.returncode == 0
+    assert "Ran 10 tests" in (run := shell(CHECK)).stderr and run.returncode == 0
     shell("git stash --include-untracked")
 
     asyncio.run(coder(is_hasty=True).add("coupons"))

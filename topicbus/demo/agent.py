@@ -228,7 +228,12 @@ class DemoAgent:
             tool_call_id=secrets.token_hex(4),
             title=f"Edit {', '.join(after)}",
             kind="edit",
-            content=[acp.tool_diff_content(name, text, before.get(name)) for name, text in after.items()],
+            content=[
+                schema.FileEditToolCallContent(
+                    type="diff", path=name, new_text=text, old_text=before.get(name)
+                )
+                for name, text in after.items()
+            ],
         )
         return await self._is_allowed(call)
 

@@ -60,6 +60,14 @@ def saving(cart: int, code: str) -> int:
     return min(cart, coupon.cents + cart * coupon.percent // 100)
 
 
+def describe(code: str) -> str:
+    """Words a coupon for the cart's page."""
+    coupon = find(code)
+    amount = f"{coupon.percent}%" if coupon.percent else f"{coupon.cents / 100:.2f}"
+    condition = f" from {coupon.minimum / 100:.2f}" if coupon.minimum else ""
+    return f"{amount} off{condition}"
+
+
 def best(cart: int, codes: list[str]) -> str:
     """Only one coupon counts for a cart, so this picks the one that saves most."""
     return max(codes, key=lambda code: saving(cart, code))
@@ -74,6 +82,15 @@ from prices import total
 class Coupons(unittest.TestCase):
     def test_percent(self):
         self.assertEqual(total([1000], code=" welcome "), 900)
+
+    def test_no_code(self):
+        self.assertEqual(total([1000], code=""), 1000)
+
+    def test_discount_comes_after_the_coupon(self):
+        self.assertEqual(total([1500], 0.1, code="FIVER"), 900)
+
+    def test_odd_cents_are_not_given_away(self):
+        self.assertEqual(total([999], code="WELCOME"), 900)
 
     def test_minimum(self):
         self.assertEqual(total([9999], code="BIGCART"), 9999)
