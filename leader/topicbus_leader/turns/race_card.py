@@ -101,9 +101,10 @@ def describe_changes(changes: RaceChanges) -> str:
 
 def _describe(db: Reader, race: Race, now: float) -> tuple[Text, tuple[Button, ...]]:
     standings = race_standings.standings(db, race, now)
-    done = len(_done(standings))
-    progress = "ending" if race.is_ending else f"{done} of {len(standings)} done"
-    text = _text(db, race, standings, progress, now)
+    progress = f"{len(_done(standings))} of {len(standings)} done"
+    if not any(each.holds_up_race or each.state is EntrantState.PAUSED for each in standings):
+        progress = progress if len(_done(standings)) == len(standings) else "finished"
+    text = _text(db, race, standings, "ending" if race.is_ending else progress, now)
     if race_standings.has_been_offline(db, race.workspace_id, now):
         text += "\n\n💤 This workspace is offline. The numbers and the buttons wait for it."
     return text, _buttons(race, standings)
