@@ -85,7 +85,18 @@ def test_a_button_hands_its_prompt_to_the_agent(api):
     assert api.run_all() == ["mend it"]
 
 
-def test_a_reply_goes_to_the_card_until_a_newer_one_replaces_it(api):
+def test_a_double_tap_hands_a_prompt_over_once(api):
+    card = show(api, Card("It failed.", buttons=(CardButton("Ask", prompt="mend it", keeps_open=True),)))
+
+    assert [api.chat.tap(card, "Ask") for _ in range(2)] == [
+        "Handed to the agent.",
+        "Already handed to the agent.",
+    ]
+    api.deliver()
+    assert api.run_all() == ["mend it"]
+
+
+def test_a_replaced_card_still_takes_a_reply_but_no_tap(api):
     old = show(api)
     api.chat.say("Fix it\n\nBecause", api.thread_id, reply_to=old)
     assert actions(api) == [GitAction("reword", "abc\nFix it\n\nBecause")]
@@ -94,7 +105,8 @@ def test_a_reply_goes_to_the_card_until_a_newer_one_replaces_it(api):
     show(api)
 
     assert "A newer message replaces this" in api.rig.tap(go)
-    assert actions(api) == []
+    api.chat.say("Mend it", api.thread_id, reply_to=old)
+    assert actions(api) == [GitAction("reword", "abc\nMend it")]
 
 
 def test_buttons_share_a_row_as_far_as_their_labels_fit():

@@ -118,7 +118,7 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
             if isinstance(stored.dialog, dialogs.RepositoryDialog) and choice != CANCEL:  # It has pages.
                 return open_menu.press(tx, tap.request_id, key, stored.dialog, choice, "".join(arguments))
             if isinstance(stored.dialog, dialogs.CardDialog):  # Some of its buttons leave it open.
-                return cards.press(tx, tap.request_id, stored.dialog, choice)
+                return cards.press(tx, key, stored.dialog, choice)
             verdict = _answer_dialog(tx, context, tap, stored.dialog, choice, "".join(arguments))
             if verdict is not None:
                 dialogs.close(tx, stored.dialog, verdict)

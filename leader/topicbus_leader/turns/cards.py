@@ -51,7 +51,7 @@ def _in_rows(buttons: Sequence[CardButton]) -> list[Button]:
     return choices
 
 
-def press(tx: Tx, request_id: str, dialog: CardDialog, choice: str) -> str | None:
+def press(tx: Tx, key: str, dialog: CardDialog, choice: str) -> str | None:
     """Handles a tap on an open card. Returns the toast, or None if the card has no such button."""
     if not choice.isdecimal() or int(choice) >= len(dialog.buttons):
         return None
@@ -62,10 +62,11 @@ def press(tx: Tx, request_id: str, dialog: CardDialog, choice: str) -> str | Non
         git_actions.request(tx, dialog.workspace_id, button.action)
         toast, verdict = git_actions.ON_IT, button.label
     elif button.prompt:
-        receipt = queue.enqueue(tx, QueueTurn(dialog.workspace_id, digest("card", request_id), button.prompt))
+        turn_id = digest("card", key, choice)  # So a second tap on a card that stays open queues nothing.
+        receipt = queue.enqueue(tx, QueueTurn(dialog.workspace_id, turn_id, button.prompt))
         if receipt.refusal:
             raise Rejected(receipt.refusal.text)
-        toast = verdict = "Handed to the agent."
+        toast = verdict = "Already handed to the agent." if receipt.repeated else "Handed to the agent."
     if not button.keeps_open:
         dialogs.close(tx, dialog, verdict, is_shown=not button.action)  # An action's result follows.
     return toast
@@ -73,7 +74,8 @@ def press(tx: Tx, request_id: str, dialog: CardDialog, choice: str) -> str | Non
 
 def take_reply(tx: Tx, dialog: CardDialog, verdict: str | None, text: str | None) -> bool:
     """Gives a reply to the card that asks for one. Returns False if the reply is an ordinary prompt."""
-    if dialog.on_reply is None or verdict is not None:
+    # To correct a reply, people reply to the same card again, though their first reply has replaced it.
+    if dialog.on_reply is None or verdict not in (None, _REPLACED):
         return False
     if text is None:
         raise Rejected("Reply to this in text. Nothing was done.")
