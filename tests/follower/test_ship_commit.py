@@ -39,7 +39,7 @@ async def test_it_shows_the_commit_and_then_makes_it(work, tmp_path):
         card = await ship(follower)
         assert card.text == (
             "Commit 2 files on main? +2 −1\n• a +1 −1\n• b +1 (new)\n\n✅ The check passed in 2 s.\n\n"
-            "New branch: edit-1\nReply to change the message:"
+            "New branch: edit-1\nReply with another message, or with “branch: NAME”:"
         )
         assert (card.code, labels(card)) == ("Edit 1", [ON_NEW, ON_MAIN, "Diff", "Cancel"])
         assert "-one\n+two" in (await tap(follower, card, "Diff")).text

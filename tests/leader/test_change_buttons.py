@@ -110,7 +110,7 @@ def test_each_tap_asks_about_its_own_turn(api):
 
     toasts = [api.chat.tap(first, label) for label in ("Diff", "Diff", "Undo", "Ship")]
 
-    assert toasts == ["Asked: Diff.", "Asked: Diff.", "Asked: Undo.", "Asked: Ship."]
+    assert toasts == ["On it…"] * 4
     diff = GitAction("diff", f"#{KEY}")
     assert actions(api) == [diff, diff, GitAction("undo", f"#{KEY}"), GitAction("ship")]
     assert api.chat.send_all() == [] and list(first.buttons) == ROW

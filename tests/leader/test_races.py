@@ -83,7 +83,7 @@ def test_the_card_compares_them_and_one_message_says_when_it_is_decided(race):
     assert "claude · checking" in race.card.text and "codex · needs you" in race.card.text
     race.report(CheckEnded(True, "passed in 2 s"), claude)
     race.answer("measure", "claude", changes=CHANGES)
-    assert list(race.card.buttons) == ["Diff claude", "Keep claude", "Call it off…"]
+    assert list(race.card.buttons) == ["Diff claude", "Keep claude", "End the race…"]
 
     [decided] = race.finish(codex, RaceChanges("v0"), seconds=5, tokens=1234)
 
@@ -242,7 +242,7 @@ def test_the_offer_names_work_outside_the_directory_that_the_card_does_not_count
     race.advance()
     race.answer("measure", "claude", changes=replace(CHANGES, files=0), text="lib/util.py")
 
-    [offer] = race.chat.open(race.card, "Call it off…")
+    [offer] = race.chat.open(race.card, "End the race…")
 
     assert "claude: loses its changes outside this workspace's directory (lib/util.py)" in offer.text
 
@@ -260,7 +260,7 @@ def test_an_offer_does_not_cover_work_that_was_asked_for_after_it(race):
 
 def test_a_race_that_is_called_off_claims_only_what_was_removed(race):
     claude, codex = finished(race)
-    race.chat.tap(race.chat.open(race.card, "Call it off…")[0], "Remove all")
+    race.chat.tap(race.chat.open(race.card, "End the race…")[0], "Remove all")
     for entrant in (claude, codex):
         entrant.say_goodbye()
     remove_worktrees(race, "claude", "codex", failing=["codex"])
@@ -278,7 +278,7 @@ def test_an_entrant_that_is_still_starting_is_called_off_too(race):
     race.say("/race claude codex: fix it")
     race.make_worktrees()
 
-    race.chat.tap(race.chat.open(race.card, "Call it off…")[0], "Remove all")
+    race.chat.tap(race.chat.open(race.card, "End the race…")[0], "Remove all")
 
     assert assignments.of_machine(race.db, "") == []
     assert "Removed claude and codex" in remove_worktrees(race, "claude", "codex")[0].text
@@ -299,7 +299,7 @@ def test_a_race_can_end_with_its_entrants_left_as_they_are(race):
     finished(race)
     diff = race.card.buttons["Diff codex"]
 
-    race.chat.tap(race.chat.open(race.card, "Call it off…")[0], "End it, and remove none")
+    race.chat.tap(race.chat.open(race.card, "End the race…")[0], "End it, and remove none")
 
     assert "Left as worktrees: claude and codex" in race.advance()[0].text
     assert len(assignments.of_machine(race.db, "")) == 2 and race.rig.tap(diff) == "This race is over."

@@ -45,10 +45,12 @@ def commit_card(
     shown_message = (
         message if len(message) <= _SHOWN_CHARS else f"{message[:_SHOWN_CHARS]}… (see {_LIST_FILE})"
     )
+    or_branch = ", or with “branch: NAME”" if step.new_branch else ""
+    how_to_change = f"Reply with another message{or_branch}:"
     text = _paragraphs(
         [f"Commit {plural(len(files), 'file')} {place}? +{added:,} −{removed:,}", *shown_rows],
         [check, *shown_warnings],
-        [f"New branch: {step.new_branch}" if step.new_branch else "", "Reply to change the message:"],
+        [f"New branch: {step.new_branch}" if step.new_branch else "", how_to_change],
     )
 
     buttons = [CardButton("Commit to a new branch" if step.new_branch else "Commit", as_action(step))]

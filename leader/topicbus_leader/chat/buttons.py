@@ -24,12 +24,10 @@ from topicbus_leader.turns import (
     pauses,
     queue_control,
     queue_list,
-    race_card,
-    race_start,
-    race_steps,
     request_card,
     retry,
 )
+from topicbus_leader.turns.races import race_card, race_start, race_steps
 from topicbus_leader.workspaces import disconnect, opening, race_ending
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Tx

@@ -8,7 +8,7 @@ from topicbus_leader.model.race import MAX_ENTRANTS, RaceRequest
 from topicbus_leader.model.user_message import RaceHeading, UserMessage
 from topicbus_leader.render.text import Text
 from topicbus_leader.store import dialogs, races
-from topicbus_leader.turns import race_card, race_start
+from topicbus_leader.turns.races import race_card, race_start
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.config.settings import AGENTS, Settings
 from topicbus_shared.db.transaction import Tx

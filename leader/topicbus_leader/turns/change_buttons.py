@@ -38,4 +38,4 @@ def press(tx: Tx, what: str, workspace_id: str, checkpoint: str) -> str | None:
         raise Rejected("This workspace's follower is too old for this button. Upgrade it.")
     argument = "" if what == "ship" else CHECKPOINT_PREFIX + checkpoint
     git_actions.request(tx, workspace_id, GitAction(what, argument))
-    return f"Asked: {_LABELS[what]}."
+    return git_actions.ON_IT

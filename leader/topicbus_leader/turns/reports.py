@@ -7,6 +7,7 @@ from msgspec import Raw
 
 from topicbus_leader.render.layouts import Layout, LayoutJob, MarkdownReport
 from topicbus_leader.render.markdown import unlinked
+from topicbus_leader.render.notice import follower_notice
 from topicbus_leader.store import (
     assignments,
     followers,
@@ -32,11 +33,10 @@ from topicbus_leader.turns import (
     queue_changes,
     queue_control,
     queue_list,
-    race_start,
-    race_steps,
     rendering,
     request_card,
 )
+from topicbus_leader.turns.races import race_start, race_steps
 from topicbus_protocol import codec, items
 from topicbus_protocol.errors import ProtocolError, RefusalReason
 from topicbus_protocol.messages import Reports
@@ -160,7 +160,7 @@ def _apply(
         case items.Notice():
             if report.ends_assignment:
                 assignments.remove(tx, workspace_id)
-            agent_posts.post_text(tx, workspace_id, unlinked(report.text), may_be_reply=True)
+            agent_posts.post_text(tx, workspace_id, follower_notice(report.text), may_be_reply=True)
         case items.Ended():
             workspace_facts.record_context(tx, workspace_id, report.context_percent)
             with outbox.for_turn(tx, report.prompt_id):

@@ -17,8 +17,9 @@ from topicbus_leader.model.race import Entrant, EntrantStage, Race, in_words
 from topicbus_leader.model.state import TurnState
 from topicbus_leader.store import bindings, dialogs, followers, leader_state, outbox, races, records
 from topicbus_leader.store.followers import Departure
-from topicbus_leader.turns import git_actions, queue, race_card, race_start, race_steps
-from topicbus_leader.turns.race_standings import EntrantState, Standing
+from topicbus_leader.turns import git_actions, queue
+from topicbus_leader.turns.races import race_card, race_start, race_steps
+from topicbus_leader.turns.races.race_standings import EntrantState, Standing
 from topicbus_leader.workspaces import admin, disconnect
 from topicbus_protocol import capabilities
 from topicbus_protocol.messages import AdminRequest

@@ -5,7 +5,7 @@ import time
 
 from topicbus_leader.model.race import Race
 from topicbus_leader.store import bindings, races, signals
-from topicbus_leader.turns import race_card, race_standings, race_start, race_steps
+from topicbus_leader.turns.races import race_card, race_standings, race_start, race_steps
 from topicbus_leader.workspaces import race_ending
 from topicbus_shared.base import waiting
 from topicbus_shared.db.database import Database

@@ -19,7 +19,8 @@ from typing import assert_never
 
 from topicbus_leader.store import bindings, fences, followers, outbox, records
 from topicbus_leader.store.followers import FollowerRecord
-from topicbus_leader.turns import approvals, handoff, pauses, queue, queue_changes, race_start, race_steps
+from topicbus_leader.turns import approvals, handoff, pauses, queue, queue_changes
+from topicbus_leader.turns.races import race_start, race_steps
 from topicbus_protocol.items import ReplaceSession
 from topicbus_protocol.messages import JournalPosition
 from topicbus_shared.base.text import plural

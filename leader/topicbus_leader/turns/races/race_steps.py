@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from topicbus_leader.model import race as rules
 from topicbus_leader.model.race import Entrant, EntrantStage, Race
-from topicbus_leader.render.markdown import unlinked
+from topicbus_leader.render.notice import follower_notice
 from topicbus_leader.store import bindings, bot_state, dialogs, outbox, races, records
 from topicbus_leader.store.outbox import Button
-from topicbus_leader.turns import change_buttons, race_card, race_standings, race_start
-from topicbus_leader.turns.race_standings import Standing
+from topicbus_leader.turns import change_buttons
+from topicbus_leader.turns.races import race_card, race_standings, race_start
+from topicbus_leader.turns.races.race_standings import Standing
 from topicbus_protocol.items import (
     Card,
     CheckEnded,
@@ -87,7 +88,7 @@ def apply_step(tx: Tx, workspace_id: str, ended: RaceStepEnded) -> None:
     entrant = race.entrant(ended.agent) if race and race.workspace_id == workspace_id else None
     if ended.text and ended.step != RaceStep.MEASURE:
         buttons = change_buttons.buttons(tx.db, workspace_id, ended.checkpoint)
-        outbox.post(tx, workspace_id, unlinked(ended.text), buttons=buttons)
+        outbox.post(tx, workspace_id, follower_notice(ended.text), buttons=buttons)
     if race is None or entrant is None:
         return
     entrant = replace(entrant, changes=ended.changes or entrant.changes)

@@ -15,8 +15,8 @@ from topicbus_leader.render.notice import follower_notice, notice
 from topicbus_leader.render.text import Text, styled
 from topicbus_leader.store import bindings, bot_state, message_index, outbox, races
 from topicbus_leader.store.outbox import Button, CloseButtons, SendMessage
-from topicbus_leader.turns import race_standings
-from topicbus_leader.turns.race_standings import EntrantState, Standing
+from topicbus_leader.turns.races import race_standings
+from topicbus_leader.turns.races.race_standings import EntrantState, Standing
 from topicbus_protocol.items import RaceChanges
 from topicbus_shared.base.ids import digest
 from topicbus_shared.base.text import plural
@@ -173,7 +173,7 @@ def _buttons(race: Race, standings: Sequence[Standing]) -> tuple[Button, ...]:
             )
         if can_be_kept(race, standing):
             buttons.append(Button(f"Keep {entrant.label}", f"{prefix}:{KEEP}:{entrant.label}", beside=True))
-    return (*buttons, Button("End the race…" if race.kept else "Call it off…", f"{prefix}:{END}:"))
+    return (*buttons, Button("End the race…", f"{prefix}:{END}:"))
 
 
 def _done(standings: Sequence[Standing]) -> list[str]:
