@@ -178,6 +178,8 @@ def _create(path: Path, schema: Schema) -> None:
     temporary.touch(mode=0o600)
     connection = connect(temporary, readonly=False)
     try:
+        # Nothing reads this file after a crash, so only the last step syncs it, and not each migration.
+        connection.executescript("PRAGMA synchronous=OFF; PRAGMA journal_mode=MEMORY")
         if schema.can_shrink:
             connection.execute("PRAGMA auto_vacuum=INCREMENTAL")
         connection.executescript(
@@ -185,7 +187,7 @@ def _create(path: Path, schema: Schema) -> None:
             f"INSERT INTO store VALUES ('{secrets.token_hex(8)}'); COMMIT"
         )
         _migrate(connection, schema)
-        connection.execute("PRAGMA journal_mode=WAL")
+        connection.executescript("PRAGMA synchronous=FULL; PRAGMA journal_mode=WAL")
     finally:
         connection.close()
     temporary.replace(path)
