@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from msgspec.structs import replace
 
+from tests.leader.rig import empty_store
 from topicbus_leader.model.commands import EndTurn, QueueTurn
 from topicbus_leader.model.state import TurnState
 from topicbus_leader.store import bindings, engine, fences, followers, outbox, parked, records, schema
@@ -18,7 +19,6 @@ from topicbus_leader.workspaces import admission
 from topicbus_protocol.messages import JournalPosition, Register
 from topicbus_shared.config.home import Home
 from topicbus_shared.config.settings import Settings
-from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.process.birth import own_birth
 
@@ -36,7 +36,7 @@ class Ledger(RuleBasedStateMachine):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
         self.home = Home(Path(self.folder.name) / "config.toml", Path(self.folder.name))
-        self.db = sqlite.open_for_writing(self.home.store, schema.STORE_SCHEMA, check=False)
+        self.db = empty_store(schema.STORE_SCHEMA)
         self.db.execute("BEGIN")
         self.now = 0.0
         self.topics = set()  # Those that exist in Telegram.
