@@ -24,7 +24,7 @@ OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"'
 # Tests start thousands of processes, which must not each compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-external test-install test-release test-voice chaos power bench
+.PHONY: demo test lint test-external test-install test-release test-voice prepare chaos power bench
 
 demo: .venv/installed
 	$(BIN)/topicbus demo $(ARGS)
@@ -52,6 +52,9 @@ test-voice: .voice/installed .voice/model/model.bin
 	$(OFFLINE) \
 		$(VOICE)/python -m pytest --quiet --numprocesses 2 tests/voice/test_*.py $(ARGS)
 
+# All that the test targets install. With --jobs, the parts are installed at once.
+prepare: .venv/tests-compiled $(AGENTS) $(RELEASED)/installed .voice/installed .voice/model/model.bin
+
 chaos: .venv/dev-installed
 	$(BIN)/python -m tests.chaos $(ARGS)
 
@@ -70,6 +73,11 @@ bench: .venv/dev-installed
 
 .venv/dev-installed: .venv/installed
 	$(PIP) --editable '.[dev]'
+	touch $@
+
+# Or each worker of the first run would compile them all. That run reports any test that cannot be imported.
+.venv/tests-compiled: .venv/dev-installed
+	-$(BIN)/pytest --collect-only >/dev/null
 	touch $@
 
 # It also sees the packages of .venv, so only the extra is installed.
