@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.support import warm
-from tests.support.cluster import SUPPORT, wait_for
+from tests.support.cluster import SUPPORT, is_running, wait_for
 
 # `follow --handler` imports this, which is how a test can run its own code in a topicbus process.
 PROBE = """
@@ -86,6 +86,39 @@ def test_a_leader_that_it_promotes_is_forked_too(cluster):
 
     assert leader.ppid() == psutil.Process(api.process.pid).ppid()
     assert leader.cwd() == str(cluster.home.state) and leader in cluster.descendants()
+
+
+CHILD_OF_UP = """
+import json, os, psutil, topicbus_follower.main
+
+async def describe(turn):
+    return json.dumps({
+        "parent": os.getppid(),
+        "directory": os.getcwd(),
+        "variables": sorted(os.environ),
+        "leads its session": os.getsid(0) == os.getpid(),
+        "knows its parent": topicbus_follower.main.IS_CHILD_OF_UP,
+        "is forked": "warm.py" in str(psutil.Process().cmdline()),
+    })
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a process adopt an orphan")
+def test_a_child_of_up_is_forked_too_and_is_still_its_child(cluster):
+    api = cluster.workspace("api")
+    (api.path / "child.py").write_text(CHILD_OF_UP)
+    cluster.home.state.mkdir()
+    cluster.home.config_file.write_text('[[workspaces]]\npath = "~/api"\nhandler = "child:describe"\n')
+    seen = []
+    for cluster.warm in (False, True):
+        up = cluster.spawn("up")
+        seen.append(json.loads(api.ask("describe").text))
+        assert (seen[-1].pop("parent"), seen[-1].pop("is forked")) == (up.pid, cluster.warm)
+        children = psutil.Process(up.pid).children()
+        assert up.stop() == 0
+        wait_for(lambda children=children: not any(is_running(child.pid) for child in children))
+
+    assert seen[0] == seen[1] and seen[1]["knows its parent"]
 
 
 NOTE_READS = """

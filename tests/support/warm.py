@@ -6,11 +6,14 @@ environment, directory, standard streams and exit status, as test_warm.py checks
 One server, which runs this file, serves all of a test run's workers. A client connects and sends the three
 standard streams, the arguments, the environment and the directory. It is told the pid, and later the exit
 status.
+
+The children of `topicbus up` must be its own, since it waits for them. So `up` has a server to itself.
 """
 
 import atexit
 import contextlib
 import ctypes
+import fcntl
 import gc
 import importlib
 import json
@@ -23,6 +26,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import types
 
 PACKAGES = ("topicbus_protocol", "topicbus_shared", "topicbus_leader", "topicbus_follower", "topicbus")
 # These are imported only on first use.
@@ -37,8 +41,11 @@ READ_ON_IMPORT = {
     "TOPICBUS_STARTED": "topicbus_shared.base.waiting",
 }
 SERVER_VARIABLE = "TEST_WARM_SERVER"  # The path of the server's socket, for workers to inherit.
+_MODULE = [sys.executable, "-P", "-m", "topicbus"]
 _ENVIRONMENT_BYTES = 16_384
 _NUMBER_BYTES = 16
+_MAX_DESCRIPTORS = 16
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Fork:
@@ -49,18 +56,11 @@ class Fork:
         self.returncode = None
         self._channel = socket.socket(socket.AF_UNIX)
         self._channel.connect(server_path or os.environ[SERVER_VARIABLE])
-        with open(os.devnull, "r+b", 0) as nothing:
-            streams = [nothing if each == subprocess.DEVNULL else each for each in (stdin, stdout, stderr)]
-            descriptors = [each if isinstance(each, int) else each.fileno() for each in streams]
-            socket.send_fds(self._channel, [b"."], descriptors)
-        request = [list(map(os.fspath, command)), dict(env), os.fspath(cwd or os.getcwd())]
-        self._channel.sendall(json.dumps(request).encode() + b"\n")
-        self.pid = self._receive_number()
-        assert self.pid > 1, f"the fork failed before it could run {command}"  # That was an exit status.
+        self.pid = _ask(self._channel, command, env, cwd, {0: stdin, 1: stdout, 2: stderr})
 
     def poll(self, timeout=0):
         if self.returncode is None and select.select([self._channel], [], [], timeout)[0]:
-            self.returncode = self._receive_number()
+            self.returncode = _receive_number(self._channel)
             self._channel.close()
         return self.returncode
 
@@ -80,8 +80,22 @@ class Fork:
     def kill(self):
         self.send_signal(signal.SIGKILL)
 
-    def _receive_number(self):
-        return int(self._channel.recv(_NUMBER_BYTES, socket.MSG_WAITALL))
+
+def _ask(channel, command, env, cwd, files):
+    """Sends a request, with `files` by the descriptors that they are to have. Returns the pid."""
+    with open(os.devnull, "r+b", 0) as nothing:
+        streams = [nothing if each == subprocess.DEVNULL else each for each in files.values()]
+        descriptors = [each if isinstance(each, int) else each.fileno() for each in streams]
+        socket.send_fds(channel, [b"."], descriptors)
+    request = [list(map(os.fspath, command)), dict(env), os.fspath(cwd or os.getcwd()), list(files)]
+    channel.sendall(json.dumps(request).encode() + b"\n")
+    pid = _receive_number(channel)
+    assert pid > 1, f"the fork failed before it could run {command}"  # That was an exit status.
+    return pid
+
+
+def _receive_number(channel):
+    return int(channel.recv(_NUMBER_BYTES, socket.MSG_WAITALL))
 
 
 def run_to_end(popen, command, stdin, timeout_s=60, **options):
@@ -134,6 +148,13 @@ def preload():
         _import_all(package)
     for library in LIBRARIES:
         importlib.import_module(library)
+    keep_build()
+    sys.modules["topicbus_protocol.envelope"].sign(b"key", [])  # OpenSSL sets itself up on first use.
+
+
+def keep_build():
+    """Stops this process from hashing the checkout's source again every few seconds. No test changes it."""
+    importlib.import_module("topicbus_shared.process.build")._FRESH_S = float("inf")
 
 
 def _import_all(package):
@@ -181,10 +202,24 @@ def _send_number(channel, number):
 
 def _set_up(channel):
     """Reads the request, and gives this child what `exec` and the interpreter's start would have given it."""
-    streams = socket.recv_fds(channel, 1, 3)[1]
+    sources = socket.recv_fds(channel, 1, _MAX_DESCRIPTORS)[1]
     with channel.makefile("rb") as lines:
-        command, env, cwd = json.loads(lines.readline())
-    for target, source in enumerate(streams):
+        command, env, cwd, targets = json.loads(lines.readline())
+    import_path = list(filter(None, env.get("PYTHONPATH", "").split(os.pathsep)))
+    is_another_build = any(os.path.isdir(f"{each}/topicbus") for each in import_path)
+    if command[1:] == ["up"] and sys.platform == "linux" and not is_another_build:
+        supervisor, server = socket.socketpair()
+        if not os.fork():
+            for descriptor in (channel.detach(), supervisor.detach(), *sources):
+                os.close(descriptor)
+            _set_up(_serve_supervisor(server))
+            return
+        server.close()
+        _fork_children(supervisor)
+    # Each moves out of the way first, since it may have a descriptor that another is to have.
+    held, *sources = (_move_above(max(targets), each) for each in (channel.detach(), *sources))
+    channel = socket.socket(fileno=held)
+    for source, target in zip(sources, targets, strict=True):
         os.dup2(source, target)
         os.close(source)
     sys.stdin = sys.__stdin__ = _text_stream(0, "r", sys.stdin)
@@ -193,10 +228,16 @@ def _set_up(channel):
     os.chdir(cwd)
     _replace_environment(env)
     sys.argv, sys.orig_argv = command, [sys.executable, *command]
-    sys.path[:0] = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
+    sys.path[:0] = import_path
     # Only now does the client learn the pid, so it never sees a process that is half set up.
     _send_number(channel, os.getpid())
     channel.close()
+
+
+def _move_above(highest, descriptor):
+    moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD, highest + 1)
+    os.close(descriptor)
+    return moved
 
 
 def _text_stream(descriptor, mode, old):
@@ -221,12 +262,11 @@ def _replace_environment(env):
 
 def _fork_successors(server_path):
     """Has the server also fork each topicbus that this one starts in a new session, as a promoted leader."""
-    module = [sys.executable, "-P", "-m", "topicbus"]
     usual = {"env", "stdin", "stdout", "stderr", "start_new_session"}
 
     class Popen(subprocess.Popen):
         def __new__(cls, args, *more, **options):
-            if list(args[:4]) != module or more or options.keys() - {"cwd"} != usual:
+            if list(args[:4]) != _MODULE or more or options.keys() - {"cwd"} != usual:
                 return super().__new__(cls)
             del options["start_new_session"]
             return Fork(args[3:], server_path=server_path, **options)
@@ -234,12 +274,66 @@ def _fork_successors(server_path):
     subprocess.Popen = Popen
 
 
+def _serve_supervisor(supervisor):
+    """Makes an orphan for each channel that `up` sends, until `up` ends or restarts. Returns only in one."""
+    os.setsid()
+    with contextlib.suppress(ConnectionError):
+        while channels := socket.recv_fds(supervisor, 1, 1)[1]:
+            if not (parent := os.fork()):
+                if os.fork():
+                    os._exit(0)
+                os.setsid()
+                supervisor.close()
+                return socket.socket(fileno=channels[0])
+            os.close(channels[0])
+            os.waitpid(parent, 0)
+            supervisor.send(b".")
+    os._exit(0)
+
+
+def _fork_children(server):
+    """Has `up` get each child from its own server, by adopting orphans for the moment that this takes."""
+    usual = {"cwd", "env", "stdin", "stderr", "start_new_session", "pass_fds"}
+    start_as_usual, prctl = subprocess.Popen, ctypes.CDLL(None).prctl
+
+    def start(command, *, cwd, env, stdin, stderr, start_new_session, pass_fds):
+        os.listdir(cwd)  # Raises what `Popen` would for a directory that is missing.
+        channel, other_end = socket.socketpair()
+        with channel:
+            with other_end:
+                prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+                socket.send_fds(server, [b"."], [other_end.fileno()])
+                server.recv(1)
+                prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+            files = {0: stdin, 1: 1, 2: stderr} | {each: each for each in pass_fds}
+            return types.SimpleNamespace(pid=_ask(channel, command, env, cwd, files))
+
+    class Popen(start_as_usual):
+        def __new__(cls, args, *more, **options):
+            if list(args[:4]) == _MODULE and not more and options.keys() == usual:
+                return start(args[3:], **options)
+            return super().__new__(cls, args, *more, **options)
+
+    subprocess.Popen = Popen
+
+
+def _import_again(module):
+    """Also renews the constants that other modules have imported from it."""
+    before = vars(module).copy()
+    importlib.reload(module)
+    for name, value in vars(module).items():
+        if name.isupper() and not name.startswith("_") and value != before[name]:
+            for other_name, other in sys.modules.items():
+                if other_name.startswith("topicbus") and name in vars(other):
+                    setattr(other, name, value)
+
+
 def _run_command():
     """Runs the command, and returns the exit status that the interpreter would give."""
     try:
         for variable, module in READ_ON_IMPORT.items():
             if variable in os.environ:
-                importlib.reload(sys.modules[module])
+                _import_again(sys.modules[module])
         if step := os.environ.get("TEST_LAG"):
             importlib.import_module("lag").slow_process(step, sys.argv)
         if os.environ.get("TEST_HIDE_ENVIRONMENTS"):
