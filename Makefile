@@ -40,7 +40,7 @@ lint: .venv/dev-installed
 	$(BIN)/lint-imports
 
 test-external: .venv/dev-installed $(AGENTS)
-	$(OFFLINE) $(BIN)/pytest --quiet --numprocesses 2 -m external $(ARGS)
+	$(OFFLINE) $(BIN)/pytest --quiet --numprocesses 3 -m external $(ARGS)
 
 test-install: .venv/dev-installed
 	PYTHON=$(abspath $(BIN))/python tests/install.sh
@@ -113,6 +113,7 @@ $(AGENTS):
 	git archive --output $(@D)/source.tar $*
 	tar -xf $(@D)/source.tar -C $(@D)/source
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --constraint $(@D)/source/constraints.txt $(@D)/source
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile \
+		--constraint $(@D)/source/constraints.txt $(@D)/source
 	rm -r $(@D)/source $(@D)/source.tar
 	touch $@

@@ -18,6 +18,8 @@ settings.load_profile("seeded")
 # At the default of 700, each worker spends much of its start collecting among objects that imports keep.
 gc.set_threshold(50_000)
 
+warm.keep_build()
+
 # A shell ignores SIGINT in a background job, and every process that a test starts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -78,7 +80,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def cluster(request, tmp_path_factory, pytestconfig):
     """Every test that uses it also checks that no log holds the token or an unexpected traceback."""
-    is_installed = any(map(request.node.get_closest_marker, ("installed", "external")))
+    is_installed = request.node.get_closest_marker("installed")
     cluster = Cluster(tmp_path_factory.mktemp("cluster"), warm=not is_installed)
     cluster.env["TEST_LAG"] = pytestconfig.getoption("lag")
     token = cluster.sim.token

@@ -6,7 +6,8 @@ import pytest
 
 from tests.external.stub_model import Run, Say, Write
 
-pytestmark = [pytest.mark.external, pytest.mark.timeout(240)]
+# Each agent meets the installed command here, which imports the ACP SDK only when it needs it.
+pytestmark = [pytest.mark.external, pytest.mark.installed, pytest.mark.timeout(240)]
 
 ALLOW_ONCE = {"claude": "Yes", "codex": "Yes, proceed", "gemini": "Allow", "opencode": "Allow once"}
 

@@ -5,7 +5,7 @@ import pytest
 from tests.external.stub_model import Call, Say
 from tests.support.cluster import is_running
 
-pytestmark = [pytest.mark.external, pytest.mark.timeout(240)]
+pytestmark = [pytest.mark.external, pytest.mark.installed, pytest.mark.timeout(240)]
 
 JOB = "until [ -e released ]; do sleep 0.1; done; touch finished"
 

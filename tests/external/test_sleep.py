@@ -11,7 +11,7 @@ from tests.external.stub_model import Call, Say
 from tests.support.cluster import is_running, wait_for
 from topicbus_shared.process.drain import DRAIN_SIGNAL, DRAINED_STATUS, waiting_for
 
-pytestmark = [pytest.mark.external, pytest.mark.timeout(240)]
+pytestmark = [pytest.mark.external, pytest.mark.installed, pytest.mark.timeout(240)]
 
 JOB = "echo $$ > job.new; mv job.new job; until [ -e released ]; do sleep 0.1; done; touch finished"
 
