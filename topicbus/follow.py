@@ -24,6 +24,7 @@ from topicbus_follower.runners.exec import ExecRunner
 from topicbus_follower.runners.handler import Handler, HandlerRunner, Turn, load_handler
 from topicbus_follower.runners.presets import AgentSpec, find_agent
 from topicbus_follower.runners.process import command_label
+from topicbus_follower.sandbox import Sandbox
 from topicbus_follower.workspace import LocalWorkspace, checkout_root, locate_workspace
 from topicbus_shared.base.crash import CRASH_VARIABLE
 from topicbus_shared.base.errors import ConfigError
@@ -105,6 +106,7 @@ def run_follow(
     if options.allow_branch:
         branch_options = structs.replace(own.for_branch(), allow_branch=True)
         branching = Launch(TOPICBUS_COMMAND, trusted_env)
+    sandbox = Sandbox(workspace.path) if options.sandbox else None
     runner = (
         HandlerRunner(function, getattr(function, "__name__", "handler"), workspace.path)
         if function
@@ -125,6 +127,7 @@ def run_follow(
         check=_shell_command(options.check),
         allows_run=options.allow_run,
         follow_command="" if function else follow_command(str(workspace.path), workspace.name, "--again"),
+        sandbox=sandbox,
     )
 
     async def run() -> int:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from topicbus_follower.launch import Launch
 from topicbus_follower.runners.base import Runner
+from topicbus_follower.sandbox import Sandbox
 from topicbus_follower.workspace import LocalWorkspace
 from topicbus_shared.config.follow_options import FollowOptions
 
@@ -33,3 +34,4 @@ class FollowerPlan(Struct, frozen=True):
     check: str = ""  # The shell command that says whether the files are good.
     allows_run: bool = False  # The chat may run any shell command here.
     follow_command: str = ""  # What the user can run to start this follower again. Empty under `serve`.
+    sandbox: Sandbox | None = None  # Whatever runs the workspace's files must be wrapped by this.

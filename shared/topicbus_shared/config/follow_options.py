@@ -36,6 +36,9 @@ class FollowOptions(Struct, frozen=True):
     check: str | None = None
     allow_run: bool = False
     switched_off: frozenset[str] = frozenset()  # The switches that were set to false, and not just left out.
+    sandbox: bool = False
+    sandbox_read: tuple[str, ...] = ()  # Further paths that the sandbox shows.
+    sandbox_write: tuple[str, ...] = ()
 
     @property
     def runner(self) -> dict[str, str]:
@@ -62,7 +65,7 @@ class FollowOptions(Struct, frozen=True):
         taken: dict[str, Any] = {
             key: getattr(other, key)
             for key, value in structs.asdict(self).items()
-            if key not in skipped and value in (None, False)
+            if key not in skipped and value in (None, False, ())
         }
         return structs.replace(
             self, **taken, switched_off=self.switched_off | (other.switched_off & {*taken})
@@ -78,6 +81,11 @@ class FollowOptions(Struct, frozen=True):
             raise ConfigError(ONE_RUNNER)
         if self.on_exit not in ("keep", "close", "delete"):
             raise ConfigError("--on-exit takes keep, close or delete.")
+        if self.sandbox and self.handler is not None:
+            raise ConfigError(
+                "A handler runs inside the follower, so it cannot be sandboxed. "
+                "Run it as a program with --exec, or give --no-sandbox."
+            )
         for key in _AGENT_KEYS:
             value = getattr(self, key) or ""
             if value and not self._is_acp:
@@ -92,6 +100,8 @@ class FollowOptions(Struct, frozen=True):
             flag = key.replace("_", "-")
             if isinstance(value, str) and key != "path":
                 flags.append(f"--{flag}={value}")
+            elif isinstance(value, tuple):
+                flags += [f"--{flag}={each}" for each in value]
             elif value is True:
                 flags.append(f"--{flag}")
             elif key in self.switched_off:

@@ -75,6 +75,17 @@ def follow(
             help="Let /branch in the chat start more workspaces with this agent, in new worktrees.",
         ),
     ] = None,
+    sandbox: Annotated[
+        bool | None,
+        Option("--sandbox/--no-sandbox", help="Confine the agent to this directory. It needs Linux."),
+    ] = None,
+    sandbox_read: Annotated[
+        list[str] | None, Option(metavar="PATH", help="A further path that the sandbox may read. Repeatable.")
+    ] = None,
+    sandbox_write: Annotated[
+        list[str] | None,
+        Option(metavar="PATH", help="A further path that the sandbox may write. Repeatable."),
+    ] = None,
     again: Annotated[
         bool,
         Option("--again", help="Use the options that this workspace last had, for all that is left out."),
@@ -100,7 +111,7 @@ def follow(
     from topicbus.follow import run_follow
     from topicbus_shared.config.follow_options import FollowOptions
 
-    switches = {"allow_branch": allow_branch, "allow_run": allow_run}
+    switches = {"allow_branch": allow_branch, "allow_run": allow_run, "sandbox": sandbox}
     options = FollowOptions(
         str(directory),
         name,
@@ -117,5 +128,8 @@ def follow(
         check,
         bool(allow_run),
         switched_off=frozenset(key for key, value in switches.items() if value is False),
+        sandbox=bool(sandbox),
+        sandbox_read=tuple(sandbox_read or ()),
+        sandbox_write=tuple(sandbox_write or ()),
     )
     run_follow(options, promote=not no_promote, invitation=join, assigned=assigned, again=again)
