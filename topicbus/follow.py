@@ -5,14 +5,13 @@ import inspect
 import logging
 import os
 import shlex
-import shutil
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from msgspec import structs
 
-from topicbus.follow_choices import as_before, choose_options
+from topicbus.follow_choices import as_before, choose_options, keep_sandbox
 from topicbus.join import join
 from topicbus_follower.git import worktrees
 from topicbus_follower.launch import TOPICBUS_COMMAND, Launch
@@ -23,7 +22,7 @@ from topicbus_follower.runners.base import Runner
 from topicbus_follower.runners.exec import ExecRunner
 from topicbus_follower.runners.handler import Handler, HandlerRunner, Turn, load_handler
 from topicbus_follower.runners.presets import AgentSpec, find_agent
-from topicbus_follower.runners.process import command_label
+from topicbus_follower.runners.process import command_label, is_installed
 from topicbus_follower.sandbox import Sandbox
 from topicbus_follower.workspace import LocalWorkspace, checkout_root, locate_workspace
 from topicbus_shared.base.crash import CRASH_VARIABLE
@@ -93,7 +92,10 @@ def run_follow(
         workspace = locate_workspace(assigned, options.name)
     elif options.worktree is not None:
         workspace = _worktree(home, origin, options.worktree, options.name)
+    if function is None and workspace != origin:
+        own, options = keep_sandbox(own, options, saved_options(home, workspace.id))
     setup_logging(settings, workspace=workspace.name)
+    sandbox = working_sandbox(home, workspace, options)
     if invitation is not None:
         asyncio.run(join(home, invitation))
     promote = promote and not home.remote.exists()
@@ -106,11 +108,10 @@ def run_follow(
     if options.allow_branch:
         branch_options = structs.replace(own.for_branch(), allow_branch=True)
         branching = Launch(TOPICBUS_COMMAND, trusted_env)
-    sandbox = Sandbox(workspace.path) if options.sandbox else None
     runner = (
         HandlerRunner(function, getattr(function, "__name__", "handler"), workspace.path)
         if function
-        else _make_runner(options, settings, origin.path, workspace.path)
+        else _make_runner(options, settings, origin.path, workspace.path, sandbox)
     )
     plan = FollowerPlan(
         workspace,
@@ -157,9 +158,15 @@ def agent_spec(options: FollowOptions, settings: Settings) -> AgentSpec:
     )
 
 
-def is_installed(command: Sequence[str], cwd: Path, search_path: str | None = None) -> bool:
-    program = str(cwd / command[0]) if os.sep in command[0] else command[0]
-    return bool(shutil.which(program, path=search_path))
+def working_sandbox(home: Home, workspace: LocalWorkspace, options: FollowOptions) -> Sandbox | None:
+    """Makes and tries the sandbox, if the options ask for one. Raises `SandboxError` if that fails."""
+    if not options.sandbox:
+        return None
+    from topicbus_follower.sandbox.workspace_rules import make_sandbox, try_out
+
+    sandbox = make_sandbox(home, workspace, options)
+    try_out(sandbox)
+    return sandbox
 
 
 def hide_token(token: str) -> None:
@@ -192,7 +199,9 @@ def _worktree(home: Home, origin: LocalWorkspace, branch: str, given_name: str |
     return locate_workspace(served_directory(path, name) or path, given_name or name)
 
 
-def _make_runner(options: FollowOptions, settings: Settings, origin: Path, cwd: Path) -> Runner:
+def _make_runner(
+    options: FollowOptions, settings: Settings, origin: Path, cwd: Path, sandbox: Sandbox | None
+) -> Runner:
     """Builds the runner. `origin` is the directory that the user gave; `cwd` is that, or its worktree."""
     if options.handler is not None:
         os.chdir(cwd)
@@ -200,8 +209,8 @@ def _make_runner(options: FollowOptions, settings: Settings, origin: Path, cwd: 
     if options.exec is not None:
         command = shlex.split(options.exec)
         _warn_if_missing(command, cwd)
-        return ExecRunner(command, cwd)
-    spec = agent_spec(options, settings)
+        return ExecRunner(command, cwd, sandbox)
+    spec = structs.replace(agent_spec(options, settings), sandbox=sandbox)
     _warn_if_missing(spec.command, cwd, spec.install, spec.env.get("PATH"))
     if spec.caution:
         log.warning("%s", spec.caution)

@@ -1,5 +1,6 @@
 """Completes a follower's options from its project, and from those that the workspace last had."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import NamedTuple
@@ -59,13 +60,31 @@ def choose_options(
             own = own.with_agent(agent)
         elif saved := saved_options(home, workspace.id):
             # Only --again brings `allow_run` back: taking it out of the config must switch it off.
-            own = own.filled_from(structs.replace(saved, allow_run=False))
+            # Nor does an earlier --no-sandbox hold against the project.
+            switched_off = saved.switched_off - {"sandbox"}
+            own = own.filled_from(structs.replace(saved, allow_run=False, switched_off=switched_off))
         elif _awaits_first_follower(home, workspace):
             own = own.with_agent(_first_installed_agent(settings))
         else:
             raise ConfigError(ONE_RUNNER)
     own.validate()
-    return ChosenOptions(own, own.filled_from(project))
+    chosen = keep_sandbox(own, own.filled_from(project), saved_options(home, workspace.id))
+    is_decided = chosen.effective.sandbox or "sandbox" in chosen.effective.switched_off
+    if (given.sandbox_read or given.sandbox_write) and not is_decided:
+        raise ConfigError(
+            "Paths are listed for a sandbox, but there is none. Add --sandbox, or sandbox = true."
+        )
+    return chosen
+
+
+def keep_sandbox(own: FollowOptions, effective: FollowOptions, saved: FollowOptions | None) -> ChosenOptions:
+    """Keeps a workspace's sandbox and its paths, however it is started, until it is switched off."""
+    if saved and saved.sandbox and not own.sandbox and "sandbox" not in own.switched_off:
+        read, write = own.sandbox_read or saved.sandbox_read, own.sandbox_write or saved.sandbox_write
+        own = structs.replace(own, sandbox=True, sandbox_read=read, sandbox_write=write)
+        effective = own.filled_from(effective)
+    effective.require_confinable()
+    return ChosenOptions(own, effective)
 
 
 def _default_agent(home: Home, workspace: LocalWorkspace) -> str:
@@ -90,7 +109,13 @@ def _first_installed_agent(settings: Settings) -> str:
 
 
 def _with_absolute_programs(options: FollowOptions, start: Path) -> FollowOptions:
-    """Makes the runner's program absolute if it is under `start`, so that it also works from elsewhere."""
+    """Makes the runner's program absolute if it is under `start`, so that it also works from elsewhere.
+
+    The sandbox's paths start there too.
+    """
+    for key in ("sandbox_read", "sandbox_write"):
+        paths = (os.path.abspath(start / os.path.expanduser(path.strip())) for path in getattr(options, key))
+        options = structs.replace(options, **{key: tuple(paths)})
     for key in ("acp", "exec"):
         if (line := getattr(options, key)) is not None:
             command = parse_command(line, f"--{key}", start)

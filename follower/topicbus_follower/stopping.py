@@ -13,7 +13,8 @@ import psutil
 
 from topicbus_follower.host import JournalHost
 from topicbus_follower.runners.base import KeptAgent
-from topicbus_follower.turn_processes import ProcessFacts, background_jobs, started_by_turn
+from topicbus_follower.sandbox.wrapper import PROGRAM as SANDBOX_PROGRAM
+from topicbus_follower.turn_processes import ProcessFacts, background_jobs, started_by_turn, without_reaper
 from topicbus_shared.base.text import clip
 from topicbus_shared.db.database import Database
 from topicbus_shared.journal import ownership
@@ -43,11 +44,14 @@ def find_jobs(marker: str, agent: KeptAgent | None) -> dict[psutil.Process, str]
         pids = background_jobs(_read_facts(found, agent), agent, os.getpid())
     else:  # All that a command or a handler has left. The follower's own git leads a session.
         children = (each for each in found.values() if each.parent == os.getpid())
-        own_git = {each.process.pid for each in children if program_name(each.process) == "git"}
+        own_git = {
+            each.process.pid for each in children if program_name(each.process) in ("git", SANDBOX_PROGRAM)
+        }
         pids = {pid for pid, each in found.items() if each.session not in own_git}
-    return {
+    jobs = {
         found[pid].process: program_name(found[pid].process) for pid in pids if is_live(found[pid].process)
     }
+    return {process: name for process, name in jobs.items() if name != SANDBOX_PROGRAM}
 
 
 def list_programs(names: list[str]) -> str:
@@ -69,6 +73,9 @@ def _read_facts(found: dict[int, FoundProcess], agent: KeptAgent) -> list[Proces
             # Where stdin cannot be seen, it is better to spare a tool than to kill a server.
             is_piped = stdin is None or (stdin != agent_stdin and stdin.startswith(("pipe:", "socket:")))
             facts.append(ProcessFacts(pid, parent, session, birth_of(pid).started_s, is_piped))
+    for pid, each in found.items():
+        if each.parent == agent.pid and program_name(each.process) == SANDBOX_PROGRAM:
+            return without_reaper(facts, pid)
     return facts
 
 
@@ -81,4 +88,5 @@ def _stdin_of(pid: int) -> str | None:
 
 
 def _describe_killed(names: list[str]) -> str:
+    names = [name for name in names if name != SANDBOX_PROGRAM]
     return f"Killed: {list_programs(names)}." if names else ""

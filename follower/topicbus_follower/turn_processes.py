@@ -34,6 +34,13 @@ def background_jobs(processes: Sequence[ProcessFacts], agent: KeptAgent, followe
     return _with_role(processes, agent, follower_pid, {_Role.JOB, _Role.TURN})
 
 
+def without_reaper(processes: Sequence[ProcessFacts], reaper_pid: int) -> list[ProcessFacts]:
+    """Makes orphans look as they do outside a sandbox. Its first process adopts them, beside the agent."""
+    children = sorted((each.started_s, each.pid) for each in processes if each.parent == reaper_pid)
+    orphans = {pid for _, pid in children[1:]}
+    return [each._replace(parent=-1) if each.pid in orphans else each for each in processes]
+
+
 def _with_role(
     processes: Sequence[ProcessFacts], agent: KeptAgent, follower_pid: int, wanted: set[_Role]
 ) -> set[int]:

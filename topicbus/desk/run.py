@@ -195,6 +195,8 @@ class Desk:
             _say(f"The chat does not show this yet, but its prompts will wait. {trouble}")
         session = "its session" if visit.run.session else "a new session"
         _say(f"{self._served.name} is at the desk, on {session}. Quit {self._terminal.name} to give it back.")
+        if self._served.is_sandboxed:
+            _say(f"Here {self._terminal.name} runs outside the sandbox, with all of your rights.")
         async with background_tasks(self._keep_telling_leader(has_heard=not trouble)):
             return await self._run_program(visit, arguments)
 

@@ -11,13 +11,17 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
+from msgspec import structs
+
 from topicbus.doctor.findings import Finding, failed, passed
 from topicbus.doctor.gemini_trust import check_gemini_trust
 from topicbus.doctor.versions import check_versions
-from topicbus.follow import agent_spec, hide_token, is_installed
+from topicbus.follow import agent_spec, hide_token, working_sandbox
 from topicbus.follow_choices import choose_options
 from topicbus_follower.git.command import is_in_repository
 from topicbus_follower.runners.presets import PRESETS, AgentSpec, available_agents
+from topicbus_follower.runners.process import is_installed
+from topicbus_follower.sandbox.workspace_rules import holding_placeholders
 from topicbus_follower.workspace import locate_workspace
 from topicbus_leader import api
 from topicbus_shared.base.errors import Rejected, TopicbusError
@@ -67,7 +71,8 @@ def check_agents(home: Home, settings: Settings, named_agents: Sequence[str]) ->
             if options.handler is not None:
                 yield _check_handler(options.handler, workspace.path)
                 continue
-            spec = _resolve_spec(settings, options)
+            sandbox = working_sandbox(home, workspace, options) if is_its_folder else None
+            spec = structs.replace(_resolve_spec(settings, options), sandbox=sandbox)
         except TopicbusError as error:
             yield failed("workspace", f"{options.path} cannot be followed", str(error))
             continue
@@ -82,6 +87,9 @@ def check_agents(home: Home, settings: Settings, named_agents: Sequence[str]) ->
             yield failed(
                 "agent", f"{spec.command[0]} was not found from {options.path}, or cannot be run", fix
             )
+        elif sandbox is not None and options.exec is None:  # Its command may run the workspace's files.
+            with holding_placeholders(workspace.path):
+                yield _check_session(spec, workspace.path, is_preset=False)
         elif spec.identity not in tried:
             tried.add(spec.identity)
             if options.exec is not None:

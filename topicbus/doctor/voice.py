@@ -5,8 +5,7 @@ import os
 from pathlib import Path
 
 from topicbus.doctor.findings import Finding, failed, passed
-from topicbus.follow import is_installed
-from topicbus_follower.runners.process import parse_command
+from topicbus_follower.runners.process import is_installed, parse_command
 from topicbus_follower.voice import extra
 from topicbus_follower.voice.job import VoiceError
 from topicbus_follower.voice.transcriber import run_whisper

@@ -4,25 +4,12 @@ import os
 from collections.abc import Sequence
 
 from topicbus_follower.plan import FollowerPlan
-from topicbus_follower.runners.presets import PRESETS
+from topicbus_follower.runners.presets import PRESETS, program_of
 from topicbus_shared.base.naming import topicbus_command
 from topicbus_shared.base.text import encodable
 from topicbus_shared.base.waiting import is_supervised
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import desk
-
-_PACKAGE_RUNNERS = ("npx", "bunx", "pnpx")
-
-
-def program_of(acp_command: Sequence[str]) -> str:
-    """Names the program that a command starts on this machine.
-
-    A wrapper such as `docker run` is not looked into: its sessions may be out of a terminal program's reach.
-    """
-    words = [word for word in acp_command if not word.startswith("-")] or [""]
-    if os.path.basename(words[0]) in _PACKAGE_RUNNERS and words[1:]:
-        words = words[1:]
-    return os.path.basename(words[0]).partition("@")[0]
 
 
 def desk_command(acp_command: Sequence[str]) -> str:
@@ -34,4 +21,5 @@ def desk_command(acp_command: Sequence[str]) -> str:
 def record_served(tx: Tx, plan: FollowerPlan) -> None:
     workspace, runner = plan.workspace, plan.runner
     agent = (encodable(runner.label), encodable(runner.identity), tuple(map(encodable, runner.acp_command)))
-    desk.record_served(tx, desk.ServedWorkspace(workspace.name, str(workspace.path), *agent, is_supervised()))
+    flags = (is_supervised(), plan.sandbox is not None)
+    desk.record_served(tx, desk.ServedWorkspace(workspace.name, str(workspace.path), *agent, *flags))

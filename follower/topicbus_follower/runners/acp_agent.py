@@ -58,7 +58,8 @@ class AcpAgent:
 
     @property
     def is_ready(self) -> bool:
-        return self.is_running and directory_id(self._cwd) == self._started_in
+        is_outdated = self.session is not None and self.session.process.is_outdated()
+        return self.is_running and not is_outdated and directory_id(self._cwd) == self._started_in
 
     @property
     def is_running(self) -> bool:
@@ -143,7 +144,9 @@ class AcpAgent:
             await host.end_agent()
         if not self._directory.refresh():
             raise AgentFailed(describe_missing(self._cwd))
-        if was_left_behind:
+        if was_left_behind and directory_id(self._cwd) == self._started_in:
+            host.notify("A file that the sandbox protects was replaced, so the agent starts again.")
+        elif was_left_behind:
             host.notify(f"{self._cwd} was replaced, so the agent starts again in the new directory.")
         self._started_in = directory_id(self._cwd)
         try:

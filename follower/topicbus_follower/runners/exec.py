@@ -14,6 +14,7 @@ from topicbus_follower.runners.process import (
     StartError,
     command_label,
 )
+from topicbus_follower.sandbox import Sandbox
 from topicbus_protocol.items import TurnOutcome
 from topicbus_protocol.messages import PROGRESS_CHARS, Progress
 from topicbus_shared.base.text import without_colours
@@ -26,17 +27,20 @@ _DRAIN_S = 1.0  # How long to read after the command exits: a background child m
 class ExecRunner(Runner):
     """Owns the running command's output so far, which is the turn's progress."""
 
-    def __init__(self, command: Sequence[str], cwd: Path) -> None:
+    def __init__(self, command: Sequence[str], cwd: Path, sandbox: Sandbox | None = None) -> None:
         self.label = command_label(command)
         self.identity = shlex.join(command)
         self._command = command
         self._cwd = cwd
+        self._sandbox = sandbox
         self._directory = WorkingDirectory(cwd)
         self._output = bytearray()
 
     async def run(self, prompt: PreparedPrompt, host: Host) -> TurnResult:
         self._directory.refresh()
-        result = await run_once(self._command, self._cwd, prompt.text, self._output, end_on_cancel=False)
+        result = await run_once(
+            self._command, self._cwd, prompt.text, self._output, end_on_cancel=False, sandbox=self._sandbox
+        )
         self._output.clear()  # A cancelled turn keeps it for `partial_answer`, until `close`.
         return result
 
@@ -57,6 +61,7 @@ async def run_once(
     output: bytearray | None = None,
     *,
     end_on_cancel: bool = True,
+    sandbox: Sandbox | None = None,
 ) -> TurnResult:
     """Runs a command with `text` on its stdin, and collects its stdout in `output`.
 
@@ -64,7 +69,7 @@ async def run_once(
     """
     label, output = command_label(command), bytearray() if output is None else output
     try:
-        process = await AgentProcess.start(command, cwd, {})
+        process = await AgentProcess.start(command, cwd, {}, sandbox)
     except StartError as error:
         return TurnResult(TurnOutcome.FAILED, detail=str(error))
     try:

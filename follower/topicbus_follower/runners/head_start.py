@@ -19,14 +19,14 @@ class HeadStart:
         await self.discard()
         self._started_in = directory_id(cwd)
         with contextlib.suppress(StartError):  # `take` tries again, and its caller reports the failure.
-            self._process = await AgentProcess.start(spec.command, cwd, spec.env)
+            self._process = await AgentProcess.start(spec.command, cwd, spec.env, spec.sandbox)
 
     async def take(self, spec: AgentSpec, cwd: Path) -> AgentProcess:
         """Hands the process over, or else starts one now. Raises `StartError`."""
-        if self._started_in != directory_id(cwd):
+        if self._started_in != directory_id(cwd) or (self._process and self._process.is_outdated()):
             await self.discard()
         process, self._process = self._process, None
-        return process or await AgentProcess.start(spec.command, cwd, spec.env)
+        return process or await AgentProcess.start(spec.command, cwd, spec.env, spec.sandbox)
 
     async def discard(self) -> None:
         process, self._process = self._process, None

@@ -3,13 +3,15 @@
 import os
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, field, structs
 
+from topicbus_follower.sandbox import Sandbox
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.config.settings import Settings
 
+_PACKAGE_RUNNERS = ("npx", "bunx", "pnpx")
 # A service has no shell to set a variable in.
 _AND_RESTART = (
     "and restart the follower. Under `topicbus up`, put the key in service.env, beside the config, "
@@ -31,6 +33,7 @@ class AgentSpec(Struct, frozen=True):
     configured_identity: str = ""
     starting_model: str = ""  # These two hold until the user or the agent chooses another.
     starting_mode: str = ""
+    sandbox: Sandbox | None = None
 
     def __repr__(self) -> str:
         return f"AgentSpec({self.name!r}, ...)"
@@ -96,6 +99,17 @@ PRESETS = {
         ),
     )
 }
+
+
+def program_of(acp_command: Sequence[str]) -> str:
+    """Names the program that a command starts on this machine.
+
+    A wrapper such as `docker run` is not looked into: its sessions may be out of a terminal program's reach.
+    """
+    words = [word for word in acp_command if not word.startswith("-")] or [""]
+    if os.path.basename(words[0]) in _PACKAGE_RUNNERS and words[1:]:
+        words = words[1:]
+    return os.path.basename(words[0]).partition("@")[0]
 
 
 def preset(name: str) -> AgentSpec:

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import os
 import shlex
+import shutil
 import signal
 from asyncio.subprocess import SubprocessStreamProtocol
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from topicbus_follower.runners.directory import describe_missing
+from topicbus_follower.sandbox import Sandbox, SandboxError
 from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.text import without_colours
@@ -40,23 +42,30 @@ class AgentProcess(SubprocessStreamProtocol):
         self.is_finished = asyncio.Event()  # It has exited, or has passed a limit and must be ended.
         self.passed_limit = ""  # In words, such as "16 MiB of output".
         self.on_passed_limit: Callable[[], None] = lambda: None
+        self.is_outdated: Callable[[], bool] = lambda: False  # Its sandbox is, so it must start again.
         self.stderr_bytes = 0
         self._stderr_ended = asyncio.Event()
         self._stderr_buffer = b""
         self._subprocess: asyncio.SubprocessTransport
 
     @classmethod
-    async def start(cls, command: Sequence[str], cwd: Path, extra_env: Mapping[str, str]) -> "AgentProcess":
+    async def start(
+        cls, command: Sequence[str], cwd: Path, extra_env: Mapping[str, str], sandbox: Sandbox | None = None
+    ) -> "AgentProcess":
         crash_point("agent.spawn", "before")
+        line, env, confined = command, {**os.environ, **extra_env, "PWD": str(cwd)}, None
         try:
+            if sandbox is not None:
+                if not is_installed(command, cwd, env.get("PATH")):  # bubblewrap would only exit with 1.
+                    raise FileNotFoundError
+                confined = sandbox.wrap_agent(command, cwd, env)
+                line, env = confined.wrapped
             # In a process session of its own, so that Ctrl-C reaches only the follower, which ends the agent.
             _, process = await asyncio.get_running_loop().subprocess_exec(
-                cls,
-                *command,
-                cwd=cwd,
-                env={**os.environ, **extra_env, "PWD": str(cwd)},
-                start_new_session=True,
+                cls, *line, cwd=cwd, env=env, start_new_session=True
             )
+        except SandboxError as error:
+            raise StartError(str(error)) from None
         except OSError as error:
             if not cwd.is_dir():
                 raise StartError(describe_missing(cwd)) from None
@@ -66,6 +75,8 @@ class AgentProcess(SubprocessStreamProtocol):
                 ) from None
             raise StartError(f"The program {command[0]} cannot be run: {error.strerror}.") from None
         crash_point("agent.spawn", "after")
+        if confined is not None:
+            process.is_outdated = confined.is_outdated
         return process
 
     @property
@@ -148,6 +159,11 @@ class AgentProcess(SubprocessStreamProtocol):
         own_tree.note_session(self.pid)  # What it leaves behind. Later, the pid could be another's.
         self.exited.set()
         self.is_finished.set()
+
+
+def is_installed(command: Sequence[str], cwd: Path, search_path: str | None = None) -> bool:
+    program = str(cwd / command[0]) if os.sep in command[0] else command[0]
+    return bool(shutil.which(program, path=search_path))
 
 
 def command_label(command: Sequence[str]) -> str:

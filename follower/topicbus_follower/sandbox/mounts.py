@@ -14,6 +14,7 @@ class SandboxError(ConfigError):
 class Access(IntEnum):
     """The rule for the longest path holds. Of two rules for one path, the later member here does."""
 
+    EMPTY = 0  # A new folder in memory, for this command alone.
     READ = 1  # Shows what would be hidden.
     WRITE = 2
     GUARD = 3  # Read-only within something writable. Neither it nor a folder above it can be moved.

@@ -23,6 +23,7 @@ import msgspec
 from topicbus_follower.promotion_lock import PromotionLock
 from topicbus_follower.runners.exec import run_once
 from topicbus_follower.runners.process import AgentProcess, StartError, parse_command
+from topicbus_follower.sandbox import Sandbox
 from topicbus_follower.voice import extra
 from topicbus_follower.voice.job import (
     VoiceError,
@@ -48,8 +49,14 @@ class Transcriber:
     """Transcribes one workspace's voice notes. `notify` tells the user why one takes long."""
 
     def __init__(
-        self, home: Home, settings: Settings, directory: Path, notify: Callable[[str], None]
+        self,
+        home: Home,
+        settings: Settings,
+        directory: Path,
+        notify: Callable[[str], None],
+        sandbox: Sandbox | None = None,
     ) -> None:
+        self._sandbox = sandbox
         self._home = home
         self._settings = settings
         self._directory = directory
@@ -77,7 +84,15 @@ class Transcriber:
         command = [word.replace("{}", str(path)) for word in words]
         if command == words:  # With no {} in the command, the file is its last argument.
             command.append(str(path))
-        result = await run_once(command, self._directory, "")
+        directory = self._directory
+        if self._sandbox is not None:  # The command runs outside, so it must run nothing of the workspace's.
+            directory = Path("/")
+            if os.sep in words[0] and self._sandbox.can_write(self._directory / words[0]):
+                raise VoiceError(
+                    "transcribe_command is a program that the sandboxed agent can change.",
+                    "Move it out of the workspace, and restart this follower.",
+                )
+        result = await run_once(command, directory, "")
         if result.outcome is not TurnOutcome.ANSWERED:
             raise VoiceError(result.detail)
         return result.text.strip()

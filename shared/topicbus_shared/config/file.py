@@ -62,6 +62,7 @@ _TEMPLATE = """\
 # setup = "npm ci"
 # check = "npm test"
 # allow_run = false
+# sandbox = true
 
 # A workspace that `topicbus up` always runs.
 # [[workspaces]]

@@ -81,17 +81,22 @@ class FollowOptions(Struct, frozen=True):
             raise ConfigError(ONE_RUNNER)
         if self.on_exit not in ("keep", "close", "delete"):
             raise ConfigError("--on-exit takes keep, close or delete.")
-        if self.sandbox and self.handler is not None:
-            raise ConfigError(
-                "A handler runs inside the follower, so it cannot be sandboxed. "
-                "Run it as a program with --exec, or give --no-sandbox."
-            )
+        self.require_confinable()
+        if any(not path.strip() or "\0" in path for path in (*self.sandbox_read, *self.sandbox_write)):
+            raise ConfigError("A path for the sandbox is empty, or holds a NUL character. Remove it.")
         for key in _AGENT_KEYS:
             value = getattr(self, key) or ""
             if value and not self._is_acp:
                 raise ConfigError(f"Only an ACP agent has a {key}. Leave it out with --exec or --handler.")
             if len(value) > _MAX_CHOICE_CHARS or len(value.splitlines()) > 1:
                 raise ConfigError(f"A {key} is at most {_MAX_CHOICE_CHARS} characters on one line.")
+
+    def require_confinable(self) -> None:
+        if self.sandbox and self.handler is not None:
+            raise ConfigError(
+                "A handler runs inside the follower, so it cannot be sandboxed. "
+                "Run it as a program with --exec, or give --no-sandbox."
+            )
 
     def arguments(self, *, promote: bool) -> list[str]:
         """Builds the `topicbus` arguments that follow this workspace. `path` must be absolute."""

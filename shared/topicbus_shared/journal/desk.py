@@ -19,6 +19,7 @@ class ServedWorkspace(Struct, frozen=True):
     identity: str
     acp_command: tuple[str, ...]
     is_supervised: bool = False  # If so, its agent has the variables of `service.env`.
+    is_sandboxed: bool = False
 
 
 def record_served(tx: Tx, workspace: ServedWorkspace) -> None:

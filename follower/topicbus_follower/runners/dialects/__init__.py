@@ -5,7 +5,6 @@ An agent is known by the name that it gives in `initialize`, so `--acp` treats i
 
 from collections.abc import Sequence
 
-from topicbus_follower.desk.command import program_of
 from topicbus_follower.runners.dialects.base import Dialect
 from topicbus_follower.runners.dialects.claude import Claude
 from topicbus_follower.runners.dialects.codex import Codex
@@ -13,6 +12,7 @@ from topicbus_follower.runners.dialects.gemini import Gemini
 from topicbus_follower.runners.dialects.opencode import Opencode
 from topicbus_follower.runners.dialects.pi import Pi
 from topicbus_follower.runners.dialects.terminal import TerminalProgram
+from topicbus_follower.runners.presets import program_of
 
 __all__ = ["Dialect", "dialect_of", "terminal_program_of"]
 

@@ -1,0 +1,55 @@
+"""Real agents edit, commit and resume in the sandbox, and leave no settings behind."""
+
+import subprocess
+
+import pytest
+
+from tests.external.stub_model import Run, Say, Write
+from tests.support.cluster import wait_for
+from tests.support.sandbox import need_sandbox
+
+pytestmark = [pytest.mark.external, pytest.mark.timeout(240)]
+
+COMMIT = "git add -A && git commit -qm Greet; cat ~/.ssh/key > stolen; echo {} > .claude/settings.json; true"
+
+
+def git(directory, *arguments):
+    return subprocess.run(
+        ["git", *arguments], cwd=directory, capture_output=True, text=True, check=True
+    ).stdout
+
+
+def allow_until(cluster, api, words):
+    tapped = set()
+
+    def is_said():
+        for message in api.messages:
+            yes = [label for label in message.buttons if label.startswith(("Yes", "Allow"))]
+            if yes and message.message_id not in tapped:
+                tapped.add(message.message_id)
+                cluster.user.tap(message, yes[0])
+        return api.saying(words)
+
+    wait_for(is_said, timeout_s=120, found=lambda: str([each.text for each in api.messages]))
+
+
+@pytest.mark.parametrize("real_agent", ["claude", "codex"], indirect=True)
+def test_it_edits_commits_and_resumes(cluster, leader, model, real_agent):
+    need_sandbox()
+    (cluster.root / ".ssh").mkdir()
+    (cluster.root / ".ssh/key").write_text("secret")
+    (cluster.root / ".gitconfig").write_text("[user]\nname = Ada\nemail = ada@example.com\n")
+    api = cluster.workspace("api", "--agent", real_agent, "--sandbox")
+    git(api.path, "init", "-q")
+    model.on("add a greeting", Write(str(api.path / "hello.txt"), "hello\n"), Run(COMMIT), Say("Committed."))
+    model.on("what did I ask", lambda request: Say(f"Recalled: {'add a greeting' in str(request.prompts)}"))
+
+    api.start().say("add a greeting")
+    allow_until(cluster, api, "Committed.")
+    api.process.stop()
+
+    assert git(api.path, "log", "--format=%an %s", "--name-only").split() == ["Ada", "Greet", "hello.txt"]
+    assert (api.path / "stolen").read_text() == ""
+    assert {path.name for path in api.path.iterdir()} == {".git", "hello.txt", "stolen"}
+    api.start().say("what did I ask")
+    api.hears("Recalled: True")

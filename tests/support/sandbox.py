@@ -1,0 +1,18 @@
+"""For tests of the sandbox, which skip where there can be none."""
+
+import functools
+import shutil
+import subprocess
+
+import pytest
+
+
+@functools.cache
+def _has_sandbox():
+    trial = ["bwrap", "--unshare-user", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
+    return bool(shutil.which("bwrap")) and not subprocess.run(trial, capture_output=True).returncode
+
+
+def need_sandbox():
+    if not _has_sandbox():
+        pytest.skip("needs bubblewrap and Linux user namespaces")
