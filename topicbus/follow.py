@@ -95,7 +95,7 @@ def run_follow(
     if function is None and workspace != origin:
         own, options = keep_sandbox(own, options, saved_options(home, workspace.id))
     setup_logging(settings, workspace=workspace.name)
-    sandbox = working_sandbox(home, workspace, options)
+    sandbox = working_sandbox(home, settings, workspace, options)
     if invitation is not None:
         asyncio.run(join(home, invitation))
     promote = promote and not home.remote.exists()
@@ -158,13 +158,14 @@ def agent_spec(options: FollowOptions, settings: Settings) -> AgentSpec:
     )
 
 
-def working_sandbox(home: Home, workspace: LocalWorkspace, options: FollowOptions) -> Sandbox | None:
+def working_sandbox(home: Home, settings: Settings, workspace: LocalWorkspace, options: FollowOptions) -> Sandbox | None:
     """Makes and tries the sandbox, if the options ask for one. Raises `SandboxError` if that fails."""
     if not options.sandbox:
         return None
     from topicbus_follower.sandbox.workspace_rules import make_sandbox, try_out
 
-    sandbox = make_sandbox(home, workspace, options)
+    command = shlex.split(options.exec) if options.exec else agent_spec(options, settings).command
+    sandbox = make_sandbox(home, workspace, options, command)
     try_out(sandbox)
     return sandbox
 

@@ -78,8 +78,13 @@ async def run_follower(home: Home, settings: Settings, plan: FollowerPlan) -> in
     if drain.is_set():
         return DRAINED_STATUS
     try:
-        async with adopt(directory, lock) as db:
-            is_drained = await _follow(home, settings, plan, db, promoter, stop, drain)
+        with contextlib.ExitStack() as stack:
+            async with adopt(directory, lock) as db:
+                if plan.sandbox is not None:
+                    from topicbus_follower.sandbox.workspace_rules import serving
+
+                    stack.enter_context(serving(plan.sandbox))
+                is_drained = await _follow(home, settings, plan, db, promoter, stop, drain)
     except sqlite3.Error as error:
         raise sqlite.explain(journal_file(directory), error) from None
     return DRAINED_STATUS if is_drained else 0
@@ -100,7 +105,7 @@ async def _follow(
     host = JournalHost(home, workspace.id, db, runner, settings.token)
     checkpointer = Checkpointer(db, workspace, enabled=settings.checkpoints)
     attachments = Attachments(
-        home, db, workspace.path, Transcriber(home, settings, workspace.path, host.notify)
+        home, db, workspace.path, Transcriber(home, settings, workspace.path, host.notify, plan.sandbox)
     )
     turns = TurnLoop(db, runner, host, attachments, checkpointer, MergeGate(db, workspace.path, host.notify))
     parts = FollowerParts(home, settings, plan, db, turns, checkpointer)

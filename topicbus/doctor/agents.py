@@ -21,7 +21,7 @@ from topicbus.follow_choices import choose_options
 from topicbus_follower.git.command import is_in_repository
 from topicbus_follower.runners.presets import PRESETS, AgentSpec, available_agents
 from topicbus_follower.runners.process import is_installed
-from topicbus_follower.sandbox.workspace_rules import holding_placeholders
+from topicbus_follower.sandbox.project_settings import holding_placeholders
 from topicbus_follower.workspace import locate_workspace
 from topicbus_leader import api
 from topicbus_shared.base.errors import Rejected, TopicbusError
@@ -71,7 +71,7 @@ def check_agents(home: Home, settings: Settings, named_agents: Sequence[str]) ->
             if options.handler is not None:
                 yield _check_handler(options.handler, workspace.path)
                 continue
-            sandbox = working_sandbox(home, workspace, options) if is_its_folder else None
+            sandbox = working_sandbox(home, settings, workspace, options) if is_its_folder else None
             spec = structs.replace(_resolve_spec(settings, options), sandbox=sandbox)
         except TopicbusError as error:
             yield failed("workspace", f"{options.path} cannot be followed", str(error))

@@ -15,11 +15,6 @@ from topicbus_follower.sandbox.machine import user_home
 from topicbus_follower.sandbox.mounts import FOLDER, Access, Mount
 from topicbus_shared.base.files import write_atomically
 
-# What makes one of the presets run a command when it is started in a directory.
-PROJECT_SETTINGS = (
-    ".claude", ".mcp.json", ".codex", ".gemini", ".opencode", "opencode.json", "opencode.jsonc", ".pi",
-)  # fmt: skip
-
 _MAX_CLAUDE_NAME_CHARS = 200  # Claude ends a longer name with a hash of its own.
 
 

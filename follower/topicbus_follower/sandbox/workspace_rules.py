@@ -1,7 +1,6 @@
 """Makes a workspace's sandbox from its options, tries it, and clears up after it."""
 
 import contextlib
-import fcntl
 import os
 import shutil
 import subprocess
@@ -9,18 +8,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from topicbus_follower.sandbox import agent_files, machine
-from topicbus_follower.sandbox.layout import make_placeholder, route_to
+from topicbus_follower.sandbox.layout import route_to
 from topicbus_follower.sandbox.mounts import FOLDER, Access, Mount, SandboxError
+from topicbus_follower.sandbox.project_settings import ProjectSettings, holding_placeholders
 from topicbus_follower.sandbox.wrapper import Sandbox
 from topicbus_follower.workspace import LocalWorkspace
 from topicbus_shared.config.follow_options import FollowOptions
 from topicbus_shared.config.home import Home, find_home, make_private
 
 _TRIAL_S = 30
-_INBOX = ".topicbus"  # The follower reads and writes there, so no link may be put in it.
 
 
-def make_sandbox(home: Home, workspace: LocalWorkspace, options: FollowOptions) -> Sandbox:
+def make_sandbox(home: Home, workspace: LocalWorkspace, options: FollowOptions, agent_command: Sequence[str] = ()) -> Sandbox:
     """Raises `SandboxError` for paths that would leave nothing confined."""
     env, own_files = os.environ, _own_files(home)
     readable, writable = (list(map(Path, paths)) for paths in (options.sandbox_read, options.sandbox_write))
@@ -39,9 +38,9 @@ def make_sandbox(home: Home, workspace: LocalWorkspace, options: FollowOptions) 
         *(Mount(path, Access.HIDE) for path in (*secrets, home.config_file, _service_env(home))),
         *(Mount(path, Access.HIDE, placeholder=FOLDER) for path in own_files),
         *(Mount(path, Access.GUARD) for path in machine.own_code() if sandbox.can_write(path)),
-        Mount(workspace.path / _INBOX, Access.GUARD, placeholder=FOLDER),
     ]
-    sandbox.add_mounts(lambda: [*rules, *_project_settings(sandbox)])
+    sandbox.add_mounts(lambda: rules)
+    sandbox.add_mounts(ProjectSettings(sandbox, agent_command).mounts)
     return sandbox
 
 
@@ -73,48 +72,6 @@ def serving(sandbox: Sandbox) -> Iterator[None]:
     shutil.rmtree(sandbox.private / "tmp", ignore_errors=True)
     with holding_placeholders(sandbox.workspace):
         yield
-
-
-@contextlib.contextmanager
-def holding_placeholders(workspace: Path) -> Iterator[None]:
-    """Removes the empty placeholders after the block, unless another sandbox in this directory needs them."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # Where a directory cannot be locked, they stay.
-            directory = os.open(workspace, os.O_RDONLY | os.O_DIRECTORY)
-            stack.callback(os.close, directory)
-            fcntl.flock(directory, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            stack.callback(_remove_placeholders, directory)
-        yield
-
-
-def _remove_placeholders(directory: int) -> None:
-    with contextlib.suppress(OSError):
-        fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        for name in (*agent_files.PROJECT_SETTINGS, _INBOX):
-            with contextlib.suppress(OSError):
-                os.rmdir(name, dir_fd=directory)
-
-
-def _project_settings(sandbox: Sandbox) -> Iterator[Mount]:
-    """Guards them for every preset, since the user may start any of those here.
-
-    Only what exists can be mounted on. So a missing one becomes an empty folder, which git does not list.
-    Inside, that folder ignores itself, or `git stash -u` would fail on removing it.
-    """
-    assert sandbox.private is not None
-    if not sandbox.workspace.is_dir():
-        return
-    ignored = sandbox.private / "placeholder"
-    make_placeholder(ignored / ".gitignore", "*\n")
-    for path in (sandbox.workspace / name for name in agent_files.PROJECT_SETTINGS):
-        make_placeholder(path, FOLDER)
-        entries = list(path.iterdir()) if path.is_dir() else [path]
-        yield Mount(path, Access.GUARD, None if entries else ignored)
-        for link in filter(
-            Path.is_symlink, entries
-        ):  # Such as .claude/skills, to a folder that others share.
-            if sandbox.can_write(real := route_to(link).real) and real not in sandbox.writable:
-                yield Mount(link, Access.GUARD)
 
 
 def _own_files(home: Home) -> list[Path]:
