@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from topicbus_follower.git.layout import find_checkout
 from topicbus_follower.workspace import main_checkout
 from topicbus_shared.config.follow_options import FollowOptions
 from topicbus_shared.config.settings import Settings
@@ -24,7 +25,7 @@ def project_for(settings: Settings, directory: Path) -> FollowOptions | None:
 
 def _in_main_checkout(directory: Path) -> Path:
     """Maps a directory of a linked worktree to the same one of the main checkout. Others stay as they are."""
-    top = next((path for path in (directory, *directory.parents) if os.path.exists(path / ".git")), None)
+    top = find_checkout(directory)
     if top is None or os.path.isdir(top / ".git") or (main := main_checkout(top)) is None:
         return directory
     return main / directory.relative_to(top)

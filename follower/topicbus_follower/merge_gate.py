@@ -23,6 +23,7 @@ from typing import NamedTuple
 
 from topicbus_follower.desk.files import DeskFiles
 from topicbus_follower.git import checkout_lock, landing
+from topicbus_follower.git.layout import find_checkout
 from topicbus_shared.base.errors import Rejected, StoreError
 from topicbus_shared.base.files import write_atomically
 from topicbus_shared.base.ids import workspace_id
@@ -71,7 +72,7 @@ class MergeGate:
             yield
 
     async def _try_to_enter(self, held: contextlib.ExitStack) -> bool:
-        if (checkout := checkout_lock.find_checkout(self._directory)) is None:
+        if (checkout := find_checkout(self._directory)) is None:
             return True
         try:
             held.enter_context(checkout_lock.locked(checkout, alone=False))
@@ -147,7 +148,7 @@ def workspaces_in(home: Home, checkout: Path) -> list[CheckoutWorkspace]:
             found[directory] = name
     for file in journal_files(home):
         with contextlib.suppress(StoreError, sqlite3.Error), _reading(file) as db:
-            if (served := desk.served(db)) and checkout_lock.find_checkout(Path(served.path)) == checkout:
+            if (served := desk.served(db)) and find_checkout(Path(served.path)) == checkout:
                 found[file.parent] = served.name
     return [CheckoutWorkspace(name, directory) for directory, name in found.items()]
 

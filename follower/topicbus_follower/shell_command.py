@@ -20,7 +20,9 @@ from typing import assert_never
 import psutil
 from msgspec import Struct
 
+from topicbus_follower.git import confinement
 from topicbus_follower.runners.process import MIB
+from topicbus_follower.sandbox import SandboxError
 from topicbus_shared.base.text import printable, redact, without_colours
 from topicbus_shared.base.waiting import race, wait_for_event
 from topicbus_shared.config.agents import is_named_as_secret
@@ -119,22 +121,20 @@ async def run_shell_command(
     if stop.is_set():
         return CommandResult(CommandEnd.STOPPED, None, 0, "")
     tag, began = secrets.token_hex(8), time.monotonic()
+    env = {**os.environ, **(env or {}), "PWD": str(cwd), "GIT_TERMINAL_PROMPT": "0", _TAG_VARIABLE: tag}
     try:
+        line, env = confinement.prepare(("/bin/sh", "-c", command), cwd, env, confinement.Purpose.USER)
         process, output = await asyncio.get_running_loop().subprocess_exec(
             _OutputKeeper,
-            *("/bin/sh", "-c", command),
+            *line,
             cwd=cwd,
-            env={
-                **os.environ,
-                **(env or {}),
-                "PWD": str(cwd),
-                "GIT_TERMINAL_PROMPT": "0",
-                _TAG_VARIABLE: tag,
-            },
+            env=env,
             stdin=subprocess.DEVNULL,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
+    except SandboxError as error:
+        return CommandResult(CommandEnd.NOT_STARTED, None, 0, str(error))
     except OSError as error:
         return CommandResult(CommandEnd.NOT_STARTED, None, 0, f"{error.filename or 'sh'}: {error.strerror}")
     except asyncio.CancelledError:  # asyncio has killed the shell, but not what that may have started.

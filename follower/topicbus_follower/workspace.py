@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from topicbus_follower.git.command import is_in_repository
+from topicbus_follower.git.layout import find_checkout, layout_of, own_files
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.ids import workspace_id
 from topicbus_shared.base.naming import workspace_name
@@ -43,13 +44,16 @@ def locate_workspace(directory: Path, name: str | None) -> LocalWorkspace:
 
 def checkout_root(path: Path) -> Path:
     """Finds the top of the checkout or worktree that holds `path`. Outside of any, it is `path`."""
-    return next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), path)
+    return find_checkout(path) or path
 
 
 def main_checkout(path: Path) -> Path | None:
     """Finds the root of the repository's main checkout, which all of its worktrees share as their project."""
     if not is_in_repository(path):
         return None
+    if (layout := layout_of(path)) and own_files(layout.private) != layout.private:
+        # A sandboxed agent could mislead git's search, or have put a `git` on the PATH.
+        return layout.common.parent if layout.common.name == ".git" else layout.top
     command = ["git", "rev-parse", "--git-common-dir", "--show-toplevel"]
     try:
         output = subprocess.run(

@@ -17,11 +17,13 @@ import os
 from pathlib import Path
 
 from topicbus_follower.command_slot import HeldCommand
-from topicbus_follower.git import setup_changes
+from topicbus_follower.git import confinement, setup_changes
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.git.command import GitError
+from topicbus_follower.git.layout import layout_of, own_files
 from topicbus_follower.git.worktree_changes import SETUP_DUE
 from topicbus_follower.plan import FollowerPlan
+from topicbus_follower.sandbox import Access
 from topicbus_follower.shell_command import CommandEnd, CommandResult
 from topicbus_follower.turn_loop import TurnLoop
 from topicbus_follower.workspace import checkout_root
@@ -113,14 +115,20 @@ class WorktreeSetup:
             how = ", and /stop ends it" * host.leader_can(capabilities.SHELL_COMMANDS)
             host.notify(f"⏳ Setting up this worktree. Prompts wait for that{how}.")
         held.is_announced = held.is_wait_announced = True
+        top = checkout_root(workspace.path)
         async with setup_changes.recording(self._checkpointer, git_directory):
-            result = await self._turns.commands.run(
-                self._plan.setup,
-                checkout_root(workspace.path),
-                timeout_s=self._settings.setup_timeout,
-                env={CHECKOUT_VARIABLE: str(workspace.project_root)},
-                token=self._settings.token,
-            )
+            # A setup often copies ignored files, such as .env, from the main checkout.
+            with (
+                confinement.lending(workspace.project_root, Access.READ),
+                confinement.lending(top, Access.WRITE),
+            ):
+                result = await self._turns.commands.run(
+                    self._plan.setup,
+                    top,
+                    timeout_s=self._settings.setup_timeout,
+                    env={CHECKOUT_VARIABLE: str(workspace.project_root)},
+                    token=self._settings.token,
+                )
         log.info("The setup %s", result.describe())
         log_file = await asyncio.to_thread(_save_output, self._db.path.with_name("setup.log"), result)
         await self._finish(_describe(result, log_file), offers_again=not result.succeeded)
@@ -133,7 +141,8 @@ class WorktreeSetup:
 def ask_again(db: Database, plan: FollowerPlan) -> Notice:
     """Makes the setup due again, as its button asks. Returns what to tell the user."""
     due, _ = _files(plan)
-    if not plan.setup or not (due.parent / "gitdir").exists():
+    layout = layout_of(plan.workspace.path)
+    if not (plan.setup and layout and layout.private != layout.common):
         raise Rejected("This workspace has no setup command now, or is no longer a worktree.")
     write_atomically(due, b"")
     db.signal(signals.SETUP).set()
@@ -146,6 +155,7 @@ def _files(plan: FollowerPlan) -> tuple[Path, Path]:
     with contextlib.suppress(OSError):  # Only a linked worktree has a file here, which names the directory.
         link = os.fsdecode(directory.read_bytes()).removeprefix("gitdir: ").removesuffix("\n")
         directory = directory.parent / link
+    directory = own_files(directory)
     return directory / SETUP_DUE, directory / f"{SETUP_DUE}.{plan.workspace.id}"
 
 

@@ -8,7 +8,7 @@ async def test_an_emptied_scratch_index_does_not_fail_an_undo(tmp_path, reposito
     follower = Follower(tmp_path, checkpoints=True)
     async with follower.running():
         await edit(follower, "1", a="two\n")
-    [index] = tmp_path.rglob("checkpoints/index")
+    [index] = tmp_path.rglob("checkpoints/staging/index")
     index.write_bytes(b"")
 
     async with follower.running():

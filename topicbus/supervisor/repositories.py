@@ -5,8 +5,10 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
+from topicbus_follower.git.layout import is_checkout
 from topicbus_protocol.messages import MAX_REPOSITORIES, ListedRepository
 from topicbus_shared.base.text import encodable
 
@@ -28,7 +30,7 @@ def find_repositories(roots: Iterable[str]) -> FoundRepositories:
     pending = deque((root, 0) for root in roots)
     while pending and time.monotonic() < deadline:
         directory, depth = pending.popleft()
-        is_repository = os.path.exists(os.path.join(directory, ".git"))
+        is_repository = is_checkout(Path(directory))
         if is_repository and encodable(directory) == directory and len(directory.encode()) <= _MAX_PATH_BYTES:
             found[directory] = _used_at(directory)
         # A root may itself be a repository that holds others, as a home directory of dotfiles is.

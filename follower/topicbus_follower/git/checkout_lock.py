@@ -10,17 +10,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-
-def find_checkout(directory: Path) -> Path | None:
-    """Finds the top of the checkout that the directory is in. Asking git would slow every turn."""
-    return next((each for each in (directory, *directory.parents) if os.path.exists(f"{each}/.git")), None)
-
-
-def git_directory(checkout: Path) -> Path:
-    link = checkout / ".git"
-    if link.is_dir():
-        return link
-    return checkout / os.fsdecode(link.read_bytes()).removeprefix("gitdir: ").rstrip("\r\n")
+from topicbus_follower.git.layout import git_directory
 
 
 @contextlib.contextmanager

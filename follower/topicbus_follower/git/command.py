@@ -2,6 +2,7 @@
 
 `git` is for topicbus's own reading and bookkeeping, and runs no hooks. `git_as_user` and `run_as_user` are
 for what the user would otherwise type: their identity, hooks and logins apply, and nothing may prompt.
+Each runs in the workspace's sandbox, if it has one, unless it is `outside`: see `confinement.py`.
 """
 
 import asyncio
@@ -15,6 +16,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from topicbus_follower.git import confinement
+from topicbus_follower.git.confinement import Purpose
+from topicbus_follower.git.layout import is_checkout
+from topicbus_follower.sandbox import SandboxError, Wrapped
 from topicbus_follower.shell_command import KEPT_OUTPUT_BYTES, readable
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip
@@ -73,7 +78,9 @@ class UserRun(NamedTuple):
 
 
 def is_in_repository(directory: Path) -> bool:
-    return any(os.path.lexists(f"{folder}/.git") for folder in (directory, *directory.parents))
+    return any(
+        is_checkout(each) or os.path.islink(f"{each}/.git") for each in (directory, *directory.parents)
+    )
 
 
 async def git(
@@ -83,18 +90,23 @@ async def git(
     stdin: bytes = b"",
     max_bytes: int = _MAX_BYTES,
     hooks: bool = False,
+    outside: bool = False,
     pass_fds: Sequence[int] = (),
 ) -> bytes:
     """Runs git as `run` does."""
     command = ("git", *_COMMON_OPTIONS, *(() if hooks else _NO_HOOKS), *arguments)
     name = f"git {arguments[0]}"
-    return await run(cwd, name, command, env=env, stdin=stdin, max_bytes=max_bytes, pass_fds=pass_fds)
+    purpose = Purpose.OUTSIDE if outside else Purpose.USER if hooks else Purpose.BOOKKEEPING
+    return await run(
+        cwd, name, command, purpose, env=env, stdin=stdin, max_bytes=max_bytes, pass_fds=pass_fds
+    )
 
 
 async def run(
     cwd: Path,
     name: str,
     command: Sequence[str],
+    purpose: Purpose = Purpose.USER,
     *,
     env: Mapping[str, str] | None = None,
     stdin: bytes = b"",
@@ -106,11 +118,12 @@ async def run(
     Once the output is longer than `max_bytes`, the program is ended and the output so far is returned.
     """
     pipe = asyncio.subprocess.PIPE
+    command, env = _prepare(command, cwd, env or {}, purpose)
     try:
         process = await asyncio.create_subprocess_exec(
             *command,
             cwd=cwd,
-            env=_environment(env or {}),
+            env=env,
             stdin=pipe if stdin else asyncio.subprocess.DEVNULL,
             stdout=pipe,
             stderr=pipe,
@@ -143,35 +156,47 @@ async def run(
 
 
 async def git_as_user(
-    cwd: Path, *arguments: str, env: Mapping[str, str] | None = None, stdin: bytes = b""
+    cwd: Path,
+    *arguments: str,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+    outside: bool = False,
 ) -> UserRun:
     """Runs git as `run_as_user` does, with the repository's hooks."""
     options, env = [*_COMMON_OPTIONS, "-c", "credential.interactive=false"], dict(env or {})
     if os.access(_GPG_WITHOUT_PROMPT, os.X_OK):
         with contextlib.suppress(GitError):  # None is set.
-            programs = await git(cwd, "config", "-z", "--path", "--get-regexp", r"^gpg\.(openpgp\.)?program$")
+            asked = ("--path", "--get-regexp", r"^gpg\.(openpgp\.)?program$")
+            programs = await git(cwd, "config", "-z", *asked, outside=outside)
             env["TOPICBUS_GPG"] = split_nul(programs)[-1].partition("\n")[2]
         options += ["-c", f"gpg.program={_GPG_WITHOUT_PROMPT}"]
-    return await run_as_user(cwd, ("git", *options, *arguments), env=env, stdin=stdin)
+    return await run_as_user(cwd, ("git", *options, *arguments), env=env, stdin=stdin, outside=outside)
 
 
 async def run_as_user(
-    cwd: Path, command: Sequence[str], *, env: Mapping[str, str] | None = None, stdin: bytes = b""
+    cwd: Path,
+    command: Sequence[str],
+    *,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+    outside: bool = False,
 ) -> UserRun:
     """Runs a program with no terminal, for at most `USER_TIMEOUT_S`. Raises `GitError` if it cannot start.
 
     By the time this returns or is cancelled, the program has exited. If the follower is killed, the
     journal's next owner ends the program, by its marker, before any action is resumed.
     """
+    purpose = Purpose.OUTSIDE if outside else Purpose.USER
+    line, env = _prepare(command, cwd, {**_NO_PROMPTS, **(env or {})}, purpose)
     # Files and not pipes: a daemon that git starts, such as an ssh master, would hold a pipe open.
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         given.write(stdin)
         given.seek(0)
         try:
             process = await asyncio.create_subprocess_exec(
-                *command,
+                *line,
                 cwd=cwd,
-                env=_environment({**_NO_PROMPTS, **(env or {})}),
+                env=env,
                 stdin=given,
                 stdout=out,
                 stderr=err,
@@ -197,8 +222,12 @@ def without_logins(text: str) -> str:
     return _URL_LOGIN.sub("", text)
 
 
-def _environment(added: Mapping[str, str]) -> dict[str, str]:
-    return {key: value for key, value in os.environ.items() if key not in _REPOSITORY_VARIABLES} | dict(added)
+def _prepare(command: Sequence[str], cwd: Path, added: Mapping[str, str], purpose: Purpose) -> Wrapped:
+    env = {key: value for key, value in os.environ.items() if key not in _REPOSITORY_VARIABLES} | dict(added)
+    try:
+        return confinement.prepare(command, cwd, env, purpose)
+    except SandboxError as error:
+        raise GitError(str(error)) from None
 
 
 async def _exits_within(process: asyncio.subprocess.Process, timeout_s: float) -> bool:

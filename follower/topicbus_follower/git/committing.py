@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from topicbus_follower.git.command import NO_PROMPT, GitError, git, git_as_user, git_text, run_as_user
+from topicbus_follower.git.layout import read_plain, write_anew
 from topicbus_shared.base.errors import Rejected
 
 _SET_IDENTITY = 'git config --global user.name "Your Name"\ngit config --global user.email you@example.com'
@@ -40,11 +41,16 @@ async def has_hook(top: Path, name: str) -> bool:
 
 
 async def run_hook(
-    top: Path, name: str, *arguments: str, env: Mapping[str, str] | None = None, cwd: Path | None = None
+    top: Path,
+    name: str,
+    *arguments: str,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    stdin: bytes = b"",
 ) -> None:
     """Runs the checkout's hook, if it has one, there or in `cwd`. Raises `CommitRefused` if that fails."""
     version = tuple(map(int, re.findall(r"\d+", await git_text(top, "version"))[:2]))
-    if version >= (2, 36):
+    if version >= (2, 36) and not stdin:  # Only later versions pass any input on.
         # A relative core.hooksPath may name an ignored folder, which `cwd` lacks. The setting is given only
         # then, since every git that the hook runs inherits it, also in another repository.
         setting = ("-c", f"core.hooksPath={await _hooks_folder(top)}") if cwd else ()
@@ -53,7 +59,7 @@ async def run_hook(
     elif await has_hook(top, name):
         # Like git, env gives a script with no #! line to sh.
         hook = await _hooks_folder(top) / name
-        run = await run_as_user(cwd or top, ("env", str(hook), *arguments), env=env)
+        run = await run_as_user(cwd or top, ("env", str(hook), *arguments), env=env, stdin=stdin)
     else:
         return
     if not run.succeeded:
@@ -63,20 +69,22 @@ async def run_hook(
 
 async def pass_message(top: Path, file: Path, message: str, source: str, env: Mapping[str, str]) -> bytes:
     """Gives the message to its two hooks in `file`. Returns it as they leave it."""
-    file.write_bytes(f"{message}\n".encode())
+    write_anew(file, f"{message}\n".encode())
     await run_hook(top, "prepare-commit-msg", str(file), source, env=env)
     await run_hook(top, "commit-msg", str(file), env=env)
-    if not (passed := await git(top, "stripspace", stdin=file.read_bytes())):
+    if not (passed := await git(top, "stripspace", stdin=read_plain(file))):
         raise CommitRefused("a hook emptied the message.")
     return passed
 
 
 async def write_commit(top: Path, tree: str, parents: Sequence[str], message: bytes) -> str:
     """Returns a commit that no branch has yet."""
-    is_signed = await git_text(top, "config", "--bool", "--default=no", "commit.gpgSign") == "true"
+    is_signed = (
+        await git(top, "config", "--bool", "--default=no", "commit.gpgSign", outside=True) == b"true\n"
+    )
     options = [word for parent in parents for word in ("-p", f"{parent}^{{commit}}")] + ["-S"] * is_signed
     encoding = ("-c", "i18n.commitEncoding=UTF-8")
-    run = await git_as_user(top, *encoding, "commit-tree", *options, tree, stdin=message)
+    run = await git_as_user(top, *encoding, "commit-tree", *options, tree, stdin=message, outside=is_signed)
     if run.succeeded:
         return run.stdout.decode().strip()
     if is_signed:

@@ -16,7 +16,6 @@ Every function that changes a checkout needs its lock: see `checkout_lock.py`.
 import asyncio
 import contextlib
 import os
-import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -25,9 +24,9 @@ from msgspec import Struct
 
 from topicbus_follower.git import parents, restore, unfinished
 from topicbus_follower.git.changes import format_paths
-from topicbus_follower.git.checkout_lock import git_directory
 from topicbus_follower.git.command import GitError, git, split_nul
-from topicbus_follower.git.repository import SUBMODULE_MODE, Change, Repository
+from topicbus_follower.git.layout import git_directory, open_plain, own_files, read_plain
+from topicbus_follower.git.repository import SUBMODULE_MODE, Change, Repository, copy_index
 from topicbus_follower.git.status import list_flagged
 from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.errors import Rejected
@@ -52,7 +51,7 @@ class _LandingIntent(Struct, frozen=True):
 
 
 def is_unsettled(checkout: Path) -> bool:
-    return (git_directory(checkout) / _INTENT).exists()
+    return (own_files(git_directory(checkout)) / _INTENT).exists()
 
 
 def is_cut_short(checkout: Path, landing: Landing) -> bool:
@@ -143,7 +142,7 @@ async def remove_stale_locks(directory: Path, landing: Landing, *other_refs: str
         asked = await git(directory, "rev-parse", "--git-path", f"{ref}.lock")
         lock = directory / os.fsdecode(asked).removesuffix("\n")
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            if lock.read_text(errors="replace").strip() in ("", landing.old, landing.new):
+            if read_plain(lock).decode(errors="replace").strip() in ("", landing.old, landing.new):
                 lock.unlink()
 
 
@@ -157,7 +156,7 @@ async def leftovers(checkout: Path, landing: Landing) -> list[str]:
 
 @contextlib.asynccontextmanager
 async def _opened(checkout: Path) -> AsyncIterator[Repository]:
-    with scratch_folder(git_directory(checkout)) as store:
+    with scratch_folder(own_files(git_directory(checkout))) as store:
         yield await Repository.open(checkout, store)
 
 
@@ -202,9 +201,9 @@ async def _file_moves(repository: Repository, old: str, new: str) -> dict[str, C
 
 async def _stage_in_copy(repository: Repository, landing: Landing) -> Path:
     """Makes the index for after the landing. What the user has staged for other files stays staged."""
-    copy = repository.objects.with_name("next-index")
+    copy = repository.objects.with_name("staging") / "next-index"
     env = {"GIT_INDEX_FILE": str(copy)}
-    shutil.copy2(repository.user_index, copy)
+    copy_index(repository.user_index, copy)
     await git(repository.directory, "read-tree", "-m", "-i", landing.old, landing.new, env=env)
     return copy
 
@@ -217,7 +216,7 @@ async def _finish(repository: Repository, landing: Landing) -> None:
             (checkout / path).mkdir(parents=True, exist_ok=True)
     copy = await _stage_in_copy(repository, landing)
     await git(checkout, "update-index", "-q", "--refresh", env={"GIT_INDEX_FILE": str(copy)})
-    with copy.open("rb") as file:
+    with open_plain(copy) as file:
         os.fsync(file.fileno())
     crash_point("merge.index", "before")
     copy.replace(repository.user_index)
@@ -227,12 +226,14 @@ async def _finish(repository: Repository, landing: Landing) -> None:
 
 
 def _write_intent(checkout: Path, intent: _LandingIntent) -> None:
-    write_atomically(git_directory(checkout) / _INTENT, msgspec.json.encode(intent))
+    write_atomically(own_files(git_directory(checkout)) / _INTENT, msgspec.json.encode(intent))
 
 
 def _read_intent(checkout: Path) -> _LandingIntent | None:
     try:
-        return msgspec.json.decode((git_directory(checkout) / _INTENT).read_bytes(), type=_LandingIntent)
+        return msgspec.json.decode(
+            (own_files(git_directory(checkout)) / _INTENT).read_bytes(), type=_LandingIntent
+        )
     except (FileNotFoundError, msgspec.DecodeError):
         return None
 
@@ -252,8 +253,9 @@ def _is_ours(lock: Path) -> bool:
 
 def _unlock(checkout: Path) -> None:
     private = git_directory(checkout)
-    remove_leftovers(private)
+    remove_leftovers(own_files(private))
     if _is_ours(private / "index.lock"):
         (private / "index.lock").unlink()
-    (private / _INTENT).unlink(missing_ok=True)
-    sync_directory(private)
+    (own_files(private) / _INTENT).unlink(missing_ok=True)
+    for folder in {private, own_files(private)}:
+        sync_directory(folder)

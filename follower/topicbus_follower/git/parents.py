@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from topicbus_follower.git.command import GitError, git_text, is_in_repository
+from topicbus_follower.git.layout import common_of, is_linked, own_files
 from topicbus_shared.base.errors import Rejected
 
 _PARENT_FILE = "topicbus-parent"  # In the worktree's git directory, so it goes when the worktree does.
@@ -21,7 +22,7 @@ async def record(made_from: Path, git_directory: Path) -> None:
     with contextlib.suppress(GitError):  # A bare repository has no checkout.
         checkout = await git_text(made_from, "rev-parse", "--show-toplevel")
         branch = await current_branch(made_from)
-        (git_directory / _PARENT_FILE).write_bytes(os.fsencode(f"{branch}\n{checkout}"))
+        (own_files(git_directory) / _PARENT_FILE).write_bytes(os.fsencode(f"{branch}\n{checkout}"))
 
 
 async def find(directory: Path) -> Parent:
@@ -32,13 +33,13 @@ async def find(directory: Path) -> Parent:
     if not is_in_repository(directory):
         raise Rejected("This workspace is not in a git repository, so it has nothing to merge.")
     own = await git_directory_of(directory)
-    if not (own / "commondir").exists():
+    if not is_linked(own):
         raise Rejected("This workspace is not a worktree, so it has no parent to merge into. See /branch.")
     with contextlib.suppress(FileNotFoundError):
-        branch, _, checkout = os.fsdecode((own / _PARENT_FILE).read_bytes()).partition("\n")
+        branch, _, checkout = os.fsdecode((own_files(own) / _PARENT_FILE).read_bytes()).partition("\n")
         if branch and await tip_of(directory, branch):
             return Parent(Path(checkout), branch)
-    common = (own / (own / "commondir").read_text().strip()).resolve()
+    common = common_of(own)
     main = common.parent if common.name == ".git" else common
     branch = await current_branch(main)
     if not branch or not await tip_of(directory, branch):

@@ -7,15 +7,17 @@ so a checkpoint stores only what the repository lacks. Paths here are relative t
 import contextlib
 import os
 import shutil
+import stat
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, Self
 
 from topicbus_follower.git.command import git, git_text, join_nul, split_nul
+from topicbus_follower.git.layout import open_plain
 
 SUBMODULE_MODE = "160000"
 DIFF_TREE = ("diff-tree", "-r", "--relative", "--no-renames", "--ignore-submodules=none")
-_INDEX_NAME = "index"
+_INDEX_NAME = "staging/index"  # In a folder of its own, since a sandboxed git must write beside it.
 _BATCH_FILES = 1000
 
 
@@ -58,7 +60,8 @@ class Repository:
         """Asks git anew each time, since the directory may have become another clone."""
         asked = ("--show-prefix", "--git-path", "index", "--git-path", "objects")
         paths = (await git_text(directory, "rev-parse", *asked)).rsplit("\n", 2)
-        (store / "objects/pack").mkdir(parents=True, exist_ok=True)
+        for folder in (store / "objects/pack", (store / _INDEX_NAME).parent):
+            folder.mkdir(parents=True, exist_ok=True)
         return cls(directory, store, *paths)
 
     async def git(self, *arguments: str, stdin: bytes = b"") -> bytes:
@@ -77,8 +80,7 @@ class Repository:
     def copy_user_index(self) -> None:
         self.empty_index()
         if self.user_index.exists():  # A new repository has none.
-            # The copy keeps the modification time, which git needs to trust the entries.
-            shutil.copy2(self.user_index, self._index)
+            copy_index(self.user_index, self._index)
 
     async def set_entries(self, blobs: Mapping[str, Blob | None]) -> None:
         """Puts these versions in the index, with no look at the files."""
@@ -126,14 +128,26 @@ class Repository:
         return is_there and os.path.realpath(file.parent) == str(file.parent)
 
 
+def copy_index(index: Path, copy: Path) -> None:
+    """Follows no link. The copy keeps the modification time, which git needs to trust the entries."""
+    copy.unlink(missing_ok=True)
+    with open_plain(index) as source, copy.open("xb") as target:
+        shutil.copyfileobj(source, target)
+        target.flush()
+        found = os.fstat(source.fileno())
+        os.fchmod(target.fileno(), stat.S_IMODE(found.st_mode))
+        os.utime(target.fileno(), ns=(found.st_atime_ns, found.st_mtime_ns))
+
+
 def path_and_parents(path: str) -> list[PurePosixPath]:
     return [PurePosixPath(path), *PurePosixPath(path).parents[:-1]]
 
 
 def discard_index(store: Path) -> None:
     """Removes an earlier follower's scratch index. A power cut can damage it, and even a diff reads it."""
-    with contextlib.suppress(OSError):
-        (store / _INDEX_NAME).unlink()
+    for name in (_INDEX_NAME, "index"):  # Earlier versions kept it there.
+        with contextlib.suppress(OSError):
+            (store / name).unlink()
 
 
 def parse_raw_diff(raw: bytes) -> dict[str, Change]:

@@ -16,8 +16,10 @@ import stat
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
+from topicbus_follower.git import confinement
 from topicbus_follower.git.repository import Blob, Change, Repository, path_and_parents
 from topicbus_follower.git.status import UNDO_FOLDER_PREFIX, stamp
+from topicbus_follower.sandbox import Access
 from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.files import sync_directory
 
@@ -64,13 +66,15 @@ class Restorer:
         self._repository.empty_index()
         await self._repository.set_entries({path: move.after for path, move in moves.items()})
         crash_point("undo.stage", "before")
-        await self._repository.git("checkout-index", "--all", f"--prefix={self._temporary}/files/")
+        with confinement.lending(self._temporary, Access.WRITE):
+            await self._repository.git("checkout-index", "--all", f"--prefix={self._temporary}/files/")
         crash_point("undo.stage", "after")
         await asyncio.to_thread(self._prepare_staged, moves)
 
     def _prepare_staged(self, moves: Mapping[str, Change]) -> None:
         for path, move in moves.items():
-            if not (staged := self._staged / path).is_symlink():
+            _require_no_link_above(staged := self._staged / path)
+            if not staged.is_symlink():
                 with staged.open("rb") as file:
                     if mode := self._choose_mode(path, move):
                         os.fchmod(file.fileno(), mode)
@@ -95,6 +99,7 @@ class Restorer:
         for path in sorted(due.keys() - edited, key=lambda path: (due[path].after is not None, path)):
             file = self._directory / path
             crash_point("undo.replace", "before")
+            _require_no_link_above(file)
             if due[path].after is None:
                 file.unlink()
             else:
@@ -102,6 +107,7 @@ class Restorer:
                 if file.is_dir() and not file.is_symlink():
                     for folder, _, _ in os.walk(file, topdown=False):
                         os.rmdir(folder)
+                _require_no_link_above(self._staged / path)
                 (self._staged / path).replace(file)
             self.has_changed_files = True
             crash_point("undo.replace", "after")
@@ -113,6 +119,7 @@ class Restorer:
             for folder in PurePosixPath(path).parents[:-1]:
                 if self._kept_folders.isdisjoint(path_and_parents(str(folder))):
                     with contextlib.suppress(OSError):
+                        _require_no_link_above(self._directory / folder)
                         (self._directory / folder).rmdir()
         self._remove_temporary()
         for folder in {folder for path in moves for folder in PurePosixPath(path).parents}:
@@ -125,6 +132,12 @@ class Restorer:
 
     def _remove_temporary(self) -> None:
         shutil.rmtree(self._temporary, ignore_errors=True)
+
+
+def _require_no_link_above(file: Path) -> None:
+    """A filter or a background job may have put a link there, which would lead us out of the workspace."""
+    if os.path.realpath(file.parent) != str(file.parent):
+        raise PermissionError(0, f"a symbolic link is in the way to {file}")
 
 
 async def read_files(

@@ -10,6 +10,7 @@ import msgspec
 
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.git.command import GitError
+from topicbus_follower.git.layout import own_files
 from topicbus_follower.git.repository import Change
 from topicbus_shared.base.files import write_atomically
 
@@ -30,13 +31,15 @@ async def recording(checkpointer: Checkpointer, git_directory: Path) -> AsyncIte
             changes = await repository.diff(before, (await checkpointer.snapshots.take()).tree)
         known = load(git_directory) | {repository.prefix + path: changes[path] for path in changes}
         body = msgspec.msgpack.encode({os.fsencode(path): change for path, change in known.items()})
-        await asyncio.to_thread(write_atomically, git_directory / _FILE_NAME, body)
+        await asyncio.to_thread(write_atomically, own_files(git_directory) / _FILE_NAME, body)
 
 
 def load(git_directory: Path) -> dict[str, Change]:
     """Reads the changes, by their paths from the top of the worktree."""
     try:
-        stored = msgspec.msgpack.decode((git_directory / _FILE_NAME).read_bytes(), type=dict[bytes, Change])
+        stored = msgspec.msgpack.decode(
+            (own_files(git_directory) / _FILE_NAME).read_bytes(), type=dict[bytes, Change]
+        )
     except (FileNotFoundError, msgspec.DecodeError):
         return {}
     return {os.fsdecode(path): change for path, change in stored.items()}

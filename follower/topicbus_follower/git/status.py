@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from topicbus_follower.git.command import GitError, git, split_nul
+from topicbus_follower.git.layout import find_checkout
 from topicbus_shared.base.files import TEMPORARY_NAME
 from topicbus_shared.base.ids import digest
 from topicbus_shared.base.text import encodable
@@ -145,7 +146,5 @@ def _add_file(status: GitStatus, file: Path, path: str, *, is_tracked: bool) -> 
 
 def _prefix(directory: Path) -> str:
     """Finds the directory's path in its repository. Asking git would double the time of a reading."""
-    top = next(
-        (folder for folder in (directory, *directory.parents) if (folder / ".git").exists()), directory
-    )
+    top = find_checkout(directory) or directory
     return "" if top == directory else f"{directory.relative_to(top)}/"

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from topicbus_follower.git.command import git, split_nul
+from topicbus_follower.git.layout import read_plain
 
 # The first that exists counts, since a rebase may be making a merge.
 _OPERATIONS = {
@@ -25,7 +26,7 @@ def merged_commits(git_directory: Path) -> tuple[str, ...]:
     """Lists what a merge in progress is taking in. Empty if there is none."""
     if operation(git_directory) != "merge":
         return ()
-    return tuple((git_directory / "MERGE_HEAD").read_text(errors="replace").split())
+    return tuple(read_plain(git_directory / "MERGE_HEAD").decode(errors="replace").split())
 
 
 async def conflicts(top: Path) -> list[str]:

@@ -17,8 +17,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from topicbus_follower.git import parents
+from topicbus_follower.git import config_writes, confinement, parents
 from topicbus_follower.git.command import GitError, git, git_text, run
+from topicbus_follower.git.confinement import Purpose
+from topicbus_follower.git.layout import own_files
+from topicbus_follower.sandbox import Access
 from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.files import sync_directory
 from topicbus_shared.base.ids import digest
@@ -70,20 +73,17 @@ async def make(
         intent = _Making(str(path), str(hidden), "" if is_local else branch, records)
         _record(lock, common, intent)
         try:
-            arguments = (
-                ("-b", branch, str(hidden), *filter(None, [start])) if is_new else (str(hidden), branch)
-            )
-            # A git that outlives this process inherits the lock, so nobody clears up under it.
-            await git(directory, "worktree", "add", "--no-checkout", *arguments, pass_fds=[lock])
+            await _add_record(directory, intent, branch, (start or "HEAD") if is_new else "", lock)
             crash_point("worktree.checkout", "before")
-            await git(hidden, "reset", "--quiet", "--hard", "--no-recurse-submodules", pass_fds=[lock])
+            with confinement.lending(hidden, Access.WRITE):
+                await git(hidden, "reset", "--quiet", "--hard", "--no-recurse-submodules", pass_fds=[lock])
             crash_point("worktree.checkout", "after")
             if prepare:
                 await prepare(hidden)
             # As `git worktree move` would, but first: so the rename is all that makes the worktree exist.
             record = await git_directory(hidden)
             (record / "gitdir").write_bytes(os.fsencode(f"{path}/.git\n"))
-            (record / SETUP_DUE).touch()
+            (own_files(record) / SETUP_DUE).touch()
             await parents.record(directory, record)
             await _sync_file_systems(hidden, common)
             path.parent.mkdir(exist_ok=True)
@@ -94,6 +94,30 @@ async def make(
             await _settle(lock, common, intent)
             raise
         await _settle(lock, common, intent)
+
+
+async def _add_record(directory: Path, intent: _Making, branch: str, start: str, lock: int) -> None:
+    """Has git register the worktree. That runs nothing, and writes what a sandbox guards, so it is outside.
+
+    With no `start`, the branch exists here or on a remote.
+    """
+    arguments, remote = ["-b", branch, intent.hidden, start] if start else [intent.hidden, branch], ""
+    common = await common_directory(directory)
+    if intent.new_branch and own_files(common) != common:  # Git must not write a guarded config itself.
+        if not start:
+            found = await git_text(
+                directory, "for-each-ref", "--format=%(refname)", f"refs/remotes/*/{branch}"
+            )
+            if len(found.splitlines()) != 1:
+                raise GitError(f"Several remotes have {branch}. Make a local branch from one of them first.")
+            start, remote = found, found.removeprefix("refs/remotes/").removesuffix(f"/{branch}")
+        arguments = ["--no-track", "-b", branch, intent.hidden, start]
+    elif start == "HEAD":  # Named, it would keep a newer git from beginning a repository's first branch.
+        arguments.pop()
+    # A git that outlives this process inherits the lock, so nobody clears up under it.
+    await git(directory, "worktree", "add", "--no-checkout", *arguments, outside=True, pass_fds=[lock])
+    if remote:
+        await config_writes.set_upstream(directory, branch, remote)
 
 
 async def remove(path: Path) -> None:
@@ -118,9 +142,9 @@ async def remove(path: Path) -> None:
 
 async def settle(common: Path, *, wait: bool) -> None:
     """Finishes or takes back each change that was cut short. With `wait`, it waits for those that run."""
-    for file in common.glob(_INTENTS):
+    for file in own_files(common).glob(_INTENTS):
         with contextlib.suppress(BlockingIOError):
-            async with _locked_file(file, _LOCK_WAIT_S if wait else 0):
+            async with _locked_file(common, file, _LOCK_WAIT_S if wait else 0):
                 pass
 
 
@@ -133,11 +157,11 @@ async def common_directory(directory: Path) -> Path:
 
 
 def _locked(common: Path, path: Path) -> contextlib.AbstractAsyncContextManager[int]:
-    return _locked_file(common / _INTENTS.replace("*", digest(path)), _LOCK_WAIT_S)
+    return _locked_file(common, own_files(common) / _INTENTS.replace("*", digest(path)), _LOCK_WAIT_S)
 
 
 @contextlib.asynccontextmanager
-async def _locked_file(file: Path, wait_s: float) -> AsyncIterator[int]:
+async def _locked_file(common: Path, file: Path, wait_s: float) -> AsyncIterator[int]:
     """Locks an intent file, and settles what it holds. The file goes with the block if it is empty then."""
     lock = await _acquire(file, wait_s)
     try:
@@ -146,7 +170,7 @@ async def _locked_file(file: Path, wait_s: float) -> AsyncIterator[int]:
         except msgspec.DecodeError:  # Nothing is changed before the intent is whole on disk.
             os.ftruncate(lock, 0)
         else:
-            await _settle(lock, file.parent, intent)
+            await _settle(lock, common, intent)
         yield lock
     finally:
         if not os.fstat(lock).st_size:
@@ -169,7 +193,7 @@ async def _acquire(file: Path, wait_s: float) -> int:
 def _record(lock: int, common: Path, intent: _Intent) -> None:
     os.pwrite(lock, msgspec.json.encode(intent), 0)
     os.fsync(lock)
-    sync_directory(common)
+    sync_directory(own_files(common))
 
 
 async def _settle(lock: int, common: Path, intent: _Intent) -> None:
@@ -223,12 +247,13 @@ async def _run_checkout_hook(path: Path) -> None:
     if os.access(path / hook, os.X_OK):
         # The null commit is how a hook knows a new worktree. Like git, sh also runs one with no #! line.
         command = ("sh", "-c", '"$0" "$@" >&2', str(path / hook), "0" * len(head), head, "1")
-        await run(path, "its post-checkout hook", command)
+        with confinement.lending(path, Access.WRITE):
+            await run(path, "its post-checkout hook", command)
 
 
 async def _sync_file_systems(*paths: Path) -> None:
     """Git syncs no file that it checks out, and one call is far quicker than one for each file."""
-    await run(paths[0], "sync", ("sync", "-f", *map(str, paths)))
+    await run(paths[0], "sync", ("sync", "-f", *map(str, paths)), Purpose.OUTSIDE)
 
 
 async def _remove_trees(*paths: Path) -> None:

@@ -39,7 +39,7 @@ async def add(
             return path, name
         # The directory was deleted by hand, but git still lists it.
         if (linked_branch == branch or path == target) and not path.exists():
-            await git(directory, "worktree", "remove", str(path))
+            await git(directory, "worktree", "remove", str(path), outside=True)
     # If only a remote has the branch, git makes a local branch that tracks it.
     matching_refs = await git_text(
         directory, "for-each-ref", f"refs/heads/{branch}", f"refs/remotes/*/{branch}"

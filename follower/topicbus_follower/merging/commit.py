@@ -7,9 +7,10 @@ MERGE_HEAD and its locks behind. Nothing here changes a branch, or a file of eit
 import os
 from pathlib import Path
 
-from topicbus_follower.git import committing
+from topicbus_follower.git import committing, confinement
 from topicbus_follower.git.command import git, git_text, split_nul
 from topicbus_follower.merging.plan import MergeSides
+from topicbus_follower.sandbox import Access
 from topicbus_shared.base.files import scratch_folder
 
 # Where hooks find their tools. Other ignored folders are not lent: a build would write through the link.
@@ -23,7 +24,7 @@ async def make(directory: Path, sides: MergeSides, tree: str) -> str:
     if not (top / ".git").exists():
         top = Path(await git_text(directory, "rev-parse", "--show-toplevel"))
     env = await committing.author(top)
-    with scratch_folder(directory) as scratch:
+    with scratch_folder(directory) as scratch, confinement.lending(top, Access.READ):
         if await committing.has_hook(top, "pre-merge-commit"):
             files = await _check_out(top, sides.into, tree, scratch)
             await committing.run_hook(top, "pre-merge-commit", env=env, cwd=files)

@@ -19,14 +19,24 @@ from msgspec.structs import replace
 
 from topicbus_follower import merge_gate
 from topicbus_follower.action_calls import ActionCall, ActionResult, FollowerParts
-from topicbus_follower.git import changes, checkout_lock, committing, landing, parents, unfinished
+from topicbus_follower.git import (
+    changes,
+    checkout_lock,
+    committing,
+    confinement,
+    landing,
+    parents,
+    unfinished,
+)
 from topicbus_follower.git.changes import format_paths
 from topicbus_follower.git.committing import CommitRefused
 from topicbus_follower.git.landing import Landing
+from topicbus_follower.git.layout import find_checkout
 from topicbus_follower.git.repository import Repository
 from topicbus_follower.merging import MERGE_ACTION, cards, commit, plan
 from topicbus_follower.merging.cards import COMMITS_ONLY, MAX_COMMITS_SHOWN, MAX_FILES_SHOWN
 from topicbus_follower.merging.plan import MergeResult, MergeSides
+from topicbus_follower.sandbox import Access
 from topicbus_follower.shipping.cards import scrub, with_output
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import BranchMerged, Card, GitAction
@@ -101,7 +111,7 @@ class Merger:
         return self._fit_to_send(card)
 
     async def _summarize(self, sides: MergeSides, result: MergeResult) -> str:
-        top = checkout_lock.find_checkout(self._directory) or self._directory
+        top = find_checkout(self._directory) or self._directory
         with scratch_folder(self._state_directory) as store:
             changed = await changes.between(await Repository.open(top, store), sides.into_tip, result.tree)
         files = changes.summary(changed, MAX_FILES_SHOWN) if changed else "no file changed"
@@ -145,7 +155,8 @@ class Merger:
         """Returns a warning and the hook's output, or nothing if all went well."""
         try:
             async with asyncio.timeout_at(deadline):
-                await committing.run_hook(sides.checkout, "post-merge", "0")
+                with confinement.lending(sides.checkout, Access.WRITE):
+                    await committing.run_hook(sides.checkout, "post-merge", "0")
         except TimeoutError:
             return "⚠️ The post-merge hook took too long, and was ended.", ""
         except CommitRefused as refusal:

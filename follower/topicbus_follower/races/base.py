@@ -24,6 +24,7 @@ from msgspec import Struct
 from topicbus_follower.git import objects, worktree_changes
 from topicbus_follower.git.changes import format_paths
 from topicbus_follower.git.command import GitError, git, git_text, join_lines, split_nul
+from topicbus_follower.git.layout import own_files
 from topicbus_follower.git.repository import SUBMODULE_MODE, Repository, discard_index
 from topicbus_follower.git.snapshots import Snapshots
 from topicbus_follower.workspace import LocalWorkspace, checkout_root
@@ -150,14 +151,14 @@ class RaceBase:
         return Snapshots(directory, self.store, on_write=lambda: None)
 
     async def mark(self, worktree: Path) -> None:
-        (await worktree_changes.git_directory(worktree) / _MARK).write_text(self.key)
+        (own_files(await worktree_changes.git_directory(worktree)) / _MARK).write_text(self.key)
 
     async def has_made(self, worktree: Path) -> bool:
         """Checks that this race made the worktree, and that nothing else has taken its place."""
         try:
             is_worktree = (worktree / ".git").is_file() and not worktree.is_symlink()
             record = await worktree_changes.git_directory(worktree)
-            return is_worktree and (record / _MARK).read_text(errors="replace") == self.key
+            return is_worktree and (own_files(record) / _MARK).read_text(errors="replace") == self.key
         except (GitError, FileNotFoundError):
             return False
 
@@ -184,7 +185,7 @@ class RaceBase:
 async def abandon(entrant_directory: Path) -> None:
     """Drops the ref of the race that made this worktree. Its own follower is gone, and never will."""
     with contextlib.suppress(GitError, FileNotFoundError):
-        mark = await worktree_changes.git_directory(entrant_directory) / _MARK
+        mark = own_files(await worktree_changes.git_directory(entrant_directory)) / _MARK
         await git(entrant_directory, "update-ref", "-d", _REF_PREFIX + mark.read_text(errors="replace"))
 
 

@@ -51,7 +51,7 @@ async def remove(home: Home, base: RaceBase, place: EntrantPlace) -> str:
             await worktree_changes.remove(worktree)
         else:
             with contextlib.suppress(GitError):  # If it was deleted by hand, git still lists it.
-                await git(directory, "worktree", "remove", str(worktree))
+                await git(directory, "worktree", "remove", str(worktree), outside=True)
     return await _remove_branch(directory, place.branch, start, by_agent)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 from topicbus_follower.git import unfinished
 from topicbus_follower.git.command import GitError, git, git_text, split_nul
+from topicbus_follower.git.layout import is_linked, read_plain
 from topicbus_follower.shipping.steps import Head, PushStep
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.ids import digest
@@ -51,13 +52,13 @@ class Checkout(NamedTuple):
     async def merge_message(self) -> str:
         """Reads the message that git has proposed for the merge in progress."""
         file = self.git_directory / "MERGE_MSG"
-        proposed = file.read_bytes() if file.exists() else b""
+        proposed = read_plain(file) if file.exists() else b""
         message = await git(self.top, "stripspace", "--strip-comments", stdin=proposed)
         return message.decode(errors="replace").strip() or f"Merge into {self.head.branch}"
 
     @property
     def is_linked_worktree(self) -> bool:
-        return (self.git_directory / "commondir").exists()
+        return is_linked(self.git_directory)
 
     @property
     def remote(self) -> str:

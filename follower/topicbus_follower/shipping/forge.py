@@ -162,4 +162,4 @@ def _is_ours(checkout: Checkout, row: _ListedRequest) -> bool:
 
 
 async def _run(checkout: Checkout, program: str, arguments: list[str]) -> UserRun:
-    return await run_as_user(checkout.top, (program, *arguments), env=_QUIET)
+    return await run_as_user(checkout.top, (program, *arguments), env=_QUIET, outside=True)

@@ -7,8 +7,12 @@ import re
 
 import msgspec
 
-from topicbus_follower.git import committing
-from topicbus_follower.git.command import GitError, git, git_as_user
+from topicbus_follower.git import committing, config_writes, confinement
+from topicbus_follower.git.command import GitError, git, git_as_user, split_nul, without_logins
+from topicbus_follower.git.committing import CommitRefused
+from topicbus_follower.git.layout import is_checkout
+from topicbus_follower.git.repository import SUBMODULE_MODE
+from topicbus_follower.sandbox import SandboxError
 from topicbus_follower.shipping import failures
 from topicbus_follower.shipping.checkout import Checkout, LoggedCommit
 from topicbus_follower.shipping.failures import ShipFailure
@@ -53,24 +57,66 @@ async def outgoing(checkout: Checkout, tip: str) -> list[LoggedCommit]:
 
 async def push(checkout: Checkout, step: PushStep) -> str:
     """Raises `ShipFailure` unless the commit got there. Returns any page offered for a pull request."""
+    # A sandbox's hook cannot run with the user's logins, and its submodules' settings may be the agent's.
+    if is_confined := confinement.applies(checkout.top):
+        await _check_in_sandbox(checkout, step)
+    submodules = "no" if is_confined else "check"
     # A refspec with both sides overrides the configured ones, and so their "+". The options keep settings
     # from pushing anything more: all refs, tags or submodules.
     arguments = (
         *("-c", f"remote.{step.remote}.mirror=false", "-c", "advice.pushUpdateRejected=false"),
-        *("push", "--porcelain", "--no-follow-tags", "--recurse-submodules=check"),
+        *("push", "--porcelain", "--no-follow-tags", f"--recurse-submodules={submodules}"),
         *("--", step.remote, f"{step.head.commit}:refs/heads/{step.head.branch}"),
     )
     crash_point("ship.push", "before")
-    run = await git_as_user(checkout.top, *arguments)
+    run = await git_as_user(checkout.top, *arguments, outside=True)
     crash_point("ship.push", "after")
     if not run.succeeded:
-        has_hook = await committing.has_hook(checkout.top, "pre-push")
+        has_hook = not is_confined and await committing.has_hook(checkout.top, "pre-push")
         has_ssh_agent = os.path.exists(os.environ.get("SSH_AUTH_SOCK", ""))
         if failure := failures.known_push_failure(run, has_hook=has_hook, has_ssh_agent=has_ssh_agent):
             raise failure
         await require_arrived(checkout, step, "took too long" if run.status is None else "failed", run.output)
     page = re.search(_OFFERED_PAGE, run.output)
     return page[1] if page else ""
+
+
+async def _check_in_sandbox(checkout: Checkout, step: PushStep) -> None:
+    """Does what git does before a push: it checks the submodules, and runs the pre-push hook."""
+    address, commit = checkout.addresses[step.remote], step.head.commit
+    try:
+        for place in (address, checkout.config.get(f"remote.{step.remote}.url", address)):
+            confinement.require_trusted_remote(checkout.top, place)
+    except SandboxError as error:
+        raise ShipFailure(f"❌ Not pushed: {error}") from None
+    if path := await _unpushed_submodule(checkout, step):
+        raise ShipFailure("❌ Not pushed: a submodule's commit is on no remote. Push that first.", path)
+    ref, tip = f"refs/heads/{step.head.branch}", await remote_tip(checkout, None)
+    update = os.fsencode(f"{commit} {commit} {ref} {tip or '0' * len(commit)}\n")
+    try:
+        await committing.run_hook(
+            checkout.top, "pre-push", step.remote, without_logins(address), stdin=update
+        )
+    except CommitRefused as refusal:
+        task = f"{refusal} Mend the cause. Do not push, and do not change or skip the hook."
+        raise ShipFailure(f"❌ Not pushed: {refusal}", refusal.output, task=task) from None
+
+
+async def _unpushed_submodule(checkout: Checkout, step: PushStep) -> str:
+    """Finds a submodule for which the outgoing commits name a commit that none of its remotes has."""
+    if not (checkout.top / ".gitmodules").exists():
+        return ""
+    options = ("--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
+    outgoing = (step.head.commit, "--not", f"--remotes={step.remote}", "--")
+    parts = split_nul(await git(checkout.top, "log", "--no-show-signature", *options, *outgoing))
+    for header, path in zip(parts[::2], parts[1::2], strict=True):
+        _, mode, _, commit, _ = header.split()
+        if mode == SUBMODULE_MODE and is_checkout(folder := checkout.top / path):
+            with contextlib.suppress(GitError):  # Like git, it passes over a commit that it cannot find.
+                has_remotes = await git(folder, "for-each-ref", "--count=1", "refs/remotes")
+                if has_remotes and await git(folder, "rev-list", "-1", commit, "--not", "--remotes"):
+                    return path
+    return ""
 
 
 async def require_arrived(checkout: Checkout, step: PushStep, ending: str, output: str = "") -> None:
@@ -80,7 +126,7 @@ async def require_arrived(checkout: Checkout, step: PushStep, ending: str, outpu
     place = checkout.addresses.get(step.remote, step.remote) if has_own_address else step.remote
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_ASK_REMOTE_S):
-            run = await git_as_user(checkout.top, "ls-remote", "--", place, ref)
+            run = await git_as_user(checkout.top, "ls-remote", "--", place, ref, outside=True)
         rows = (line.partition("\t") for line in run.stdout.decode(errors="replace").splitlines())
         tip = next((found for found, _, name in rows if name == ref), "")
         if tip and await checkout.contains(tip, commit):
@@ -103,8 +149,7 @@ async def set_upstream(checkout: Checkout, step: PushStep) -> str:
     ):
         return ""
     try:
-        await git(checkout.top, "config", f"{section}.remote", step.remote)
-        await git(checkout.top, "config", f"{section}.merge", ref)
-    except GitError as error:
+        await config_writes.set_upstream(checkout.top, step.head.branch, step.remote)
+    except (GitError, OSError) as error:
         return f"⚠️ Its upstream is not set: {error}"
     return ""
