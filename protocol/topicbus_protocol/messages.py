@@ -189,6 +189,15 @@ class AgentMessage(BaseMessage, frozen=True, tag="relay"):
     text: Annotated[str, Meta(max_length=MAX_POST_CHARS)]
 
 
+class ProposeSchedule(BaseMessage, frozen=True, tag="propose_schedule"):
+    """An agent asks the user to confirm a schedule for its own workspace. `when` is as in /schedule."""
+
+    id: Id
+    workspace: Line
+    text: Annotated[str, Meta(max_length=MAX_POST_CHARS)]
+    when: Line
+
+
 class Supervise(BaseMessage, frozen=True, tag="supervise"):
     """A machine's supervisor asks for its `Assignments`, now and whenever they change."""
 
@@ -560,6 +569,7 @@ BusMessage = (
     | (Progress | FetchFile | Chunk | AgentPost | AgentMessage | DeskVisit)
     | (SubmitPrompt | Steer | AnswerApproval | StopRunningTurn | Watch | EventPage)
     | (TerminalInput | InputResult)
+    | ProposeSchedule
     | (Invite | Invited | Enrol | Revoke | DeclareGone)
     | (Supervise | Assignments | StartFailed | ListRepositories | Inventory | Locate | Located)
     | (OpenWorkspace | OpenTap | TapOutput | TapDropped)
