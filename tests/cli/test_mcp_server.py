@@ -95,6 +95,7 @@ def test_a_client_initializes_and_lists_the_tools(env, mode):
         "notify": ["text"],
         "list_workspaces": [],
         "message": ["target", "text"],
+        "propose_schedule": ["text", "when"],
     }
 
 
@@ -160,7 +161,7 @@ def test_a_bad_request_gets_its_own_error_and_the_session_goes_on(env, method, p
     async def scenario(client):
         return await error_code(client, method, params), len((await client.list_tools()).tools)
 
-    assert with_client(env, scenario) == (code, 4)
+    assert with_client(env, scenario) == (code, 5)
 
 
 def test_a_bug_in_a_tool_is_an_internal_error_and_does_not_end_the_server(env):

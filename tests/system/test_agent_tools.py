@@ -30,7 +30,8 @@ def test_the_mcp_server_that_an_agent_is_offered_works_with_only_the_environment
     output = subprocess.check_output([server["command"], *server["args"]], input=lines, env=env, text=True)
 
     _, tools, *results = [json.loads(line)["result"] for line in output.splitlines()]
-    assert [tool["name"] for tool in tools["tools"]] == ["send_file", "notify", "list_workspaces", "message"]
+    names = [tool["name"] for tool in tools["tools"]]
+    assert names == ["send_file", "notify", "list_workspaces", "message", "propose_schedule"]
     assert [result["isError"] for result in results] == [False, False, False, True, True]
     assert results[2]["content"][0]["text"].startswith("A api")
     assert agent.hears("half way").text == "📣 <b>half way</b>"

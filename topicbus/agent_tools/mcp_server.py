@@ -68,6 +68,16 @@ _TOOLS = {
         required={"target": "The workspace's name or slot.", "text": "What to tell it."},
         optional={},
     ),
+    "propose_schedule": _McpTool(
+        "Propose that this workspace gets a prompt later, once or repeatedly. "
+        "Nothing is scheduled until the user confirms it.",
+        required={
+            "text": "The prompt that you would get. It must make sense without this conversation.",
+            "when": 'In the user\'s time zone: "in 2h", "tomorrow 9:00", "every weekday 9:00", '
+            '"every 2 hours", or a cron expression.',
+        },
+        optional={},
+    ),
 }
 
 

@@ -1,17 +1,16 @@
-"""The four tools themselves. The MCP server and `topicbus agent …` both call them."""
+"""The tools themselves. The MCP server and `topicbus agent …` both call them."""
 
-import asyncio
 import os
-import secrets
 from pathlib import Path
 
-from topicbus_leader import api
-from topicbus_leader.api import read_status
-from topicbus_protocol.messages import MAX_FILE_BYTES, MAX_POST_CHARS, AgentMessage, AgentPost, Done
-from topicbus_shared.base.errors import ConfigError, Rejected
+from topicbus.agent_tools.routes import choose_route
+from topicbus_protocol.messages import MAX_FILE_BYTES, MAX_POST_CHARS
+from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import encodable
-from topicbus_shared.bus.requests import request
-from topicbus_shared.config.home import DIRECTORY_VARIABLE, WORKSPACE_VARIABLE, find_home
+from topicbus_shared.bus.channel import MAX_CAPTION_CHARS
+from topicbus_shared.config.home import find_home
+
+_MAX_WORD_CHARS = 200
 
 
 class AgentTools:
@@ -22,29 +21,21 @@ class AgentTools:
 
     def __init__(self, workspace: str | None = None) -> None:
         self._home = find_home(os.environ)
-        self._workspace_name = workspace or os.environ.get(WORKSPACE_VARIABLE)
-        # The follower passes the directory too, because a joined machine has no leader's store to look in.
-        self._directory = None if workspace else os.environ.get(DIRECTORY_VARIABLE)
-
-    @property
-    def _workspace(self) -> str:
-        if not self._workspace_name:
-            raise ConfigError(
-                "This command was not run by a workspace's agent, so name a workspace with --workspace."
-            )
-        return encodable(self._workspace_name)[:200]
+        self._route = choose_route(self._home, _short(workspace or ""))
 
     def notify(self, text: str) -> str:
-        return self._send(AgentPost(secrets.token_hex(8), self._workspace, _sendable_text(text)))
+        return self._route.notify(_sendable_text(text))
 
     def message(self, target: str, text: str) -> str:
-        message = AgentMessage(
-            secrets.token_hex(8), self._workspace, encodable(target)[:200], _sendable_text(text)
-        )
-        return self._send(message)
+        return self._route.message(_short(target), _sendable_text(text))
+
+    def propose_schedule(self, text: str, when: str) -> str:
+        if len(when) > _MAX_WORD_CHARS:
+            raise Rejected('That is too long for a time. Write it like "every weekday 9:00".')
+        return self._route.propose_schedule(_sendable_text(text), encodable(when))
 
     def send_file(self, path: str, caption: str = "") -> str:
-        root = Path(self._directory or api.read_workspace(self._home, self._workspace).path)
+        root = Path(self._route.directory())
         try:
             file = (root / path).resolve()
             # A prompt injection could ask for any file, so allow only the workspace's, and never our secrets.
@@ -59,19 +50,14 @@ class AgentTools:
             data = file.read_bytes()
         except (OSError, ValueError, RuntimeError) as error:  # RuntimeError is a loop of symbolic links.
             raise Rejected(f"Cannot read {path}: {error}") from None
-        post = AgentPost(
-            secrets.token_hex(8), self._workspace, encodable(caption)[:1000], encodable(file.name)
-        )
-        return self._send(post, data)
+        return self._route.send_file(encodable(file.name), data, encodable(caption)[:MAX_CAPTION_CHARS])
 
     def list_workspaces(self) -> str:
-        return "\n".join(
-            f"{workspace.slot} {workspace.name} ({workspace.state}) {workspace.path}"
-            for workspace in read_status(self._home).workspaces
-        )
+        return self._route.list_workspaces()
 
-    def _send(self, message: AgentPost | AgentMessage, file: bytes | None = None) -> str:
-        return asyncio.run(request(self._home, message, Done, file=file)).text
+
+def _short(name: str) -> str:
+    return encodable(name)[:_MAX_WORD_CHARS]
 
 
 def _sendable_text(text: str) -> str:

@@ -38,7 +38,7 @@ def send_file(
     caption: Annotated[str, Argument(metavar="[CAPTION]", help="Text to show with the file.")] = "",
     workspace: WorkspaceOption = None,
 ) -> None:
-    """Send one of the workspace's files or images to its topic."""
+    """Send a file or an image to the workspace's topic."""
     print_text(_tools(workspace).send_file(os.path.abspath(path), caption))
 
 
@@ -50,6 +50,16 @@ def message(
 ) -> None:
     """Queue a message for another workspace's agent."""
     print_text(_tools(workspace).message(target, text))
+
+
+@agent.command()
+def propose_schedule(
+    when: Annotated[str, Argument(metavar="WHEN", help='Such as "in 2h", "every weekday 9:00" or cron.')],
+    text: Annotated[str, Argument(metavar="TEXT", help="The prompt that this workspace would get.")],
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Propose a scheduled prompt, which the user confirms."""
+    print_text(_tools(workspace).propose_schedule(text, when))
 
 
 @agent.command("list")
