@@ -6,6 +6,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from topicbus_follower.allowance import TurnAllowance
 from topicbus_follower.runners.base import OptionKind, Runner, TooLongToShow
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import (
@@ -14,6 +17,7 @@ from topicbus_protocol.items import (
     MAX_OPTIONS,
     MAX_SAID_CHARS,
     AgentState,
+    AllowedUnasked,
     ApprovalAnswer,
     ApprovalAsked,
     CommandRunning,
@@ -25,12 +29,12 @@ from topicbus_protocol.items import (
 )
 from topicbus_protocol.messages import AgentPost, Done
 from topicbus_shared.base.errors import Unreachable
-from topicbus_shared.base.text import clip, encodable, excerpt, printable, redact
+from topicbus_shared.base.text import clip, encodable, excerpt, plural, printable, redact
 from topicbus_shared.bus.requests import request
 from topicbus_shared.config.home import Home
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Reader, Tx
-from topicbus_shared.journal import memory, ownership, reports, sleep_state
+from topicbus_shared.journal import memory, ownership, reports, sleep_state, turn_queue
 
 _MAX_DETAIL_CHARS = 2900
 _MAX_NOTICE_CHARS = 100_000
@@ -40,13 +44,16 @@ _MAX_SESSION_CHARS = 200
 # A leader without `WHOLE_APPROVALS` cuts an approval's title, detail and options' names at these lengths.
 _CUT_TITLE_CHARS, _CUT_DETAIL_CHARS, _CUT_NAME_CHARS = 600, 3000, 60
 _MAX_APPROVAL_AS_NOTICE_CHARS = 20_000
+_MAX_UNASKED_CHARS = 10_000  # What the history keeps of the detail of a request that was allowed unasked.
 
 
 @dataclass
 class _PendingApproval:
     asked: ApprovalAsked
     answer: asyncio.Future[ApprovalAnswer | None]
+    allow_once: ApprovalAnswer | None  # Set if "the rest of this turn" covers it.
     was_sent_as_notice: bool = False
+    is_allowed_unasked: bool = False
 
 
 class JournalHost:
@@ -55,7 +62,16 @@ class JournalHost:
     They are kept in memory only, since an approval cannot outlive the agent that waits for it.
     """
 
-    def __init__(self, home: Home, workspace_id: str, db: Database, runner: Runner, token: str) -> None:
+    def __init__(
+        self,
+        home: Home,
+        workspace_id: str,
+        db: Database,
+        runner: Runner,
+        token: str,
+        allowance: TurnAllowance | None = None,
+    ) -> None:
+        self._allowance = allowance or TurnAllowance()
         self._home = home
         self._workspace_id = workspace_id
         self._db = db
@@ -102,6 +118,7 @@ class JournalHost:
     def open_turn(self, prompt_id: str) -> None:
         """Lets the runner ask for approvals, on behalf of this prompt's turn."""
         self._prompt_id = prompt_id
+        self._allowance.begin_turn()
         self.note_asleep(False)
 
     def close_turn(self) -> None:
@@ -128,6 +145,9 @@ class JournalHost:
         approval = self._approvals.get(answer.request_id)
         if approval is None or approval.answer.done():
             self.notify("That answer came too late: the agent no longer waits for it.")
+        elif approval.allow_once and answer.option_id == self._allowance.option.id:
+            approval.answer.set_result(approval.allow_once)
+            self._allow_the_rest()
         else:
             approval.answer.set_result(answer)
 
@@ -140,6 +160,7 @@ class JournalHost:
         is_question: bool = False,
         takes_text: bool = False,
         is_plan: bool = False,
+        is_routine: bool = False,
         reason: str = "",
         said: str = "",
     ) -> ApprovalAnswer | None:
@@ -162,11 +183,23 @@ class JournalHost:
             self._redact(reason),
             said if len(said) <= MAX_SAID_CHARS else f"…{said[1 - MAX_SAID_CHARS :]}",
         )
-        approval = _PendingApproval(asked, asyncio.get_running_loop().create_future())
+        allow_once = None
+        if (
+            is_routine
+            and not (is_plan or is_question)
+            and (once := self._allowance.choice_among(asked.options))
+        ):
+            allow_once = ApprovalAnswer(request_id, once.id)
+            if self._allowance.take():
+                return allow_once if await self._record_unasked(asked) else None
+            # It goes last, so that the agent's options keep their numbers in a terminal.
+            asked = replace(asked, options=(*asked.options, self._allowance.option))
+        approval = _PendingApproval(asked, asyncio.get_running_loop().create_future(), allow_once)
         self._approvals[request_id] = approval
         self._report_approval(approval)
         try:
-            return await approval.answer
+            answer = await approval.answer
+            return None if approval.is_allowed_unasked and not await self._record_unasked(asked) else answer
         finally:
             del self._approvals[request_id]
 
@@ -250,6 +283,42 @@ class JournalHost:
     def _report_agent_state(self, tx: Tx) -> None:
         if capabilities.SLEEP in self._leader_capabilities:
             reports.add(tx, self.agent_state(tx.db))
+
+    def _allow_the_rest(self) -> None:
+        """Allows the turn's later requests, and those that are open."""
+        self._allowance.grant()
+        count = 0
+        for approval in self._approvals.values():
+            if approval.allow_once and not approval.answer.done() and self._allowance.take():
+                approval.is_allowed_unasked = True
+                approval.answer.set_result(approval.allow_once)
+                count += 1
+        if count and not self.leader_can(capabilities.ALLOWED_UNASKED):  # It cannot close their buttons.
+            self.notify(f"That also allowed {plural(count, 'open request')}, whose buttons now do nothing.")
+
+    async def _record_unasked(self, asked: ApprovalAsked) -> bool:
+        """Commits that a request is allowed, before the agent acts on it. Returns False after a stop."""
+        if self._prompt_id != asked.prompt_id:
+            return False
+        kept = replace(
+            asked,
+            title=self.sanitize(asked.title),
+            detail=self.sanitize(asked.detail, _MAX_UNASKED_CHARS),
+            reason=self.sanitize(asked.reason),
+            options=tuple(
+                Option(excerpt(each.id), excerpt(each.name), each.effect) for each in asked.options
+            ),
+            said="",
+        )
+        is_listed = self.leader_can(capabilities.ALLOWED_UNASKED)
+
+        def record(tx: Tx) -> None:
+            turn_queue.count_unasked(tx, asked.prompt_id)
+            if is_listed:
+                reports.add(tx, AllowedUnasked(kept))
+
+        await self._db.write("turn.report", record)
+        return True
 
     def _report_approval(self, approval: _PendingApproval) -> None:
         """Reports an approval in a way that lets the user read all of it, or else refuses it."""

@@ -188,7 +188,7 @@ async def test_a_request_s_words_do_not_hide_an_earlier_diff():
         "session", schema.ToolCallUpdate(tool_call_id="1", content=words("Why")), OPTIONS
     )
 
-    assert host.questions[0][1].endswith("+y") and host.extras == [{"reason": "Why"}]
+    assert host.questions[0][1].endswith("+y") and host.extras == [{"reason": "Why", "is_routine": True}]
 
 
 def test_a_small_edit_of_a_large_file_is_a_small_diff():

@@ -19,7 +19,7 @@ from topicbus_protocol.items import INTERIM_REF
 from topicbus_protocol.messages import Event, EventPage, InputResult, TerminalInput, TerminalNotice, Watch
 from topicbus_shared.base.errors import Incompatible, Rejected, TopicbusError
 from topicbus_shared.base.naming import shell_word
-from topicbus_shared.base.text import printable
+from topicbus_shared.base.text import excerpt, printable
 from topicbus_shared.base.waiting import race, wait_for_event
 from topicbus_shared.bus.requests import request
 from topicbus_shared.config.home import Home
@@ -262,6 +262,8 @@ class AttachedTerminal:
                 # What the agent said before is left out, since the turn's progress prints that.
                 lines = [f"? {event.text}", event.reason, event.detail, _how_to_answer(event)]
                 self._print_line("\n".join(filter(None, lines)))
+            case "request.allowed":  # Its verdict follows.
+                self._print_line(f"· {excerpt(f'{event.text}: {event.detail}'.removesuffix(': '))}")
             case "request.closed":
                 self._questions.close_approval(event.request_id, time.monotonic())
                 self._print_line(f"= {event.text}")

@@ -12,6 +12,7 @@ from topicbus_follower.runners.acp_transcript import Transcript
 from topicbus_follower.runners.base import Host, TooLongToShow
 from topicbus_follower.runners.dialects import Dialect
 from topicbus_follower.runners.edit_diff import unified_diff
+from topicbus_follower.runners.routine_requests import is_routine
 from topicbus_protocol.items import Option
 from topicbus_shared.base.text import excerpt
 
@@ -62,7 +63,9 @@ async def ask_permission(
         said = ""
     offered = [Option(option.option_id, option.name, option.kind) for option in options]
     try:
-        chosen = await host.ask(title, detail, offered, reason=reason, said=said, is_plan=is_plan)
+        chosen = await host.ask(
+            title, detail, offered, reason=reason, said=said, is_plan=is_plan, is_routine=is_routine(call)
+        )
     except TooLongToShow:
         return rejection
     return next((option for option in options if chosen and option.option_id == chosen.option_id), None)

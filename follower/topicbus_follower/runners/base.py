@@ -92,11 +92,13 @@ class Host(Protocol):
         is_question: bool = False,
         takes_text: bool = False,
         is_plan: bool = False,
+        is_routine: bool = False,
         reason: str = "",
         said: str = "",
     ) -> ApprovalAnswer | None:
         """Asks the user for an approval. Returns their answer, or None if the turn ended first.
 
+        In a sandbox, a request that `is_routine` may be allowed without asking: see `allowance.py`.
         Raises `TooLongToShow`, and tells the user so, if they could not read all of it.
         """
 

@@ -5,6 +5,13 @@ from typing import Any
 
 # Agents join the server's name to the tool's in several ways, such as `mcp__topicbus__notify`.
 _TOOL_NAME = re.compile(r"(?:mcp[_.]+)?topicbus[_.: ]+(\w+)|(\w+) \(topicbus MCP Server\)")
+_TOOLS = ("notify", "send_file", "list_workspaces", "message", "propose_schedule")
+
+
+def is_own(name: str, title: str) -> bool:
+    """Checks for one of these tools. A title counts only without a name, since a model may word it."""
+    found = _TOOL_NAME.fullmatch(name or title)
+    return found is not None and (found[1] or found[2]) in _TOOLS
 
 
 def describe(name: str, title: str, arguments: dict[str, Any]) -> tuple[str, str] | None:
@@ -25,6 +32,8 @@ def describe(name: str, title: str, arguments: dict[str, Any]) -> tuple[str, str
             return "Post a notice here", given["text"]
         case "message", ["target", "text"]:
             return f"Send a message to the agent of {given['target']}", given["text"]
+        case "propose_schedule", ["text", "when"]:
+            return f"Propose a schedule: {given['when']}", given["text"]
         case "send_file", ["path"] | ["caption", "path"]:
             return f"Send you the file {given['path']}", given.get("caption", "")
         case _:

@@ -133,6 +133,10 @@ def _public_event(db: Reader, event: events.WorkspaceEvent | events.TurnEvent) -
             joins = turn.joins if turn else ""
             successor = id_after_handoff(event.turn_id) if event.state is TurnState.MOVED else joins
             return Event(*subject, event.answer, event.detail, event.state, successor)
+        case events.ApprovalOpened(asked=asked, unasked=True):  # A watcher must not try to answer it.
+            return Event(
+                "request.allowed", *subject[1:], asked.title, asked.detail, request_id=event.approval_id
+            )
         case events.ApprovalOpened(asked=asked):
             options = tuple(option.name for option in asked.options)
             return Event(

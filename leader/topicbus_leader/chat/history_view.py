@@ -36,7 +36,7 @@ _EARLIER, _WHOLE = "before", "turn"
 _TURNS, _MAX_TURNS = 5, 10
 _MAX_TIME_WORDS = 4
 _PROMPT_CHARS, _ANSWER_CHARS, _LEAD_CHARS = 70, 110, 25
-_WHOLE_PROMPT_CHARS, _WHOLE_APPROVALS = 1000, 10
+_WHOLE_PROMPT_CHARS, _WHOLE_APPROVALS, _WHOLE_UNASKED = 1000, 10, 30
 
 
 def post(tx: Tx, origin: Origin, workspace_id: str, argument: str) -> None:
@@ -151,16 +151,31 @@ def _outcome(approval: PastApproval) -> str:
     return approval.answer or "not answered"
 
 
+def _approval_lines(approvals: list[PastApproval]) -> Text:
+    """Lists those that the user was asked first, so that many others cannot crowd them out."""
+    asked = [approval for approval in approvals if not approval.unasked][:_WHOLE_APPROVALS]
+    unasked = [approval for approval in approvals if approval.unasked][:_WHOLE_UNASKED]
+    text = Text()
+    for approval in asked:
+        text += unlinked(f"\n🔐 {_one_line(approval, 200)} → {_outcome(approval)}")
+    if unasked:
+        text += "\nAllowed without asking:"
+        text += unlinked("".join(f"\n• {_one_line(approval, 100)}" for approval in unasked))
+    if unlisted := len(approvals) - len(asked) - len(unasked):
+        text += notice(f"\n… and {unlisted:,} more. `topicbus history` has them all.")
+    return text
+
+
+def _one_line(approval: PastApproval, limit: int) -> str:
+    return clip(" ".join(_question(approval)[:1000].split()), limit)
+
+
 def _post_whole(tx: Tx, query: HistoryQuery, exchange: Exchange) -> None:
     """Posts a turn with its whole answer. One that is long, or slow to lay out, goes as a file."""
     name = lookup.shown_name_of(tx.db, query.workspace_id)
     text = styled("bold", f"{name} · {_when_and_state(exchange, tx.now)}") + "\n"
     text += styled("blockquote", clip(without_sender(exchange.prompt), _WHOLE_PROMPT_CHARS))
-    for approval in exchange.approvals[:_WHOLE_APPROVALS]:
-        question = clip(" ".join(_question(approval)[:1000].split()), 200)
-        text += unlinked(f"\n🔐 {question} → {_outcome(approval)}")
-    if unlisted := len(exchange.approvals[_WHOLE_APPROVALS:]):
-        text += notice(f"\n… and {unlisted:,} more. `topicbus history` has them all.")
+    text += _approval_lines(exchange.approvals)
     if exchange.detail:
         text += Text("\n\n") + styled("italic", clip(exchange.detail, 1000))
     is_quick = render_cost(exchange.answer) <= MAX_THREAD_COST

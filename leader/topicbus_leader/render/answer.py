@@ -9,7 +9,7 @@ from topicbus_leader.render.inline_rules import may_differ_from_commonmark
 from topicbus_leader.render.markdown import render, unlinked
 from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Mark, Text, styled
-from topicbus_protocol.items import Ended
+from topicbus_protocol.items import Ended, TurnOutcome, unasked_remark
 from topicbus_shared.base.text import clip
 from topicbus_shared.config.settings import Settings
 
@@ -31,6 +31,7 @@ class AnswerLayout(Struct, frozen=True):
 
 def lay_out(ended: Ended, settings: Settings) -> AnswerLayout:
     usage = "" if settings.activity == "off" else _usage_line(ended)
+    usage = "\n".join(filter(None, [usage, _remark_in_footer(ended)]))
     footer = (
         styled("italic", usage) + "\n" * bool(usage and ended.changes) + unlinked(clip(ended.changes, 400))
     )
@@ -57,11 +58,21 @@ def lay_out(ended: Ended, settings: Settings) -> AnswerLayout:
     return AnswerLayout(parts, rich=rich)
 
 
+def detail_beside_footer(ended: Ended) -> str:
+    """Gives the follower's words without what the footer says, so that an answer needs no second message."""
+    return ended.detail.removesuffix(_remark_in_footer(ended)).removesuffix("\n")
+
+
 def duration(seconds: float) -> str:
     minutes, rest = divmod(int(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60} min"
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def _remark_in_footer(ended: Ended) -> str:
+    has_answer = ended.outcome is TurnOutcome.ANSWERED and ended.text.strip()
+    return unasked_remark(ended.allowed_unasked) if has_answer else ""
 
 
 def _narration_and_final(ended: Ended) -> tuple[str, str]:

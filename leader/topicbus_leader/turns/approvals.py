@@ -35,6 +35,7 @@ BUTTON_PREFIX = "choose"
 MAX_VERDICT_CHARS = 158  # A full message of an approval has room for this, or its buttons could not close.
 
 _BUTTON_STYLES = {"allow_once": "success", "reject_once": "danger"}
+_UNASKED = "✅ Allowed without asking"
 _EXPIRED = "⌛ No longer needed: the turn has ended."
 _DIED = "⌛ No longer needed: its turn died before it got an answer."
 _ASKED_AGAIN = "➡️ Asked again in the workspace's new topic."
@@ -49,6 +50,19 @@ def ask(
     approval_id = digest(workspace_id, asked.request_id)
     if engine.execute(tx, OpenApproval(workspace_id, asked.prompt_id, approval_id, asked)).events:
         _post(tx, workspace_id, approval_id, asked, layout, origin)
+
+
+def record_unasked(tx: Tx, workspace_id: str, asked: ApprovalAsked) -> None:
+    """Records a request that its follower has allowed. The chat hears of it only if it shows it as open."""
+    approval_id = digest(workspace_id, asked.request_id)
+    shown = approval_records.get(tx.db, approval_id)
+    if shown and shown.state is ApprovalState.OPEN:
+        engine.execute(tx, CloseApproval(workspace_id, shown.turn_id, shown.id, _UNASKED, unasked=True))
+        _close_buttons(tx, shown, _UNASKED)
+        return
+    # It gets an id of its own, since an answer that came too late may have closed the one that was shown.
+    ids = (workspace_id, asked.prompt_id, digest(approval_id, "unasked"))
+    engine.execute(tx, OpenApproval(*ids, asked, unasked=True), CloseApproval(*ids, _UNASKED, unasked=True))
 
 
 def show_again(tx: Tx, workspace_id: str) -> None:

@@ -32,6 +32,7 @@ class PastApproval(Struct):
     state: str = "open"  # And then "answered" or "expired".
     answer: str = ""  # As the chat shows it.
     closed_at: float | None = None
+    unasked: bool = False  # It was allowed without asking the user.
 
 
 class Exchange(Struct):
@@ -119,5 +120,6 @@ def _exchange(turn: TurnRecord, entries: Iterable[LogEntry]) -> Exchange:
             case ApprovalClosed() if approval := approvals.get(event.approval_id):
                 approval.state = "expired" if event.expired else "answered"
                 approval.answer, approval.closed_at = "" if event.expired else event.verdict, entry.at
+                approval.unasked = event.unasked
     exchange.approvals = list(approvals.values())
     return exchange

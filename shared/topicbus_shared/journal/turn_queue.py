@@ -7,6 +7,7 @@ import secrets
 from typing import assert_never
 
 import msgspec
+from msgspec.structs import replace
 
 from topicbus_protocol import codec, items, queue_order
 from topicbus_protocol.items import Ended, Prompt, TurnOutcome
@@ -16,6 +17,7 @@ from topicbus_shared.journal import memory, reports, signals
 
 _PROMPTS_PER_REPORT = 500  # Keeps the leader's transactions short.
 _JOINED = 2  # As `running`: the prompt has been handed to the running turn, whose own row has 1.
+_UNASKED_KEY = "allowed unasked"  # In the journal's memory, with the turn's id as its scope.
 _ENDINGS_KEPT = 100_000  # A restored leader may deliver an ended prompt again, and it must not run twice.
 
 _PlainChange = items.StopTurn | items.SkipPrompt | items.MoveAhead | items.EditPrompt
@@ -112,9 +114,17 @@ def end(tx: Tx, ended: Ended) -> None:
     """Ends a prompt. If its turn was running, the prompts that joined that turn end with it."""
     query = "SELECT id FROM queue WHERE running = ?"
     joined = tx.db.execute(query, (_JOINED,)).fetchall() if is_running(tx.db, ended.prompt_id) else []
+    if unasked := _unasked_count(tx.db, ended.prompt_id):
+        detail = f"{ended.detail}\n{items.unasked_remark(unasked)}".lstrip("\n")
+        ended = replace(ended, detail=detail, allowed_unasked=unasked)
     for ending in (ended, *(Ended(prompt_id, ended.outcome) for (prompt_id,) in joined)):
         _remove(tx, ending.prompt_id, ending.outcome)
         reports.add(tx, ending)
+
+
+def count_unasked(tx: Tx, prompt_id: str) -> None:
+    """Counts a request that was allowed without asking. Whoever ends the turn reports how many were."""
+    memory.remember(tx, prompt_id, _UNASKED_KEY, str(_unasked_count(tx.db, prompt_id) + 1))
 
 
 def save_ending(tx: Tx, ended: Ended) -> None:
@@ -223,6 +233,10 @@ def replace_session(tx: Tx) -> None:
     # The `ended` table remembers finished replacements too. The outcome is only a filler.
     _remember_ending(tx, replacement.id, TurnOutcome.ANSWERED)
     reports.add(tx, items.SessionReplaced(replacement.id))
+
+
+def _unasked_count(db: Reader, prompt_id: str) -> int:
+    return int(memory.recall(db, prompt_id, _UNASKED_KEY) or 0)
 
 
 def _decode(body: bytes) -> Prompt:
