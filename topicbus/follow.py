@@ -125,6 +125,7 @@ def run_follow(
         agent=(options.agent or "").lower(),
         options=None if function else own,
         setup=_shell_command(options.setup),
+        auto_allows=options.auto_allow,
         check=_shell_command(options.check),
         allows_run=options.allow_run,
         follow_command="" if function else follow_command(str(workspace.path), workspace.name, "--again"),

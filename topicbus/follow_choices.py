@@ -62,6 +62,7 @@ def choose_options(
             # Only --again brings `allow_run` back: taking it out of the config must switch it off.
             # Nor does an earlier --no-sandbox hold against the project.
             switched_off = saved.switched_off - {"sandbox"}
+            saved = structs.replace(saved, auto_allow=False)  # As with `allow_run`.
             own = own.filled_from(structs.replace(saved, allow_run=False, switched_off=switched_off))
         elif _awaits_first_follower(home, workspace):
             own = own.with_agent(_first_installed_agent(settings))
@@ -73,6 +74,11 @@ def choose_options(
     if (given.sandbox_read or given.sandbox_write) and not is_decided:
         raise ConfigError(
             "Paths are listed for a sandbox, but there is none. Add --sandbox, or sandbox = true."
+        )
+    if chosen.effective.auto_allow and not chosen.effective.sandbox:
+        raise ConfigError(
+            "auto_allow needs a sandbox, or the agent could do anything unasked. "
+            "Give --sandbox (sandbox = true in the config), or --no-auto-allow."
         )
     return chosen
 

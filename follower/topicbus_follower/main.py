@@ -8,6 +8,7 @@ import sqlite3
 
 from topicbus_follower.action_calls import FollowerParts
 from topicbus_follower.action_table import action_handlers
+from topicbus_follower.allowance import TurnAllowance
 from topicbus_follower.attachments import Attachments
 from topicbus_follower.checks import CHECK_ACTION, Checks
 from topicbus_follower.desk.command import desk_command, record_served
@@ -102,7 +103,8 @@ async def _follow(
     """Runs the follower's parts. Returns whether it was a drain that ended them."""
     workspace, runner = plan.workspace, plan.runner
     birth = own_birth()
-    host = JournalHost(home, workspace.id, db, runner, settings.token)
+    allowance = TurnAllowance(is_sandboxed=plan.sandbox is not None, from_the_start=plan.auto_allows)
+    host = JournalHost(home, workspace.id, db, runner, settings.token, allowance)
     checkpointer = Checkpointer(db, workspace, enabled=settings.checkpoints)
     attachments = Attachments(
         home, db, workspace.path, Transcriber(home, settings, workspace.path, host.notify, plan.sandbox)
@@ -159,6 +161,10 @@ async def _follow(
         is_drained = True
 
     async with contextlib.AsyncExitStack() as stack:
+        if plan.sandbox is not None:  # Before anything can start in it.
+            from topicbus_follower.channel.server import open_channel
+
+            await stack.enter_async_context(open_channel(parts, plan.sandbox))
         await stack.enter_async_context(background_tasks(registration.run()))
         on_exit: OnExit | None = None  # It stays None after an error, a drain or sleep: they send no goodbye.
         stack.push_async_callback(lambda: registration.leave(on_exit))

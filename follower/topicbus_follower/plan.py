@@ -30,6 +30,7 @@ class FollowerPlan(Struct, frozen=True):
     branch_options: FollowOptions | None = None  # For a follower that /branch starts, but for its `worktree`.
     agent: str = ""  # The name of the runner's agent. Empty for a command or a handler.
     options: FollowOptions | None = None  # To save, for whoever starts this workspace next.
+    auto_allows: bool = False  # In a sandbox, routine requests are allowed without asking.
     setup: str = ""  # The shell command for a new worktree.
     check: str = ""  # The shell command that says whether the files are good.
     allows_run: bool = False  # The chat may run any shell command here.

@@ -11,6 +11,7 @@ GIT_ACTIONS = "errands"  # errand; patch, proposal
 FILES = "files"  # a prompt's files; fetch
 AGENT_OPTIONS = "tuning"  # tune; offered
 QUEUE_CHANGES = "steering"  # stop, skip, hasten, amend, clear; hastened, amended, missed, cleared
+ALLOWED_UNASKED = "allowed_unasked"  # Nothing; allowed
 WHOLE_APPROVALS = "whole_approvals"  # No tags: the leader shows all of an `asked`, however long.
 STEERING = "join"  # join, hasten to the front; started with `joins`
 PAUSES = "pauses"  # An `ack` of reports has `delivery_head`.
@@ -26,7 +27,7 @@ RACES = "races"  # The errand "race"; race_begun, race_step
 
 SUPPORTED = frozenset(
     {TURNS, APPROVALS, HANDOFF, LIFECYCLE, QUEUE_CHANGES, FILES, AGENT_OPTIONS, GIT_ACTIONS, WHOLE_APPROVALS}
-    | {FACTS}
+    | {FACTS, ALLOWED_UNASKED}
     | {STEERING, PAUSES, AGENT_COMMANDS, UNDO_TURNS, SUPERVISORS, SLEEP, SHELL_COMMANDS, DESK, CARDS}
     | {RACES}
 )

@@ -32,6 +32,11 @@ def is_self_started(prompt_id: str) -> bool:
     return prompt_id.startswith(SELF_STARTED_PREFIX)
 
 
+def unasked_remark(count: int) -> str:
+    """Words `Ended.allowed_unasked`. It is empty for 0."""
+    return f"Allowed {count:,} request{'s' * (count > 1)} without asking." if count else ""
+
+
 class BirthIdentity(Struct, frozen=True):
     """Tells one process from every other, past or future."""
 
@@ -227,6 +232,12 @@ class ApprovalAsked(StreamItem, frozen=True, tag="asked"):
     said: str = ""  # The end of what the agent said just before, as Markdown.
 
 
+class AllowedUnasked(StreamItem, frozen=True, tag="allowed"):
+    """The follower says that it has allowed this request without the user. It may be an open one."""
+
+    asked: ApprovalAsked
+
+
 class GitOffer(Struct, frozen=True):
     """A button that delivers a `GitAction`."""
 
@@ -268,6 +279,7 @@ class Ended(StreamItem, frozen=True, tag="ended"):
     tokens: int = 0
     cost: str = ""
     changes: str = ""  # The files and lines that the turn changed, in words.
+    allowed_unasked: Count = 0  # Requests. For an older leader, `detail` also ends with `unasked_remark`.
     narration_chars: Count = 0  # How much of `text` came before the last tool call, if more came after it.
     context_percent: Count = 0  # How full the agent's context is. 0 if it does not say.
     blocker: Blocker | None = None
@@ -500,7 +512,7 @@ class QueueCleared(StreamItem, frozen=True, tag="cleared"):
     total: Count | None = None  # Set only in the last report of one `ClearQueue`.
 
 
-_TurnReport = Started | ApprovalAsked | Notice | Ended | DeliveryUnreadable
+_TurnReport = Started | ApprovalAsked | AllowedUnasked | Notice | Ended | DeliveryUnreadable
 _QueueReport = PromptsReleased | MovedAhead | PromptEdited | TooLate | QueueCleared
 _AgentReport = SessionReplaced | OptionsListed | CommandsListed | AgentState | DeskLeft
 _GitReport = Patch | GitProposal | WorktreeMade | CommandRunning | Card | CheckEnded

@@ -10,6 +10,7 @@ from msgspec import Raw
 from topicbus_follower import registration
 from topicbus_follower.action_calls import FollowerParts
 from topicbus_follower.action_table import action_handlers
+from topicbus_follower.allowance import TurnAllowance
 from topicbus_follower.attachments import Attachments
 from topicbus_follower.checks import CHECK_ACTION, Checks
 from topicbus_follower.git.checkpointer import Checkpointer
@@ -185,6 +186,7 @@ class Follower:
         self.runner = FakeRunner()
         self._plan = FollowerPlan(self.workspace, self.runner, **plan)
         self.check_timeout = 60
+        self.allowance = TurnAllowance()
         self._checkpoints = checkpoints
         self._transcribe_command = transcribe_command
 
@@ -192,7 +194,7 @@ class Follower:
     async def running(self):
         """Leaving the block is like a crash: the turn loop is cancelled, and nothing more is recorded."""
         self.db = db = await Database.open(journal_file(self.state_directory), JOURNAL_SCHEMA)
-        self.host = JournalHost(self.home, self.workspace.id, db, self.runner, TOKEN)
+        self.host = JournalHost(self.home, self.workspace.id, db, self.runner, TOKEN, self.allowance)
         checkpointer = Checkpointer(db, self.workspace, enabled=self._checkpoints)
         settings = Settings(transcribe_command=self._transcribe_command, check_timeout=self.check_timeout)
         transcriber = Transcriber(self.home, settings, self.path, self.host.notify)

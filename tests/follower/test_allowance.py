@@ -5,9 +5,10 @@ import asyncio
 import pytest
 
 from tests.follower.fakes import Follower, until
+from tests.follower.test_steering import make_steerable
 from topicbus_follower import allowance
 from topicbus_follower.allowance import TurnAllowance
-from topicbus_follower.runners.base import TurnResult
+from topicbus_follower.runners.base import SteerOutcome, TurnResult
 from topicbus_follower.runners.routine_requests import is_routine
 from topicbus_protocol.capabilities import ALLOWED_UNASKED, SUPPORTED
 from topicbus_protocol.items import (
@@ -17,6 +18,8 @@ from topicbus_protocol.items import (
     Notice,
     Option,
     Prompt,
+    Started,
+    SteerTurn,
     StopTurn,
     TurnOutcome,
 )
@@ -72,6 +75,32 @@ async def test_the_rest_covers_open_and_later_requests_and_ends_with_the_turn(tm
         await leader.deliver(ApprovalAnswer((await leader.report(ApprovalAsked, 3)).request_id, "no"))
         ended = await leader.ending("2")
         assert (ended.text, ended.detail, ended.allowed_unasked) == ("no", "", 0)
+
+
+async def test_it_lasts_through_steering_and_not_into_a_self_started_turn(tmp_path):
+    follower = sandboxed(tmp_path)
+    leader, runner = follower.leader, follower.runner
+    make_steerable(follower, SteerOutcome.JOINED)
+
+    async def script(prompt, host):
+        await ask(host, "first")
+        await leader.report(Started, 2)
+        return TurnResult(TurnOutcome.ANSWERED, await ask(host, "steered"))
+
+    async def by_itself(host):
+        runner.woke.clear()
+        return TurnResult(TurnOutcome.ANSWERED, await ask(host, "woken"))
+
+    runner.script, runner.run_self_started = script, by_itself
+    async with follower.running():
+        await leader.deliver(Prompt("1", "go"))
+        await leader.deliver(the_rest(await leader.report(ApprovalAsked)))
+        await leader.deliver(Prompt("2", "use tabs"), SteerTurn("2", "1"))
+        assert (await leader.ending("1")).allowed_unasked == 1
+        assert (await leader.ending("2")).allowed_unasked == 0
+
+        runner.woke.set()
+        assert (await leader.report(ApprovalAsked, 2)).title == "woken"
 
 
 async def test_an_open_plan_stays_open(tmp_path):

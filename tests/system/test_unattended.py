@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from tests.support.cluster import SUPPORT, TOPICBUS, need_namespaces, wait_for
+from tests.support.cluster import SUPPORT, TOPICBUS, wait_for
+from tests.support.sandbox import need_sandbox
 
 REST = "Allow the rest of this turn"
 OPTIONS = [
@@ -19,9 +20,7 @@ OPTIONS = [
 
 @pytest.fixture(autouse=True)
 def _need_a_sandbox():
-    need_namespaces()
-    if not shutil.which("bwrap"):
-        pytest.skip("bubblewrap is not installed")
+    need_sandbox()
 
 
 def scripted(cluster, name, *flags):

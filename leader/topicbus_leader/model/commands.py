@@ -139,12 +139,14 @@ class EndTurn(_OnTurn, frozen=True):
 class OpenApproval(_OnTurn, frozen=True):
     approval_id: str
     asked: ApprovalAsked
+    unasked: bool = False
 
 
 class CloseApproval(_OnTurn, frozen=True):
     approval_id: str
     verdict: str
     expired: bool = False
+    unasked: bool = False
 
 
 TurnCommand = QueueTurn | StartTurn | EditTurn | MoveTurnAhead | EndTurn | OpenApproval | CloseApproval

@@ -131,12 +131,14 @@ class TurnEnded(_OfTurn, frozen=True, tag="turn.ended"):
 class ApprovalOpened(_OfTurn, frozen=True, tag="request.opened"):
     approval_id: str = field(name="request_id")
     asked: ApprovalAsked
+    unasked: bool = False  # It was never shown, and closes in the same commit.
 
 
 class ApprovalClosed(_OfTurn, frozen=True, tag="request.closed"):
     approval_id: str = field(name="request_id")
     verdict: str  # What the chat shows in place of its buttons.
     expired: bool = False
+    unasked: bool = False  # The follower allowed it, not the user.
 
 
 TurnEvent = (

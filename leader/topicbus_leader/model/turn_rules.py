@@ -38,13 +38,15 @@ def decide(state: ModelState, command: commands.TurnCommand, now: float) -> Deci
             # The turn is not checked: a restored store may not know it, but its agent still waits.
             if command.approval_id in state.approvals:
                 return []
-            opened = events.ApprovalOpened(*ids, command.approval_id, command.asked)
-            return [opened, *unsettle(workspace), *wake(workspace)]
+            opened = events.ApprovalOpened(*ids, command.approval_id, command.asked, command.unasked)
+            return [opened] if command.unasked else [opened, *unsettle(workspace), *wake(workspace)]
         case commands.CloseApproval():
             approval = state.approvals.get(command.approval_id)
             if approval is None or approval.state is not ApprovalState.OPEN:
                 return []
-            return [events.ApprovalClosed(*ids, approval.id, command.verdict, command.expired)]
+            return [
+                events.ApprovalClosed(*ids, approval.id, command.verdict, command.expired, command.unasked)
+            ]
         case _:
             assert_never(command)
 

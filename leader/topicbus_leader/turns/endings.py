@@ -9,7 +9,7 @@ from topicbus_leader.model.address import Origin
 from topicbus_leader.model.commands import EndTurn, Rule
 from topicbus_leader.model.pause import Pause
 from topicbus_leader.model.state import TurnRecord, TurnState
-from topicbus_leader.render.answer import AnswerLayout
+from topicbus_leader.render.answer import AnswerLayout, detail_beside_footer
 from topicbus_leader.render.notice import notice
 from topicbus_leader.render.text import Text, styled
 from topicbus_leader.store import bindings, outbox, parked, records
@@ -58,12 +58,13 @@ def apply_ending(tx: Tx, settings: Settings, workspace_id: str, ended: Ended, an
     footer = Text("\n") + answer.footer if answer.footer.text and not answer.parts else Text()
     # These go under the turn's last message. A terminal gets none: there, the next line would answer them.
     changes = change_buttons.buttons(tx.db, workspace_id, ended.checkpoint)
-    is_answer_last = ended.outcome is TurnOutcome.ANSWERED and not ended.detail
+    remark = detail_beside_footer(ended)
+    is_answer_last = ended.outcome is TurnOutcome.ANSWERED and not remark
     _post_answer(tx, workspace_id, ended, answer, origin, changes if is_answer_last else ())
     match ended.outcome:
         case TurnOutcome.ANSWERED:
-            if ended.detail or (changes and not answer.parts):
-                text = notice(ended.detail, "italic") + footer if ended.detail else answer.footer
+            if remark or (changes and not answer.parts):
+                text = notice(remark, "italic") + footer if remark else answer.footer
                 outbox.post(tx, workspace_id, text, reply_to=origin, buttons=changes, is_event=True)
         case TurnOutcome.FAILED | TurnOutcome.STOPPED | TurnOutcome.SKIPPED:
             detail = notice(ended.detail and f"\n{ended.detail}")

@@ -151,6 +151,8 @@ def _apply(
             turn = records.own_turn(tx.db, workspace_id, report.prompt_id)
             approvals.ask(tx, workspace_id, report, layout.approval, turn.origin if turn else None)
             request_card.show_next_field(tx, workspace_id, report)
+        case items.AllowedUnasked(asked):
+            approvals.record_unasked(tx, workspace_id, asked)
         case items.Notice(text, items.GitOffer() as offer):
             git_actions.show_offer(tx, workspace_id, text, offer)
         case items.Notice(text, is_interim=True):

@@ -35,6 +35,7 @@ class FollowOptions(Struct, frozen=True):
     setup: str | None = None
     check: str | None = None
     allow_run: bool = False
+    auto_allow: bool = False  # It needs `sandbox`, which may come from the project.
     switched_off: frozenset[str] = frozenset()  # The switches that were set to false, and not just left out.
     sandbox: bool = False
     sandbox_read: tuple[str, ...] = ()  # Further paths that the sandbox shows.

@@ -86,6 +86,13 @@ def follow(
         list[str] | None,
         Option(metavar="PATH", help="A further path that the sandbox may write. Repeatable."),
     ] = None,
+    auto_allow: Annotated[
+        bool | None,
+        Option(
+            "--auto-allow/--no-auto-allow",
+            help="Allow the agent's edits and commands without asking. It needs --sandbox.",
+        ),
+    ] = None,
     again: Annotated[
         bool,
         Option("--again", help="Use the options that this workspace last had, for all that is left out."),
@@ -112,6 +119,7 @@ def follow(
     from topicbus_shared.config.follow_options import FollowOptions
 
     switches = {"allow_branch": allow_branch, "allow_run": allow_run, "sandbox": sandbox}
+    switches["auto_allow"] = auto_allow
     options = FollowOptions(
         str(directory),
         name,
@@ -127,6 +135,7 @@ def follow(
         setup,
         check,
         bool(allow_run),
+        auto_allow=bool(auto_allow),
         switched_off=frozenset(key for key, value in switches.items() if value is False),
         sandbox=bool(sandbox),
         sandbox_read=tuple(sandbox_read or ()),
