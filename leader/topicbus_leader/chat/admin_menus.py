@@ -13,6 +13,7 @@ from topicbus_leader.store import (
     lookup,
     outbox,
     records,
+    schedules,
     supervisors,
 )
 from topicbus_leader.store.outbox import Button
@@ -210,7 +211,9 @@ def _ask_to_delete(tx: Tx, place: Place, request: AdminRequest) -> bool:
         names = clip(", ".join(lookup.shown_name_of(tx.db, member) for member in members), 1000)
         dialog = dialogs.DeleteDialog("project", project.id, members)
         at_stake = f"the project {project.title}, with {names} and their topics"
-    text = f"Delete {at_stake}? A running turn is cut short. Files and transcripts stay."
+    count = sum(schedules.count_in(tx.db, each) for each in dialog.members or (dialog.target,))
+    scheduled = f" That removes {plural(count, 'schedule')}." if count else ""
+    text = f"Delete {at_stake}? A running turn is cut short.{scheduled} Files and transcripts stay."
     choices = (Button("Delete", dialogs.DELETE, "danger"), dialogs.CANCEL_BUTTON)
     dialogs.ask_in_lane(tx, outbox.lane_of(place), dialog, text, choices)
     return True

@@ -1,5 +1,6 @@
 """What an allowed user's message is: a slash command, the reply to a dialog or an approval, or a prompt."""
 
+import functools
 import itertools
 
 from msgspec.structs import replace
@@ -91,8 +92,9 @@ def _handle_command(
         argument = _argument_as_prompt(tx.db, context.settings, message, formatted)
     part = UserMessage(request_id, argument, message.origin, steers=steers)
     if not multipart.may_be_split(message):
+        as_prompt = functools.partial(_argument_as_prompt, tx.db, context.settings, message)
         call = Invocation(
-            context, request_id, message.origin, workspace_id, argument, formatted, message.date
+            context, request_id, message.origin, workspace_id, argument, formatted, message.date, as_prompt
         )
         slash_commands.COMMANDS[parsed.name].run(tx, call)
     elif steers:

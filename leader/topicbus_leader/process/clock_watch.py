@@ -25,6 +25,7 @@ from topicbus_leader.store.clock import ClockRecord
 from topicbus_leader.telegram.client import FinishedCall
 from topicbus_leader.telegram.results import CallOk
 from topicbus_leader.topics import lost_topics
+from topicbus_leader.turns.schedules import runs
 from topicbus_shared.base.clock import JUMP_S, steady_s
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx
@@ -73,6 +74,8 @@ class ClockWatch:
         trusted = (
             last.trusted + ran_s if self._telegram_offset_s is None else steady + self._telegram_offset_s
         )
+        if unseen_s < -JUMP_S:
+            runs.follow_clock_back(tx, trusted)
         clock.save_record(tx, ClockRecord(tx.now, tx.now - steady, trusted, event_log.last_seq(tx.db)))
         return min(tx.now, trusted)
 

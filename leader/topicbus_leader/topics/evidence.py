@@ -17,6 +17,7 @@ from topicbus_leader.store import (
     message_parts,
     outbox,
     records,
+    schedules,
     supervisors,
     unrouted,
 )
@@ -77,6 +78,8 @@ def for_binding(db: Reader, home: Home, binding: Binding) -> Evidence:
     workspace = records.workspace(db, binding.workspace_id)
     if work == CLEAR and workspace.pause and workspace.pause.desk_visit and not workspace.deleted:
         work = Check(Protection.PROTECTED, "its session is at the desk")
+    if work == CLEAR and not workspace.deleted and (count := schedules.count_in(db, workspace.id)):
+        work = Check(Protection.PROTECTED, f"it has {plural(count, 'schedule')}")
     waiting = workspace.waiting
     is_abandoned = work == CLEAR and waiting > 0 and state is Liveness.DEAD
     if work == CLEAR and waiting:

@@ -29,6 +29,13 @@ def announce(tx: Tx, workspace_id: str, turn_id: str, text: Text) -> None:
         outbox.post(tx, workspace_id, text, ref=_announcement_ref(turn_id), is_event=True)
 
 
+def announce_silently(tx: Tx, workspace_id: str, turn_id: str, text: Text) -> None:
+    """Does the same with no sound, for a text that fits one message."""
+    with outbox.for_turn(tx, turn_id):
+        message = SendMessage(text, ref=_announcement_ref(turn_id), is_silent=True)
+        outbox.append(tx, workspace_id, message, is_event=True)
+
+
 def with_question(db: Reader, row: OutboxRow, message: SendMessage, place: Place) -> SendMessage:
     """Returns the row's message as it should be sent to `place`."""
     if (turn := _turn_out_of_sight(db, row, message, place)) is None:

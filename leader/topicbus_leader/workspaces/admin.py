@@ -8,7 +8,7 @@ from topicbus_leader.model import commands, titles
 from topicbus_leader.model.commands import Command
 from topicbus_leader.model.project_rules import root_for
 from topicbus_leader.model.state import ProjectRecord
-from topicbus_leader.store import bindings, engine, followers, lookup, records
+from topicbus_leader.store import bindings, engine, followers, lookup, records, schedules
 from topicbus_leader.store.engine import Receipt
 from topicbus_leader.turns import desk_visits
 from topicbus_leader.workspaces import admin_effects
@@ -17,6 +17,7 @@ from topicbus_protocol.messages import AdminRequest
 from topicbus_shared.base.errors import ConfigError, Rejected
 from topicbus_shared.base.ids import digest, workspace_id
 from topicbus_shared.base.naming import follow_command, workspace_name
+from topicbus_shared.base.text import plural
 from topicbus_shared.base.times import parse_when, show_when
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.transaction import Reader, Tx
@@ -146,6 +147,8 @@ def _workspace_steps(tx: Tx, request: AdminRequest) -> _Steps:
             raise Rejected(f"The follower of {name} cannot hold its prompts back, so it cannot be archived.")
         case verb:
             command, reply = _SIMPLE_VERBS[verb]
+            if verb == "delete" and (count := schedules.count_in(tx.db, workspace.id)):
+                reply += f" Removed its {plural(count, 'schedule')}."
             return _Steps([command(workspace.id)], reply.format(name))
 
 

@@ -6,7 +6,7 @@ Each of them only schedules an exit action on the binding. The reconciler runs i
 from typing import assert_never
 
 from topicbus_leader.model.address import Place, is_group
-from topicbus_leader.store import assignments, bindings, clock, followers, lookup, openings, outbox
+from topicbus_leader.store import assignments, bindings, clock, followers, lookup, openings, outbox, schedules
 from topicbus_leader.store.bindings import Binding, ExitAction
 from topicbus_leader.store.fences import FenceCause
 from topicbus_leader.store.followers import Departure
@@ -63,14 +63,19 @@ def ask_follower_to_exit(tx: Tx, workspace_id: str, *, delete: bool) -> None:
 def retire_deleted(tx: Tx, workspace_id: str) -> None:
     """Parks a deleted workspace's prompts, asks its follower to exit, and schedules its topic's deletion."""
     unassign(tx, workspace_id)
+    scheduled = schedules.count_in(tx.db, workspace_id)
+    schedules.remove_all_in(tx, workspace_id)
     if (binding := bindings.get(tx.db, workspace_id)) is None:
         return
     queue.sync_configuration(tx, workspace_id)
     count = queue.park_waiting(tx, workspace_id, "its workspace was deleted while it waited")
-    if count and binding.chat_id is not None:
-        name = lookup.shown_name(tx.db, binding)
-        text = f"{name} was deleted. Parked its {plural(count, 'waiting prompt')}"
-        outbox.post_to_place(tx, Place(binding.chat_id, None), f"{text}: see `topicbus parked`.")
+    if (count or scheduled) and binding.chat_id is not None:
+        text = f"{lookup.shown_name(tx.db, binding)} was deleted."
+        if scheduled:
+            text += f" Removed its {plural(scheduled, 'schedule')}."
+        if count:
+            text += f" Parked its {plural(count, 'waiting prompt')}: see `topicbus parked`."
+        outbox.post_to_place(tx, Place(binding.chat_id, None), text)
     follower = followers.get(tx.db, workspace_id)
     may_run = follower.departure is not Departure.SAID_GOODBYE
     if follower.process and may_run and follower.can(capabilities.LIFECYCLE):

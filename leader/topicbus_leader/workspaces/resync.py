@@ -21,6 +21,7 @@ from topicbus_leader.store import bindings, fences, followers, outbox, records
 from topicbus_leader.store.followers import FollowerRecord
 from topicbus_leader.turns import approvals, handoff, pauses, queue, queue_changes
 from topicbus_leader.turns.races import race_start, race_steps
+from topicbus_leader.turns.schedules import runs
 from topicbus_protocol.items import ReplaceSession
 from topicbus_protocol.messages import JournalPosition
 from topicbus_shared.base.text import plural
@@ -84,6 +85,7 @@ def mark_as_backup(tx: Tx) -> None:
     outbox.mark_all_sending(tx)
     pauses.forget_reruns(tx)
     race_start.forget_starts(tx)
+    runs.mark_as_backup(tx)
     for fence in fences.active(tx.db):
         fences.release(tx, fence, "its store was restored, so a permit may have been issued")
     for binding in bindings.every(tx.db):

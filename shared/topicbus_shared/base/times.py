@@ -1,15 +1,15 @@
-"""Times as people write and read them, in this process's time zone."""
+"""Times as people write and read them, in this process's time zone unless another is given."""
 
 import contextlib
 import re
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, tzinfo
 
 from topicbus_shared.base.errors import ConfigError
 
 _UNIT = r"([smhdw]|secs?|seconds?|mins?|minutes?|hrs?|hours?|days?|wks?|weeks?)"
 _DURATION = rf"(\d{{1,6}}(?:\.\d+)?)\s*{_UNIT}(?![a-z])\s*"
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAY = r"\b(today|tomorrow|(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|\d{4}-\d\d-\d\d)(?![a-z])"
 _MORNING = time(9)  # What a day alone means.
 _NAMED_TIMES = {
@@ -45,10 +45,11 @@ _MONTHS = (
 )
 _MONTH = rf"(?:{'|'.join(name[:3] for name in _MONTHS)})[a-z]*\.?"
 _DAY_OF_MONTH = r"\d\d?(?:st|nd|rd|th)?(?![\d:])"
+_NAMED_DATE = rf"(?:{_MONTH} {_DAY_OF_MONTH}|{_DAY_OF_MONTH}(?:\.| of)? {_MONTH})(?: \d{{4}})?"
 _PAST_DAY = (
     r"\b(today|yesterday|start of (?:month|year)|\d{4}[/-]\d\d?[/-]\d\d?"
     r"|(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
-    rf"|(?:{_MONTH} {_DAY_OF_MONTH}|{_DAY_OF_MONTH}(?:\.| of)? {_MONTH})(?: \d{{4}})?)(?![a-z])"
+    rf"|{_NAMED_DATE})(?![a-z])"
 )
 # "Since this morning" must include all of it.
 _PART_STARTS = {"morning": time(4), "afternoon": time(12), "evening": time(17), "night": time(17)}
@@ -63,18 +64,20 @@ _PAST_REWORDINGS = (
 _PAST_EXAMPLES = "Write 2h, 3 days, 9am, yesterday, monday 9:30, Jan 31 or 2025-01-31 18:00."
 
 
-def parse_when(text: str, now: float) -> float:
+def parse_when(text: str, now: float, zone: tzinfo | None = None) -> float:
     """Parses a duration, or a day, a time of day or both. Returns a Unix time."""
-    words = text.strip().lower()
-    for pattern, replacement in _REWORDINGS:
-        words = re.sub(pattern, replacement, words)
     try:
-        when = _parse(words, now)
+        when = _parse(_reworded(text), now, zone)
     except (ValueError, OverflowError, OSError):
         raise ConfigError(f"{text[:60]!r} was not understood as a time. {_EXAMPLES}") from None
     if when >= now + _FARTHEST_S:
         raise ConfigError(f"{text[:60]!r} is more than ten years away. {_EXAMPLES}")
     return max(when, 0)
+
+
+def parse_duration(text: str) -> float | None:
+    """Reads a duration as seconds. Returns None for any other words."""
+    return _seconds(_reworded(text))
 
 
 def parse_since(text: str, now: float) -> float:
@@ -100,6 +103,24 @@ def show_when(when: float, now: float) -> str:
     )
 
 
+def show_date(when: float, now: float, zone: tzinfo) -> str:
+    """Formats a Unix time in a zone, always with its day."""
+    at, today = datetime.fromtimestamp(when, zone), datetime.fromtimestamp(now, zone).date()
+    near = {-1: "yesterday", 0: "today", 1: "tomorrow"}.get((at.date() - today).days)
+    day = near or f"{at:%a} {at.day} {at:%b}{f' {at.year}' * (at.year != today.year)}"
+    return f"{day} {at:%H:%M}"
+
+
+def show_wait(seconds: float) -> str:
+    """Says how far off a time is."""
+    if seconds < 90:
+        return f"in {seconds:.0f} s" if seconds >= 1 else "in a moment"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if hours >= 48:
+        return f"in {round(hours / 24):,} days"
+    return "in" + f" {hours} h" * bool(hours) + f" {minutes} min" * bool(minutes)
+
+
 def show_age(when: float, now: float) -> str:
     """Says roughly how long ago a Unix time was."""
     for unit, unit_s in (("d", 86_400), ("h", 3600), ("min", 60)):
@@ -108,16 +129,32 @@ def show_age(when: float, now: float) -> str:
     return "under a minute ago"
 
 
-def _parse(text: str, now: float) -> float:
-    if re.fullmatch(f"(?:{_DURATION})+", text):
-        return now + sum(float(count) * _UNIT_S[unit[0]] for count, unit in re.findall(_DURATION, text))
+def _reworded(text: str) -> str:
+    words = text.strip().lower()
+    for pattern, replacement in _REWORDINGS:
+        words = re.sub(pattern, replacement, words)
+    return words
+
+
+def _seconds(words: str) -> float | None:
+    if not re.fullmatch(f"(?:{_DURATION})+", words):
+        return None
+    return sum(float(count) * _UNIT_S[unit[0]] for count, unit in re.findall(_DURATION, words))
+
+
+def _parse(text: str, now: float, zone: tzinfo | None = None) -> float:
+    if (seconds := _seconds(text)) is not None:
+        return now + seconds
     with contextlib.suppress(ValueError):
-        return datetime.fromisoformat(text.upper()).timestamp()
+        exact = datetime.fromisoformat(text.upper())
+        return exact.replace(tzinfo=exact.tzinfo or zone).timestamp()
     is_next, text = text.startswith("next "), text.removeprefix("next ")
+    if found := re.search(rf"(?<![\w:.])(?:{_NAMED_DATE})(?![a-z])", text):
+        text = text.replace(found[0], str(_coming_date(found[0], datetime.fromtimestamp(now, zone).date())))
     day = found[0] if (found := re.search(_DAY, text)) else ""
     rest = text.replace(day, "", 1).strip()
-    clock = _time_of_day(rest) if rest or day in ("", "today") else _MORNING
-    today = datetime.combine(datetime.fromtimestamp(now), clock)
+    clock = parse_time_of_day(rest) if rest or day in ("", "today") else _MORNING
+    today = datetime.combine(datetime.fromtimestamp(now, zone), clock, zone)
     if not day:
         days = int(today.timestamp() <= now)
     elif day[0].isdigit():
@@ -125,12 +162,25 @@ def _parse(text: str, now: float) -> float:
     elif day in ("today", "tomorrow"):
         days = int(day == "tomorrow")
     else:
-        [weekday] = (number for number, name in enumerate(_WEEKDAYS) if name.startswith(day))
+        [weekday] = (number for number, name in enumerate(WEEKDAYS) if name.startswith(day))
         days = (weekday - today.weekday()) % 7
         if not days and (is_next or not rest or today.timestamp() <= now):
             days = 7
     ends_the_day = bool(day) and rest == "midnight"
     return (today + timedelta(days=days + ends_the_day)).timestamp()
+
+
+def _coming_date(day: str, today: date) -> date:
+    """Finds the next date that words such as "jan 31" can mean."""
+    month, number, year = _read_named_date(day)
+    return date(year or today.year + ((month, number) < (today.month, today.day)), month, number)
+
+
+def _read_named_date(day: str) -> tuple[int, int, int | None]:
+    """Reads its month, its day and any year."""
+    numbers, name = re.findall(r"\d+", day), re.findall(r"[a-z]{3,}", day)[0]
+    [month] = (number for number, each in enumerate(_MONTHS, 1) if each.startswith(name))
+    return month, int(numbers[0]), int(numbers[1]) if numbers[1:] else None
 
 
 def _parse_past(text: str, now: float) -> float:
@@ -144,7 +194,7 @@ def _parse_past(text: str, now: float) -> float:
     is_last, text = text.startswith("last "), text.removeprefix("last ")
     day = found[0] if (found := re.search(_PAST_DAY, text)) else ""
     rest = text.replace(day, "", 1).strip()
-    clock = _PART_STARTS.get(rest) or (_time_of_day(rest) if rest or not day else time(0))
+    clock = _PART_STARTS.get(rest) or (parse_time_of_day(rest) if rest or not day else time(0))
     if day:
         return datetime.combine(_past_date(day, today, is_last=is_last), clock).timestamp()
     when = datetime.combine(today, clock)
@@ -159,16 +209,14 @@ def _past_date(day: str, today: date, *, is_last: bool) -> date:
         return today.replace(month=1 if day.endswith("year") else today.month, day=1)
     if re.fullmatch(r"[\d/-]+", day):
         return date(*map(int, re.split("[/-]", day)))
-    if numbers := re.findall(r"\d+", day):
-        name = re.findall(r"[a-z]{3,}", day)[0]
-        [month] = (number for number, each in enumerate(_MONTHS, 1) if each.startswith(name))
-        has_passed = (month, int(numbers[0])) <= (today.month, today.day)
-        return date(int(numbers[1]) if numbers[1:] else today.year - (not has_passed), month, int(numbers[0]))
-    [weekday] = (number for number, name in enumerate(_WEEKDAYS) if name.startswith(day))
+    if re.search(r"\d", day):
+        month, number, year = _read_named_date(day)
+        return date(year or today.year - ((month, number) > (today.month, today.day)), month, number)
+    [weekday] = (number for number, name in enumerate(WEEKDAYS) if name.startswith(day))
     return today - timedelta(days=(today.weekday() - weekday) % 7 or 7 * is_last)
 
 
-def _time_of_day(text: str) -> time:
+def parse_time_of_day(text: str) -> time:
     """Parses 9, 9:30, 9.30pm or noon. Raises `ValueError` for anything else."""
     if text in _NAMED_TIMES:
         return _NAMED_TIMES[text]

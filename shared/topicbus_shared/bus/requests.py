@@ -4,6 +4,7 @@ import asyncio
 from typing import TypeVar
 
 from topicbus_protocol.messages import (
+    AddSchedule,
     AdminRequest,
     AgentMessage,
     AgentPost,
@@ -11,6 +12,8 @@ from topicbus_protocol.messages import (
     ConfirmCleanup,
     HandOff,
     OpenWorkspace,
+    ProposeSchedule,
+    RemoveSchedule,
     ReviewCleanup,
     SubmitPrompt,
     TerminalInput,
@@ -38,6 +41,9 @@ _REPEATABLE = (
     SubmitPrompt,
     OpenWorkspace,
     TerminalInput,
+    AddSchedule,
+    ProposeSchedule,
+    RemoveSchedule,
 )
 
 

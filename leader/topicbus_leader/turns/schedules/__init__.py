@@ -1,0 +1,1 @@
+"""Schedules: adding and removing them, agents' proposals, and queueing each occurrence."""
