@@ -198,6 +198,24 @@ class ProposeSchedule(BaseMessage, frozen=True, tag="propose_schedule"):
     when: Line
 
 
+class AddSchedule(BaseMessage, frozen=True, tag="schedule"):
+    """A client asks to queue a prompt later, once or repeatedly."""
+
+    id: Id
+    workspace: Line
+    text: Annotated[str, Meta(max_length=MAX_PROMPT_CHARS)]
+    when: Line
+    is_cron: bool = False  # `when` must be a cron expression.
+    zone: Line = ""  # If empty, the user's chosen zone, or else the leader's.
+
+
+class RemoveSchedule(BaseMessage, frozen=True, tag="unschedule"):
+    """A client asks to remove a schedule."""
+
+    id: Id
+    schedule_id: Line
+
+
 class Supervise(BaseMessage, frozen=True, tag="supervise"):
     """A machine's supervisor asks for its `Assignments`, now and whenever they change."""
 
@@ -569,7 +587,7 @@ BusMessage = (
     | (Progress | FetchFile | Chunk | AgentPost | AgentMessage | DeskVisit)
     | (SubmitPrompt | Steer | AnswerApproval | StopRunningTurn | Watch | EventPage)
     | (TerminalInput | InputResult)
-    | ProposeSchedule
+    | (ProposeSchedule | AddSchedule | RemoveSchedule)
     | (Invite | Invited | Enrol | Revoke | DeclareGone)
     | (Supervise | Assignments | StartFailed | ListRepositories | Inventory | Locate | Located)
     | (OpenWorkspace | OpenTap | TapOutput | TapDropped)

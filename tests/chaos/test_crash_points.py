@@ -9,7 +9,14 @@ import pytest
 import topicbus_follower
 import topicbus_leader
 import topicbus_shared
-from tests.chaos import command_scenarios, merge_scenarios, race_scenarios, scenarios, ship_scenario
+from tests.chaos import (
+    command_scenarios,
+    merge_scenarios,
+    race_scenarios,
+    scenarios,
+    schedule_scenario,
+    ship_scenario,
+)
 from tests.chaos.rig import Rig
 
 # A step with :N dies on its Nth pass, where the first would be the greeting's or a lesser report's.
@@ -95,6 +102,7 @@ PLAN = [
         "workspace.sleep",
     ),
     (race_scenarios.racing, "leader", "race.advance:2"),
+    (schedule_scenario.scheduling, "leader", "schedule.change schedule.run"),
     (scenarios.pairing, "leader", "updates.store pairing.keep"),
     (scenarios.terminal, "leader", "terminal.submit terminal.decide terminal.halt"),
     (scenarios.machines, "leader", "machine.invite machine.enrol machine.revoke follower.forsake"),

@@ -22,6 +22,8 @@ COMMANDS = (
     ("workspace create web", "Created web"),
     ("move api web", ""),
     ("project list", "api"),
+    ("schedule add api later --at tomorrow", "Scheduled for tomorrow 09:00"),
+    ("schedule list", "later"),
     ("parked", ""),
     ("cleanup", "api"),
     ("invite --name laptop", "--join"),

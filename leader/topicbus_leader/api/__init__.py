@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from topicbus_leader.views.listings import read_history as read_history
     from topicbus_leader.views.listings import read_workspace as read_workspace
     from topicbus_leader.views.listings import require_unshared_worktree as require_unshared_worktree
+    from topicbus_leader.views.schedules import ScheduleStatus as ScheduleStatus
+    from topicbus_leader.views.schedules import list_schedules as list_schedules
     from topicbus_leader.views.status import ParkedStatus as ParkedStatus
     from topicbus_leader.views.status import Status as Status
     from topicbus_leader.views.status import WorkspaceStatus as WorkspaceStatus
@@ -63,6 +65,7 @@ _NAMES_BY_MODULE = {
     "telegram.results": ("CallFailure", "CallOk", "CallRefused", "ErrorKind", "advice", "explain"),
     "views.status": ("ParkedStatus", "Status", "WorkspaceStatus", "list_parked", "read_status"),
     "views.activity": ("group_by_activity",),
+    "views.schedules": ("ScheduleStatus", "list_schedules"),
     "views.trace": ("Trace", "read_trace"),
     "model.notes": ("NoteKind",),
     "views.transcript": ("Exchange", "PastApproval"),

@@ -23,6 +23,7 @@ from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.telegram.downloads import download
 from topicbus_leader.topics import cleanup
 from topicbus_leader.turns import agent_posts, client_requests, desk_visits, handoff
+from topicbus_leader.turns.schedules import proposals, schedule_changes
 from topicbus_leader.workspaces import admin
 from topicbus_leader.workspaces.declare_gone import declare_gone
 from topicbus_leader.workspaces.recovery import Recovery
@@ -100,7 +101,7 @@ class Dispatcher:
                 return message
         elif isinstance(message, messages.DeskVisit):
             return replace(message, workspace=machine_scoped_id(machine.name, message.workspace))
-        elif isinstance(message, messages.AgentPost):
+        elif isinstance(message, messages.AgentPost | messages.ProposeSchedule):
             workspace_id = machine_scoped_id(machine.name, message.workspace)
             if bindings.get(db, workspace_id):
                 return replace(
@@ -150,6 +151,16 @@ class Dispatcher:
                 return await self._uploads.accept(peer, request)
             case messages.AgentMessage():
                 return await db.write("agent.relay", lambda tx: agent_posts.message_other_agent(tx, request))
+            case messages.AddSchedule():
+                return await db.write(
+                    "schedule.change", lambda tx: schedule_changes.add_for_client(tx, request)
+                )
+            case messages.RemoveSchedule():
+                return await db.write(
+                    "schedule.change", lambda tx: schedule_changes.remove_for_client(tx, request)
+                )
+            case messages.ProposeSchedule():
+                return await db.write("schedule.change", lambda tx: proposals.propose(tx, request))
             case messages.ReviewCleanup():
                 await self._recovery.catch_up()
                 return await db.write("cleanup.review", lambda tx: cleanup.review(tx, home))

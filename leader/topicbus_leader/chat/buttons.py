@@ -5,7 +5,15 @@ Buttons stay in the chat for ever, so the data of a released button must keep it
 
 from typing import NamedTuple, assert_never
 
-from topicbus_leader.chat import admin_menus, dashboard_view, history_view, open_menu, queue_view, target
+from topicbus_leader.chat import (
+    admin_menus,
+    dashboard_view,
+    history_view,
+    open_menu,
+    queue_view,
+    schedule_command,
+    target,
+)
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.notes import Note, NoteKind
@@ -28,6 +36,7 @@ from topicbus_leader.turns import (
     retry,
 )
 from topicbus_leader.turns.races import race_card, race_start, race_steps
+from topicbus_leader.turns.schedules import schedule_cards
 from topicbus_leader.workspaces import disconnect, opening, race_ending
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Tx
@@ -79,6 +88,10 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
             return desk_visits.press(tx, visit_id)
         case [race_card.BUTTON_PREFIX, race_id, action, label]:
             return race_steps.press(tx, race_id, action, label)
+        case [schedule_cards.BUTTON_PREFIX, *arguments]:
+            return schedule_command.press(
+                tx, tap.request_id, tap.message.place if tap.message else None, arguments
+            )
         case [queue_list.SEND_NOW, turn_id]:
             queue_control.send_now(tx, turn_id)
             return "Asked."

@@ -12,7 +12,7 @@ from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.model.schedule import Schedule, ScheduleKind
 from topicbus_leader.render.text import Text
 from topicbus_leader.store import bindings, lookup, outbox, schedules
-from topicbus_leader.turns.schedules import changes, proposals, runs, schedule_cards
+from topicbus_leader.turns.schedules import proposals, runs, schedule_cards, schedule_changes
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import plural
 from topicbus_shared.base.times import show_date
@@ -36,7 +36,7 @@ def manage(tx: Tx, request_id: str, origin: Origin, workspace_id: str | None, ar
     elif verb in _REMOVE_VERBS:
         if not rest:
             raise Rejected("/schedule remove ID removes one. /schedule lists them, with buttons.")
-        outbox.reply(tx, origin, changes.remove(tx, re.sub(r"(?i)^id\s+", "", rest)))
+        outbox.reply(tx, origin, schedule_changes.remove(tx, re.sub(r"(?i)^id\s+", "", rest)))
     elif workspace_id is None and lookup.bindings_named(tx.db, argument):
         schedule_list.post(tx, request_id, origin, lookup.find_binding(tx.db, argument).workspace_id)
     else:
@@ -48,11 +48,11 @@ def add(
     tx: Tx, request_id: str, origin: Origin, workspace_id: str, words: Text, as_prompt: Callable[[Text], str]
 ) -> None:
     """Adds the schedule that `WHEN TEXT` describes. `as_prompt` words TEXT for the agent."""
-    when, start = timing_words.split(words.text, tx.now, changes.default_zone(tx))
+    when, start = timing_words.split(words.text, tx.now, schedule_changes.default_zone(tx))
     text = words.cut(start, len(words.text.rstrip()))
     if not text.text:
         raise Rejected(f"Write the prompt after the time, in the same message.\n\n{schedule_list.USAGE}")
-    schedule = changes.draft(tx.db, request_id, workspace_id, as_prompt(text), when)
+    schedule = schedule_changes.draft(tx.db, request_id, workspace_id, as_prompt(text), when)
     if not origin.place.is_terminal:
         schedule = replace(schedule, lane=outbox.lane_of(origin.place))
     _add_and_reply(tx, origin, schedule)
@@ -65,8 +65,8 @@ def add_digest(tx: Tx, request_id: str, origin: Origin, typed: str) -> None:
         if not (chat_id := next(filter(None, (each.chat_id for each in bindings.live(tx.db))), None)):
             raise Rejected("A scheduled digest goes to the chat, and the bot has none yet.")
         place = Place(chat_id, None)
-    timing, due_at = timing_words.parse(typed.rstrip(" :."), tx.now, changes.default_zone(tx))
-    schedule_id, lane = changes.new_id(tx.db, request_id), outbox.lane_of(place)
+    timing, due_at = timing_words.parse(typed.rstrip(" :."), tx.now, schedule_changes.default_zone(tx))
+    schedule_id, lane = schedule_changes.new_id(tx.db, request_id), outbox.lane_of(place)
     _add_and_reply(tx, origin, Schedule(schedule_id, timing, due_at, kind=ScheduleKind.DIGEST, lane=lane))
 
 
@@ -78,7 +78,7 @@ def press(tx: Tx, request_id: str, place: Place | None, arguments: list[str]) ->
         case [schedule_cards.RUN, schedule_id]:
             return runs.run_now(tx, request_id, schedule_id, schedule_digests.post_digest)
         case [schedule_cards.REMOVE, schedule_id]:
-            return changes.remove(tx, schedule_id)
+            return schedule_changes.remove(tx, schedule_id)
         case [action, schedule_id, key, workspace_id, page] if place and page.isdecimal():
             toast: str | None = "Turned the page."
             if action != schedule_list.TURN_PAGE:
@@ -92,16 +92,16 @@ def press(tx: Tx, request_id: str, place: Place | None, arguments: list[str]) ->
 
 
 def _add_and_reply(tx: Tx, origin: Origin, schedule: Schedule) -> None:
-    changes.add(tx, schedule)
-    text, buttons = changes.card(tx, schedule), schedule_cards.buttons(schedule)
+    schedule_changes.add(tx, schedule)
+    text, buttons = schedule_changes.card(tx, schedule), schedule_cards.buttons(schedule)
     ref = None if origin.place.is_terminal else schedule_cards.ref(schedule.id)
     outbox.post_to_place(tx, origin.place, text, reply_to=origin, buttons=buttons, ref=ref)
     if origin.place.is_terminal:  # The chat shows all that is done from a terminal.
-        changes.post_card(tx, schedule, is_event=True)
+        schedule_changes.post_card(tx, schedule, is_event=True)
 
 
 def _describe_zone(tx: Tx) -> str:
-    zone = changes.default_zone(tx)
+    zone = schedule_changes.default_zone(tx)
     return (
         f"Times are read in {zone}, where it is {show_date(tx.now, tx.now, load_zone(zone))}. "
         "To change that, name a zone or its city: /schedule zone Europe/Berlin"
@@ -109,7 +109,7 @@ def _describe_zone(tx: Tx) -> str:
 
 
 def _choose_zone(tx: Tx, typed: str) -> str:
-    schedules.choose_zone(tx, zone := changes.named_zone(typed))
+    schedules.choose_zone(tx, zone := schedule_changes.named_zone(typed))
     text = f"New schedules use {zone}, where it is {show_date(tx.now, tx.now, load_zone(zone))}."
     timings = [schedule.timing for schedule in schedules.every(tx.db)]
     if kept := sum(each.zone != zone and not (each.every_s or each.wait_s) for each in timings):

@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from topicbus_leader.chat import schedule_command
 from topicbus_leader.chat import slash_handlers as handlers
 from topicbus_leader.chat.slash_handlers import CommandHandler
 from topicbus_leader.chat.slash_handlers import Invocation as Invocation
 from topicbus_leader.render.notice import notice
 from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import bot_state, followers, outbox
+from topicbus_leader.store import bot_state, followers, lookup, outbox
+from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import excerpt
 from topicbus_shared.db.transaction import Reader, Tx
 
@@ -84,6 +86,30 @@ def _list_agent_commands(db: Reader, call: Invocation) -> str:
     return "\n".join(["The agent's own commands:", *lines]) if lines else ""
 
 
+def _schedule(tx: Tx, call: Invocation) -> None:
+    """Runs /schedule. It is here because its text may be a command, which only this table can tell."""
+
+    def as_prompt(words: Text) -> str:
+        if command := parse_own_command(words.text, bot_state.username(tx.db)):
+            raise Rejected(
+                f"A schedule prompts the agent, so it cannot run the bot's /{command.name}. "
+                f"For the agent's own, write //{command.name}. For a digest, send /digest WHEN."
+            )
+        if call.as_prompt is None or parse(words.text) or unescape(words.text):
+            return unescape(words.text) or words.text
+        return call.as_prompt(words)
+
+    if schedule_command.manage(tx, call.id, call.origin, call.workspace_id, call.argument):
+        return
+    words, name = call.formatted or Text(call.argument), call.argument.split()[0]
+    if call.workspace_id is None and lookup.bindings_named(tx.db, name):
+        workspace_id = lookup.find_binding(tx.db, name).workspace_id
+        words = words.cut(len(words.text) - len(words.text[len(name) :].lstrip()), len(words.text))
+    else:
+        workspace_id = call.binding(tx, "/schedule NAME WHEN TEXT").workspace_id
+    schedule_command.add(tx, call.id, call.origin, workspace_id, words, as_prompt)
+
+
 _FOLDED = "Tidying up"  # /help shows only its first lines, until it is tapped.
 _GROUPS = {
     "Every day": {
@@ -101,6 +127,7 @@ _GROUPS = {
         "run": SlashCommand("Run a shell command", handlers.on_run),
         "queue": SlashCommand("Show what runs and waits", handlers.on_queue),
         "clear": SlashCommand("Drop the waiting prompts", handlers.on_clear),
+        "schedule": SlashCommand("Queue a prompt later: /schedule tomorrow 9:00 TEXT", _schedule),
         "open": SlashCommand("Start an agent in a repository", handlers.on_open),
         "history": SlashCommand("Show or search past turns", handlers.on_history),
         "help": SlashCommand("Show how this works", _help),

@@ -68,6 +68,9 @@ class Invocation(Struct, frozen=True):
     argument: str
     formatted: Text | None = None  # The argument with its formatting, if it came from Telegram.
     sent_at: float = 0.0  # By Telegram's clock, likewise.
+    as_prompt: Callable[[Text], str] | None = (
+        None  # Words a part of it for the agent, with its quote, likewise.
+    )
 
     @property
     def name(self) -> str:

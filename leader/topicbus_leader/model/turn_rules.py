@@ -1,12 +1,14 @@
 """The rules for turns and their approvals.
 
 A new prompt, an approval or a failure needs the user's attention, so it ends a workspace's snooze.
+A scheduled prompt does not.
 """
 
 from typing import assert_never
 
 from topicbus_leader.model import commands, events
 from topicbus_leader.model.commands import Decision, Refusal, Rule
+from topicbus_leader.model.schedule import parse_occurrence_id
 from topicbus_leader.model.state import ApprovalState, ModelState, TurnRecord, TurnState, WorkspaceRecord
 from topicbus_leader.model.workspace_rules import UNKNOWN_WORKSPACE, unsettle, wake
 from topicbus_protocol.items import is_self_started
@@ -67,7 +69,11 @@ def _queue(
     return [
         events.TurnQueued(workspace.id, command.turn_id, *prompt, now),
         *unsettle(workspace),
-        *([] if is_self_started(command.turn_id) else wake(workspace)),
+        *(
+            []
+            if is_self_started(command.turn_id) or parse_occurrence_id(command.turn_id)
+            else wake(workspace)
+        ),
     ]
 
 

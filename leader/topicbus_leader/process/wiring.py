@@ -13,6 +13,7 @@ from topicbus_leader.bus.tcp_listener import TcpListener
 from topicbus_leader.chat import group_upgrade, multipart, pairing, router, slash_commands, status_replies
 from topicbus_leader.chat.dashboard import Dashboard
 from topicbus_leader.chat.previews import Previews
+from topicbus_leader.chat.schedule_digests import post_digest
 from topicbus_leader.model.address import is_group
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.process.clock_watch import ClockWatch
@@ -32,6 +33,7 @@ from topicbus_leader.telegram.topic_deleter import TopicDeleter
 from topicbus_leader.topics.chat_changes import adopt_bot_and_chat
 from topicbus_leader.topics.reconciler_plan import ReconcilerPhase
 from topicbus_leader.turns.pauses import resume_when_due
+from topicbus_leader.turns.schedules.runs import run_when_due
 from topicbus_leader.workspaces.race_progress import keep_races_moving
 from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_shared.base.waiting import background_tasks, race
@@ -81,6 +83,7 @@ class Leader:
             keep_disk_use_bounded(self._db, self._context.home),
             resume_when_due(self._db),
             keep_races_moving(self._db),
+            run_when_due(self._db, post_digest),
             status_replies.reply_when_due(self._db),
             answer_open_requests(self._db, settings, self._supervisors),
             self._clock.run(self._db),

@@ -183,5 +183,14 @@ STORE_SCHEMA = Schema(
         CREATE TABLE status_requests (id INTEGER PRIMARY KEY AUTOINCREMENT, workspace_id TEXT NOT NULL,
                                       delivery INTEGER NOT NULL, origin TEXT NOT NULL, facts TEXT);
         """),
+        Addition("""
+        -- store/schedules.py
+        CREATE TABLE schedules (id TEXT PRIMARY KEY, workspace_id TEXT NOT NULL, created_at REAL NOT NULL,
+                                due_at INTEGER, body TEXT NOT NULL);
+        CREATE INDEX schedules_due ON schedules (due_at);
+        CREATE INDEX schedules_workspace ON schedules (workspace_id);
+        CREATE TABLE schedule_proposals (id TEXT PRIMARY KEY, workspace_id TEXT NOT NULL, at REAL NOT NULL,
+                                         body TEXT);
+        """),
     ),
 )

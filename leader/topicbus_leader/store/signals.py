@@ -15,6 +15,7 @@ STATUS_REQUESTS = "status requests"  # A /status waits for its follower, or has 
 ASSIGNMENTS = "assignments"  # An assignment changed, or a follower came or went.
 OPENINGS = "openings"  # A request to open a workspace was made, or has ended.
 RACES = "races"  # A race began, or its record changed.
+SCHEDULES = "schedules"  # A schedule was added, or its next time changed.
 SUPERVISORS = "supervisors"  # A supervisor came or went.
 PAIRING = "pairing"  # A pairing code was used up.
 CHAT_UPGRADE = "chat upgrade"  # The bot's group has become a supergroup.

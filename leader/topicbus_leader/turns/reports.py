@@ -37,6 +37,7 @@ from topicbus_leader.turns import (
     request_card,
 )
 from topicbus_leader.turns.races import race_start, race_steps
+from topicbus_leader.turns.schedules import schedule_changes
 from topicbus_protocol import codec, items
 from topicbus_protocol.errors import ProtocolError, RefusalReason
 from topicbus_protocol.messages import Reports
@@ -163,6 +164,8 @@ def _apply(
             if report.ends_assignment:
                 assignments.remove(tx, workspace_id)
             agent_posts.post_text(tx, workspace_id, follower_notice(report.text), may_be_reply=True)
+            if report.ends_assignment:
+                schedule_changes.remove_with_worktree(tx, workspace_id)
         case items.Ended():
             workspace_facts.record_context(tx, workspace_id, report.context_percent)
             with outbox.for_turn(tx, report.prompt_id):

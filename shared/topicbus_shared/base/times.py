@@ -114,7 +114,7 @@ def show_date(when: float, now: float, zone: tzinfo) -> str:
 def show_wait(seconds: float) -> str:
     """Says how far off a time is."""
     if seconds < 90:
-        return f"in {seconds:.0f} s" if seconds >= 1 else "in a moment"
+        return f"in {int(seconds)} s" if seconds >= 1 else "in a moment"
     hours, minutes = divmod(round(seconds / 60), 60)
     if hours >= 48:
         return f"in {round(hours / 24):,} days"

@@ -10,7 +10,7 @@ from topicbus_leader.model.schedule import Schedule
 from topicbus_leader.render.text import Text, styled
 from topicbus_leader.store import bindings, engine, lookup, outbox, schedules
 from topicbus_leader.store.outbox import CloseButtons
-from topicbus_leader.turns.schedules import changes, schedule_cards
+from topicbus_leader.turns.schedules import schedule_cards, schedule_changes
 from topicbus_protocol.messages import ProposeSchedule
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Tx
@@ -30,9 +30,9 @@ def propose(tx: Tx, request: ProposeSchedule) -> str:
     binding = bindings.get(tx.db, request.workspace) or lookup.find_binding(tx.db, request.workspace)
     workspace_id = binding.workspace_id
     _require_readable(request.text)
-    when = timing_words.parse(request.when, tx.now, changes.default_zone(tx))
-    schedule = changes.draft(tx.db, request.id, workspace_id, request.text, when)
-    changes.require_room(tx.db, workspace_id)
+    when = timing_words.parse(request.when, tx.now, schedule_changes.default_zone(tx))
+    schedule = schedule_changes.draft(tx.db, request.id, workspace_id, request.text, when)
+    schedule_changes.require_room(tx.db, workspace_id)
     schedules.prune_proposals(tx, tx.now - OPEN_FOR_S)
     if schedules.count_proposals(tx.db, workspace_id, tx.now - OPEN_FOR_S)[1] >= MAX_OPEN:
         raise Rejected(f"{MAX_OPEN} proposals already wait for the user. Propose no more until they answer.")
@@ -64,7 +64,7 @@ def answer(tx: Tx, schedule_id: str, *, is_confirmed: bool) -> str:
     assert schedule.due_at is not None
     if schedule.due_at <= tx.now and schedule.timing.repeats:
         schedule = replace(schedule, due_at=schedule.timing.next_after(tx.now, schedule.due_at))
-    changes.add(tx, schedule)
+    schedule_changes.add(tx, schedule)
     if schedule.due_at is not None and schedule.due_at <= tx.now:
         verdict = "✅ Confirmed. Its time has passed, so it runs now."
     else:

@@ -25,7 +25,7 @@ from topicbus_leader.render.text import Text
 from topicbus_leader.store import bindings, lookup, outbox, records, schedules, signals
 from topicbus_leader.store.outbox import SendMessage
 from topicbus_leader.turns import question_quote, queue, retry
-from topicbus_leader.turns.schedules import changes, schedule_cards
+from topicbus_leader.turns.schedules import schedule_cards, schedule_changes
 from topicbus_shared.base.errors import ConfigError, Rejected
 from topicbus_shared.base.ids import digest
 from topicbus_shared.base.text import plural
@@ -71,7 +71,7 @@ def run_due(tx: Tx, post_digest: PostDigest, began_at: float = 0.0) -> None:
 
 def run_now(tx: Tx, request_id: str, schedule_id: str, post_digest: PostDigest) -> str:
     """Runs a schedule at the user's tap. One that repeats keeps its times, and any other is then done."""
-    schedule = changes.find(tx.db, schedule_id)
+    schedule = schedule_changes.find(tx.db, schedule_id)
     if schedule.kind is ScheduleKind.DIGEST:
         post_digest(tx, schedule.lane, False)
     elif (last := lookup.current_turn(tx.db, schedule.last_turn_id)) and last.is_open:

@@ -11,7 +11,7 @@ from topicbus_leader.turns.schedules import schedule_cards
 from topicbus_protocol.messages import AddSchedule, RemoveSchedule
 from topicbus_shared.base.errors import ConfigError, Rejected
 from topicbus_shared.base.ids import digest
-from topicbus_shared.base.text import clip
+from topicbus_shared.base.text import clip, plural
 from topicbus_shared.base.zones import local_zone_name, zone_name
 from topicbus_shared.db.transaction import Reader, Tx
 
@@ -95,6 +95,14 @@ def remove(tx: Tx, schedule_id: str) -> str:
     last = lookup.current_turn(tx.db, schedule.last_turn_id)
     left = " Its last run has not ended: see /queue." if last and last.is_open else ""
     return f"Removed the schedule {schedule.id}.{left}"
+
+
+def remove_with_worktree(tx: Tx, workspace_id: str) -> None:
+    """Removes the schedules of a workspace whose directory has gone, since they could never run."""
+    count = schedules.count_in(tx.db, workspace_id)
+    schedules.remove_all_in(tx, workspace_id)
+    if count:
+        outbox.post(tx, workspace_id, f"⏰ Removed its {plural(count, 'schedule')} too.")
 
 
 def add_for_client(tx: Tx, request: AddSchedule) -> str:
