@@ -268,6 +268,14 @@ class Blocker(Struct, frozen=True):
     did_work: bool = False  # The turn had said or done something before it failed.
 
 
+class Spent(Struct, frozen=True):
+    """Who ran a turn, and what that turn alone cost. The leader ignores a number that cannot be true."""
+
+    agent: str
+    amount: float | None = None  # None if the agent gave no cost.
+    currency: str = ""
+
+
 class Ended(StreamItem, frozen=True, tag="ended"):
     """The follower says how this prompt's turn ended, and gives the agent's answer."""
 
@@ -277,7 +285,7 @@ class Ended(StreamItem, frozen=True, tag="ended"):
     detail: str = ""  # The follower's words, as plain text: a failure's cause, say.
     seconds: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
     tokens: int = 0
-    cost: str = ""
+    cost: str = ""  # In words, for an older leader. An older follower gives its session's total.
     changes: str = ""  # The files and lines that the turn changed, in words.
     allowed_unasked: Count = 0  # Requests. For an older leader, `detail` also ends with `unasked_remark`.
     narration_chars: Count = 0  # How much of `text` came before the last tool call, if more came after it.
@@ -285,6 +293,7 @@ class Ended(StreamItem, frozen=True, tag="ended"):
     blocker: Blocker | None = None
     checkpoint: Count = 0  # The key of the turn's checkpoint, if that holds a change.
     check_follows: bool = False  # A `CheckEnded` will come, unless another turn starts first.
+    spent: Spent | None = None
 
 
 class Patch(StreamItem, frozen=True, tag="patch"):

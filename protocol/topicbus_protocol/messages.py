@@ -76,6 +76,7 @@ class Registered(BaseMessage, frozen=True, tag="registered"):
     chat_id: int | None
     thread_id: int | None
     overrides: dict[str, str] = {}  # The leader's flags and variables, for a successor to be started with.
+    has_budget: bool = False  # After any turn, the follower starts no prompt until the leader has replied.
 
 
 class Batch(BaseMessage, frozen=True):

@@ -51,6 +51,8 @@ if TYPE_CHECKING:
     from topicbus_leader.views.trace import read_trace as read_trace
     from topicbus_leader.views.transcript import Exchange as Exchange
     from topicbus_leader.views.transcript import PastApproval as PastApproval
+    from topicbus_leader.views.usage import read_usage as read_usage
+    from topicbus_leader.views.usage_text import describe_usage as describe_usage
     from topicbus_leader.workspaces.resync import mark_as_backup as mark_as_backup
 
 _NAMES_BY_MODULE = {
@@ -81,6 +83,8 @@ _NAMES_BY_MODULE = {
         "read_workspace",
         "require_unshared_worktree",
     ),
+    "views.usage": ("read_usage",),
+    "views.usage_text": ("describe_usage",),
     "workspaces.resync": ("mark_as_backup",),
     "topics.cleanup": ("describe_cleanup_entry", "describe_cleanup_result"),
     "store.schema": ("STORE_SCHEMA",),

@@ -186,6 +186,7 @@ class FollowerConnections:
                 chat_id=binding.chat_id,
                 thread_id=binding.thread_id,
                 overrides={} if peer.machine else dict(self._settings.overrides),
+                has_budget=self._settings.budget is not None,
             )
         )
 

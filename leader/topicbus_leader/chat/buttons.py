@@ -23,6 +23,7 @@ from topicbus_leader.store.dialogs import CANCEL, CONFIRM, DELETE, KEEP
 from topicbus_leader.telegram.updates import CallbackQuery
 from topicbus_leader.topics import cleanup, evidence, fence_ledger
 from topicbus_leader.turns import (
+    budget,
     agent_options,
     approvals,
     cards,
@@ -82,6 +83,8 @@ def _press(tx: Tx, context: LeaderContext, tap: CallbackQuery, data: str) -> str
             return verdict
         case [pauses.RESUME | pauses.STAY_PAUSED as action, turn_id]:
             return pauses.press(tx, action, turn_id)
+        case [pauses.OVER_BUDGET, until, workspace_id]:
+            return budget.press(tx, context.settings, until, workspace_id)
         case [change_buttons.BUTTON_PREFIX, what, workspace_id, checkpoint]:
             return change_buttons.press(tx, what, workspace_id, checkpoint)
         case [desk_visits.TAKE_BACK, visit_id]:

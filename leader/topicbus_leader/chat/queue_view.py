@@ -31,8 +31,8 @@ def preview_buttons(workspace: WorkspaceRecord, turn: TurnRecord) -> list[Button
     buttons = [Button("Skip", f"{SKIP}:{turn.id}")]
     if workspace.running:
         buttons.append(Button("Send now", f"{SEND_NOW}:{turn.id}"))
-    elif workspace.pause:
-        buttons += pauses.buttons(workspace.pause)[:1]
+    else:
+        buttons += pauses.resume_button(workspace)
     return buttons
 
 

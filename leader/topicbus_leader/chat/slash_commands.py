@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from topicbus_leader.chat import schedule_command
 from topicbus_leader.chat import slash_handlers as handlers
+from topicbus_leader.chat import spend_command
 from topicbus_leader.chat.slash_handlers import CommandHandler
 from topicbus_leader.chat.slash_handlers import Invocation as Invocation
 from topicbus_leader.render.notice import notice
@@ -138,6 +139,7 @@ _GROUPS = {
         "effort": SlashCommand("Choose how hard it thinks", handlers.for_agent_option("effort")),
         "mode": SlashCommand("Choose how freely the agent acts", handlers.for_agent_option("mode")),
         "sessions": SlashCommand("Resume an earlier session", handlers.on_sessions),
+        "spend": SlashCommand("Show tokens and cost", spend_command.on_spend),
         "desk": SlashCommand("Go on in a terminal", handlers.on_desk),
         "resume": SlashCommand("End a pause", handlers.for_admin_verb("resume")),
     },

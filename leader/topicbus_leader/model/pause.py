@@ -14,6 +14,7 @@ BACKOFF_S = (60, 300, 900, 1800, *[3600] * 24)
 MAX_CONTINUATIONS = 3
 
 DESK_REASON = "desk"  # It is shown, and never stored: an older leader could not read it.
+BUDGET_REASON = "budget"  # The same.
 
 _CLOCK_MARGIN_S = 2
 _FARTHEST_RESET_S = 35 * 86_400
@@ -48,29 +49,41 @@ _IN_WORDS = {
 
 
 class Pause(Struct, frozen=True):
-    """A turn can cause a pause, and so can a visit to the desk. It lasts until both causes are over."""
+    """A turn, a visit to the desk and the budget can each cause a pause. It lasts until all are over."""
 
     reason: PauseReason
-    turn_id: str  # The turn that caused it. If this is empty, only `desk_visit` means anything.
+    turn_id: str  # The turn that caused it. If this is empty, only the other two causes mean anything.
     rerun: Rerun
     until: float | None = None  # When it ends by itself.
     desk_visit: str = ""  # Set while the session is at the desk.
+    budget_until: float | None = None  # Set while the day's budget is used up.
 
     @property
     def without_desk(self) -> "Pause | None":
-        return replace(self, desk_visit="") if self.turn_id else None
+        return _if_caused(replace(self, desk_visit=""))
+
+    @property
+    def without_turn(self) -> "Pause | None":
+        return _if_caused(replace(_UNCAUSED, desk_visit=self.desk_visit, budget_until=self.budget_until))
+
+    @property
+    def budget_ends_last(self) -> bool:
+        """Whether the budget holds, and will still once any pause that a turn caused has ended by itself."""
+        if self.budget_until is None:
+            return False
+        return not self.turn_id or (self.until is not None and self.until <= self.budget_until)
 
     @property
     def shown_reason(self) -> str:
-        return DESK_REASON if self.desk_visit else self.reason
+        return DESK_REASON if self.desk_visit else BUDGET_REASON if self.budget_ends_last else self.reason
 
     @property
     def shown_until(self) -> float | None:
-        return None if self.desk_visit else self.until
+        return None if self.desk_visit else self.budget_until if self.budget_ends_last else self.until
 
     @property
     def needs_user(self) -> bool:
-        return self.until is None and not self.desk_visit
+        return self.shown_until is None and not self.desk_visit
 
     @property
     def ends_on_prompt(self) -> bool:
@@ -80,15 +93,28 @@ class Pause(Struct, frozen=True):
     def describe(self, now: float) -> str:
         if self.desk_visit:
             return "paused while its session is at the desk"
-        until = "" if self.until is None else f" until {show_when(self.until, now)}"
-        return f"paused{until} by {_IN_WORDS[self.reason]}"
+        until = "" if self.shown_until is None else f" until {show_when(self.shown_until, now)}"
+        causes = [_IN_WORDS[self.reason]] * bool(self.turn_id) + ["the budget"] * bool(self.budget_until)
+        return f"paused{until} by {' and '.join(causes)}"
+
+
+_UNCAUSED = Pause(PauseReason.INTERRUPTED, "", Rerun.NONE)
+
+
+def _if_caused(pause: Pause) -> Pause | None:
+    return pause if pause.turn_id or pause.desk_visit or pause.budget_until else None
+
+
+def with_budget(pause: Pause | None, until: float | None) -> Pause | None:
+    """Adds the budget as a cause, or with None removes it. An older leader sees it as it sees a visit."""
+    return _if_caused(replace(pause or _UNCAUSED, budget_until=until))
 
 
 def with_desk(pause: Pause | None, visit_id: str) -> Pause | None:
     """Adds a visit to the desk, if there is one. To an older leader, a visit alone is a pause to resume."""
     if not visit_id:
         return pause
-    return replace(pause or Pause(PauseReason.INTERRUPTED, "", Rerun.NONE), desk_visit=visit_id)
+    return replace(pause or _UNCAUSED, desk_visit=visit_id)
 
 
 def after_blocker(blocker: Blocker, turn_id: str, failures: int, now: float, *, waits: bool) -> Pause | None:

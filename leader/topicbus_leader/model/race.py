@@ -1,6 +1,5 @@
 """A race: one prompt, given to several agents in worktrees of their own. Its record, and its pure rules."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from enum import StrEnum
@@ -8,6 +7,7 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
+from topicbus_leader.model.usage import Usage, total
 from topicbus_leader.model.user_message import UserMessage
 from topicbus_protocol.items import Ended, RaceChanges, TurnOutcome
 from topicbus_shared.base.text import excerpt
@@ -15,8 +15,6 @@ from topicbus_shared.base.text import excerpt
 MIN_ENTRANTS, MAX_ENTRANTS = 2, 4
 MAX_OPEN = 10
 CARD_REF_PREFIX = "race/"
-
-_RUNNING_TOTAL = re.compile(r"(\d+(?:\.\d+)?) (\S{1,10}) this session")  # As the ACP runner words a cost.
 
 
 class EntrantStage(StrEnum):
@@ -30,23 +28,14 @@ class EntrantStage(StrEnum):
     REMOVED = "removed"  # Its worktree is gone. Its topic may be still to go.
 
 
-class Spending(Struct, frozen=True):
-    """What an entrant's turns have used together."""
-
-    seconds: float = 0.0
-    tokens: int = 0
-    cost: float = 0.0
-    currency: str = ""  # Empty if its agent gives no cost.
-    session_cost: float = 0.0  # The agent's last running total.
-
-
 class Entrant(Struct, frozen=True):
     label: str  # Its agent's name. A second entrant with that agent is `claude.2`.
     stage: EntrantStage = EntrantStage.STARTING
     workspace_id: str = ""  # Empty until it has a worktree.
     problem: str = ""  # Why it did not start, its last turn failed or its worktree stays.
     outcome: TurnOutcome | None = None  # Of its last turn.
-    spending: Spending = Spending()
+    seconds: float = 0.0  # Of all its turns, as is `usage`.
+    usage: Usage = Usage()
     changes: RaceChanges | None = None
     changed_outside: str = ""  # Names what it changed outside the workspace's directory, which no Keep takes.
     needs_measuring: bool = False
@@ -123,12 +112,13 @@ def entrants_for(agents: Sequence[str]) -> tuple[Entrant, ...]:
     return tuple(entrants)
 
 
-def after_turn(entrant: Entrant, ended: Ended) -> Entrant:
+def after_turn(entrant: Entrant, ended: Ended, usage: Usage) -> Entrant:
     return replace(
         entrant,
         outcome=ended.outcome,
         problem=excerpt(ended.detail),
-        spending=_add_turn(entrant.spending, ended),
+        seconds=entrant.seconds + ended.seconds,
+        usage=total([entrant.usage, usage]),
         needs_measuring=True,
         check_follows=ended.check_follows,
         check_passed=None if ended.changes else entrant.check_passed,
@@ -138,12 +128,3 @@ def after_turn(entrant: Entrant, ended: Ended) -> Entrant:
 def in_words(names: Sequence[str]) -> str:
     """Joins names as a sentence does: a, b and c."""
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def _add_turn(spent: Spending, ended: Ended) -> Spending:
-    spent = replace(spent, seconds=spent.seconds + ended.seconds, tokens=spent.tokens + ended.tokens)
-    if (found := _RUNNING_TOTAL.fullmatch(ended.cost)) is None:
-        return spent
-    total = float(found[1])
-    added = total - spent.session_cost if total >= spent.session_cost else total  # A new session starts at 0.
-    return replace(spent, cost=spent.cost + added, currency=found[2], session_cost=total)

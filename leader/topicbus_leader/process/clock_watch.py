@@ -20,7 +20,7 @@ import logging
 from msgspec.structs import replace
 
 from topicbus_leader.model.commands import PauseWorkspace, Snooze
-from topicbus_leader.store import bindings, clock, engine, event_log, records, signals
+from topicbus_leader.store import bindings, clock, engine, event_log, records, signals, spending
 from topicbus_leader.store.clock import ClockRecord
 from topicbus_leader.telegram.client import FinishedCall
 from topicbus_leader.telegram.results import CallOk
@@ -76,6 +76,8 @@ class ClockWatch:
         )
         if unseen_s < -JUMP_S:
             runs.follow_clock_back(tx, trusted)
+        if unseen_s < -JUMP_S:  # A clock that is now behind must not move what was spent.
+            spending.bring_back_from_future(tx, max(tx.now, trusted))
         clock.save_record(tx, ClockRecord(tx.now, tx.now - steady, trusted, event_log.last_seq(tx.db)))
         return min(tx.now, trusted)
 

@@ -10,8 +10,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from topicbus_leader.model.budget import day_of, day_span
 from topicbus_leader.model.problems import Job, Problems
-from topicbus_leader.store import event_log, fences, leader_state, outbox, parked
+from topicbus_leader.model.usage import Usage, total
+from topicbus_leader.store import budget_day, event_log, fences, leader_state, outbox, parked, records, spending
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.views.activity import Activity, summarize_all
 from topicbus_shared.db.database import Database
@@ -20,7 +22,7 @@ _SERVING = Job("metrics")
 
 
 class Metrics(Collector):
-    """Owns the metrics server, and the counts of turns that have ended in this epoch."""
+    """Owns the metrics server, and the counts of the turns that have ended in this epoch."""
 
     def __init__(self, db: Database, client: BotClient, problems: Problems) -> None:
         self._db = db.read
@@ -28,6 +30,8 @@ class Metrics(Collector):
         self._problems = problems
         self._counted_through = event_log.last_seq(db.read)
         self._turns: Counter[str] = Counter()
+        self._spent_through = spending.last_number(db.read)
+        self._spent: dict[tuple[str, str], Usage] = {}  # By workspace name and agent.
 
     async def serve(self, port: int) -> None:
         registry = CollectorRegistry()
@@ -90,3 +94,30 @@ class Metrics(Collector):
         for state, count in self._turns.items():
             turns.add_metric([state], count)
         yield from (states, waiting, unsent, calls, turns)
+        yield from self._spending()
+
+    def _spending(self) -> Iterator[Metric]:
+        db, labels = self._db, ["workspace", "agent"]
+        head = spending.last_number(db)
+        for spender, usage in spending.recorded_between(db, self._spent_through, head).items():
+            key = (records.name_of(db, spender.workspace_id), spender.agent)
+            self._spent[key] = total([self._spent.get(key, Usage()), usage])
+        self._spent_through = head
+        tokens = CounterMetricFamily("topicbus_tokens", "Tokens used in this epoch", labels=labels)
+        costs = CounterMetricFamily("topicbus_cost", "Cost in this epoch", labels=[*labels, "currency"])
+        unpriced = CounterMetricFamily(
+            "topicbus_turns_without_cost", "Turns in this epoch that reported no cost", labels=labels
+        )
+        for key, usage in self._spent.items():
+            if usage.tokens:
+                tokens.add_metric(key, usage.tokens)
+            unpriced.add_metric(key, usage.turns_without_cost)
+            for cost in usage.costs:
+                costs.add_metric([*key, cost.currency], cost.amount)
+        today = GaugeMetricFamily("topicbus_cost_today", "Cost since midnight", labels=["currency"])
+        for cost in total(spending.by_spender(db, *day_span(day_of(time.time()))).values()).costs:
+            today.add_metric([cost.currency], cost.amount)
+        budget = GaugeMetricFamily("topicbus_budget", "The most that a day may cost", labels=["currency"])
+        if standing := budget_day.get(db):
+            budget.add_metric([standing.budget.currency], standing.budget.amount)
+        yield from (tokens, costs, unpriced, today, budget)

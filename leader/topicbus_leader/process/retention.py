@@ -12,6 +12,7 @@ from topicbus_leader.store import (
     handoffs,
     message_index,
     openings,
+    spending,
     steps,
     terminal_feed,
 )
@@ -45,6 +46,7 @@ def prune_some(tx: Tx, now: float, transcript_days: float) -> bool:
     if message_index.prune(tx, before) or steps.prune(tx, before):
         return True
     terminal_feed.prune(tx, now)
+    spending.prune(tx, now)
     for prune in (
         engine.prune_receipts,
         approval_records.prune,

@@ -32,6 +32,7 @@ from topicbus_leader.telegram.topic_api import TopicApi
 from topicbus_leader.telegram.topic_deleter import TopicDeleter
 from topicbus_leader.topics.chat_changes import adopt_bot_and_chat
 from topicbus_leader.topics.reconciler_plan import ReconcilerPhase
+from topicbus_leader.turns.budget import keep_enforcing
 from topicbus_leader.turns.pauses import resume_when_due
 from topicbus_leader.turns.schedules.runs import run_when_due
 from topicbus_leader.workspaces.race_progress import keep_races_moving
@@ -82,6 +83,7 @@ class Leader:
             self._recovery.run(),
             keep_disk_use_bounded(self._db, self._context.home),
             resume_when_due(self._db),
+            keep_enforcing(self._db, settings),
             keep_races_moving(self._db),
             run_when_due(self._db, post_digest),
             status_replies.reply_when_due(self._db),

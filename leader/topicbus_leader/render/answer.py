@@ -10,6 +10,7 @@ from topicbus_leader.render.markdown import render, unlinked
 from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Mark, Text, styled
 from topicbus_protocol.items import Ended, TurnOutcome, unasked_remark
+from topicbus_shared.base.money import reported_cost
 from topicbus_shared.base.text import clip
 from topicbus_shared.config.settings import Settings
 
@@ -91,7 +92,8 @@ def _folded(text: Text) -> Text:
 
 
 def _usage_line(ended: Ended) -> str:
-    usage = [f"{ended.tokens:,} tokens"] * bool(ended.tokens) + [clip(ended.cost, 30)] * bool(ended.cost)
+    cost = reported_cost(ended.spent.amount, ended.spent.currency) if ended.spent else clip(ended.cost, 30)
+    usage = [f"{ended.tokens:,} tokens"] * bool(ended.tokens) + [str(cost)] * bool(cost)
     if ended.context_percent >= _FULL_CONTEXT_PERCENT:
         usage.append(f"context {ended.context_percent}% full")
     return " · ".join([duration(ended.seconds), *usage]) if usage or ended.seconds >= NOTICEABLE_S else ""

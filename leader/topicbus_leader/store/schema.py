@@ -192,5 +192,12 @@ STORE_SCHEMA = Schema(
         CREATE TABLE schedule_proposals (id TEXT PRIMARY KEY, workspace_id TEXT NOT NULL, at REAL NOT NULL,
                                          body TEXT);
         """),
+        Addition("""
+        CREATE TABLE spending (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL,
+                               workspace_id TEXT NOT NULL, agent TEXT NOT NULL, turn_id TEXT NOT NULL,
+                               tokens INTEGER NOT NULL, micros INTEGER NOT NULL, currency TEXT NOT NULL,
+                               UNIQUE (workspace_id, turn_id));
+        CREATE INDEX spending_at ON spending (at);
+        """),
     ),
 )

@@ -8,6 +8,7 @@ The rules:
    has at most one successor, so it runs again once, whoever resumes and however often.
 3. A new prompt that ends a pause reruns nothing, since it may be the same request written again.
 4. None of this ends a visit to the desk. `desk_visits.py` does, once the terminal program has ended.
+5. `budget.py` says when the budget pauses a workspace. Only the user's own Resume overrides that.
 """
 
 import asyncio
@@ -15,12 +16,11 @@ import time
 
 from msgspec.structs import replace
 
-from topicbus_leader.model import events
 from topicbus_leader.model import pause as pause_rules
 from topicbus_leader.model.commands import PauseWorkspace, Resume
 from topicbus_leader.model.pause import Pause, PauseReason, Rerun
-from topicbus_leader.model.state import TurnRecord, TurnState, id_after_retry
-from topicbus_leader.store import bindings, engine, followers, outbox, records, signals
+from topicbus_leader.model.state import TurnRecord, TurnState, WorkspaceRecord, id_after_retry
+from topicbus_leader.store import bindings, budget_day, engine, followers, outbox, records, signals
 from topicbus_leader.store.outbox import Button, CloseButtons, RowState
 from topicbus_leader.turns import desk_visits, queue, queue_control, retry
 from topicbus_protocol import capabilities
@@ -35,6 +35,7 @@ from topicbus_shared.db.transaction import Reader, Tx
 
 RESUME = "resume"
 STAY_PAUSED = "stay"
+OVER_BUDGET = "budget"
 
 _LOOK_BACK = 200  # Turns that are read to count the failures in a row.
 _CLOCK_CHECK_S = 10.0  # A timer does not count the time that the machine is suspended.
@@ -72,8 +73,11 @@ def explain(db: Reader, workspace_id: str, pause: Pause, now: float) -> str:
         text = f"⏸ Paused until you resume{' or write again' * pause.ends_on_prompt}."
     if rerun := _WHAT_RESUMING_DOES.get(pause.rerun):
         text += f" {'Then' if pause.until else 'If you resume,'} this turn {rerun}."
-    if waiting := records.workspace(db, workspace_id).waiting:
-        text += f" Keeping {plural(waiting, 'waiting prompt')}."
+    workspace = records.workspace(db, workspace_id)
+    if workspace.pause and (until := workspace.pause.budget_until):
+        text += f" The budget is used up too, so nothing starts before {show_when(until, now)}."
+    if workspace.waiting:
+        text += f" Keeping {plural(workspace.waiting, 'waiting prompt')}."
     return text
 
 
@@ -88,13 +92,42 @@ def buttons(pause: Pause) -> tuple[Button, ...]:
     )
 
 
+def resume_button(workspace: WorkspaceRecord) -> tuple[Button, ...]:
+    """Makes the one button that ends the workspace's pause, or its first cause."""
+    if (pause := workspace.pause) is None:
+        return ()
+    if pause.budget_until and pause.budget_ends_last and not pause.desk_visit:
+        return (budget_button("Resume for today", pause.budget_until, workspace.id),)
+    return buttons(pause)[:1]
+
+
+def budget_button(label: str, until: float, workspace_id: str) -> Button:
+    """Makes a button for `budget.press`. With no workspace, it resumes all."""
+    return Button(label, f"{OVER_BUDGET}:{until:.0f}:{workspace_id}", "primary")
+
+
+def set_budget_pause(tx: Tx, workspace_id: str, until: float | None) -> None:
+    """Makes the budget a cause of the workspace's pause, or with None no longer. Other causes stay."""
+    workspace = records.workspace(tx.db, workspace_id)
+    if until == (workspace.pause.budget_until if workspace.pause else None):
+        return
+    follower, has_slot = followers.get(tx.db, workspace_id), bindings.get(tx.db, workspace_id) is not None
+    if until and (follower.lacks(capabilities.LIFECYCLE) or not has_slot):
+        return
+    pause = pause_rules.with_budget(workspace.pause, until)
+    engine.execute(tx, PauseWorkspace(workspace_id, pause) if pause else Resume(workspace_id))
+    # A delivery would wake a follower that sleeps. One with no work is configured when it next registers.
+    if has_slot and (follower.online or workspace.waiting):
+        queue.sync_configuration(tx, workspace_id)
+
+
 def press(tx: Tx, action: str, turn_id: str) -> str:
     """Handles a tap on Resume or Don't resume. A button acts only on the pause that it came with."""
     if (turn := records.turn(tx.db, turn_id)) is None or (pause := _caused_by(tx.db, turn)) is None:
         raise Rejected("That pause is over.")
     if action == RESUME:
         resume(tx, turn.workspace_id)
-        return "▶️ It resumes once the session is back from the desk." if pause.desk_visit else "▶️ Resumed."
+        return _held_back(pause, tx.now) or "▶️ Resumed."
     verdict = "⏸ It stays paused until you resume."
     engine.execute(tx, PauseWorkspace(turn.workspace_id, pause := replace(pause, until=None)))
     keep = (*buttons(replace(pause, desk_visit="")), *retry.buttons(turn))
@@ -104,27 +137,36 @@ def press(tx: Tx, action: str, turn_id: str) -> str:
 
 def resume(tx: Tx, workspace_id: str) -> None:
     """Ends the pause that a turn caused."""
-    if (pause := records.workspace(tx.db, workspace_id).pause) and (
-        desk_only := pause_rules.with_desk(None, pause.desk_visit)
-    ):
-        engine.execute(tx, PauseWorkspace(workspace_id, desk_only))
-        apply_resumed(tx, workspace_id, pause)
+    if (pause := records.workspace(tx.db, workspace_id).pause) is None:
         return
-    for event in engine.execute(tx, Resume(workspace_id)).events:
-        assert isinstance(event, events.Resumed)
-        apply_resumed(tx, workspace_id, event.pause)
+    rest = pause.without_turn
+    if engine.execute(tx, PauseWorkspace(workspace_id, rest) if rest else Resume(workspace_id)).applied:
+        _go_on(tx, workspace_id, pause)
 
 
 def apply_resumed(tx: Tx, workspace_id: str, pause: Pause) -> None:
+    """Follows up the user's request to resume, which has ended the whole pause, the budget's part too."""
+    if pause.budget_until and (today := budget_day.get(tx.db)):
+        budget_day.save(tx, replace(today, resumed=today.resumed | {workspace_id}))
+    _go_on(tx, workspace_id, replace(pause, budget_until=None))
+
+
+def _held_back(pause: Pause, now: float) -> str:
+    """Says what still holds a workspace back once its turn's pause has ended, if anything."""
+    if pause.desk_visit:
+        return "▶️ It resumes once the session is back from the desk."
+    if pause.budget_until:
+        return f"⏸ The budget is used up, so it resumes at {show_when(pause.budget_until, now)}, or on /resume."
+    return ""
+
+
+def _go_on(tx: Tx, workspace_id: str, pause: Pause) -> None:
     """Reruns the turn that caused a pause which has just ended, and lets the queue go on."""
     if bindings.get(tx.db, workspace_id) is None:
         return  # It has lost its slot. If it is served again, it is configured then.
     if turn := records.turn(tx.db, pause.turn_id):
         keep = () if _run_first(tx, turn, pause.rerun) else retry.buttons(turn)
-        when = "once the session is back from the desk"
-        verdict = (
-            f"▶️ It resumes {when}." if pause.desk_visit else f"▶️ Resumed at {show_when(tx.now, tx.now)}."
-        )
+        verdict = _held_back(pause, tx.now) or f"▶️ Resumed at {show_when(tx.now, tx.now)}."
         outbox.append(tx, workspace_id, CloseButtons(turn.id, verdict, keep))
     queue.sync_configuration(tx, workspace_id)
 
@@ -183,12 +225,12 @@ def resume_due(tx: Tx) -> None:
 
 def _begin(tx: Tx, workspace_id: str, pause: Pause) -> Pause | None:
     earlier = records.workspace(tx.db, workspace_id).pause
-    if (earlier and earlier.without_desk) or not followers.get(tx.db, workspace_id).can(
+    if (earlier and earlier.turn_id) or not followers.get(tx.db, workspace_id).can(
         capabilities.LIFECYCLE
     ):
         return None
     # The desk does not use the report stream, so its news can overtake the end of the turn that it awaited.
-    stored = replace(pause, desk_visit=earlier.desk_visit) if earlier else pause
+    stored = (replace(pause, desk_visit=earlier.desk_visit, budget_until=earlier.budget_until) if earlier else pause)
     if not engine.execute(tx, PauseWorkspace(workspace_id, stored)).applied:
         return None
     queue.sync_configuration(tx, workspace_id)

@@ -82,7 +82,7 @@ def _describe(db: Reader, workspace_id: str, key: str, now: float) -> tuple[Text
     workspace = records.workspace(db, workspace_id)
     if workspace.pause:
         lines.append(f"⏸ {workspace.shown_name} is {workspace.pause.describe(now)}.")
-        buttons += pauses.buttons(workspace.pause)[:1]
+        buttons += pauses.resume_button(workspace)
     if rerun := retry.held_rerun(db, workspace_id):
         lines.append(f"🔁 {prompt_excerpt(rerun.text)}")
         buttons.append(Button("Skip 🔁", f"{SKIP}:{rerun.id}"))

@@ -35,6 +35,7 @@ from topicbus_leader.turns import (
     queue_list,
     rendering,
     request_card,
+    turn_costs,
 )
 from topicbus_leader.turns.races import race_start, race_steps
 from topicbus_leader.turns.schedules import schedule_changes
@@ -143,6 +144,7 @@ def _with_layouts(
 def _apply(
     tx: Tx, settings: Settings, workspace_id: str, report: items.Report, layout: Layout, page: bytes
 ) -> None:
+    turn_costs.observe(tx, settings, workspace_id, report)
     race_steps.observe(tx, workspace_id, report)
     match report:
         case items.Started():

@@ -143,6 +143,8 @@ def _workspace_steps(tx: Tx, request: AdminRequest) -> _Steps:
             )
         case "resume" if workspace.pause and workspace.pause.desk_visit and not workspace.deleted:
             return _Steps([], desk_visits.take_back(tx, workspace.id))
+        case "resume" if workspace.pause and workspace.pause.budget_until:
+            return _Steps([commands.Resume(workspace.id)], f"Resumed {name}, with no limit for today.")
         case "archive" if follower.lacks(capabilities.LIFECYCLE):
             raise Rejected(f"The follower of {name} cannot hold its prompts back, so it cannot be archived.")
         case verb:

@@ -22,7 +22,7 @@ from topicbus_leader.store import (
 )
 from topicbus_leader.store.bindings import Binding
 from topicbus_leader.store.followers import Departure
-from topicbus_leader.turns import queue
+from topicbus_leader.turns import budget, queue
 from topicbus_leader.workspaces import assigned
 from topicbus_protocol.messages import Register
 from topicbus_shared.base.ids import digest
@@ -58,6 +58,7 @@ def admit(tx: Tx, settings: Settings, workspace_id: str, request: Register, mach
         bindings.revise(tx, workspace_id)  # A cleanup may have been reviewed in the belief that it was gone.
     fences.release(tx, fences.over_workspace(tx.db, workspace_id), "its follower came back")
     followers.record_process(tx, workspace_id, process)
+    budget.admit(tx, settings, workspace_id)
     queue.sync_configuration(tx, workspace_id)
     # A restart is not announced, but a different agent is.
     if (

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from topicbus_shared.base.errors import ConfigError
+from topicbus_shared.base.money import Money, parse_budget
 from topicbus_shared.base.text import redact
 from topicbus_shared.config import values
 from topicbus_shared.config.agents import AGENT_KEYS, MAX_AGENTS, ConfiguredAgent, parse_agent
@@ -46,6 +47,7 @@ class Settings(Struct, frozen=True):
     preview: str = "message"
     on_limit: str = "resume"
     on_interrupt: str = "next"
+    budget: Money | None = None
     rich_messages: bool = False
     dashboard: bool = True
     checkpoints: bool = True
@@ -141,6 +143,7 @@ _PARSERS: dict[str, tuple[Callable[[object], object], str]] = {
     "preview": (values.one_of("message", "draft"), "message or draft"),
     "on_limit": (values.one_of("resume", "wait"), "resume or wait"),
     "on_interrupt": (values.one_of("next", "wait", "continue"), "next, wait or continue"),
+    "budget": (parse_budget, 'an amount above 0 for each day, like 10, "$10" or "10 EUR", or "none"'),
     "rich_messages": (values.switch, "true or false"),
     "dashboard": (values.switch, "true or false"),
     "checkpoints": (values.switch, "true or false"),

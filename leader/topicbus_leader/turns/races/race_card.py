@@ -151,9 +151,9 @@ def _check(entrant: Entrant) -> str:
 def _spending(entrant: Entrant) -> list[str]:
     if entrant.outcome is None:
         return []
-    spent = entrant.spending
+    spent = entrant.usage
     tokens = f"{spent.tokens:,} tokens" if spent.tokens else ""  # Not every agent gives a cost.
-    return [duration(spent.seconds), f"{spent.cost:.2f} {spent.currency}" if spent.currency else tokens]
+    return [duration(entrant.seconds), spent.shown_cost if spent.costs else tokens]
 
 
 def _buttons(race: Race, standings: Sequence[Standing]) -> tuple[Button, ...]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from topicbus_leader.model import race as rules
 from topicbus_leader.model.race import Entrant, EntrantStage, Race
 from topicbus_leader.render.notice import follower_notice
-from topicbus_leader.store import bindings, bot_state, dialogs, outbox, races, records
+from topicbus_leader.store import bindings, bot_state, dialogs, outbox, races, records, spending
 from topicbus_leader.store.outbox import Button
 from topicbus_leader.turns import change_buttons
 from topicbus_leader.turns.races import race_card, race_standings, race_start
@@ -173,7 +173,8 @@ def _record_turn(tx: Tx, workspace_id: str, ended: Ended) -> None:
     turn = records.own_turn(tx.db, workspace_id, ended.prompt_id)
     has_run = ended.outcome not in (TurnOutcome.SKIPPED, TurnOutcome.PARKED) and not (turn and turn.joins)
     if has_run and entrant.stage is EntrantStage.PROMPTED:
-        races.save(tx, race.with_entrant(rules.after_turn(entrant, ended)))
+        usage = spending.of_turn(tx.db, workspace_id, ended.prompt_id)
+        races.save(tx, race.with_entrant(rules.after_turn(entrant, ended, usage)))
 
 
 def _record_check(tx: Tx, workspace_id: str, check: CheckEnded) -> None:
