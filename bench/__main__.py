@@ -6,6 +6,7 @@ import platform
 import sqlite3
 
 from bench import (
+    digest,
     failover,
     files,
     flood,
@@ -27,7 +28,7 @@ PARTS = {
         *(footprint.idle, footprint.commands, failover.failover, footprint.soak),
         *(scale.workspaces, scale.history, history_search.search, markdown.markdown),
         *(failover.promotion, flood.flood, files.files, send_budget.budget, restart.restart),
-        *(sleep.sleepers, sleep.waking),
+        *(sleep.sleepers, sleep.waking, digest.digest),
     )
 }
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from topicbus_leader.model.user_message import prompt_excerpt
 from topicbus_leader.render.notice import notice
 from topicbus_leader.render.text import Mark, Text, styled
+from topicbus_leader.store.bindings import Binding
 from topicbus_leader.store.outbox import Button
 from topicbus_leader.turns import desk_visits
 from topicbus_leader.views.activity import Activity, HeldSummary, WorkspaceSummary, group_by_activity
@@ -102,6 +103,13 @@ def admin_button(workspace_id: str, verb: str, *, beside: bool = False) -> Butto
     return Button(verb.capitalize(), f"{ADMIN_PREFIX}:{verb}:{workspace_id}", beside=beside)
 
 
+def topic_link(binding: Binding) -> str:
+    """Makes the address of a workspace's topic. It is empty outside a supergroup, where topics have none."""
+    if (place := binding.place) is None or not str(place.chat_id).startswith("-100"):
+        return ""
+    return f"https://t.me/c/{str(place.chat_id)[4:]}/{place.thread_id}"
+
+
 def _line(summary: WorkspaceSummary) -> Text:
     start = Text(f"\n{'📌 ' * summary.workspace.pinned}{summary.binding.slot_label} · ")
     return start + _linked_name(summary) + styled("italic", summary.remark and f" · {summary.remark}")
@@ -133,9 +141,5 @@ def _label(summary: WorkspaceSummary) -> str:
 
 
 def _linked_name(summary: WorkspaceSummary) -> Text:
-    """Makes the workspace's name a link to its topic. Only a supergroup's topics have links."""
-    name, place = clip(summary.name, _MAX_NAME_CHARS), summary.binding.place
-    if place is None or not str(place.chat_id).startswith("-100"):
-        return Text(name)
-    address = f"https://t.me/c/{str(place.chat_id)[4:]}/{place.thread_id}"
-    return Text(name, (Mark("text_link", 0, len(name), address),))
+    name, address = clip(summary.name, _MAX_NAME_CHARS), topic_link(summary.binding)
+    return Text(name, (Mark("text_link", 0, len(name), address),) if address else ())

@@ -8,6 +8,7 @@ from topicbus_leader.model.address import Origin
 from topicbus_leader.model.events import ModelEvent
 from topicbus_leader.model.pause import Pause
 from topicbus_leader.model.state import TurnState
+from topicbus_leader.model.turn_facts import TurnFacts
 from topicbus_protocol.items import ApprovalAsked, PromptFile
 
 
@@ -134,6 +135,7 @@ class EndTurn(_OnTurn, frozen=True):
     state: TurnState
     answer: str = ""
     detail: str = ""
+    facts: TurnFacts | None = None
 
 
 class OpenApproval(_OnTurn, frozen=True):

@@ -5,6 +5,7 @@ from msgspec import Struct, field
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.pause import Pause
 from topicbus_leader.model.state import TurnState
+from topicbus_leader.model.turn_facts import TurnFacts
 from topicbus_protocol.items import ApprovalAsked, PromptFile
 
 
@@ -122,10 +123,11 @@ class TurnMovedAhead(_OfTurn, frozen=True, tag="turn.hastened"):
     moved_at: int = field(name="rank")
 
 
-class TurnEnded(_OfTurn, frozen=True, tag="turn.ended"):
+class TurnEnded(_OfTurn, frozen=True, omit_defaults=True, tag="turn.ended"):
     state: TurnState
     answer: str
     detail: str
+    facts: TurnFacts | None = None
 
 
 class ApprovalOpened(_OfTurn, frozen=True, tag="request.opened"):

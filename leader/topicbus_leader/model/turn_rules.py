@@ -83,7 +83,9 @@ def _end(workspace: WorkspaceRecord, turn: TurnRecord | None, command: commands.
         # A turn is parked when nobody knows whether it ran. A late report can show that it did.
         ran_after_all = turn.state is TurnState.PARKED and command.state in _PROOFS_OF_A_RUN
         refusal = None if ran_after_all else refusal
-    ended = events.TurnEnded(workspace.id, command.turn_id, command.state, command.answer, command.detail)
+    ended = events.TurnEnded(
+        workspace.id, command.turn_id, command.state, command.answer, command.detail, command.facts
+    )
     return refusal or [ended, *(wake(workspace) if command.state in _FAILURES else [])]
 
 

@@ -8,6 +8,10 @@ from topicbus_leader.model.address import Origin
 from topicbus_protocol.items import PromptFile
 from topicbus_shared.base.text import excerpt
 
+CONTINUE_PREFACE = (
+    "Your last turn was cut short. Check what is already done, do not repeat it, and finish this request:\n\n"
+)
+
 _SENDER_LINE = re.compile(r"\AFrom [^\n]*(?:@\w+|user \d+)\)?:\n")  # As `prompt_text.sender_line` writes it.
 
 

@@ -7,6 +7,7 @@ from topicbus_leader.store import (
     approval_records,
     cleanup_reviews,
     dialogs,
+    digests,
     engine,
     fences,
     handoffs,
@@ -39,6 +40,8 @@ def prune_some(tx: Tx, now: float, transcript_days: float) -> bool:
 
     `now` comes from `ClockWatch.settle`, since `tx.now` may be far ahead.
     """
+    if digests.catch_up_some(tx):  # The next digest must tell of a turn before that is deleted.
+        return True
     if transcript_days and engine.prune_turns(tx, now - transcript_days * _DAY_S):
         return True
     # These have rows for each message, so they are never kept longer than the transcripts.

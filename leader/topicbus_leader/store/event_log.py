@@ -1,5 +1,6 @@
 """The stored events, in the order that they happened."""
 
+import bisect
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -61,6 +62,16 @@ def waiting_or_running_since(db: Reader, turn_id: str) -> float:
 
 def last_seq(db: Reader) -> int:
     return int(db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()[0])
+
+
+def last_seq_before(db: Reader, at: float) -> int:
+    """Finds the log's position at a time, by bisection, since the times have no index."""
+
+    def is_later(seq: int) -> bool:
+        query = "SELECT at FROM events WHERE seq > ? ORDER BY seq LIMIT 1"
+        return bool(db.execute(query, (seq,)).fetchone()[0] >= at)
+
+    return bisect.bisect_left(range(last_seq(db)), True, key=is_later)
 
 
 def count_endings(db: Reader, after: int, through: int) -> dict[str, int]:

@@ -12,6 +12,7 @@ MESSAGE_PARTS = "message parts"  # A prompt is waiting for its next part.
 HANDOFF_FINISHED = "handoff finished"
 PAUSES = "pauses"  # A workspace was paused.
 STATUS_REQUESTS = "status requests"  # A /status waits for its follower, or has got its facts.
+DIGEST_REQUESTS = "digest requests"  # A digest waits to be posted.
 ASSIGNMENTS = "assignments"  # An assignment changed, or a follower came or went.
 OPENINGS = "openings"  # A request to open a workspace was made, or has ended.
 RACES = "races"  # A race began, or its record changed.

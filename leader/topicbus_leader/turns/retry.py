@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from topicbus_leader.model.commands import PauseWorkspace, QueueTurn
 from topicbus_leader.model.pause import Rerun
 from topicbus_leader.model.state import TurnRecord, TurnState, id_after_retry
+from topicbus_leader.model.user_message import CONTINUE_PREFACE
 from topicbus_leader.store import engine, outbox, records
 from topicbus_leader.store.outbox import Button, CloseButtons
 from topicbus_leader.turns import queue
@@ -17,9 +18,6 @@ from topicbus_shared.db.transaction import Reader, Tx
 RETRY = "retry"
 CONTINUE = "continue"
 
-_CONTINUE_PREFACE = (
-    "Your last turn was cut short. Check what is already done, do not repeat it, and finish this request:\n\n"
-)
 _STEERING_PREFACE = "\n\nWhile you worked on that, the user added:\n\n"
 _MAX_RERUN_CHARS = 2 * MAX_PROMPT_CHARS  # At four bytes each, it still fits an envelope.
 
@@ -52,16 +50,16 @@ def drop_rerun(tx: Tx, workspace_id: str) -> None:
 
 def edited_text(turn: TurnRecord, text: str) -> str:
     """Applies the user's edit to a turn's text. A continued turn keeps its warning not to repeat work."""
-    return _CONTINUE_PREFACE + text if turn.text.startswith(_CONTINUE_PREFACE) else text
+    return CONTINUE_PREFACE + text if turn.text.startswith(CONTINUE_PREFACE) else text
 
 
 def continuation(turn: TurnRecord) -> str:
-    return _CONTINUE_PREFACE + as_asked(turn)
+    return CONTINUE_PREFACE + as_asked(turn)
 
 
 def as_asked(turn: TurnRecord) -> str:
     """Reads a turn's text without the preface that continuing it has added."""
-    return turn.text.removeprefix(_CONTINUE_PREFACE)
+    return turn.text.removeprefix(CONTINUE_PREFACE)
 
 
 def buttons(turn: TurnRecord) -> tuple[Button, ...]:
