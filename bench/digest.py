@@ -11,11 +11,12 @@ from topicbus_leader.model.address import Place
 from topicbus_leader.model.commands import EndTurn, QueueTurn, StartTurn
 from topicbus_leader.model.state import TurnState
 from topicbus_leader.model.turn_facts import TurnFacts
-from topicbus_leader.store import digests, engine, records
+from topicbus_leader.store import digests, engine, records, spending
 from topicbus_leader.store.schema import STORE_SCHEMA
 from topicbus_leader.views.digest import compose
 from topicbus_leader.workspaces import admin
 from topicbus_protocol.messages import AdminRequest
+from topicbus_shared.base.money import Money
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Tx
@@ -54,8 +55,9 @@ def _fill(tx: Tx) -> None:
     for name in map("w{}".format, range(WORKSPACES)):
         admin.execute(tx, settings, AdminRequest(name, "workspace", "create", "/", {"name": name}))
     ids = [workspace.id for workspace in records.workspaces(tx.db)]
-    answer, facts = "The tests pass now. " * 50, TurnFacts(2, 30, 4, 0, 9000, 0.05, "USD")
+    answer, facts = "The tests pass now. " * 50, TurnFacts(2, 30, 4)
     for number in range(TURNS):
         turn = (ids[number % WORKSPACES], f"t{number}")
         ending = EndTurn(*turn, TurnState.ANSWERED, answer, facts=facts)
         engine.execute(tx, QueueTurn(*turn, f"Fix bug {number}"), StartTurn(*turn), ending)
+        spending.add(tx, spending.Spender(turn[0], "claude"), turn[1], 9000, Money(50_000, "USD"))

@@ -12,14 +12,16 @@ from topicbus_leader.chat import digest_replies, digest_view
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.digest import ToldTurn, gist
 from topicbus_leader.model.turn_facts import TurnFacts, facts_of
+from topicbus_leader.model.usage import Usage
 from topicbus_leader.process import retention
 from topicbus_leader.render.split import split
-from topicbus_leader.store import bot_state, digests, event_log, last_checks, outbox, records
+from topicbus_leader.store import bot_state, digests, event_log, last_checks, outbox, records, spending
 from topicbus_leader.store.digests import DigestRequest
-from topicbus_leader.views.digest import Digest, Need, NeedKind, WorkspaceNews, compose
+from topicbus_leader.views.digest import Digest, Need, NeedKind, WorkspaceNews, compose, digest_as_json
 from topicbus_leader.workspaces import admin
 from topicbus_protocol.items import Blocker, CheckEnded, Ended, SteerTurn, TurnOutcome
 from topicbus_protocol.messages import AdminRequest
+from topicbus_shared.base.money import Money
 
 DAY_S = 86_400
 GENERAL = Place(OWNER, None)
@@ -88,6 +90,28 @@ def test_it_tells_what_needs_the_user_and_then_what_failed_finished_and_changed(
     ]
     [card] = chat.open(digest, "Answer web …")
     assert "Allow" in card.buttons
+
+
+def test_each_cost_is_told_once_and_an_unknown_one_is_not_zero(rig, chat, api, monkeypatch):
+    def spend(workspace, cost):
+        spending.add(rig.tx, spending.Spender(workspace.id, "any"), str(rig.next_number()), 1000, cost)
+
+    monkeypatch.setattr(digests, "_COSTS_PER_STEP", 2)
+    web, rig.now = rig.workspace("web"), time.time() - 2 * DAY_S
+    spend(api, Money(9_000_000, "USD"))
+    rig.now = None
+    for workspace, cost in ((web, None), (api, None), *[(api, Money(400_000, "USD"))] * 3):
+        spend(workspace, cost)
+    assert digest_as_json(compose(rig.db, time.time()))["workspaces"][0]["costs"] == {"USD": 1.2}
+
+    chat.say("/digest")
+    finish_waiting(rig)
+    assert sections(*chat.send_all())["Changes and cost"] == [
+        "api · $1.20 + 1 turn with no cost reported",
+        "web · 1,000 tokens, no cost reported",
+    ]
+    spend(api, Money(50_000, "USD"))
+    assert sections(ask(chat))["Changes and cost"] == ["api · $0.05"]
 
 
 def test_what_has_happened_is_told_once_and_a_need_for_as_long_as_it_lasts(chat, api):
@@ -269,7 +293,12 @@ def test_a_hundred_busy_workspaces_fit_one_message_that_counts_the_rest(words, l
     text = (words * 160)[:160]
     turns = (ToldTurn("t", "interrupted", text, text),) * 3
     counts = dict.fromkeys(("finished", "failed", "files", "added", "late_runs", "skipped_runs"), 1000)
-    rest = {"last_finished": turns, "last_failed": turns, "costs": {"USD": 1.5}, "deleted": True}
+    rest = {
+        "last_finished": turns,
+        "last_failed": turns,
+        "usage": Usage(9, 9, (Money(9, "USD"),), 1),
+        "deleted": True,
+    }
     ids = [str(number) for number in range(100)]
     news = [WorkspaceNews(workspace_id=key, workspace=text, retried=["t"], **counts, **rest) for key in ids]
     needs = [Need(kind, key, text, text) for kind in (NeedKind.REQUEST, NeedKind.PAUSE) for key in ids]

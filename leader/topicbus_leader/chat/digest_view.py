@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from topicbus_leader.model.digest import KEPT_TURNS, ToldTurn
 from topicbus_leader.model.state import TurnState
+from topicbus_leader.model.usage import NO_COST, total
 from topicbus_leader.render.markdown import unlinked
 from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Text, styled
@@ -75,7 +76,7 @@ class _Layout:
         heading = "Schedules so far" if digest.first else "Schedules"
         text += self._totals("⏰", heading, [each for each in news if _runs([each])], _runs)
         spent = [each for each in news if _changes_and_cost([each])]
-        spent.sort(key=lambda each: (-sum(each.costs.values()), -each.added - each.removed, -each.tokens))
+        spent.sort(key=_weight, reverse=True)
         return text + self._totals("📊", "Changes and cost", spent, _changes_and_cost)
 
     def _by_workspace(
@@ -84,10 +85,10 @@ class _Layout:
         heading: str,
         news: Sequence[WorkspaceNews],
         entry: Callable[[WorkspaceNews], Text],
-        total: Callable[[Sequence[WorkspaceNews]], str],
+        summed: Callable[[Sequence[WorkspaceNews]], str],
     ) -> Text:
         def rest(unlisted: Sequence[WorkspaceNews]) -> str:
-            return f"{plural(len(unlisted), 'more workspace')}: {total(unlisted)}"
+            return f"{plural(len(unlisted), 'more workspace')}: {summed(unlisted)}"
 
         return _section(icon, heading, news, self._room.workspaces, entry, rest)
 
@@ -96,9 +97,9 @@ class _Layout:
         icon: str,
         heading: str,
         news: Sequence[WorkspaceNews],
-        total: Callable[[Sequence[WorkspaceNews]], str],
+        summed: Callable[[Sequence[WorkspaceNews]], str],
     ) -> Text:
-        return self._by_workspace(icon, heading, news, lambda e: self._title(e) + f" · {total([e])}", total)
+        return self._by_workspace(icon, heading, news, lambda e: self._title(e) + f" · {summed([e])}", summed)
 
     def _need(self, need: Need) -> Text:
         name = self._name(need.workspace_id, need.workspace) + " · " if need.workspace else Text()
@@ -183,14 +184,16 @@ def _changes(news: Sequence[WorkspaceNews]) -> str:
 
 
 def _cost(news: Sequence[WorkspaceNews]) -> str:
-    """Words the money, and the tokens of the workspaces whose agents report no cost."""
-    costs: dict[str, float] = {}
-    for each in news:
-        costs |= {currency: costs.get(currency, 0.0) + cost for currency, cost in each.costs.items()}
-    amounts = [f"{cost:,.2f} {currency}" for currency, cost in costs.items()]
-    if tokens := sum(each.tokens for each in news if not each.costs):
-        amounts.append(f"{tokens:,} tokens with no cost reported")
-    return clip(" + ".join(amounts), 120)
+    """Words the money, or else the tokens. A cost that is not known is never shown as zero."""
+    usage = total(each.usage for each in news)
+    if not usage.costs:
+        return f"{usage.tokens:,} tokens, {usage.shown_cost}" * bool(usage.tokens)
+    unknown = f" + {plural(usage.turns_without_cost, 'turn')} with {NO_COST}"
+    return usage.shown_cost + unknown * bool(usage.turns_without_cost)
+
+
+def _weight(news: WorkspaceNews) -> tuple[int, int, int]:
+    return sum(cost.micros for cost in news.usage.costs), news.added + news.removed, news.usage.tokens
 
 
 def _changes_and_cost(news: Sequence[WorkspaceNews]) -> str:

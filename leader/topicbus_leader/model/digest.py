@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from topicbus_leader.model.events import TurnEnded
-from topicbus_leader.model.state import TurnState
+from topicbus_leader.model.state import TurnRecord, TurnState
 from topicbus_leader.model.turn_facts import TurnFacts
+from topicbus_leader.model.usage import Usage
+from topicbus_leader.model.user_message import CONTINUE_PREFACE, prompt_excerpt
 from topicbus_shared.base.text import clip
 
 KEPT_TURNS = 3  # The newest that finished, and as many that failed. The rest are only counted.
 FAILURES = (TurnState.FAILED, TurnState.INTERRUPTED, TurnState.PARKED)
 
-_MAX_CURRENCIES = 5
 _GIST_CHARS = 160
 _READ_CHARS = 2000
 _CODE_BLOCK = re.compile(r"(?ms)^ *(```|~~~).*?(^ *\1|\Z)")
@@ -22,6 +24,11 @@ _NO_PROSE = re.compile(r"(?m)^ *(#+ .*|\|.*|[-=*_]{3,} *)$")  # Headings, tables
 _MARKUP = re.compile(r"(?m)\*\*|`+|^ *(#+|>|[-*+]) +")
 _LINK = re.compile(r"!?\[([^\[\]\n]*)\]\([^()\s]*\)")
 _WHOLE_SENTENCES = re.compile(r".{40,}[.!?](?= )")
+
+
+class Ending(NamedTuple):
+    event: TurnEnded
+    turn: TurnRecord
 
 
 class ToldTurn(Struct, frozen=True):
@@ -42,8 +49,7 @@ class Tally(Struct, frozen=True, omit_defaults=True):
     files: int = 0  # A file counts once for each turn that changed it.
     added: int = 0
     removed: int = 0
-    tokens: int = 0
-    costs: dict[str, float] = {}  # By currency.
+    usage: Usage = Usage()
     late_runs: int = 0  # These two are of schedules.
     skipped_runs: int = 0
 
@@ -53,14 +59,11 @@ def is_told(ended: TurnEnded) -> bool:
     return ended.state not in (TurnState.SKIPPED, TurnState.MOVED)
 
 
-def add_endings(tally: Tally, endings: Sequence[tuple[TurnEnded, str]]) -> Tally:
-    """Adds the ends of turns, oldest first. Each comes with its prompt, as a digest quotes it."""
-    finished = [each for each in endings if each[0].state is TurnState.ANSWERED]
-    failed = [each for each in endings if each[0].state in FAILURES]
-    facts, costs = [ended.facts for ended, _ in endings if ended.facts], dict(tally.costs)
-    for each in facts:
-        if each.currency and (each.currency in costs or len(costs) < _MAX_CURRENCIES):
-            costs[each.currency] = costs.get(each.currency, 0.0) + each.cost
+def add_endings(tally: Tally, endings: Sequence[Ending]) -> Tally:
+    """Adds the ends of turns, oldest first."""
+    finished = [each for each in endings if each.event.state is TurnState.ANSWERED]
+    failed = [each for each in endings if each.event.state in FAILURES]
+    facts = [ended.facts for ended, _ in endings if ended.facts]
     return replace(
         tally,
         finished=tally.finished + len(finished),
@@ -71,8 +74,6 @@ def add_endings(tally: Tally, endings: Sequence[tuple[TurnEnded, str]]) -> Tally
         files=tally.files + sum(each.files for each in facts),
         added=tally.added + sum(each.added for each in facts),
         removed=tally.removed + sum(each.removed for each in facts),
-        tokens=tally.tokens + sum(each.tokens for each in facts),
-        costs=costs,
     )
 
 
@@ -86,12 +87,13 @@ def gist(answer: str, narration_chars: int = 0) -> str:
     return clip(words, _GIST_CHARS)
 
 
-def _newest(kept: tuple[ToldTurn, ...], endings: Sequence[tuple[TurnEnded, str]]) -> tuple[ToldTurn, ...]:
+def _newest(kept: tuple[ToldTurn, ...], endings: Sequence[Ending]) -> tuple[ToldTurn, ...]:
     return (*kept, *(_told(*each) for each in endings[-KEPT_TURNS:]))[-KEPT_TURNS:]
 
 
-def _told(ended: TurnEnded, prompt: str) -> ToldTurn:
+def _told(ended: TurnEnded, turn: TurnRecord) -> ToldTurn:
+    prompt = turn.text.removeprefix(CONTINUE_PREFACE) or ", ".join(file.name for file in turn.files)
     words = clip(" ".join(ended.detail[:_READ_CHARS].split()), _GIST_CHARS)
     if ended.state is TurnState.ANSWERED:
         words = gist(ended.answer, (ended.facts or TurnFacts()).narration_chars) or words
-    return ToldTurn(ended.turn_id, ended.state, prompt, words)
+    return ToldTurn(ended.turn_id, ended.state, prompt_excerpt(prompt), words)

@@ -1,4 +1,4 @@
-"""The numbers that are kept of a turn's end: what it changed and what it used."""
+"""The numbers that are kept with a turn's end."""
 
 import re
 
@@ -15,14 +15,11 @@ class TurnFacts(Struct, frozen=True, omit_defaults=True):
     added: int = 0  # These two count lines.
     removed: int = 0
     narration_chars: int = 0  # As in `Ended`.
-    tokens: int = 0  # These are the turn's own, and no running totals.
-    cost: float = 0.0
-    currency: str = ""  # Empty if its agent gave no cost.
 
 
-def facts_of(ended: Ended, tokens: int = 0, cost: float = 0.0, currency: str = "") -> TurnFacts | None:
+def facts_of(ended: Ended) -> TurnFacts | None:
     """Returns None if there are none, so that such a turn's event gets no larger."""
     found = _CHANGES.match(ended.changes)
     files, added, removed = [int(each.replace(",", "")) for each in found.groups()] if found else [0, 0, 0]
-    facts = TurnFacts(files, added, removed, ended.narration_chars, tokens, cost, currency)
+    facts = TurnFacts(files, added, removed, ended.narration_chars)
     return None if facts == TurnFacts() else facts

@@ -2,8 +2,9 @@
 
 The rules:
 
-1. The tallies hold every turn that ended after the last digest, up to the mark: a position in the event log.
-   The two move in one commit, so no clock and no kill can make a turn count twice, or not at all.
+1. The tallies hold every turn that ended after the last digest, up to the mark: a position in the event log,
+   and one in the record of spending. Tallies and mark move in one commit, so no clock and no kill can make
+   a turn count twice, or not at all.
 2. The tallies are emptied in the commit that queues their digest.
 3. Retention catches up before it deletes a turn, so a digest also tells of turns that are no longer kept.
 4. Until the first digest there is no mark, and the log is not read. An ordinary turn writes nothing here.
@@ -17,20 +18,22 @@ from msgspec.structs import replace
 
 from topicbus_leader.model import digest as rules
 from topicbus_leader.model.address import Origin, Place
-from topicbus_leader.model.digest import Tally
+from topicbus_leader.model.digest import Ending, Tally
 from topicbus_leader.model.events import TurnEnded
-from topicbus_leader.model.user_message import CONTINUE_PREFACE, prompt_excerpt
-from topicbus_leader.store import event_log, records, signals
+from topicbus_leader.model.usage import total
+from topicbus_leader.store import event_log, records, signals, spending
 from topicbus_leader.store.rows import to_json
 from topicbus_shared.db.transaction import Reader, Tx
 
 FIRST_SPAN_S = 86_400
 
-_PAGES_PER_STEP = 5  # Some milliseconds, since every workspace waits for a write.
+# A step takes some milliseconds, since every workspace waits for a write.
+_PAGES_PER_STEP, _COSTS_PER_STEP = 5, 500
 
 
 class DigestMark(NamedTuple):
     seq: int  # The last event that the tallies hold.
+    spending_number: int  # The last turn's cost that they hold.
     since: float  # When they began. It is only shown.
     is_first: bool
 
@@ -45,7 +48,10 @@ def mark(db: Reader, now: float) -> DigestMark:
     """Reads the mark, or finds where a first digest would begin."""
     if stored := _stored_mark(db):
         return stored
-    return DigestMark(event_log.last_seq_before(db, now - FIRST_SPAN_S), now - FIRST_SPAN_S, is_first=True)
+    since = now - FIRST_SPAN_S
+    first_cost = db.execute("SELECT min(number + 0) FROM spending WHERE at >= ?", (since,)).fetchone()[0]
+    number = spending.last_number(db) if first_cost is None else first_cost - 1
+    return DigestMark(event_log.last_seq_before(db, since), number, since, is_first=True)
 
 
 def begin(tx: Tx) -> None:
@@ -58,30 +64,28 @@ def catch_up_some(tx: Tx) -> bool:
     """Moves the mark a step towards the log's end. Returns whether there is more to do."""
     if (before := _stored_mark(tx.db)) is None:
         return False
-    seq, endings = _endings_after(tx.db, before.seq)
-    for workspace_id, ended in endings.items():
-        _save_tally(tx, workspace_id, rules.add_endings(_tally(tx.db, workspace_id), ended))
-    if seq != before.seq:
-        _save_mark(tx, before._replace(seq=seq))
-    return seq < event_log.last_seq(tx.db)
+    changed: dict[str, Tally] = {}
+    after = _step(tx.db, before, changed)
+    for workspace_id, tally in changed.items():
+        _save_tally(tx, workspace_id, tally)
+    if after != before:
+        _save_mark(tx, after)
+    return _is_behind(tx.db, after)
 
 
 def tallies(db: Reader, after: DigestMark) -> dict[str, Tally]:
     """Reads each workspace's tally, with all that the log holds after the mark. A write catches up first."""
     rows = db.execute("SELECT workspace_id, body FROM digest_tallies")
     found = {workspace_id: msgspec.json.decode(body, type=Tally) for workspace_id, body in rows}
-    seq, end = after.seq, event_log.last_seq(db)
-    while seq < end:
-        seq, endings = _endings_after(db, seq)
-        for workspace_id, ended in endings.items():
-            found[workspace_id] = rules.add_endings(found.get(workspace_id, Tally()), ended)
+    while _is_behind(db, after):
+        after = _step(db, after, found)
     return found
 
 
 def start_again(tx: Tx) -> None:
-    """Records that all up to now has been told."""
+    """Records that all up to the mark has been told."""
     tx.db.execute("DELETE FROM digest_tallies")
-    _save_mark(tx, DigestMark(event_log.last_seq(tx.db), tx.now, is_first=False))
+    _save_mark(tx, mark(tx.db, tx.now)._replace(since=tx.now, is_first=False))
 
 
 def count_runs(tx: Tx, workspace_id: str, *, late: int = 0, skipped: int = 0) -> None:
@@ -109,8 +113,25 @@ def pop_request(tx: Tx) -> DigestRequest | None:
     return msgspec.json.decode(row[1], type=DigestRequest)
 
 
-def _endings_after(db: Reader, seq: int) -> tuple[int, dict[str, list[tuple[TurnEnded, str]]]]:
-    """Reads one step of the log. Returns its last position, and each workspace's endings and prompts."""
+def _is_behind(db: Reader, position: DigestMark) -> bool:
+    return position.seq < event_log.last_seq(db) or position.spending_number < spending.last_number(db)
+
+
+def _step(db: Reader, before: DigestMark, changed: dict[str, Tally]) -> DigestMark:
+    """Adds the next events and costs to their tallies, which it keeps in `changed`. Returns the next mark."""
+    seq, endings = _endings_after(db, before.seq)
+    for key, ended in endings.items():
+        changed[key] = rules.add_endings(changed.get(key) or _tally(db, key), ended)
+    number = before.spending_number
+    number = max(number, min(number + _COSTS_PER_STEP, spending.last_number(db)))
+    for (key, _), usage in spending.recorded_between(db, before.spending_number, number).items():
+        tally = changed.get(key) or _tally(db, key)
+        changed[key] = replace(tally, usage=total([tally.usage, usage]))
+    return before._replace(seq=seq, spending_number=number)
+
+
+def _endings_after(db: Reader, seq: int) -> tuple[int, dict[str, list[Ending]]]:
+    """Reads one step of the log. Returns its last position, and each workspace's endings."""
     endings = defaultdict(list)
     for _ in range(_PAGES_PER_STEP):
         for entry in event_log.page_after(db, seq):
@@ -118,21 +139,18 @@ def _endings_after(db: Reader, seq: int) -> tuple[int, dict[str, list[tuple[Turn
             if isinstance(ended := entry.event, TurnEnded) and rules.is_told(ended):
                 turn = records.turn(db, ended.turn_id)
                 if turn and not turn.joins:  # A steering message is a part of the turn that it joined.
-                    words = turn.text.removeprefix(CONTINUE_PREFACE) or ", ".join(
-                        file.name for file in turn.files
-                    )
-                    endings[ended.workspace_id].append((ended, prompt_excerpt(words)))
+                    endings[ended.workspace_id].append(Ending(ended, turn))
     return seq, endings
 
 
 def _stored_mark(db: Reader) -> DigestMark | None:
-    row = db.execute("SELECT seq, since, is_first FROM digest_mark").fetchone()
-    return DigestMark(row[0], row[1], bool(row[2])) if row else None
+    row = db.execute("SELECT seq, spending_number, since, is_first FROM digest_mark").fetchone()
+    return DigestMark(row[0], row[1], row[2], bool(row[3])) if row else None
 
 
 def _save_mark(tx: Tx, new: DigestMark) -> None:
     tx.db.execute("DELETE FROM digest_mark")
-    tx.db.execute("INSERT INTO digest_mark VALUES (?, ?, ?)", (new.seq, new.since, int(new.is_first)))
+    tx.db.execute("INSERT INTO digest_mark VALUES (?, ?, ?, ?)", (*new[:-1], int(new.is_first)))
 
 
 def _tally(db: Reader, workspace_id: str) -> Tally:

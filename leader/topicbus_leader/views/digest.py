@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from enum import StrEnum
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
@@ -77,6 +78,16 @@ def read_digest(home: Home) -> Digest:
         if db is None:
             return Digest(now, now - digests.FIRST_SPAN_S, True, 0, [], [])
         return compose(db, now, has_leader=current_leader(home) is not None)
+
+
+def digest_as_json(digest: Digest) -> object:
+    """Gives costs as amounts by currency, and not as they are stored."""
+    fields = msgspec.to_builtins(digest)
+    for shown, news in zip(fields["workspaces"], digest.workspaces, strict=True):
+        del shown["usage"]
+        shown["tokens"], shown["turns_without_cost"] = news.usage.tokens, news.usage.turns_without_cost
+        shown["costs"] = {cost.currency: cost.amount for cost in news.usage.costs}
+    return fields
 
 
 def compose(db: Reader, now: float, *, has_leader: bool = True) -> Digest:

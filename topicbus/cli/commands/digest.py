@@ -14,6 +14,6 @@ def digest(as_json: JsonFlag = False) -> None:
 
     found = api.read_digest(home())
     if as_json:
-        terminal.print_json(found)
+        terminal.print_json(api.digest_as_json(found))
     else:
         print_text(api.describe_digest(found))
