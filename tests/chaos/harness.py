@@ -15,6 +15,7 @@ from tests.chaos import agent, checker, checks, git_user
 from tests.chaos.churn import Churn
 from tests.chaos.modes import QUICK
 from tests.chaos.phone import Phone, log_of
+from tests.chaos.schedule_user import ScheduleUser
 from tests.chaos.timeline import POLL_S, Timeline, until
 from tests.chaos.user import SCENES, User
 from tests.support.cluster import HANDLER, SCRIPTED, free_port
@@ -25,6 +26,7 @@ METHODS = ("sendMessage",) * 6 + ("getUpdates",) * 3 + ("editMessageText", "send
 NAMES = ("source", "plain", "acp", "target", "far")  # These get the plain prompts.
 AGENTS = ("agent", "far-agent")  # These get the scenes.
 REPO = "repo"  # This one is in git.
+TIMED = "timed"  # This one gets the schedules.
 JOINED = ("far", "far-agent")  # These are on another machine, and come over TCP.
 MOVES = (("source", "target"), ("far", "target"))
 MAX_LOADING = 4
@@ -42,7 +44,7 @@ def schedule(seed, prompts, kills, mode=QUICK):
         events.extend((rng.uniform(0, span_s), action, arguments()) for _ in range(round(count)))
 
     def victim():
-        return rng.choice([*NAMES, *AGENTS, REPO, *["leader"] * 4, "standby"])
+        return rng.choice([*NAMES, *AGENTS, REPO, TIMED, *["leader"] * 4, "standby"])
 
     def prompt():
         verb = rng.choices(["say", f"nap {rng.uniform(0, 0.25):.2f}", "long"], [60, 35, 5])[0]
@@ -81,7 +83,7 @@ class Chaos:
         self.leaders = [cluster.lead(), cluster.spawn("leader")]
         self.workspaces = {}
         git_user.prepare(cluster.root / REPO)
-        for name in (*NAMES, *AGENTS, REPO):
+        for name in (*NAMES, *AGENTS, REPO, TIMED):
             self._follow(name)
         self.stuck = cluster.follow("stuck")
         self.churn = Churn(cluster, seed, self.sent, self.kills, mode.rest_s)
@@ -92,6 +94,7 @@ class Chaos:
         self.users[REPO] = git_user.GitUser(
             Phone(self.workspaces[REPO], self._strike), self._rng, mode.rest_s
         )
+        self.users[TIMED] = ScheduleUser(Phone(self.workspaces[TIMED], self._strike), self._rng, mode)
 
     def _follow(self, name):
         runner = ("--acp", SCRIPTED) if name == "acp" else HANDLER
@@ -114,7 +117,9 @@ class Chaos:
         self.sent["stuck"].append(self.stuck.say("say stuck"))
         self._events = deque(events)
         self._timeline.later(0, self._feed)
-        self._timeline.later(0, self.users[REPO].work, lambda: not self._events)
+        timed = self.users[TIMED]
+        for work in (self.users[REPO].work, timed.schedule_one_offs, timed.schedule_repeats):
+            self._timeline.later(0, work, lambda: not self._events)
         self._progress = progress
         with self.churn.running(self._tick):
             while self._events:

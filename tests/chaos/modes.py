@@ -16,10 +16,13 @@ class Mode:
     has_flood_limits: bool = False
     long_pause_s: float = 7  # Past `frozen_after`.
     rest_s: float = 2  # The longest that a slow user waits between rounds.
+    repeats_s: tuple[int, ...] = (1, 2)  # Schedules' intervals. Users cannot go below a minute.
 
     def configure(self, cluster):
         cluster.configure(send_rate="", activity="", dashboard="")
         cluster.configure(**self.settings)
+        if min(self.repeats_s) < 60:
+            cluster.env["TEST_SHORT_INTERVALS"] = "1"
         if self.has_flood_limits:
             cluster.sim.stop()
             cluster.sim = sim = Simulator(flood_limits=True).start()
@@ -29,7 +32,9 @@ class Mode:
 
 
 # The chat takes one call a second, and everything here must share that.
-DEFAULT = Mode(15, 200, 1.2, scenes_per_kill=0.12, faults_per_kill=0.1, has_flood_limits=True, rest_s=60)
+DEFAULT = Mode(
+    15, 200, 1.2, scenes_per_kill=0.12, faults_per_kill=0.1, has_flood_limits=True, rest_s=60, repeats_s=(60,)
+)
 # With a rate, calls still go by priority as they do by default. With 0 they would not.
 UNPACED = Mode(20_000, 1_000, 0.85, scenes_per_kill=1, faults_per_kill=1, settings={"send_rate": 500})
 # For `make test`: it waits less for a hung call or a frozen leader.

@@ -49,16 +49,19 @@ class Phone:
         self._repeats = set()
         self._files = {}
 
+    def new_key(self):
+        return f"k{next(_numbers)}"
+
     def write(self, what, words, argument="", detail=None, reply_to=None):
         """Sends a prompt: the words, a new key and the argument. Returns the key."""
-        key = f"k{next(_numbers)}"
+        key = self.new_key()
         text = f"{words} {key} {argument}".strip()
         self._note(key, self.cluster.user.say(text, thread_id=self._thread_id, reply_to=reply_to))
         return self.record(what, key, detail).key
 
     def attach(self, contents):
         """Sends a prompt with these files, as an album if they are several."""
-        key = f"k{next(_numbers)}"
+        key = self.new_key()
         self.record("prompt", key)
         for number, data in enumerate(contents):
             name, caption = f"{key}-{number}.bin", None if number else f"read {key}"
@@ -87,9 +90,11 @@ class Phone:
         self.cluster.user.edit(self._sent[key], f"{self._sent[key].text} {addition}")
         self.record("edit", key, addition)
 
-    def run(self, what, *arguments, detail=None):
+    def run(self, what, *arguments, key="", detail=None):
         """A step that runs a `topicbus` command to its end. Returns its act."""
-        self.acts.append(act := Act(what, "", detail, time.monotonic(), way="terminal", may_have_failed=True))
+        self.acts.append(
+            act := Act(what, key, detail, time.monotonic(), way="terminal", may_have_failed=True)
+        )
         process = self.cluster.spawn(*arguments)
         yield from until(lambda: not process.running)
         act.may_have_failed = process.popen.returncode != 0 and "(rule: " not in process.log

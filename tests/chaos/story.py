@@ -67,6 +67,27 @@ class GitStep:
     after: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Occurrence:
+    """A turn that a schedule queued, as `topicbus history` shows it."""
+
+    key: str  # Its schedule's.
+    due_at: float
+    queued_at: float
+    state: str = "answered"
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A repeating schedule, as `topicbus schedule list` last showed it."""
+
+    next_at: float
+    runs: int
+    late: int = 0
+    skipped: int = 0
+    missed: int = 0
+
+
 @dataclass
 class Story:
     acts: list[Act] = field(default_factory=list)
@@ -76,6 +97,8 @@ class Story:
     title: str = ""  # Its topic's, at the end.
     inbox: dict[str, str] = field(default_factory=dict)  # The digest of each file there, at the end.
     git_steps: list[GitStep] = field(default_factory=list)
+    occurrences: list[Occurrence] = field(default_factory=list)
+    listed: dict[str, Listed] = field(default_factory=dict)  # By key.
 
     def did(self, *kinds):
         return [act for act in self.acts if act.what in kinds]

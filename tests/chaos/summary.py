@@ -66,7 +66,10 @@ def save_evidence(chaos):
     for name, story in chaos.stories().items():
         timed = sorted([*story.acts, *story.heard], key=lambda event: event.at)
         (root / f"{name}.story.txt").write_text(
-            "".join(f"{event!r}\n" for event in (*timed, *story.shown, *story.git_steps))
+            "".join(
+                f"{event!r}\n"
+                for event in (*timed, *story.shown, *story.git_steps, *story.occurrences, story.listed)
+            )
         )
     for name, posts in chaos.history().posts.items():
         (root / f"{name}.posts.txt").write_text(

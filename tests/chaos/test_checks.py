@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.chaos import checks, git_user
-from tests.chaos.story import Act, GitStep, Heard, Shown, Story
+from tests.chaos.story import Act, GitStep, Heard, Listed, Occurrence, Shown, Story
 from tests.support.cluster import git
 
 CUT = "⚡ This turn was interrupted."
@@ -183,6 +183,54 @@ def test_the_checks_find_each_broken_promise(finding):
 )
 def test_a_pause_must_rerun_its_turn_exactly_once(turns, findings):
     assert checks.violations(story(limit(4), turns, run("k2"))) == findings
+
+
+def scheduled(every_s, *times, listed=None, removed_at=None, also=(), heading="⏰ Scheduled (…):"):
+    """A schedule that was made at 0. Each of `times` is a run's: when it was due, and perhaps when queued."""
+    pairs = [each if isinstance(each, tuple) else (each, each) for each in times]
+    runs = [event for _ in pairs for event in (Shown(f"{heading}\nsay k1"), *run("k1"))]
+    made = story(Act("schedule", "k1", every_s), Shown("⏰ Scheduled for …\nsay k1"), runs, *also)
+    made.occurrences = [Occurrence("k1", *pair) for pair in pairs]
+    made.listed = {"k1": listed} if listed else {}
+    if removed_at:
+        made.acts.append(Act("unschedule", "k1", at=removed_at, done_at=removed_at + 1))
+    return made
+
+
+SKIP_NOTICE = [Shown("⏭ Skipped the scheduled “say k1”, since its last run still waits.")]
+LOST, DOUBLED = "an occurrence was lost", "an occurrence was doubled"
+
+
+@pytest.mark.parametrize(
+    ("finding", "told"),
+    [
+        (None, scheduled(0, 10)),
+        (None, scheduled(0, removed_at=5)),
+        (None, scheduled(0, (10, 100), heading="⏰ Scheduled, late (…):")),
+        (None, scheduled(10, 10, 20, 30, listed=Listed(30, 2), removed_at=29.5)),
+        (None, scheduled(10, 10, 30, listed=Listed(40, 2, skipped=1), also=SKIP_NOTICE)),
+        (None, scheduled(10, (10, 35), 40, listed=Listed(50, 2, missed=2))),
+        (LOST, scheduled(0)),
+        (LOST, scheduled(10, 10, 30, listed=Listed(40, 3))),
+        (LOST, scheduled(10, 20, 30, listed=Listed(40, 2))),
+        (LOST, scheduled(10, 10, 30, listed=Listed(40, 2, missed=1))),
+        (LOST, scheduled(10, 10, listed=Listed(20, 1), removed_at=100)),
+        (DOUBLED, scheduled(0, 10, 11)),
+        (DOUBLED, scheduled(0, 10, also=[start("k1")])),
+        (DOUBLED, scheduled(10, 10, 20, 20, listed=Listed(30, 2))),
+        (DOUBLED, scheduled(10, 10, 20, 21, listed=Listed(30, 2))),
+        (DOUBLED, scheduled(10, 10, 20, listed=Listed(30, 2, skipped=1), also=SKIP_NOTICE)),
+        ("ran after its removal", scheduled(0, 10, removed_at=5)),
+        ("ran after its removal", scheduled(10, 10, 20, listed=Listed(20, 1), removed_at=15)),
+        ("an occurrence came early", scheduled(0, (10, 9))),
+        ("late, and not marked", scheduled(0, (10, 100))),
+        ("ran unannounced", scheduled(0, 10, heading="")),
+        ("skipped in silence", scheduled(10, 10, listed=Listed(30, 1, skipped=1))),
+        ("its listing miscounts", scheduled(10, 10, listed=Listed(20, 2))),
+    ],
+)
+def test_each_occurrence_is_queued_once_or_accounted_for(finding, told):
+    assert checks.violations(told) == [f"{finding}: k1"] * bool(finding)
 
 
 def test_a_ref_to_a_missing_object_and_a_changed_index_are_damage(tmp_path):

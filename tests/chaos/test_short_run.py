@@ -18,6 +18,7 @@ def test_the_promises_hold_under_a_short_schedule_of_faults(cluster):
     assert figures["in all"]["prompts"] > 200 and figures["in all"]["kills"] == 16
     assert figures["cleanup"]["calls to delete a topic"] and figures["checkpoints"]["undone"]
     assert figures["over TCP"]["prompts"] and figures["agents' turns"]["answered"]
+    assert figures["schedules"]["occurrences queued"] and figures["schedules"]["removed"]
 
 
 def test_a_seed_fixes_the_schedule():

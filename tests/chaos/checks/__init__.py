@@ -5,9 +5,19 @@ Each module has `violations`, and `tally`, which counts what the story really ex
 
 from collections import Counter
 
-from tests.chaos.checks import approvals, checkpoints, files, orders, pauses, self_started, steering, turns
+from tests.chaos.checks import (
+    approvals,
+    checkpoints,
+    files,
+    orders,
+    pauses,
+    schedules,
+    self_started,
+    steering,
+    turns,
+)
 
-_FEATURES = (turns, approvals, steering, pauses, self_started, files, orders, checkpoints)
+_FEATURES = (turns, approvals, steering, pauses, self_started, files, orders, checkpoints, schedules)
 
 
 def violations(story):

@@ -10,7 +10,8 @@ NAME = "agents' turns"
 
 
 def violations(story):
-    yield from (f"never sent: {key}" for key, runs in story.runs.items() if runs and key not in story.prompts)
+    sent = story.keys("prompt", "steer", "schedule")
+    yield from (f"never sent: {key}" for key, runs in story.runs.items() if runs and key not in sent)
     answered = {line.key for line in story.logged("answered")}
     retries = Counter(key for key, _ in {(act.key, act.detail) for act in story.did("retry")})
     unended = {}
