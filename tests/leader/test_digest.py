@@ -6,17 +6,16 @@ import msgspec
 import pytest
 
 from tests.leader.race_rig import RaceRig
-from tests.leader.rig import OWNER, SETTINGS
+from tests.leader.rig import SETTINGS
 from topicbus_follower.git import changes
-from topicbus_leader.chat import digest_replies, digest_view
-from topicbus_leader.model.address import Place
+from topicbus_leader.chat import digest_replies, digest_view, schedule_digests
 from topicbus_leader.model.digest import ToldTurn, gist
 from topicbus_leader.model.turn_facts import TurnFacts, facts_of
 from topicbus_leader.model.usage import Usage
 from topicbus_leader.process import retention
 from topicbus_leader.render.split import split
 from topicbus_leader.store import bot_state, digests, event_log, last_checks, outbox, records, spending
-from topicbus_leader.store.digests import DigestRequest
+from topicbus_leader.turns.schedules import runs
 from topicbus_leader.views.digest import Digest, Need, NeedKind, WorkspaceNews, compose, digest_as_json
 from topicbus_leader.workspaces import admin
 from topicbus_protocol.items import Blocker, CheckEnded, Ended, SteerTurn, TurnOutcome
@@ -24,7 +23,6 @@ from topicbus_protocol.messages import AdminRequest
 from topicbus_shared.base.money import Money
 
 DAY_S = 86_400
-GENERAL = Place(OWNER, None)
 
 
 @pytest.fixture
@@ -266,17 +264,43 @@ def test_looking_moves_no_mark_and_nor_does_a_digest_that_could_not_be_queued(ri
     assert ask(chat).text.startswith("☕ 1 finished\n")
 
 
+def run_schedules(rig, chat, after_s):
+    rig.now += after_s
+    runs.run_due(rig.tx, schedule_digests.post_digest)
+    return [message for message in chat.send_all() if message.text.startswith("☕")]
+
+
 def test_a_scheduled_one_is_one_quiet_line_only_if_it_has_nothing_to_say(rig, chat, api):
-    chat.send_all()
-    digest_replies.request(rig.tx, DigestRequest(GENERAL))
-    [empty] = chat.send_all()
+    rig.now = time.time()
+    chat.say("/digest every 2 hours")
+    [empty] = run_schedules(rig, chat, 7201)
     assert empty.sent.is_silent and "\n" not in empty.text and not empty.buttons
 
-    digests.count_runs(rig.tx, api.id, late=1, skipped=2)
-    digest_replies.request(rig.tx, DigestRequest(GENERAL, is_late=True))
-    [full] = chat.send_all()
-    assert not full.sent.is_silent and "sent late" in full.text
-    assert sections(full) == {"Schedules": ["api · 1 run late, 2 runs skipped"]}
+    turn(api, "one")
+    [late] = run_schedules(rig, chat, 3 * DAY_S + 600)
+    assert not late.sent.is_silent and late.text.splitlines()[1].endswith("sent late")
+
+    assert chat.say("/digest off")[0].text == "Removed 1 scheduled digest."
+    assert run_schedules(rig, chat, DAY_S) == []
+    assert "No digest is scheduled" in chat.say("/digest off")[0].text
+
+
+def test_late_and_skipped_runs_are_told_once_even_if_their_schedule_is_gone(rig, chat, api):
+    ask(chat)
+    rig.now = time.time()
+    [card] = chat.say("/schedule every hour tidy up", api.thread_id)
+    run_schedules(rig, chat, 2 * 3600 + 600)  # One is late, and one missed.
+    run_schedules(rig, chat, 3600)  # The late one still waits.
+    chat.tap(card, "Remove")
+
+    assert sections(ask(chat)) == {"Schedules": ["api · 1 run late, 2 runs skipped"]}
+    assert ask(chat).text.startswith("☕ Nothing new")
+
+
+def test_words_that_are_no_time_are_refused_and_use_nothing_up(chat, api):
+    turn(api, "one")
+    assert "every weekday 9:00" in chat.say("/digest of the api")[0].text
+    assert chat.say("/digest Now")[0].text.startswith("☕ 1 finished")
 
 
 def test_it_works_without_topics(rig, chat, api):

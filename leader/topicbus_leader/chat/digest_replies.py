@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Iterator
 
 from topicbus_leader.chat import dashboard_view, digest_view
-from topicbus_leader.model.address import Origin
 from topicbus_leader.store import bindings, digests, outbox, records, signals
 from topicbus_leader.store.digests import DigestRequest
 from topicbus_leader.store.outbox import Button, SendMessage
@@ -19,10 +18,6 @@ MAX_WAITING = 20
 
 _MAX_BUTTON_ROWS = 6
 _STEP_GAP_S = 0.002  # So that other writes seldom share a commit with a step.
-
-
-def on_command(tx: Tx, request_id: str, origin: Origin, argument: str) -> None:
-    request(tx, DigestRequest(origin.place, origin))
 
 
 def request(tx: Tx, asked: DigestRequest) -> None:

@@ -68,9 +68,16 @@ def _repeating(story, act, runs, removal):
 def _after_queueing(story, key, runs):
     """A schedule's messages are all alike, so a marked one may be a repeat or a first arrival."""
     answered = sum(run.state == "answered" for run in runs)
-    if len(story.runs[key]) > len(runs) or _announced(story.originals, key) > len(runs) or _answers(story.originals, key) > answered:
+    if (
+        len(story.runs[key]) > len(runs)
+        or _announced(story.originals, key) > len(runs)
+        or _answers(story.originals, key) > answered
+    ):
         yield "an occurrence was doubled"
-    if any(run.state not in ("answered", "interrupted") for run in runs) or min(len(story.runs[key]), _answers(story.shown, key)) < answered:
+    if (
+        any(run.state not in ("answered", "interrupted") for run in runs)
+        or min(len(story.runs[key]), _answers(story.shown, key)) < answered
+    ):
         yield "an occurrence was lost"
     elif _announced(story.shown, key) < len(runs):
         yield "ran unannounced"
