@@ -336,6 +336,8 @@ def _run_command():
                 _import_again(sys.modules[module])
         if step := os.environ.get("TEST_LAG"):
             importlib.import_module("lag").slow_process(step, sys.argv)
+        if os.environ.get("TEST_SHORT_INTERVALS"):
+            importlib.import_module("short_intervals").allow()
         if os.environ.get("TEST_HIDE_ENVIRONMENTS"):
             importlib.import_module("hidden_environments").emulate()
         sys.exit(sys.modules["topicbus.cli"].main())

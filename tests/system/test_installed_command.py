@@ -17,6 +17,7 @@ COMMANDS = (
     ("send api hello --wait", "echo: hello"),
     ("attach api", "echo: typed"),
     ("status", "api"),
+    ("digest", "echo: hello"),
     ("history api", "echo: hello"),
     ("events", "turn.ended"),
     ("workspace create web", "Created web"),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from topicbus_leader.bus.tap import tap_shows as tap_shows
+    from topicbus_leader.chat.digest_view import describe_digest as describe_digest
     from topicbus_leader.chat.group_upgrade import read_upgraded_settings as read_upgraded_settings
     from topicbus_leader.chat.slash_commands import parse_own_command as parse_own_command
     from topicbus_leader.chat.slash_commands import unescape as unescape
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from topicbus_leader.topics.cleanup import describe_cleanup_entry as describe_cleanup_entry
     from topicbus_leader.topics.cleanup import describe_cleanup_result as describe_cleanup_result
     from topicbus_leader.views.activity import group_by_activity as group_by_activity
+    from topicbus_leader.views.digest import digest_as_json as digest_as_json
+    from topicbus_leader.views.digest import read_digest as read_digest
     from topicbus_leader.views.listings import MachineStatus as MachineStatus
     from topicbus_leader.views.listings import ProjectStatus as ProjectStatus
     from topicbus_leader.views.listings import default_agent as default_agent
@@ -59,6 +62,8 @@ _NAMES_BY_MODULE = {
     "process.main": ("run_leader", "require_promotable"),
     "chat.group_upgrade": ("read_upgraded_settings",),
     "chat.slash_commands": ("parse_own_command", "unescape"),
+    "chat.digest_view": ("describe_digest",),
+    "views.digest": ("digest_as_json", "read_digest"),
     "model.search": ("Search",),
     "views.terminal_notices": ("copy_notice_file",),
     "model.address": ("is_basic_group",),

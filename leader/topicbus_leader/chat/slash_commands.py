@@ -131,6 +131,7 @@ _GROUPS = {
         "schedule": SlashCommand("Queue a prompt later: /schedule tomorrow 9:00 TEXT", _schedule),
         "open": SlashCommand("Start an agent in a repository", handlers.on_open),
         "history": SlashCommand("Show or search past turns", handlers.on_history),
+        "digest": SlashCommand("Sum up what has happened; also /digest every day 8:00", handlers.on_digest),
         "help": SlashCommand("Show how this works", _help),
     },
     "The agent": {

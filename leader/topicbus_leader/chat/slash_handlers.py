@@ -10,6 +10,7 @@ from msgspec import Struct
 from topicbus_leader.chat import (
     admin_menus,
     dashboard_view,
+    digest_command,
     history_view,
     open_menu,
     queue_view,
@@ -216,6 +217,10 @@ def on_history(tx: Tx, call: Invocation) -> None:
         history_view.post(tx, call.origin, lookup.find_workspace(tx.db, name).id, "".join(words))
     else:
         history_view.post(tx, call.origin, call.binding(tx, "/history NAME").workspace_id, call.argument)
+
+
+def on_digest(tx: Tx, call: Invocation) -> None:
+    digest_command.run(tx, call.id, call.origin, call.argument)
 
 
 def on_steer(tx: Tx, call: Invocation) -> None:

@@ -76,7 +76,7 @@ class ClockWatch:
         )
         if unseen_s < -JUMP_S:
             runs.follow_clock_back(tx, trusted)
-        if unseen_s < -JUMP_S:  # A clock that is now behind must not move what was spent.
+            # A clock that is now behind must not move what was spent.
             spending.bring_back_from_future(tx, max(tx.now, trusted))
         clock.save_record(tx, ClockRecord(tx.now, tx.now - steady, trusted, event_log.last_seq(tx.db)))
         return min(tx.now, trusted)

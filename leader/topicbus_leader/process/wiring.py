@@ -12,6 +12,7 @@ from topicbus_leader.bus.supervisor_connections import SupervisorConnections
 from topicbus_leader.bus.tcp_listener import TcpListener
 from topicbus_leader.chat import group_upgrade, multipart, pairing, router, slash_commands, status_replies
 from topicbus_leader.chat.dashboard import Dashboard
+from topicbus_leader.chat.digest_replies import post_when_ready
 from topicbus_leader.chat.previews import Previews
 from topicbus_leader.chat.schedule_digests import post_digest
 from topicbus_leader.model.address import is_group
@@ -89,6 +90,7 @@ class Leader:
             status_replies.reply_when_due(self._db),
             answer_open_requests(self._db, settings, self._supervisors),
             self._clock.run(self._db),
+            post_when_ready(self._db),
             keep_pruning(self._db, self._clock, settings.transcript_days),
         ]
         if settings.listen:

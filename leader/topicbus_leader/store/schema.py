@@ -199,5 +199,11 @@ STORE_SCHEMA = Schema(
                                UNIQUE (workspace_id, turn_id));
         CREATE INDEX spending_at ON spending (at);
         """),
+        Addition("""
+        CREATE TABLE digest_mark (seq INTEGER NOT NULL, spending_number INTEGER NOT NULL,
+                                  since REAL NOT NULL, is_first INTEGER NOT NULL);
+        CREATE TABLE digest_tallies (workspace_id TEXT PRIMARY KEY, body TEXT NOT NULL);
+        CREATE TABLE digest_requests (id INTEGER PRIMARY KEY, body TEXT NOT NULL);
+        """),
     ),
 )

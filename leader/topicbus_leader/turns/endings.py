@@ -9,6 +9,7 @@ from topicbus_leader.model.address import Origin
 from topicbus_leader.model.commands import EndTurn, Rule
 from topicbus_leader.model.pause import Pause
 from topicbus_leader.model.state import TurnRecord, TurnState
+from topicbus_leader.model.turn_facts import facts_of
 from topicbus_leader.render.answer import AnswerLayout, detail_beside_footer
 from topicbus_leader.render.notice import notice
 from topicbus_leader.render.text import Text, styled
@@ -45,6 +46,7 @@ def apply_ending(tx: Tx, settings: Settings, workspace_id: str, ended: Ended, an
         queue.end_turn(tx, EndTurn(workspace_id, turn.id, TurnState(ended.outcome), detail=_JOINED))
         return
     command = EndTurn(workspace_id, ended.prompt_id, TurnState(ended.outcome), ended.text, ended.detail)
+    command = replace(command, facts=facts_of(ended))
     refusal = queue.end_turn(tx, command).refusal
     # A restored store may not know the turn, but the user still waits for its answer.
     if refusal and refusal.rule is not Rule.UNKNOWN_TURN:

@@ -22,7 +22,7 @@ from topicbus_leader.model.schedule import MAX_COUNTED, Schedule, ScheduleKind, 
 from topicbus_leader.model.state import TurnState
 from topicbus_leader.model.user_message import prompt_excerpt
 from topicbus_leader.render.text import Text
-from topicbus_leader.store import bindings, lookup, outbox, records, schedules, signals
+from topicbus_leader.store import bindings, digests, lookup, outbox, records, schedules, signals
 from topicbus_leader.store.outbox import SendMessage
 from topicbus_leader.turns import question_quote, queue, retry
 from topicbus_leader.turns.schedules import schedule_cards, schedule_changes
@@ -119,6 +119,7 @@ def _run_occurrence(tx: Tx, schedule: Schedule, post_digest: PostDigest, began_a
         else:
             heading = _heading(schedule, tx.now, passed, is_late=is_late)
             schedule = _queue(tx, schedule, occurrence_id(schedule.id, due_at), heading)
+            digests.count_runs(tx, schedule.workspace_id, late=is_late, skipped=passed)
         schedule = replace(
             schedule, runs=schedule.runs + 1, late=schedule.late + is_late, missed=schedule.missed + passed
         )
@@ -158,6 +159,7 @@ def _heading(schedule: Schedule, now: float, passed: int, *, is_late: bool) -> s
 
 
 def _skip(tx: Tx, schedule: Schedule, count: int) -> Schedule:
+    digests.count_runs(tx, schedule.workspace_id, skipped=count)
     if not schedule.skipped_in_a_row:
         text = (
             f"⏭ Skipped the scheduled “{prompt_excerpt(schedule.text)}”, since its last run still waits. "
@@ -176,6 +178,8 @@ def _pass_over(tx: Tx, schedule: Schedule, why: str) -> None:
     except ConfigError:
         schedule = replace(schedule, due_at=None)
     schedules.save(tx, replace(schedule, missed=schedule.missed + 1))
+    if schedule.workspace_id:
+        digests.count_runs(tx, schedule.workspace_id, skipped=1)
     if not schedule.workspace_id or bindings.get(tx.db, schedule.workspace_id):
         text = Text(f"⏰ {why}\n") + schedule_cards.quote(schedule)
         buttons, ref = schedule_cards.buttons(schedule), schedule_cards.ref(schedule.id)
