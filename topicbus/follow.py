@@ -159,7 +159,9 @@ def agent_spec(options: FollowOptions, settings: Settings) -> AgentSpec:
     )
 
 
-def working_sandbox(home: Home, settings: Settings, workspace: LocalWorkspace, options: FollowOptions) -> Sandbox | None:
+def working_sandbox(
+    home: Home, settings: Settings, workspace: LocalWorkspace, options: FollowOptions
+) -> Sandbox | None:
     """Makes and tries the sandbox, if the options ask for one. Raises `SandboxError` if that fails."""
     if not options.sandbox:
         return None

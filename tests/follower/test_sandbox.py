@@ -82,7 +82,14 @@ def test_its_tmp_and_caches_are_its_own_and_outlast_a_command(user):
 @pytest.mark.parametrize("listed", [[], [""]], ids=["by default", "with all of HOME listed"])
 def test_it_reads_no_credential_and_none_of_topicbus_s_files(user, monkeypatch, listed):
     monkeypatch.setenv("TOPICBUS_PROFILE", "work")
-    names = (".ssh/id", ".aws/credentials", ".netrc", ".config/gh/hosts.yml", ".codex/auth.json", ".claude.json")
+    names = (
+        ".ssh/id",
+        ".aws/credentials",
+        ".netrc",
+        ".config/gh/hosts.yml",
+        ".codex/auth.json",
+        ".claude.json",
+    )
     own = (".config/topicbus/config.toml", ".config/topicbus/service.env", ".local/state/topicbus/bus.key")
     files = [user.write(name) for name in (*names, *own, ".local/state/topicbus/profiles/work/leader.db")]
     (user.workspace / "link").symlink_to(files[0])
@@ -101,7 +108,9 @@ def test_a_home_inside_the_workspace_is_hidden_and_cannot_be_moved(user, monkeyp
     key, config = user.write("code/api/ops/bot/bus.key"), user.write("code/api/dotfiles/bot.toml")
     key.with_name("config.toml").symlink_to(config)
 
-    script = "mv ops a; mv dotfiles b; mv ops/bot c; cat ops/bot/* dotfiles/* a/bot/* b/* c/*; touch ops/bot/new"
+    script = (
+        "mv ops a; mv dotfiles b; mv ops/bot c; cat ops/bot/* dotfiles/* a/bot/* b/* c/*; touch ops/bot/new"
+    )
     assert user.run(script) == []
     assert key.exists() and config.exists() and not key.with_name("new").exists()
 
@@ -159,7 +168,9 @@ def test_it_leaves_no_settings_in_the_project(user):
 
 def test_git_does_not_notice_the_placeholders(user):
     user.write(".gitconfig", "[user]\nname = Ada\nemail = ada@example.com\n")
-    script = "git init -q; git commit -qm one --allow-empty; touch new; git status -s; git stash -qu && echo ok"
+    script = (
+        "git init -q; git commit -qm one --allow-empty; touch new; git status -s; git stash -qu && echo ok"
+    )
     user.write(".config/git/ignore", "*.swp")
     assert user.run(f"touch a.swp; {script}", "opencode") == ["??", "new", "ok"]
 

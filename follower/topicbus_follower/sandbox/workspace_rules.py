@@ -19,7 +19,9 @@ from topicbus_shared.config.home import Home, find_home, make_private
 _TRIAL_S = 30
 
 
-def make_sandbox(home: Home, workspace: LocalWorkspace, options: FollowOptions, agent_command: Sequence[str] = ()) -> Sandbox:
+def make_sandbox(
+    home: Home, workspace: LocalWorkspace, options: FollowOptions, agent_command: Sequence[str] = ()
+) -> Sandbox:
     """Raises `SandboxError` for paths that would leave nothing confined."""
     env, own_files = os.environ, _own_files(home)
     readable, writable = (list(map(Path, paths)) for paths in (options.sandbox_read, options.sandbox_write))

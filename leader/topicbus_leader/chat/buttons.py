@@ -23,9 +23,9 @@ from topicbus_leader.store.dialogs import CANCEL, CONFIRM, DELETE, KEEP
 from topicbus_leader.telegram.updates import CallbackQuery
 from topicbus_leader.topics import cleanup, evidence, fence_ledger
 from topicbus_leader.turns import (
-    budget,
     agent_options,
     approvals,
+    budget,
     cards,
     change_buttons,
     desk_visits,

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from topicbus_leader.chat import schedule_command
+from topicbus_leader.chat import schedule_command, spend_command
 from topicbus_leader.chat import slash_handlers as handlers
-from topicbus_leader.chat import spend_command
 from topicbus_leader.chat.slash_handlers import CommandHandler
 from topicbus_leader.chat.slash_handlers import Invocation as Invocation
 from topicbus_leader.render.notice import notice

@@ -13,7 +13,16 @@ from prometheus_client.registry import Collector
 from topicbus_leader.model.budget import day_of, day_span
 from topicbus_leader.model.problems import Job, Problems
 from topicbus_leader.model.usage import Usage, total
-from topicbus_leader.store import budget_day, event_log, fences, leader_state, outbox, parked, records, spending
+from topicbus_leader.store import (
+    budget_day,
+    event_log,
+    fences,
+    leader_state,
+    outbox,
+    parked,
+    records,
+    spending,
+)
 from topicbus_leader.telegram.client import BotClient
 from topicbus_leader.views.activity import Activity, summarize_all
 from topicbus_shared.db.database import Database

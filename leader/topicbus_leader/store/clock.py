@@ -54,7 +54,11 @@ def restamp_turns(tx: Tx, after_event: int, before: float, true_time: float) -> 
     Returns the earliest and the latest of the wrong stamps, if there are any.
     """
     wrong, values = "FROM events WHERE seq > ? AND at < ?", (after_event, before)
-    for table, column, turn in (("turns", "ended_at", "id"), ("steps", "at", "turn_id"), ("spending", "at", "turn_id")):
+    for table, column, turn in (
+        ("turns", "ended_at", "id"),
+        ("steps", "at", "turn_id"),
+        ("spending", "at", "turn_id"),
+    ):
         query = f"UPDATE {table} SET {column} = ? WHERE {turn} IN (SELECT turn_id {wrong}) AND +{column} < ?"
         tx.db.execute(query, (true_time, *values, before))
     return [

@@ -156,7 +156,9 @@ def _held_back(pause: Pause, now: float) -> str:
     if pause.desk_visit:
         return "▶️ It resumes once the session is back from the desk."
     if pause.budget_until:
-        return f"⏸ The budget is used up, so it resumes at {show_when(pause.budget_until, now)}, or on /resume."
+        return (
+            f"⏸ The budget is used up, so it resumes at {show_when(pause.budget_until, now)}, or on /resume."
+        )
     return ""
 
 
@@ -225,12 +227,12 @@ def resume_due(tx: Tx) -> None:
 
 def _begin(tx: Tx, workspace_id: str, pause: Pause) -> Pause | None:
     earlier = records.workspace(tx.db, workspace_id).pause
-    if (earlier and earlier.turn_id) or not followers.get(tx.db, workspace_id).can(
-        capabilities.LIFECYCLE
-    ):
+    if (earlier and earlier.turn_id) or not followers.get(tx.db, workspace_id).can(capabilities.LIFECYCLE):
         return None
     # The desk does not use the report stream, so its news can overtake the end of the turn that it awaited.
-    stored = (replace(pause, desk_visit=earlier.desk_visit, budget_until=earlier.budget_until) if earlier else pause)
+    stored = (
+        replace(pause, desk_visit=earlier.desk_visit, budget_until=earlier.budget_until) if earlier else pause
+    )
     if not engine.execute(tx, PauseWorkspace(workspace_id, stored)).applied:
         return None
     queue.sync_configuration(tx, workspace_id)

@@ -66,7 +66,12 @@ class UsageReport(NamedTuple):
         ]
         by_agent = [{"agent": agent, **_usage_json(usage)} for agent, usage in period.by_agent.items()]
         first_day = period.first_day.isoformat()
-        return {"from": first_day, **_usage_json(period.total), "workspaces": by_workspace, "agents": by_agent}
+        return {
+            "from": first_day,
+            **_usage_json(period.total),
+            "workspaces": by_workspace,
+            "agents": by_agent,
+        }
 
     def _budget_json(self, budget: Money) -> dict[str, Any]:
         return {
@@ -98,7 +103,9 @@ def report(db: Reader | None, now: float, budget: Money | None) -> UsageReport:
 
 
 def name_of(db: Reader, workspace_id: str) -> str:
-    return lookup.shown_name_of(db, workspace_id) if records.workspace_or_none(db, workspace_id) else "unknown"
+    return (
+        lookup.shown_name_of(db, workspace_id) if records.workspace_or_none(db, workspace_id) else "unknown"
+    )
 
 
 def _grouped(parts: list[tuple[str, Usage]]) -> dict[str, Usage]:
