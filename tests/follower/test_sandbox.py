@@ -185,12 +185,24 @@ def test_placeholders_stay_while_another_sandbox_uses_the_directory(user):
 @pytest.mark.parametrize(
     ("agent", "login", "sessions", "settings", "new"),
     [
-        ("claude-agent-acp", ".claude/.credentials.json", ".claude/projects/*", ".claude.json", ".claude/settings.json"),
+        (
+            "claude-agent-acp",
+            ".claude/.credentials.json",
+            ".claude/projects/*",
+            ".claude.json",
+            ".claude/settings.json",
+        ),
         ("codex-acp", ".codex/auth.json", ".codex/sessions", ".codex/config.toml", ".codex/hooks.json"),
         ("gemini", ".gemini/oauth_creds.json", ".gemini/tmp", ".gemini/settings.json", ".gemini/tmp/bin/rg"),
-        ("pi-acp", ".pi/agent/auth.json", ".pi/agent/sessions", ".pi/agent/settings.json", ".pi/agent/extensions/a"),
+        (
+            "pi-acp",
+            ".pi/agent/auth.json",
+            ".pi/agent/sessions",
+            ".pi/agent/settings.json",
+            ".pi/agent/extensions/a",
+        ),
     ],
-)  # fmt: skip
+)
 def test_an_agent_keeps_its_login_and_sessions_but_no_settings(user, agent, login, sessions, settings, new):
     user.write(login, "login ")
     user.write(settings, "settings ")

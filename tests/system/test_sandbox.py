@@ -22,6 +22,7 @@ def sleeper(cluster, seconds):
             with contextlib.suppress(psutil.Error):
                 if process.cmdline() == ["sleep", seconds]:
                     return process.pid
+        return None
 
     return wait_for(find)
 

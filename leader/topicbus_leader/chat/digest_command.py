@@ -5,7 +5,7 @@ from topicbus_leader.model.address import Origin
 from topicbus_leader.model.schedule import ScheduleKind
 from topicbus_leader.store import digests, outbox, schedules
 from topicbus_leader.store.digests import DigestRequest
-from topicbus_leader.turns.schedules import changes
+from topicbus_leader.turns.schedules import schedule_changes
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import plural
 from topicbus_shared.db.transaction import Tx
@@ -30,5 +30,5 @@ def _unschedule(tx: Tx, origin: Origin) -> None:
     if not scheduled:
         raise Rejected("No digest is scheduled. /digest every day 8:00 schedules one.")
     for schedule in scheduled:
-        changes.remove(tx, schedule.id)
+        schedule_changes.remove(tx, schedule.id)
     outbox.reply(tx, origin, f"Removed {plural(len(scheduled), 'scheduled digest')}.")

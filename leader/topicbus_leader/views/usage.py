@@ -93,7 +93,7 @@ def read_usage(home: Home, budget: Money | None) -> UsageReport:
 def report(db: Reader | None, now: float, budget: Money | None) -> UsageReport:
     today = rules.day_of(now)
     dates = [today - timedelta(days=age) for age in range(MONTH_DAYS)]
-    if db is None or not spending.has_table(db):
+    if db is None:
         return UsageReport([UsagePeriod(day, {}) for day in dates], {}, budget, None)
     days = [UsagePeriod(day, spending.by_spender(db, *rules.day_span(day))) for day in dates]
     workspace_ids = {spender.workspace_id for day in days for spender in day.by_spender}
