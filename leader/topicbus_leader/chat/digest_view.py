@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from topicbus_leader.model.digest import KEPT_TURNS, ToldTurn
 from topicbus_leader.model.state import TurnState
 from topicbus_leader.model.usage import NO_COST, total
-from topicbus_leader.render.markdown import unlinked
+from topicbus_leader.render.file_names import unlinked
 from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Text, styled
 from topicbus_leader.views.digest import Digest, Need, WorkspaceNews

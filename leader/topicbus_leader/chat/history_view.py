@@ -13,7 +13,8 @@ from topicbus_leader.model.state import TurnState
 from topicbus_leader.model.user_message import without_sender
 from topicbus_leader.render.answer import MAX_PARTS
 from topicbus_leader.render.cost import render_cost
-from topicbus_leader.render.markdown import render, unlinked
+from topicbus_leader.render.file_names import unlinked
+from topicbus_leader.render.markdown import render
 from topicbus_leader.render.notice import notice
 from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Text, styled

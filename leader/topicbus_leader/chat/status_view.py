@@ -1,6 +1,6 @@
 """The part of /status that is about one workspace. A fact that may have changed since is given its age."""
 
-from topicbus_leader.render.markdown import unlinked
+from topicbus_leader.render.file_names import unlinked
 from topicbus_leader.render.text import Text, styled
 from topicbus_leader.store.followers import FollowerRecord
 from topicbus_leader.store.last_checks import LastCheck

@@ -5,8 +5,9 @@ import re
 from msgspec import Struct
 from msgspec.structs import replace
 
+from topicbus_leader.render.file_names import unlinked
 from topicbus_leader.render.inline_rules import may_differ_from_commonmark
-from topicbus_leader.render.markdown import render, unlinked
+from topicbus_leader.render.markdown import render
 from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Mark, Text, styled
 from topicbus_protocol.items import Ended, TurnOutcome, unasked_remark

@@ -4,7 +4,8 @@ from msgspec import Struct
 
 from topicbus_leader.render.answer import MAX_PARTS
 from topicbus_leader.render.cost import render_cost
-from topicbus_leader.render.markdown import render, unlinked
+from topicbus_leader.render.file_names import unlinked
+from topicbus_leader.render.markdown import render
 from topicbus_leader.render.split import MAX_UNITS, split
 from topicbus_leader.render.text import Mark, Text, styled
 from topicbus_protocol.items import ApprovalAsked, Option

@@ -10,6 +10,7 @@ from markdown_it.rules_block.table import escapedSplit
 from markdown_it.tree import SyntaxTreeNode as Node
 
 from topicbus_leader.render import inline_rules
+from topicbus_leader.render.file_names import FILE_NAME, unlinked
 from topicbus_leader.render.split import MAX_MARKS, split
 from topicbus_leader.render.table import grid
 from topicbus_leader.render.table_rows import BoldLabels, row_lines
@@ -17,10 +18,6 @@ from topicbus_leader.render.text import Mark, Text
 
 _STYLES = {"strong": "bold", "em": "italic", "s": "strikethrough"}
 _WEB_ADDRESS = re.compile(r"https?://([a-z0-9-]+\.)+[a-z]{2,}(:[1-9][0-9]{0,3})?([/?#][!-~]{0,800})?", re.I)
-# Telegram makes links of file names whose ending is also a country's domain, unless they are code.
-_FILE_NAME = re.compile(
-    r"(?<![\w/.:@=?&#%~-])[\w./-]{1,200}\.(md|py|rs|sh|pl|ps|so|cc|mk|tf|ml|zip)(?![\w/]|\.\w)"
-)
 _MAX_CHARS = 200_000  # Past this or `_MAX_CELLS`, an answer is sent unformatted.
 _MAX_CELLS = 50_000
 
@@ -66,11 +63,6 @@ def render(markdown: str) -> Text:
         return Text(markdown)
     # Bold labels are not worth another message.
     return min(layouts, key=lambda layout: len(split(layout))) if len(layouts) > 1 else text
-
-
-def unlinked(words: str) -> Text:
-    """Marks the file names in plain text as code, so that Telegram does not turn them into links."""
-    return Text(words, tuple(Mark("code", *found.span()) for found in _FILE_NAME.finditer(words)))
 
 
 class _Writer:
@@ -189,7 +181,7 @@ class _Writer:
     def _words(self, words: str) -> None:
         if "text_link" not in self._open:
             at = self._length
-            self._marks += [Mark("code", at + m.start(), at + m.end()) for m in _FILE_NAME.finditer(words)]
+            self._marks += [Mark("code", at + m.start(), at + m.end()) for m in FILE_NAME.finditer(words)]
         self._write(words)
 
     def _write(self, text: str) -> None:

@@ -7,7 +7,7 @@ so only the commands and settings that topicbus itself names are recognised.
 
 import re
 
-from topicbus_leader.render.markdown import unlinked
+from topicbus_leader.render.file_names import unlinked
 from topicbus_leader.render.text import Text, styled
 from topicbus_shared.config.settings import AGENTS, Settings
 

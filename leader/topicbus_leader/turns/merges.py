@@ -2,7 +2,7 @@
 
 from pathlib import PurePosixPath
 
-from topicbus_leader.render.markdown import unlinked
+from topicbus_leader.render.file_names import unlinked
 from topicbus_leader.store import bindings, followers, last_checks, outbox, records
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import CHECK_AFTER_MERGE, BranchMerged, CheckEnded, CheckState

@@ -1,6 +1,6 @@
 """How a follower's patch shows in its topic: as a message, a file and a page, by its length."""
 
-from topicbus_leader.render.markdown import unlinked
+from topicbus_leader.render.file_names import unlinked
 from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Text, styled, utf16_length
 from topicbus_leader.store import outbox

@@ -5,8 +5,8 @@ from typing import NamedTuple, assert_never
 
 from msgspec import Raw
 
+from topicbus_leader.render.file_names import unlinked
 from topicbus_leader.render.layouts import Layout, LayoutJob, MarkdownReport
-from topicbus_leader.render.markdown import unlinked
 from topicbus_leader.render.notice import follower_notice
 from topicbus_leader.store import (
     assignments,
