@@ -11,6 +11,7 @@ from pathlib import Path
 
 from topicbus import service
 from topicbus.cli.common import print_text
+from topicbus_follower.git.layout import is_checkout
 from topicbus_follower.runners.presets import PRESETS, available_agents
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.text import encodable
@@ -51,7 +52,7 @@ def ask(
 def find_roots(user_home: Path, cwd: Path) -> dict[str, int]:
     """Finds likely roots, each with its number of repositories. The fullest is first."""
     places = [path for path in _entries(user_home) if _USUAL_ROOTS.fullmatch(path.name)]
-    repository = next((path for path in (cwd, *cwd.parents) if _is_repository(path)), None)
+    repository = next((path for path in (cwd, *cwd.parents) if is_checkout(path)), None)
     if repository and not any(repository.is_relative_to(place.resolve()) for place in places):
         # The chat should not be offered the whole home directory.
         is_near_home = user_home.resolve().is_relative_to(repository.parent)
@@ -133,12 +134,12 @@ def _read(question: str) -> str:
 
 
 def _count_repositories(place: Path) -> int:
-    if _is_repository(place):
+    if is_checkout(place):
         return 1
     children = _entries(place)
-    folders = [child for child in children if not _is_repository(child) and child.suffix != ".worktrees"]
+    folders = [child for child in children if not is_checkout(child) and child.suffix != ".worktrees"]
     deeper = itertools.islice(itertools.chain.from_iterable(map(_entries, folders)), _MAX_ENTRIES)
-    return sum(map(_is_repository, itertools.chain(children, deeper)))
+    return sum(map(is_checkout, itertools.chain(children, deeper)))
 
 
 def _entries(directory: Path) -> list[Path]:
@@ -148,10 +149,6 @@ def _entries(directory: Path) -> list[Path]:
     except OSError:
         return []
     return [directory / name for name in sorted(names) if not name.startswith(".")]
-
-
-def _is_repository(path: Path) -> bool:
-    return os.path.exists(path / ".git")
 
 
 def _shortened(path: str) -> str:

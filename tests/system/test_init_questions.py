@@ -18,7 +18,7 @@ STARTS_UP = f'case "$*" in *restart*) {TOPICBUS} up </dev/null >"$HOME/up.log" 2
 
 def add_repositories(root, *paths):
     for path in paths:
-        (root / path / ".git").mkdir(parents=True)
+        (root / path / ".git" / "objects").mkdir(parents=True)
 
 
 def install(cluster, program, script=""):
