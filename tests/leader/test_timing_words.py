@@ -69,6 +69,20 @@ NOW = at("2030-01-09 12:00")  # A Wednesday.
         ("0 9 * * 1-5", "Thu 10 09:00", "at 09:00 on Monday through Friday (0 9 * * 1-5)"),
         ("cron “*/15 * * * *”", "Wed 09 12:15", "every 15th minute of every hour (*/15 * * * *)"),
         ("0 18 * * * UTC", "Wed 09 19:00", "at 18:00 every day (0 18 * * *)"),
+        ("tonight at 2", "Thu 10 02:00", "once"),
+        ("tonight at midnight", "Thu 10 00:00", "once"),
+        ("at 11 tonight", "Wed 09 23:00", "once"),
+        ("tomorrow night at 2", "Fri 11 02:00", "once"),
+        ("tomorrow at 7 in the evening", "Thu 10 19:00", "once"),
+        ("9am next monday", "Mon 14 09:00", "once"),
+        ("at 9 o’clock", "Thu 10 09:00", "once"),
+        ("at 0900", "Thu 10 09:00", "once"),
+        ("2030-01-31", "Thu 31 09:00", "once"),
+        ("9am New York time", "Wed 09 15:00", "once"),
+        ("9am my time", "Thu 10 09:00", "once"),
+        ("every day at 11 at night", "Wed 09 23:00", "every day at 23:00"),
+        ("every friday night at 1", "Sat 12 01:00", "every Sat at 01:00"),
+        ("0 9 L * *", "Thu 31 09:00", "at 09:00 on the last day of every month (0 9 L * *)"),
         ("@daily", "Thu 10 00:00", "at 00:00 every day (0 0 * * *)"),
     ],
 )
@@ -91,6 +105,10 @@ def test_the_time_ends_where_the_text_begins(when, due, words, gap):
         ("0 9 * * * 5 things", "5 things"),
         ("9am etc/hosts is wrong", "etc/hosts is wrong"),
         ("9am today's news", "today's news"),
+        ("Tomorrow at 9. Run it", "Run it"),
+        ("every day 9:00; run it", "run it"),
+        ("9am build time is too long", "build time is too long"),
+        ("30: run it", "run it"),
     ],
 )
 def test_a_text_may_begin_much_like_a_time(typed, text):
@@ -102,6 +120,15 @@ def test_a_text_may_begin_much_like_a_time(typed, text):
     [
         ("in 2h 3 tests fail", "put a colon"),
         ("9am daily report", "put a colon"),
+        ("5 tests fail, fix them tomorrow", "put a colon"),
+        ("tomorrow 3 tests fail", "put a colon"),
+        ("tomorrow 1800 run it", "put a colon"),
+        ("in 2 months run it", "put a colon"),
+        ("in an hour and a half run it", "put a colon"),
+        ("9am in 2 days run it", "put a colon"),
+        ("9am UTC +2 run it", "put a colon"),
+        ("every 30 min for 3 hours run it", "put a colon"),
+        ("every month on the last day run it", "put a colon"),
         ("tomorrow 25:00 run it", "put a colon"),
         ("tomorrow 25:00: run it", "put a colon"),
         ("every 2 days at 9:00 run it", "put a colon"),
@@ -124,6 +151,11 @@ def test_a_text_may_begin_much_like_a_time(typed, text):
 def test_a_doubtful_time_is_refused(typed, words):
     with pytest.raises(Rejected, match=words):
         timing_words.split(typed, NOW, ZONE)
+
+
+@pytest.mark.parametrize("now", ["2030-01-09 23:30", "2030-01-10 00:30"])
+def test_tonight_is_the_same_night_on_both_sides_of_midnight(now):
+    assert first(1, "tonight at 2", at(now)) == [at("2030-01-10 02:00")]
 
 
 def test_a_time_that_daylight_saving_skips_runs_right_after_the_gap():

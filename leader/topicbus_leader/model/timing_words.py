@@ -1,14 +1,24 @@
 """Reads a schedule's time as people type it, and finds where it ends and the prompt begins."""
 
+import contextlib
 import math
 import re
-from datetime import datetime, time
+from datetime import datetime
 from typing import NamedTuple
 
 from topicbus_leader.model.timing import MIN_INTERVAL_S, Timing
 from topicbus_shared.base.errors import ConfigError, Rejected
 from topicbus_shared.base.text import clip, plural
-from topicbus_shared.base.times import WEEKDAYS, parse_duration, parse_time_of_day, parse_when
+from topicbus_shared.base.times import (
+    CLOCK,
+    PART_OF_DAY,
+    WEEKDAYS,
+    is_after_midnight,
+    parse_duration,
+    parse_time_of_day,
+    parse_weekday,
+    parse_when,
+)
 from topicbus_shared.base.zones import load_zone, looks_like_zone, zone_name
 
 EXAMPLES = (
@@ -19,6 +29,7 @@ _MAX_CHARS = 200
 _MAX_WORDS = 20
 _MAX_INTERVAL_S = 3650 * 86_400
 _QUOTES = "\"'`“”„‘’"
+_OWN_ZONE = ("my", "local")
 _MACROS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -29,17 +40,17 @@ _MACROS = {
     "@annually": "0 0 1 1 *",
 }
 _CRON_START = re.compile(
-    rf"(?i)cron\b|[{_QUOTES}]?(?:@|(?!\d{{4}}-)(?:[\d*/,-]+\s+){{2}}[\d*/,?-]+(?!\S)|\*)"
+    rf"(?i)cron\b|[{_QUOTES}]?(?:@|(?!\d{{4}}-)(?:[\d*/,-]+\s+){{2}}(?:[\d*/,?-]+|lw?)(?!\S)|\*)"
 )
 
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
 _DAYS = rf"{_WEEKDAY}(?:-{_WEEKDAY})?"
-_PART = "morning|afternoon|evening|night"
-_CLOCK = r"(?:\d\d?(?:[:.]\d\d)?(?: ?[ap]\.?m\.?)?|noon|midnight)"
-_CLOCKS = rf"{_CLOCK}(?:,{_CLOCK})*"
+_CLOCKS = rf"{CLOCK}(?:,{CLOCK})*"
 # Other ways to say a thing, and the one way that is parsed. They are applied in this order.
 _REWORDINGS = (
     (r" ?(, and |,| and | & ) ?", ","),
+    (r"(?<=\d) o.?clock\b", ":00"),
+    (rf"({_CLOCKS}) (?:in the|at) ({PART_OF_DAY})$", r"\2 \1"),
     (r"\b(at|on|the|in the) ", ""),
     (rf"({_WEEKDAY}) ?(?:-|–|to|through|thru) ?(?={_WEEKDAY})", r"\1-"),
     (r"\beach\b", "every"),
@@ -52,12 +63,12 @@ _REWORDINGS = (
     (r"\b(week|work) ?days?\b", "mon-fri"),
     (r"\bweekends?\b", "sat-sun"),
     (rf"\bevery week (?={_WEEKDAY})", "every "),
-    (rf"\bevery (?={_PART})", "every day "),
+    (rf"\bevery (?={PART_OF_DAY})", "every day "),
     (rf"^({_CLOCKS}) (every .*)", r"\2 \1"),
 )
 _REPEATING = re.compile(
     r"every (?:day|month(?: (?P<date>\d\d?)(?:st|nd|rd|th))?"
-    rf"|(?P<days>{_DAYS}(?:[, /]{_DAYS})*))(?: (?P<part>{_PART}))?(?:[ ,](?P<clocks>{_CLOCKS}))?"
+    rf"|(?P<days>{_DAYS}(?:[, /]{_DAYS})*))(?: (?P<part>{PART_OF_DAY}))?(?:[ ,](?P<clocks>{_CLOCKS}))?"
 )
 _DAY_SETS = {(0, 1, 2, 3, 4): "weekday", (0, 1, 2, 3, 4, 5, 6): "day"}
 
@@ -68,10 +79,13 @@ _MORE_TIME = re.compile(
     r"(?i)(?:(?:at|and|on|from|until|till|between|starting|except) (?:the )?)?"
     r"(?:\d+[:.h]\d|\d+ ?[ap]\.?m\b|\d+(?:st|nd|rd|th)\b|\d{4}-\d|o.clock\b|[*?](?!\S)|[ap]\.?m\b"
     r"|(?:today|tomorrow|tonight|noon|midnight|weekdays?|weekends?|(?:mon|tues|wednes|thurs|fri|satur|sun)days?)"
-    r"(?![\w'’]))|(?:at|and|from|until|between) \d|every (?:\d|other|day|week|month|hour)"
+    r"(?![\w'’]))|(?:at|and|or|from|until|between) :?\d|every (?:\d|other|day|week|month|hour)"
+    r"|(?:(?:in|for) (?:\d+|an?|one|two|three) ?|next )(?:min(?:ute)?|h|hour|day|week|month|year)s?\b"
+    r"|(?:months?|years?|a half|on the hour|(?:on the )?last day)\b|\d+h\b|\d+[-/]\d|\+\d"
+    r"|[012]\d[0-5]\d\b"
 )
 # If the time ends like this, its last word may as well be the text's first.
-_DOUBTFUL_END = re.compile(r"(?i)(?:\d\S*|and) \d+$|. (?:dai|night|week|month)ly$")
+_DOUBTFUL_END = re.compile(r"(?i)(?:^|(?:\d\S*|and|day|days|tomorrow) )\d+\.?$|. (?:dai|night|week|month)ly$")
 
 
 class ParsedTiming(NamedTuple):
@@ -88,7 +102,7 @@ def parse(typed: str, now: float, zone: str) -> ParsedTiming:
     words, zone = _without_zone(typed, zone)
     if _CRON_START.match(words):
         return parse_cron(words, now, zone)
-    words = words.lower().rstrip(",")
+    words = words.lower().rstrip(",.;–— ")
     try:
         return _parse_repeating(words, now, zone) or _parse_once(words, now, zone)
     except (ConfigError, ValueError):
@@ -137,7 +151,7 @@ def split(typed: str, now: float, zone: str) -> tuple[ParsedTiming, int]:
         if rest and (_MORE_TIME.match(rest) or (not is_cron and _DOUBTFUL_END.search(head))):
             raise Rejected(
                 f"Nothing was scheduled: it is unclear whether the time is just “{head}”. "
-                f"If it is, put a colon after it. {EXAMPLES}"
+                f"To settle that, put a colon after the time. {EXAMPLES}"
             )
         return parsed, _text_start(typed, end)
     raise Rejected(f"“{clip(line, 60)}” does not begin with a time. {EXAMPLES}")
@@ -161,7 +175,11 @@ def _without_zone(typed: str, zone: str) -> tuple[str, str]:
     if len(typed) > _MAX_CHARS:
         raise Rejected(f"A time is at most {_MAX_CHARS} characters. {EXAMPLES}")
     words = typed.split()
-    if len(words) > 1 and looks_like_zone(last := words[-1].strip("(),")):
+    for count in (2, 1) if words and words[-1].lower().rstrip(",.;") == "time" else ():
+        place = " ".join(words[-1 - count : -1])  # As in "9am New York time".
+        with contextlib.suppress(ConfigError):
+            return " ".join(words[: -1 - count]), zone if place.lower() in _OWN_ZONE else zone_name(place)
+    if len(words) > 1 and looks_like_zone(last := words[-1].strip("(),.;")):
         try:
             return " ".join(words[:-1]).strip(_QUOTES), zone_name(last)
         except ConfigError as error:
@@ -170,7 +188,8 @@ def _without_zone(typed: str, zone: str) -> tuple[str, str]:
 
 
 def _parse_once(words: str, now: float, zone: str) -> ParsedTiming:
-    due_at = parse_when(words, now, load_zone(zone))
+    is_date = re.fullmatch(r"\d{4}-\d\d-\d\d", words)  # A snooze takes that as the day's start.
+    due_at = parse_when(f"{words} morning" if is_date else words, now, load_zone(zone))
     if due_at < now:
         raise Rejected(f"“{words}” is in the past, in {zone}. Give a later time.")
     return ParsedTiming(Timing(zone, wait_s=math.ceil(parse_duration(words) or 0)), math.ceil(due_at))
@@ -194,10 +213,11 @@ def _parse_repeating(words: str, now: float, zone: str) -> ParsedTiming | None:
 
 def _on_the_calendar(found: re.Match[str], zone: str) -> Timing:
     part, clocks = found["part"] or "", found["clocks"]
-    times = sorted({_time(clock, part) for clock in (clocks or part or "morning").split(",")})
+    typed = [f"{part} {clock}".lstrip() for clock in clocks.split(",")] if clocks else [part or "morning"]
+    times = sorted(set(map(parse_time_of_day, typed)))
     date, weekdays, name = "*", "*", "day"
     if found["days"]:
-        days = _weekdays(found["days"])
+        days = _weekdays(found["days"], later=all(map(is_after_midnight, typed)))
         weekdays = ",".join(str(day + 1) for day in days)
         name = _DAY_SETS.get(days) or ", ".join(WEEKDAYS[day][:3].title() for day in days)
     elif found[0].startswith("every month"):
@@ -208,27 +228,13 @@ def _on_the_calendar(found: re.Match[str], zone: str) -> Timing:
     return Timing(zone, f"every {name} at {' and '.join(f'{at:%H:%M}' for at in times)}", crons)
 
 
-def _time(clock: str, part: str) -> time:
-    """Reads a time of day. The part of the day says whether 7 is 19:00, but 2 at night is 2:00."""
-    at = parse_time_of_day(clock)
-    if "m" in clock or part in ("", "morning"):
-        return at
-    if part == "night" and at.hour == 12:
-        return at.replace(hour=0)
-    return at.replace(hour=at.hour + 12) if (6 if part == "night" else 1) <= at.hour < 12 else at
-
-
-def _weekdays(words: str) -> tuple[int, ...]:
+def _weekdays(words: str, *, later: bool) -> tuple[int, ...]:
+    """Reads days and spans of days. With `later`, it gives the day after each."""
     days: set[int] = set()
     for span in re.split("[, /]", words):
-        ends = [_weekday(word) for word in span.split("-")]
-        days.update((ends[0] + step) % 7 for step in range((ends[-1] - ends[0]) % 7 + 1))
+        ends = [parse_weekday(word.removesuffix("s")) for word in span.split("-")]
+        days.update((ends[0] + step + later) % 7 for step in range((ends[-1] - ends[0]) % 7 + 1))
     return tuple(sorted(days))
-
-
-def _weekday(word: str) -> int:
-    [day] = (number for number, name in enumerate(WEEKDAYS) if name.startswith(word.removesuffix("s")))
-    return day
 
 
 def _first(timing: Timing, now: float) -> ParsedTiming:

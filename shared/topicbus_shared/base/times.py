@@ -10,8 +10,11 @@ _UNIT = r"([smhdw]|secs?|seconds?|mins?|minutes?|hrs?|hours?|days?|wks?|weeks?)"
 _DURATION = rf"(\d{{1,6}}(?:\.\d+)?)\s*{_UNIT}(?![a-z])\s*"
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+PART_OF_DAY = "morning|afternoon|evening|night"
+CLOCK = r"(?:\d\d?(?:[:.]\d\d)?(?: ?[ap]\.?m\.?)?|noon|midnight)"
 _DAY = r"\b(today|tomorrow|(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|\d{4}-\d\d-\d\d)(?![a-z])"
 _MORNING = time(9)  # What a day alone means.
+_NIGHT_ENDS = time(6)
 _NAMED_TIMES = {
     "morning": _MORNING,
     "noon": time(12),
@@ -25,16 +28,19 @@ _REWORDINGS = (
     (r"\s+", " "),
     (r"(?<=\d),(?=\d\d?(?!\d))", "."),
     (r"(,| and\b) ?", " "),
-    (r"^(until|till|til|at) (\d\d?)$", r"\2:00"),
-    (r"^(for|in|until|till|til) ", ""),
+    (r"(?<=\d) o.?clock\b", ":00"),
+    (r"(?:^|(?<= ))(0\d)([0-5]\d)$", r"\1:\2"),
+    (r"^(until|till|til|at) (\d\d?)h?$", r"\2:00"),
+    (r"^(for|in(?! the)|after|until|till|til) ", ""),
     (r"^half an hour$", "30m"),
     (r"^an? ", "1 "),
     (r"^(\d{1,6}|\d+ ?h ?\d\d?)$", r"\1m"),  # A number with no unit counts minutes.
-    (r"\btonight\b", "today night"),
+    (r"\btonight\b", "this night"),
+    (rf"({CLOCK}) ((?:in the|at|this) (?:{PART_OF_DAY}))$", r"\2 \1"),
+    (r"\bthis night\b", "today night"),
     (r"\bnext week\b", "next monday"),
     (r"\b(at|on|this|in the) ", ""),
-    (r"(afternoon|evening|night) ((?:[1-9]|1[01])(?:[:.]\d\d)?)$", r"\2pm"),
-    (r"(morning|afternoon|evening|\bnight) (?=\d)", ""),
+    (r"^(.+) (next [a-z]+)$", r"\2 \1"),
 )
 _EXAMPLES = "Write 2h, 30 (minutes), 9am, 18:00, tomorrow, monday 9:30 or 2030-01-31 18:00."
 _FARTHEST_S = 3650 * 86_400
@@ -154,7 +160,8 @@ def _parse(text: str, now: float, zone: tzinfo | None = None) -> float:
     day = found[0] if (found := re.search(_DAY, text)) else ""
     rest = text.replace(day, "", 1).strip()
     clock = parse_time_of_day(rest) if rest or day in ("", "today") else _MORNING
-    today = datetime.combine(datetime.fromtimestamp(now, zone), clock, zone)
+    local_now = datetime.fromtimestamp(now, zone)
+    today = datetime.combine(local_now, clock, zone)
     if not day:
         days = int(today.timestamp() <= now)
     elif day[0].isdigit():
@@ -162,12 +169,12 @@ def _parse(text: str, now: float, zone: tzinfo | None = None) -> float:
     elif day in ("today", "tomorrow"):
         days = int(day == "tomorrow")
     else:
-        [weekday] = (number for number, name in enumerate(WEEKDAYS) if name.startswith(day))
-        days = (weekday - today.weekday()) % 7
+        days = (parse_weekday(day) - today.weekday()) % 7
         if not days and (is_next or not rest or today.timestamp() <= now):
             days = 7
-    ends_the_day = bool(day) and rest == "midnight"
-    return (today + timedelta(days=days + ends_the_day)).timestamp()
+    is_this_night = day == "today" and local_now.time() < min(clock, _NIGHT_ENDS)
+    is_next_date = bool(day) and is_after_midnight(rest) and not is_this_night
+    return (today + timedelta(days=days + is_next_date)).timestamp()
 
 
 def _coming_date(day: str, today: date) -> date:
@@ -212,12 +219,34 @@ def _past_date(day: str, today: date, *, is_last: bool) -> date:
     if re.search(r"\d", day):
         month, number, year = _read_named_date(day)
         return date(year or today.year - ((month, number) > (today.month, today.day)), month, number)
-    [weekday] = (number for number, name in enumerate(WEEKDAYS) if name.startswith(day))
-    return today - timedelta(days=(today.weekday() - weekday) % 7 or 7 * is_last)
+    return today - timedelta(days=(today.weekday() - parse_weekday(day)) % 7 or 7 * is_last)
+
+
+def parse_weekday(word: str) -> int:
+    """Parses a day's name or its start, as 0 for Monday. Raises `ValueError` for anything else."""
+    [weekday] = (number for number, name in enumerate(WEEKDAYS) if name.startswith(word))
+    return weekday
+
+
+def is_after_midnight(text: str) -> bool:
+    """Checks for a time of day such as "night 2", which on a Friday means Saturday's date."""
+    return text.startswith(("night ", "midnight")) and parse_time_of_day(text) < time(12)
 
 
 def parse_time_of_day(text: str) -> time:
-    """Parses 9, 9:30, 9.30pm or noon. Raises `ValueError` for anything else."""
+    """Parses 9, 9:30, 9.30pm, noon or "evening 7". Raises `ValueError` for anything else."""
+    if not (found := re.fullmatch(rf"({PART_OF_DAY}) +({CLOCK})", text)):
+        return _parse_clock(text)
+    part, at = found[1], _parse_clock(found[2])
+    if "m" in found[2] or part == "morning":
+        return at
+    if part == "night" and at.hour == 12:
+        return at.replace(hour=0)
+    first_pm_hour = _NIGHT_ENDS.hour if part == "night" else 1
+    return at.replace(hour=at.hour + 12) if first_pm_hour <= at.hour < 12 else at
+
+
+def _parse_clock(text: str) -> time:
     if text in _NAMED_TIMES:
         return _NAMED_TIMES[text]
     found = re.fullmatch(r"(\d\d?)(?:[:.](\d\d))? ?(?:([ap])\.?m\.?)?", text)
