@@ -8,7 +8,7 @@ import pytest
 from tests.leader.race_rig import RaceRig
 from tests.leader.rig import SETTINGS
 from topicbus_follower.git import changes
-from topicbus_leader.chat import digest_replies, digest_view, schedule_digests
+from topicbus_leader.chat import digest_replies, digest_view
 from topicbus_leader.model.digest import ToldTurn, gist
 from topicbus_leader.model.turn_facts import TurnFacts, facts_of
 from topicbus_leader.model.usage import Usage
@@ -266,7 +266,7 @@ def test_looking_moves_no_mark_and_nor_does_a_digest_that_could_not_be_queued(ri
 
 def run_schedules(rig, chat, after_s):
     rig.now += after_s
-    runs.run_due(rig.tx, schedule_digests.post_digest)
+    runs.run_due(rig.tx, digest_replies.post_scheduled)
     return [message for message in chat.send_all() if message.text.startswith("☕")]
 
 
@@ -285,6 +285,12 @@ def test_a_scheduled_one_is_one_quiet_line_only_if_it_has_nothing_to_say(rig, ch
     assert "No digest is scheduled" in chat.say("/digest off")[0].text
 
 
+def test_asking_again_schedules_no_twin_and_another_time_names_the_first(chat, api):
+    chat.say("/digest every day 8:00")
+    assert "is scheduled already" in chat.say("/digest daily at 8")[0].text
+    assert "1 other digest in /schedule all" in chat.say("/digest every day 7:00")[0].text
+
+
 def test_late_and_skipped_runs_are_told_once_even_if_their_schedule_is_gone(rig, chat, api):
     ask(chat)
     rig.now = time.time()
@@ -299,7 +305,7 @@ def test_late_and_skipped_runs_are_told_once_even_if_their_schedule_is_gone(rig,
 
 def test_words_that_are_no_time_are_refused_and_use_nothing_up(chat, api):
     turn(api, "one")
-    assert "every weekday 9:00" in chat.say("/digest of the api")[0].text
+    assert "/digest alone tells" in chat.say("/digest of the api")[0].text
     assert chat.say("/digest Now")[0].text.startswith("☕ 1 finished")
 
 

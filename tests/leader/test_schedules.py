@@ -124,12 +124,54 @@ def test_formatting_and_the_replied_message_reach_the_agent(rig, api, tick):
         ("tomorrow 9:00", "Write the prompt after the time"),
         ("soon do it", "does not begin with a time"),
         ("9am /check", "cannot run the bot's /check"),
+        ("every day 8:00 Digest", "send /digest WHEN"),
+        ("digest every day 8:00", "send /digest WHEN"),
+        ("off", "/schedule remove ID"),
         ("remove abc", "No schedule has the ID abc"),
         ("zone Atlantis", "not a time zone"),
     ],
 )
 def test_a_bad_command_adds_nothing(rig, chat, api, typed, words):
     assert words in say(chat, api, f"/schedule {typed}").text
+    assert (schedules.every(rig.db), waiting(api)) == ([], [])
+
+
+def test_an_edit_replaces_the_schedule_and_a_thumb_down_removes_it(rig, chat, api):
+    message = api.say("/schedule in 2h run the tsets")
+    [first] = chat.send_all()
+    rig.now += HOUR
+
+    rig.edit(message, "/schedule in 2h run the tests")
+
+    [second] = chat.send_all()
+    assert (only(rig).text, only(rig).due_at) == ("run the tests", NOON + 2 * HOUR)
+    assert first.text.endswith("Replaced by your edit.") and not first.buttons and second.buttons
+    rig.edit(message, "/schedule in 2h run the tests")  # Telegram also reports edits that change no text.
+    assert chat.send_all() == []
+    rig.edit(message, "/schedule 18:00 run the tests")
+    [third] = chat.send_all()
+    assert only(rig).due_at == NOON + 6 * HOUR
+
+    rig.react(message, "👎")
+    chat.send_all()
+    assert schedules.every(rig.db) == [] and third.text.endswith("Removed.")
+
+
+@pytest.mark.parametrize("edited", ["/schedule soon poll", "poll", "/archive", "/digest"])
+def test_an_edit_that_is_no_schedule_changes_nothing(rig, chat, api, edited):
+    message = api.say("/schedule in 2h poll")
+    chat.send_all()
+    before = only(rig)
+    rig.edit(message, edited)
+    [reply] = chat.send_all()
+    assert reply.text.startswith("The schedule stays as it was.")
+    assert (only(rig), waiting(api), record(api).archived) == (before, [], False)
+
+
+def test_as_a_file_s_caption_it_does_not_run_now(rig, chat, api):
+    document = {"file_id": "f", "file_unique_id": "f", "file_name": "a.txt", "file_size": 1}
+    rig.say(None, api.thread_id, document=document, caption="/schedule 1h deploy this")
+    assert "cannot have files" in chat.send_all()[0].text
     assert (schedules.every(rig.db), waiting(api)) == ([], [])
 
 
@@ -280,6 +322,14 @@ def test_what_is_overdue_in_a_backup_runs_only_at_a_tap(rig, chat, api, tick):
     chat.tap(held["once"], "Run now")
     tick(5 * HOUR)
     assert waiting(api) == ["once", "often", "later"]
+
+
+def test_all_that_a_restore_passes_over_is_counted(rig, chat, api):
+    say(chat, api, "/schedule every hour poll")
+    resync.mark_as_backup(rig.tx)
+    rig.now = NOON + 3.5 * HOUR
+    runs.hold_restored(rig.tx)
+    assert only(rig).missed == 3
 
 
 def test_the_list_s_buttons_run_and_remove(rig, chat, api):

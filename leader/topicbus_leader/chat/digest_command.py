@@ -3,6 +3,7 @@
 from topicbus_leader.chat import digest_replies, schedule_command
 from topicbus_leader.model.address import Origin
 from topicbus_leader.model.schedule import ScheduleKind
+from topicbus_leader.model.timing_words import NotATime
 from topicbus_leader.store import digests, outbox, schedules
 from topicbus_leader.store.digests import DigestRequest
 from topicbus_leader.turns.schedules import schedule_changes
@@ -12,6 +13,10 @@ from topicbus_shared.db.transaction import Tx
 
 _NOW = ("", "now", "please")
 _OFF = ("off", "stop", "cancel", "remove", "never")
+_USAGE = (
+    "/digest alone tells what has happened in all workspaces since the last one. "
+    "/digest WHEN schedules it, and /digest off ends that."
+)
 
 
 def run(tx: Tx, request_id: str, origin: Origin, argument: str) -> None:
@@ -21,7 +26,10 @@ def run(tx: Tx, request_id: str, origin: Origin, argument: str) -> None:
     elif word in _OFF:
         _unschedule(tx, origin)
     else:
-        schedule_command.add_digest(tx, request_id, origin, argument)
+        try:
+            schedule_command.add_digest(tx, request_id, origin, argument)
+        except NotATime as error:
+            raise Rejected(f"{_USAGE}\n\n{error}") from None
         digests.begin(tx)  # So that a weekly one's first covers its whole week.
 
 

@@ -32,6 +32,12 @@ def request(tx: Tx, asked: DigestRequest) -> None:
         raise Rejected("A digest is being made, and will be here in a moment.")
 
 
+def post_scheduled(tx: Tx, lane: str, is_late: bool) -> None:
+    place = outbox.place_of(lane)
+    assert place is not None  # A digest belongs to no workspace.
+    request(tx, DigestRequest(place, is_late=is_late))
+
+
 async def post_when_ready(db: Database) -> None:
     changed = db.signal(signals.DIGEST_REQUESTS)
     while True:

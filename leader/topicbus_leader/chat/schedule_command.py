@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from topicbus_leader.chat import schedule_digests, schedule_list
+from topicbus_leader.chat import digest_replies, schedule_list
 from topicbus_leader.chat.schedule_list import ScheduleListing
 from topicbus_leader.model import timing_words
 from topicbus_leader.model.address import Origin, Place
@@ -20,7 +20,8 @@ from topicbus_shared.base.zones import load_zone
 from topicbus_shared.db.transaction import Tx
 
 _ZONE_VERBS = ("zone", "timezone", "tz")
-_REMOVE_VERBS = ("remove", "delete", "cancel", "rm")
+_REMOVE_VERBS = ("remove", "delete", "cancel", "rm", "stop", "off")
+_FOR_A_DIGEST = "To schedule a digest, send /digest WHEN, as in /digest every day 8:00."
 
 
 def manage(tx: Tx, request_id: str, origin: Origin, workspace_id: str | None, argument: str) -> bool:
@@ -39,6 +40,8 @@ def manage(tx: Tx, request_id: str, origin: Origin, workspace_id: str | None, ar
         outbox.reply(tx, origin, schedule_changes.remove(tx, re.sub(r"(?i)^id\s+", "", rest)))
     elif workspace_id is None and lookup.bindings_named(tx.db, argument):
         schedule_list.post(tx, request_id, origin, lookup.find_binding(tx.db, argument).workspace_id)
+    elif verb == "digest" and not lookup.bindings_named(tx.db, verb):
+        raise Rejected(_FOR_A_DIGEST)
     else:
         return False
     return True
@@ -52,10 +55,12 @@ def add(
     text = words.cut(start, len(words.text.rstrip()))
     if not text.text:
         raise Rejected(f"Write the prompt after the time, in the same message.\n\n{schedule_list.USAGE}")
+    if text.text.lower() == "digest":
+        raise Rejected(_FOR_A_DIGEST)
     schedule = schedule_changes.draft(tx.db, request_id, workspace_id, as_prompt(text), when)
     if not origin.place.is_terminal:
         schedule = replace(schedule, lane=outbox.lane_of(origin.place))
-    _add_and_reply(tx, origin, schedule)
+    _add_and_reply(tx, origin, schedule, words.text[:start])
 
 
 def add_digest(tx: Tx, request_id: str, origin: Origin, typed: str) -> None:
@@ -65,9 +70,14 @@ def add_digest(tx: Tx, request_id: str, origin: Origin, typed: str) -> None:
         if not (chat_id := next(filter(None, (each.chat_id for each in bindings.live(tx.db))), None)):
             raise Rejected("A scheduled digest goes to the chat, and the bot has none yet.")
         place = Place(chat_id, None)
-    timing, due_at = timing_words.parse(typed.rstrip(" :."), tx.now, schedule_changes.default_zone(tx))
+    timing, due_at = timing_words.parse(typed.rstrip(" :"), tx.now, schedule_changes.default_zone(tx))
     schedule_id, lane = schedule_changes.new_id(tx.db, request_id), outbox.lane_of(place)
-    _add_and_reply(tx, origin, Schedule(schedule_id, timing, due_at, kind=ScheduleKind.DIGEST, lane=lane))
+    for other in schedules.every(tx.db) if timing.repeats else ():
+        is_edited = other.command == (origin.place.chat_id, origin.message_id)
+        if (other.kind, other.timing, other.lane) == (ScheduleKind.DIGEST, timing, lane) and not is_edited:
+            raise Rejected(f"A digest {timing.words} is scheduled already. /digest off removes it.")
+    schedule = Schedule(schedule_id, timing, due_at, kind=ScheduleKind.DIGEST, lane=lane)
+    _add_and_reply(tx, origin, schedule, typed)
 
 
 def press(tx: Tx, request_id: str, place: Place | None, arguments: list[str]) -> str | None:
@@ -76,7 +86,7 @@ def press(tx: Tx, request_id: str, place: Place | None, arguments: list[str]) ->
         case [schedule_cards.CONFIRM | schedule_cards.DECLINE as action, schedule_id]:
             return proposals.answer(tx, schedule_id, is_confirmed=action == schedule_cards.CONFIRM)
         case [schedule_cards.RUN, schedule_id]:
-            return runs.run_now(tx, request_id, schedule_id, schedule_digests.post_digest)
+            return runs.run_now(tx, request_id, schedule_id, digest_replies.post_scheduled)
         case [schedule_cards.REMOVE, schedule_id]:
             return schedule_changes.remove(tx, schedule_id)
         case [action, schedule_id, key, workspace_id, page] if place and page.isdecimal():
@@ -91,7 +101,17 @@ def press(tx: Tx, request_id: str, place: Place | None, arguments: list[str]) ->
             return None
 
 
-def _add_and_reply(tx: Tx, origin: Origin, schedule: Schedule) -> None:
+def _add_and_reply(tx: Tx, origin: Origin, schedule: Schedule, typed_when: str) -> None:
+    """Adds a schedule. If its message has made one before, that is an edit, and it replaces the old one."""
+    command = None if origin.place.is_terminal else (origin.place.chat_id, origin.message_id)
+    schedule = replace(schedule, command=command, typed_when=typed_when.strip())
+    if old := command and schedules.made_by(tx.db, *command):
+        if old.typed_when == schedule.typed_when:  # "in 2h" or "tomorrow" would mean a later time by now.
+            if (old.workspace_id, old.text) == (schedule.workspace_id, schedule.text):
+                return
+            schedule = replace(schedule, timing=old.timing, due_at=old.due_at)
+        schedule = replace(schedule, last_turn_id=old.last_turn_id)
+        schedule_changes.remove(tx, old.id, "✏️ Replaced by your edit.")
     schedule_changes.add(tx, schedule)
     text, buttons = schedule_changes.card(tx, schedule), schedule_cards.buttons(schedule)
     ref = None if origin.place.is_terminal else schedule_cards.ref(schedule.id)

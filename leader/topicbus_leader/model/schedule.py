@@ -30,6 +30,8 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
     text: str = ""
     kind: ScheduleKind = ScheduleKind.PROMPT
     lane: str = ""  # Where its card is, and where a digest goes.
+    command: tuple[int, int] | None = None  # The chat and the message that made it, which may be edited.
+    typed_when: str = ""  # The time in that message.
     last_due_at: int = 0  # The latest occurrence that has been dealt with.
     last_turn_id: str = ""
     is_restored: bool = False  # It comes from a backup, so what is overdue may have run since.

@@ -93,7 +93,7 @@ class ParsedTiming(NamedTuple):
     due_at: int  # The first occurrence.
 
 
-class _NotATime(Rejected):
+class NotATime(Rejected):
     """The words are no time at all, unlike one that is past or too frequent."""
 
 
@@ -106,7 +106,7 @@ def parse(typed: str, now: float, zone: str) -> ParsedTiming:
     try:
         return _parse_repeating(words, now, zone) or _parse_once(words, now, zone)
     except (ConfigError, ValueError):
-        raise _NotATime(f"“{clip(typed.strip(), 60)}” was not understood as a time. {EXAMPLES}") from None
+        raise NotATime(f"“{clip(typed.strip(), 60)}” was not understood as a time. {EXAMPLES}") from None
 
 
 def parse_cron(typed: str, now: float, zone: str) -> ParsedTiming:
@@ -138,7 +138,7 @@ def split(typed: str, now: float, zone: str) -> tuple[ParsedTiming, int]:
         if not _CRON_START.match(head) or _cron_end(head) >= len(head.rstrip()):
             try:
                 return parse(head, now, zone), _text_start(typed, colon.end())
-            except _NotATime:
+            except NotATime:
                 pass  # The colon is the text's own.
     ends = [word.end() for word in re.finditer(r"\S+", line)][:_MAX_WORDS]
     is_cron = bool(_CRON_START.match(line))
@@ -146,7 +146,7 @@ def split(typed: str, now: float, zone: str) -> tuple[ParsedTiming, int]:
         head, rest = line[:end], line[end:].strip()
         try:
             parsed = parse(head, now, zone)
-        except _NotATime:
+        except NotATime:
             continue
         if rest and (_MORE_TIME.match(rest) or (not is_cron and _DOUBTFUL_END.search(head))):
             raise Rejected(

@@ -32,6 +32,10 @@ def every(db: Reader) -> list[Schedule]:
     return _read(db, "SELECT body FROM schedules ORDER BY created_at, id")
 
 
+def made_by(db: Reader, chat_id: int, message_id: int) -> Schedule | None:
+    return next((each for each in every(db) if each.command == (chat_id, message_id)), None)
+
+
 def due(db: Reader, now: float, limit: int) -> list[Schedule]:
     query = "SELECT body FROM schedules WHERE due_at <= ? ORDER BY due_at, created_at LIMIT ?"
     return _read(db, query, now, limit)

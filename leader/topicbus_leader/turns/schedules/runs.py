@@ -174,12 +174,12 @@ def _skip(tx: Tx, schedule: Schedule, count: int) -> Schedule:
 def _pass_over(tx: Tx, schedule: Schedule, why: str) -> None:
     """Leaves an occurrence to the user. A schedule that repeats goes on, and any other is held."""
     try:
-        schedule = _advanced(tx, schedule)
+        schedule, count = _advanced(tx, schedule), 1 + schedule.count_passed(tx.now)
     except ConfigError:
-        schedule = replace(schedule, due_at=None)
-    schedules.save(tx, replace(schedule, missed=schedule.missed + 1))
+        schedule, count = replace(schedule, due_at=None), 1
+    schedules.save(tx, replace(schedule, missed=schedule.missed + count))
     if schedule.workspace_id:
-        digests.count_runs(tx, schedule.workspace_id, skipped=1)
+        digests.count_runs(tx, schedule.workspace_id, skipped=count)
     if not schedule.workspace_id or bindings.get(tx.db, schedule.workspace_id):
         text = Text(f"⏰ {why}\n") + schedule_cards.quote(schedule)
         buttons, ref = schedule_cards.buttons(schedule), schedule_cards.ref(schedule.id)

@@ -66,6 +66,8 @@ def card(tx: Tx, schedule: Schedule) -> Text:
     notes = [f"ID {schedule.id}"]
     if schedule.workspace_id and records.workspace(tx.db, schedule.workspace_id).archived:
         notes.append("It starts only once this workspace is unarchived")
+    if not schedule.workspace_id and (others := schedules.count_in(tx.db, "") - 1):
+        notes.append(f"{plural(others, 'other digest')} in /schedule all")
     is_by_clock = not (schedule.timing.wait_s or schedule.timing.every_s)
     if is_by_clock and not schedules.chosen_zone(tx.db) and schedule.timing.zone == default_zone(tx):
         notes.append("Not your time zone? See /schedule zone")
@@ -79,7 +81,7 @@ def post_card(tx: Tx, schedule: Schedule, *, is_event: bool = False) -> None:
 
 
 def find(db: Reader, schedule_id: str) -> Schedule:
-    if schedule := schedules.get(db, schedule_id.strip().lower()):
+    if schedule := schedules.get(db, schedule_id.strip(" .").lower()):
         return schedule
     raise Rejected(
         f"No schedule has the ID {clip(schedule_id, 40)}. It may have run, or been removed. "
@@ -87,11 +89,11 @@ def find(db: Reader, schedule_id: str) -> Schedule:
     )
 
 
-def remove(tx: Tx, schedule_id: str) -> str:
+def remove(tx: Tx, schedule_id: str, verdict: str = "🗑 Removed.") -> str:
     """Removes a schedule, and returns the reply. A run that is queued already stays."""
     schedule = find(tx.db, schedule_id)
     schedules.remove(tx, schedule.id)
-    schedule_cards.close(tx, schedule, "🗑 Removed.")
+    schedule_cards.close(tx, schedule, verdict)
     last = lookup.current_turn(tx.db, schedule.last_turn_id)
     left = " Its last run has not ended: see /queue." if last and last.is_open else ""
     return f"Removed the schedule {schedule.id}.{left}"
