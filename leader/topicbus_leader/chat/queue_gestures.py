@@ -10,17 +10,29 @@ from topicbus_leader.chat import (
     user_input,
 )
 from topicbus_leader.model.address import Place
+from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.state import TurnRecord, TurnState
-from topicbus_leader.store import bindings, bot_state, lookup, message_index, outbox, records, unrouted
+from topicbus_leader.store import (
+    bindings,
+    bot_state,
+    lookup,
+    message_index,
+    outbox,
+    records,
+    schedules,
+    unrouted,
+)
 from topicbus_leader.telegram.updates import DraftStop, Reaction, TelegramMessage
 from topicbus_leader.turns import queue_control, retry
+from topicbus_leader.turns.schedules import schedule_changes
 from topicbus_protocol.items import EditPrompt, MoveAhead, PromptChange, SkipPrompt, StopTurn
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.transaction import Reader, Tx
 
 
-def handle_edit(tx: Tx, settings: Settings, message: TelegramMessage) -> None:
+def handle_edit(tx: Tx, context: LeaderContext, message: TelegramMessage) -> None:
+    settings = context.settings
     if not access.allows_user(settings, message.sender_id, "an edit"):
         return
     multipart.finish(tx, message.origin.place, message.sender_id)
@@ -29,7 +41,9 @@ def handle_edit(tx: Tx, settings: Settings, message: TelegramMessage) -> None:
         return
     first_turn_id = message_index.turn_of(tx.db, message.chat.id, message.message_id) or ""
     if (turn := lookup.current_turn(tx.db, first_turn_id)) is None:
-        if message.chat.id == settings.chat_id and _was_meant_for_bot(tx.db, message):
+        if schedules.made_by(tx.db, message.chat.id, message.message_id):
+            user_input.edit_schedule(tx, context, message)
+        elif message.chat.id == settings.chat_id and _was_meant_for_bot(tx.db, message):
             outbox.reply(tx, message.origin, "An edit changes only a waiting prompt. Send it again.")
     elif turn.state is TurnState.WAITING and message_index.count_parts(tx.db, first_turn_id) > 1:
         reply = "An edit cannot change a prompt of several messages. React with 👎 and send it again."
@@ -50,6 +64,8 @@ def handle_reaction(tx: Tx, settings: Settings, reaction: Reaction) -> None:
         _change(tx, turn, MoveAhead(turn.id))
     elif "👎" in reaction.added:
         target.drop_unrouted(tx, reaction.chat.id, reaction.message_id)
+        if schedule := schedules.made_by(tx.db, reaction.chat.id, reaction.message_id):
+            schedule_changes.remove(tx, schedule.id)
 
 
 def handle_draft_stop(tx: Tx, settings: Settings, stop: DraftStop) -> None:

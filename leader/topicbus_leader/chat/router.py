@@ -96,7 +96,7 @@ def route(tx: Tx, context: LeaderContext, raw: RawUpdate, following: RawUpdate |
         if _is_implicit_topic(settings, message):
             hints.explain_implicit_topic(tx, message)
     elif update.edited_message:
-        queue_gestures.handle_edit(tx, settings, update.edited_message)
+        queue_gestures.handle_edit(tx, context, update.edited_message)
     elif update.message_reaction:
         queue_gestures.handle_reaction(tx, settings, update.message_reaction)
     elif update.stopped_message_generation:

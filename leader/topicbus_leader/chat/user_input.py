@@ -33,6 +33,10 @@ from topicbus_shared.db.transaction import Reader, Tx
 
 _WORDS_OF_CONSENT = ("y", "yes", "yes please", "yep", "ok", "okay", "sure", "allow", "go", "go ahead", "👍")
 _STEER = "steer"  # Its argument is a prompt. Other commands take names, which must stay plain.
+_NO_SCHEDULED_FILES = (
+    "Nothing was scheduled or passed on: a schedule cannot have files. "
+    "Send the file first, and name it in the schedule's text."
+)
 
 
 def handle(
@@ -43,6 +47,11 @@ def handle(
     workspace_id = target.workspace_for(tx.db, message, settings.bot_id)
     if _gives_race_a_prompt(tx.db, message):
         _handle_race(tx, settings, message, workspace_id, forward_follows=forward_follows)
+    elif _schedules_a_file(tx.db, message):
+        multipart.finish(tx, message.origin.place, message.sender_id)
+        outbox.reply(tx, message.origin, _NO_SCHEDULED_FILES)
+        part, _ = _read_part(tx.db, settings, message, workspace_id)
+        multipart.add_part(tx, message, part, workspace_id, is_ignored=True)  # With the rest of its album.
     elif parsed := _own_command(tx.db, message):
         _handle_command(tx, context, message, workspace_id, parsed)
     elif reason := _reason_to_ignore(tx.db, settings, message):
@@ -52,6 +61,18 @@ def handle(
     else:
         _handle_prompt(tx, settings, message, workspace_id, forward_follows=forward_follows)
     return None
+
+
+def edit_schedule(tx: Tx, context: LeaderContext, message: TelegramMessage) -> None:
+    """Runs a message that made a schedule again, as edited. That replaces the schedule."""
+    try:
+        with tx.attempt():
+            parsed = _own_command(tx.db, message)
+            if parsed is None or parsed.name not in ("schedule", "digest") or not parsed.argument:
+                raise Rejected("To remove it, tap Remove or react with 👎.")
+            handle(tx, context, message, forward_follows=False)
+    except Rejected as refusal:
+        outbox.reply(tx, message.origin, f"The schedule stays as it was. {refusal}")
 
 
 def text_of(db: Reader, settings: Settings, message: TelegramMessage) -> str:
@@ -106,6 +127,14 @@ def _handle_command(
         )
         outbox.reply(tx, message.origin, refusal)
         multipart.add_part(tx, message, part, workspace_id, is_ignored=True)
+
+
+def _schedules_a_file(db: Reader, message: TelegramMessage) -> bool:
+    """Checks for /schedule as a caption. As an ordinary prompt, what is meant for later would run now."""
+    if not message.caption or not prompt_text.starts_with_command(message):
+        return False
+    parsed = slash_commands.parse_own_command(message.caption, bot_state.username(db))
+    return parsed is not None and parsed.name == "schedule"
 
 
 def _gives_race_a_prompt(db: Reader, message: TelegramMessage) -> bool:

@@ -12,9 +12,8 @@ from topicbus_leader.bus.supervisor_connections import SupervisorConnections
 from topicbus_leader.bus.tcp_listener import TcpListener
 from topicbus_leader.chat import group_upgrade, multipart, pairing, router, slash_commands, status_replies
 from topicbus_leader.chat.dashboard import Dashboard
-from topicbus_leader.chat.digest_replies import post_when_ready
+from topicbus_leader.chat.digest_replies import post_scheduled, post_when_ready
 from topicbus_leader.chat.previews import Previews
-from topicbus_leader.chat.schedule_digests import post_digest
 from topicbus_leader.model.address import is_group
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.process.clock_watch import ClockWatch
@@ -86,7 +85,7 @@ class Leader:
             resume_when_due(self._db),
             keep_enforcing(self._db, settings),
             keep_races_moving(self._db),
-            run_when_due(self._db, post_digest),
+            run_when_due(self._db, post_scheduled),
             status_replies.reply_when_due(self._db),
             answer_open_requests(self._db, settings, self._supervisors),
             self._clock.run(self._db),
