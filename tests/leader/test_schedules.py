@@ -102,7 +102,7 @@ def test_a_prompt_is_queued_at_its_time_and_once(rig, chat, api, tick):
 
     assert shown.text == "⏰ Scheduled (once):\nrun the tests\n  all of them" and shown.sent.is_silent
     assert (tick(DAY), waiting(api)) == ([], ["run the tests\n  all of them"])
-    assert (schedules.every(rig.db), card.buttons) == ([], {})
+    assert (schedules.every(rig.db), card.buttons) == ([], {}) and card.text.endswith("Queued.")
 
 
 def test_formatting_and_the_replied_message_reach_the_agent(rig, api, tick):
@@ -182,8 +182,16 @@ def test_an_agent_s_own_command_can_be_scheduled(rig, chat, api):
 
 def test_outside_a_topic_the_workspace_is_named(rig, chat, api):
     assert "/schedule NAME WHEN TEXT" in chat.say("/schedule 9am hello")[0].text
-    chat.say("/schedule api 9am hello")
+    assert "\nFor api · ID" in chat.say("/schedule api 9am hello")[0].text
     assert (only(rig).workspace_id, only(rig).text) == (api.id, "hello")
+
+
+@pytest.mark.parametrize("name", ["api:", "“Back end”", '"back end":'])
+def test_a_name_may_have_quotes_and_a_colon(rig, chat, api, name):
+    say(chat, api, "/name Back end")
+    chat.say(f"/schedule {name} 9am hello")
+    assert (only(rig).workspace_id, only(rig).text) == (api.id, "hello")
+    assert "1. hello" in chat.say("/schedule Back end")[0].text
 
 
 def test_each_schedule_keeps_the_zone_that_it_was_made_in(rig, chat, api):

@@ -17,8 +17,9 @@ from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import plural
 from topicbus_shared.base.times import show_date
 from topicbus_shared.base.zones import load_zone
-from topicbus_shared.db.transaction import Tx
+from topicbus_shared.db.transaction import Reader, Tx
 
+_NAME = re.compile(r'(?:["“„]([^"“”]+)["“”]|(\S+?)):?(?:\s+|$)')
 _ZONE_VERBS = ("zone", "timezone", "tz")
 _REMOVE_VERBS = ("remove", "delete", "cancel", "rm", "stop", "off")
 _FOR_A_DIGEST = "To schedule a digest, send /digest WHEN, as in /digest every day 8:00."
@@ -38,13 +39,23 @@ def manage(tx: Tx, request_id: str, origin: Origin, workspace_id: str | None, ar
         if not rest:
             raise Rejected("/schedule remove ID removes one. /schedule lists them, with buttons.")
         outbox.reply(tx, origin, schedule_changes.remove(tx, re.sub(r"(?i)^id\s+", "", rest)))
-    elif workspace_id is None and lookup.bindings_named(tx.db, argument):
-        schedule_list.post(tx, request_id, origin, lookup.find_binding(tx.db, argument).workspace_id)
+    elif workspace_id is None and (named := split_name(tx.db, Text(argument))) and not named[1].text:
+        schedule_list.post(tx, request_id, origin, named[0])
     elif verb == "digest" and not lookup.bindings_named(tx.db, verb):
         raise Rejected(_FOR_A_DIGEST)
     else:
         return False
     return True
+
+
+def split_name(db: Reader, words: Text) -> tuple[str, Text] | None:
+    """Finds the workspace that these words begin by naming. Returns its id, and the other words."""
+    if found := _NAME.match(words.text):
+        for name in (words.text, found[1] or found[2]):
+            if lookup.bindings_named(db, name):
+                start = len(words.text) if name == words.text else found.end()
+                return lookup.find_binding(db, name).workspace_id, words.cut(start, len(words.text))
+    return None
 
 
 def add(

@@ -202,6 +202,6 @@ def _first_unused(db: Reader, schedule: Schedule, due_at: int | None) -> int | N
 def _keep_or_finish(tx: Tx, schedule: Schedule) -> None:
     if schedule.due_at is None:
         schedules.remove(tx, schedule.id)
-        schedule_cards.close(tx, schedule, "")
+        schedule_cards.close(tx, schedule, "Queued." if schedule.workspace_id else "")
     else:
         schedules.save(tx, schedule)

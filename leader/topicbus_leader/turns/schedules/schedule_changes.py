@@ -64,6 +64,9 @@ def add(tx: Tx, schedule: Schedule) -> None:
 def card(tx: Tx, schedule: Schedule) -> Text:
     """Shows a new schedule's time and its text apart, so that a wrong split cannot go unseen."""
     notes = [f"ID {schedule.id}"]
+    place = outbox.place_of(schedule.lane)
+    if schedule.workspace_id and place and bindings.workspace_at(tx.db, place) != schedule.workspace_id:
+        notes.insert(0, f"For {lookup.shown_name_of(tx.db, schedule.workspace_id)}")
     if schedule.workspace_id and records.workspace(tx.db, schedule.workspace_id).archived:
         notes.append("It starts only once this workspace is unarchived")
     if not schedule.workspace_id and (others := schedules.count_in(tx.db, "") - 1):
