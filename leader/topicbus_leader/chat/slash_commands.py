@@ -14,7 +14,7 @@ from topicbus_leader.chat.slash_handlers import CommandHandler
 from topicbus_leader.chat.slash_handlers import Invocation as Invocation
 from topicbus_leader.render.notice import notice
 from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import bot_state, followers, lookup, outbox
+from topicbus_leader.store import bot_state, followers, outbox
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import excerpt
 from topicbus_shared.db.transaction import Reader, Tx
@@ -101,10 +101,9 @@ def _schedule(tx: Tx, call: Invocation) -> None:
 
     if schedule_command.manage(tx, call.id, call.origin, call.workspace_id, call.argument):
         return
-    words, name = call.formatted or Text(call.argument), call.argument.split()[0]
-    if call.workspace_id is None and lookup.bindings_named(tx.db, name):
-        workspace_id = lookup.find_binding(tx.db, name).workspace_id
-        words = words.cut(len(words.text) - len(words.text[len(name) :].lstrip()), len(words.text))
+    words = call.formatted or Text(call.argument)
+    if call.workspace_id is None and (named := schedule_command.split_name(tx.db, words)):
+        workspace_id, words = named
     else:
         workspace_id = call.binding(tx, "/schedule NAME WHEN TEXT").workspace_id
     schedule_command.add(tx, call.id, call.origin, workspace_id, words, as_prompt)
