@@ -285,6 +285,13 @@ def test_a_scheduled_one_is_one_quiet_line_only_if_it_has_nothing_to_say(rig, ch
     assert "No digest is scheduled" in chat.say("/digest off")[0].text
 
 
+def test_the_last_one_s_time_is_shown_in_the_user_s_zone(rig, chat, api):
+    rig.now = 20_000 * DAY_S
+    chat.say("/schedule zone UTC+5:45")
+    ask(chat)
+    assert ask(chat).text == "☕ Nothing new since 05:45"
+
+
 def test_asking_again_schedules_no_twin_and_another_time_names_the_first(chat, api):
     chat.say("/digest every day 8:00")
     assert "is scheduled already" in chat.say("/digest daily at 8")[0].text

@@ -14,6 +14,7 @@ from topicbus_leader.render.text import Text, styled
 from topicbus_leader.views.digest import Digest, Need, WorkspaceNews
 from topicbus_shared.base.text import clip, plural
 from topicbus_shared.base.times import show_when
+from topicbus_shared.base.zones import load_zone
 
 T = TypeVar("T")
 
@@ -57,8 +58,9 @@ class _Layout:
 
     def text(self, *, is_late: bool = False) -> Text:
         digest, news = self._digest, self._digest.workspaces
+        zone = load_zone(digest.zone) if digest.zone else None
         # A clock that was set back would put the last digest in the future.
-        since = show_when(digest.since, digest.at) if digest.since <= digest.at else "the last digest"
+        since = show_when(digest.since, digest.at, zone) if digest.since <= digest.at else "the last digest"
         working = [f"{digest.working} working"] * bool(digest.working)
         if digest.is_empty:
             return Text(" · ".join([f"☕ Nothing new since {since}", *working]))

@@ -21,6 +21,7 @@ from topicbus_leader.store import (
     lookup,
     races,
     records,
+    schedules,
     unrouted,
 )
 from topicbus_leader.store.snapshot import read_snapshot
@@ -64,6 +65,7 @@ class Digest(Struct, frozen=True):
     working: int  # Workspaces with a turn running.
     needs: list[Need]
     workspaces: list[WorkspaceNews]  # Pinned ones first, and then the busiest.
+    zone: str | None = None  # The user's, if they have set one.
 
     @property
     def is_empty(self) -> bool:
@@ -110,7 +112,7 @@ def compose(db: Reader, now: float, *, has_leader: bool = True) -> Digest:
     needs.sort(key=lambda need: list(NeedKind).index(need.kind))
     news = [_news(db, known[key], tally) for key, tally in digests.tallies(db, mark).items()]
     news.sort(key=lambda each: (not known[each.workspace_id].pinned, -each.finished, each.workspace))
-    return Digest(now, mark.since, mark.is_first, working, needs, news)
+    return Digest(now, mark.since, mark.is_first, working, needs, news, schedules.chosen_zone(db))
 
 
 def _needs_of(

@@ -100,11 +100,11 @@ def parse_since(text: str, now: float) -> float:
     return max(when, 0)
 
 
-def show_when(when: float, now: float) -> str:
+def show_when(when: float, now: float, zone: tzinfo | None = None) -> str:
     """Formats a Unix time briefly: with no day if it is today, and with a weekday if it is near."""
     days = abs(when - now) / 86_400
-    is_today = datetime.fromtimestamp(when).date() == datetime.fromtimestamp(now).date()
-    return datetime.fromtimestamp(when).strftime(
+    is_today = datetime.fromtimestamp(when, zone).date() == datetime.fromtimestamp(now, zone).date()
+    return datetime.fromtimestamp(when, zone).strftime(
         "%H:%M" if is_today else "%a %H:%M" if days < 6 else "%Y-%m-%d %H:%M"
     )
 
