@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from topicbus_follower.allowance import TurnAllowance
 from topicbus_follower.runners.base import OptionKind, Runner, TooLongToShow
+from topicbus_follower.usage_recorder import UsageRecorder
 from topicbus_protocol import capabilities
 from topicbus_protocol.items import (
     MAX_APPROVAL_CHARS,
@@ -35,6 +36,7 @@ from topicbus_shared.config.home import Home
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.journal import memory, ownership, reports, sleep_state, turn_queue
+from topicbus_shared.journal.spending import UsedSince
 
 _MAX_DETAIL_CHARS = 2900
 _MAX_NOTICE_CHARS = 100_000
@@ -77,6 +79,7 @@ class JournalHost:
         self._db = db
         self._runner = runner
         self._token = token
+        self._usage = UsageRecorder(db, encodable(runner.label))
         self._prompt_id: str | None = None  # The running turn. Outside a turn, nothing may be asked.
         self._approvals: dict[str, _PendingApproval] = {}
         self._leader_capabilities = capabilities.SUPPORTED  # Those of the last leader to admit this follower.
@@ -124,6 +127,7 @@ class JournalHost:
     def close_turn(self) -> None:
         """Ends the open approvals unanswered, and refuses new ones."""
         self._prompt_id = None
+        self._usage.flush()
         for approval in self._approvals.values():
             if not approval.answer.done():
                 approval.answer.set_result(None)
@@ -250,6 +254,12 @@ class JournalHost:
 
         await self._db.write("session.save", store)
 
+    def note_usage(self, used: UsedSince) -> None:
+        self._usage.add(used)
+
+    def last_total(self, session_id: str) -> float | None:
+        return self._usage.last_total(session_id)
+
     async def end_agent(self) -> None:
         if (settings := self._runner.settings_in_force) and self.leader_can(capabilities.FACTS):
             self.report(WorkspaceFacts(time.time(), settings=settings))  # For /status while no agent runs.
@@ -258,6 +268,7 @@ class JournalHost:
         try:
             await ownership.end_agent(self._db)
             await self._runner.close()
+            self._usage.flush()
         finally:
             self._endings -= 1
 

@@ -155,7 +155,7 @@ class Registration:
         reply = await connection.request(request, Registered)
         await self._db.write("journal.rejoin", lambda tx: _store_reply(tx, reply, request.birth))
         self._connection, self._has_logged_waiting, self._logged_refusal = connection, False, ""
-        self._chat_id = reply.chat_id
+        self._chat_id, self._turns.has_budget = reply.chat_id, reply.has_budget
         self._leader_lets_sleep, self._has_asked_to_sleep = capabilities.SLEEP in reply.capabilities, False
         self._promoter.note_registered(reply.overrides)
         self._not_ready_backoff.reset()

@@ -26,7 +26,7 @@ def make_ending(prompt_id: str, result: TurnResult, seconds: float, directory: P
         text = text.encode()[:MAX_ANSWER_BYTES].decode(errors="ignore")
     cause = f": {detail}" if result.outcome is TurnOutcome.FAILED else ""
     log.info("Turn %s%s", result.outcome, cause)
-    ended = Ended(prompt_id, result.outcome, text, detail, seconds, result.tokens, encodable(result.cost))
+    ended = Ended(prompt_id, result.outcome, text, detail, seconds, cost=encodable(result.cost))
     return replace(
         ended,
         narration_chars=result.narration_chars,

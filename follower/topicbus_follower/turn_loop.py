@@ -10,7 +10,8 @@ The rules:
 4. Only a broken journal stops the loop. `running_turn.py` ends each turn, whatever the runner does.
 5. An agent that wakes by itself gets a self-started turn, ahead of any waiting prompt.
 6. After a turn that was interrupted, or that met a blocker such as a usage limit, no prompt starts until
-   the leader has acted on that report. The leader owns pauses, and delivers one with `Configure`.
+   the leader has acted on that report. The leader owns pauses, and delivers one with `Configure`. Under a
+   budget the same holds after every turn, since any may have used it up.
 7. No prompt starts while a change to the repository, such as an undo, is half done.
 8. No prompt starts inside `hold_prompts`, which a drain, the desk, a setup and option requests use.
 9. No turn starts while a shell command runs. `command_slot.py` says which of them give way.
@@ -76,6 +77,7 @@ class TurnLoop:
         self.running = RunningTurn(db, runner, host, attachments, checkpointer)
         self.commands = CommandSlot(db, runner, host)
         self.fell_idle = asyncio.Event()  # Set whenever the loop finds nothing to do. Its waiter clears it.
+        self.has_budget = False  # As the last leader said.
         self._db = db
         self._runner = runner
         self._attachments = attachments
@@ -263,6 +265,8 @@ class TurnLoop:
             with self.activity.busy("a change of session"):
                 await self._replace_session(replacement)
                 self.activity.forget_jobs()
+            if self.has_budget:  # That may have ended a turn.
+                self._wait_for_leader()
             return True
         elif not self._runner.woke.is_set() and not (self._may_start and turn_queue.can_start(self._db.read)):
             self._checkpointer.snapshots.discard_read_ahead()
@@ -298,7 +302,7 @@ class TurnLoop:
         return self._db.write("turn.start", start)
 
     async def _run_turn(self, turn: StartedTurn) -> None:
-        if (await self.running.run(turn)).blocker is not None:
+        if (await self.running.run(turn)).blocker is not None or self.has_budget:
             self._wait_for_leader()
 
     async def _wait_for_session_replacement(self) -> None:

@@ -285,7 +285,7 @@ class Ended(StreamItem, frozen=True, tag="ended"):
     detail: str = ""  # The follower's words, as plain text: a failure's cause, say.
     seconds: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
     tokens: int = 0
-    cost: str = ""  # In words, for an older leader. An older follower gives its session's total.
+    cost: str = ""  # The session's running total, in words. It is read only if there is no `spent`.
     changes: str = ""  # The files and lines that the turn changed, in words.
     allowed_unasked: Count = 0  # Requests. For an older leader, `detail` also ends with `unasked_remark`.
     narration_chars: Count = 0  # How much of `text` came before the last tool call, if more came after it.

@@ -95,6 +95,8 @@ class FakeLeader:
         self.goodbyes = []
         self.registrations = 0
         self.capabilities = capabilities.SUPPORTED
+        self.has_budget = False
+        self.holds_acks = False  # If set, none is sent once a turn has ended.
         self.backlog_end = 0  # The last delivery that a registering follower is told to wait for.
         self._delivered = 0
         self._acknowledged = 0
@@ -145,6 +147,7 @@ class FakeLeader:
             slot="A",
             chat_id=1,
             thread_id=2,
+            has_budget=self.has_budget,
         )
 
     def send(self, message):
@@ -152,7 +155,8 @@ class FakeLeader:
             case Reports():
                 new = message.unseen(len(self.reports))
                 self.reports += [codec.REPORTS.decode(body) for _, body in new]
-                self.push(Ack(len(self.reports)))
+                if not (self.holds_acks and self.received(Ended)):
+                    self.push(Ack(len(self.reports)))
             case Ack(cursor):
                 self._acknowledged = cursor
             case Progress():

@@ -39,6 +39,14 @@ def say(text):
     update("agent_message_chunk", content={"type": "text", "text": text})
 
 
+def spend(amount):
+    """Tells the session's running total, which outlives the process as opencode's does."""
+    saved = history().with_suffix(".cost")
+    total = amount + (float(saved.read_text()) if saved.exists() else 0)
+    saved.write_text(str(total))
+    update("usage_update", used=1, size=2, cost={"amount": total, "currency": "USD"})
+
+
 def history():
     return Path(f"{conversation or session}.session")
 
@@ -121,6 +129,8 @@ def play(steps):
         match step:
             case ["say", text]:
                 say(text)
+            case ["spend", amount]:
+                spend(amount)
             case ["update", kind, fields]:
                 update(kind, **fields)
             case ["permission", call, offered]:
@@ -231,11 +241,16 @@ def prompt(text, *blocks):
             say("Looking closely")
             while not Path("released").exists():
                 time.sleep(0.01)
-            update("usage_update", used=1, size=2, cost={"amount": 0.126, "currency": "USD"})
+            spend(0.126)
             return {
                 "stopReason": "end_turn",
                 "usage": {"totalTokens": 1234, "inputTokens": 1000, "outputTokens": 234},
             }
+        case _ if text.startswith("spend "):
+            spend(float(text.removeprefix("spend ")))
+            say(f"echo: {text}")
+            usage = {"totalTokens": 1000, "inputTokens": 900, "outputTokens": 100}
+            return {"stopReason": "end_turn", "usage": usage}
         case _ if blocks:
             say(f"images: {[block['data'] for block in blocks]}")
         case "odd stop":

@@ -29,7 +29,7 @@ def test_a_preview_is_one_silent_message_and_the_answer_notifies(cluster, activi
     assert cluster.sim.calls("setMessageReaction")[0].params["message_id"] == prompt.message_id
 
     agent.release()
-    footer = r"Looking closely\n\n\d+ s · 1,234 tokens · 0.13 USD this session"
+    footer = r"Looking closely\n\n\d+ s · 1,234 tokens · \$0.13"
     wait_for(lambda: re.fullmatch(footer, agent.reply_to(prompt).text) and not agent.saying("Working"))
     _, posted, answer = cluster.sim.calls("sendMessage")
     assert posted.params["disable_notification"] and "disable_notification" not in answer.params

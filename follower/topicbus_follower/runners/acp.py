@@ -42,6 +42,7 @@ from topicbus_protocol.messages import Progress
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import redact
 from topicbus_shared.base.waiting import background_tasks
+from topicbus_shared.journal.spending import UsedSince
 from topicbus_shared.process.birth import process_clock_s
 
 _OPTION_TIMEOUT_S = 30
@@ -132,8 +133,7 @@ class AcpRunner(Runner):
                 raise self._explain(hidden, session)
             if noted != prompt and response.stop_reason == "end_turn":  # Else the model may not have read it.
                 self._told_of_files = session
-            result = await turn_result(session, transcript, response.stop_reason, prompt.text)
-            return replace(result, tokens=response.usage.total_tokens if response.usage else 0)
+            return await turn_result(session, transcript, response.stop_reason, prompt.text)
 
         return await self._finish_turn(work(), host)
 
@@ -222,6 +222,7 @@ class AcpRunner(Runner):
     async def _turn(self, session: AcpSession) -> AsyncIterator[Transcript]:
         self._transcript, self._turn_began_at = session.client.begin_turn(), process_clock_s()
         session.transport.begin_turn()
+        session.meter.begin_turn()
         try:
             async with background_tasks(_show_stderr_in_silence(session, self._transcript)):
                 yield self._transcript
@@ -260,6 +261,11 @@ class _NullHost:
         return ""
 
     async def remember(self, key: str, value: str) -> None: ...
+
+    def note_usage(self, used: UsedSince) -> None: ...
+
+    def last_total(self, session_id: str) -> float | None:
+        return None
 
     async def end_agent(self) -> None: ...
 

@@ -21,6 +21,7 @@ from topicbus_follower.runners.acp_session_list import list_sessions, read_sessi
 from topicbus_follower.runners.acp_settings import PLAN_TOGGLE, STORED_KINDS, UNUSED_SESSION_KEY, LegacyModels
 from topicbus_follower.runners.acp_tail import TailRecorder
 from topicbus_follower.runners.acp_transport import AcpTransport
+from topicbus_follower.runners.acp_usage import UsageMeter
 from topicbus_follower.runners.base import Host, OptionKind
 from topicbus_follower.runners.dialects import dialect_of
 from topicbus_follower.runners.presets import AgentSpec
@@ -62,6 +63,7 @@ class AcpSession:
     ) -> None:
         self.process = process
         self.tail = TailRecorder()
+        self.meter = UsageMeter(host)
         self.client = AcpClient(host, woke, process.stop_reading)
         self.transport = AcpTransport(process)
         process.on_passed_limit = self.client.wake  # Between turns, a self-started turn fails with the cause.
@@ -71,6 +73,7 @@ class AcpSession:
             use_unstable_protocol=True,  # For elicitation.
             observers=[
                 self.tail.observe,
+                self.meter.observe,
                 self.client.observe,
                 self._note_legacy_models,
                 self._note_conversation_id,
@@ -133,16 +136,18 @@ class AcpSession:
                 pass
         self._session_arguments |= self.client.dialect.session_meta()
         stored_id = "" if opening is Opening.REPLACE else self._host.recall(OptionKind.SESSION)
+        env = {**os.environ, **spec.env}
         try:
             session_id, opened = await self._resume_or_start(stored_id, opening)
         except acp.RequestError as error:
             # Only after a refusal, so that a sign-in that works is never replaced.
             if error.code not in AUTH_ERRORS:
                 raise
-            if not (method := self.client.dialect.api_key_method(self._cwd, {**os.environ, **spec.env})):
+            if not (method := self.client.dialect.api_key_method(self._cwd, env)):
                 raise
             await self.connection.authenticate(method_id=method)
             session_id, opened = await self._resume_or_start(stored_id, opening)
+        await self.meter.open(self.client.dialect, session_id, env, is_resumed=session_id == stored_id)
         self._settings.modes, self._settings.config_options = opened.modes, list(opened.config_options or ())
         self._starting_model = spec.starting_model
         await self._restore_options(session_id, stored_id, spec)

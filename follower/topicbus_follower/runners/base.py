@@ -20,6 +20,7 @@ from topicbus_protocol.items import (
 )
 from topicbus_protocol.messages import Progress
 from topicbus_shared.base.errors import Rejected
+from topicbus_shared.journal.spending import UsedSince
 
 
 class OptionKind(StrEnum):
@@ -52,9 +53,8 @@ class TurnResult(Struct, frozen=True):
     outcome: TurnOutcome
     text: str = ""  # The agent's answer, as Markdown. After a failure, the answer so far.
     detail: str = ""  # A failure's cause and the next step, or a remark on the answer.
-    tokens: int = 0
-    cost: str = ""
-    narration_chars: int = 0  # These three are as in `Ended`.
+    cost: str = ""  # These four are as in `Ended`.
+    narration_chars: int = 0
     context_percent: int = 0
     blocker: Blocker | None = None
 
@@ -119,6 +119,12 @@ class Host(Protocol):
 
     async def remember(self, key: str, value: str) -> None:
         """Stores a value for `recall`. Returns once it is on disk."""
+
+    def note_usage(self, used: UsedSince) -> None:
+        """Adds tokens or cost to the running turn, or between turns to the next one."""
+
+    def last_total(self, session_id: str) -> float | None:
+        """Reads the last running total that was noted, if it was this session's."""
 
     async def end_agent(self) -> None:
         """Ends every process that the runner started and their tools, then closes the runner."""

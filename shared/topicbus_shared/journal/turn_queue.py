@@ -13,7 +13,7 @@ from topicbus_protocol import codec, items, queue_order
 from topicbus_protocol.items import Ended, Prompt, TurnOutcome
 from topicbus_protocol.messages import BATCH_BYTES
 from topicbus_shared.db.transaction import Reader, Tx
-from topicbus_shared.journal import memory, reports, signals
+from topicbus_shared.journal import memory, reports, signals, spending
 
 _PROMPTS_PER_REPORT = 500  # Keeps the leader's transactions short.
 _JOINED = 2  # As `running`: the prompt has been handed to the running turn, whose own row has 1.
@@ -112,8 +112,10 @@ def unjoin(tx: Tx, prompt_id: str) -> None:
 
 def end(tx: Tx, ended: Ended) -> None:
     """Ends a prompt. If its turn was running, the prompts that joined that turn end with it."""
-    query = "SELECT id FROM queue WHERE running = ?"
-    joined = tx.db.execute(query, (_JOINED,)).fetchall() if is_running(tx.db, ended.prompt_id) else []
+    joined = []
+    if is_running(tx.db, ended.prompt_id):
+        joined = tx.db.execute("SELECT id FROM queue WHERE running = ?", (_JOINED,)).fetchall()
+        ended = spending.charge(tx, ended)
     if unasked := _unasked_count(tx.db, ended.prompt_id):
         detail = f"{ended.detail}\n{items.unasked_remark(unasked)}".lstrip("\n")
         ended = replace(ended, detail=detail, allowed_unasked=unasked)

@@ -42,6 +42,7 @@ class Dialect:
     missing_session_words: tuple[str, ...] = ()  # An error with one of these means that a session is gone.
     only_list_shows_missing_session = False  # Whether its error for a missing session is like any other.
     internal_text: re.Pattern[str] | None = None  # In a replayed history, what neither side really said.
+    total_may_roll_back = False  # Whether a running total that falls may not have started again from 0.
     terminal: TerminalProgram | None = None  # For `topicbus desk`.
 
     def is_status(self, text: str) -> bool:
@@ -94,6 +95,25 @@ class Dialect:
     def background_tasks(self, message: dict[str, Any]) -> int | None:
         """Reads how many tasks the agent has in the background, if this raw message tells it."""
         return None
+
+    def running_total(self, message: dict[str, Any]) -> tuple[float, str] | None:
+        """Reads what the session has cost so far, and in which currency, if this raw message tells it."""
+        match message:
+            case {"params": {"update": {"cost": {"amount": total, "currency": str(code)}}}}:
+                return (total, code) if isinstance(total, int | float) else None
+            case _:
+                return None
+
+    def resumed_total(self, session_id: str, env: Mapping[str, str], last: float | None) -> float | None:
+        """Says above what the running total of a resumed session is new cost. This may read files.
+
+        `last` is the total that was last counted. None, there and as the result, means unknown.
+        """
+        return last
+
+    def tokens_told_early(self, message: dict[str, Any]) -> int:
+        """Reads the tokens of a part of a turn from a raw message, since a turn's end may not tell them."""
+        return 0
 
     def left_out_of_request(self, call: dict[str, Any]) -> str:
         """Names what the agent has left out of a tool call that it wants approved, if anything."""

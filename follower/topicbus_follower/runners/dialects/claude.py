@@ -1,6 +1,7 @@
 """Claude wakes by itself when a background command ends, and says when that work is over.
 
 It sends a model's error as a message. A prompt then fails too, but work that it began by itself just ends.
+It saves its running total of cost only when it exits, so a kill rolls that back to the exit before.
 """
 
 import contextlib
@@ -8,7 +9,9 @@ import json
 import os
 import re
 import shlex
+import stat
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from acp import schema
@@ -33,6 +36,10 @@ _KINDS: dict[str, BlockerKind] = {
     "billing_error": BlockerKind.BILLING,
     "authentication_failed": BlockerKind.CREDENTIALS,
 }
+_TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_SAVED_TOTAL = re.compile(rb'\{"type":"cost-state",.*?"totalCostUSD":(\d+(?:\.\d+)?(?:e-\d+)?)')
+_LINE_BYTES = 64 * 1024  # A longer line of a transcript is read in pieces.
+_MAX_TRANSCRIPT_BYTES = 2**31
 
 
 class ClaudeTerminal(TerminalProgram):
@@ -63,6 +70,7 @@ class Claude(Dialect):
     terminal = ClaudeTerminal()
     quiet_s = 60.0  # Its model may think in silence. This is only for an old adapter, which gives no signal.
     allow_always_may_change_mode = True  # "Allow all edits" does.
+    total_may_roll_back = True
     internal_text = re.compile(
         r"<(system-reminder|task-notification|local-command-\w+)>.*?</\1>|^\[Request interrupted by user.*",
         re.DOTALL,
@@ -98,7 +106,27 @@ class Claude(Dialect):
     def session_meta(self) -> dict[str, Any]:
         # Once the context is cleared, the conversation has a new id, which only the raw `init` tells.
         wanted = [{"type": "system", "subtype": subtype} for subtype in ("init", "background_tasks_changed")]
-        return {"claudeCode": {"emitRawSDKMessages": wanted}}
+        # Only the raw `result` has the cost of /compact, and the tokens of a failed or self-started turn.
+        return {"claudeCode": {"emitRawSDKMessages": [*wanted, {"type": "result"}]}}
+
+    def running_total(self, message: dict[str, Any]) -> tuple[float, str] | None:
+        match message:
+            case {"params": {"message": {"type": "result", "total_cost_usd": int(total) | float(total)}}}:
+                return total, "USD"
+            case _:
+                return super().running_total(message)
+
+    def resumed_total(self, session_id: str, env: Mapping[str, str], last: float | None) -> float | None:
+        # A saved total above the last one has work that was never told, such as a turn that was cut short.
+        totals = (_saved_total(session_id, env), last)
+        return min((total for total in totals if total is not None), default=None)
+
+    def tokens_told_early(self, message: dict[str, Any]) -> int:
+        match message:
+            case {"params": {"message": {"type": "result", "usage": dict(usage)}}}:
+                return sum(count for count in map(usage.get, _TOKEN_COUNTS) if isinstance(count, int))
+            case _:
+                return 0
 
     def background_tasks(self, message: dict[str, Any]) -> int | None:
         match message:
@@ -113,3 +141,24 @@ class Claude(Dialect):
                 return session_id
             case _:
                 return None
+
+
+def _saved_total(session_id: str, env: Mapping[str, str]) -> float | None:
+    """Reads the total that Claude resumes a session with. Returns None if its transcript cannot be read."""
+    if not _OWN_MESSAGE_ID.fullmatch(session_id):  # A session's id has that form too, and so is no path.
+        return None
+    home = Path(env.get("CLAUDE_CONFIG_DIR") or Path(env.get("HOME") or Path.home(), ".claude"))
+    try:
+        path = max(home.glob(f"projects/*/{session_id}.jsonl"), key=lambda path: path.stat().st_mtime)
+        # A sandboxed agent can put anything there, such as a pipe that would never open.
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+            found = os.fstat(file.fileno())
+            if not stat.S_ISREG(found.st_mode) or found.st_size > _MAX_TRANSCRIPT_BYTES:
+                return None
+            total = 0.0
+            while file.tell() < found.st_size and (line := file.readline(_LINE_BYTES)):
+                if saved := _SAVED_TOTAL.match(line):
+                    total = float(saved[1])
+            return total
+    except (OSError, ValueError):
+        return None

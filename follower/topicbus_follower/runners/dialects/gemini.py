@@ -51,6 +51,13 @@ class Gemini(Dialect):
             return None
         return "gemini-api-key"
 
+    def tokens_told_early(self, message: dict[str, Any]) -> int:
+        match message:  # One comes for each call to the model. A stopped turn's reply has no tokens.
+            case {"params": {"update": {"sessionUpdate": "usage_update", "used": int(tokens)}}}:
+                return tokens
+            case _:
+                return 0
+
     def left_out_of_request(self, call: dict[str, Any]) -> str:
         match call:
             case {
