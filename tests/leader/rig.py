@@ -86,7 +86,8 @@ class Rig:
 
     def route(self, **update):
         """Routes one update. Returns its toast, if it has one."""
-        toasts = router.route_batch(self.tx, [{"update_id": next(self._numbers), **update}], CONTEXT)
+        context = LeaderContext(CONTEXT.home, self.settings) if self.settings.budget else CONTEXT
+        toasts = router.route_batch(self.tx, [{"update_id": next(self._numbers), **update}], context)
         assert not self.db.execute("SELECT reason FROM parked WHERE kind != 'prompt'").fetchall()
         return toasts[0].text if toasts else None
 
@@ -167,7 +168,7 @@ class RigWorkspace:
     def connect(self):
         position = deliveries.position(self.journal)
         request = Register("", capabilities.SUPPORTED, "/", self.name, "/", UNVERIFIABLE, position)
-        assert admission.admit(self.rig.tx, SETTINGS, self.id, request, machine="")
+        assert admission.admit(self.rig.tx, self.rig.settings, self.id, request, machine="")
         record = follower_connections.register(self.rig.tx, self.id, request)
         deliveries.rejoin(
             Tx(self.journal), sqlite.store_id(self.rig.db), record.report_cursor, record.void_through

@@ -19,6 +19,7 @@ COMMANDS = (
     ("status", "api"),
     ("digest", "echo: hello"),
     ("history api", "echo: hello"),
+    ("usage", "no cost reported"),
     ("events", "turn.ended"),
     ("workspace create web", "Created web"),
     ("move api web", ""),

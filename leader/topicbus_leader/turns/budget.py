@@ -86,7 +86,7 @@ def resume_all_button(today: BudgetDay) -> Button:
 
 
 async def keep_enforcing(db: Database, settings: Settings) -> None:
-    await db.write("pause.end", lambda tx: _begin_epoch(tx, settings))
+    await db.write("pause.end", lambda tx: begin_epoch(tx, settings))
     while settings.budget is not None:
         now = time.time()
         await asyncio.sleep(min(_CLOCK_CHECK_S, max(0.1, rules.day_span(rules.day_of(now))[1] - now)))
@@ -95,7 +95,7 @@ async def keep_enforcing(db: Database, settings: Settings) -> None:
     await asyncio.Event().wait()
 
 
-def _begin_epoch(tx: Tx, settings: Settings) -> None:
+def begin_epoch(tx: Tx, settings: Settings) -> None:
     enforce(tx, settings)
     if today := budget_day.get(tx.db):
         _change(tx, today)  # An older leader may have rewritten a pause, and the time zone may be another.

@@ -1,6 +1,6 @@
 """Records what each turn has used, from the report of its end.
 
-A follower takes the differences of its agent's running total (its `runners/cost_meter.py`). An older one
+A follower takes the differences of its agent's running total (its `runners/acp_usage.py`). An older one
 sends only that total, in words, so its differences are taken here.
 """
 
@@ -38,11 +38,14 @@ def _record(tx: Tx, settings: Settings, workspace_id: str, ended: Ended) -> None
     has_run = turn is not None and turn.state is TurnState.RUNNING and not turn.joins
     if not (has_run or ended.spent or ended.tokens or ended.cost):  # A restored store may not know the turn.
         return
+    from_words = _cost_from_words(
+        tx, workspace_id, ended.cost
+    )  # Always, since the follower may be downgraded.
     if ended.spent:
         agent, cost = ended.spent.agent, reported_cost(ended.spent.amount, ended.spent.currency)
     else:
         process = followers.get(tx.db, workspace_id).process
-        agent, cost = process.agent if process else "", _cost_from_words(tx, workspace_id, ended.cost)
+        agent, cost = process.agent if process else "", from_words
     spender = Spender(workspace_id, clip(printable(agent), _MAX_AGENT_CHARS) or "unknown")
     tokens = ended.tokens if 0 <= ended.tokens <= MAX_TURN_TOKENS else 0
     spending.add(tx, spender, ended.prompt_id, tokens, cost)

@@ -126,8 +126,8 @@ def _needs_of(
     waiting = f", {workspace.waiting:,} waiting" * bool(workspace.waiting)
     if is_away and workspace.is_busy:
         yield NeedKind.OFFLINE, f"offline{' during a turn' * bool(workspace.running)}{waiting}"
-    # The user knows of a visit to the desk, which matters only if it holds work up.
-    if workspace.pause and (workspace.waiting or workspace.pause.without_desk):
+    # The user knows of a visit to the desk and of the budget, which matter only if they hold work up.
+    if workspace.pause and (workspace.waiting or workspace.pause.turn_id):
         yield NeedKind.PAUSE, workspace.pause.describe(now) + waiting
     if last_checks.is_failing(db, workspace.id) and (check := last_checks.get(db, workspace.id)):
         yield NeedKind.CHECK, f"check {excerpt(check.summary)}"
