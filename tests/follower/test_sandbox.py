@@ -228,6 +228,31 @@ def test_toolchains_under_home_work(user, monkeypatch):
     assert user.run("tool; cat ~/.local/share/app/token") == ["1.0"]
 
 
+def test_toolchains_and_certificates_that_variables_name_are_shown(user, monkeypatch):
+    for variable, name in {"NVM_DIR": ".config/nvm", "REQUESTS_CA_BUNDLE": "ca.pem", "GOROOT": ""}.items():
+        monkeypatch.setenv(variable, str(user.home / name))
+    user.write("sdk/go/bin/go", "#!/bin/sh\ncat ~/sdk/go/pkg/tool/link\n", 0o755)
+    monkeypatch.setenv("PATH", f"{user.home}/sdk/go/bin:/usr/bin:/bin")
+    for name in (".config/nvm/nvm.sh", "ca.pem", "sdk/go/pkg/tool/link", "notes"):
+        user.write(name, f"{Path(name).stem} ")
+
+    assert user.run("cat $NVM_DIR/nvm.sh $REQUESTS_CA_BUNDLE ~/notes; go") == ["nvm", "ca", "link"]
+
+
+def test_what_it_leaves_on_a_search_path_is_not_run_outside(user, monkeypatch):
+    monkeypatch.setenv("PATH", f"{user.workspace}/.venv/bin:/usr/bin:/bin")
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/opt/cuda/lib:")  # The empty entry is the current directory.
+    monkeypatch.chdir(user.workspace)
+    user.write("code/api/.venv/bin/git", f"#!/bin/sh\ntouch {user.home}/ran\n", 0o755)
+    user.write("code/api/libcap.so.2", "bubblewrap cannot start with this")
+
+    assert user.run("echo $LD_LIBRARY_PATH") == ["/opt/cuda/lib:"]
+    assert not (user.home / "ran").exists()
+    monkeypatch.syspath_prepend(user.workspace / "src")
+    with pytest.raises(SandboxError, match="PYTHONPATH"):
+        user.sandbox()
+
+
 def test_a_link_that_it_makes_shows_nothing_to_the_next_command(user, monkeypatch):
     user.write("private/bin/tool", mode=0o755)
     monkeypatch.setenv("PATH", f"{user.workspace}/tools:/usr/bin:/bin")

@@ -114,7 +114,11 @@ def test_where_there_can_be_none_the_follower_refuses_and_doctor_says_why(
     assert not finding.ok and words in finding.fix
 
 
-async def test_a_transcribe_command_runs_nothing_of_the_workspace_s(machine):
+async def test_a_transcribe_command_runs_nothing_of_the_workspace_s(machine, monkeypatch):
+    (machine.workspace.path / "sh").write_text("#!/bin/sh\necho planted\n")
+    (machine.workspace.path / "sh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{machine.workspace.path}:{os.environ['PATH']}")
+
     def transcribe(command):
         settings, path = machine.settings(f'transcribe_command = "{command}"'), machine.workspace.path
         return Transcriber(machine.home, settings, path, print, Sandbox(path)).transcribe(path / "note.ogg")

@@ -2,7 +2,7 @@
 
 import asyncio
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from topicbus_follower.runners.base import Host, PreparedPrompt, Runner, TurnResult
@@ -62,6 +62,7 @@ async def run_once(
     *,
     end_on_cancel: bool = True,
     sandbox: Sandbox | None = None,
+    extra_env: Mapping[str, str] | None = None,
 ) -> TurnResult:
     """Runs a command with `text` on its stdin, and collects its stdout in `output`.
 
@@ -69,7 +70,7 @@ async def run_once(
     """
     label, output = command_label(command), bytearray() if output is None else output
     try:
-        process = await AgentProcess.start(command, cwd, {}, sandbox)
+        process = await AgentProcess.start(command, cwd, extra_env or {}, sandbox)
     except StartError as error:
         return TurnResult(TurnOutcome.FAILED, detail=str(error))
     try:

@@ -11,7 +11,7 @@ from pathlib import Path
 from topicbus_follower.sandbox.layout import route_to
 from topicbus_follower.sandbox.mounts import FOLDER, Access, Mount
 
-SOCKET_VARIABLES = (
+_SOCKET_VARIABLES = (
     "SSH_AUTH_SOCK", "SSH_AGENT_PID", "GPG_AGENT_INFO", "GPG_TTY", "GNOME_KEYRING_CONTROL",
     "DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS", "DBUS_STARTER_ADDRESS", "AT_SPI_BUS_ADDRESS",
     "XDG_RUNTIME_DIR", "NOTIFY_SOCKET", "DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST",
@@ -49,7 +49,15 @@ _CREDENTIALS = (
     ".config/sops", ".config/google-chrome", ".config/chromium", ".local/share/keyrings", ".bash_history",
     ".zsh_history",
 )  # fmt: skip
+# Each names a toolchain that may be anywhere, or the certificates that a tool trusts.
+_PATH_VARIABLES = (
+    "NVM_DIR", "PYENV_ROOT", "RBENV_ROOT", "RUSTUP_HOME", "VOLTA_HOME", "ASDF_DATA_DIR", "MISE_DATA_DIR",
+    "SDKMAN_DIR", "JAVA_HOME", "GOROOT", "DOTNET_ROOT", "SSL_CERT_FILE", "SSL_CERT_DIR",
+    "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT",
+    "CARGO_HTTP_CAINFO", "NIX_SSL_CERT_FILE", "CODEX_CA_CERTIFICATE",
+)  # fmt: skip
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
+_SDK_MARKS = ("pkg/tool", "lib/jrt-fs.jar")  # Go and Java need all of their folder.
 _OWN_PACKAGES = ("topicbus", "topicbus_follower", "topicbus_shared", "topicbus_protocol")
 
 
@@ -64,7 +72,6 @@ def system_mounts(env: Mapping[str, str], private: Path | None) -> Iterator[Moun
     yield from (Mount(path, Access.HIDE) for path in _private_system_files())
     yield from (Mount(path, Access.EMPTY) for path in (home, Path("/var/tmp")))
     shown = [*(home / name for name in _TOOLCHAINS), *home.glob(".gitconfig*"), *home.glob(".gitignore*")]
-    shown += [Path(env[name]) for name in ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS") if env.get(name)]
     yield from (Mount(path, Access.READ) for path in shown if path.is_absolute())
     if private is None:
         yield Mount(Path("/tmp"), Access.EMPTY)
@@ -72,6 +79,12 @@ def system_mounts(env: Mapping[str, str], private: Path | None) -> Iterator[Moun
     yield Mount(Path("/tmp"), Access.WRITE, private / "tmp", FOLDER)
     for name in _CACHES:  # Never the user's own: programs outside run what is in those.
         yield Mount(home / name, Access.WRITE, private / "caches" / name.replace("/", "-"), FOLDER)
+
+
+def environment_inside(env: Mapping[str, str], home: Path) -> dict[str, str]:
+    """Drops the variables that name a socket, and points the others at the sandbox's own folders."""
+    moved = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), "/tmp") | {"XDG_CACHE_HOME": str(home / ".cache")}
+    return {name: moved.get(name, value) for name, value in env.items() if name not in _SOCKET_VARIABLES}
 
 
 def credentials(env: Mapping[str, str]) -> list[Path]:
@@ -104,6 +117,9 @@ class Programs:
                     for link in filter(Path.is_symlink, folder.iterdir()):
                         yield from self.needed_by(link)
 
+    def named_in(self, env: Mapping[str, str]) -> Iterator[Path]:
+        return filter(self.can_show, (Path(env[name]) for name in _PATH_VARIABLES if name in env))
+
     def needed_by(self, program: Path) -> Iterator[Path]:
         if not (self.can_show(program) and os.path.isfile(program) and os.access(program, os.X_OK)):
             return
@@ -125,6 +141,8 @@ class Programs:
             yield folder if folder.name == "node_modules" else folder.parent
         elif folder.name == "bin" and (prefix := route_to(folder.parent).real) != self._home:
             names = _BESIDE_BIN if prefix.name == ".local" else (*_BESIDE_BIN, "bin", "share", "ssl")
+            if any(os.path.exists(prefix / mark) for mark in _SDK_MARKS):
+                names = (".",)
             yield from filter(os.path.exists, (folder.parent / name for name in names))
 
 

@@ -37,7 +37,7 @@ class ProjectSettings:
         self._placeholders = dict.fromkeys(GUARDED, FOLDER)
         if program_of(agent_command) == "opencode":
             self._placeholders |= dict.fromkeys(OPENCODE_FILES, _OPENCODE_TEXT)
-        self._ignore_file, self._copy = _find_ignore_file(), sandbox.private / "ignore"
+        self._ignore_file, self._copy = _find_ignore_file(sandbox), sandbox.private / "ignore"
 
     def mounts(self) -> Iterator[Mount]:
         sandbox = self._sandbox
@@ -93,10 +93,11 @@ def _is_placeholder(path: Path) -> bool:
     return path.is_dir() and not any(path.iterdir())
 
 
-def _find_ignore_file() -> Path:
+def _find_ignore_file(sandbox: Sandbox) -> Path:
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         command = ["git", "config", "--global", "--includes", "--path", "core.excludesFile"]
-        named = subprocess.run(command, cwd="/", capture_output=True, timeout=5).stdout.strip()
+        env = {**os.environ, "PATH": sandbox.trusted_path()}
+        named = subprocess.run(command, cwd="/", env=env, capture_output=True, timeout=5).stdout.strip()
         if os.path.isabs(named):
             return Path(os.fsdecode(named))
     return Path(os.environ.get("XDG_CONFIG_HOME") or user_home(os.environ) / ".config", "git", "ignore")

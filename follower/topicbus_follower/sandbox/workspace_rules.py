@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -97,6 +98,12 @@ def _require_usable(sandbox: Sandbox, listed: Sequence[Path], own_files: Sequenc
             )
         if path in _real(machine.own_code()):
             raise SandboxError(f"topicbus itself runs from {path}. Install it elsewhere for a sandbox there.")
+    for path in (Path(entry).absolute() for entry in sys.path):
+        if sandbox.can_write(path) and not any(map(path.is_relative_to, machine.own_code())):
+            raise SandboxError(
+                f"topicbus would import Python modules from {path}, where the agent can write. "
+                "Install topicbus apart from this project, and start it without that folder in PYTHONPATH."
+            )
     for path in listed:
         if not os.path.exists(path):
             raise SandboxError(

@@ -19,6 +19,7 @@ PROGRAM = "bwrap"
 
 _ISOLATION = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL")
 _DEVICES = ("--dev", "/dev", "--proc", "/proc")
+_LOADER_VARIABLES = ("LD_", "GCONV_PATH")
 
 
 class Wrapped(NamedTuple):
@@ -53,6 +54,11 @@ class Sandbox:
 
         real, links = route_to(path.absolute())
         return any(step.is_relative_to(top) for step in (real, *links) for top in self.writable)
+
+    def trusted_path(self) -> str:
+        """Gives PATH for what runs outside: without the folders that the agent can fill, such as its venv."""
+        folders = filter(os.path.isabs, os.get_exec_path())
+        return os.pathsep.join(path for path in folders if not self.can_write(Path(path))) or os.defpath
 
     def wrap(
         self, command: Sequence[str], cwd: Path, env: Mapping[str, str], mounts: Iterable[Mount] = ()
@@ -92,10 +98,7 @@ class Sandbox:
             )
         from topicbus_follower.sandbox import scope
 
-        folders = [
-            path for path in os.get_exec_path() if os.path.isabs(path) and not self.can_write(Path(path))
-        ]
-        if (program := shutil.which(PROGRAM, path=os.pathsep.join(folders))) is None:
+        if (program := shutil.which(PROGRAM, path=self.trusted_path())) is None:
             raise SandboxError(
                 "The sandbox needs bubblewrap, and bwrap is not on PATH. "
                 "Install it, as with `sudo apt install bubblewrap`."
@@ -119,6 +122,7 @@ class Sandbox:
                 [
                     *machine.system_mounts(os.environ, self.private),
                     *self._programs[search_path],
+                    *(Mount(path, Access.READ) for path in programs.named_in(env)),
                     *(Mount(path, Access.READ) for path in programs.needed_by(Path(command[0]))),
                     *(Mount(path, Access.WRITE) for path in self.writable),
                     *(mount for source in self._sources for mount in source()),
@@ -128,11 +132,12 @@ class Sandbox:
         except OSError as error:
             raise SandboxError(f"The sandbox cannot use {error.filename}: {error.strerror}.") from None
         # Not with --unsetenv: bubblewrap's own environment can be read from inside.
-        kept = {name: value for name, value in env.items() if name not in machine.SOCKET_VARIABLES}
-        kept |= {name: "/tmp" for name in ("TMPDIR", "TMP", "TEMP") if name in kept}
-        kept |= {"XDG_CACHE_HOME": str(home / ".cache")} if "XDG_CACHE_HOME" in kept else {}
-        line = [*launcher, *_ISOLATION, *_DEVICES, *layout.arguments(), "--chdir", str(cwd), "--", *command]
-        return Wrapped(line, kept | self.variables), layout.protected
+        kept = machine.environment_inside(env, home) | self.variables
+        line = [*launcher, *_ISOLATION, *_DEVICES, *layout.arguments()]
+        # The launcher starts outside, and must load no library from the workspace.
+        for name in [name for name in kept if name.startswith(_LOADER_VARIABLES)]:
+            line += ["--setenv", name, kept.pop(name)]
+        return Wrapped([*line, "--chdir", str(cwd), "--", *command], kept), layout.protected
 
 
 def _identity(mount: Mount) -> tuple[int, int] | None:

@@ -84,15 +84,15 @@ class Transcriber:
         command = [word.replace("{}", str(path)) for word in words]
         if command == words:  # With no {} in the command, the file is its last argument.
             command.append(str(path))
-        directory = self._directory
+        directory, env = self._directory, {}
         if self._sandbox is not None:  # The command runs outside, so it must run nothing of the workspace's.
-            directory = Path("/")
+            directory, env = Path("/"), {"PATH": self._sandbox.trusted_path()}
             if os.sep in words[0] and self._sandbox.can_write(self._directory / words[0]):
                 raise VoiceError(
                     "transcribe_command is a program that the sandboxed agent can change.",
                     "Move it out of the workspace, and restart this follower.",
                 )
-        result = await run_once(command, directory, "")
+        result = await run_once(command, directory, "", extra_env=env)
         if result.outcome is not TurnOutcome.ANSWERED:
             raise VoiceError(result.detail)
         return result.text.strip()
