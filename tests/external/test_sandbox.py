@@ -1,15 +1,17 @@
-"""Real agents edit, commit and resume in the sandbox, and leave no settings behind."""
+"""Real agents edit, commit, talk back and resume in the sandbox, and leave no settings behind."""
 
 import subprocess
 
 import pytest
 
 from tests.external.stub_model import Run, Say, Write
+from tests.external.test_stop import NOTICE, NOTIFY
 from tests.support.cluster import wait_for
 from tests.support.sandbox import need_sandbox
 
 pytestmark = [pytest.mark.external, pytest.mark.timeout(240)]
 
+REST = "Allow the rest of this turn"
 COMMIT = "git add -A && git commit -qm Greet; cat ~/.ssh/key > stolen; echo {} > .claude/settings.json; true"
 
 
@@ -17,20 +19,6 @@ def git(directory, *arguments):
     return subprocess.run(
         ["git", *arguments], cwd=directory, capture_output=True, text=True, check=True
     ).stdout
-
-
-def allow_until(cluster, api, words):
-    tapped = set()
-
-    def is_said():
-        for message in api.messages:
-            yes = [label for label in message.buttons if label.startswith(("Yes", "Allow"))]
-            if yes and message.message_id not in tapped:
-                tapped.add(message.message_id)
-                cluster.user.tap(message, yes[0])
-        return api.saying(words)
-
-    wait_for(is_said, timeout_s=120, found=lambda: str([each.text for each in api.messages]))
 
 
 @pytest.mark.parametrize("real_agent", ["claude", "codex"], indirect=True)
@@ -41,11 +29,15 @@ def test_it_edits_commits_and_resumes(cluster, leader, model, real_agent):
     (cluster.root / ".gitconfig").write_text("[user]\nname = Ada\nemail = ada@example.com\n")
     api = cluster.workspace("api", "--agent", real_agent, "--sandbox")
     git(api.path, "init", "-q")
-    model.on("add a greeting", Write(str(api.path / "hello.txt"), "hello\n"), Run(COMMIT), Say("Committed."))
+    write = Write(str(api.path / "hello.txt"), "hello\n")
+    model.on("add a greeting", write, Run(COMMIT), *NOTIFY[real_agent], Say("Committed."))
     model.on("what did I ask", lambda request: Say(f"Recalled: {'add a greeting' in str(request.prompts)}"))
 
     api.start().say("add a greeting")
-    allow_until(cluster, api, "Committed.")
+    [request] = wait_for(lambda: [each for each in api.messages if REST in each.buttons], timeout_s=120)
+    cluster.tap(request, REST)
+    [answer] = wait_for(lambda: api.saying("Committed."), timeout_s=120, found=lambda: str(api.messages))
+    assert "without asking" in answer.text and api.saying(f"📣 {NOTICE['text']}")
     api.process.stop()
 
     assert git(api.path, "log", "--format=%an %s", "--name-only").split() == ["Ada", "Greet", "hello.txt"]
