@@ -1,6 +1,7 @@
-"""For tests of the sandbox, which skip where there can be none."""
+"""For tests of the sandbox, which skip where there can be none. With REQUIRE_SANDBOX set, they fail."""
 
 import functools
+import os
 import shutil
 import subprocess
 
@@ -15,4 +16,5 @@ def _has_sandbox():
 
 def need_sandbox():
     if not _has_sandbox():
-        pytest.skip("needs bubblewrap and Linux user namespaces")
+        give_up = pytest.fail if os.environ.get("REQUIRE_SANDBOX") else pytest.skip
+        give_up("needs bubblewrap and Linux user namespaces")
