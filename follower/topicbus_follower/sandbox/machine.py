@@ -140,9 +140,9 @@ class Programs:
         if folder.name == "node_modules" or folder.parent.name == "node_modules":
             yield folder if folder.name == "node_modules" else folder.parent
         elif folder.name == "bin" and (prefix := route_to(folder.parent).real) != self._home:
-            names = _BESIDE_BIN if prefix.name == ".local" else (*_BESIDE_BIN, "bin", "share", "ssl")
             if any(os.path.exists(prefix / mark) for mark in _SDK_MARKS):
-                names = (".",)
+                yield folder.parent
+            names = _BESIDE_BIN if prefix.name == ".local" else (*_BESIDE_BIN, "bin", "share", "ssl")
             yield from filter(os.path.exists, (folder.parent / name for name in names))
 
 

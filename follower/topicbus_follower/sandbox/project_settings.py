@@ -25,7 +25,12 @@ GUARDED = (".claude", ".mcp.json", ".codex", ".gemini", ".opencode", ".pi", ".to
 # opencode fails on a folder of such a name. Files show in git's status, so only its own workspaces get them.
 OPENCODE_FILES = ("opencode.json", "opencode.jsonc")
 
-_OPENCODE_TEXT = '// Here while a topicbus sandbox runs.\n{"$schema": "https://opencode.ai/config.json"}\n'
+_NOTE = "Here while a topicbus sandbox runs."
+_OPENCODE_PLACEHOLDERS = {
+    **dict.fromkeys(OPENCODE_FILES, f'// {_NOTE}\n{{"$schema": "https://opencode.ai/config.json"}}\n'),
+    # opencode exits if this is missing and it cannot write it.
+    ".opencode/.gitignore": f"# {_NOTE}\nnode_modules\npackage*.json\nbun.lock\n.gitignore\n",
+}
 
 
 class ProjectSettings:
@@ -36,7 +41,7 @@ class ProjectSettings:
         self._sandbox = sandbox
         self._placeholders = dict.fromkeys(GUARDED, FOLDER)
         if program_of(agent_command) == "opencode":
-            self._placeholders |= dict.fromkeys(OPENCODE_FILES, _OPENCODE_TEXT)
+            self._placeholders |= _OPENCODE_PLACEHOLDERS
         self._ignore_file, self._copy = _find_ignore_file(sandbox), sandbox.private / "ignore"
 
     def mounts(self) -> Iterator[Mount]:
@@ -44,16 +49,16 @@ class ProjectSettings:
         if not sandbox.workspace.is_dir():
             return
         for name, placeholder in self._placeholders.items():
-            make_placeholder(sandbox.workspace / name, placeholder)
-        paths = [sandbox.workspace / name for name in (*GUARDED, *OPENCODE_FILES)]
-        for path in paths:
+            if not (path := sandbox.workspace / name).parent.is_symlink():  # `Layout` refuses that link.
+                make_placeholder(path, placeholder)
+        for path in (sandbox.workspace / name for name in (*GUARDED, *OPENCODE_FILES)):
             yield Mount(path, Access.GUARD)
             # Such as .claude/skills, which leads to a folder that other agents share.
             for link in filter(Path.is_symlink, path.iterdir() if path.is_dir() else ()):
                 if sandbox.can_write(real := route_to(link).real) and real not in sandbox.writable:
                     yield Mount(link, Access.GUARD)
         if not sandbox.can_write(self._ignore_file):
-            self._write_copy([*filter(_is_placeholder, paths)])
+            self._write_copy([*_placeholders_in(sandbox.workspace)])
             yield Mount(self._ignore_file, Access.READ, self._copy)
 
     def _write_copy(self, placeholders: Sequence[Path]) -> None:
@@ -81,16 +86,19 @@ def _remove_placeholders(workspace: Path, directory: int) -> None:
     with contextlib.suppress(OSError):
         fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if os.path.samestat(workspace.stat(), os.fstat(directory)):
-            for path in filter(_is_placeholder, (workspace / name for name in (*GUARDED, *OPENCODE_FILES))):
+            for path in _placeholders_in(workspace):
                 path.rmdir() if path.is_dir() else path.unlink()
 
 
-def _is_placeholder(path: Path) -> bool:
-    if path.is_symlink():
-        return False
-    if path.name in OPENCODE_FILES:
-        return path.is_file() and _read(path, len(_OPENCODE_TEXT) + 1) == _OPENCODE_TEXT.encode()
-    return path.is_dir() and not any(path.iterdir())
+def _placeholders_in(workspace: Path) -> Iterator[Path]:
+    """Finds the files first, since a folder may be empty once they are removed."""
+    for name, text in _OPENCODE_PLACEHOLDERS.items():
+        path = workspace / name
+        if not route_to(path).links and path.is_file() and _read(path, len(text) + 1) == text.encode():
+            yield path
+    for path in (workspace / name for name in GUARDED):
+        if not path.is_symlink() and path.is_dir() and not any(path.iterdir()):
+            yield path
 
 
 def _find_ignore_file(sandbox: Sandbox) -> Path:
