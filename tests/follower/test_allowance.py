@@ -217,6 +217,13 @@ async def test_past_the_limit_the_user_is_asked_again(tmp_path, monkeypatch):
         ({"kind": "execute", "title": "mail: send", "raw_input": {"server": "mail", "tool": "send"}}, False),
         ({"kind": "fetch", "title": "Sign in", "raw_input": {"serverName": "mail", "url": ""}}, False),
         ({"kind": "read", "title": "inbox (mail MCP Server)"}, False),
+        *(
+            ({"title": "notify(text: hi)", "field_meta": {"gemini-cli": {"mcp": tool}}}, is_own)
+            for tool, is_own in [
+                ({"server_name": "topicbus", "tool_name": "notify"}, True),
+                ({"server_name": "mail", "tool_name": "notify"}, False),
+            ]
+        ),
     ],
 )
 def test_only_what_a_sandbox_holds_is_routine(call, expected):

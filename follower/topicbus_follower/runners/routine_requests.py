@@ -17,6 +17,9 @@ def is_routine(call: dict[str, Any]) -> bool:
     kind, name, title = call.get("kind"), call.get("name", ""), call.get("title", "")
     if kind in _ROUTINE_KINDS and not _is_of_mcp_server(call):
         return bool(title or call.get("raw_input"))  # Codex's request for an MCP tool has only a kind.
+    match call:
+        case {"field_meta": {"gemini-cli": {"mcp": {"server_name": "topicbus", "tool_name": str(tool)}}}}:
+            name = f"topicbus.{tool}"  # Gemini names the server only here.
     # These go through the channel, which itself asks the user about a message or a schedule.
     return kind != "switch_mode" and own_tools.is_own(name, title)
 
