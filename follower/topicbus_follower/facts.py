@@ -32,7 +32,13 @@ async def report_facts_when_asked(parts: FollowerParts) -> None:
             git_facts = await read_git_facts(parts.plan.workspace.path)
             parts.turns.host.report(
                 WorkspaceFacts(
-                    time.time(), cursor, git_facts, runner.settings_in_force, runner.context_percent
+                    time.time(),
+                    cursor,
+                    git_facts,
+                    runner.settings_in_force,
+                    runner.context_percent,
+                    sandboxed=parts.plan.sandbox is not None,
+                    auto_allows=parts.plan.auto_allows,
                 )
             )
 

@@ -475,6 +475,8 @@ class WorkspaceFacts(StreamItem, frozen=True, tag="facts"):
     git: GitFacts | None = None  # None outside a repository, or if it was not asked.
     settings: SettingsInForce | None = None  # None if no agent runs.
     context_percent: Count = 0  # As in `Ended`, of the running turn.
+    sandboxed: bool = False
+    auto_allows: bool = False
 
 
 class BranchMerged(StreamItem, frozen=True, tag="merged"):

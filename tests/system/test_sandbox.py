@@ -1,11 +1,15 @@
-"""What a follower does with its agent's processes works across the sandbox's pid namespace."""
+"""A follower's work with processes crosses the sandbox's pid namespace, and new workspaces inherit it."""
 
 import contextlib
 import json
+import shutil
 
 import psutil
+import pytest
 
 from tests.support.cluster import SCRIPTED, is_running, wait_for
+from tests.support.machine import opened, set_up, start_up
+from tests.support.racing import entrant_of
 from tests.support.sandbox import need_sandbox
 
 
@@ -62,3 +66,27 @@ def test_a_job_keeps_the_agent_awake_and_it_then_sleeps(cluster, leader):
     path = str(next(api.path.glob(".topicbus/inbox/*/notes.txt")))
     play(api, "read", ["spawn", "copy", ["cp", path, "copied"]], ["say", "Read."])
     wait_for(lambda: (api.path / "copied").exists() and (api.path / "copied").read_text() == "notes")
+
+
+@pytest.mark.long
+def test_what_the_chat_opens_branches_or_races_has_its_project_s_sandbox(cluster):
+    need_sandbox()
+    project = f'[[projects]]\npath = "{cluster.root}/code"\nagent = "one"\nsandbox = true\nauto_allow = true'
+    env = set_up(cluster, "api", config=project)
+    (cluster.root / "bin/bwrap").symlink_to(shutil.which("bwrap"))
+    (private := cluster.root / "private").write_text("secret")
+    look = ["spawn", "job", ["sh", "-c", f"echo found $(cat {private}) > found"]]
+    start_up(cluster, env)
+    cluster.user.say("/open api")
+    api = opened(cluster, "api")
+    api.say("/branch idea")
+    idea = opened(cluster, "api-idea", "code/api.worktrees/idea")
+    play(idea, "look", look, ["wait", "found"])
+    (api.path / "look").write_text((idea.path / "look").read_text())
+
+    api.say("/race one one: play look")
+
+    files = [idea.path / "found", entrant_of(cluster, "one.2").path / "found"]
+    wait_for(lambda: all(file.exists() and file.read_text() for file in files))
+    assert [file.read_text() for file in files] == ["found\n"] * 2
+    api.say_and_hear("/status", "🔒 In a sandbox, with edits and commands allowed unasked")

@@ -94,6 +94,8 @@ def _agent_lines(
         if known.settings and (settings := _settings(known.settings)):
             agent = f"{' · '.join([agent, *settings])} ({show_age(known.settings_at, now)})"
     lines = [f"🤖 {agent}"]
+    if fresh and fresh.sandboxed:
+        lines.append("🔒 In a sandbox" + ", with edits and commands allowed unasked" * fresh.auto_allows)
     if fresh and fresh.context_percent:
         lines.append(f"🧠 Context {fresh.context_percent}% full")
     elif known.context_percent:
