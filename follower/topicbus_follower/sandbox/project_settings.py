@@ -96,7 +96,7 @@ def _placeholders_in(workspace: Path) -> Iterator[Path]:
         path = workspace / name
         if not route_to(path).links and path.is_file() and _read(path, len(text) + 1) == text.encode():
             yield path
-    for path in (workspace / name for name in GUARDED):
+    for path in (workspace / name for name in (*GUARDED, ".git")):  # The last is from `git/guards.py`.
         if not path.is_symlink() and path.is_dir() and not any(path.iterdir()):
             yield path
 

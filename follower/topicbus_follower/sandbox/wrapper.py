@@ -60,6 +60,11 @@ class Sandbox:
         folders = filter(os.path.isabs, os.get_exec_path())
         return os.pathsep.join(path for path in folders if not self.can_write(Path(path))) or os.defpath
 
+    def guarded_paths(self) -> list[Path]:
+        """Lists the real paths that no command may change, with all that is below them."""
+        mounts = (mount for source in self._sources for mount in source())
+        return [Path(os.path.realpath(mount.path)) for mount in mounts if mount.access is Access.GUARD]
+
     def wrap(
         self, command: Sequence[str], cwd: Path, env: Mapping[str, str], mounts: Iterable[Mount] = ()
     ) -> Wrapped:
