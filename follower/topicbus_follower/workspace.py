@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from topicbus_follower.git.command import is_in_repository
-from topicbus_follower.git.layout import find_checkout, layout_of, own_files
+from topicbus_follower.git.layout import find_checkout, is_marked, layout_of
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.ids import workspace_id
 from topicbus_shared.base.naming import workspace_name
@@ -51,7 +51,7 @@ def main_checkout(path: Path) -> Path | None:
     """Finds the root of the repository's main checkout, which all of its worktrees share as their project."""
     if not is_in_repository(path):
         return None
-    if (layout := layout_of(path)) and own_files(layout.private) != layout.private:
+    if (layout := layout_of(path)) and is_marked(layout.top):
         # A sandboxed agent could mislead git's search, or have put a `git` on the PATH.
         return layout.common.parent if layout.common.name == ".git" else layout.top
     command = ["git", "rev-parse", "--git-common-dir", "--show-toplevel"]

@@ -4,15 +4,16 @@ The rules:
 
 1. For a sandboxed workspace, everything runs in its sandbox. A call in another checkout of the repository,
    as for /merge or a race, also sees that checkout.
-2. A checkout that has had a sandboxed agent is marked. Any other process of ours confines its own git calls
-   there too, since git looks inside whatever repositories that agent has made.
+2. A git directory that a sandbox could write is marked. Any other process of ours confines its own git calls
+   in that checkout too, since git runs the settings of any nested repository that the index names.
 3. A step that needs the user's logins runs outside. It is told where the repository is, runs no hook, reads
    no index, and is refused if it would run or follow something that the agent can write.
+4. We write no guarded file for the agent, which can forge the objects that an undo or a merge reads.
 """
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from enum import Enum, auto
 from pathlib import Path
@@ -22,19 +23,24 @@ from topicbus_follower.git.layout import (
     GitLayout,
     checkouts_around,
     find_checkout,
+    is_marked,
     layout_of,
     own_files,
-    set_own_files_apart,
 )
 from topicbus_follower.sandbox import Access, Mount, Sandbox, SandboxError, Wrapped
 
-_MARK = "sandboxed"
+# Inside there is no key to sign with, and git would fail on recording an upstream in its guarded config.
+_INSIDE_SETTINGS = {
+    "commit.gpgSign": "false",
+    "tag.gpgSign": "false",
+    "tag.forceSignAnnotated": "false",
+    "branch.autoSetupMerge": "false",
+}
 _OUTSIDE_SETTINGS = {"core.hooksPath": os.devnull, "core.fsmonitor": "false", "submodule.recurse": "false"}
 _WRITTEN_BY_GIT = ("refs", "logs", "info", "reftable")
 _OUR_LINKS = ("index.lock",)  # See `landing.py`.
 
 _sandbox: ContextVar[Sandbox | None] = ContextVar("sandbox", default=None)
-_is_preparing: ContextVar[bool] = ContextVar("is_preparing", default=False)
 _lent: ContextVar[tuple[Mount, ...]] = ContextVar("lent", default=())
 
 
@@ -44,27 +50,28 @@ class Purpose(Enum):
     OUTSIDE = auto()
 
 
+def add_guards(sandbox: Sandbox) -> Sandbox:
+    """Gives the sandbox its workspace's repository, with the guards. Returns the same sandbox."""
+    sandbox.add_mounts(lambda: guards.workspace_mounts(sandbox.workspace, sandbox.writable))
+    sandbox.variables |= _as_variables(_INSIDE_SETTINGS, os.environ)
+    return sandbox
+
+
+def sandbox_for_new_worktree(origin: Path) -> Sandbox:
+    """For a follower that can have its own sandbox only once its worktree exists. `origin` is read-only."""
+    sandbox = add_guards(Sandbox(find_checkout(origin) or origin))
+    sandbox.add_mounts(lambda: [Mount(sandbox.workspace, Access.GUARD)])
+    return sandbox
+
+
 @contextlib.contextmanager
 def confined_to(sandbox: Sandbox | None) -> Iterator[None]:
-    """Guards the repository in this sandbox, and confines the block and its tasks. Raises `SandboxError`."""
-    if sandbox:
-        sandbox.add_mounts(lambda: _guard_and_mark(sandbox.workspace))
-        _guard_and_mark(sandbox.workspace)
+    """Runs the commands of the block, and of the tasks that it starts, in a sandbox that has its guards."""
     token = _sandbox.set(sandbox)
     try:
         yield
     finally:
         _sandbox.reset(token)
-
-
-@contextlib.contextmanager
-def preparing(is_sandboxed: bool) -> Iterator[None]:
-    """Confines the making of a worktree, for a follower that can have its own sandbox only after that."""
-    token = _is_preparing.set(is_sandboxed)
-    try:
-        yield
-    finally:
-        _is_preparing.reset(token)
 
 
 @contextlib.contextmanager
@@ -78,57 +85,47 @@ def lending(path: Path, access: Access) -> Iterator[None]:
 
 
 def applies(directory: Path) -> bool:
-    """Checks whether a sandboxed agent works in this checkout, or has."""
-    if _sandbox.get() or _is_preparing.get():
-        return True
-    layout = layout_of(directory)
-    return layout is not None and (own_files(layout.private) / _MARK).exists()
+    """Checks whether a sandboxed agent can write this checkout or its git directory, or once could."""
+    return bool(_sandbox.get() or _marked_around(directory))
 
 
 def prepare(command: Sequence[str], cwd: Path, env: Mapping[str, str], purpose: Purpose) -> Wrapped:
     """Gives what to start in place of `command` and its whole `env`. Raises `SandboxError`."""
     sandbox = _sandbox.get()
-    is_free = purpose is Purpose.USER and not (sandbox or _is_preparing.get())
-    if is_free or not (around := cwd if sandbox else _marked_around(cwd)):
+    if sandbox is None and purpose is not Purpose.USER and (top := _marked_around(cwd)):
+        sandbox = add_guards(Sandbox(top))
+    if sandbox is None:
         return Wrapped(list(command), dict(env))
     try:
         if purpose is Purpose.OUTSIDE:
             return Wrapped(list(command), _outside_environment(cwd, env))
-        if sandbox is None:
-            sandbox = Sandbox(around)
-            sandbox.add_mounts(lambda: guards.workspace_mounts(around))
         return _wrap(sandbox, command, cwd, env, purpose)
     except OSError as error:
         raise SandboxError(f"Cannot guard the repository of {cwd}: {error}") from None
 
 
+def find_guarded(directory: Path, paths: Iterable[str]) -> list[str]:
+    """Lists those of these paths that the workspace's sandbox keeps its agent from changing."""
+    sandbox = _sandbox.get()
+    guarded = sandbox.guarded_paths() if sandbox else []
+    return [path for path in paths if guards.is_within(directory / path, guarded)] if guarded else []
+
+
 def require_trusted_remote(top: Path, address: str) -> None:
     """Refuses a remote that is a folder of the agent's, since a push would run that folder's hooks."""
-    path = top / os.path.expanduser(address.removeprefix("file://"))
-    if path.exists() and guards.is_within(path.resolve(), _agent_roots(top)):
+    address = address.removeprefix("file://")
+    is_folder = ":" not in address.partition("/")[0]
+    if is_folder and guards.leads_through(path := top / os.path.expanduser(address), _agent_roots(top)):
         raise SandboxError(f"the remote is the folder {path}, which the sandboxed agent can change.")
 
 
 def _marked_around(directory: Path) -> Path | None:
-    """Finds the outermost marked checkout that holds the directory. Those within are the agent's making."""
+    """Finds the outermost marked checkout that holds the directory. Those within may be the agent's."""
     found, top = None, find_checkout(directory)
-    if _is_preparing.get():
-        return top
     while top:
-        found = top if applies(top) else found
+        found = top if is_marked(top) else found
         top = find_checkout(top.parent) if top != top.parent else None
     return found
-
-
-def _guard_and_mark(workspace: Path) -> list[Mount]:
-    try:
-        if (layout := layout_of(workspace)) and workspace.is_dir():
-            mark = set_own_files_apart(layout.private) / _MARK
-            if not mark.exists():
-                mark.touch()
-        return guards.workspace_mounts(workspace)
-    except OSError as error:
-        raise SandboxError(f"Cannot guard the repository of {workspace}: {error}") from None
 
 
 def _wrap(
@@ -142,8 +139,9 @@ def _wrap(
         layout = next(checkouts_around(cwd, own.common), None)
     lent = {mount.path: mount.access for mount in _lent.get()}
     if layout and (layout != own or layout.top in lent):
-        is_writable = lent.get(layout.top) is Access.WRITE
-        mounts += guards.checkout_mounts(layout, layout.top if is_writable else None)
+        # Our own git writes a whole checkout only when that is new. A placeholder would be in its way.
+        is_changed = lent.get(layout.top) is Access.WRITE and purpose is Purpose.USER
+        mounts += guards.checkout_mounts(layout, [layout.top] if is_changed else [])
     if layout and purpose is Purpose.BOOKKEEPING and find_checkout(cwd) == layout.top:
         env = {**env, **_naming(layout)}
     further = list(_lent.get())
@@ -163,28 +161,35 @@ def _naming(layout: GitLayout) -> dict[str, str]:
 
 def _agent_roots(directory: Path) -> list[Path]:
     sandbox = _sandbox.get()
-    own = (layout_of(sandbox.workspace) or [sandbox.workspace]) if sandbox else []
+    own = [*sandbox.writable, *(layout_of(sandbox.workspace) or ())] if sandbox else []
     return [*own, *(layout_of(directory) or ())]
 
 
 def _outside_environment(cwd: Path, given: Mapping[str, str]) -> dict[str, str]:
     roots = _agent_roots(cwd)
-    env = {**given, "PATH": guards.trusted_path(roots)}
+    env = {**given, "PATH": guards.trusted_path(roots), "GIT_OPTIONAL_LOCKS": "0"}
     if layout := layout_of(cwd):
         _require_no_links(layout)
         for key, value in guards.read_config(layout).settings:
             files = guards.paths_in(value, layout.top) if guards.LOGIN_SETTING.fullmatch(key) else []
-            if file := next((each for each in files if guards.is_within(each, roots)), None):
+            if file := next((each for each in files if guards.leads_through(each, roots)), None):
                 raise SandboxError(
                     f"git's setting {key} names {file}, and nothing in a sandboxed workspace may run with "
                     "your logins. Move that file elsewhere."
                 )
         # Git takes a missing index for an empty one, so a `git status` of gh's enters no submodule.
         env |= _naming(layout) | {"GIT_INDEX_FILE": str(own_files(layout.private) / "no-index")}
-    count = int(env.get("GIT_CONFIG_COUNT") or 0)
-    for number, (key, value) in enumerate(_OUTSIDE_SETTINGS.items(), count):
-        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return env | {"GIT_CONFIG_COUNT": str(count + len(_OUTSIDE_SETTINGS)), "GIT_OPTIONAL_LOCKS": "0"}
+    return env | _as_variables(_OUTSIDE_SETTINGS, env)
+
+
+def _as_variables(settings: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
+    """Gives git these settings through its environment, after any that `env` already has."""
+    given = env.get("GIT_CONFIG_COUNT", "")
+    count = int(given) if given.isdecimal() else 0
+    variables = {"GIT_CONFIG_COUNT": str(count + len(settings))}
+    for number, (key, value) in enumerate(settings.items(), count):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables
 
 
 def _require_no_links(layout: GitLayout) -> None:

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from topicbus_follower.git.layout import GitLayout, layout_of, set_own_files_apart
+from topicbus_follower.git.layout import GitLayout, layout_of, recorded_top, set_own_files_apart
 from topicbus_follower.sandbox import FOLDER, Access, Mount, SandboxError
 
 _INCLUDE = re.compile(r"include(if\..*)?\.path")
@@ -35,29 +35,32 @@ _CONFIG_TIMEOUT_S = 10
 class GitConfig(NamedTuple):
     settings: list[tuple[str, str]]  # Those of includes whose condition does not hold now come first.
     includes: list[Path]
-    stamps: dict[Path, tuple[int, ...]]
+    stamps: dict[Path, tuple[int, ...]]  # Of every file that has settings, or could have.
 
 
 _configs: dict[Path, GitConfig] = {}
 
 
-def workspace_mounts(workspace: Path) -> list[Mount]:
-    """Lists the rules for everything that runs in this workspace's sandbox."""
+def workspace_mounts(workspace: Path, writable: Sequence[Path]) -> list[Mount]:
+    """Lists the rules for everything that runs in this workspace's sandbox. Raises `SandboxError`."""
     if not workspace.is_dir():
         return []
     layout, mounts = layout_of(workspace), []
-    if layout is None or layout.top != workspace:
+    if layout and Path.home().resolve().is_relative_to(layout.top):
+        raise SandboxError(
+            f"{workspace} is in the repository {layout.top}, so its sandbox would show all of your home. "
+            "Run `git init` in the workspace, to give it a repository of its own."
+        )
+    if layout is None or layout.top != workspace:  # Or we would take the agent's repository for the user's.
         mounts.append(Mount(workspace / ".git", Access.GUARD, placeholder=FOLDER))
-    return mounts + (checkout_mounts(layout, workspace) if layout else [])
+    return mounts + (checkout_mounts(layout, writable) if layout else [])
 
 
-def checkout_mounts(layout: GitLayout, writable: Path | None) -> list[Mount]:
-    """Shows a checkout and its repository. `writable` is the part of the checkout that can be changed."""
+def checkout_mounts(layout: GitLayout, writable: Sequence[Path]) -> list[Mount]:
+    """Shows a checkout and its repository. `writable` are the folders that other rules let change."""
     top, private, common = layout
-    roots = [common, *filter(None, [writable])]
-    mounts = [Mount(top, Access.READ), *repository_mounts(common)]
-    if writable:
-        mounts.append(Mount(writable, Access.WRITE))
+    roots = [common, *writable]
+    mounts = [Mount(top, Access.READ), *_repository_mounts(common)]
     if private != common:
         mounts += [Mount(private, Access.WRITE), *_git_directory_guards(private)]
         mounts += [Mount(private / name, Access.GUARD) for name in ("commondir", "gitdir")]
@@ -66,18 +69,20 @@ def checkout_mounts(layout: GitLayout, writable: Path | None) -> list[Mount]:
         mounts.append(
             Mount(private / "modules", Access.GUARD, placeholder=FOLDER if has_submodules else None)
         )
-    named = [*_named_by_config(layout), *((link, None) for link in _submodule_links(private))]
+    links = [link for link in _submodule_links(private) if link.is_relative_to(top)]
+    links += [link for link in _worktree_links(common) if is_within(link, roots)]
     if top / ".git" != private:
-        named.append((top / ".git", None))
-    for path, placeholder in named:
-        if not is_within(path, roots):
-            mounts.append(Mount(path, Access.READ))
-        elif path not in roots:
-            mounts.append(Mount(path, Access.GUARD, placeholder=placeholder))
+        links.append(top / ".git")
+    mounts += [Mount(link, Access.GUARD) for link in links]
+    for path, placeholder in _named_by_config(layout):
+        if (real := Path(os.path.realpath(path))) not in roots:
+            mounts.append(
+                Mount(path, Access.GUARD, placeholder=placeholder if is_within(real, roots) else None)
+            )
     return mounts
 
 
-def repository_mounts(common: Path) -> list[Mount]:
+def _repository_mounts(common: Path) -> list[Mount]:
     alternates = common / "objects/info/alternates"
     for file in (common / _KEEPER, alternates):
         if not os.path.lexists(file):
@@ -102,6 +107,11 @@ def is_within(path: Path, roots: Sequence[Path]) -> bool:
     return any(path.is_relative_to(root) for root in roots)
 
 
+def leads_through(path: Path, roots: Sequence[Path]) -> bool:
+    """Checks whether the path is in one of these folders, by its name or once its links are followed."""
+    return any(is_within(Path(form(path)), roots) for form in (os.path.normpath, os.path.realpath))
+
+
 def paths_in(command: str, top: Path) -> list[Path]:
     """Finds the existing files that a setting's command names. Git runs it at the top of the checkout."""
     try:
@@ -113,12 +123,8 @@ def paths_in(command: str, top: Path) -> list[Path]:
 
 def trusted_path(roots: Sequence[Path]) -> str:
     """Gives PATH without the folders that an agent can fill, such as a workspace's virtual environment."""
-    return os.pathsep.join(
-        folder
-        for folder in os.get_exec_path()
-        if os.path.isabs(folder)
-        and not any(is_within(Path(form), roots) for form in (folder, os.path.realpath(folder)))
-    )
+    folders = filter(os.path.isabs, os.get_exec_path())
+    return os.pathsep.join(folder for folder in folders if not leads_through(Path(folder), roots))
 
 
 def read_config(layout: GitLayout) -> GitConfig:
@@ -126,7 +132,10 @@ def read_config(layout: GitLayout) -> GitConfig:
     known = _configs.get(layout.private)
     if known and all(_stamp(file) == stamp for file, stamp in known.stamps.items()):
         return known
-    stamps = {file: _stamp(file) for file in (layout.common / "config", layout.private / "config.worktree")}
+    users = (Path.home() / ".gitconfig", Path.home() / ".config/git/config")
+    stamps = {
+        file: _stamp(file) for file in (layout.common / "config", layout.private / "config.worktree", *users)
+    }
     config, pending = GitConfig([], [], stamps), [("--includes",)]
     while pending and len(stamps) < _MAX_CONFIG_FILES:
         rows = _list_config(layout, pending.pop())
@@ -173,6 +182,7 @@ def _named_by_config(layout: GitLayout) -> Iterator[tuple[Path, str | None]]:
     """Lists the files and folders that the settings have git read or run, each with its placeholder."""
     config, hook_folders = read_config(layout), [layout.common / "hooks"]
     yield from ((file, "") for file in config.includes)
+    yield from ((file, None) for file in config.stamps if file.is_file())
     for key, value in config.settings:
         if key == "core.hookspath" and value not in ("", os.devnull):
             hook_folders.append(folder := _path(value, layout.top))
@@ -183,12 +193,24 @@ def _named_by_config(layout: GitLayout) -> Iterator[tuple[Path, str | None]]:
             files = (file.resolve() for file in paths_in(value, layout.top))
             yield from ((file, None) for file in files if is_within(file, layout))
     for folder in hook_folders:
-        with contextlib.suppress(OSError), os.scandir(folder) as hooks:
-            yield from ((Path(hook.path).resolve(), None) for hook in hooks if hook.is_symlink())
+        # A link among the checkout's own files may come from the agent's commit, and must show no secret.
+        is_tracked = folder.is_relative_to(layout.top) and not folder.is_relative_to(layout.common)
+        with contextlib.suppress(OSError):
+            for link in filter(Path.is_symlink, folder.iterdir()):
+                if not is_tracked or is_within(Path(os.path.realpath(link)), layout):
+                    yield link, None
+
+
+def _worktree_links(common: Path) -> Iterator[Path]:
+    """Lists each linked worktree's .git file. A worktree may lie inside another workspace."""
+    for record in common.glob("worktrees/*"):
+        with contextlib.suppress(OSError, ValueError):
+            if top := recorded_top(record, common):
+                yield top / ".git"
 
 
 def _submodule_links(git_directory: Path) -> Iterator[Path]:
-    """Lists each submodule's .git file, by the records in `modules`, which no agent can write."""
+    """Lists each submodule's .git file, by the records in `modules`."""
     for folder, below, files in os.walk(git_directory / "modules"):
         if "HEAD" in files and "config" in files:
             below[:] = {"modules"}.intersection(below)

@@ -174,6 +174,7 @@ async def _plan(repository: Repository, old: str, new: str) -> dict[str, Change]
     if operation := unfinished.operation(git_directory(checkout)):
         raise Rejected(f"{checkout} is in the middle of a {operation}. Finish or abort that first.")
     moves = await _file_moves(repository, old, new)
+    restore.require_unguarded(checkout, moves)
     now = await restore.read_files(
         repository, {path: move.before or move.after for path, move in moves.items()}, store=False
     )

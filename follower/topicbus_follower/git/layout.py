@@ -69,11 +69,11 @@ def checkouts_around(directory: Path, common: Path) -> Iterator[GitLayout]:
             yield GitLayout(top, common, common)
         elif (top / ".git").is_file() and (found := layout_of(top)) and found.common == common:
             with contextlib.suppress(OSError, ValueError):
-                if found.private == common or _recorded_top(found.private, common) == top:
+                if found.private == common or recorded_top(found.private, common) == top:
                     yield found
 
 
-def _recorded_top(private: Path, common: Path) -> Path | None:
+def recorded_top(private: Path, common: Path) -> Path | None:
     if private.parent != common / "worktrees":
         return None
     return (private / os.fsdecode((private / "gitdir").read_bytes()).rstrip("\r\n")).resolve().parent
@@ -82,6 +82,14 @@ def _recorded_top(private: Path, common: Path) -> Path | None:
 def own_files(git_directory: Path) -> Path:
     """Names the folder of topicbus's files. Once a sandbox shares the directory, they have a guarded one."""
     return folder if (folder := git_directory / _OWN_FOLDER).is_dir() else git_directory
+
+
+def is_marked(checkout: Path) -> bool:
+    """Checks whether a sandbox has ever been able to write this checkout's git directory."""
+    try:
+        return (git_directory(checkout) / _OWN_FOLDER).is_dir()
+    except (OSError, ValueError):
+        return False
 
 
 def set_own_files_apart(git_directory: Path) -> Path:

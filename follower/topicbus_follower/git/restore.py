@@ -17,6 +17,8 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from topicbus_follower.git import confinement
+from topicbus_follower.git.changes import format_paths
+from topicbus_follower.git.command import GitError
 from topicbus_follower.git.repository import Blob, Change, Repository, path_and_parents
 from topicbus_follower.git.status import UNDO_FOLDER_PREFIX, stamp
 from topicbus_follower.sandbox import Access
@@ -51,6 +53,7 @@ class Restorer:
             due = {path: Change(now.get(path), moves[path].after) for path in moves.keys() - edited}
             edited += await asyncio.to_thread(find_blocked, self._repository, due)
             due = {path: due[path] for path in sorted(due.keys() - edited) if len(set(due[path])) > 1}
+            require_unguarded(self._directory, due)
             await self._stage({path: move for path, move in due.items() if move.after})
             edited += await asyncio.to_thread(self._replace_all, due, stamps)
             await asyncio.to_thread(self._finish, moves)
@@ -132,6 +135,13 @@ class Restorer:
 
     def _remove_temporary(self) -> None:
         shutil.rmtree(self._temporary, ignore_errors=True)
+
+
+def require_unguarded(directory: Path, paths: Iterable[str], preface: str = "") -> None:
+    """Raises `GitError` for a file that a sandboxed agent may not change, not even through us."""
+    if guarded := confinement.find_guarded(directory, paths):
+        cause = f"It would change {format_paths(guarded, 5)}, which the sandbox guards."
+        raise GitError(f"{preface} {cause} Do that at the machine.".lstrip())
 
 
 def _require_no_link_above(file: Path) -> None:

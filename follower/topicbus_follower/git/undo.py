@@ -78,6 +78,7 @@ async def plan_moves(
     if edited := [path for path, change in wanted.items() if not restore.is_either(now.get(path), change)]:
         raise Rejected(f"{nothing_done} Edited since {since}: {format_paths(edited)}.")
     moves = {path: Change(now.get(path), new) for path, (_, new) in wanted.items() if now.get(path) != new}
+    restore.require_unguarded(repository.directory, moves, nothing_done)
     if blocked := await asyncio.to_thread(restore.find_blocked, repository, moves):
         path, obstacles = next(iter(blocked.items()))
         raise Rejected(f"{nothing_done} In the way of {format_paths([path])}: {format_paths(obstacles)}.")

@@ -93,7 +93,7 @@ async def lost_by_removal(directory: Path) -> list[str]:
 async def require_plain(worktree: Path) -> None:
     """Refuses to remove a worktree that is locked, or whose submodules may hold commits of their own."""
     record = await worktree_changes.git_directory(worktree)
-    if (record / "locked").exists() or (record / "modules").exists():
+    if (record / "locked").exists() or any(record.glob("modules/*")):
         raise Rejected("The worktree stays: it is locked, or has submodules. Remove it with git yourself.")
 
 
