@@ -13,7 +13,7 @@ from msgspec import structs
 
 from topicbus.follow_choices import as_before, choose_options, keep_sandbox
 from topicbus.join import join
-from topicbus_follower.git import worktrees
+from topicbus_follower.git import confinement, worktrees
 from topicbus_follower.launch import TOPICBUS_COMMAND, Launch
 from topicbus_follower.main import run_follower
 from topicbus_follower.plan import FollowerPlan
@@ -91,7 +91,9 @@ def run_follow(
     if assigned is not None:  # A worktree is served as it is, even if the agent has changed its branch.
         workspace = locate_workspace(assigned, options.name)
     elif options.worktree is not None:
-        workspace = _worktree(home, origin, options.worktree, options.name)
+        interim = confinement.sandbox_for_new_worktree(origin.path) if options.sandbox else None
+        with confinement.confined_to(interim):
+            workspace = _worktree(home, origin, options.worktree, options.name)
     if function is None and workspace != origin:
         own, options = keep_sandbox(own, options, saved_options(home, workspace.id))
     setup_logging(settings, workspace=workspace.name)
@@ -133,7 +135,8 @@ def run_follow(
     )
 
     async def run() -> int:
-        status = await run_follower(home, settings, plan)
+        with confinement.confined_to(sandbox):
+            status = await run_follower(home, settings, plan)
         if function is None:
             # Force the exit if a handler's thread lingers: it cannot be cancelled, and its turn is over.
             deadline = threading.Timer(_THREAD_GRACE_S, os._exit, [status])
@@ -168,7 +171,7 @@ def working_sandbox(
     from topicbus_follower.sandbox.workspace_rules import make_sandbox, try_out
 
     command = shlex.split(options.exec) if options.exec else agent_spec(options, settings).command
-    sandbox = make_sandbox(home, workspace, options, command)
+    sandbox = confinement.add_guards(make_sandbox(home, workspace, options, command))
     try_out(sandbox)
     return sandbox
 
