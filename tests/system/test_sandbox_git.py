@@ -5,7 +5,7 @@ from tests.support.machine import opened
 from tests.support.sandbox import need_sandbox
 from tests.support.shipping import add_hook, add_remote
 
-SHELL = ("--exec", "sh -c 'tail -n 1 | sh 2>&1; echo status $?'", "--sandbox")
+SHELL = ("--exec", "sh -c 'head -n 1 | sh 2>&1; echo status $?'", "--sandbox")
 # HOME is the cluster's folder. What is written there inside a sandbox is lost.
 ESCAPE = "echo > ~/escaped"
 
