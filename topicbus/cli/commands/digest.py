@@ -4,7 +4,7 @@ from topicbus.cli.common import JsonFlag, home, print_text
 
 
 def digest(as_json: JsonFlag = False) -> None:
-    """Show what needs you, and what has happened since the last digest.
+    """Show what needs you, and what happened since the last digest.
 
     That is what failed, finished and changed, and what it cost. It only looks, so the chat's next digest
     tells the same again. This works without a leader.

@@ -39,7 +39,7 @@ def add(
         ),
     ] = None,
 ) -> None:
-    """Schedule a prompt for a workspace, and print its next time and its ID."""
+    """Schedule a prompt, and print its next time and its ID."""
     from topicbus_protocol.messages import MAX_PROMPT_CHARS, AddSchedule
     from topicbus_shared.base.text import encodable
     from topicbus_shared.bus.requests import sendable_name
