@@ -34,7 +34,20 @@ def test_a_cost_counts_once_across_a_stop_and_a_kill(cluster, leader, model, rea
 
     [today] = json.loads(cluster.ok("usage", "--json"))["today"]["agents"]
     assert (today["agent"], today["turns"], today["tokens"]) == (real_agent, 5, 5 * CALL_TOKENS)
-    costs = query(cluster.home.store, "SELECT micros FROM spending")
+    costs = json.loads(query(cluster.home.store, "SELECT json_group_array(micros) FROM spending"))
     # Claude's turn may pay for a second call, which makes the session's title.
     most = MAX_CALL_MICROS * (2 if real_agent == "claude" else 1)
     assert all(0 < micros <= most for micros in costs), costs
+
+
+@pytest.mark.parametrize("real_agent", ["codex", "gemini", "pi"], indirect=True)
+def test_an_agent_that_gives_no_cost_is_said_to(cluster, leader, model, real_agent):
+    model.on("hello", Say("Hello."))
+    api = cluster.follow("api", "--agent", real_agent)
+    api.ask("hello")
+    api.ask("hello")
+
+    [today] = json.loads(cluster.ok("usage", "--json"))["today"]["agents"]
+    assert (today["cost"], today["turns_without_cost"]) == (None, 2)
+    assert today["tokens"] == (None if real_agent == "pi" else 2 * CALL_TOKENS)
+    assert f"{real_agent}: no cost reported" in cluster.ok("usage")

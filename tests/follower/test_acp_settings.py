@@ -44,6 +44,12 @@ class Agent(ScriptedHost):
     async def remember(self, key, value):
         self.memory[key] = value
 
+    def note_usage(self, used):
+        pass
+
+    def last_total(self, session_id):
+        return None
+
     async def end_agent(self):
         await self.runner.close()
 

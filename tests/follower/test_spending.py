@@ -170,17 +170,22 @@ async def test_usage_between_turns_or_past_the_limit_of_writes_goes_to_a_turn_th
         assert (await follower.ask("a", "go")).spent.amount == 4
 
 
-@pytest.mark.parametrize("has_budget", [True, False])
-async def test_under_a_budget_the_next_prompt_waits_for_the_leader_s_reply(follower, has_budget):
+async def test_under_a_budget_the_next_prompt_waits_for_the_leader_s_reply(follower):
     leader = follower.leader
-    leader.has_budget, leader.holds_acks = has_budget, True
+    leader.has_budget = leader.holds_acks = True
     async with follower.running():
         await leader.deliver(Prompt("a", "go"), Prompt("b", "go"))
         await leader.ending("a")
-        follower.turns.fell_idle.clear()
-        await leader.deliver(Prompt("c", "go"))
-        await follower.turns.fell_idle.wait()
-        assert len(follower.runner.heard) == (1 if has_budget else 3)
+        await until(lambda: not follower.turns.is_agent_in_use, "the turn loop to fall idle")
+        assert len(follower.runner.heard) == 1
 
         leader.push(Ack(len(leader.reports)))
         assert (await leader.report(Started, 2)).prompt_id == "b"
+
+
+async def test_with_no_budget_it_does_not_wait(follower):
+    follower.leader.holds_acks = True
+    async with follower.running():
+        await follower.leader.deliver(Prompt("a", "go"), Prompt("b", "go"))
+
+        assert (await follower.leader.ending("b")).outcome == TurnOutcome.ANSWERED

@@ -89,7 +89,7 @@ def test_the_card_compares_them_and_one_message_says_when_it_is_decided(race):
 
     assert race.card.text == (
         "🏁 Race · 2 of 2 done\nfix it\n\n"
-        "✅ claude · done\n2 files, +14 −3 · check passed\n1 min 3 s · 0.13 USD\n\n"
+        "✅ claude · done\n2 files, +14 −3 · check passed\n1 min 3 s · $0.13\n\n"
         "✅ codex · done\nno changes\n5 s · 1,234 tokens"
     )
     assert decided.text == "🏁 The race has finished.\nclaude: done, check passed\ncodex: done"
@@ -115,7 +115,7 @@ def test_further_turns_update_a_line_and_add_up_a_running_total(race):
         claude.report()
         assert race.advance() + race.answer("measure", "claude", changes=changes) == []
 
-    assert "✅ claude · done\n3 files, +20 −3\n30 s · 0.30 USD" in race.card.text
+    assert "✅ claude · done\n3 files, +20 −3\n30 s · $0.30" in race.card.text
 
 
 def test_a_check_that_is_given_up_is_not_waited_for(race):

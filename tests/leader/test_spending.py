@@ -140,6 +140,7 @@ def test_all_pause_after_their_running_turn_until_the_next_day(rig, chat, api, w
     start(web, "running", "next")
     start(api, "dear", "next")
     end(api, 12)
+    [notice] = notices(chat)
     web.deliver()
     end(web, 1)
     new = rig.workspace("new").connect()
@@ -147,7 +148,6 @@ def test_all_pause_after_their_running_turn_until_the_next_day(rig, chat, api, w
         workspace.say("next")
     away.connect()
 
-    [notice] = notices(chat)
     assert "used up: $12.00 of $10.00" in notice.text and "overshoot" in notice.text
     pass_time(rig, 12 * HOUR - 1)
     assert [each.run_all() for each in (api, web, away, new)] == [[]] * 4
@@ -187,8 +187,9 @@ def test_resume_frees_one_workspace_or_all_for_the_rest_of_the_day(rig, chat, ap
 
     assert "Resumed all" in chat.tap(notice, "Resume all for today")
     assert web.run_all() == ["waits"]
-    spend(rig.workspace("new").connect(), 5)
     assert notices(chat) == [] and not notice.buttons
+    spend(rig.workspace("new").connect(), 5)
+    assert notices(chat) == []
 
     pass_time(rig, DAY)
     spend(api, 10)
@@ -275,8 +276,21 @@ def test_spend_shows_each_period_by_workspace_and_agent(rig, chat, api, web):
     spend(web, None, agent="codex", tokens=48_000)
     spend(web, 1.1, agent="opencode")
 
-    print(chat.say("/spend")[-1].text)
-    assert 0
+    today, week, month, remark = chat.say("/spend")[-1].text.split("\n\n")
+
+    assert today.splitlines() == [
+        "Today · $7.30 · 1.3M tokens · 3 turns",
+        "▰▰▰▰▰▰▰▱▱▱ 73% of $10.00",
+        "api         ████▎   $6.20  1.2M",
+        "web         ▊       $1.10   49k",
+        "by agent",
+        "claude      ████▎   $6.20  1.2M",
+        "opencode    ▊       $1.10  1.0k",
+        "codex       no cost given   48k",
+    ]
+    assert week.startswith("7 days · $11.30 · 2.5M tokens · 4 turns\n···▅··█\napi ")
+    assert month.startswith("30 days · $18.30 · 3.8M tokens · 5 turns\n")
+    assert remark == "codex: no cost reported, so none is counted."
 
 
 def test_many_workspaces_fit_one_message_at_a_phone_s_width(rig, chat, api):

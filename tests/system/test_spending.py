@@ -20,7 +20,9 @@ def test_a_queue_stops_at_the_budget_and_goes_on_after_resume(cluster):
     wait_for(lambda: cluster.outside_topics() and "used up" in cluster.outside_topics()[-1].text)
     leader.kill()
     cluster.lead()
-    api.hears("by the budget")
+    api.has_status(online=True)
+    cluster.ok("schedule", "add", "api", "spend 2", "--at", "1s")
+    assert "by the budget" in api.hears("It waits: this workspace is paused").text
     assert api.status["paused"]["reason"] == "budget" and api.started[-1] == "spend 3"
     report = json.loads(cluster.ok("usage", "--json"))
     assert (report["budget"]["spent"], report["today"]["tokens"]) == (11.5, 3000)
@@ -28,16 +30,9 @@ def test_a_queue_stops_at_the_budget_and_goes_on_after_resume(cluster):
     [warning, notice] = [each for each in cluster.outside_topics() if "today's budget" in each.text.lower()]
     assert "85%" in warning.text
     cluster.user.tap(notice, "Resume all for today")
-    api.hears("echo: spend 1")
+    api.hears("echo: spend 2")
     with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as reply:
         metrics = reply.read().decode()
-    print(
-        metrics[-1500:],
-        cluster.ok("usage"),
-        cluster.ok("digest"),
-        cluster.ok("usage", "--json"),
-        [m.text for m in cluster.outside_topics()],
-    )
-    assert 'topicbus_cost_today{currency="USD"} 12.5' in metrics
+    assert 'topicbus_cost_today{currency="USD"} 14.5' in metrics
     assert 'topicbus_budget{currency="USD"} 10.0' in metrics
-    assert 'currency="USD",workspace="api"} 1.0' in metrics
+    assert 'currency="USD",workspace="api"} 3.0' in metrics
