@@ -26,6 +26,7 @@ MAPS = {
     "option": items.Option,
     "step": messages.ProgressStep,
     "blocker": items.Blocker,
+    "spent": items.Spent,
     "git_facts": items.GitFacts,
     "settings": items.SettingsInForce,
     "offer": items.GitOffer,
