@@ -38,6 +38,7 @@ def test_a_cost_counts_once_across_a_stop_and_a_kill(cluster, leader, model, rea
     # Claude's turn may pay for a second call, which makes the session's title.
     most = MAX_CALL_MICROS * (2 if real_agent == "claude" else 1)
     assert all(0 < micros <= most for micros in costs), costs
+    assert len(model.requests) == 5 and sum(costs) <= 4 * MAX_CALL_MICROS + most, costs
 
 
 @pytest.mark.parametrize("real_agent", ["codex", "gemini", "pi"], indirect=True)

@@ -107,7 +107,9 @@ class Claude(Dialect):
         # Once the context is cleared, the conversation has a new id, which only the raw `init` tells.
         wanted = [{"type": "system", "subtype": subtype} for subtype in ("init", "background_tasks_changed")]
         # Only the raw `result` has the cost of /compact, and the tokens of a failed or self-started turn.
-        return {"claudeCode": {"emitRawSDKMessages": [*wanted, {"type": "result"}]}}
+        wanted.append({"type": "result"})
+        # A suggested next prompt is never shown here, and costs a call to the model after most turns.
+        return {"claudeCode": {"emitRawSDKMessages": wanted, "options": {"promptSuggestions": False}}}
 
     def running_total(self, message: dict[str, Any]) -> tuple[float, str] | None:
         match message:
