@@ -20,6 +20,8 @@ def is_routine(call: dict[str, Any]) -> bool:
     match call:
         case {"field_meta": {"gemini-cli": {"mcp": {"server_name": "topicbus", "tool_name": str(tool)}}}}:
             name = f"topicbus.{tool}"  # Gemini names the server only here.
+        case _:
+            pass
     # These go through the channel, which itself asks the user about a message or a schedule.
     return kind != "switch_mode" and own_tools.is_own(name, title)
 
