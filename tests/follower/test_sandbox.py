@@ -122,10 +122,11 @@ def test_it_sees_no_other_process_and_has_no_capability(user):
         assert user.run(script) == ["CapEff:", "0" * 16]
 
 
-def connects(user, address):
+def connects(user, address, **listed):
     code = f"import socket; print(socket.socket(socket.AF_UNIX).connect_ex({address!r}) == 0)"
     user.write("code/api/connect.py", code)
-    return user.run(f"{sys.executable} -S connect.py") == ["True"]
+    [outcome] = user.run(f"{sys.executable} -S connect.py", **listed)
+    return outcome == "True"
 
 
 def test_it_reaches_no_socket_outside_and_is_not_told_of_any(user, monkeypatch):
@@ -137,9 +138,27 @@ def test_it_reaches_no_socket_outside_and_is_not_told_of_any(user, monkeypatch):
             monkeypatch.setenv(name, address)
 
         assert not connects(user, address)
-        assert user.run(f"env | grep -c {address}; grep -ac {address} /proc/1/environ")[0] == "0"
+        assert user.run(f"env | grep -c {address}; grep -ac {address} /proc/1/environ") == ["0", "0"]
         monkeypatch.delenv("SSH_AUTH_SOCK")
-        assert user.run(f"test -S {address} && echo there", read=[folder]) == ["there"]
+        assert connects(user, address, read=[folder])
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "name"),
+    [
+        ("XDG_RUNTIME_DIR", "", "bus"),
+        ("SSH_AUTH_SOCK", "agent.sock", "agent.sock"),
+        ("DOCKER_CONFIG", "", "docker.sock"),
+    ],
+)
+def test_a_session_s_socket_stays_hidden_in_a_listed_folder(user, monkeypatch, variable, value, name):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, socket.socket(socket.AF_UNIX) as server:
+        (inner := Path(folder, "run")).mkdir()
+        server.bind(address := str(inner / name))
+        server.listen()
+        assert connects(user, address, read=[folder])
+        monkeypatch.setenv(variable, str(inner / value))
+        assert not connects(user, address, read=[folder])
 
 
 def test_it_reaches_no_abstract_socket(user):
@@ -215,6 +234,20 @@ def test_an_agent_keeps_its_login_and_sessions_but_no_settings(user, agent, logi
     assert (user.home / settings).read_text() == "settings " and not (user.home / new).exists()
     assert len([*user.home.glob(f"{sessions}/session")]) == 1
     assert user.run(f"cat ~/{settings} ~/{new}", agent) == ["settings"]
+
+
+def test_opencode_keeps_its_sessions_apart_and_no_settings(user):
+    files = [
+        user.write(".local/share/opencode/auth.json", "a "),
+        user.write(".config/opencode/opencode.json"),
+    ]
+    plugin, sessions = ".config/opencode/plugin/a.js", ".local/share/opencode/opencode.db"
+    names = " ".join(map(str, files))
+
+    user.run(f"mkdir ~/.config/opencode/plugin; echo x | tee {names} ~/{plugin} ~/{sessions}", "opencode")
+
+    assert user.run(f"cat ~/{sessions} {names} ~/{plugin}", "opencode") == ["x", "a", "secret"]
+    assert not (user.home / plugin).exists() and not (user.home / sessions).exists()
 
 
 def test_toolchains_under_home_work(user, monkeypatch):
