@@ -18,12 +18,12 @@ _MAX_LINKS = 40
 _ROOT = Path("/")
 
 
-class Route(NamedTuple):
+class PathRoute(NamedTuple):
     real: Path
     links: dict[Path, str]  # Those on the way, with their targets.
 
 
-def route_to(path: Path) -> Route:
+def route_to(path: Path) -> PathRoute:
     """Resolves an absolute path, which need not exist."""
     real, links, left = "", dict[Path, str](), str(path).split("/")[::-1]
     followed = 0
@@ -38,10 +38,10 @@ def route_to(path: Path) -> Route:
                 real, followed = "" if target.startswith("/") else real, followed + 1
             else:
                 real = step
-    return Route(Path(real or "/"), links)
+    return PathRoute(Path(real or "/"), links)
 
 
-class Layout:
+class MountLayout:
     """Owns the mounts of one command, by their real paths."""
 
     def __init__(self, rules: Sequence[Mount]) -> None:

@@ -49,7 +49,7 @@ class ProjectSettings:
         if not sandbox.workspace.is_dir():
             return
         for name, placeholder in self._placeholders.items():
-            if not (path := sandbox.workspace / name).parent.is_symlink():  # `Layout` refuses that link.
+            if not (path := sandbox.workspace / name).parent.is_symlink():  # `MountLayout` refuses it.
                 make_placeholder(path, placeholder)
         for path in (sandbox.workspace / name for name in (*GUARDED, *OPENCODE_FILES)):
             yield Mount(path, Access.GUARD)

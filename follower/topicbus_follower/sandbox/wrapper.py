@@ -114,7 +114,7 @@ class Sandbox:
         self, command: Sequence[str], cwd: Path, env: Mapping[str, str], mounts: Iterable[Mount]
     ) -> tuple[Wrapped, list[Mount]]:
         from topicbus_follower.sandbox import machine
-        from topicbus_follower.sandbox.layout import Layout
+        from topicbus_follower.sandbox.layout import MountLayout
 
         launcher, home = self.launcher, machine.user_home(os.environ)
         programs, search_path = machine.Programs(home, self.writable), env.get("PATH", os.defpath)
@@ -123,7 +123,7 @@ class Sandbox:
                 code = filter(programs.can_show, machine.own_code())
                 shown = {*code, *programs.needed_by(Path(sys.executable)), *programs.on_path(search_path)}
                 self._programs[search_path] = [Mount(path, Access.READ) for path in sorted(shown)]
-            layout = Layout(
+            layout = MountLayout(
                 [
                     *machine.system_mounts(os.environ, self.private),
                     *self._programs[search_path],
