@@ -41,16 +41,16 @@ _ROOMS = (
 
 def message(digest: Digest, links: Mapping[str, str], *, is_late: bool = False) -> Text:
     """Lays the digest out for the chat. `links` has the addresses of workspaces' topics, by their ids."""
-    layouts = (_Layout(digest, room, links).text(is_late=is_late) for room in _ROOMS)
+    layouts = (_DigestLayout(digest, room, links).text(is_late=is_late) for room in _ROOMS)
     return next(text for text in layouts if len(split(text)) == 1)
 
 
 def describe_digest(digest: Digest) -> str:
     """Lays the digest out for a terminal, with every workspace."""
-    return _Layout(digest, _Room(sys.maxsize, sys.maxsize, KEPT_TURNS), {}).text().text
+    return _DigestLayout(digest, _Room(sys.maxsize, sys.maxsize, KEPT_TURNS), {}).text().text
 
 
-class _Layout:
+class _DigestLayout:
     def __init__(self, digest: Digest, room: _Room, links: Mapping[str, str]) -> None:
         self._digest = digest
         self._room = room
