@@ -18,6 +18,7 @@ from tests.support.sandbox import need_sandbox
 from tests.support.shipping import add_hook, add_remote
 from topicbus_follower.git import confinement, status, worktrees
 from topicbus_follower.git.command import git_as_user
+from topicbus_follower.races.base import RaceBase
 from topicbus_follower.sandbox import SandboxError
 from topicbus_follower.sandbox.workspace_rules import make_sandbox, serving
 from topicbus_follower.shell_command import run_shell_command
@@ -268,6 +269,24 @@ async def test_an_undo_writes_no_guarded_file(desk):
         await edit(follower, "1", **{"shared.gitconfig": "# Changed at the machine.\n"})
         assert "shared.gitconfig, which the sandbox guards" in (await act(follower, GitAction("undo"))).text
     assert "Changed" in (desk.main / "shared.gitconfig").read_text()
+
+
+async def test_a_merge_writes_no_guarded_file_in_the_parent(desk):
+    side = desk.worktree()
+    commit_script(side, ".claude/settings.json")
+    async with desk.following(side) as follower:
+        refusal = await act(follower, GitAction("merge"))
+    assert ".claude/settings.json, which the sandbox guards" in refusal.text
+    assert "Merge" not in [button.label for button in refusal.buttons]
+
+
+async def test_a_race_does_not_name_the_placeholders_as_left_behind(desk):
+    (desk.main / "my.session").write_text("ignored")
+    workspace = LocalWorkspace(desk.main, "work", desk.main)
+    base = RaceBase.of(find_home(os.environ).workspace(workspace.id), workspace, "r1")
+    with confinement.confined_to(desk.sandbox(desk.main)):
+        await base.record([])
+    assert (desk.main / ".codex").is_dir() and base.read().remarks.endswith(": my.session")
 
 
 async def test_a_shell_command_runs_inside(desk):

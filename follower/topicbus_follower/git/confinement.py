@@ -111,6 +111,12 @@ def find_guarded(directory: Path, paths: Iterable[str]) -> list[str]:
     return [path for path in paths if guards.is_within(directory / path, guarded)] if guarded else []
 
 
+def own_checkout() -> Path | None:
+    """Finds the top of the sandboxed workspace's checkout. Returns None if there is no sandbox."""
+    sandbox = _sandbox.get()
+    return find_checkout(sandbox.workspace) if sandbox else None
+
+
 def require_trusted_remote(top: Path, address: str) -> None:
     """Refuses a remote that is a folder of the agent's, since a push would run that folder's hooks."""
     address = address.removeprefix("file://")

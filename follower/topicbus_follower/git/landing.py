@@ -22,7 +22,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from topicbus_follower.git import parents, restore, unfinished
+from topicbus_follower.git import confinement, parents, restore, unfinished
 from topicbus_follower.git.changes import format_paths
 from topicbus_follower.git.command import GitError, git, split_nul
 from topicbus_follower.git.layout import git_directory, open_plain, own_files, read_plain
@@ -175,6 +175,8 @@ async def _plan(repository: Repository, old: str, new: str) -> dict[str, Change]
         raise Rejected(f"{checkout} is in the middle of a {operation}. Finish or abort that first.")
     moves = await _file_moves(repository, old, new)
     restore.require_unguarded(checkout, moves)
+    if worktree := confinement.own_checkout():  # The sandbox names its guarded files by their paths there.
+        restore.require_unguarded(worktree, moves)
     now = await restore.read_files(
         repository, {path: move.before or move.after for path, move in moves.items()}, store=False
     )
