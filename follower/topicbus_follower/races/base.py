@@ -122,7 +122,8 @@ class RaceBase:
         rows = [row.split("\t", 1) for row in split_nul(listed)]
         submodules = [f"{path}/" for header, path in rows if header.startswith(SUBMODULE_MODE)]
         size = await asyncio.to_thread(_size_on_disk, [root / path for _, path in rows])
-        lacking = format_paths([*submodules, *snapshot.unseen], 5)
+        unseen = await asyncio.to_thread(_without_empty_folders, root, snapshot.unseen)
+        lacking = format_paths([*submodules, *unseen], 5)
         remarks = lacking and f"Not copied, as git does not hold them here: {lacking}"
         record = BaseRecord(
             commit, snapshot.tree, encode_paths(snapshot.private), size, remarks, (*entrants,)
@@ -200,6 +201,18 @@ async def _start_commit(root: Path) -> str:
     empty_tree = await git_text(root, "mktree")
     made = await git(root, "commit-tree", "--no-gpg-sign", "-m", "Start", empty_tree, env=_IDENTITY)
     return made.decode().strip()
+
+
+def _without_empty_folders(root: Path, paths: Sequence[str]) -> list[str]:
+    """Drops the folders that have nothing to copy, such as a sandbox's placeholders."""
+
+    def is_empty(path: str) -> bool:
+        try:
+            return path.endswith("/") and not os.listdir(root / path)
+        except OSError:
+            return False
+
+    return [path for path in paths if not is_empty(path)]
 
 
 def _size_on_disk(files: Sequence[Path]) -> int:
