@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from topicbus_follower.action_calls import FollowerParts
+from topicbus_follower.git.command import is_in_repository
 from topicbus_follower.launch import last_log_line
 from topicbus_follower.ownership import has_registered
 from topicbus_protocol import capabilities
@@ -47,6 +48,8 @@ class WorktreeFollowers:
     def allowed_options(self) -> FollowOptions:
         """Gives the options that a worktree inherits. Raises `Rejected` if this follower may make none."""
         if self._plan.branch_launch is None or self._plan.branch_options is None:
+            if not is_in_repository(self._plan.workspace.path):  # Then no setting would help.
+                raise Rejected("This workspace is not in a git repository, so it can have no worktree.")
             raise Rejected(_NOT_ALLOWED_UNDER_UP if is_supervised() else _NOT_ALLOWED)
         return replace(self._plan.branch_options, allow_branch=True)
 

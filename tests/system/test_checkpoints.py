@@ -223,7 +223,7 @@ def test_a_slow_or_failing_git_costs_no_turn(cluster, leader, tmp_path, fault):
 def test_a_directory_without_git_has_no_checkpoints_and_no_branches(api):
     assert api.ask("sh touch a").text == "done"
     api.say_and_hear("/undo", "not in a git repository")
-    api.say_and_hear("/branch x", "--allow-branch")
+    api.say_and_hear("/branch x", "not in a git repository, so it can have no worktree")
 
 
 def test_ctrl_c_during_an_undo_lets_it_finish(cluster, repo):

@@ -104,7 +104,7 @@ async def test_at_the_limit_only_a_race_with_no_worktree_makes_room(first, repos
 
 
 async def test_a_race_needs_allow_branch_and_a_repository(tmp_path):
-    async with Follower(tmp_path, "closed").running() as closed:
+    async with Follower(tmp_path, "work").running() as closed:
         assert "allow_branch = true" in (await step(closed, "begin", agents=("claude",))).failure
     async with first_workspace(tmp_path, "plain").running() as first:
         assert "needs a git repository" in (await step(first, "begin", agents=("claude",))).failure
