@@ -90,3 +90,10 @@ def test_what_the_chat_opens_branches_or_races_has_its_project_s_sandbox(cluster
     wait_for(lambda: all(file.exists() and file.read_text() for file in files))
     assert [file.read_text() for file in files] == ["found\n"] * 2
     api.say_and_hear("/status", "🔒 In a sandbox, with edits and commands allowed unasked")
+
+
+def test_doctor_names_each_sandbox_that_it_tries(cluster):
+    need_sandbox()
+    table = f"[[projects]]\npath = '~/code/api'\nsandbox = true\nacp = {json.dumps(SCRIPTED)}"
+    set_up(cluster, "api", agents=(), config=table)
+    assert f"in the sandbox of {cluster.root}/code/api opens a session" in cluster.run("doctor").stdout

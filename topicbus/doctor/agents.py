@@ -146,6 +146,8 @@ def _check_session(spec: AgentSpec, directory: Path, *, is_preset: bool) -> Find
     from topicbus_follower.runners.acp import try_agent
 
     program = f"{spec.name} ({spec.command[0]})" if spec.configured_identity else spec.command[0]
+    if spec.sandbox is not None:  # Each sandbox is tried, so the lines must differ.
+        program += f" in the sandbox of {directory}"
     os.environ[MARKER_VARIABLE] = marker = secrets.token_hex(16)
     # A preset runs in a scratch directory, to keep the empty session out of the workspace's /sessions.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
