@@ -8,6 +8,7 @@ from topicbus_shared.base.waiting import race
 from topicbus_shared.config.home import Home
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.shrinking import shrink
+from topicbus_shared.db.sqlite_engine import SqliteEngine
 
 _SHRINK_INTERVAL_S = 2.0  # Any write may free pages, so there is no signal to wait for.
 _START_DELAY_S = 5.0  # So that trimming does not slow a failover.
@@ -15,7 +16,8 @@ _TRIM_INTERVAL_S = 600.0
 
 
 async def keep_disk_use_bounded(db: Database, home: Home) -> None:
-    await race(_keep_shrinking(db), _keep_trimming(db, home))
+    shrinking = [_keep_shrinking(db)] if isinstance(db.engine, SqliteEngine) else []  # PostgreSQL vacuums.
+    await race(_keep_trimming(db, home), *shrinking)
 
 
 async def _keep_shrinking(db: Database) -> None:

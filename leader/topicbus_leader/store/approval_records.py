@@ -31,9 +31,18 @@ def save(tx: Tx, approval: ApprovalRecord) -> None:
     options = to_json((approval.follower_request_id, approval.options))
     verdict = verdicts.get(approval.state, approval.verdict)
     tx.db.execute(
-        "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, x'', ?) "
+        "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?) "
         "ON CONFLICT (id) DO UPDATE SET verdict = excluded.verdict",
-        (approval.id, approval.workspace_id, approval.turn_id, options, verdict, tx.now, approval.takes_text),
+        (
+            approval.id,
+            approval.workspace_id,
+            approval.turn_id,
+            options,
+            verdict,
+            tx.now,
+            b"",
+            approval.takes_text,
+        ),
     )
     tx.wake(signals.workspace(approval.workspace_id))
 

@@ -36,8 +36,8 @@ def of_machine(db: Reader, machine: str) -> list[AssignmentRecord]:
 def for_supervisor(db: Reader, machine: str) -> tuple[Assignment, ...]:
     """Lists a machine's assignments as its supervisor is told them. Those with work are started first."""
     query = (
-        "SELECT path, name, agent, asleep, "
-        "offline_since IS NULL AND follower IS NOT NULL AND json_extract(follower, '$.is_assigned') IS NOT 1 "
+        "SELECT path, name, agent, asleep, offline_since IS NULL AND follower IS NOT NULL "
+        "AND coalesce(CAST(json_extract(follower, '$.is_assigned') AS INTEGER), 0) = 0 "
         "FROM assignments LEFT JOIN links USING (workspace_id) WHERE machine = ? ORDER BY NOT EXISTS "
         "(SELECT 1 FROM turns WHERE workspace_id = assignments.workspace_id AND ended_at IS NULL), "
         "workspace_id"
@@ -73,7 +73,7 @@ def fall_asleep(tx: Tx, workspace_id: str) -> None:
 
 def wake(tx: Tx, workspace_id: str) -> None:
     if tx.db.execute(
-        "UPDATE assignments SET asleep = 0 WHERE workspace_id = ? AND asleep", (workspace_id,)
+        "UPDATE assignments SET asleep = 0 WHERE workspace_id = ? AND asleep = 1", (workspace_id,)
     ).rowcount:
         _changed(tx, workspace_id)
 

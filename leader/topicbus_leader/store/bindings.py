@@ -13,6 +13,7 @@ from topicbus_leader.model.slots import slot_label
 from topicbus_leader.store import followers, last_checks, leader_state, records, signals, topic_facts
 from topicbus_leader.store.rows import from_row
 from topicbus_shared.base.errors import Rejected
+from topicbus_shared.db.sql import NO_LIMIT
 from topicbus_shared.db.transaction import Reader, Tx
 
 _SLOTS_BY_LABEL = {slot_label(slot): slot for slot in range(26 * 27)}  # A to ZZ.
@@ -78,9 +79,9 @@ def every(db: Reader) -> list[Binding]:
     return [from_row(row, Binding) for row in db.execute("SELECT * FROM bindings ORDER BY slot")]
 
 
-def live(db: Reader, limit: int = -1) -> list[Binding]:
+def live(db: Reader, limit: int = NO_LIMIT) -> list[Binding]:
     """Reads all bindings but those of deleted workspaces, which only wait for their topics to go."""
-    return _select_live(db, "1", limit=limit)
+    return _select_live(db, "TRUE", limit=limit)
 
 
 def get_live(db: Reader, workspace_id: str) -> Binding | None:
@@ -136,7 +137,7 @@ def record_title(tx: Tx, workspace_id: str, title: str) -> None:
 
 
 def begin_creating_topic(tx: Tx, workspace_id: str) -> None:
-    _set(tx, workspace_id, "retried = retried OR creating, creating = 1")
+    _set(tx, workspace_id, "retried = retried | creating, creating = 1")
 
 
 def topic_not_created(tx: Tx, workspace_id: str) -> None:
@@ -201,10 +202,11 @@ def forget_messages(tx: Tx, workspace_id: str) -> None:
         topic_facts.forget_plain_message(tx, binding.place)
 
 
-def _select_live(db: Reader, where: str, *values: object, limit: int = -1) -> list[Binding]:
+def _select_live(db: Reader, where: str, *values: object, limit: int = NO_LIMIT) -> list[Binding]:
     query = (
         "SELECT bindings.* FROM bindings JOIN workspaces ON id = workspace_id "
-        f"WHERE {where} AND json_extract(body, '$.deleted') IS NOT 1 ORDER BY slot LIMIT ?"
+        f"WHERE {where} AND coalesce(CAST(json_extract(body, '$.deleted') AS INTEGER), 0) = 0 "
+        "ORDER BY slot LIMIT ?"
     )
     return [from_row(row, Binding) for row in db.execute(query, (*values, limit))]
 

@@ -9,7 +9,8 @@ POLLING = 0  # Pass this as the chat id for a flood wait that applies to getUpda
 
 def switch_to(tx: Tx, bot_id: int, username: str) -> bool:
     """Makes this the current bot. Returns whether it replaces another bot."""
-    changed = tx.db.execute("UPDATE bots SET current = 0 WHERE current AND id != ?", (bot_id,)).rowcount > 0
+    query = "UPDATE bots SET current = 0 WHERE current = 1 AND id != ?"
+    changed = tx.db.execute(query, (bot_id,)).rowcount > 0
     tx.db.execute(
         "INSERT INTO bots VALUES (?, ?, 1, NULL) "
         "ON CONFLICT (id) DO UPDATE SET username = excluded.username, current = 1",
@@ -21,27 +22,27 @@ def switch_to(tx: Tx, bot_id: int, username: str) -> bool:
 
 
 def current_id(db: Reader) -> int | None:
-    row = db.execute("SELECT id FROM bots WHERE current").fetchone()
+    row = db.execute("SELECT id FROM bots WHERE current = 1").fetchone()
     return row[0] if row else None
 
 
 def username(db: Reader) -> str:
-    row = db.execute("SELECT username FROM bots WHERE current").fetchone()
+    row = db.execute("SELECT username FROM bots WHERE current = 1").fetchone()
     return row[0] if row else ""
 
 
 def offset(db: Reader) -> int | None:
-    stored: int | None = db.execute("SELECT next_update_id FROM bots WHERE current").fetchone()[0]
+    stored: int | None = db.execute("SELECT next_update_id FROM bots WHERE current = 1").fetchone()[0]
     return stored
 
 
 def set_offset(tx: Tx, next_update_id: int | None) -> None:
-    tx.db.execute("UPDATE bots SET next_update_id = ? WHERE current", (next_update_id,))
+    tx.db.execute("UPDATE bots SET next_update_id = ? WHERE current = 1", (next_update_id,))
 
 
 def save_flood_wait(tx: Tx, chat_id: int, seconds: float) -> None:
     if seconds > flood_wait_s(tx.db, chat_id):
-        tx.db.execute("INSERT OR REPLACE INTO flood_waits VALUES (?, ?, ?)", (chat_id, tx.now, seconds))
+        tx.put("flood_waits", "chat_id", chat_id=chat_id, since=tx.now, seconds=seconds)
 
 
 def flood_wait_s(db: Reader, chat_id: int) -> float:

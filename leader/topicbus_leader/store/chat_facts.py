@@ -13,7 +13,7 @@ def put(tx: Tx, chat_id: int, name: str, value: str = "") -> bool:
     """Records a fact. Returns whether it is news, so that a notice about it is given once."""
     is_news = get(tx.db, chat_id, name) != value
     if is_news:
-        tx.db.execute("INSERT OR REPLACE INTO chat_facts VALUES (?, ?, ?)", (chat_id, name, value))
+        tx.put("chat_facts", "chat_id, name", chat_id=chat_id, name=name, value=value)
     return is_news
 
 

@@ -81,4 +81,4 @@ def bring_back_from_future(tx: Tx) -> None:
         ("messages", "at"),
         ("questions", "at"),
     ):
-        tx.db.execute(f"UPDATE {table} SET {column} = ?1 WHERE {column} > ?1", (tx.now,))
+        tx.db.execute(f"UPDATE {table} SET {column} = ? WHERE {column} > ?", (tx.now, tx.now))

@@ -5,7 +5,6 @@ a restart. `chat/buttons.py` says what each choice does.
 """
 
 import secrets
-import sqlite3
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -22,6 +21,7 @@ from topicbus_leader.store.outbox import Button, CloseButtons, SendMessage
 from topicbus_leader.store.rows import to_json
 from topicbus_protocol.items import CardButton, GitAction
 from topicbus_shared.base.text import clip
+from topicbus_shared.db.sql import Row
 from topicbus_shared.db.transaction import Reader, Tx
 
 BUTTON_PREFIX = "answer"
@@ -222,7 +222,7 @@ def ask_for_reply(tx: Tx, dialog: InputDialog, preface: str = "", reply_to: Orig
 def key_by_question(db: Reader, place: Place, text: str) -> str | None:
     """Finds the input dialog that a message asks, for when its send was never recorded."""
     query = (
-        "SELECT id FROM questions WHERE lane = ? AND instr(?, json_extract(body, '$.question')) "
+        "SELECT id FROM questions WHERE lane = ? AND instr(?, json_extract(body, '$.question')) > 0 "
         "ORDER BY at DESC"
     )
     row = db.execute(query, (outbox.lane_of(place), text)).fetchone()
@@ -234,8 +234,8 @@ def add_request_card(tx: Tx, key: str, card: RequestCard) -> None:
 
 
 def close_request_cards(tx: Tx, approval_id: str, verdict: str) -> None:
-    query = "SELECT * FROM questions WHERE id > ?1 AND id < ?1 || '~' AND verdict IS NULL"
-    for row in tx.db.execute(query, (f"{approval_id}/",)).fetchall():
+    query = "SELECT * FROM questions WHERE id > ? AND id < ? AND verdict IS NULL"
+    for row in tx.db.execute(query, (f"{approval_id}/", f"{approval_id}/~")).fetchall():
         _close_row(tx, row, verdict)
 
 
@@ -300,7 +300,7 @@ def _close_matching(
             _close_row(tx, row, verdict, edits=edits, is_shown=is_shown)
 
 
-def _close_row(tx: Tx, row: sqlite3.Row, verdict: str, *, edits: bool = True, is_shown: bool = True) -> None:
+def _close_row(tx: Tx, row: Row, verdict: str, *, edits: bool = True, is_shown: bool = True) -> None:
     tx.db.execute("UPDATE questions SET verdict = ? WHERE id = ?", (verdict, row["id"]))
     if edits:
         outbox.append(tx, row["lane"], CloseButtons(row["id"], verdict if is_shown else ""))

@@ -8,6 +8,7 @@ import msgspec
 
 from topicbus_leader.model.events import ModelEvent, TurnEvent, TurnQueued, TurnStarted
 from topicbus_leader.store.rows import to_json
+from topicbus_shared.db.sql import NO_LIMIT
 from topicbus_shared.db.transaction import Reader, Tx
 
 _PAGE_ENTRIES = 200
@@ -34,7 +35,7 @@ def decode(body: str) -> ModelEvent:
     return _EVENTS.decode(body)
 
 
-def after(db: Reader, seq: int = 0, limit: int = -1) -> Iterator[LogEntry]:
+def after(db: Reader, seq: int = 0, limit: int = NO_LIMIT) -> Iterator[LogEntry]:
     return _select(db, "seq > ? ORDER BY seq LIMIT ?", seq, limit)
 
 

@@ -23,6 +23,7 @@ from topicbus_protocol.items import BirthIdentity, Configure, Delivery, Option
 from topicbus_protocol.messages import JournalPosition
 from topicbus_shared.base import naming
 from topicbus_shared.config.settings import AGENTS
+from topicbus_shared.db.sql import NO_LIMIT
 from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.process.birth import Liveness, liveness
 
@@ -116,7 +117,7 @@ class FollowerRecord(Struct, frozen=True):
 
 
 def create(tx: Tx, workspace_id: str) -> None:
-    query = "INSERT OR IGNORE INTO links (workspace_id, offline_since) VALUES (?, ?)"
+    query = "INSERT INTO links (workspace_id, offline_since) VALUES (?, ?) ON CONFLICT DO NOTHING"
     tx.db.execute(query, (workspace_id, tx.now))
 
 
@@ -132,8 +133,8 @@ def offline_with_work(db: Reader) -> list[FollowerRecord]:
     """Reads the offline followers that are unrecovered, in a handoff, or unannounced with turns open."""
     return _select(
         db,
-        "offline_since IS NOT NULL AND (NOT recovered "
-        "OR workspace_id IN (SELECT source_id FROM moves WHERE result IS NULL) OR NOT told_offline "
+        "offline_since IS NOT NULL AND (recovered = 0 "
+        "OR workspace_id IN (SELECT source_id FROM moves WHERE result IS NULL) OR told_offline = 0 "
         "AND EXISTS (SELECT 1 FROM turns WHERE workspace_id = links.workspace_id AND ended_at IS NULL))",
     )
 
@@ -204,7 +205,8 @@ def void_all(tx: Tx, workspace_id: str) -> None:
 def mark_recovered(tx: Tx, workspace_id: str, delivery_cursor: int) -> None:
     """Ends a recovery. If a delivery or a follower came meanwhile, the workspace stays unrecovered."""
     acknowledge(tx, workspace_id, delivery_cursor)
-    _set(tx, workspace_id, "recovered = offline_since IS NOT NULL AND delivery_head <= ?", delivery_cursor)
+    recovered = "recovered = CASE WHEN offline_since IS NOT NULL AND delivery_head <= ? THEN 1 ELSE 0 END"
+    _set(tx, workspace_id, recovered, delivery_cursor)
 
 
 def mark_unrecovered(tx: Tx, workspace_id: str) -> None:
@@ -290,7 +292,8 @@ def acknowledge(tx: Tx, workspace_id: str, cursor: int, at: float | None = None)
     )
     steps.add_deliveries(tx, (each.id for each in delivered if each.kind == "prompt"), at or tx.now)
     tx.db.execute("DELETE FROM deliveries WHERE workspace_id = ? AND seq <= ?", (workspace_id, cursor))
-    _set(tx, workspace_id, "delivery_acked = max(delivery_acked, ?)", cursor)
+    acked = "delivery_acked = CASE WHEN delivery_acked > ? THEN delivery_acked ELSE ? END"
+    _set(tx, workspace_id, acked, cursor, cursor)
 
 
 def pop_unsent(tx: Tx, workspace_id: str) -> list[Delivery]:
@@ -300,13 +303,14 @@ def pop_unsent(tx: Tx, workspace_id: str) -> list[Delivery]:
         return []
     unsent = [
         codec.DELIVERIES.decode(body)
-        for _, body in deliveries_after(tx.db, workspace_id, record.maybe_sent, -1)
+        for _, body in deliveries_after(tx.db, workspace_id, record.maybe_sent, NO_LIMIT)
     ]
     tx.db.execute(
         "DELETE FROM deliveries WHERE workspace_id = ? AND seq > ?", (workspace_id, record.maybe_sent)
     )
     # Their numbers will be used again, and must not void the prompts that get them.
-    _set(tx, workspace_id, "delivery_head = exposed, void_through = min(void_through, exposed)")
+    void = "void_through = CASE WHEN void_through < exposed THEN void_through ELSE exposed END"
+    _set(tx, workspace_id, f"delivery_head = exposed, {void}")
     return unsent
 
 

@@ -16,8 +16,8 @@ class LastCheck(NamedTuple):
 
 def record(tx: Tx, workspace_id: str, check: CheckEnded) -> None:
     if check.state == CheckState.CURRENT:
-        values = (workspace_id, tx.now, check.passed, check.summary)
-        tx.db.execute("INSERT OR REPLACE INTO last_checks VALUES (?, ?, ?, ?, 1)", values)
+        row = {"at": tx.now, "passed": check.passed, "summary": check.summary, "is_current": True}
+        tx.put("last_checks", "workspace_id", workspace_id=workspace_id, **row)
     elif check.state == CheckState.OUTDATED:
         tx.db.execute("UPDATE last_checks SET is_current = 0 WHERE workspace_id = ?", (workspace_id,))
     tx.wake(signals.RECORDS)

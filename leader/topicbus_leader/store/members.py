@@ -1,5 +1,6 @@
 """The usernames of those who have written in the group, so that a mention of one is known for a person's."""
 
+from topicbus_shared.db.sql import NO_LIMIT
 from topicbus_shared.db.transaction import Reader, Tx
 
 MAX_PER_CHAT = 1000  # Past this, whoever wrote longest ago is forgotten.
@@ -17,8 +18,9 @@ def record(tx: Tx, chat_id: int, user_id: int, username: str) -> None:
     query = "DELETE FROM members WHERE chat_id = ? AND (user_id = ? OR username = ?)"
     tx.db.execute(query, (chat_id, user_id, username))
     if username:
-        surplus = "SELECT rowid FROM members WHERE chat_id = ? ORDER BY at DESC LIMIT -1 OFFSET ?"
-        tx.db.execute(f"DELETE FROM members WHERE rowid IN ({surplus})", (chat_id, MAX_PER_CHAT - 1))
+        surplus = "SELECT user_id FROM members WHERE chat_id = ? ORDER BY at DESC LIMIT ? OFFSET ?"
+        query = f"DELETE FROM members WHERE chat_id = ? AND user_id IN ({surplus})"
+        tx.db.execute(query, (chat_id, chat_id, NO_LIMIT, MAX_PER_CHAT - 1))
         tx.db.execute("INSERT INTO members VALUES (?, ?, ?, ?)", (chat_id, user_id, username, tx.now))
 
 
@@ -30,4 +32,6 @@ def find(db: Reader, chat_id: int, username: str) -> int | None:
 
 
 def move(tx: Tx, old_chat_id: int, new_chat_id: int) -> None:
-    tx.db.execute("UPDATE OR IGNORE members SET chat_id = ? WHERE chat_id = ?", (new_chat_id, old_chat_id))
+    known = "SELECT user_id FROM members WHERE chat_id = ?"
+    query = f"UPDATE members SET chat_id = ? WHERE chat_id = ? AND user_id NOT IN ({known})"
+    tx.db.execute(query, (new_chat_id, old_chat_id, new_chat_id))

@@ -13,6 +13,11 @@ from topicbus_leader.render.text import Text
 from topicbus_leader.store.outbox import Button, SendMessage
 from topicbus_shared.db.transaction import Reader, Tx
 
+_REPLACE = (
+    "INSERT INTO messages VALUES {} ON CONFLICT (chat_id, message_id) DO UPDATE SET at = excluded.at, "
+    "workspace_id = excluded.workspace_id, ref = excluded.ref, body = excluded.body, "
+    "turn_id = excluded.turn_id"
+)
 _ROWS_PER_PRUNE = 2000
 
 
@@ -34,18 +39,17 @@ def record(
 ) -> None:
     """Indexes one message. The text of one with a `ref` is kept, since closing its buttons must resend it."""
     ref, body = (sent.ref, _encode_body(sent)) if sent and sent.ref else (None, None)
-    values = (chat_id, message_id, workspace_id, tx.now, ref, body)
-    tx.db.execute("INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?, NULL)", values)
+    tx.insert(_REPLACE, [(chat_id, message_id, workspace_id, tx.now, ref, body, None)])
 
 
 def record_prompts(tx: Tx, prompts: Iterable[tuple[str, UserMessage]]) -> None:
     """Indexes every part of these user messages, each with the id of the workspace that it went to."""
-    rows = [
-        (tx.now, message.origin.place.chat_id, message_id, workspace_id, message.id)
+    owners = {  # PostgreSQL refuses a statement that has one key twice.
+        (message.origin.place.chat_id, message_id): (workspace_id, tx.now, None, None, message.id)
         for workspace_id, message in prompts
         for message_id in (message.origin.message_id, *message.later_message_ids)
-    ]
-    tx.insert("REPLACE INTO messages (at, chat_id, message_id, workspace_id, turn_id) VALUES {}", rows)
+    }
+    tx.insert(_REPLACE, [(*key, *rest) for key, rest in owners.items()])
 
 
 def sent_with_ref(db: Reader, ref: str) -> SentMessage | None:

@@ -1,6 +1,5 @@
 """Openings: requests to open a workspace. Each waits here for a supervisor, and ends in one result."""
 
-import sqlite3
 from typing import NamedTuple
 
 import msgspec
@@ -10,6 +9,7 @@ from topicbus_leader.model.address import Origin
 from topicbus_leader.store import outbox, signals
 from topicbus_leader.store.rows import to_json
 from topicbus_shared.base.errors import Rejected
+from topicbus_shared.db.sql import Row
 from topicbus_shared.db.transaction import Reader, Tx
 
 MAX_UNDER_WAY = 200
@@ -97,6 +97,6 @@ def _select(db: Reader, where: str, *values: object) -> list[OpeningRecord]:
     return [_decode(row) for row in db.execute(f"SELECT * FROM openings WHERE {where} ORDER BY at", values)]
 
 
-def _decode(row: sqlite3.Row) -> OpeningRecord:
+def _decode(row: Row) -> OpeningRecord:
     request = msgspec.json.decode(row["body"], type=OpenRequest)
     return OpeningRecord(row["id"], request, row["workspace_id"], row["result"], bool(row["failed"]))

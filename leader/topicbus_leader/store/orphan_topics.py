@@ -86,7 +86,7 @@ def remove(tx: Tx, place: Place) -> None:
 
 
 def _add(tx: Tx, orphan: OrphanTopic) -> None:
-    tx.db.execute("INSERT OR IGNORE INTO strays VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(orphan))
+    tx.insert("INSERT INTO strays VALUES {} ON CONFLICT DO NOTHING", [astuple(orphan)])
     tx.wake(signals.BINDINGS)
 
 

@@ -15,7 +15,6 @@ lane's next row, and `telegram/send_results.py` decides what each call's result 
 """
 
 import contextlib
-import sqlite3
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from typing import BinaryIO
@@ -29,10 +28,11 @@ from topicbus_leader.render.notice import notice
 from topicbus_leader.render.split import split
 from topicbus_leader.render.text import Text
 from topicbus_leader.store import chat_upgrades, signals, terminal_feed
+from topicbus_shared.db import blobs
+from topicbus_shared.db.sql import Row
 from topicbus_shared.db.transaction import Reader, Tx
 
 _MAX_ROWS_PER_PLACE = 500  # Past this a fixed place's replies are dropped. A workspace's lane has no limit.
-_PIECE_BYTES = 256 * 1024  # A large file is copied in pieces, so that it is never whole in memory.
 
 
 class Button(Struct, frozen=True):
@@ -261,18 +261,12 @@ def move_lane(tx: Tx, old: Place, new: Place) -> None:
 
 def store_upload(tx: Tx, name: str, data: bytes, *, as_photo: bool = False) -> FileUpload:
     """Stores a file's bytes apart from its row, which is rewritten at every try."""
-    blob_id = tx.db.execute("INSERT INTO blobs (data) VALUES (?)", (data,)).lastrowid or 0
-    return FileUpload(blob_id, name, as_photo)
+    return FileUpload(blobs.add(tx.db, data), name, as_photo)
 
 
 def store_large_upload(tx: Tx, name: str, file: BinaryIO, size: int, *, as_photo: bool) -> FileUpload:
     """Stores an open file of `size` bytes, from its start."""
-    blob_id = tx.db.execute("INSERT INTO blobs (data) VALUES (zeroblob(?))", (size,)).lastrowid or 0
-    file.seek(0)
-    with tx.db.blobopen("blobs", "data", blob_id) as blob:
-        while piece := file.read(_PIECE_BYTES):
-            blob.write(piece)
-    return FileUpload(blob_id, name, as_photo)
+    return FileUpload(blobs.add_file(tx.db, file, size), name, as_photo)
 
 
 def has_upload(db: Reader, upload: FileUpload) -> bool:
@@ -286,11 +280,8 @@ def upload_size(db: Reader, upload: FileUpload) -> int:
 
 def upload_pieces(db: Reader, upload: FileUpload) -> Iterator[bytes]:
     """Reads a file piece by piece. No read stays open, since that would hide new commits from `db`."""
-    for start in range(0, upload_size(db, upload), _PIECE_BYTES):
-        with db.blobopen("blobs", "data", upload.blob_id, readonly=True) as blob:
-            blob.seek(start)
-            piece = blob.read(_PIECE_BYTES)
-        yield piece
+    for start in range(0, upload_size(db, upload), blobs.PIECE_BYTES):
+        yield blobs.read_piece(db, upload.blob_id, start)
 
 
 def read_upload(db: Reader, upload: FileUpload) -> bytes:
@@ -314,5 +305,5 @@ def _addressed_to(place: Place, outgoing: Outgoing) -> Outgoing:
     return replace(outgoing, place=place) if isinstance(outgoing, SendMessage) else outgoing
 
 
-def _decode_row(row: sqlite3.Row) -> OutboxRow:
+def _decode_row(row: Row) -> OutboxRow:
     return OutboxRow(row["id"], row["lane"], RowState(row["state"]), decode(row["body"]), row["turn_id"])

@@ -12,7 +12,7 @@ class PairedOwner(NamedTuple):
 
 
 def spend_code(tx: Tx, code: str) -> None:
-    tx.db.execute("INSERT OR IGNORE INTO spent_codes VALUES (?)", (code,))
+    tx.db.execute("INSERT INTO spent_codes VALUES (?) ON CONFLICT DO NOTHING", (code,))
     tx.wake(signals.PAIRING)
 
 

@@ -1,7 +1,7 @@
 """The chat messages that hold previews (table `signs`), so that any later leader can delete them."""
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 
 from topicbus_leader.store import message_index
 from topicbus_leader.store.rows import from_row
@@ -16,7 +16,7 @@ class PreviewMessage(Struct, frozen=True):
 
 
 def add(tx: Tx, preview: PreviewMessage) -> None:
-    tx.db.execute("INSERT OR REPLACE INTO signs VALUES (?, ?, ?, ?)", astuple(preview))
+    tx.put("signs", "turn_id", **asdict(preview))
     if preview.message_id is not None:
         message_index.record(tx, preview.chat_id, preview.message_id, preview.workspace_id)
 

@@ -30,13 +30,17 @@ def get(db: Reader, workspace_id: str, key: str) -> QueueList | None:
 
 
 def followed(db: Reader, workspace_id: str) -> list[QueueList]:
-    return _select(db, "id > ?1 AND id < ?1 || '~' AND verdict IS NULL", _ref(workspace_id, ""))
+    return _select(
+        db, "id > ? AND id < ? AND verdict IS NULL", _ref(workspace_id, ""), _ref(workspace_id, "~")
+    )
 
 
 def save(tx: Tx, listed: QueueList) -> None:
     is_followed = listed.awaited or tx.now < listed.follow_until
-    values = (listed.ref, tx.now, listed.lane, to_json(listed), None if is_followed else "")
-    tx.db.execute("INSERT OR REPLACE INTO questions VALUES (?, ?, ?, ?, ?)", values)
+    verdict = None if is_followed else ""
+    tx.put(
+        "questions", "id", id=listed.ref, at=tx.now, lane=listed.lane, body=to_json(listed), verdict=verdict
+    )
 
 
 def set_remark(tx: Tx, workspace_id: str, turn_id: str, remark: str) -> bool:
@@ -51,6 +55,6 @@ def _ref(workspace_id: str, key: str) -> str:
     return f"queue/{workspace_id}/{key}"
 
 
-def _select(db: Reader, where: str, value: str) -> list[QueueList]:
-    rows = db.execute(f"SELECT body FROM questions WHERE {where}", (value,)).fetchall()
+def _select(db: Reader, where: str, *values: str) -> list[QueueList]:
+    rows = db.execute(f"SELECT body FROM questions WHERE {where}", values).fetchall()
     return [msgspec.json.decode(body, type=QueueList) for (body,) in rows]

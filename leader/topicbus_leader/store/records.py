@@ -10,6 +10,7 @@ from topicbus_leader.model.state import ModelState, ProjectRecord, TurnRecord, T
 from topicbus_leader.store import approval_records, signals
 from topicbus_leader.store.rows import to_json
 from topicbus_protocol import queue_order
+from topicbus_shared.db.sql import NO_LIMIT
 from topicbus_shared.db.transaction import Reader, Tx
 
 # In the `rank` column, these come between the running turn's 0 and the ranks of all other waiting turns.
@@ -68,7 +69,7 @@ def own_turn(db: Reader, workspace_id: str, turn_id: str) -> TurnRecord | None:
     return found if found and found.workspace_id == workspace_id else None
 
 
-def open_turns(db: Reader, workspace_id: str, limit: int = -1) -> list[TurnRecord]:
+def open_turns(db: Reader, workspace_id: str, limit: int = NO_LIMIT) -> list[TurnRecord]:
     """Reads the running turn, any that have joined it, and then the waiting ones in the queue's order."""
     where = "workspace_id = ? AND ended_at IS NULL ORDER BY rank, number LIMIT ?"
     return list(_select_turns(db, where, workspace_id, limit))
@@ -87,8 +88,8 @@ def queue_position(db: Reader, turn_id: str) -> int:
 def all_turns(db: Reader, workspace_id: str) -> Iterator[TurnRecord]:
     """Reads a workspace's turns, oldest first. No statement stays open between two of them."""
     # Open turns and ended ones are selected apart, since each kind has an index of its own.
-    select = "SELECT number FROM turns WHERE workspace_id = :id AND ended_at IS"
-    rows = db.execute(f"{select} NULL UNION ALL {select} NOT NULL ORDER BY 1", {"id": workspace_id})
+    select = "SELECT number FROM turns WHERE workspace_id = ? AND ended_at IS"
+    rows = db.execute(f"{select} NULL UNION ALL {select} NOT NULL ORDER BY 1", (workspace_id, workspace_id))
     return numbered_turns(db, workspace_id, (number for (number,) in rows))
 
 
@@ -135,7 +136,7 @@ def has_turns(db: Reader, workspace_id: str) -> bool:
 def delete_ended_turns(tx: Tx, before: float, limit: int) -> list[str]:
     """Deletes turns that ended before this time. Returns their ids. A pause keeps the turn that caused it."""
     kept = [record.pause.turn_id for record in workspaces(tx.db) if record.pause and not record.deleted]
-    query = f"SELECT id FROM turns WHERE ended_at < ? AND id NOT IN ({','.join('?' * len(kept))}) LIMIT ?"
+    query = f"SELECT id FROM turns WHERE ended_at < ? AND id NOT IN (''{', ?' * len(kept)}) LIMIT ?"
     rows = tx.db.execute(query, (before, *kept, limit)).fetchall()
     tx.db.executemany("DELETE FROM turns WHERE id = ?", rows)
     return [turn_id for (turn_id,) in rows]
@@ -158,8 +159,9 @@ def load_for(db: Reader, commands: Sequence[Command]) -> ModelState:
         state = load_without_turns(db)
         state.approvals.update((approval.id, approval) for approval in approval_records.all_open(db))
     turn_ids = [command.turn_id for command in turn_commands]
-    for record in _select_turns(db, f"id IN ({','.join('?' * len(turn_ids))})", *turn_ids):
-        state.turns[record.id] = record
+    if turn_ids:
+        where = f"id IN ({','.join('?' * len(turn_ids))})"
+        state.turns.update((record.id, record) for record in _select_turns(db, where, *turn_ids))
     for command in turn_commands:
         if isinstance(command, OpenApproval | CloseApproval) and (
             approval := approval_records.get(db, command.approval_id)
@@ -173,12 +175,10 @@ def save(tx: Tx, before: ModelState, after: ModelState) -> None:
     tx.wake(signals.RECORDS)
     for key, changed_project in after.projects.items():
         if changed_project is not before.projects.get(key):
-            tx.db.execute("INSERT OR REPLACE INTO projects VALUES (?, ?)", (key, to_json(changed_project)))
+            tx.put("projects", "id", id=key, body=to_json(changed_project))
     for key, changed_workspace in after.workspaces.items():
         if changed_workspace is not before.workspaces.get(key):
-            tx.db.execute(
-                "INSERT OR REPLACE INTO workspaces VALUES (?, ?)", (key, to_json(changed_workspace))
-            )
+            tx.put("workspaces", "id", id=key, body=to_json(changed_workspace))
             tx.wake(signals.workspace(key))
     for key, approval in after.approvals.items():
         if approval is not before.approvals.get(key):

@@ -10,18 +10,18 @@ from topicbus_shared.db.transaction import Reader, Tx
 
 MAX_PER_PLACE = 100
 
-_AT = "chat_id = ? AND thread_id IS ?"
+_AT = "chat_id = ? AND coalesce(thread_id, 0) = coalesce(?, 0)"
 
 
 def add(tx: Tx, message: UserMessage) -> None:
     place = message.origin.place
     values = (message.id, place.chat_id, place.thread_id, to_json(message))
-    tx.db.execute("INSERT OR IGNORE INTO held (id, chat_id, thread_id, body) VALUES (?, ?, ?, ?)", values)
+    tx.insert("INSERT INTO held (id, chat_id, thread_id, body) VALUES {} ON CONFLICT DO NOTHING", [values])
     tx.wake(signals.RECORDS)
 
 
 def count(db: Reader, place: Place | None = None) -> int:
-    where, values = (_AT, (place.chat_id, place.thread_id)) if place else ("1", ())
+    where, values = (_AT, (place.chat_id, place.thread_id)) if place else ("TRUE", ())
     return int(db.execute(f"SELECT count(*) FROM held WHERE {where}", values).fetchone()[0])
 
 
@@ -47,13 +47,16 @@ def drop(tx: Tx, chat_id: int, message_id: int) -> UserMessage | None:
 
 def edit(tx: Tx, message_id: str, text: str) -> bool:
     """Changes a message's text, unless it was joined from several parts. Returns whether it did."""
-    query = "UPDATE held SET body = json_set(body, '$.text', ?) WHERE id = ?"
-    query += " AND json_extract(body, '$.also') = '[]'"
-    if is_changed := tx.db.execute(query, (text, message_id)).rowcount > 0:
-        tx.wake(signals.RECORDS)
-    return is_changed
+    row = tx.db.execute("SELECT body FROM held WHERE id = ?", (message_id,)).fetchone()
+    if row is None or (held := msgspec.json.decode(row[0], type=UserMessage)).later_message_ids:
+        return False
+    edited = msgspec.structs.replace(held, text=text)
+    tx.db.execute("UPDATE held SET body = ? WHERE id = ?", (to_json(edited), message_id))
+    tx.wake(signals.RECORDS)
+    return True
 
 
 def oldest_of_each_place(db: Reader) -> list[UserMessage]:
-    rows = db.execute("SELECT body, min(number) FROM held GROUP BY chat_id, thread_id ORDER BY 2")
+    oldest = "SELECT min(number) FROM held GROUP BY chat_id, thread_id"
+    rows = db.execute(f"SELECT body FROM held WHERE number IN ({oldest}) ORDER BY number")
     return [msgspec.json.decode(row[0], type=UserMessage) for row in rows]

@@ -89,4 +89,4 @@ def remove_request(tx: Tx, request_id: int) -> None:
 
 
 def _save(tx: Tx, workspace_id: str, known: KnownFacts) -> None:
-    tx.db.execute("INSERT OR REPLACE INTO workspace_facts VALUES (?, ?)", (workspace_id, to_json(known)))
+    tx.put("workspace_facts", "workspace_id", workspace_id=workspace_id, body=to_json(known))

@@ -19,6 +19,10 @@ class StoreError(TopicbusError):
     """A store cannot be used. It is left as it was found."""
 
 
+class StoreLost(StoreError):
+    """A shared store is out of reach, or another leader has it. A commit may or may not have happened."""
+
+
 class Unreachable(TopicbusError):
     """No leader answers, or the connection to it ended."""
 

@@ -1,1 +1,1 @@
-"""SQLite stores in general: opening and migrating one, and committing writes to it."""
+"""Stores in general, on SQLite or PostgreSQL: opening and migrating one, and committing writes to it."""

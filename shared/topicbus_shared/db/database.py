@@ -5,9 +5,10 @@ Rules:
 1. A write is a plain function of a `Tx`. Writes run one at a time, in the order that they were made.
 2. A write's result and its signals come only once it is on disk, and `Database.read` sees only commits.
 3. A write that raises is undone alone. The others in its group still commit.
-4. While the disk is full or the file is locked, the whole group is rolled back and run again. So a write
-   must change nothing but the store.
-5. If the file is damaged, or `Database.guard` raises, every write in the group fails with `StoreError`.
+4. While SQLite's disk is full or its file is locked, the whole group is rolled back and run again. So a
+   write must change nothing but the store.
+5. If the file is damaged, PostgreSQL is lost, or `Database.guard` raises, every write in the group fails
+   with `StoreError`.
 
 How it works: `write` and `submit` add a job to a pending list on the event loop. When the loop next runs
 its callbacks, the list goes to the writer thread. That thread takes every list that waits, runs each job in
@@ -17,24 +18,24 @@ signals and resolves the futures. The busier the store is, the more writes share
 
 import asyncio
 import contextlib
+import functools
 import logging
 import queue
-import sqlite3
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.errors import StoreError
 from topicbus_shared.db import sqlite
-from topicbus_shared.db.transaction import DISK_TROUBLE, Reader, Tx, is_store_fault
+from topicbus_shared.db.sqlite_engine import SqliteEngine
+from topicbus_shared.db.transaction import Reader, Tx, is_store_fault
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_RETRY_S = 0.25
 _DEFER_S = 0.05
 _MAX_FLUSHES_PER_COMMIT = 128
 
@@ -45,17 +46,31 @@ class _Write(NamedTuple):
     future: asyncio.Future[Any]
 
 
-class Database:
-    """Owns one store's two connections, its writer thread, its queue of writes and its signals."""
+class Engine(Protocol):
+    """A store's two connections, and what its kind of database needs around a commit."""
 
-    def __init__(self, path: Path, writer: sqlite3.Connection) -> None:
-        self.path = path
-        self.read: Reader = sqlite.connect(path, readonly=True)  # Sees only what is committed.
+    @property
+    def reader(self) -> Reader: ...
+    @property
+    def writer(self) -> Reader: ...
+    @property
+    def write_error(self) -> str | None: ...
+
+    def begin(self) -> None: ...
+
+    def run(self, commit: Callable[[], T], closing: threading.Event) -> T:
+        """Runs one transaction, again if that is safe and may help. Raises only `StoreError`."""
+
+
+class Database:
+    """Owns one store's engine, its writer thread, its queue of writes and its signals."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.read = engine.reader  # Sees only what is committed.
         self.id = sqlite.store_id(self.read)
-        self.write_error: str | None = None  # For the user: why writes are waiting, if they are.
         self.guard: Callable[[Reader], None] = lambda db: None  # Runs first in a commit, and may raise.
         self.observe: Callable[[list[object]], None] = lambda notes: None  # Gets each commit's notes.
-        self._writer = writer
         self._loop = asyncio.get_running_loop()
         self._signals: dict[Hashable, asyncio.Event] = {}
         self._watchers: dict[Hashable, set[asyncio.Event]] = {}
@@ -69,9 +84,20 @@ class Database:
 
     @classmethod
     async def open(cls, path: Path, schema: sqlite.Schema, *, check: bool = True) -> "Database":
-        """Opens the store, creating or migrating it if need be. The caller must hold its lock."""
+        """Opens a SQLite store, creating or migrating it if need be. The caller must hold its lock."""
         # In a thread, so that a leader answers probes throughout a long migration.
-        return cls(path, await asyncio.to_thread(sqlite.open_for_writing, path, schema, check=check))
+        return cls(await asyncio.to_thread(SqliteEngine, path, schema, check=check))
+
+    @property
+    def path(self) -> Path:
+        """The file of a SQLite store, as every journal is."""
+        assert isinstance(self.engine, SqliteEngine)
+        return self.engine.path
+
+    @property
+    def write_error(self) -> str | None:
+        """For the user: why writes are waiting, if they are."""
+        return self.engine.write_error
 
     def write(self, step: str, work: Callable[[Tx], T]) -> asyncio.Future[T]:
         """Runs `work` in a transaction, after all earlier writes. The result comes once it is on disk.
@@ -125,11 +151,11 @@ class Database:
         self._jobs.put(None)
         await asyncio.to_thread(self._thread.join)
         self.read.close()
-        self._writer.close()
+        self.engine.writer.close()
 
     def _enqueue(self, step: str, work: Callable[[Tx], T], delay_s: float) -> asyncio.Future[T]:
         if self._closing.is_set():
-            raise StoreError(f"{self.path} is closed.")
+            raise StoreError("The store is closed.")
         future: asyncio.Future[T] = self._loop.create_future()
         self._pending.append(_Write(step, work, future))
         if not delay_s:
@@ -153,64 +179,38 @@ class Database:
             if jobs := [job for flush in flushes if flush for job in flush]:
                 wakes: set[Hashable] = set()
                 notes: list[object] = []
-                results = self._commit_with_retries(jobs, wakes, notes)
+                commit = functools.partial(self._commit, jobs, wakes, notes)
+                try:
+                    results = self.engine.run(commit, self._closing)
+                except StoreError as error:
+                    results, notes = [error] * len(jobs), []
                 self._loop.call_soon_threadsafe(self._publish_results, jobs, results, wakes, notes)
             if flushes[-1] is None:  # `close` puts it last.
                 return
 
-    def _commit_with_retries(
-        self, jobs: list[_Write], wakes: set[Hashable], notes: list[object]
-    ) -> list[Any]:
-        """Commits a group, and retries while the disk is full or the file is locked.
-
-        Returns each job's result or exception.
-        """
-        while True:
-            try:
-                changes_before = self._writer.total_changes
-                results = self._commit(jobs, wakes, notes)
-            except Exception as error:
-                notes.clear()
-                with contextlib.suppress(sqlite3.Error):
-                    self._writer.rollback()
-                if sqlite.primary_code(error) not in DISK_TROUBLE or self._closing.is_set():
-                    return [sqlite.explain(self.path, error)] * len(jobs)
-                if self.write_error is None:
-                    is_locked = sqlite.primary_code(error) == sqlite3.SQLITE_BUSY
-                    fix = "End the other process that is writing it" if is_locked else "Free some disk space"
-                    self.write_error = (
-                        f"Cannot write {self.path}: {error}. {fix}; "
-                        "nothing is lost, and work resumes by itself."
-                    )
-                    log.error("%s", self.write_error)
-                self._closing.wait(_RETRY_S)
-                with contextlib.suppress(sqlite3.Error):
-                    self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)")  # Lets the WAL's space be reused.
-            else:
-                # A commit that changed nothing does not show that the disk has room again.
-                if self.write_error is not None and self._writer.total_changes != changes_before:
-                    self.write_error = None
-                    log.info("%s can be written again", self.path)
-                return results
-
     def _commit(self, jobs: list[_Write], wakes: set[Hashable], notes: list[object]) -> list[Any]:
-        self._writer.execute("BEGIN IMMEDIATE")
-        self.guard(self._writer)
+        """Commits a group. Returns each job's result or exception."""
+        writer = self.engine.writer
+        notes.clear()  # Those of a try that was rolled back.
+        self.engine.begin()
+        self.guard(writer)
         results: list[Any] = []
         for job in jobs:
-            tx = Tx(self._writer)
+            tx = Tx(writer)
             try:
                 with tx.attempt():
-                    results.append(job.work(tx))
-                wakes |= tx.wakes
-                notes += tx.notes
+                    result = job.work(tx)
             except Exception as error:
                 if is_store_fault(error):
                     raise
                 results.append(error)
+            else:
+                results.append(result)
+                wakes |= tx.wakes
+                notes += tx.notes
         for job in jobs:
             crash_point(job.step, "before")
-        self._writer.execute("COMMIT")
+        writer.execute("COMMIT")
         for job in jobs:
             crash_point(job.step, "after")
         return results

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from topicbus_shared.base.errors import StoreError
 from topicbus_shared.base.free_space import has_room
+from topicbus_shared.db.sql import Reader
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class Schema(Struct, frozen=True):
     application_id: int
     migrations: tuple[str, ...]  # Script N takes a store from version N to N + 1. Never edit a released one.
     can_shrink: bool = False  # Its file is laid out so that `shrinking.py` can give unused pages back.
+    by_rowid: tuple[str, ...] = ()  # Tables that are read in the order of `rowid`, which PostgreSQL lacks.
 
 
 def connect(path: Path, *, readonly: bool) -> sqlite3.Connection:
@@ -135,12 +137,12 @@ def version_of(connection: sqlite3.Connection) -> int:
     return int(str(_pragma(connection, "user_version")))
 
 
-def store_id(connection: sqlite3.Connection) -> str:
+def store_id(connection: Reader) -> str:
     """Reads the random id that was made with the store. A different id means that it was replaced."""
     return str(connection.execute("SELECT id FROM store").fetchone()[0])
 
 
-def renew_id(connection: sqlite3.Connection) -> None:
+def renew_id(connection: Reader) -> None:
     """Gives the store a new id, so that peers treat it as a different store."""
     connection.execute("UPDATE store SET id = ?", (secrets.token_hex(8),))
 

@@ -1,13 +1,14 @@
 """What the code that owns a table is given: a reader, or a write in progress."""
 
 import contextlib
+import functools
 import sqlite3
 import time
 from collections.abc import Hashable, Iterator, Sequence
 
+from topicbus_shared.base.errors import StoreLost
 from topicbus_shared.db import sqlite
-
-Reader = sqlite3.Connection
+from topicbus_shared.db.sql import Reader as Reader
 
 DISK_TROUBLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY)
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_READONLY)
@@ -16,7 +17,7 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_READONL
 class Tx:
     """One write in progress. It owns its timestamp, and the signals and notes to publish once it commits."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Reader) -> None:
         self.db = db
         self.now = time.time()
         self.wakes: set[Hashable] = set()
@@ -39,6 +40,10 @@ class Tx:
             placeholders = ",".join([f"({','.join('?' * len(rows[0]))})"] * len(rows))
             self.db.execute(query.format(placeholders), [value for row in rows for value in row])
 
+    def put(self, table: str, key: str, **row: object) -> None:
+        """Inserts a row, or changes the one that has the same values in the columns of `key`."""
+        self.db.execute(_upsert(table, key, tuple(row)), tuple(row.values()))
+
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
         """Runs the block in a savepoint, so that only its own changes are undone if it raises."""
@@ -46,6 +51,7 @@ class Tx:
         notes_before = len(self.notes)
         try:
             yield
+            self.db.execute("RELEASE attempt")  # On PostgreSQL, a statement's error may come only now.
         except Exception as error:
             del self.notes[notes_before:]
             # After a store fault SQLite may have rolled everything back, and then the savepoint is gone.
@@ -53,9 +59,19 @@ class Tx:
                 self.db.execute("ROLLBACK TO attempt")
                 self.db.execute("RELEASE attempt")
             raise
-        self.db.execute("RELEASE attempt")
+
+
+@functools.cache
+def _upsert(table: str, key: str, columns: tuple[str, ...]) -> str:
+    changes = ", ".join(
+        f"{column} = excluded.{column}" for column in columns if column not in key.split(", ")
+    )
+    return (
+        f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))}) "
+        f"ON CONFLICT ({key}) DO UPDATE SET {changes}"
+    )
 
 
 def is_store_fault(error: BaseException) -> bool:
-    """Checks whether the disk or the file is at fault, and not what was being written."""
-    return sqlite.primary_code(error) in DISK_TROUBLE + _DAMAGE
+    """Checks whether the disk, the file or the database is at fault, and not what was being written."""
+    return isinstance(error, StoreLost) or sqlite.primary_code(error) in DISK_TROUBLE + _DAMAGE
