@@ -5,6 +5,7 @@ import inspect
 import os
 import shutil
 import signal
+from urllib.parse import urlsplit
 
 import pytest
 from hypothesis import is_hypothesis_test, settings
@@ -31,11 +32,13 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 
 def pytest_addoption(parser):
     parser.addoption("--lag", choices=lag.NAMES, default="", help="make one step slow, to show races")
+    parser.addoption("--store", choices=("sqlite", "postgres"), default="sqlite", help="the leader's engine")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "installed: starts the installed command, not a warm interpreter")
     config.addinivalue_line("markers", "long: takes ten seconds or more, so it is started early")
+    config.addinivalue_line("markers", "postgres: needs PostgreSQL, so it runs only with --store=postgres")
     if config.getoption("lag") == "test":
         lag.slow_tests()
     if hasattr(config, "workerinput"):
@@ -45,6 +48,10 @@ def pytest_configure(config):
     else:  # Workers use their controller's server.
         stack = contextlib.ExitStack()
         stack.enter_context(warm.server())
+        if config.getoption("store") == "postgres":
+            from tests.support import postgres
+
+            stack.enter_context(postgres.shared_server())
         config.add_cleanup(stack.close)
     if getattr(config.option, "maxschedchunk", 0) is None:
         config.option.maxschedchunk = BATCH
@@ -61,11 +68,13 @@ def pytest_pyfunc_call(pyfuncitem):
 
 
 @pytest.hookimpl(trylast=True)  # After deselection.
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Starts the long tests first, one in each batch, so that no worker is left alone with one at the end.
 
     Those that are marked `long(together=True)` share the first batch.
     """
+    if config.getoption("store") != "postgres":
+        items[:] = [item for item in items if not item.get_closest_marker("postgres")]
     together, long, properties, rest = [], [], [], []
     for item in items:
         if mark := item.get_closest_marker("long"):
@@ -78,19 +87,31 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture
+def database():
+    """The URL of an empty database, for a test that is marked `postgres`."""
+    from tests.support import postgres
+
+    with postgres.new_database() as url:
+        yield url
+
+
+@pytest.fixture
 def cluster(request, tmp_path_factory, pytestconfig):
     """Every test that uses it also checks that no log holds the token or an unexpected traceback."""
     is_installed = request.node.get_closest_marker("installed")
     cluster = Cluster(tmp_path_factory.mktemp("cluster"), warm=not is_installed)
     cluster.env["TEST_LAG"] = pytestconfig.getoption("lag")
-    token = cluster.sim.token
+    secrets = [cluster.sim.token]
+    if pytestconfig.getoption("store") == "postgres":
+        cluster.configure(store=(url := request.getfixturevalue("database")))
+        secrets.append(urlsplit(url).password)
     yield cluster
     logs = cluster.logs()
     cluster.close()
     for name, log in logs.items():
         print(f"--- {name}\n{log[-3000:]}")
     for log in logs.values():
-        assert token not in log
+        assert not [secret for secret in secrets if secret in log]
         assert log.count("Traceback") == log.count("The handler failed")
 
 

@@ -35,6 +35,7 @@ def test_sql_is_only_in_the_packages_of_the_stores():
         PACKAGES["leader"] / "store",
         PACKAGES["shared"] / "journal",
         PACKAGES["shared"] / "db",
+        PACKAGES["shared"] / "db/postgres",
     }
 
 

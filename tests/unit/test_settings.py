@@ -1,6 +1,7 @@
 """Settings, from the file, the environment and flags."""
 
 import pytest
+from msgspec.structs import replace
 
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.config.home import find_home
@@ -32,7 +33,8 @@ def load(tmp_path):
     ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(load, content):
-    assert load(content) == Settings(token=TOKEN, owner=7, allowed_users=frozenset({8, 9}))
+    settings = replace(load(content), shared={})  # That field keeps the values as they were written.
+    assert settings == Settings(token=TOKEN, owner=7, allowed_users=frozenset({8, 9}))
 
 
 def test_flags_beat_variables_which_beat_the_file(load):

@@ -10,6 +10,7 @@ from topicbus_leader.bus.follower_connections import FollowerConnections
 from topicbus_leader.bus.open_requests import open_for_client
 from topicbus_leader.bus.retry_parked import resolve_parked
 from topicbus_leader.bus.server import BusServer, Peer
+from topicbus_leader.bus.standby_relay import serve_standby
 from topicbus_leader.bus.supervisor_connections import SupervisorConnections
 from topicbus_leader.bus.tap_notes import with_titles_resolved
 from topicbus_leader.bus.uploads import Uploads
@@ -66,7 +67,7 @@ class Dispatcher:
 
     async def handle(self, peer: Peer) -> None:
         message = await peer.receive()
-        if peer.machine is not None:
+        if peer.machine is not None and not peer.machine.is_host:
             message = self._restrict_to_machine(peer.machine, message)
         match message:
             case messages.Register():
@@ -78,7 +79,7 @@ class Dispatcher:
             case messages.Watch():
                 await stream_events(self._db, peer, message, self._followers.progress)
             case messages.Standby(pid):
-                await self._serve_standby(peer, pid)
+                await serve_standby(peer, pid, self.standby_pids)
             case messages.FetchFile(prompt_id, index):
                 await self._pass_on_file(peer, prompt_id, index)
             case _:
@@ -204,14 +205,6 @@ class Dispatcher:
             while isinstance(ack := await peer.receive(), messages.Ack):
                 listener.acknowledge(ack.cursor)
         raise ProtocolError(RefusalReason.UNEXPECTED, "a tap can send only acks")
-
-    async def _serve_standby(self, peer: Peer, pid: int) -> None:
-        peer.label = f"standby-{pid}"
-        self.standby_pids.append(pid)
-        try:
-            await peer.receive()  # A standby sends nothing more, so this lasts as long as its connection.
-        finally:
-            self.standby_pids.remove(pid)
 
     async def _hand_off(self, request: messages.HandOff) -> str:
         db, home = self._db, self._context.home

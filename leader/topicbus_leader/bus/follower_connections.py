@@ -63,6 +63,7 @@ class FollowerConnections:
         self.progress: dict[str, Progress] = {}  # By workspace id.
         self._db = db
         self._home = context.home
+        self._scope = context.scope
         self._settings = context.settings
         self._recovery = recovery
         self._connected: dict[str, _Connected] = {}
@@ -72,9 +73,9 @@ class FollowerConnections:
 
     async def serve(self, peer: Peer, request: Register) -> None:
         agreed = capabilities.negotiate(request.capabilities, request.requires)
-        machine = peer.machine.name if peer.machine else ""
+        machine = peer.machine.name if peer.machine else self._scope
         workspace_id = ids.machine_scoped_id(machine, ids.workspace_id(request.path, request.name))
-        if machine:
+        if peer.machine:
             # Without a boot id, a follower that came over TCP is never proved dead, whatever it claims.
             request = replace(request, birth=replace(request.birth, boot=""))
         earlier = await self._close_earlier_connection(workspace_id, request)

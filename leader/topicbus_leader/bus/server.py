@@ -265,7 +265,8 @@ class BusServer:
         accepted = handshake.accept(key, frames, self._epoch)
         if len(self._peers) >= MAX_PEERS:
             raise ProtocolError(RefusalReason.BUSY, f"{MAX_PEERS} peers are connected")
-        if machine and sum(other.machine == machine for other in self._peers.values()) >= MAX_MACHINE_PEERS:
+        others = (other.machine == machine for other in self._peers.values())
+        if machine and not machine.is_host and sum(others) >= MAX_MACHINE_PEERS:
             raise ProtocolError(RefusalReason.BUSY, f"this machine has {MAX_MACHINE_PEERS} connections")
         return accepted
 

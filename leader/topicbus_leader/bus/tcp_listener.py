@@ -13,6 +13,7 @@ from topicbus_leader.model.problems import Job, Problems
 from topicbus_leader.store import machines
 from topicbus_leader.store.machines import Machine
 from topicbus_protocol import handshake
+from topicbus_shared.base.errors import StoreLost
 from topicbus_shared.base.waiting import Backoff
 from topicbus_shared.bus.sockets import PeerKeySocket, Socket
 from topicbus_shared.db.database import Database
@@ -48,7 +49,10 @@ class TcpListener:
 
     def _authenticate(self, request: list[bytes]) -> None:
         """Answers a ZAP request, whose frames 3, 5 and 6 are the address, the mechanism and the key."""
-        is_known = request[5] == b"CURVE" and self._find(request[6]) is not None
+        try:
+            is_known = request[5] == b"CURVE" and self._find(request[6]) is not None
+        except StoreLost:
+            return  # The epoch is ending. A refusal would tell a good key that it is revoked.
         if not is_known:
             log.warning("Refused a key that is not on record, from %s", request[3].decode(errors="replace"))
         verdict = [b"200", b"", request[6].hex().encode()] if is_known else [b"400", b"unknown key", b""]
@@ -56,7 +60,11 @@ class TcpListener:
 
     def _on_frames(self, keyed_frames: list[bytes]) -> None:
         # Looked up for every message, so that a revoked key is cut off in the middle of its connection.
-        if machine := self._find(bytes.fromhex(keyed_frames[0].decode())):
+        try:
+            machine = self._find(bytes.fromhex(keyed_frames[0].decode()))
+        except StoreLost:
+            return
+        if machine:
             self._server.handle_frames(
                 self._socket,
                 keyed_frames[1:],

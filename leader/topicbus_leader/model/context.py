@@ -9,3 +9,4 @@ from topicbus_shared.config.settings import Settings
 class LeaderContext(Struct, frozen=True):
     home: Home
     settings: Settings
+    scope: str = ""  # The `machine` of this home's own workspaces. It is empty unless hosts share the store.

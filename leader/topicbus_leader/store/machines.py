@@ -5,14 +5,14 @@ import re
 
 from msgspec import Struct
 
-from topicbus_leader.store import records, supervisors
+from topicbus_leader.store import hosts, records, supervisors
 from topicbus_leader.store.rows import from_row
 from topicbus_protocol.messages import Enrol
 from topicbus_shared.base.errors import Rejected
+from topicbus_shared.config.values import MACHINE_NAME
 from topicbus_shared.db.transaction import Reader, Tx
 
 INVITATION_S = 15 * 60
-_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,39}"
 
 
 class Machine(Struct, frozen=True):
@@ -20,6 +20,7 @@ class Machine(Struct, frozen=True):
     name: str  # Empty for an invitation that lets the machine propose its own name.
     since: float
     is_invitation: bool
+    is_host: bool = False  # It shares the store, and may ask anything. Its `name` is then its scope.
 
     @property
     def fingerprint(self) -> str:
@@ -31,6 +32,8 @@ class Machine(Struct, frozen=True):
 
 def find(db: Reader, public_key: bytes, now: float) -> Machine | None:
     row = db.execute("SELECT * FROM machines WHERE public_key = ?", (public_key,)).fetchone()
+    if row is None and (host := hosts.find(db, public_key)):
+        return Machine(public_key, host.scope, host.since, is_invitation=False, is_host=True)
     return machine if row and (machine := from_row(row, Machine)).is_valid(now) else None
 
 
@@ -41,11 +44,11 @@ def all_valid(db: Reader, now: float) -> list[Machine]:
 
 def invite(tx: Tx, public_key: bytes, name: str) -> None:
     """Stores an invitation. It replaces any earlier one for the same name."""
-    if name and not re.fullmatch(_NAME, name):
+    if name and not re.fullmatch(MACHINE_NAME, name):
         raise Rejected("A machine's name is up to 40 letters, digits, dots, - and _.")
     if any(machine.name == name and not machine.is_invitation for machine in all_valid(tx.db, tx.now)):
         raise Rejected(f"{name} has a key already. Revoke it first: `topicbus machine revoke {name}`.")
-    stale = "is_invitation AND (abs(? - since) > ? OR (name = ? AND name != ''))"
+    stale = "is_invitation = 1 AND (abs(? - since) > ? OR (name = ? AND name != ''))"
     tx.db.execute(f"DELETE FROM machines WHERE {stale}", (tx.now, INVITATION_S, name))
     tx.db.execute("INSERT INTO machines VALUES (?, ?, ?, 1)", (public_key, name, tx.now))
 
@@ -55,7 +58,7 @@ def enrol(tx: Tx, invitation_key: bytes, request: Enrol) -> str:
     invitation = find(tx.db, invitation_key, tx.now)
     if invitation is None or find(tx.db, request.public_key, tx.now):
         raise Rejected("This invitation has been used or has expired. Make another with `topicbus invite`.")
-    proposed = request.machine if re.fullmatch(_NAME, request.machine) else "machine"
+    proposed = request.machine if re.fullmatch(MACHINE_NAME, request.machine) else "machine"
     name = invitation.name or _unused_name(tx, proposed)
     tx.db.execute("DELETE FROM machines WHERE public_key = ?", (invitation_key,))
     tx.db.execute("INSERT INTO machines VALUES (?, ?, ?, 0)", (request.public_key, name, tx.now))

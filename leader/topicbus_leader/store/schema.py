@@ -9,6 +9,7 @@ from topicbus_shared.db.sqlite import Addition, Schema
 STORE_SCHEMA = Schema(
     application_id=0x54424C31,  # "TBL1"
     can_shrink=True,  # Files pass through it on their way to Telegram.
+    by_rowid=("requests", "races"),
     migrations=(
         """
         CREATE TABLE leader (epoch INTEGER NOT NULL, revision INTEGER NOT NULL, phase TEXT NOT NULL);
@@ -204,6 +205,20 @@ STORE_SCHEMA = Schema(
                                   since REAL NOT NULL, is_first INTEGER NOT NULL);
         CREATE TABLE digest_tallies (workspace_id TEXT PRIMARY KEY, body TEXT NOT NULL);
         CREATE TABLE digest_requests (id INTEGER PRIMARY KEY, body TEXT NOT NULL);
+        """),
+        Addition("""
+        -- store/lease.py and hosts.py. Both stay empty on SQLite.
+        ALTER TABLE leader ADD COLUMN holder BLOB;
+        ALTER TABLE leader ADD COLUMN birth TEXT;
+        ALTER TABLE leader ADD COLUMN lease_s REAL NOT NULL DEFAULT 0;
+        ALTER TABLE leader ADD COLUMN lease_ends REAL NOT NULL DEFAULT 0;
+        ALTER TABLE leader ADD COLUMN lacks_telegram INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE leader ADD COLUMN curve_secret BLOB;
+        CREATE TABLE hosts (public_key BLOB PRIMARY KEY, name TEXT NOT NULL UNIQUE,
+                            scope TEXT NOT NULL UNIQUE, since REAL NOT NULL, addresses TEXT NOT NULL,
+                            settings TEXT NOT NULL, pid INTEGER NOT NULL, build TEXT NOT NULL,
+                            seen_at REAL NOT NULL, clock_ahead_s REAL NOT NULL,
+                            reached_telegram_at REAL NOT NULL);
         """),
     ),
 )

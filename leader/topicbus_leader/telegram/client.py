@@ -84,6 +84,7 @@ class BotClient:
         self.observe: Callable[[FinishedCall], None] = lambda call: None
         # Called with the old and the new id, whenever a refusal says that a chat has become a supergroup.
         self.on_upgraded_chat: Callable[[int, int], None] = lambda old_id, new_id: None
+        self.may_call: Callable[[], bool] = lambda: True  # False once another leader may have begun.
         self.counts: Counter[tuple[str, str]] = Counter()  # By method and result.
         self._proxy = proxy_for(settings, os.environ)
         self._connect_errors: tuple[type[Exception], ...] = _CONNECT_ERRORS
@@ -152,6 +153,8 @@ class BotClient:
     async def _request(
         self, url: str, body: object, timeout_s: float, write: FileWriter | None = None
     ) -> CallResult:
+        if not self.may_call():
+            return CallNotSent("this leader's lease has run out")
         try:
             async with (
                 asyncio.timeout(timeout_s),

@@ -7,13 +7,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
 import zmq
+from msgspec.structs import replace
 
 from topicbus_protocol import codec, handshake
 from topicbus_protocol.envelope import Channel
 from topicbus_protocol.errors import ProtocolError, RefusalReason
 from topicbus_protocol.messages import BusMessage, Ping, Pong, Refused, Registered
 from topicbus_shared.base.errors import TopicbusError, UnknownMachineKey, Unreachable, from_refusal
-from topicbus_shared.base.waiting import wait_for_event
+from topicbus_shared.base.waiting import race, wait_for_event
 from topicbus_shared.bus.keys import read_key
 from topicbus_shared.bus.remote import Route, route_of
 from topicbus_shared.bus.sockets import SendStatus, Socket
@@ -23,6 +24,7 @@ T = TypeVar("T")
 
 _PONG_WAIT_S = 0.25
 _REMOTE_OPEN_S = 5.0
+_TRY_AGAIN_S = 0.2
 
 
 class Connection:
@@ -38,6 +40,16 @@ class Connection:
         self._hello: list[bytes] = []
         self._channel: Channel | None = None
         self._ping_interval_s = 0.25
+        self.refusal: ProtocolError | None = None  # The leader's own words, if it ended the connection.
+
+    @property
+    def epoch(self) -> int:
+        assert self._channel is not None
+        return self._channel.epoch
+
+    @property
+    def address(self) -> str:
+        return self._route.address if self._route else ""
 
     async def open(self, timeout_s: float) -> None:
         """Connects and completes the handshake. Over TCP, a fixed timeout replaces `timeout_s`."""
@@ -99,6 +111,17 @@ class Connection:
             # The jitter spreads followers' pings out, so that one of them soon notices a frozen leader.
             await asyncio.sleep(self._ping_interval_s * random.uniform(0.75, 1))
 
+    async def wait_for_silence(self, limit_s: float) -> None:
+        """Pings until one goes unanswered for `limit_s`. Raises if the connection ends."""
+        while True:
+            self._activity.clear()
+            self.send(Ping(vigilant=False))
+            if not await wait_for_event(self._activity, limit_s):
+                return
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PONG_WAIT_S):
+                    await self.receive()
+
     def close(self) -> None:
         self._socket.close()
 
@@ -117,6 +140,7 @@ class Connection:
                 raise ProtocolError(message.reason, message.detail)
             self._channel.require_current(header)
         except ProtocolError as error:
+            self.refusal = error
             self._fail(from_refusal(error))
             return
         if isinstance(message, Pong):
@@ -154,6 +178,47 @@ async def connect(
     home: Home, timeout_s: float = 5.0, route: Route | None = None
 ) -> AsyncIterator[Connection]:
     """Opens a connection to the home's leader for the length of the block."""
-    with contextlib.closing(Connection(home, route)) as connection:
-        await connection.open(timeout_s)
+    route = route or route_of(home)
+    opening = _open_any(home, route) if route and route.others else _open(home, route, timeout_s)
+    with contextlib.closing(await opening) as connection:
         yield connection
+
+
+async def _open(home: Home, route: Route | None, timeout_s: float) -> Connection:
+    connection = Connection(home, route)
+    try:
+        await connection.open(timeout_s)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+async def _open_any(home: Home, route: Route) -> Connection:
+    """Tries every address at once, since only the machine that leads answers, and a dead one is silent."""
+    addresses = list(dict.fromkeys((route.address, *route.others)))
+    errors: dict[str, TopicbusError] = {}
+    opened: list[Connection] = []
+
+    async def keep_trying(address: str) -> None:
+        while True:
+            try:
+                opened.append(await _open(home, replace(route, address=address, others=()), 0))
+                return
+            except TopicbusError as error:
+                errors[address] = error
+            if len(errors) == len(addresses):
+                return
+            await asyncio.sleep(_TRY_AGAIN_S)  # It may take over while a silent one is still waited for.
+
+    try:
+        await race(*map(keep_trying, addresses))
+        if opened:
+            return opened.pop()
+    finally:
+        for surplus in opened:
+            surplus.close()
+    answered = (error for error in errors.values() if type(error) is not Unreachable)
+    raise next(answered, None) or Unreachable(
+        f"No leader answers at {' or '.join(addresses)}. Check its `listen` setting and the network."
+    )

@@ -21,6 +21,7 @@ class Route(msgspec.Struct, frozen=True):
     address: str
     leader_key: bytes
     secret: bytes  # An invitation's one-time key, or this machine's own key.
+    others: tuple[str, ...] = ()  # Further addresses, if several machines can lead.
 
 
 class Remote(msgspec.Struct, frozen=True):

@@ -43,6 +43,11 @@ class Home(Struct, frozen=True):
         return self.state / "remote.json"
 
     @property
+    def host_file(self) -> Path:
+        """It exists only if this home shares its store with other machines, or once did."""
+        return self.state / "host.json"
+
+    @property
     def pairing(self) -> Path:
         return self.state / "pairing.json"
 

@@ -1,5 +1,6 @@
 """Settings: `config.toml`, overridden by variables, then flags. Every value is checked here."""
 
+import contextlib
 import difflib
 import os
 import re
@@ -19,9 +20,16 @@ from topicbus_shared.config.agents import AGENT_KEYS, MAX_AGENTS, ConfiguredAgen
 from topicbus_shared.config.file import read_text
 from topicbus_shared.config.follow_options import WORKSPACE_ONLY_KEYS, FollowOptions
 from topicbus_shared.config.home import Home
+from topicbus_shared.config.store_url import parse_store
 
 TOKEN_VARIABLES = ("TELEGRAM_BOT_TOKEN", "TOPICBUS_TOKEN")  # The later one wins.
 AGENTS = ("claude", "codex", "gemini", "opencode", "pi")  # The presets.
+# These describe the bot, and not a machine. So hosts take them from one another.
+SHARED_KEYS = (
+    *("api_url", "owner", "allowed_users", "chat", "send_rate", "max_slots", "title_style", "activity"),
+    *("preview", "on_limit", "on_interrupt", "budget", "rich_messages", "dashboard", "exit_grace"),
+    *("topic_check", "transcript_days", "max_download_mb"),
+)
 
 _WORKSPACE_KEYS = [key for key in FollowOptions.__struct_fields__ if key != "switched_off"]
 _TABLE_KEYS = {
@@ -63,6 +71,10 @@ class Settings(Struct, frozen=True):
     log_format: str = "text"
     max_download_mb: int = 20
     listen: str = ""
+    store: str = ""
+    machine: str = ""
+    advertise: str = ""
+    lease: float = 5.0
     metrics_port: int | None = None
     roots: tuple[str, ...] = ()  # Absolute, with links not yet resolved.
     sleep_after: float = 1800.0
@@ -72,6 +84,7 @@ class Settings(Struct, frozen=True):
     projects: tuple[FollowOptions, ...] = ()
     agents: tuple[ConfiguredAgent, ...] = ()
     overrides: tuple[tuple[str, str], ...] = ()  # From variables and flags, for a promoted leader to reuse.
+    shared: Mapping[str, object] = {}  # Those of `SHARED_KEYS` that are set, as they were written.
 
     def __repr__(self) -> str:
         return "Settings(...)"  # Keeps the token out of logs and tracebacks.
@@ -159,6 +172,14 @@ _PARSERS: dict[str, tuple[Callable[[object], object], str]] = {
     "log_format": (values.one_of("text", "json"), "text or json"),
     "max_download_mb": (values.integer(1, 47), "a whole number from 1 to 47"),
     "listen": (values.listen, "an address and a port of this machine, like 0.0.0.0:7465"),
+    "store": (
+        parse_store,
+        "a URL like postgresql://user:password@host/database, "
+        "with any @, / or # in the password as %40, %2F or %23",
+    ),
+    "machine": (values.matching(values.MACHINE_NAME), "up to 40 letters, digits, dots, - and _"),
+    "advertise": (values.address, "the host and port at which other machines reach this one"),
+    "lease": (values.number(1), "seconds, at least 1"),
     "metrics_port": (values.integer(1, 65535), "a port from 1 to 65535"),
     "roots": (values.directories, 'a list of directories, like ["~/code"]'),
     "sleep_after": (values.number(0), "seconds, or 0 for never"),
@@ -185,11 +206,33 @@ def load_settings(home: Home, env: Mapping[str, str], flags: Mapping[str, object
     parsed["overrides"] = tuple(
         (key, str(value))
         for key, (value, _) in overrides.items()
-        if key not in ("token", "transcribe_command")
+        if key not in ("token", "store", "transcribe_command")
     )
+    parsed["shared"] = {key: each[0] for key, each in (from_file | overrides).items() if key in SHARED_KEYS}
     if isinstance(roots := parsed.get("roots"), tuple):
         parsed["roots"] = tuple(str(home.config_file.parent / root) for root in roots)
     return Settings(**parsed, workspaces=workspaces, projects=projects, agents=agents)  # type: ignore[arg-type]
+
+
+def load_store_setting(home: Home, env: Mapping[str, str]) -> str:
+    """Reads `store` alone, so that a mistake in another setting keeps no command from the store."""
+    if value := env.get(name := variable_name("store"), "").strip():
+        return str(_parse("store", value, name))
+    try:
+        table = tomllib.loads(read_text(home.config_file))
+    except ConfigError:
+        return ""
+    return str(_parse("store", table.get("store", ""), f"store in {home.config_file}"))
+
+
+def with_shared(settings: Settings, shared: Mapping[str, object]) -> Settings:
+    """Applies the hosts' values of `SHARED_KEYS`. A machine may have its own way to the Bot API."""
+    parsed = {}
+    for key, value in shared.items():
+        if key in SHARED_KEYS and not (key == "api_url" and key in settings.shared):
+            with contextlib.suppress(ConfigError):  # A value that only a newer version knows.
+                parsed[key] = _parse(key, value, key)
+    return msgspec.structs.replace(settings, **parsed)
 
 
 def variable_name(key: str) -> str:
@@ -210,7 +253,7 @@ def _parse(key: str, value: object, source: str) -> object:
     try:
         return parse(value)
     except ValueError:
-        shown = "" if key in ("token", "proxy") else f", not {redact(repr(value))[:80]}"
+        shown = "" if key in ("token", "proxy", "store") else f", not {redact(repr(value))[:80]}"
         raise ConfigError(f"{source} must be {expected}{shown}.") from None
 
 

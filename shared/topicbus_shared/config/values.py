@@ -7,6 +7,7 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 
 _ADDRESS = r"(\[[0-9A-Fa-f:]+\]|[A-Za-z0-9][A-Za-z0-9.-]*):[1-9][0-9]{0,4}"
+MACHINE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,39}"
 
 
 def is_address(text: str) -> bool:
@@ -90,6 +91,12 @@ def listen(value: object) -> str:
     if not is_address(address := text.replace("localhost:", "127.0.0.1:")):
         raise ValueError
     return address
+
+
+def address(value: object) -> str:
+    if not is_address(text := str(value).strip().removeprefix("tcp://")):
+        raise ValueError
+    return text
 
 
 def directories(value: object) -> tuple[str, ...]:

@@ -1,0 +1,161 @@
+"""Election among hosts: deciding which machine leads a shared store.
+
+The rules:
+
+1. A host's candidate is the process that holds its home's leader lock (`election.py`).
+2. Whoever holds the lease leads. Taking it begins an epoch, and every write locks its row and checks that
+   epoch. So an old leader commits nothing after a takeover.
+3. Telegram cannot be fenced. So a leader stops calling it before its lease runs out (`tenure.py`), and
+   another waits the lease out (`model/lease_rules.py`).
+4. Nobody waits for a lease that was given up, or whose holder is this process or a dead one of this home.
+5. While the leader cannot reach Telegram, each standby tries. The leader hands the lease to one that can.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+from topicbus_leader.model.lease_rules import LeaseWatch
+from topicbus_leader.model.problems import Job, Problems
+from topicbus_leader.process import enrolment
+from topicbus_leader.process.tenure import Tenure
+from topicbus_leader.store import hosts, lease
+from topicbus_leader.store.hosts import HostRecord
+from topicbus_leader.store.lease import LeaseRecord
+from topicbus_leader.telegram.client import BotClient
+from topicbus_leader.telegram.results import CallOk
+from topicbus_shared.base.clock import steady_s
+from topicbus_shared.base.errors import StoreLost
+from topicbus_shared.base.waiting import background_tasks
+from topicbus_shared.bus.remote import Route
+from topicbus_shared.config.home import Home
+from topicbus_shared.config.settings import Settings, with_shared
+from topicbus_shared.db.postgres import engine
+from topicbus_shared.db.postgres.connection import PostgresConnection
+from topicbus_shared.process.birth import Liveness, liveness, own_birth
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_LOOK_S = 0.2
+_SEEN_EVERY_S = 1.0
+_TIMEOUT_S = 2.0
+_STORE = Job("the store")
+
+
+class HostCandidate:
+    """Owns this host's connection for the election, and what it last knew of the hosts and the lease."""
+
+    def __init__(self, home: Home, settings: Settings, url: str) -> None:
+        self.problems = Problems()
+        self.hosts: list[HostRecord] = []
+        self.lease: LeaseRecord | None = None
+        self._home = home
+        self._settings = settings
+        self._url = url
+        self._db: PostgresConnection | None = None
+        self._in_use = asyncio.Lock()
+        self._enrolled: enrolment.Enrolled | None = None
+        self._watch = LeaseWatch()
+        self._seen_at = 0.0
+        self._reaches_telegram = False
+
+    @property
+    def settings(self) -> Settings:
+        return with_shared(self._settings, hosts.shared_settings(self.hosts))
+
+    def route_to_others(self) -> Route | None:
+        """Gives every address at which another host might lead. It outlasts a loss of the database."""
+        if (own := self._enrolled) is None:
+            return None
+        others = [each for host in self.hosts if host.public_key != own.public_key for each in host.addresses]
+        return Route(others[0], own.leader_key, own.secret, tuple(others[1:])) if others else None
+
+    async def win(self) -> Tenure:
+        """Waits until this process holds the lease."""
+        async with background_tasks(self._try_telegram()):
+            while True:
+                try:
+                    if tenure := await self._in_thread(self._look):
+                        self.problems.clear(_STORE)
+                        return tenure
+                except StoreLost as error:
+                    self.problems.report(_STORE, f"{error} Messages wait at Telegram, and followers work on.")
+                else:
+                    self.problems.clear(_STORE)
+                await asyncio.sleep(_LOOK_S)
+
+    async def release(self, tenure: Tenure) -> None:
+        """Lets the next leader begin at once. If the database is out of reach, the lease runs out instead."""
+        with contextlib.suppress(StoreLost):
+            await self._in_thread(lambda db: lease.release(db, tenure.epoch, tenure.successor))
+
+    async def close(self) -> None:
+        if self._db is not None and (own := self._enrolled):
+            with contextlib.suppress(StoreLost):
+                await self._in_thread(lambda db: hosts.mark_stopped(db, own.public_key))
+        if self._db is not None:
+            self._db.close()
+
+    async def _in_thread(self, work: Callable[[PostgresConnection], T]) -> T:
+        def run() -> T:
+            db = self._db = self._db or PostgresConnection(self._url, _TIMEOUT_S)
+            try:
+                return work(db)
+            except BaseException:
+                self._db = None
+                db.close()
+                raise
+
+        async def run_alone() -> T:
+            async with self._in_use:
+                return await asyncio.to_thread(run)
+
+        # A thread cannot be cancelled, so the next one must wait for it.
+        task = asyncio.create_task(run_alone())
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(task)
+
+    def _look(self, db: PostgresConnection) -> Tenure | None:
+        """Reads the lease, and takes it if that is allowed."""
+        if self._enrolled is None:
+            self._enrolled = enrolment.enrol(db, self._home, self._settings, self._url)
+        own = self._enrolled.public_key
+        if steady_s() - self._seen_at >= _SEEN_EVERY_S:
+            hosts.mark_seen(db, own, reached_telegram=self._reaches_telegram)
+            self._seen_at = steady_s()
+        self.hosts, self.lease = hosts.every(db), (record := lease.get(db))
+        enrolment.require_still_enrolled(db, self._enrolled, self.hosts)
+        if not self._may_claim(record, own):
+            return None
+        asked_at, lease_s = steady_s(), self._settings.lease
+        engine.begin(db, lease_s)
+        is_claimed = lease.claim(db, record, own, own_birth(), lease_s)
+        db.execute("COMMIT")
+        if not is_claimed:
+            return None
+        shared = hosts.shared_settings(self.hosts)
+        return Tenure(self._url, own, record.epoch + 1, lease_s, asked_at, shared)
+
+    def _may_claim(self, record: LeaseRecord, own: bytes) -> bool:
+        version, left_s = (record.epoch, record.lease_ends), record.lease_ends - record.now
+        if self._watch.has_run_out(version, left_s, record.lease_s, steady_s()) or record.holder is None:
+            return True
+        process = record.process
+        is_free = process is None or process == own_birth() or liveness(process) is Liveness.DEAD
+        return record.holder == own and is_free
+
+    async def _try_telegram(self) -> None:
+        while True:
+            self._reaches_telegram = False
+            while self.lease and self.lease.lacks_telegram:
+                client = BotClient(self.settings)
+                try:
+                    self._reaches_telegram = isinstance(await client.call("getMe"), CallOk)
+                finally:
+                    await client.close()
+                await asyncio.sleep(_SEEN_EVERY_S)
+            await asyncio.sleep(_LOOK_S)
