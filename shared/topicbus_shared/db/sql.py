@@ -1,4 +1,4 @@
-"""What every engine's connection can do. A `sqlite3.Connection` does it as it is; `postgres.py` adapts.
+"""What every engine's connection can do. A `sqlite3.Connection` does it as it is; `postgres/` adapts.
 
 SQL that runs on both engines keeps to these rules:
 
@@ -7,6 +7,7 @@ SQL that runs on both engines keeps to these rules:
 3. An insert that may meet an existing row says `ON CONFLICT`.
 4. Rows come in no order without `ORDER BY`, and the numbers that a table gives its rows may have gaps.
 5. `json_extract` takes a path of plain keys. Its result is compared as text, or cast.
+6. PostgreSQL loads a whole result at once, and a read on the event loop has 2 s. Long ones go by pages.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -6,7 +6,8 @@ The rules:
 2. A lost connection is never repaired: every later call raises `StoreLost`.
 3. Inside a transaction, a statement that gives no rows waits, and travels with the next one that does.
    So its error may come from a later call, at the latest from the end of its savepoint.
-4. Nothing outlives a transaction, neither a setting nor a prepared statement. PgBouncer needs that.
+4. After an error, every statement raises that error until a rollback. So a failed COMMIT is never silent.
+5. Nothing outlives a transaction, neither a setting nor a prepared statement. PgBouncer needs that.
 
 It uses psycopg's wrapper of libpq, since psycopg's own cursors have no time limit.
 """
@@ -96,6 +97,7 @@ class PostgresConnection:
         self.on_lost: Callable[[StoreLost], None] = lambda error: None
         self.where = where_is(url)
         self._lost: StoreLost | None = None
+        self._failure: psycopg.Error | None = None  # What has spoilt the open transaction.
         self._waiting: list[PostgresCursor] = []
         self._waiting_changes = self._is_in_transaction = False
         hide_password(url)
@@ -120,19 +122,20 @@ class PostgresConnection:
         if verb == "ROLLBACK":
             with contextlib.suppress(psycopg.Error):  # An error of what is being undone.
                 self.flush()
+            self._failure = None
         elif verb == "SAVEPOINT" and self._waiting_changes:
             self.flush()  # Or their error would be blamed on the savepoint's block.
         cursor = self.defer(query, values)
         self._waiting_changes |= verb in _CHANGES
         if verb == "BEGIN":
             self._is_in_transaction = True
-        elif query in ("COMMIT", "ROLLBACK"):
-            self._is_in_transaction = False
         can_wait = verb in (*_CHANGES, "BEGIN", "SAVEPOINT") or (
             verb == "RELEASE" and not self._waiting_changes
         )
         if not (can_wait and self._is_in_transaction) or len(self._waiting) >= _MAX_WAITING:
             self.flush()
+        if query in ("COMMIT", "ROLLBACK"):
+            self._is_in_transaction = False
         return cursor
 
     def executemany(self, query: str, rows: Iterable[Sequence[Any]], /) -> None:
@@ -143,6 +146,8 @@ class PostgresConnection:
         """Has any statement travel with the next round trip."""
         if self._lost:
             raise StoreLost(*self._lost.args)
+        if self._failure:
+            raise self._failure
         self._waiting.append(cursor := PostgresCursor(self, query, values))
         return cursor
 
@@ -160,7 +165,9 @@ class PostgresConnection:
             self._lose(error)
         for cursor, result in zip(cursors, results, strict=True):
             if result.status == pq.ExecStatus.FATAL_ERROR:
-                raise psycopg.errors.error_from_result(result)
+                failure = psycopg.errors.error_from_result(result)
+                self._failure = failure if self._is_in_transaction else None
+                raise failure
             cursor.count, cursor.rows = result.command_tuples or 0, self._load(result)
 
     def interrupt(self) -> None:
