@@ -17,7 +17,7 @@ def get(db: Reader, approval_id: str) -> ApprovalRecord | None:
 
 
 def all_open(db: Reader) -> list[ApprovalRecord]:
-    return _select(db, "verdict IS NULL")
+    return _select(db, "verdict IS NULL ORDER BY +rowid")  # The plus keeps SQLite on the index of open ones.
 
 
 def open_in(db: Reader, workspace_id: str) -> list[ApprovalRecord]:

@@ -40,11 +40,12 @@ def last_event_time(db: Reader) -> float | None:
 
 def last_set_at(db: Reader, workspace_id: str, event_tag: str) -> float:
     """Finds when a workspace last had an event of this kind. Returns 0 if it never had."""
-    query = (
-        "SELECT at FROM events WHERE turn_id IS NULL AND json_extract(body, '$.type') = ? "
-        "AND json_extract(body, '$.workspace_id') = ? ORDER BY seq DESC LIMIT 1"
+    query = (  # `instr` spares most rows the cost of being parsed.
+        "SELECT at FROM events WHERE turn_id IS NULL AND instr(body, ?) > 0 "
+        "AND json_extract(body, '$.type') = ? AND json_extract(body, '$.workspace_id') = ? "
+        "ORDER BY seq DESC LIMIT 1"
     )
-    row = db.execute(query, (event_tag, workspace_id)).fetchone()
+    row = db.execute(query, (event_tag, event_tag, workspace_id)).fetchone()
     return row[0] if row else 0.0
 
 

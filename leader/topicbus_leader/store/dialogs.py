@@ -223,7 +223,7 @@ def key_by_question(db: Reader, place: Place, text: str) -> str | None:
     """Finds the input dialog that a message asks, for when its send was never recorded."""
     query = (
         "SELECT id FROM questions WHERE lane = ? AND instr(?, json_extract(body, '$.question')) > 0 "
-        "ORDER BY at DESC"
+        "ORDER BY at DESC LIMIT 1"
     )
     row = db.execute(query, (outbox.lane_of(place), text)).fetchone()
     return row[0] if row else None

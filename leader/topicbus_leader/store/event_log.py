@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
@@ -13,6 +14,7 @@ from topicbus_shared.db.transaction import Reader, Tx
 
 _PAGE_ENTRIES = 200
 _PAGE_CHARS = 2_000_000  # A page takes no further entry past this.
+_ENTRIES_PER_COUNT = 2000  # One read must stay far within its time limit on PostgreSQL.
 _EVENTS: msgspec.json.Decoder[ModelEvent] = msgspec.json.Decoder(ModelEvent)
 
 
@@ -78,7 +80,11 @@ def last_seq_before(db: Reader, at: float) -> int:
 def count_endings(db: Reader, after: int, through: int) -> dict[str, int]:
     """Counts the turns that ended in each state, within this part of the log."""
     query = "SELECT json_extract(body, '$.state'), count(*) FROM events WHERE seq > ? AND seq <= ? GROUP BY 1"
-    return {state: count for state, count in db.execute(query, (after, through)) if state}
+    counts: Counter[str] = Counter()
+    for start in range(after, through, _ENTRIES_PER_COUNT):
+        rows = db.execute(query, (start, min(start + _ENTRIES_PER_COUNT, through)))
+        counts.update({state: count for state, count in rows if state})
+    return counts
 
 
 def delete_for_turns(tx: Tx, turn_ids: Sequence[str]) -> None:

@@ -35,7 +35,8 @@ def require(db: Reader, handoff_id: str) -> HandoffRecord:
 
 
 def pending(db: Reader) -> list[HandoffRecord]:
-    return [from_row(row, HandoffRecord) for row in db.execute(f"SELECT * FROM moves WHERE {_PENDING}")]
+    rows = db.execute(f"SELECT * FROM moves WHERE {_PENDING} ORDER BY rowid")
+    return [from_row(row, HandoffRecord) for row in rows]
 
 
 def add(tx: Tx, handoff_id: str, source_id: str, target_id: str) -> HandoffRecord:

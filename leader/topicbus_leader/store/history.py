@@ -16,6 +16,7 @@ from topicbus_shared.db.transaction import Reader, Tx
 
 NEWEST = 2**62  # A number above any turn's.
 
+_PAGE_TURNS = 100
 _TURNS = msgspec.json.Decoder(TurnRecord)
 
 
@@ -32,23 +33,26 @@ def ended_turns(
 ) -> Generator[tuple[int, TurnRecord, list[LogEntry]], None, None]:
     """Reads the turns that ended from `since` on, newest first, each with its number and its events.
 
-    It holds one turn in memory. A caller that stops early must close it.
+    It holds one turn in memory, or one page on PostgreSQL. A caller that stops early must close it.
     """
     first = 0
     if since:
         # Without this floor, the end of the result would cost a look at every older turn. The sum makes the
         # planner use the index of `ended_at`.
         first = db.execute("SELECT min(number + 0) FROM turns WHERE ended_at >= ?", (since,)).fetchone()[0]
+    wanted = "workspace_id = ? AND ended_at IS NOT NULL AND ended_at + 0 >= ? AND number BETWEEN ? AND ?"
+    next_page = f"SELECT number FROM turns WHERE {wanted} ORDER BY number DESC LIMIT {_PAGE_TURNS}"
     query = (
         "SELECT number, turns.body, seq, at, events.body FROM turns JOIN events ON turn_id = turns.id "
-        "WHERE workspace_id = ? AND ended_at IS NOT NULL AND ended_at + 0 >= ? AND number BETWEEN ? AND ? "
-        "ORDER BY number DESC, seq"
+        f"WHERE {wanted} ORDER BY number DESC, seq"
     )
-    values = (workspace_id, since, NEWEST if first is None else first, before - 1)
-    with contextlib.closing(db.execute(query, values)) as rows:
-        for (number, turn), group in itertools.groupby(rows, key=lambda row: (row[0], row[1])):
-            entries = [LogEntry(seq, at, None, event_log.decode(body)) for _, _, seq, at, body in group]
-            yield number, _TURNS.decode(turn), entries
+    first = NEWEST if first is None else first
+    while page := db.execute(next_page, (workspace_id, since, first, before - 1)).fetchall():
+        newest, before = page[0][0], page[-1][0]
+        with contextlib.closing(db.execute(query, (workspace_id, since, before, newest))) as rows:
+            for (number, turn), group in itertools.groupby(rows, key=lambda row: (row[0], row[1])):
+                entries = [LogEntry(seq, at, None, event_log.decode(body)) for _, _, seq, at, body in group]
+                yield number, _TURNS.decode(turn), entries
 
 
 def save_query(tx: Tx, key: str, query: HistoryQuery) -> None:

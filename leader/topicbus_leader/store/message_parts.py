@@ -51,5 +51,5 @@ def any_waiting(db: Reader) -> bool:
 
 def every(db: Reader) -> list[tuple[int, PartialPrompt]]:
     """Reads all of them, each with its sender's id."""
-    rows = db.execute("SELECT sender_id, body FROM pieces")
+    rows = db.execute("SELECT sender_id, body FROM pieces ORDER BY rowid")
     return [(sender_id, msgspec.json.decode(body, type=PartialPrompt)) for sender_id, body in rows]

@@ -34,7 +34,7 @@ def get(db: Reader, place: Place) -> OrphanTopic | None:
 
 
 def every(db: Reader) -> list[OrphanTopic]:
-    return [from_row(row, OrphanTopic) for row in db.execute("SELECT * FROM strays")]
+    return [from_row(row, OrphanTopic) for row in db.execute("SELECT * FROM strays ORDER BY rowid")]
 
 
 def add_duplicate(tx: Tx, place: Place, binding: Binding) -> None:

@@ -18,10 +18,9 @@ _JOINED_RANK, _FRONT_RANK = 0.25, 0.5
 
 
 def projects(db: Reader) -> list[ProjectRecord]:
-    """Reads all projects, including deleted ones."""
-    return [
-        msgspec.json.decode(body, type=ProjectRecord) for (body,) in db.execute("SELECT body FROM projects")
-    ]
+    """Reads all projects, oldest first, including deleted ones."""
+    rows = db.execute("SELECT body FROM projects ORDER BY rowid")
+    return [msgspec.json.decode(body, type=ProjectRecord) for (body,) in rows]
 
 
 def project(db: Reader, project_id: str) -> ProjectRecord:
@@ -30,8 +29,8 @@ def project(db: Reader, project_id: str) -> ProjectRecord:
 
 
 def workspaces(db: Reader) -> list[WorkspaceRecord]:
-    """Reads all workspaces, including deleted ones."""
-    rows = db.execute("SELECT body FROM workspaces")
+    """Reads all workspaces, oldest first, including deleted ones."""
+    rows = db.execute("SELECT body FROM workspaces ORDER BY rowid")
     return [msgspec.json.decode(body, type=WorkspaceRecord) for (body,) in rows]
 
 

@@ -9,7 +9,7 @@ from topicbus_shared.db.sqlite import Addition, Schema
 STORE_SCHEMA = Schema(
     application_id=0x54424C31,  # "TBL1"
     can_shrink=True,  # Files pass through it on their way to Telegram.
-    by_rowid=("requests", "races"),
+    by_rowid=("projects", "workspaces", "requests", "races", "moves", "strays", "pieces"),
     migrations=(
         """
         CREATE TABLE leader (epoch INTEGER NOT NULL, revision INTEGER NOT NULL, phase TEXT NOT NULL);

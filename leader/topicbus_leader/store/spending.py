@@ -64,7 +64,9 @@ def bring_back_from_future(tx: Tx, true_time: float) -> None:
 
 def prune(tx: Tx, now: float) -> None:
     tx.db.execute("DELETE FROM spending WHERE at < ?", (now - KEPT_DAYS * 86_400,))
-    tx.db.execute("DELETE FROM spending WHERE number <= ?", (last_number(tx.db) - MAX_ROWS,))
+    if last_number(tx.db) > MAX_ROWS:  # There may still be fewer, since the numbers may have gaps.
+        newest_surplus = "SELECT number FROM spending ORDER BY number DESC LIMIT 1 OFFSET ?"
+        tx.db.execute(f"DELETE FROM spending WHERE number <= ({newest_surplus})", (MAX_ROWS,))
 
 
 def _sums(db: Reader, where: str, *values: object) -> dict[Spender, Usage]:
