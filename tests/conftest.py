@@ -39,6 +39,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "installed: starts the installed command, not a warm interpreter")
     config.addinivalue_line("markers", "long: takes ten seconds or more, so it is started early")
     config.addinivalue_line("markers", "postgres: needs PostgreSQL, so it runs only with --store=postgres")
+    config.addinivalue_line("markers", "sqlite: is about SQLite itself, so --store=postgres leaves it out")
     if config.getoption("lag") == "test":
         lag.slow_tests()
     if hasattr(config, "workerinput"):
@@ -67,14 +68,24 @@ def pytest_pyfunc_call(pyfuncitem):
     return True
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    result = yield
+    if item.config.getoption("store") == "postgres":
+        from tests.support import postgres
+
+        postgres.flush_lent_stores()
+    return result
+
+
 @pytest.hookimpl(trylast=True)  # After deselection.
 def pytest_collection_modifyitems(config, items):
     """Starts the long tests first, one in each batch, so that no worker is left alone with one at the end.
 
     Those that are marked `long(together=True)` share the first batch.
     """
-    if config.getoption("store") != "postgres":
-        items[:] = [item for item in items if not item.get_closest_marker("postgres")]
+    other_engine = "sqlite" if config.getoption("store") == "postgres" else "postgres"
+    items[:] = [item for item in items if not item.get_closest_marker(other_engine)]
     together, long, properties, rest = [], [], [], []
     for item in items:
         if mark := item.get_closest_marker("long"):

@@ -5,12 +5,11 @@ The test plays the user, and decides when deliveries and reports travel.
 
 import functools
 import itertools
-import sqlite3
-import tempfile
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from tests.support.stores import empty_store
 from topicbus_leader.bus import follower_connections
 from topicbus_leader.chat import router
 from topicbus_leader.model.context import LeaderContext
@@ -37,22 +36,6 @@ CONTEXT = LeaderContext(Home(Path("/nonexistent/config.toml"), Path("/nonexisten
 CHAT = {"id": OWNER, "type": "private"}
 # Nothing can prove such a follower dead, so while it is offline its journal is out of the leader's reach.
 UNVERIFIABLE = replace(own_birth(), namespace="another")
-
-
-@functools.cache
-def _empty_file(schema):
-    with tempfile.TemporaryDirectory() as folder:
-        on_disk = sqlite.open_for_writing(Path(folder) / "empty.db", schema, check=False)
-        on_disk.backup(copy := sqlite3.connect(":memory:"))
-        on_disk.close()
-    return copy
-
-
-def empty_store(schema):
-    _empty_file(schema).backup(db := sqlite3.connect(":memory:", isolation_level=None))
-    db.row_factory = sqlite3.Row
-    sqlite.renew_id(db)
-    return db
 
 
 class Rig:

@@ -1,13 +1,16 @@
 """What the dashboard and the menus say, and that each button on them works."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.leader.chat import Chat
 from tests.leader.rig import OWNER, Rig
+from tests.support.stores import dump
 from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.model.commands import Snooze
 from topicbus_leader.model.user_message import UserMessage
 from topicbus_leader.store import bindings, engine, records, signals, unrouted
+from topicbus_leader.store.rows import to_json
 from topicbus_protocol.items import CheckEnded
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import reports
@@ -90,7 +93,8 @@ def test_of_settling_and_snoozing_the_later_counts(rig, chat, first, last, group
 def test_a_workspace_that_is_stored_as_both_is_listed_as_settled(rig, chat):
     api = rig.workspace("api").connect()
     engine.execute(rig.tx, Snooze(api.id, 2**40))
-    rig.db.execute("UPDATE workspaces SET body = json_set(body, '$.settled_at', 1)")
+    both = replace(records.workspace(rig.db, api.id), settled_at=1)
+    rig.db.execute("UPDATE workspaces SET body = ?", (to_json(both),))
 
     assert status(chat).text.startswith("1 settled\n")
 
@@ -139,6 +143,6 @@ def test_no_button_of_the_dashboard_or_a_menu_is_refused(steps):
         assert labels
         for label in labels:
             chat = in_state(steps)
-            message, before = show(chat), list(chat.rig.db.iterdump())
+            message, before = show(chat), dump(chat.rig.db)
             toast = chat.tap(message, label)
-            assert list(chat.rig.db.iterdump()) != before, toast  # A refused tap changes nothing.
+            assert dump(chat.rig.db) != before, toast  # A refused tap changes nothing.

@@ -7,6 +7,7 @@ import pytest
 
 from tests.leader.race_rig import RaceRig
 from tests.leader.rig import SETTINGS
+from tests.support.stores import undone
 from topicbus_follower.git import changes
 from topicbus_leader.chat import digest_replies, digest_view
 from topicbus_leader.model.digest import ToldTurn, gist
@@ -234,9 +235,8 @@ def test_a_long_log_is_read_in_steps_of_which_any_may_be_lost_to_a_kill(rig, cha
     chat.send_all()
 
     while digests.count_requests(rig.db):
-        rig.db.execute("BEGIN")
-        digest_replies.advance(rig.tx)
-        rig.db.execute("ROLLBACK")
+        with undone(rig.db):
+            digest_replies.advance(rig.tx)
         digest_replies.advance(rig.tx)
 
     first, second = chat.send_all()

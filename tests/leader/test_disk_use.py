@@ -71,6 +71,7 @@ def trim(rig):
         pass
 
 
+@pytest.mark.sqlite
 async def test_a_file_is_refused_on_a_short_disk_but_the_repeat_of_an_accepted_one_is_not(
     tmp_path, monkeypatch
 ):
@@ -85,6 +86,7 @@ async def test_a_file_is_refused_on_a_short_disk_but_the_repeat_of_an_accepted_o
     assert os.listdir(tmp_path) == ["leader.db"]
 
 
+@pytest.mark.sqlite
 async def test_a_file_that_hits_a_quota_is_refused_and_holds_up_no_other_write(tmp_path):
     async with store_with_api(tmp_path) as db:
         await db.write("test", lambda tx: tx.db.execute("PRAGMA max_page_count = 200").fetchall())

@@ -72,6 +72,7 @@ def steps_of_a_prompt(workspaces, way):
 
 
 @pytest.mark.parametrize("way", ["topic", "no topics", "terminal"])
+@pytest.mark.sqlite
 def test_a_prompt_takes_as_many_sqlite_steps_among_many_workspaces(way):
     # One scan of any table with a row for each workspace would take several steps for each.
     assert steps_of_a_prompt(40, way) < steps_of_a_prompt(2, way) + 38

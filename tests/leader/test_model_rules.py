@@ -1,12 +1,12 @@
 """The model's rules, and that its stored events always add up to its stored state."""
 
-import contextlib
 import functools
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.stores import empty_store
 from topicbus_leader.model import commands as c
 from topicbus_leader.model.commands import Refusal, Rule
 from topicbus_leader.model.decider import decide, decide_all
@@ -16,7 +16,6 @@ from topicbus_leader.model.state import ModelState, TurnState, WorkspaceRecord
 from topicbus_leader.model.turn_rules import MAX_WAITING
 from topicbus_leader.store import approval_records, engine, event_log, records, schema
 from topicbus_protocol.items import ApprovalAsked, Option
-from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Tx
 
 NOW = 1000.0
@@ -169,21 +168,9 @@ batches = st.lists(
 )
 
 
-@pytest.fixture(scope="module")
-def db(tmp_path_factory):
-    path = tmp_path_factory.mktemp("store") / "leader.db"
-    with contextlib.closing(sqlite.open_for_writing(path, schema.STORE_SCHEMA, check=True)) as connection:
-        yield connection
-
-
-@contextlib.contextmanager
-def scratch(db):
-    db.execute("BEGIN")
-    try:
-        engine.execute(Tx(db), *OPEN)
-        yield
-    finally:
-        db.rollback()
+def open_store():
+    engine.execute(Tx(db := empty_store(schema.STORE_SCHEMA)), *OPEN)
+    return db
 
 
 def execute(db, command_id, now, steps):
@@ -199,32 +186,32 @@ def stored(db):
 
 
 @given(batches)
-def test_replaying_the_events_gives_the_stored_state(db, batches):
-    with scratch(db):
-        for batch in batches:
-            execute(db, *batch)
-        state, log = stored(db)
+def test_replaying_the_events_gives_the_stored_state(batches):
+    db = open_store()
+    for batch in batches:
+        execute(db, *batch)
+    state, log = stored(db)
 
-        assert functools.reduce(apply_event, (entry.event for entry in log), ModelState()) == state
-        live = [record.root for record in state.projects.values() if not record.deleted]
-        assert len(set(live)) == len(live)
-        for workspace in state.workspaces.values():
-            assert workspace.waiting + workspace.running == len(records.open_turns(db, workspace.id))
-            assert workspace.deleted or not state.projects[workspace.project_id].deleted
-            assert workspace.settled_at is None or not (
-                workspace.pinned or workspace.running or approval_records.open_in(db, workspace.id)
-            )
+    assert functools.reduce(apply_event, (entry.event for entry in log), ModelState()) == state
+    live = [record.root for record in state.projects.values() if not record.deleted]
+    assert len(set(live)) == len(live)
+    for workspace in state.workspaces.values():
+        assert workspace.waiting + workspace.running == len(records.open_turns(db, workspace.id))
+        assert workspace.deleted or not state.projects[workspace.project_id].deleted
+        assert workspace.settled_at is None or not (
+            workspace.pinned or workspace.running or approval_records.open_in(db, workspace.id)
+        )
 
 
 @given(batches)
-def test_a_repeated_id_or_a_refused_compound_changes_nothing(db, batches):
-    with scratch(db):
-        first = {}
-        for batch in batches:
-            before, receipt = stored(db), execute(db, *batch)
+def test_a_repeated_id_or_a_refused_compound_changes_nothing(batches):
+    db = open_store()
+    first = {}
+    for batch in batches:
+        before, receipt = stored(db), execute(db, *batch)
 
-            assert receipt.repeated == (batch[0] in first)
-            assert (receipt.refusal, receipt.result) == first.setdefault(
-                batch[0], (receipt.refusal, receipt.result)
-            )
-            assert receipt.applied or stored(db) == before
+        assert receipt.repeated == (batch[0] in first)
+        assert (receipt.refusal, receipt.result) == first.setdefault(
+            batch[0], (receipt.refusal, receipt.result)
+        )
+        assert receipt.applied or stored(db) == before

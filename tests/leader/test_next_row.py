@@ -71,6 +71,7 @@ def test_a_request_lends_its_priority_to_only_a_few_messages(api):
     assert [priority for priority, _ in calls(api)].count(Priority.REQUEST) == 4
 
 
+@pytest.mark.sqlite
 def test_a_backlog_of_posts_is_not_read_whole_for_each_choice(rig, api):
     notify(api, *map(str, range(500)))
     statements = []

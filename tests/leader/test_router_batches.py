@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.stores import empty_store, undone
 from topicbus_leader.chat import router
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.store import bindings, message_index, schema
@@ -13,7 +14,6 @@ from topicbus_leader.workspaces import admin
 from topicbus_protocol.messages import AdminRequest
 from topicbus_shared.config.home import find_home
 from topicbus_shared.config.settings import Settings
-from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Tx
 
 SETTINGS = Settings(token="1:a", owner=7)
@@ -45,14 +45,13 @@ def home(tmp_path_factory):
     return find_home({"TOPICBUS_HOME": str(tmp_path_factory.mktemp("home"))})
 
 
-@pytest.fixture(scope="module")
-def db(home):
-    with contextlib.closing(sqlite.open_for_writing(home.store, schema.STORE_SCHEMA, check=True)) as db:
-        for name in "ab":
-            admin.execute(Tx(db), SETTINGS, AdminRequest(name, "workspace", "create", "/", {"name": name}))
-        for binding in bindings.every(db):
-            bindings.attach_topic(Tx(db), binding.workspace_id, binding.slot + 2)
-        yield db
+def store_with_two_topics():
+    db = empty_store(schema.STORE_SCHEMA)
+    for name in "ab":
+        admin.execute(Tx(db), SETTINGS, AdminRequest(name, "workspace", "create", "/", {"name": name}))
+    for binding in bindings.every(db):
+        bindings.attach_topic(Tx(db), binding.workspace_id, binding.slot + 2)
+    return db
 
 
 def update(number, thread_id, oddity):
@@ -63,20 +62,25 @@ def update(number, thread_id, oddity):
 
 @contextlib.contextmanager
 def scratch(db):
-    db.execute("BEGIN")
-    try:
+    with undone(db):
         (tx := Tx(db)).now = 1000.0
         yield tx
-    finally:
-        db.rollback()
 
 
 def contents(db):
-    return {table: sorted(map(repr, map(tuple, db.execute(f"SELECT * FROM {table}")))) for table in TABLES}
+    """Leaves out the numbers that tables give their rows, since PostgreSQL never gives one twice."""
+
+    def rows(table):
+        numbers = ("rowid", "number", "id" if table == "parked" else "")
+        for row in db.execute(f"SELECT * FROM {table} ORDER BY 1, 2"):
+            yield {name: value for name, value in dict(row).items() if name not in numbers}
+
+    return {table: list(rows(table)) for table in TABLES}
 
 
 @given(st.lists(st.tuples(st.sampled_from([2, 3]), st.sampled_from([{}] * 15 + ODDITIES)), max_size=12))
-def test_a_batch_is_routed_as_its_updates_would_be_alone(home, db, drawn):
+def test_a_batch_is_routed_as_its_updates_would_be_alone(home, drawn):
+    db = store_with_two_topics()
     batch = [update(number, *details) for number, details in enumerate(drawn, 1)]
     context = LeaderContext(home, SETTINGS)
     with scratch(db) as tx:
@@ -89,7 +93,8 @@ def test_a_batch_is_routed_as_its_updates_would_be_alone(home, db, drawn):
         assert contents(db) == together
 
 
-def test_a_waiting_prompt_s_message_outlives_retention(home, db):
+def test_a_waiting_prompt_s_message_outlives_retention(home):
+    db = store_with_two_topics()
     with scratch(db) as tx:
         router.route_batch(tx, [update(1, 2, {})], LeaderContext(home, SETTINGS))
         message_index.record(tx, 7, 2, None)

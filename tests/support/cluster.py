@@ -23,7 +23,8 @@ from topicbus import testing
 from topicbus.testing import describe_messages, wait_for
 from topicbus_leader.api import Status, read_status
 from topicbus_shared.base.ids import workspace_id
-from topicbus_shared.config.home import find_home
+from topicbus_shared.config.home import Home, find_home
+from topicbus_shared.config.host_file import find_store_url
 
 TOPICBUS = str(Path(sys.executable).with_name("topicbus"))
 SUPPORT = Path(__file__).parent
@@ -195,6 +196,11 @@ def make_repository(path, **files):
 
 
 def query(path, sql):
+    """Runs one statement on a journal or a store. `home.store` also stands for a store on PostgreSQL."""
+    if path.name == "leader.db" and (url := find_store_url(Home(path.parent / "config.toml", path.parent))):
+        from tests.support import postgres
+
+        return postgres.query(url, sql)
     with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=30)) as db, db:
         row = db.execute(sql).fetchone()
         return row and row[0]

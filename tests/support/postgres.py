@@ -1,5 +1,6 @@
 """A PostgreSQL server of the tests' own, on loopback. `pytest --store=postgres` runs the tests on it."""
 
+import collections
 import contextlib
 import glob
 import itertools
@@ -14,12 +15,17 @@ from pathlib import Path
 import psycopg
 
 from tests.support.cluster import free_port
+from tests.support.stores import SERVER_VARIABLE
 from topicbus.testing import wait_for
+from topicbus_leader.store.schema import STORE_SCHEMA
+from topicbus_shared.db.postgres import tables
+from topicbus_shared.db.postgres.connection import PostgresConnection
 
 PASSWORD = "not-for-any-log"
-URL_VARIABLE = "TEST_POSTGRES"  # Gives the workers their controller's server.
+_LENT_AT_ONCE = 3
 
 _numbers = itertools.count()
+_lent = collections.deque()
 
 
 def program(name):
@@ -89,16 +95,65 @@ class PostgresServer:
 @contextlib.contextmanager
 def shared_server():
     with contextlib.closing(PostgresServer()) as server:
-        os.environ[URL_VARIABLE] = server.start().url
+        os.environ[SERVER_VARIABLE] = server.start().url
         yield
+
+
+def create_database(server_url=None):
+    """Returns the URL of an empty database."""
+    server_url, name = server_url or os.environ[SERVER_VARIABLE], f"test_{os.getpid()}_{next(_numbers)}"
+    with psycopg.connect(f"{server_url}/postgres", autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name}")
+    return f"{server_url}/{name}"
 
 
 @contextlib.contextmanager
 def new_database(server_url=None):
-    """Gives the URL of an empty database."""
-    server_url, name = server_url or os.environ[URL_VARIABLE], f"test_{os.getpid()}_{next(_numbers)}"
-    with psycopg.connect(f"{server_url}/postgres", autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name}")
-    yield f"{server_url}/{name}"
+    """Gives the URL of an empty database, and then drops it."""
+    yield (url := create_database(server_url))
+    server_url, _, name = url.rpartition("/")
     with psycopg.connect(f"{server_url}/postgres", autocommit=True) as admin:
         admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def query(url, sql):
+    with contextlib.closing(PostgresConnection(url, 30)) as db:
+        row = db.execute(sql).fetchone()
+        return row and row[0]
+
+
+class LentStore:
+    """An empty store inside one transaction. Rolling that back is far cheaper than a new database."""
+
+    def __init__(self, connection):
+        self.connection = connection
+        connection.execute("BEGIN")
+        connection.defer("SELECT setval(oid, 1, false) FROM pg_class WHERE relkind = 'S'")
+        connection.execute("UPDATE store SET id = ?", (os.urandom(8).hex(),))
+
+    def __getattr__(self, name):
+        assert self.connection, f"a test may use only its {_LENT_AT_ONCE} newest stores"
+        return getattr(self.connection, name)
+
+    def close(self):
+        self.flush()
+
+    def take_back(self):
+        connection, self.connection = self.connection, None
+        connection.execute("ROLLBACK")
+        return connection
+
+
+def lend_store():
+    if len(_lent) == _LENT_AT_ONCE:
+        connection = _lent.popleft().take_back()
+    else:
+        tables.migrate(connection := PostgresConnection(create_database(), 60), STORE_SCHEMA)
+    _lent.append(store := LentStore(connection))
+    return store
+
+
+def flush_lent_stores():
+    """Runs the statements that still wait, so that their errors are not missed."""
+    for store in _lent:
+        store.flush()
