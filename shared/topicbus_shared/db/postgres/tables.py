@@ -24,10 +24,11 @@ _FOUNDATION = (
     "CREATE TABLE store (id TEXT NOT NULL)",
     "CREATE TABLE store_format (kind BIGINT NOT NULL, version BIGINT NOT NULL, scripts BIGINT NOT NULL)",
     # As in SQLite, true is 1. PostgreSQL's JSON functions refuse an escaped NUL anywhere in the text.
+    # An escaped backslash is respelt first, so that it begins no escape. OFFSET avoids a second parse.
     r"""CREATE FUNCTION json_extract(body TEXT, path TEXT) RETURNS TEXT LANGUAGE sql IMMUTABLE AS $$
         SELECT CASE found::text WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE found #>> '{}' END
-        FROM (SELECT replace(body, E'\\u0000', E'\\ufffd')::json #> string_to_array(substr(path, 3), '.'))
-        AS one (found) $$""",
+        FROM (SELECT replace(replace(body, E'\\\\', E'\\u005c'), E'\\u0000', E'\\ufffd')::json
+        #> string_to_array(substr(path, 3), '.') OFFSET 0) AS one (found) $$""",
     "CREATE FUNCTION database_time() RETURNS DOUBLE PRECISION LANGUAGE sql AS "
     "$$ SELECT CAST(extract(epoch FROM clock_timestamp()) AS DOUBLE PRECISION) $$",
     "CREATE FUNCTION instr(whole TEXT, part TEXT) RETURNS INTEGER LANGUAGE sql IMMUTABLE AS "
@@ -83,15 +84,15 @@ def _lay_foundation(db: PostgresConnection, schema: Schema) -> None:
 def _scripts_done(db: PostgresConnection, schema: Schema) -> int:
     if not exists(db):
         return 0
-    kind, version, scripts = db.execute("SELECT kind, version, scripts FROM store_format").fetchone()
-    if kind != schema.application_id:
+    row = dict(db.execute("SELECT * FROM store_format").fetchone() or {})
+    if row.get("kind") != schema.application_id:
         raise StoreError(f"Another program uses {db.where}. Give topicbus an empty database of its own.")
-    if version > len(schema.migrations):
+    if (version := row["version"]) > len(schema.migrations):
         raise StoreError(
             f"A newer topicbus has written {db.where} (format {version}; this one reads up to "
             f"{len(schema.migrations)}). Upgrade topicbus. The store is unchanged."
         )
-    return int(scripts)
+    return int(row["scripts"])
 
 
 def _translate(script: str, schema: Schema) -> list[str]:
