@@ -14,6 +14,7 @@ from tests.support import lag, warm
 from tests.support.cluster import Cluster
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.register_profile("postgres", settings.get_profile("seeded"), max_examples=30)  # For the SQL alone.
 settings.load_profile("seeded")
 
 # At the default of 700, each worker spends much of its start collecting among objects that imports keep.
@@ -40,6 +41,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "long: takes ten seconds or more, so it is started early")
     config.addinivalue_line("markers", "postgres: needs PostgreSQL, so it runs only with --store=postgres")
     config.addinivalue_line("markers", "sqlite: is about SQLite itself, so --store=postgres leaves it out")
+    if config.getoption("store") == "postgres":
+        settings.load_profile("postgres")
     if config.getoption("lag") == "test":
         lag.slow_tests()
     if hasattr(config, "workerinput"):

@@ -173,4 +173,4 @@ class Ledger(RuleBasedStateMachine):
 
 
 TestLedger = Ledger.TestCase
-TestLedger.settings = settings(max_examples=120, stateful_step_count=40)
+TestLedger.settings = settings(max_examples=settings.default.max_examples * 4 // 5, stateful_step_count=40)

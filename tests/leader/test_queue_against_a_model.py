@@ -323,4 +323,4 @@ class QueueMachine(RuleBasedStateMachine):
 
 
 TestQueue = QueueMachine.TestCase
-TestQueue.settings = settings(max_examples=100, stateful_step_count=30)
+TestQueue.settings = settings(max_examples=settings.default.max_examples * 2 // 3, stateful_step_count=30)
