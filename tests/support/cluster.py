@@ -195,14 +195,14 @@ def make_repository(path, **files):
     git(path, "commit", "-qm", "first")
 
 
-def query(path, sql):
+def query(path, sql, *values):
     """Runs one statement on a journal or a store. `home.store` also stands for a store on PostgreSQL."""
     if path.name == "leader.db" and (url := find_store_url(Home(path.parent / "config.toml", path.parent))):
         from tests.support import postgres
 
-        return postgres.query(url, sql)
+        return postgres.query(url, sql, values)
     with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=30)) as db, db:
-        row = db.execute(sql).fetchone()
+        row = db.execute(sql, values).fetchone()
         return row and row[0]
 
 

@@ -116,9 +116,9 @@ def new_database(server_url=None):
         admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
-def query(url, sql):
+def query(url, sql, values=()):
     with contextlib.closing(PostgresConnection(url, 30)) as db:
-        row = db.execute(sql).fetchone()
+        row = db.execute(sql, values).fetchone()
         return row and row[0]
 
 

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.cluster import SCRIPTED, wait_for
 
 
@@ -35,6 +37,7 @@ def test_a_stranger_s_tap_approves_nothing(cluster):
     assert agent.hears("chose").text == "chose n"
 
 
+@pytest.mark.sqlite
 def test_an_open_approval_is_shown_again_to_a_leader_that_has_forgotten_it(cluster, leader, agent):
     agent.ask("ask")
     old = agent.topic

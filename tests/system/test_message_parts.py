@@ -45,8 +45,8 @@ def test_a_long_message_that_was_parked_does_not_wait_for_the_open_poll_to_end(c
         "is_topic_message": True,
         "text": "c" * 3700,
     }
-    body = json.dumps({"update_id": 900, "message": message}).encode().hex()
-    query(cluster.home.store, f"INSERT INTO parked VALUES (1, 1, 'update', NULL, 'too new', '', x'{body}')")
+    body = json.dumps({"update_id": 900, "message": message}).encode()
+    query(cluster.home.store, "INSERT INTO parked VALUES (1, 1, 'update', NULL, 'too new', '', ?)", body)
 
     cluster.ok("parked", "retry", "1")
     wait_for(lambda: api.started == [message["text"]])

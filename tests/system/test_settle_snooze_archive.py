@@ -1,5 +1,7 @@
 """Settling, snoozing and archiving a workspace, and what blocks or ends each."""
 
+import json
+
 from tests.support.cluster import SCRIPTED, query, wait_for
 
 
@@ -38,7 +40,8 @@ def test_a_prompt_that_nobody_picks_up_stops_blocking_and_is_kept(cluster, api):
     prompt = api.say("later")
     wait_for(lambda: api.status["waiting"])
     assert "rule: prompt-waiting" in cluster.refused("workspace", "settle", "api")
-    query(cluster.home.store, "UPDATE workspaces SET body = json_set(body, '$.unclaimed_since', 1.0)")
+    record = json.loads(query(cluster.home.store, "SELECT body FROM workspaces")) | {"unclaimed_since": 1.0}
+    query(cluster.home.store, "UPDATE workspaces SET body = ?", json.dumps(record))
 
     cluster.ok("workspace", "settle", "api")
     assert api.start().reply_to(prompt).text == "echo: later"

@@ -18,6 +18,7 @@ def test_a_queue_stops_at_the_budget_and_goes_on_after_resume(cluster):
     api.release()
 
     wait_for(lambda: cluster.outside_topics() and "used up" in cluster.outside_topics()[-1].text)
+    wait_for(cluster.has_sent_all)  # Or the next leader would rightly send that notice again.
     leader.kill()
     cluster.lead()
     api.has_status(online=True)
