@@ -20,11 +20,15 @@ VOICE := .voice/bin
 PRINT_PACKAGES := import sysconfig; print(sysconfig.get_path("purelib"))
 # Real agents run with no network but loopback.
 OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
+# These system tests go through most of the store's SQL. The rest would add more time than proof.
+SYSTEM_ON_POSTGRES := approvals attachments digest group_upgrade handoff history queue_changes routing schedules \
+	settle_snooze_archive spending status steering trace unrouted_messages wrong_clock
+ON_POSTGRES := tests/postgres tests/leader $(SYSTEM_ON_POSTGRES:%=tests/system/test_%.py)
 
 # Tests start thousands of processes, which must not each compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-external test-install test-release test-voice prepare chaos power bench
+.PHONY: demo test lint test-external test-install test-postgres test-release test-voice prepare chaos power bench
 
 demo: .venv/installed
 	$(BIN)/topicbus demo $(ARGS)
@@ -32,6 +36,9 @@ demo: .venv/installed
 # Most tests wait for processes, so there are more workers than cores.
 test: .venv/dev-installed
 	$(BIN)/pytest --quiet --numprocesses 8 $(ARGS)
+
+test-postgres: .venv/dev-installed
+	$(BIN)/pytest --quiet --numprocesses 6 --store=postgres $(ON_POSTGRES) $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
