@@ -17,6 +17,7 @@ from bench import (
     restart,
     scale,
     send_budget,
+    shared_store,
     sleep,
     speed,
 )
@@ -24,7 +25,7 @@ from bench import (
 PARTS = {
     part.__name__: part
     for part in (
-        *(speed.latency, speed.repository, speed.burst, speed.backlog, speed.crowd),
+        *(speed.latency, speed.repository, speed.burst, speed.backlog, speed.crowd, shared_store.postgres),
         *(footprint.idle, footprint.commands, failover.failover, footprint.soak),
         *(scale.workspaces, scale.history, history_search.search, markdown.markdown),
         *(failover.promotion, flood.flood, files.files, send_budget.budget, restart.restart),
