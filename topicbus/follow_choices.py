@@ -102,10 +102,7 @@ def _default_agent(home: Home, workspace: LocalWorkspace) -> str:
 def _awaits_first_follower(home: Home, workspace: LocalWorkspace) -> bool:
     from topicbus_leader import api
 
-    if not home.store.exists() or journal_file(home.workspace(workspace.id)).exists():
-        return False
-    known = {(each.machine, each.path, each.name) for each in api.read_status(home).workspaces}
-    return (None, str(workspace.path), workspace.name) in known
+    return not journal_file(home.workspace(workspace.id)).exists() and api.has_slot(home, workspace.id)
 
 
 def _first_installed_agent(settings: Settings) -> str:

@@ -2,6 +2,8 @@
 
 import socket
 
+from msgspec.structs import replace
+
 from topicbus_protocol.handshake import public_key
 from topicbus_protocol.messages import Done, Enrol
 from topicbus_shared.base.errors import ConfigError, Rejected, UnknownMachineKey
@@ -9,12 +11,13 @@ from topicbus_shared.bus.connection import connect
 from topicbus_shared.bus.keys import read_key, write_key
 from topicbus_shared.bus.remote import Remote, Route, decode_invitation, read_remote, write_remote
 from topicbus_shared.config.home import Home, make_private
+from topicbus_shared.config.host_file import has_store
 
 
 async def join(home: Home, code: str) -> None:
     """Registers this machine's key with the leader, and saves the leader's address. It is safe to repeat."""
     invitation = decode_invitation(code)
-    if home.store.exists():
+    if has_store(home):
         raise ConfigError(
             "This home has a leader of its own. Join from another profile: topicbus --profile NAME follow …"
         )
@@ -33,14 +36,14 @@ async def join(home: Home, code: str) -> None:
             raise Rejected(
                 "This invitation has been used or has expired. Make another with `topicbus invite`."
             ) from None
-    write_remote(home, Remote(invitation.address, invitation.leader_key))
+    write_remote(home, Remote(invitation.address, invitation.leader_key, invitation.others))
 
 
 async def _is_enrolled(home: Home, invitation: Route) -> bool:
     if (secret := read_key(home.curve_key)) is None:
         return False
     try:
-        async with connect(home, route=Route(invitation.address, invitation.leader_key, secret)):
+        async with connect(home, route=replace(invitation, secret=secret)):
             return True
     except UnknownMachineKey:
         return False

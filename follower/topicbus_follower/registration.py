@@ -53,6 +53,7 @@ from topicbus_protocol.messages import (
 from topicbus_shared.base.errors import LeaderNotReady, Unreachable
 from topicbus_shared.base.waiting import Backoff, race
 from topicbus_shared.bus.connection import Connection, connect
+from topicbus_shared.bus.remote import learn_addresses
 from topicbus_shared.bus.streams import StreamSender
 from topicbus_shared.config.home import Home
 from topicbus_shared.db.database import Database
@@ -153,6 +154,8 @@ class Registration:
         position = await self._db.write("journal.position", lambda tx: deliveries.position(tx.db))
         request = self._make_request(position)
         reply = await connection.request(request, Registered)
+        if reply.addresses:
+            await asyncio.to_thread(learn_addresses, self._home, reply.addresses)
         await self._db.write("journal.rejoin", lambda tx: _store_reply(tx, reply, request.birth))
         self._connection, self._has_logged_waiting, self._logged_refusal = connection, False, ""
         self._chat_id, self._turns.has_budget = reply.chat_id, reply.has_budget

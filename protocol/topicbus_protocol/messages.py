@@ -77,6 +77,7 @@ class Registered(BaseMessage, frozen=True, tag="registered"):
     thread_id: int | None
     overrides: dict[str, str] = {}  # The leader's flags and variables, for a successor to be started with.
     has_budget: bool = False  # After any turn, the follower starts no prompt until the leader has replied.
+    addresses: tuple[str, ...] = ()  # For a joined machine: those of all hosts, if several can lead.
 
 
 class Batch(BaseMessage, frozen=True):
@@ -244,6 +245,7 @@ class Assignments(BaseMessage, frozen=True, tag="assignments"):
     """The leader lists every workspace that this supervisor keeps. Each list replaces the last."""
 
     assigned: tuple[Assignment, ...]
+    addresses: tuple[str, ...] = ()  # As in `Registered`. Only a connection's first list has them.
 
 
 class StartFailed(BaseMessage, frozen=True, tag="failed"):
@@ -514,6 +516,7 @@ class Invited(BaseMessage, frozen=True, tag="invited"):
 
     leader_key: Key
     listen: str
+    addresses: tuple[str, ...] = ()  # As in `Registered`, with the leader's first.
 
 
 class Enrol(BaseMessage, frozen=True, tag="enrol"):

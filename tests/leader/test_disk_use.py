@@ -145,7 +145,7 @@ def test_only_old_idle_directories_of_workspaces_with_no_slot_are_removed(rig, t
     lock = journal_lock(home.workspace(ids["in use"]))
     assert lock.try_acquire()
 
-    old_journals.remove_oldest(home, old_journals.without_slot(rig.db))
+    old_journals.remove_oldest(old_journals.without_slot(rig.db, home))
     lock.release()
     assert set(os.listdir(home.workspace(""))) == {*ids.values(), "0" * 16} - {ids["old"]}
     assert os.listdir(tmp_path) == ["workspaces"]

@@ -38,7 +38,8 @@ class BusRoute:
     def directory(self) -> str:
         # The follower passes the directory, because a joined machine has no leader's store to look in.
         given = None if self._named else os.environ.get(DIRECTORY_VARIABLE)
-        return given or api.read_workspace(self._home, self._workspace).path
+        advice = "Its files can be sent only from there."
+        return given or api.read_own_workspace(self._home, self._workspace, advice).record.path
 
     def notify(self, text: str) -> str:
         return self._send(AgentPost(secrets.token_hex(8), self._workspace, text))
@@ -53,9 +54,11 @@ class BusRoute:
         return self._send(AgentPost(secrets.token_hex(8), self._workspace, caption, name), data)
 
     def list_workspaces(self) -> str:
+        status = api.read_status(self._home)
         return "\n".join(
             f"{workspace.slot} {workspace.name} ({workspace.state}) {workspace.path}"
-            for workspace in api.read_status(self._home).workspaces
+            + f" on {workspace.machine}" * (len(status.hosts) > 1)
+            for workspace in status.workspaces
         )
 
     def _send(self, message: BusMessage, file: bytes | None = None) -> str:

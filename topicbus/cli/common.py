@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option, Typer
 
-from topicbus_shared.base.errors import TopicbusError
+from topicbus_shared.base.errors import Rejected, TopicbusError
 from topicbus_shared.base.text import printable
 
 if TYPE_CHECKING:
@@ -48,6 +48,16 @@ def send_admin_request(subject: str, verb: str, target: str, **fields: str | Non
 
     given = {key: sendable_name(value) for key, value in fields.items() if value is not None}
     send_and_print(AdminRequest(new_request_id(), subject, verb, sendable_name(target), given))
+
+
+def directory_for_leader(given: str) -> str:
+    """Makes a directory's path whole. A host checks it too, since the leader may be elsewhere."""
+    path = os.path.abspath(os.path.expanduser(given))
+    if not home().host_file.exists():
+        return path
+    if not os.path.isdir(path):
+        raise Rejected(f"{path} is not a directory on this machine. Give its whole path.")
+    return os.path.realpath(path)
 
 
 def new_request_id() -> str:

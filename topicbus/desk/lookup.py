@@ -6,8 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from topicbus_shared.base.errors import Rejected, StoreError
+from topicbus_shared.base.errors import Rejected, StoreError, StoreLost
 from topicbus_shared.config.home import Home
+from topicbus_shared.config.host_file import has_store
 from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Reader
 from topicbus_shared.journal import desk
@@ -19,18 +20,17 @@ T = TypeVar("T")
 
 def find_directory(home: Home, query: str) -> Path:
     """Finds the folder of the workspace's journal, whose name is the workspace's id on this machine."""
-    if home.remote.exists() or not home.store.exists():
+    if home.remote.exists() or not has_store(home):
         return _find_among_journals(home, query)
     from topicbus_leader import api
 
-    workspace = api.read_workspace(home, query)
-    if workspace.machine:
-        raise Rejected(
-            f"{workspace.name} is on {workspace.machine}. Run this there; /desk gives the command."
-        )
+    try:
+        workspace, directory = api.read_own_workspace(home, query, "Run this there; /desk gives the command.")
+    except StoreLost:
+        return _find_among_journals(home, query)
     if workspace.deleted:
         raise Rejected(f"{workspace.name} was deleted.")
-    return home.workspace(workspace.id)
+    return directory
 
 
 def read_served(directory: Path, name: str) -> ServedWorkspace:

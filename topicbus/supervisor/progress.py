@@ -12,6 +12,7 @@ from topicbus_follower.ownership import has_registered
 from topicbus_shared.base.errors import Rejected, TopicbusError
 from topicbus_shared.base.files import Lock
 from topicbus_shared.config.home import WORKSPACE_VARIABLE, Home
+from topicbus_shared.config.host_file import find_store_url
 from topicbus_shared.process import drain
 from topicbus_shared.process.birth import Liveness, liveness
 from topicbus_shared.process.leader_record import current_leader
@@ -60,7 +61,8 @@ class Restart:
         build = f"{after.build}, as before" if after.build == before.build else after.build
         leader = current_leader(self._home)
         if leader and leader.birth.pid == after.leader_pid:
-            self._say(f"Replaced the supervisor and the leader. They run build {build}.")
+            role = "this machine's leader or standby" if find_store_url(self._home) else "the leader"
+            self._say(f"Replaced the supervisor and {role}. They run build {build}.")
             return
         self._say(f"Replaced the supervisor. It runs build {build}.")
         if leader:

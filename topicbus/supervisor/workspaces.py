@@ -32,6 +32,7 @@ from topicbus_shared.base.naming import topicbus_command
 from topicbus_shared.base.text import clip, encodable
 from topicbus_shared.base.waiting import Backoff, background_tasks, race, wait_for_event
 from topicbus_shared.bus.connection import Connection, connect
+from topicbus_shared.bus.remote import learn_addresses
 from topicbus_shared.config.home import Home
 from topicbus_shared.config.roots import real_roots
 from topicbus_shared.config.settings import Settings
@@ -81,6 +82,7 @@ class _AssignedWorkspaces:
             try:
                 async with connect(self._home) as connection:
                     first = await connection.request(request, Assignments)
+                    await asyncio.to_thread(learn_addresses, self._home, first.addresses)
                     backoff.reset()
                     self._connection, logged = connection, ""
                     await race(self._receive(connection, first), connection.keep_alive())

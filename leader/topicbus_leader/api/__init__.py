@@ -32,14 +32,17 @@ if TYPE_CHECKING:
     from topicbus_leader.views.activity import group_by_activity as group_by_activity
     from topicbus_leader.views.digest import digest_as_json as digest_as_json
     from topicbus_leader.views.digest import read_digest as read_digest
+    from topicbus_leader.views.leadership import read_has_leader as read_has_leader
     from topicbus_leader.views.listings import MachineStatus as MachineStatus
     from topicbus_leader.views.listings import ProjectStatus as ProjectStatus
     from topicbus_leader.views.listings import default_agent as default_agent
     from topicbus_leader.views.listings import has_open_approval as has_open_approval
+    from topicbus_leader.views.listings import has_slot as has_slot
     from topicbus_leader.views.listings import list_machines as list_machines
     from topicbus_leader.views.listings import list_projects as list_projects
     from topicbus_leader.views.listings import read_events as read_events
     from topicbus_leader.views.listings import read_history as read_history
+    from topicbus_leader.views.listings import read_own_workspace as read_own_workspace
     from topicbus_leader.views.listings import read_workspace as read_workspace
     from topicbus_leader.views.listings import require_unshared_worktree as require_unshared_worktree
     from topicbus_leader.views.schedules import ScheduleStatus as ScheduleStatus
@@ -49,6 +52,7 @@ if TYPE_CHECKING:
     from topicbus_leader.views.status import WorkspaceStatus as WorkspaceStatus
     from topicbus_leader.views.status import list_parked as list_parked
     from topicbus_leader.views.status import read_status as read_status
+    from topicbus_leader.views.status import read_status_or_why_not as read_status_or_why_not
     from topicbus_leader.views.terminal_notices import copy_notice_file as copy_notice_file
     from topicbus_leader.views.trace import Trace as Trace
     from topicbus_leader.views.trace import read_trace as read_trace
@@ -70,18 +74,28 @@ _NAMES_BY_MODULE = {
     "bus.tap": ("tap_shows",),
     "telegram.client": ("BotClient",),
     "telegram.results": ("CallFailure", "CallOk", "CallRefused", "ErrorKind", "advice", "explain"),
-    "views.status": ("ParkedStatus", "Status", "WorkspaceStatus", "list_parked", "read_status"),
+    "views.status": (
+        "ParkedStatus",
+        "Status",
+        "WorkspaceStatus",
+        "list_parked",
+        "read_status",
+        "read_status_or_why_not",
+    ),
     "views.activity": ("group_by_activity",),
     "views.schedules": ("ScheduleStatus", "list_schedules"),
     "views.trace": ("Trace", "read_trace"),
     "model.notes": ("NoteKind",),
     "views.transcript": ("Exchange", "PastApproval"),
+    "views.leadership": ("read_has_leader",),
     "views.listings": (
         "MachineStatus",
         "ProjectStatus",
         "default_agent",
         "has_open_approval",
+        "has_slot",
         "list_machines",
+        "read_own_workspace",
         "list_projects",
         "read_events",
         "read_history",

@@ -17,7 +17,7 @@ from topicbus_leader.bus.uploads import Uploads
 from topicbus_leader.chat import terminal_input
 from topicbus_leader.model.context import LeaderContext
 from topicbus_leader.model.problems import Job, Problems
-from topicbus_leader.store import bindings, fences, handoffs, machines, records, signals
+from topicbus_leader.store import bindings, fences, handoffs, hosts, machines, records, signals
 from topicbus_leader.store.machines import Machine
 from topicbus_leader.store.waiting import wait_until
 from topicbus_leader.telegram.client import BotClient
@@ -25,7 +25,7 @@ from topicbus_leader.telegram.downloads import download
 from topicbus_leader.topics import cleanup
 from topicbus_leader.turns import agent_posts, client_requests, desk_visits, handoff
 from topicbus_leader.turns.schedules import proposals, schedule_changes
-from topicbus_leader.workspaces import admin
+from topicbus_leader.workspaces import admin, host_removal
 from topicbus_leader.workspaces.declare_gone import declare_gone
 from topicbus_leader.workspaces.recovery import Recovery
 from topicbus_protocol import codec, handshake, messages
@@ -38,6 +38,7 @@ from topicbus_shared.bus.transfer import ChunkSender
 from topicbus_shared.db.database import Database
 
 _STALLED_S = 30.0
+_WITH_LOCAL_ID = (messages.AgentPost, messages.AgentMessage, messages.ProposeSchedule, messages.DeskVisit)
 
 
 class Dispatcher:
@@ -69,6 +70,8 @@ class Dispatcher:
         message = await peer.receive()
         if peer.machine is not None and not peer.machine.is_host:
             message = self._restrict_to_machine(peer.machine, message)
+        else:
+            message = self._scope_to_host(peer.scope(self._context.scope), message)
         match message:
             case messages.Register():
                 await self._followers.serve(peer, message)
@@ -110,6 +113,19 @@ class Dispatcher:
                 )
         raise Rejected("Another machine may only serve its own workspaces. Do this on the leader's machine.")
 
+    def _scope_to_host(self, scope: str, message: BusMessage) -> BusMessage:
+        """Maps the workspace ids and machine names that a host's process gives to those of the store."""
+        db = self._db.read
+        if isinstance(message, messages.OpenWorkspace):
+            return replace(message, machine=hosts.scope_of(db, message.machine) if message.machine else scope)
+        if scope and isinstance(message, _WITH_LOCAL_ID):
+            workspace_id = machine_scoped_id(scope, message.workspace)
+            # Unmapped, a local id would mean the first host's workspace of the same path and name.
+            unmapped = records.workspace_or_none(db, message.workspace)
+            if (unmapped and not unmapped.machine) or records.workspace_or_none(db, workspace_id):
+                return replace(message, workspace=workspace_id)
+        return message
+
     async def _answer_request(self, peer: Peer, request: BusMessage) -> BusMessage | str:
         """Carries out one request. Returns its reply, or the text of a plain `Done`."""
         db, home, settings = self._db, self._context.home, self._context.settings
@@ -118,7 +134,10 @@ class Dispatcher:
                 problems = [*filter(None, [db.write_error]), *self._problems.current()]
                 return messages.Inspection(sorted(set(self.standby_pids)), problems)
             case messages.AdminRequest():
-                receipt = await db.write("order.carry", lambda tx: admin.execute(tx, settings, request))
+                scope = peer.scope(self._context.scope)
+                receipt = await db.write(
+                    "order.carry", lambda tx: admin.execute(tx, settings, request, scope)
+                )
                 if receipt.refusal:
                     raise Rejected(str(receipt.refusal))
                 return receipt.result
@@ -181,11 +200,16 @@ class Dispatcher:
                         'The leader is not listening. Set listen = "0.0.0.0:7465", and restart it.'
                     )
                 await db.write("machine.invite", lambda tx: machines.invite(tx, public_key, name))
-                return messages.Invited(handshake.public_key(ensure_key(home.curve_key)), settings.listen)
+                leader_key = handshake.public_key(ensure_key(home.curve_key))
+                return messages.Invited(
+                    leader_key, settings.advertise or settings.listen, self._leader_first()
+                )
             case messages.Enrol() if invitation := peer.machine:
                 return await db.write(
                     "machine.enrol", lambda tx: machines.enrol(tx, invitation.public_key, request)
                 )
+            case messages.Revoke(name) if host := host_removal.find_host(db.read, name):
+                return await db.write("machine.revoke", lambda tx: host_removal.remove(tx, host))
             case messages.Revoke(name):
                 for machine in await db.write("machine.revoke", lambda tx: machines.revoke(tx, name)):
                     self._server.disconnect_machine(machine)
@@ -196,6 +220,14 @@ class Dispatcher:
                 raise ProtocolError(
                     RefusalReason.UNEXPECTED, f"a connection cannot begin with {codec.kind_of(request)}"
                 )
+
+    def _leader_first(self) -> tuple[str, ...]:
+        """Lists the hosts' addresses for an invitation, whose code may have no room for the last."""
+        db = self._db.read
+        own = [
+            each for host in hosts.every(db) if host.scope == self._context.scope for each in host.addresses
+        ]
+        return tuple(sorted(hosts.addresses(db), key=lambda address: address not in own))
 
     async def _serve_tap(self, peer: Peer, request: messages.OpenTap) -> None:
         peer.is_tap = True

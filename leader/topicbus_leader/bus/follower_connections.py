@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from topicbus_leader.bus.server import Peer
 from topicbus_leader.model.context import LeaderContext
-from topicbus_leader.store import bindings, bot_state, fences, followers, outbox, signals
+from topicbus_leader.store import bindings, bot_state, fences, followers, hosts, outbox, records, signals
 from topicbus_leader.store.followers import FollowerRecord
 from topicbus_leader.store.waiting import wait_until
 from topicbus_leader.topics import rebind, slot_eviction
@@ -40,7 +40,7 @@ from topicbus_shared.bus.streams import StreamSender
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal.ownership import already_followed
-from topicbus_shared.process.birth import Liveness, liveness
+from topicbus_shared.process.birth import Liveness
 from topicbus_shared.process.build import RUNNING_BUILD
 from topicbus_shared.process.logs import log_context
 
@@ -73,16 +73,16 @@ class FollowerConnections:
 
     async def serve(self, peer: Peer, request: Register) -> None:
         agreed = capabilities.negotiate(request.capabilities, request.requires)
-        machine = peer.machine.name if peer.machine else self._scope
+        machine = peer.scope(self._scope)
         workspace_id = ids.machine_scoped_id(machine, ids.workspace_id(request.path, request.name))
-        if peer.machine:
-            # Without a boot id, a follower that came over TCP is never proved dead, whatever it claims.
+        if peer.is_joined:
+            # Without a boot id, a joined machine's follower is never proved dead, whatever it claims.
             request = replace(request, birth=replace(request.birth, boot=""))
-        earlier = await self._close_earlier_connection(workspace_id, request)
+        earlier = await self._close_earlier_connection(workspace_id, request, machine)
         self._connected[workspace_id] = connection = _Connected(peer, Incumbent.of(request, earlier))
         is_admitted = False
         try:
-            await self._admit(workspace_id, request, machine)
+            await self._admit(workspace_id, request, machine, may_evict=not peer.is_joined)
             is_admitted = True
             # Wait briefly for the topic's creation or deletion, since the reply names the topic.
             await wait_until(
@@ -101,7 +101,7 @@ class FollowerConnections:
                     self.progress.pop(workspace_id, None)
                     self._db.submit("workspace.leave", lambda tx: followers.go_offline(tx, workspace_id))
 
-    async def _admit(self, workspace_id: str, request: Register, machine: str) -> None:
+    async def _admit(self, workspace_id: str, request: Register, machine: str, *, may_evict: bool) -> None:
         """Admits the workspace. If every slot is taken, one is evicted and admission is tried once more."""
         db, home, max_slots = self._db, self._home, self._settings.max_slots
 
@@ -110,7 +110,7 @@ class FollowerConnections:
 
         if await db.write("workspace.admit", admit):
             return
-        if machine:  # One machine must not cost another machine's workspace its topic.
+        if not may_evict:  # A joined machine must not cost another machine's workspace its topic.
             raise Rejected("Every slot is taken. On the leader's machine, run `topicbus cleanup`.")
         await self._recovery.catch_up()
         fence = await db.write(
@@ -125,7 +125,9 @@ class FollowerConnections:
                 await db.write("rotation.end", lambda tx: slot_eviction.give_up(tx, home, max_slots, fence))
             )
 
-    async def _close_earlier_connection(self, workspace_id: str, request: Register) -> Incumbent | None:
+    async def _close_earlier_connection(
+        self, workspace_id: str, request: Register, machine: str
+    ) -> Incumbent | None:
         """Makes way for this registration, and returns whom it replaces.
 
         Raises `Rejected` if another follower may still be working.
@@ -133,7 +135,8 @@ class FollowerConnections:
         while connection := self._connected.get(workspace_id):
             peer, incumbent = connection
             birth = incumbent.request.birth
-            match verdict := takeover.judge(incumbent, liveness(birth), request):
+            state = followers.liveness_from(self._scope, machine, birth)
+            match verdict := takeover.judge(incumbent, state, request):
                 case Takeover.ALLOWED:
                     peer.send(Refused(RefusalReason.STALE_GENERATION, "the workspace has registered again"))
                     peer.close()
@@ -173,6 +176,8 @@ class FollowerConnections:
             generation,
             extra=log_context(name),
         )
+        if peer.is_joined:
+            peer.addresses = hosts.addresses(self._db.read)
         peer.send(
             Registered(
                 build=RUNNING_BUILD,
@@ -188,6 +193,7 @@ class FollowerConnections:
                 thread_id=binding.thread_id,
                 overrides={} if peer.machine else dict(self._settings.overrides),
                 has_budget=self._settings.budget is not None,
+                addresses=peer.addresses or (),
             )
         )
 
@@ -273,7 +279,11 @@ async def _answers(peer: Peer) -> bool:
 
 def register(tx: Tx, workspace_id: str, request: Register) -> FollowerRecord:
     """Resyncs with an admitted follower's journal, and starts its new generation."""
-    if liveness(request.birth) is Liveness.DEAD:
+    observer, machine = (
+        followers.get(tx.db, workspace_id).observer,
+        records.workspace(tx.db, workspace_id).machine,
+    )
+    if followers.liveness_from(observer, machine, request.birth) is Liveness.DEAD:
         # Its journal may have been recovered since, and its old cursors would look like a restored one's.
         raise Rejected(f"Process {request.birth.pid} is dead, or its birth identity is wrong.")
     resync(tx, workspace_id, request.position)

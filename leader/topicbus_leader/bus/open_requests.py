@@ -25,7 +25,7 @@ async def answer_open_requests(db: Database, settings: Settings, machines: Super
                 await db.write("open.list", lambda tx: open_menu.answer_search(tx, record, inventories))
             case DirectoryRequest(machine=machine, directory=directory):
                 located = await machines.locate(machine, directory) or Located(
-                    record.id, opening.no_supervisor(machine)
+                    record.id, opening.no_supervisor(db.read, machine)
                 )
                 await db.write(
                     "open.assign", lambda tx: opening.apply_located(tx, settings, record.id, located)

@@ -57,6 +57,7 @@ class Peer:
         self._server = server
         self.socket = socket
         self.machine = machine  # None if it holds this home's own bus key.
+        self.addresses: tuple[str, ...] | None = None  # The hosts', if it is told them when it connects.
         self.route = route
         self.channel = channel
         self.label = label
@@ -65,6 +66,15 @@ class Peer:
         self.task: asyncio.Task[None] | None = None
         self.silent_sweeps = 0
         self.is_tap = self.is_vigilant = self.has_spoken = False
+
+    @property
+    def is_joined(self) -> bool:
+        """Checks that it is on a machine which cannot lead, and so may serve only its own workspaces."""
+        return self.machine is not None and not self.machine.is_host
+
+    def scope(self, leader_scope: str) -> str:
+        """Gives the `machine` of the workspaces that are on this peer's machine."""
+        return self.machine.name if self.machine else leader_scope
 
     def send(self, message: BusMessage) -> None:
         self._server.send(self, message)
@@ -162,6 +172,13 @@ class BusServer:
         for peer in [other for other in self._peers.values() if other.machine == machine]:
             peer.refuse(REVOKED)
             peer.close()
+
+    def spread_addresses(self, addresses: tuple[str, ...]) -> None:
+        """Has each peer that lacks one of these connect again, since the reply to that lists them."""
+        for peer in list(self._peers.values()):
+            if peer.addresses is not None and not set(addresses) <= set(peer.addresses):
+                peer.send(Refused(RefusalReason.STALE_GENERATION, "another machine can now lead"))
+                peer.close()
 
     def _close_relay(self) -> None:
         if self._relay is not None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from topicbus_leader.bus.server import Peer
-from topicbus_leader.store import assignments, signals, supervisors
+from topicbus_leader.store import assignments, hosts, signals, supervisors
 from topicbus_leader.store.waiting import wait_until
 from topicbus_leader.workspaces import assigned
 from topicbus_protocol import codec
@@ -41,8 +41,9 @@ _RETURN_S = 4.0  # How long a request waits for a supervisor that has only just 
 class SupervisorConnections:
     """Owns the one connection of each machine's supervisor, and the questions that wait for its answer."""
 
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, scope: str) -> None:
         self._db = db
+        self._scope = scope
         self._peers: dict[str, Peer] = {}  # By machine.
         self._answers: dict[tuple[Peer, str], asyncio.Future[BusMessage | None]] = {}
 
@@ -50,15 +51,19 @@ class SupervisorConnections:
         return len(self._peers)
 
     async def serve(self, peer: Peer, request: Supervise) -> None:
-        machine = peer.machine.name if peer.machine else ""
+        machine = peer.scope(self._scope)
         if earlier := self._peers.get(machine):  # A home's lock allows one, so that one is dead or cut off.
             earlier.send(
                 Refused(RefusalReason.STALE_GENERATION, "this machine's supervisor has connected again")
             )
             earlier.close()
-        self._peers[machine], peer.label = peer, f"supervisor{machine and '@'}{machine}"
+        name = hosts.name_of(self._db.read, machine)
+        self._peers[machine], peer.label = peer, f"supervisor{name and '@'}{name}"
         try:
-            peer.send(Assignments(first := assignments.for_supervisor(self._db.read, machine)))  # The reply.
+            if peer.is_joined:
+                peer.addresses = hosts.addresses(self._db.read)
+            first = assignments.for_supervisor(self._db.read, machine)
+            peer.send(Assignments(first, peer.addresses or ()))  # The reply.
             await self._db.write("supervisor.arrive", lambda tx: supervisors.go_online(tx, machine, request))
             await race(self._send_changes(peer, machine, first), self._receive(peer, machine))
         finally:
@@ -72,7 +77,7 @@ class SupervisorConnections:
     async def inventories(self) -> dict[str, Inventory | None]:
         """Asks every known supervisor what may be opened. One that is offline or silent has None."""
         known = {supervisor.machine for supervisor in supervisors.every(self._db.read)}
-        machines = sorted(known | {""} if is_supervised() else known)
+        machines = sorted(known | {self._scope} if is_supervised() else known)
         answers = await asyncio.gather(
             *(self._ask(machine, ListRepositories, Inventory) for machine in machines)
         )
@@ -98,7 +103,7 @@ class SupervisorConnections:
 
     async def _connected(self, machine: str) -> Peer | None:
         record = supervisors.get(self._db.read, machine)
-        is_parent = not machine and is_supervised()  # It connects only once this leader is ready.
+        is_parent = machine == self._scope and is_supervised()  # It connects only once this leader is ready.
         if is_parent or (record and (record.online or record.is_expected(time.time()))):
             await wait_until(self._db, signals.SUPERVISORS, lambda: machine in self._peers, _RETURN_S)
         return self._peers.get(machine)

@@ -10,7 +10,7 @@ import zmq
 
 from topicbus_leader.bus.server import REVOKED, BusServer
 from topicbus_leader.model.problems import Job, Problems
-from topicbus_leader.store import machines
+from topicbus_leader.store import hosts, machines
 from topicbus_leader.store.machines import Machine
 from topicbus_protocol import handshake
 from topicbus_shared.base.errors import StoreLost
@@ -21,6 +21,7 @@ from topicbus_shared.db.database import Database
 log = logging.getLogger(__name__)
 
 _LISTENING = Job("listening")
+_CHECK_HOSTS_S = 0.5  # A host enrols in another process, which raises no signal here.
 _ZAP = "inproc://zeromq.zap.01"  # Where ZeroMQ asks whether a key may connect.
 
 
@@ -45,7 +46,11 @@ class TcpListener:
             for socket, endpoint in ((self._zap, _ZAP), (self._socket, f"tcp://{self._address}")):
                 await _bind(socket, endpoint, problems)
             log.info("Listening for other machines on %s", self._address)
-            await asyncio.Event().wait()
+            if not hosts.every(self._db.read):
+                await asyncio.Event().wait()
+            while True:
+                await asyncio.sleep(_CHECK_HOSTS_S)
+                self._server.spread_addresses(hosts.addresses(self._db.read))
 
     def _authenticate(self, request: list[bytes]) -> None:
         """Answers a ZAP request, whose frames 3, 5 and 6 are the address, the mechanism and the key."""

@@ -10,6 +10,7 @@ from topicbus_leader.store import (
     bot_state,
     dialogs,
     followers,
+    hosts,
     lookup,
     outbox,
     records,
@@ -148,6 +149,7 @@ def ask_for_project_root(tx: Tx, tap: CallbackQuery, place: Place) -> str:
 def show_project_menu(tx: Tx, settings: Settings, place: Place, project_id: str) -> None:
     project = lookup.find_project(tx.db, project_id)
     text = f"{_describe(tx.db, project)}\n\nChoose its default agent, or what else to change."
+    is_here = project.machine == hosts.leader_scope(tx.db)
     choices = (
         *(
             Button(agent, f"{_AGENT}:{agent}", beside=index % 3 > 0)
@@ -155,8 +157,8 @@ def show_project_menu(tx: Tx, settings: Settings, place: Place, project_id: str)
         ),
         *(Button(f"{field.capitalize()}…", field, beside=field != "title") for field in _TYPED_FIELDS),
         # On another machine, only its own `topicbus follow` can add one.
-        *([] if project.machine else [Button("New workspace…", _NEW_WORKSPACE)]),
-        Button("Delete…", dialogs.DELETE, beside=not project.machine),
+        *([Button("New workspace…", _NEW_WORKSPACE)] if is_here else []),
+        Button("Delete…", dialogs.DELETE, beside=is_here),
         dialogs.CANCEL_BUTTON,
     )
     dialogs.ask_in_lane(tx, outbox.lane_of(place), dialogs.ProjectMenu(project_id, place), text, choices)

@@ -13,7 +13,7 @@ from topicbus_leader.chat.repository_search import SearchResult
 from topicbus_leader.model.address import Origin, Place
 from topicbus_leader.render.notice import notice
 from topicbus_leader.render.text import Text
-from topicbus_leader.store import bindings, dialogs, openings, outbox, records
+from topicbus_leader.store import bindings, dialogs, hosts, openings, outbox, records
 from topicbus_leader.store.dialogs import FoundRepository, RepositoryDialog
 from topicbus_leader.store.openings import Asker, DirectoryRequest, OpeningRecord, RepositorySearch
 from topicbus_leader.store.outbox import Button
@@ -22,7 +22,7 @@ from topicbus_protocol.messages import Inventory
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.ids import digest
 from topicbus_shared.base.text import clip, excerpt, printable
-from topicbus_shared.db.transaction import Tx
+from topicbus_shared.db.transaction import Reader, Tx
 
 _PAGE, _REPOSITORY, _COPY = "page", "repository", "copy"
 _PAGE_SIZE = 8
@@ -80,13 +80,13 @@ def press(
         return None
     copies = dialog.found[int(first)].copies
     if choice == _REPOSITORY and len(copies) > 1:
-        dialogs.show_other_choices(tx, key, dialog.lane, *_machine_choices(dialog, int(first)))
+        dialogs.show_other_choices(tx, key, dialog.lane, *_machine_choices(tx.db, dialog, int(first)))
         return "Choose where."
     if (index := int(second) if second.isdecimal() else 0) >= len(copies):
         return None
     machine, path = copies[index]
     openings.add(tx, request_id, DirectoryRequest(Asker(dialog.lane), machine, path, dialog.agent))
-    dialogs.close(tx, dialog, verdict := f"Chose {path}{opening.on_machine(machine)}.")
+    dialogs.close(tx, dialog, verdict := f"Chose {path}{hosts.on_machine(tx.db, machine)}.")
     return clip(verdict, 200)
 
 
@@ -111,8 +111,8 @@ def _answer_search(
     if not inventories:
         running = [machine for machine, answer in answers.items() if answer]
         if running:
-            raise Rejected(_NO_ROOTS.format(on=opening.on_machine(running[0])))
-        raise Rejected(opening.no_supervisor(next(iter(answers), "")))
+            raise Rejected(_NO_ROOTS.format(on=hosts.on_machine(tx.db, running[0])))
+        raise Rejected(opening.no_supervisor(tx.db, next(iter(answers), hosts.leader_scope(tx.db))))
     result, asker = repository_search.search(request.words, inventories), request.asker
     if result.query and not result.found:
         # It may be a directory that is no repository, or that the search missed. Only its machine can tell.
@@ -122,7 +122,7 @@ def _answer_search(
         result = result._replace(found=[FoundRepository(result.query, copies)], is_exact=True)
     if not result.found:
         roots = ", ".join(
-            f"{root}{opening.on_machine(machine)}"
+            f"{root}{hosts.on_machine(tx.db, machine)}"
             for machine, each in inventories.items()
             for root in each.roots
         )
@@ -133,20 +133,24 @@ def _answer_search(
     if is_chosen and len(copies := result.found[0].copies) == 1:
         openings.add(tx, digest(opening_id, "found"), DirectoryRequest(asker, *copies[0], result.agent))
         return
-    found = [_with_machine(each) if len(answers) > 1 else each for each in result.found[:_MAX_LISTED]]
+    names = hosts.names(tx.db)
+    found = [_with_machine(names, each) if len(answers) > 1 else each for each in result.found[:_MAX_LISTED]]
     dialog = RepositoryDialog(
-        opening_id, asker.lane, _heading(result, answers, asker), tuple(found), result.agent
+        opening_id, asker.lane, _heading(names, result, answers, asker), tuple(found), result.agent
     )
-    text, choices = _machine_choices(dialog, 0) if is_chosen else _page(dialog, 0)
+    text, choices = _machine_choices(tx.db, dialog, 0) if is_chosen else _page(dialog, 0)
     dialogs.ask_in_lane(tx, asker.lane, dialog, text, choices, asker.reply_to)
 
 
-def _with_machine(found: FoundRepository) -> FoundRepository:
+def _with_machine(names: Mapping[str, str], found: FoundRepository) -> FoundRepository:
     (machine, _), *others = found.copies
-    return replace(found, label=f"{found.label} · {machine}") if machine and not others else found
+    name = names.get(machine, machine)
+    return replace(found, label=f"{found.label} · {name}") if name and not others else found
 
 
-def _heading(result: SearchResult, answers: Mapping[str, Inventory | None], asker: Asker) -> str:
+def _heading(
+    names: Mapping[str, str], result: SearchResult, answers: Mapping[str, Inventory | None], asker: Asker
+) -> str:
     lines = [
         f"Open which of these, for “{excerpt(result.query)}”?" if result.query else "Open which repository?"
     ]
@@ -156,7 +160,7 @@ def _heading(result: SearchResult, answers: Mapping[str, Inventory | None], aske
         can_reply = not ((place := outbox.place_of(asker.lane)) and place.is_terminal)
         lines.append(f"To search, {'reply' if can_reply else 'send /open'} with part of a name.")
     for machine, answer in answers.items():
-        where = machine or "the bot's machine"
+        where = names.get(machine, machine) or "the bot's machine"
         if answer is None:
             lines.append(f"Those on {where} are missing: `topicbus up` is not running there.")
         elif answer.is_partial:
@@ -179,9 +183,9 @@ def _page(dialog: RepositoryDialog, number: int) -> tuple[Text, list[Button]]:
     return notice(dialog.heading + position), [*choices, replace(dialogs.CANCEL_BUTTON, beside=pages > 1)]
 
 
-def _machine_choices(dialog: RepositoryDialog, index: int) -> tuple[Text, list[Button]]:
+def _machine_choices(db: Reader, dialog: RepositoryDialog, index: int) -> tuple[Text, list[Button]]:
     found = dialog.found[index]
-    names = [machine or "The bot's machine" for machine, _ in found.copies][: _PAGE_SIZE * 2]
+    names = [hosts.name_of(db, each) or "The bot's machine" for each, _ in found.copies[: _PAGE_SIZE * 2]]
     lines = [f"{name}: {clip(path, 200)}" for name, (_, path) in zip(names, found.copies, strict=False)]
     labels = names if len(set(names)) == len(names) else [path for _, path in found.copies[: len(names)]]
     choices = [Button(_label(label), f"{_COPY}:{index}.{number}") for number, label in enumerate(labels)]

@@ -34,7 +34,7 @@ class ProjectRecord(Struct, frozen=True):
     id: str
     root: str
     title: str
-    machine: str = ""  # Empty for the leader's own machine.
+    machine: str = ""  # Its scope: see `store/hosts.py`. Empty for the first machine that led.
     agent: str = ""  # The agent and the model are the defaults for its workspaces.
     model: str = ""
     deleted: bool = False

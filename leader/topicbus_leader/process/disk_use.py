@@ -31,5 +31,5 @@ async def _keep_trimming(db: Database, home: Home) -> None:
     while True:
         while await db.write("store.prune", size_limits.trim_some):
             await asyncio.sleep(0.01)
-        await asyncio.to_thread(old_journals.remove_oldest, home, old_journals.without_slot(db.read))
+        await asyncio.to_thread(old_journals.remove_oldest, old_journals.without_slot(db.read, home))
         await asyncio.sleep(_TRIM_INTERVAL_S)

@@ -66,7 +66,7 @@ class Leader:
         self._topics = TopicApi(db, client, self._limiter, self._poller)
         self._recovery = Recovery(db, context, problems)
         self._followers = FollowerConnections(db, context, self._recovery)
-        self._supervisors = SupervisorConnections(db)
+        self._supervisors = SupervisorConnections(db, context.scope)
         self.in_flight = InFlight()
         self._sender = Sender(db, client, self._limiter, self._topics, problems, self.in_flight)
         self.dispatcher = Dispatcher(

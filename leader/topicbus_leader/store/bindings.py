@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from topicbus_leader.model.address import Place
 from topicbus_leader.model.slots import slot_label
-from topicbus_leader.store import followers, last_checks, leader_state, records, signals, topic_facts
+from topicbus_leader.store import followers, hosts, last_checks, leader_state, records, signals, topic_facts
 from topicbus_leader.store.rows import from_row
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.sql import NO_LIMIT
@@ -70,7 +70,7 @@ def require(db: Reader, workspace_id: str) -> Binding:
     if binding := get(db, workspace_id):
         return binding
     workspace = records.workspace(db, workspace_id)
-    command, where = followers.follow_command(db, workspace), workspace.machine and f" on {workspace.machine}"
+    command, where = followers.follow_command(db, workspace), hosts.on_machine(db, workspace.machine)
     how = f"Run `{command}`" if command else f"Start its follower again, as before, in {workspace.path}"
     raise Rejected(f"{workspace.name} has no slot any more. {how}{where}.")
 

@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Struct, field
 
 from topicbus_leader.model.state import WorkspaceRecord
-from topicbus_leader.store import assignments, signals, steps, supervisors
+from topicbus_leader.store import assignments, hosts, signals, steps, supervisors
 from topicbus_leader.store.rows import to_json
 from topicbus_protocol import codec
 from topicbus_protocol.items import BirthIdentity, Configure, Delivery, Option
@@ -59,6 +59,7 @@ class FollowerProcess(Struct, frozen=True):
     follow_command: str = ""
     running_command: str = ""  # The shell command that /stop would end, in words.
     desk_command: str = ""
+    machine: str = ""  # That of its workspace.
 
 
 class FollowerRecord(Struct, frozen=True):
@@ -82,6 +83,7 @@ class FollowerRecord(Struct, frozen=True):
     # These two are set only while it is offline.
     is_asleep: bool = False  # It has exited until the next delivery.
     is_on_call: bool = False  # Its supervisor is there to start it, and has not failed at that.
+    observer: str | None = None  # The scope of the host that asks: the leader's, unless `seen_from` says.
 
     @property
     def online(self) -> bool:
@@ -99,7 +101,13 @@ class FollowerRecord(Struct, frozen=True):
     @property
     def liveness(self) -> Liveness | None:
         """Checks on the follower's process. None if the workspace has never had one."""
-        return liveness(self.process.birth) if self.process else None
+        return (
+            liveness_from(self.observer, self.process.machine, self.process.birth) if self.process else None
+        )
+
+    def seen_from(self, scope: str) -> "FollowerRecord":
+        """Gives the record for a command, which may run on another host than the leader does."""
+        return msgspec.structs.replace(self, observer=scope)
 
     @property
     def is_away(self) -> bool:
@@ -114,6 +122,11 @@ class FollowerRecord(Struct, frozen=True):
     def lacks(self, capability: str) -> bool:
         """Checks that the follower is known to lack this. One that is still to come may have it."""
         return self.process is not None and capability not in self.process.capabilities
+
+
+def liveness_from(observer: str | None, machine: str, birth: BirthIdentity) -> Liveness:
+    """Checks on a process, unless it is another machine's. A clone of this one would pass for a reboot."""
+    return liveness(birth) if observer in (None, machine) else Liveness.UNVERIFIABLE
 
 
 def create(tx: Tx, workspace_id: str) -> None:
@@ -145,7 +158,8 @@ def follow_command(db: Reader, workspace: WorkspaceRecord) -> str:
     if process and (process.follow_command or process.agent not in AGENTS):
         return process.follow_command
     flags = ("--agent", process.agent) if process else ()  # An older follower gives no command.
-    program = "topicbus" if workspace.machine else ""  # Only this machine's home and profile are known.
+    is_here = workspace.machine == hosts.leader_scope(db)
+    program = "" if is_here else "topicbus"  # Only this machine's home and profile are known.
     return naming.follow_command(workspace.path, workspace.name, *flags, program=program)
 
 
@@ -316,7 +330,7 @@ def pop_unsent(tx: Tx, workspace_id: str) -> list[Delivery]:
 
 def _select(db: Reader, where: str, *values: object) -> list[FollowerRecord]:
     found = []
-    for row in db.execute(f"SELECT * FROM links WHERE {where}", values):
+    for row in db.execute(f"SELECT *, {hosts.LEADER_SCOPE_SQL} AS observer FROM links WHERE {where}", values):
         columns = dict(row, follower=row["follower"] and msgspec.json.decode(row["follower"]))
         if row["offline_since"] is not None and (assignment := assignments.get(db, row["workspace_id"])):
             supervisor = supervisors.get(db, assignment.machine)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from topicbus_leader.model.commands import Rule
 from topicbus_leader.model.state import ProjectRecord, TurnRecord, WorkspaceRecord
-from topicbus_leader.store import bindings, bot_state, records
+from topicbus_leader.store import bindings, bot_state, hosts, records
 from topicbus_leader.store.bindings import Binding
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.db.transaction import Reader
@@ -20,16 +20,18 @@ def current_turn(db: Reader, turn_id: str) -> TurnRecord | None:
     return turn
 
 
-def find_project(db: Reader, query: str) -> ProjectRecord:
-    """Finds a project by its id or root, or else by its title."""
+def find_project(db: Reader, query: str, machine: str | None = None) -> ProjectRecord:
+    """Finds a project by its id or root, or else by its title. A root on `machine` comes first."""
     live = [project for project in records.projects(db) if not project.deleted]
+    if own := [project for project in live if (project.machine, project.root) == (machine, query)]:
+        return own[0]
     matches = [project for project in live if query in (project.id, project.root)] or [
         project for project in live if project.title.casefold() == query.casefold()
     ]
     if len(matches) == 1:
         return matches[0]
     if matches:
-        listed = ", ".join(f"{project.id} ({project.root})" for project in matches)
+        listed = ", ".join(f"{each.id} ({each.root}{hosts.on_machine(db, each.machine)})" for each in matches)
         raise Rejected(f"Several projects match {query}. Use an id: {listed}.")
     listed = ", ".join(project.title for project in live[:_MAX_LISTED]) or "none yet"
     raise Rejected(f"No project is named {query}. There are: {listed}. (rule: {Rule.UNKNOWN_PROJECT})")

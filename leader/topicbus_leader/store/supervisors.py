@@ -11,7 +11,7 @@ RETURN_S = 10.0  # A supervisor that is replacing itself, or finding the next le
 
 
 class SupervisorRecord(Struct, frozen=True):
-    machine: str  # Empty for the leader's own.
+    machine: str  # Its scope: see `hosts.py`.
     build: str
     pid: int
     up_command: str

@@ -16,6 +16,7 @@ from topicbus_leader.store import (
     handoffs,
     message_parts,
     outbox,
+    own_workspaces,
     records,
     schedules,
     supervisors,
@@ -28,7 +29,6 @@ from topicbus_shared.base.text import plural
 from topicbus_shared.config.home import Home
 from topicbus_shared.db.transaction import Reader
 from topicbus_shared.journal.ownership import recorded_owner
-from topicbus_shared.journal.schema import journal_file
 from topicbus_shared.process.birth import Liveness, liveness
 
 
@@ -71,7 +71,7 @@ def for_binding(db: Reader, home: Home, binding: Binding) -> Evidence:
     state = record.liveness
     follower = _check_follower(record, state)
     if follower == CLEAR:
-        follower = _check_starting_follower(home, record)
+        follower = _check_starting_follower(db, home, record)
     if follower == CLEAR and supervisors.keeper_of(db, binding.workspace_id):
         follower = Check(Protection.PROTECTED, "`topicbus up` keeps it")
     work = _check_work_in_progress(db, home, record)
@@ -109,10 +109,11 @@ def _check_follower(record: FollowerRecord, state: Liveness | None) -> Check:
     return Check(Protection.UNKNOWN, f"{follower} cannot be proved dead")
 
 
-def _check_starting_follower(home: Home, record: FollowerRecord) -> Check:
+def _check_starting_follower(db: Reader, home: Home, record: FollowerRecord) -> Check:
     """Looks for a new follower that has claimed the journal, and has not reached a leader yet."""
+    directory = own_workspaces.directory(home, records.workspace(db, record.workspace_id))
     try:
-        birth = recorded_owner(home.workspace(record.workspace_id))
+        birth = recorded_owner(directory) if directory else None
     except StoreError:
         return Check(Protection.UNKNOWN, "its journal cannot be read")
     if (
@@ -127,7 +128,7 @@ def _check_starting_follower(home: Home, record: FollowerRecord) -> Check:
 def _check_work_in_progress(db: Reader, home: Home, record: FollowerRecord) -> Check:
     """Looks for any work other than waiting prompts."""
     workspace_id = record.workspace_id
-    if not record.online and not record.recovered and journal_file(home.workspace(workspace_id)).exists():
+    if not record.online and not record.recovered and own_workspaces.journal(db, home, workspace_id):
         return Check(Protection.UNKNOWN, "its journal has not been read")
     if records.workspace(db, workspace_id).running:
         return Check(Protection.PROTECTED, "a turn is running")

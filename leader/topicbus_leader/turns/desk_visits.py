@@ -12,7 +12,7 @@ from topicbus_leader.model.commands import PauseWorkspace, Resume
 from topicbus_leader.model.pause import with_desk
 from topicbus_leader.model.state import WorkspaceRecord
 from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import bindings, engine, followers, lookup, outbox, records, signals
+from topicbus_leader.store import bindings, engine, followers, hosts, lookup, outbox, records, signals
 from topicbus_leader.store.outbox import Button, CloseButtons
 from topicbus_leader.turns import queue
 from topicbus_protocol import capabilities
@@ -101,7 +101,7 @@ def describe(db: Reader, workspace_id: str) -> tuple[Text, tuple[Button, ...]]:
     """Answers /desk: with the command to run, or with a button if the session is at the desk already."""
     workspace, follower = records.workspace(db, workspace_id), followers.get(db, workspace_id)
     if visit_id := _visit_of(workspace):
-        return Text(_whereabouts(workspace)), (button(visit_id),)
+        return Text(_whereabouts(db, workspace)), (button(visit_id),)
     if follower.process is None:
         raise Rejected("This workspace has never had an agent, so it has no session to take to a terminal.")
     if not follower.can(capabilities.DESK):
@@ -111,7 +111,7 @@ def describe(db: Reader, workspace_id: str) -> tuple[Text, tuple[Button, ...]]:
             f"topicbus knows no terminal program for {follower.process.agent or 'this agent'}. "
             "`topicbus attach` chats with it from a terminal."
         )
-    machine = workspace.machine or "the machine that runs the bot"
+    machine = hosts.name_of(db, workspace.machine) or "the machine that runs the bot"
     command = f"{follower.process.desk_command} {_as_argument(db, workspace)}"
     text = Text(f"To go on in the agent's own terminal program, run this on {machine}:\n")
     return text + styled("code", command) + "\n\nPrompts wait here until you quit that program.", ()
@@ -126,7 +126,9 @@ def _begin(tx: Tx, workspace: WorkspaceRecord, visit_id: str) -> None:
     engine.execute(tx, PauseWorkspace(workspace.id, pause))
     queue.sync_configuration(tx, workspace.id)
     followers.deliver(tx, workspace.id, WatchDesk(visit_id))
-    outbox.post(tx, workspace.id, Text(_whereabouts(workspace)), buttons=(button(visit_id),), ref=visit_id)
+    outbox.post(
+        tx, workspace.id, Text(_whereabouts(tx.db, workspace)), buttons=(button(visit_id),), ref=visit_id
+    )
 
 
 def _over_id(workspace_id: str, visit_id: str) -> str:
@@ -138,8 +140,8 @@ def _close_button(tx: Tx, workspace_id: str, visit_id: str) -> None:
     outbox.append(tx, workspace_id, CloseButtons(visit_id, f"Over at {show_when(tx.now, tx.now)}."))
 
 
-def _whereabouts(workspace: WorkspaceRecord) -> str:
-    where = f" on {workspace.machine}" if workspace.machine else ""
+def _whereabouts(db: Reader, workspace: WorkspaceRecord) -> str:
+    where = hosts.on_machine(db, workspace.machine)
     return (
         f"🖥 The session is at the desk{where}, in the agent's terminal program. Prompts wait until that "
         "exits. Taking the session back ends it."
@@ -154,7 +156,7 @@ def _as_argument(db: Reader, workspace: WorkspaceRecord) -> str:
     """Names a workspace so that its own machine finds no other, even if that knows no slots or titles."""
     others = [each for each in records.workspaces(db) if each.id != workspace.id]
     is_clear = not any((each.machine, each.name) == (workspace.machine, workspace.name) for each in others)
-    if not workspace.machine:
+    if hosts.is_host(db, workspace.machine):
         named = [binding.workspace_id for binding in lookup.bindings_named(db, workspace.name)]
         is_clear = named == [workspace.id]
     if is_clear and not workspace.name.startswith("-"):

@@ -11,7 +11,7 @@ from topicbus_leader.model.commands import EndTurn, QueueTurn
 from topicbus_leader.model.state import TurnState, id_after_handoff
 from topicbus_leader.model.user_message import prompt_excerpt
 from topicbus_leader.render.text import Text, styled
-from topicbus_leader.store import followers, handoffs, lookup, outbox, records
+from topicbus_leader.store import followers, handoffs, hosts, lookup, outbox, own_workspaces, records
 from topicbus_leader.store.followers import FollowerRecord
 from topicbus_leader.store.handoffs import HandoffRecord
 from topicbus_leader.turns import pauses, queue, queue_changes
@@ -20,8 +20,7 @@ from topicbus_protocol.items import Prompt, PromptsReleased, ReleasePrompts
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import plural
 from topicbus_shared.config.home import Home
-from topicbus_shared.db.transaction import Tx
-from topicbus_shared.journal.schema import journal_file
+from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.process.birth import Liveness
 
 _MAX_QUOTED = 10  # Prompts quoted in the target's topic, for each report.
@@ -37,7 +36,7 @@ def begin(tx: Tx, home: Home, handoff_id: str, source_name: str, target_name: st
     handoff = handoffs.add(tx, handoff_id, source.workspace_id, target.workspace_id)
     pauses.queue_held_rerun(tx, handoff.source_id)
     follower = followers.get(tx.db, handoff.source_id)
-    if reason := _why_journal_cannot_release(follower, home):
+    if reason := _why_journal_cannot_release(tx.db, follower, home):
         _move(tx, handoff, [turn.prompt for turn in queue_changes.take_back_unsent(tx, handoff.source_id)])
         _finish(tx, handoff, records.workspace(tx.db, handoff.source_id).waiting, reason)
         return
@@ -69,13 +68,13 @@ def abandon(tx: Tx, workspace_id: str, reason: str) -> None:
             )
 
 
-def _why_journal_cannot_release(follower: FollowerRecord, home: Home) -> str | None:
+def _why_journal_cannot_release(db: Reader, follower: FollowerRecord, home: Home) -> str | None:
     if follower.process is None:
         return "it has never had a follower"
     advice = "Move them when it is back, or see `topicbus machine gone --help`"
     liveness = follower.liveness
     if liveness is Liveness.DEAD:
-        if journal_file(home.workspace(follower.workspace_id)).exists():
+        if own_workspaces.journal(db, home, follower.workspace_id):
             return None
         return f"its journal is not here, so nobody can tell which have run. {advice}"
     if follower.is_reachable or liveness is Liveness.ALIVE:
@@ -89,10 +88,10 @@ def _why_journal_cannot_release(follower: FollowerRecord, home: Home) -> str | N
 def _move(tx: Tx, handoff: HandoffRecord, prompts: Sequence[Prompt]) -> None:
     """Ends each prompt's turn in the source, and queues its successor in the target."""
     source = records.workspace(tx.db, handoff.source_id)
-    moved = []
+    moved, is_joined = [], not hosts.is_host(tx.db, source.machine)
     for prompt in prompts:
         turn = records.turn(tx.db, prompt.id)
-        if source.machine:  # Another machine is trusted to say which prompts it gave up, but not their text.
+        if is_joined:  # A joined machine is trusted to say which prompts it gave up, but not their text.
             if turn is None or turn.workspace_id != source.id:
                 queue.park_released(tx, source.id, prompt)
                 continue

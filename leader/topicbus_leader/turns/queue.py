@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from topicbus_leader.model.commands import EndTurn, QueueTurn, Rule, StartTurn
 from topicbus_leader.model.state import TurnRecord, TurnState, WorkspaceRecord
-from topicbus_leader.store import bindings, engine, fences, followers, parked, races, records
+from topicbus_leader.store import bindings, engine, fences, followers, hosts, parked, races, records
 from topicbus_leader.store.engine import Receipt
 from topicbus_leader.turns import approvals
 from topicbus_protocol import capabilities
@@ -99,8 +99,8 @@ def park_waiting(tx: Tx, workspace_id: str, reason: str) -> int:
 def park_released(tx: Tx, workspace_id: str, prompt: Prompt) -> None:
     """Parks a prompt that a journal gave up unasked. It may be one that this store has never heard of."""
     machine = records.workspace(tx.db, workspace_id).machine
-    if machine and records.turn(tx.db, prompt.id) is None:
-        # Another machine must not claim the id of a future prompt, or name a file that is not its own.
+    if not hosts.is_host(tx.db, machine) and records.turn(tx.db, prompt.id) is None:
+        # A joined machine must not claim the id of a future prompt, or name a file that is not its own.
         prompt = Prompt(machine_scoped_id(machine, prompt.id), prompt.text)
     engine.execute(
         tx, QueueTurn(workspace_id, prompt.id, prompt.text, files=prompt.files, accepted_before=True)

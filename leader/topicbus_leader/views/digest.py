@@ -26,11 +26,11 @@ from topicbus_leader.store import (
 )
 from topicbus_leader.store.snapshot import read_snapshot
 from topicbus_leader.turns.races import race_standings
+from topicbus_leader.views import leadership
 from topicbus_shared.base.text import excerpt, plural
 from topicbus_shared.bus.remote import require_local
 from topicbus_shared.config.home import Home
 from topicbus_shared.db.transaction import Reader
-from topicbus_shared.process.leader_record import current_leader
 
 
 class NeedKind(StrEnum):
@@ -79,7 +79,7 @@ def read_digest(home: Home) -> Digest:
         now = time.time()
         if db is None:
             return Digest(now, now - digests.FIRST_SPAN_S, True, 0, [], [])
-        return compose(db, now, has_leader=current_leader(home) is not None)
+        return compose(db, now, has_leader=leadership.has_leader(db, home))
 
 
 def digest_as_json(digest: Digest) -> object:

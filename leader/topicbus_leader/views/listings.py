@@ -1,21 +1,35 @@
 """What commands other than `status` read from a home: workspaces, transcripts, projects, machines, events."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from topicbus_leader.model.project_rules import root_for, rooted_at
 from topicbus_leader.model.state import WorkspaceRecord
-from topicbus_leader.store import approval_records, event_log, lookup, machines, records
+from topicbus_leader.store import (
+    approval_records,
+    bindings,
+    event_log,
+    hosts,
+    lookup,
+    machines,
+    own_workspaces,
+    records,
+)
 from topicbus_leader.store.event_log import LogEntry
 from topicbus_leader.store.snapshot import read_snapshot, release
 from topicbus_leader.turns import git_actions
-from topicbus_leader.views import transcript
+from topicbus_leader.views import leadership, transcript
 from topicbus_leader.views.transcript import Exchange
 from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.ids import machine_scoped_id
 from topicbus_shared.bus.remote import require_local
 from topicbus_shared.config.home import Home
+from topicbus_shared.config.host_file import own_scope
 from topicbus_shared.db.transaction import Reader
 
 
@@ -35,12 +49,39 @@ class MachineStatus(Struct, frozen=True):
     since: float
     invited: bool  # It has not joined yet.
     workspaces: list[str]
+    host: str | None = None  # If it shares the store: "leading", "standing by" or "off".
+
+
+class OwnWorkspace(NamedTuple):
+    record: WorkspaceRecord
+    directory: Path  # Its state directory, whose name is the workspace's id on this machine.
 
 
 def read_workspace(home: Home, query: str) -> WorkspaceRecord:
     """Finds a workspace by its id, slot or name. It may be a deleted one."""
     with read_snapshot(home) as db:
         return lookup.find_workspace(_require_store(home, db), query, include_deleted=True)
+
+
+def read_own_workspace(home: Home, query: str, advice: str) -> OwnWorkspace:
+    """Finds a workspace of this machine, also by its local id. One on another is refused, with `advice`."""
+    with read_snapshot(home) as snapshot:
+        db, scope = _require_store(home, snapshot), own_scope(home)
+        workspace = records.workspace_or_none(db, machine_scoped_id(scope, query))
+        if workspace is None:
+            named = [records.workspace(db, each.workspace_id) for each in lookup.bindings_named(db, query)]
+            own = [each for each in named if each.machine == scope]
+            workspace = own[0] if len(own) == 1 else lookup.find_workspace(db, query, include_deleted=True)
+        if (directory := own_workspaces.directory(home, workspace)) is None:
+            where = hosts.name_of(db, workspace.machine) or "another machine"
+            raise Rejected(f"{workspace.name} is on {where}. {advice}")
+        return OwnWorkspace(workspace, directory)
+
+
+def has_slot(home: Home, local_id: str) -> bool:
+    """Checks that this machine's workspace with that local id has a slot."""
+    with read_snapshot(home) as db:
+        return db is not None and bool(bindings.get_live(db, machine_scoped_id(own_scope(home), local_id)))
 
 
 def has_open_approval(home: Home, workspace_id: str) -> bool:
@@ -62,12 +103,13 @@ def list_projects(home: Home) -> list[ProjectStatus]:
         if db is None:
             return []
         live = [workspace for workspace in records.workspaces(db) if not workspace.deleted]
+        names = hosts.names(db)
         return [
             ProjectStatus(
                 project.id,
                 project.title,
                 project.root,
-                project.machine or None,
+                names.get(project.machine, project.machine) or None,
                 project.agent or None,
                 project.model or None,
                 [workspace.name for workspace in live if workspace.project_id == project.id],
@@ -82,16 +124,29 @@ def list_machines(home: Home) -> list[MachineStatus]:
     with read_snapshot(home) as db:
         if db is None:
             return []
-        remote = [
-            workspace for workspace in records.workspaces(db) if workspace.machine and not workspace.deleted
+        served = defaultdict[str, list[str]](list)
+        for workspace in records.workspaces(db):
+            if not workspace.deleted:
+                served[workspace.machine].append(workspace.name)
+        shared = leadership.read_shared(db, home)
+        sharing = [
+            MachineStatus(
+                host.name,
+                machines.fingerprint(host.public_key),
+                host.since,
+                False,
+                served[host.scope],
+                shown.state,
+            )
+            for host, shown in zip(hosts.every(db), shared.hosts if shared else [], strict=True)
         ]
-        return [
+        return sharing + [
             MachineStatus(
                 machine.name or None,
                 machine.fingerprint,
                 machine.since,
                 machine.is_invitation,
-                [workspace.name for workspace in remote if workspace.machine == machine.name],
+                served[machine.name] if machine.name else [],
             )
             for machine in machines.all_valid(db, time.time())
         ]
@@ -104,15 +159,16 @@ def require_unshared_worktree(home: Home, workspace: WorkspaceRecord) -> None:
             git_actions.require_unshared_worktree(db, workspace)
 
 
-def default_agent(home: Home, workspace_id: str, path: str, checkout: str) -> str:
+def default_agent(home: Home, local_id: str, path: str, checkout: str) -> str:
     """Reads the default agent of the project that the workspace is in, or would join. It may be empty."""
     with read_snapshot(home) as db:
         if db is None:
             return ""
-        if (known := records.workspace_or_none(db, workspace_id)) and not known.deleted:
+        scope = own_scope(home)
+        if (known := records.workspace_or_none(db, machine_scoped_id(scope, local_id))) and not known.deleted:
             return records.project(db, known.project_id).agent
         state = records.load_without_turns(db)
-        project = rooted_at(state, "", root_for(state, "", path, checkout))
+        project = rooted_at(state, scope, root_for(state, scope, path, checkout))
         return project.agent if project else ""
 
 

@@ -11,27 +11,32 @@ from topicbus_leader.store import (
     bot_state,
     fences,
     followers,
+    hosts,
     last_checks,
     leader_state,
     outbox,
+    own_workspaces,
     parked,
     records,
     supervisors,
     unrouted,
 )
 from topicbus_leader.store.snapshot import read_snapshot
+from topicbus_leader.views import leadership
 from topicbus_leader.views.activity import summarize
 from topicbus_leader.views.builds import OutdatedProcess, list_outdated
+from topicbus_leader.views.leadership import HostStatus, SharedLeadership
 from topicbus_protocol import capabilities, codec
 from topicbus_protocol.messages import Inspection
-from topicbus_shared.base.errors import StoreError, TopicbusError
+from topicbus_shared.base.errors import StoreError, StoreLost, TopicbusError
 from topicbus_shared.bus.inspection import inspect_leader
 from topicbus_shared.bus.remote import require_local
 from topicbus_shared.config.home import Home
+from topicbus_shared.config.host_file import find_store_url, own_scope
 from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Reader
 from topicbus_shared.journal import reports
-from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_file
+from topicbus_shared.journal.schema import JOURNAL_SCHEMA
 from topicbus_shared.process.birth import Liveness, liveness
 from topicbus_shared.process.build import installed_build
 from topicbus_shared.process.leader_record import current_leader
@@ -42,6 +47,7 @@ class LeaderStatus(Struct, frozen=True):
     epoch: int
     promoted: bool
     log: str | None
+    machine: str | None = None  # Set only on a shared store.
 
 
 class PauseStatus(Struct, frozen=True):
@@ -117,6 +123,17 @@ class Status(Struct, frozen=True):
     supervisors: list[SupervisorStatus] = []
     build: str = ""  # The installed one.
     outdated: list[OutdatedProcess] = []
+    hosts: list[HostStatus] = []
+    store_reachable: bool = True  # If not, `problems` says why, and nothing else is known.
+
+
+def read_status_or_why_not(home: Home) -> Status:
+    """Reads the status. If a shared store is out of reach, that is its problem, and its lists are empty."""
+    try:
+        return read_status(home)
+    except StoreLost as error:
+        problem = f"{error} Until it is back, messages wait at Telegram, and followers work on."
+        return Status(None, [], [], [], [], [problem], build=installed_build(), store_reachable=False)
 
 
 def read_status(home: Home) -> Status:
@@ -129,6 +146,9 @@ def read_status(home: Home) -> Status:
             return Status(
                 leader, inspection.standbys, [], [], [], inspection.problems, build=build, outdated=outdated
             )
+        if shared := leadership.read_shared(db, home):
+            leader = _shared_leader(shared, leader)
+        names, scope = hosts.names(db), own_scope(home)
         return Status(
             leader,
             inspection.standbys,
@@ -136,19 +156,23 @@ def read_status(home: Home) -> Status:
                 FenceStatus(fence.slot, fence.phase, fence.title, fence.is_unknown)
                 for fence in fences.active(db)
             ],
-            [_workspace(db, home, binding, has_leader=leader is not None) for binding in bindings.live(db)],
+            [
+                _workspace(db, home, scope, names, binding, has_leader=leader is not None)
+                for binding in bindings.live(db)
+            ],
             parked_items,
-            inspection.problems,
+            [*inspection.problems, *(shared.problems if shared else [])],
             phase=leader_state.reconciler_phase(db),
             topics=bot_state.has_topics(db),
             held=unrouted.count(db),
             supervisors=[
-                SupervisorStatus(each.machine or None, each.pid, each.build)
+                SupervisorStatus(names.get(each.machine, each.machine) or None, each.pid, each.build)
                 for each in supervisors.every(db)
                 if each.online and leader is not None
             ],
             build=build,
             outdated=outdated,
+            hosts=shared.hosts if shared else [],
         )
 
 
@@ -168,7 +192,7 @@ def list_parked(home: Home, with_text: int | None = None) -> list[tuple[ParkedSt
 
 
 def _inspect(home: Home) -> tuple[LeaderStatus | None, Inspection]:
-    """Asks the running leader, if there is one, for its standbys and problems."""
+    """Asks this home's leader process, if there is one, for its standbys and problems. A standby relays."""
     record = current_leader(home)
     if record is None:
         return None, Inspection([], [])
@@ -179,15 +203,28 @@ def _inspect(home: Home) -> tuple[LeaderStatus | None, Inspection]:
     except TopicbusError as error:
         if liveness(record.birth) is not Liveness.ALIVE:
             return None, Inspection([], [])
+        if find_store_url(home):
+            return leader, Inspection(
+                [], [f"This machine (pid {record.birth.pid}) reaches no leader. {error}"]
+            )
         how = "does not answer" if leader else "is starting or stopping"
         return leader, Inspection([], [f"The leader (pid {record.birth.pid}) {how}. {error}"])
 
 
-def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, has_leader: bool) -> WorkspaceStatus:
+def _shared_leader(shared: SharedLeadership, local: LeaderStatus | None) -> LeaderStatus | None:
+    if (host := shared.leader) is None or host.pid is None:
+        return None
+    promoted, log = (local.promoted, local.log) if local and host.here else (False, None)
+    return LeaderStatus(host.pid, shared.epoch, promoted, log, host.name)
+
+
+def _workspace(
+    db: Reader, home: Home, scope: str, names: dict[str, str], binding: bindings.Binding, *, has_leader: bool
+) -> WorkspaceStatus:
     workspace = records.workspace(db, binding.workspace_id)
-    follower = followers.get(db, workspace.id)
+    follower = followers.get(db, workspace.id).seen_from(scope)
     birth = follower.process.birth if follower.process else None
-    online = has_leader and follower.online and birth is not None and liveness(birth) is not Liveness.DEAD
+    online = has_leader and follower.online and birth is not None and follower.liveness is not Liveness.DEAD
     summary = summarize(
         db, binding, now := time.time(), online=online or (has_leader and follower.is_on_call)
     )
@@ -205,12 +242,12 @@ def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, has_leader:
         state=summary.activity,
         waiting=workspace.waiting
         if online
-        else max(0, workspace.waiting - _unreported_starts(home, follower)),
+        else max(0, workspace.waiting - _unreported_starts(db, home, follower)),
         unsent=outbox.count(db, workspace.id),
         title=binding.title,
         closed=binding.closed,
         project=records.project(db, workspace.project_id).title,
-        machine=workspace.machine or None,
+        machine=names.get(workspace.machine, workspace.machine) or None,
         archived=workspace.archived,
         pinned=workspace.pinned,
         settled_at=workspace.settled_at,
@@ -223,11 +260,10 @@ def _workspace(db: Reader, home: Home, binding: bindings.Binding, *, has_leader:
     )
 
 
-def _unreported_starts(home: Home, follower: followers.FollowerRecord) -> int:
+def _unreported_starts(store: Reader, home: Home, follower: followers.FollowerRecord) -> int:
     """Counts the turns that the follower has started while no leader could hear of it."""
-    if follower.recovered:
+    if follower.recovered or (path := own_workspaces.journal(store, home, follower.workspace_id)) is None:
         return 0
-    path = journal_file(home.workspace(follower.workspace_id))
     try:
         with contextlib.closing(sqlite.open_existing(path, JOURNAL_SCHEMA, readonly=True)) as db:
             unreported = reports.after(db, follower.report_cursor, -1)

@@ -8,14 +8,14 @@ from topicbus_leader.model import commands, titles
 from topicbus_leader.model.commands import Command
 from topicbus_leader.model.project_rules import root_for
 from topicbus_leader.model.state import ProjectRecord
-from topicbus_leader.store import bindings, engine, followers, lookup, records, schedules
+from topicbus_leader.store import assignments, bindings, engine, followers, hosts, lookup, records, schedules
 from topicbus_leader.store.engine import Receipt
 from topicbus_leader.turns import desk_visits
 from topicbus_leader.workspaces import admin_effects
 from topicbus_protocol import capabilities
 from topicbus_protocol.messages import AdminRequest
 from topicbus_shared.base.errors import ConfigError, Rejected
-from topicbus_shared.base.ids import digest, workspace_id
+from topicbus_shared.base.ids import digest
 from topicbus_shared.base.naming import follow_command, workspace_name
 from topicbus_shared.base.text import plural
 from topicbus_shared.base.times import parse_when, show_when
@@ -52,18 +52,19 @@ class _Steps(NamedTuple):
     reply: str  # For when they have all been applied.
 
 
-def execute(tx: Tx, settings: Settings, request: AdminRequest) -> Receipt:
-    """Carries the request out, once for each id.
+def execute(tx: Tx, settings: Settings, request: AdminRequest, machine: str | None = None) -> Receipt:
+    """Carries the request out, once for each id. Its paths are on `machine`, by default the leader's.
 
     A malformed request raises `Rejected`. One that breaks a rule gets a stored receipt with the refusal.
     """
     if first := engine.stored_receipt(tx.db, request.id):
         return first
     _require_known_verb_and_fields(request)
+    machine = hosts.leader_scope(tx.db) if machine is None else machine
     steps = (
-        _project_steps(tx, settings, request)
+        _project_steps(tx, settings, request, machine)
         if request.subject == "project"
-        else _workspace_steps(tx, request)
+        else _workspace_steps(tx, request, machine)
     )
     receipt = engine.execute(tx, *steps.commands, command_id=request.id, result=steps.reply)
     admin_effects.apply(tx, settings, receipt.events)
@@ -89,7 +90,7 @@ def _require_known_verb_and_fields(request: AdminRequest) -> None:
         raise Rejected(f"Say what to update: {', '.join(known)}.")
 
 
-def _project_steps(tx: Tx, settings: Settings, request: AdminRequest) -> _Steps:
+def _project_steps(tx: Tx, settings: Settings, request: AdminRequest, machine: str) -> _Steps:
     title, root, agent, model = map(request.fields.get, ("title", "root", "agent", "model"))
     title, agent = title and titles.normalize(title), agent and agent.lower()
     if agent and agent not in settings.agent_names:
@@ -102,27 +103,27 @@ def _project_steps(tx: Tx, settings: Settings, request: AdminRequest) -> _Steps:
             f"A model's name is at most {_MAX_MODEL_CHARS} characters on one line. /model lists them."
         )
     if request.verb == "create":
-        root, project_id = _real_directory(request.target), digest("project", request.id)
-        steps: list[Command] = [commands.CreateProject(project_id, root, title or "")]
+        root, project_id = _real_directory(tx.db, machine, request.target), digest("project", request.id)
+        steps: list[Command] = [commands.CreateProject(project_id, root, title or "", machine)]
         if agent or model:
             steps.append(commands.UpdateProject(project_id, agent=agent, model=model))
-        return _Steps(steps, f"Created a project at {root}.")
-    project = lookup.find_project(tx.db, request.target)
+        return _Steps(steps, f"Created a project at {root}{hosts.on_machine(tx.db, machine)}.")
+    project = lookup.find_project(tx.db, request.target, machine)
     if request.verb == "delete":
         command = commands.DeleteProject(project.id, force="force" in request.fields)
         return _Steps([command], f"Deleted the project {project.title}. Its files stay.")
-    if root is not None and not project.machine:
-        root = _real_directory(root)
+    if root is not None and hosts.is_host(tx.db, project.machine):
+        root = _real_directory(tx.db, project.machine, root)
     return _Steps(
         [commands.UpdateProject(project.id, title, root, agent, model)], f"Updated {project.title}."
     )
 
 
-def _workspace_steps(tx: Tx, request: AdminRequest) -> _Steps:
+def _workspace_steps(tx: Tx, request: AdminRequest, machine: str) -> _Steps:
     fields = request.fields
-    project = lookup.find_project(tx.db, fields["project"]) if "project" in fields else None
+    project = lookup.find_project(tx.db, fields["project"], machine) if "project" in fields else None
     if request.verb == "create":
-        return _creation_steps(tx.db, request, project)
+        return _creation_steps(tx.db, request, project, machine)
     workspace = lookup.find_workspace(tx.db, request.target)
     follower, name = followers.get(tx.db, workspace.id), lookup.shown_name_of(tx.db, workspace.id)
     match request.verb:
@@ -154,30 +155,39 @@ def _workspace_steps(tx: Tx, request: AdminRequest) -> _Steps:
             return _Steps([command(workspace.id)], reply.format(name))
 
 
-def _creation_steps(db: Reader, request: AdminRequest, project: ProjectRecord | None) -> _Steps:
-    path = _real_directory(request.target)
+def _creation_steps(db: Reader, request: AdminRequest, project: ProjectRecord | None, machine: str) -> _Steps:
+    path = _real_directory(db, machine, request.target)
     try:
         name = workspace_name(path, request.fields.get("name"))
     except ValueError as rule:
         raise Rejected(f"{rule} Give it another.") from None
-    if project is not None and project.machine:
-        raise Rejected(f"{project.title} is on {project.machine}. Run `topicbus follow` there.")
-    root = project.root if project else root_for(records.load_without_turns(db), "", path, None)
-    new_id = workspace_id(path, name)
-    steps: list[Command] = [commands.CreateWorkspace(new_id, path, name, root, digest("project", request.id))]
+    if project is not None and project.machine != machine:
+        where = hosts.name_of(db, project.machine)
+        raise Rejected(f"{project.title} is on {where}. Run `topicbus follow` there.")
+    root = project.root if project else root_for(records.load_without_turns(db), machine, path, None)
+    new_id = assignments.id_of(machine, path, name)
+    steps: list[Command] = [
+        commands.CreateWorkspace(new_id, path, name, root, digest("project", request.id), machine)
+    ]
     if (
         (known := records.workspace_or_none(db, new_id))
         and not known.deleted
         and not bindings.get(db, new_id)
     ):
         steps.insert(0, commands.DeleteWorkspace(new_id))  # Its slot was freed, so to the user it is gone.
-    reply = f"Created {name}. It keeps its prompts until `{follow_command(path, name)}` runs."
+    command = follow_command(path, name, program="" if machine == hosts.leader_scope(db) else "topicbus")
+    reply = f"Created {name}. It keeps its prompts until `{command}` runs{hosts.on_machine(db, machine)}."
     return _Steps(steps, reply)
 
 
-def _real_directory(given: str) -> str:
+def _real_directory(db: Reader, machine: str, given: str) -> str:
     """Checks and resolves a directory. The leader only records the path, and opens nothing in it."""
+    if machine != hosts.leader_scope(db):  # Only that host can look, and its command line has.
+        if "\0" in given or not os.path.isabs(given):
+            raise Rejected(f"Give the directory's whole path{hosts.on_machine(db, machine)}.")
+        return os.path.normpath(given)
     path = "" if "\0" in given else os.path.expanduser(given)
     if not os.path.isabs(path) or not os.path.isdir(path):
-        raise Rejected(f"{given} is not a directory on the leader's machine. Give its whole path.")
+        where = hosts.name_of(db, machine) or "the leader's machine"
+        raise Rejected(f"{given} is not a directory on {where}. Give its whole path.")
     return os.path.realpath(path)

@@ -15,6 +15,7 @@ from topicbus_leader.store import (
     engine,
     fences,
     followers,
+    hosts,
     leader_state,
     lookup,
     outbox,
@@ -40,6 +41,7 @@ def admit(tx: Tx, settings: Settings, workspace_id: str, request: Register, mach
     record = followers.get(tx.db, workspace_id) if workspace else None
     previous = record.process if record else None
     process = msgspec.convert(request, followers.FollowerProcess, from_attributes=True)
+    process = msgspec.structs.replace(process, machine=machine)
     if previous and previous.agent == process.agent:  # The agent lists them again only when it next starts.
         process = msgspec.structs.replace(process, commands=previous.commands)
     departure = record.departure if record else Departure.UNKNOWN
@@ -100,7 +102,7 @@ def greeting(db: Reader, workspace_id: str) -> Text:
     workspace, process = records.workspace(db, workspace_id), followers.get(db, workspace_id).process
     binding = bindings.require(db, workspace_id)
     text = styled("bold", lookup.shown_name(db, binding)) + f" · slot {binding.slot_label}\n"
-    text += styled("code", workspace.path) + (f" on {workspace.machine}" if workspace.machine else "")
+    text += styled("code", workspace.path) + hosts.on_machine(db, workspace.machine)
     if process and process.agent:
         text += Text("\nAgent: ") + styled("code", process.agent)
     if process and process.caution:

@@ -11,7 +11,7 @@ import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
 
-from topicbus_leader.store import bindings, records
+from topicbus_leader.store import bindings, own_workspaces, records
 from topicbus_shared.base.errors import TopicbusError
 from topicbus_shared.base.files import temporary_path
 from topicbus_shared.config.home import Home
@@ -26,15 +26,16 @@ log = logging.getLogger(__name__)
 KEPT = 50
 
 
-def without_slot(db: Reader) -> set[str]:
-    """Lists the ids of the workspaces that have had a slot and have none now."""
+def without_slot(db: Reader, home: Home) -> list[Path]:
+    """Lists the directories of this home's workspaces that have had a slot and have none now."""
     bound = {binding.workspace_id for binding in bindings.every(db)}
-    return {workspace.id for workspace in records.workspaces(db)} - bound
+    unbound = (workspace for workspace in records.workspaces(db) if workspace.id not in bound)
+    return [path for workspace in unbound if (path := own_workspaces.directory(home, workspace))]
 
 
-def remove_oldest(home: Home, workspace_ids: Iterable[str]) -> None:
-    """Removes these workspaces' directories, except the `KEPT` whose journals changed last."""
-    directories = [path for path in map(home.workspace, workspace_ids) if path.is_dir()]
+def remove_oldest(unused: Iterable[Path]) -> None:
+    """Removes these directories, except the `KEPT` whose journals changed last."""
+    directories = [path for path in unused if path.is_dir()]
     for directory in sorted(directories, key=_last_used, reverse=True)[KEPT:]:
         try:
             _remove_if_unneeded(directory)

@@ -19,6 +19,7 @@ from topicbus_leader.store import (
     bot_state,
     dialogs,
     followers,
+    hosts,
     lookup,
     openings,
     records,
@@ -41,14 +42,10 @@ _NO_AGENT = "No agent is installed{on}. `topicbus doctor` there says how to inst
 _MAX_AGENT_BUTTONS = 30
 
 
-def on_machine(machine: str) -> str:
-    return f" on {machine}" if machine else ""
-
-
-def no_supervisor(machine: str) -> str:
-    where = f"on {machine}" if machine else "on the bot's machine"
+def no_supervisor(db: Reader, machine: str) -> str:
+    where = hosts.name_of(db, machine) or "the bot's machine"
     return (
-        f"No supervisor is running {where}, so nothing was opened. Run `topicbus up` there, or "
+        f"No supervisor is running on {where}, so nothing was opened. Run `topicbus up` there, or "
         "`topicbus service install` to keep it running."
     )
 
@@ -98,7 +95,7 @@ def _open(
     if agent and agent not in located.agents:
         listed = ", ".join(located.agents) or "none"
         raise Rejected(
-            f"No agent named {agent} is installed{on_machine(request.machine)}. There are: {listed}."
+            f"No agent named {agent} is installed{hosts.on_machine(tx.db, request.machine)}. There are: {listed}."
         )
     served = _served_in(tx.db, request.machine, located.path, request.name)
     same = [each for each in served if not agent or _agent_of(tx.db, each.id) == agent]
@@ -225,11 +222,11 @@ def _ask_for_agent(
 ) -> None:
     others = tuple(agent for agent in agents if agent != current)
     if not others:
-        on = on_machine(request.machine)
+        on = hosts.on_machine(tx.db, request.machine)
         raise Rejected(f"No other agent is installed{on}." if agents else _NO_AGENT.format(on=on))
     if not request.asker.lane:
         raise Rejected(f"Choose the agent with --agent. There are: {', '.join(others)}.")
-    text = f"Which agent should work in {request.directory}{on_machine(request.machine)}?"
+    text = f"Which agent should work in {request.directory}{hosts.on_machine(tx.db, request.machine)}?"
     if current:
         text = (
             f"Which agent should replace {current}? The topic and the waiting prompts stay, "

@@ -6,6 +6,7 @@ would hear that its turn was cut short.
 The rules:
 
 1. Only a follower that is proved dead is recovered. One that is silent, or cannot be checked, is left alone.
+   So one that died on another host waits until that host leads, or starts it again.
 2. The leader must hold the journal's lock. If a new follower has it, that follower does the same work.
 3. The leader does what the follower would do on its return, with the same code: it ends the old agent's
    processes, resyncs, admits deliveries and applies reports. It never runs a turn.
@@ -28,8 +29,10 @@ from topicbus_leader.store import (
     bindings,
     followers,
     handoffs,
+    hosts,
     lookup,
     outbox,
+    own_workspaces,
     records,
     supervisors,
 )
@@ -46,7 +49,6 @@ from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Reader, Tx
 from topicbus_shared.journal import deliveries, git_actions, reports, turn_queue, user_commands
 from topicbus_shared.journal.ownership import adopt, journal_lock, recorded_owner
-from topicbus_shared.journal.schema import journal_file
 from topicbus_shared.process.birth import Liveness, liveness
 
 log = logging.getLogger(__name__)
@@ -103,7 +105,7 @@ class Recovery:
         return (
             bindings.get(self._db.read, follower.workspace_id) is not None
             and follower.liveness is Liveness.DEAD
-            and journal_file(self._home.workspace(follower.workspace_id)).exists()
+            and own_workspaces.journal(self._db.read, self._home, follower.workspace_id) is not None
         )
 
     async def _announce_if_due(self, follower: FollowerRecord) -> None:
@@ -128,7 +130,8 @@ class Recovery:
             self._recovering.remove(workspace_id)
 
     async def _recover(self, workspace_id: str) -> None:
-        directory = self._home.workspace(workspace_id)
+        directory = own_workspaces.directory(self._home, records.workspace(self._db.read, workspace_id))
+        assert directory is not None
         lock = journal_lock(directory)
         if not lock.try_acquire():
             return
@@ -196,7 +199,7 @@ def is_about_to_return(db: Reader, workspace_id: str, now: float) -> bool:
     follower = followers.get(db, workspace_id)
     if follower.process is None or not follower.process.is_supervised or follower.has_left:
         return False
-    supervisor = supervisors.get(db, records.workspace(db, workspace_id).machine or "")
+    supervisor = supervisors.get(db, records.workspace(db, workspace_id).machine)
     is_recent = abs(now - (follower.offline_since or 0)) < _REPLACED_WITHIN_S
     return is_recent and supervisor is not None and (supervisor.online or supervisor.is_expected(now))
 
@@ -216,6 +219,6 @@ def announce_offline(tx: Tx, workspace_id: str) -> None:
         text += styled("code", command) + " runs"
     else:
         text += Text("its follower is started again, as before, in ") + styled("code", workspace.path)
-    text += f" on {workspace.machine}" if workspace.machine else ""
+    text += hosts.on_machine(tx.db, workspace.machine)
     text += ". /move hands them to another workspace."
     outbox.post(tx, workspace_id, text, buttons=opening.buttons_while_offline(tx.db, workspace))

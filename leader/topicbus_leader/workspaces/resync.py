@@ -79,8 +79,11 @@ def resync(tx: Tx, workspace_id: str, journal: JournalPosition) -> None:
     outbox.post(tx, workspace_id, f"⚠️ {notice}")
 
 
-def mark_as_backup(tx: Tx) -> None:
-    """Prepares a copy of the store for being restored. Whatever it has yet to do may be done by then."""
+def mark_as_backup(tx: Tx, scope: str = "") -> None:
+    """Prepares a copy of the store for being restored. Whatever it has yet to do may be done by then.
+
+    `scope` is that of the home whose journals are in the backup.
+    """
     followers.go_offline(tx)
     outbox.mark_all_sending(tx)
     pauses.forget_reruns(tx)
@@ -93,7 +96,7 @@ def mark_as_backup(tx: Tx) -> None:
         bindings.cancel_exit(tx, workspace_id)
         followers.mark_all_maybe_sent(tx, workspace_id)
         # Another machine's journal is not in the backup, so it will still know what has run.
-        if not records.workspace(tx.db, workspace_id).machine:
+        if records.workspace(tx.db, workspace_id).machine == scope:
             queue.park_all_except(
                 tx, workspace_id, [], "it was open when the backup was taken, so it may have run since"
             )

@@ -1,7 +1,9 @@
 """How a home on another machine reaches its leader, and the code that invites it."""
 
 import base64
+import logging
 import re
+from collections.abc import Sequence
 
 import msgspec
 
@@ -12,7 +14,11 @@ from topicbus_shared.bus.keys import read_key
 from topicbus_shared.config.home import Home
 from topicbus_shared.config.values import is_address
 
+log = logging.getLogger(__name__)
+
 _PREFIX = "tb1"
+_MAX_OTHERS = 128
+_MAX_ADDRESS_BYTES = 311  # With both keys, this fills the 500 characters of a code.
 
 
 class Route(msgspec.Struct, frozen=True):
@@ -29,6 +35,7 @@ class Remote(msgspec.Struct, frozen=True):
 
     address: str
     leader_key: bytes
+    others: tuple[str, ...] = ()  # As in `Route`.
 
 
 def read_remote(home: Home) -> Remote | None:
@@ -54,22 +61,34 @@ def write_remote(home: Home, remote: Remote) -> None:
     write_atomically(home.remote, msgspec.json.encode(remote))
 
 
+def learn_addresses(home: Home, addresses: Sequence[str]) -> None:
+    """Saves where else a leader may be found, if this home has joined one. An empty list changes nothing."""
+    if not addresses or (remote := read_remote(home)) is None:
+        return
+    others = tuple(each for each in addresses if each != remote.address and is_address(each))[:_MAX_OTHERS]
+    if others != remote.others:
+        try:
+            write_remote(home, msgspec.structs.replace(remote, others=others))
+        except OSError as error:
+            log.warning("Cannot save the leaders' addresses in %s: %s", home.remote, error.strerror)
+
+
 def route_of(home: Home) -> Route | None:
     """Builds the home's route to its leader. Returns None if the leader is on this machine."""
     if (remote := read_remote(home)) is None:
         return None
     if (secret := read_key(home.curve_key)) is None:
         raise ConfigError(f"{home.curve_key} is missing. Join again, with a new code from `topicbus invite`.")
-    return Route(remote.address, remote.leader_key, secret)
+    return Route(remote.address, remote.leader_key, secret, remote.others)
 
 
 def encode_invitation(route: Route) -> str:
-    """Encodes a route as an invitation's code."""
-    body = (
-        base64.urlsafe_b64encode(route.leader_key + route.secret + route.address.encode())
-        .decode()
-        .rstrip("=")
-    )
+    """Encodes a route as an invitation's code, with as many of its further addresses as fit."""
+    listed = route.address.encode()
+    for other in route.others:
+        if len(longer := listed + b"," + other.encode()) <= _MAX_ADDRESS_BYTES:
+            listed = longer
+    body = base64.urlsafe_b64encode(route.leader_key + route.secret + listed).decode().rstrip("=")
     return f"{_PREFIX}{body}{digest(body)[:4]}"
 
 
@@ -78,6 +97,7 @@ def decode_invitation(code: str) -> Route:
     match = re.fullmatch(rf"{_PREFIX}([\w-]{{88,500}})(\w{{4}})", "".join(code.split()), re.ASCII)
     if match and digest(match[1])[:4] == match[2] and len(match[1]) % 4 != 1:
         data = base64.urlsafe_b64decode(match[1] + "==")
-        if is_address(address := data[64:].decode(errors="replace")):
-            return Route(address, data[:32], data[32:64])
+        addresses = data[64:].decode(errors="replace").split(",")
+        if all(map(is_address, addresses)):
+            return Route(addresses[0], data[:32], data[32:64], tuple(addresses[1:]))
     raise ConfigError("That is not a whole invitation. Copy the code that `topicbus invite` printed.")

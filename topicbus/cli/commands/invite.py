@@ -16,14 +16,14 @@ def invite(
         str,
         Option(
             metavar="HOST[:PORT]",
-            help="The address at which the other machine reaches this one. Default: from `listen`.",
+            help="The address at which the other machine reaches the leader. Default: from `listen`.",
         ),
     ] = "",
     as_json: JsonFlag = False,
 ) -> None:
     """Make a one-time code that lets another machine join.
 
-    Use the code there with `topicbus follow --join`. The config's `listen` must be set on this machine.
+    Use the code there with `topicbus follow --join`. The leader's `listen` must be set.
     """
     import os
     import socket
@@ -40,15 +40,17 @@ def invite(
     secret = os.urandom(KEY_BYTES)
     invited = send_request(Invite(public_key(secret), sendable_name(name)), Invited)
     host, _, port = invited.listen.rpartition(":")
-    if not is_address(address):
+    others: list[str] = []
+    if invited.addresses and not address:
+        address, *others = invited.addresses
+    elif not is_address(address):
         address = f"{address or (socket.gethostname() if host in ('0.0.0.0', '[::]') else host)}:{port}"
-    code = encode_invitation(Route(address, invited.leader_key, secret))
+    code = encode_invitation(Route(address, invited.leader_key, secret, tuple(others)))
     if as_json:
         terminal.print_json({"code": code, "address": address})
         return
     print_text(
         f"On the other machine, within 15 minutes:\n\n  topicbus follow --join {code} --agent claude\n"
     )
-    print_text(
-        f"It connects to {address}; use --address to change that. Anyone with the code can use it once."
-    )
+    where = "whichever machine leads" if others else address
+    print_text(f"It connects to {where}; use --address to change that. Anyone with the code can use it once.")

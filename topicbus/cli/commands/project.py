@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from topicbus.cli.common import JsonFlag, command_group, home, send_admin_request
+from topicbus.cli.common import JsonFlag, command_group, directory_for_leader, home, send_admin_request
 from topicbus_shared.base.errors import ConfigError
 
 project = command_group(
@@ -61,7 +61,7 @@ def create(
 
     The first `topicbus follow` in a directory also creates one.
     """
-    _send("create", _real_path(root), title=title, agent=agent, model=model)
+    _send("create", directory_for_leader(_real_path(root)), title=title, agent=agent, model=model)
 
 
 @project.command()

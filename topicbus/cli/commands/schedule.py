@@ -57,11 +57,11 @@ def list_schedules(as_json: JsonFlag = False) -> None:
     """List the schedules, with their next times."""
     from topicbus.cli.output import schedule_table, terminal
     from topicbus_leader import api
-    from topicbus_shared.process.leader_record import current_leader
+    from topicbus_leader.api import read_has_leader
 
     schedules = api.list_schedules(home())
     terminal.print_json(schedules) if as_json else schedule_table.print_schedules(schedules)
-    if schedules and not current_leader(home()):
+    if schedules and not read_has_leader(home()):
         terminal.print_note("No leader is running, so nothing runs until one is. See `topicbus up`.")
 
 

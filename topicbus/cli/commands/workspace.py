@@ -10,6 +10,7 @@ from topicbus.cli.common import (
     JsonFlag,
     WorkspaceArgument,
     command_group,
+    directory_for_leader,
     home,
     new_request_id,
     print_text,
@@ -67,7 +68,7 @@ def open_workspace(
         Option(metavar="TEXT", help="The workspace's name. If it is open, this changes its agent."),
     ] = None,
     machine: Annotated[
-        str | None, Option(metavar="NAME", help="The joined machine that DIR is on. Default: this one.")
+        str | None, Option(metavar="NAME", help="The machine that DIR is on. Default: this one.")
     ] = None,
 ) -> None:
     """Start an agent in a directory, and keep it.
@@ -100,9 +101,7 @@ def create(
 
     Prompts wait until you run `topicbus follow` in the directory.
     """
-    send_admin_request(
-        "workspace", "create", os.path.abspath(os.path.expanduser(directory)), name=name, project=project
-    )
+    send_admin_request("workspace", "create", directory_for_leader(directory), name=name, project=project)
 
 
 @workspace.command()
@@ -174,9 +173,7 @@ def remove_worktree(
     from topicbus_shared.base.text import printable
     from topicbus_shared.journal.ownership import journal_lock
 
-    record = api.read_workspace(home(), name)
-    if record.machine:
-        raise Rejected(f"{record.name} is on {record.machine}. Send /unbranch in its topic.")
+    record, journal_directory = api.read_own_workspace(home(), name, "Send /unbranch in its topic.")
     if record.running:
         raise Rejected(f"A turn is running in {record.name}. Wait for it, or stop it.")
     api.require_unshared_worktree(home(), record)
@@ -186,11 +183,10 @@ def remove_worktree(
     if not record.deleted:
         send_admin_request("workspace", "delete", record.id)
     # The agent may still be writing files, so wait until its follower has exited and released the journal.
-    journal_directory = home().workspace(record.id)
     lock, deadline = journal_lock(journal_directory), time.monotonic() + _FOLLOWER_EXIT_S
     while journal_directory.exists() and not lock.try_acquire():
         if time.monotonic() > deadline:
             raise Rejected("Its follower has not stopped, so the worktree stays. Stop it, and try again.")
         time.sleep(0.05)
-    asyncio.run(worktrees.remove(Path(record.path), record.id))
+    asyncio.run(worktrees.remove(Path(record.path), journal_directory.name))
     print_text(f"Removed {record.path}.")

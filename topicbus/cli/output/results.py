@@ -48,7 +48,7 @@ def print_machines(machines: Sequence[MachineStatus]) -> None:
         (
             machine.name,
             machine.key,
-            "invited" if machine.invited else "joined",
+            machine.host or ("invited" if machine.invited else "joined"),
             format_time(machine.since),
             ", ".join(machine.workspaces) or None,
         )

@@ -10,16 +10,26 @@ _PARKED_SHOWN = 10
 
 
 def leader_line(status: Status) -> str:
+    if not status.store_reachable:
+        return "Leader: unknown, since the store is out of reach."
     if (leader := status.leader) is None:
         return "Leader: none. Start one with `topicbus up` or `topicbus leader`."
     return (
-        f"Leader: pid {leader.pid}, epoch {leader.epoch}"
+        f"Leader: pid {leader.pid}"
+        + f" on {leader.machine}" * (len(status.hosts) > 1)
+        + f", epoch {leader.epoch}"
         + f", promoted; it logs to {leader.log}" * leader.promoted
     )
 
 
 def print_status(status: Status) -> None:
     print_line(leader_line(status))
+    if len(status.hosts) > 1:
+        for host in status.hosts:
+            since = f", last seen {format_time(host.seen_at)}" * (host.pid is None)
+            print_line(
+                f"Machine {host.name}{' (this one)' * host.here}: {host.state}{since}, build {host.build}"
+            )
     if status.standbys:
         print(f"Standbys: {', '.join(f'pid {pid}' for pid in status.standbys)}")
     if status.supervisors:
@@ -30,8 +40,9 @@ def print_status(status: Status) -> None:
     topics_off = "" if status.topics else "; they are switched off, so all workspaces share the chat"
     if status.leader:
         print(f"Topics: {status.phase}{topics_off}")
-    print()
-    print_workspaces(status.workspaces)
+    if status.store_reachable:
+        print()
+        print_workspaces(status.workspaces)
     for workspace in status.workspaces:
         if workspace.paused:
             print_line(f"{workspace.name}: {workspace.remark}. See `topicbus workspace resume --help`.")
