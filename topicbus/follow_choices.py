@@ -102,7 +102,9 @@ def _default_agent(home: Home, workspace: LocalWorkspace) -> str:
 def _awaits_first_follower(home: Home, workspace: LocalWorkspace) -> bool:
     from topicbus_leader import api
 
-    return not journal_file(home.workspace(workspace.id)).exists() and api.has_slot(home, workspace.id)
+    if home.remote.exists() or journal_file(home.workspace(workspace.id)).exists():
+        return False
+    return api.has_slot(home, workspace.id)
 
 
 def _first_installed_agent(settings: Settings) -> str:

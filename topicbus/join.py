@@ -11,13 +11,12 @@ from topicbus_shared.bus.connection import connect
 from topicbus_shared.bus.keys import read_key, write_key
 from topicbus_shared.bus.remote import Remote, Route, decode_invitation, read_remote, write_remote
 from topicbus_shared.config.home import Home, make_private
-from topicbus_shared.config.host_file import has_store
 
 
 async def join(home: Home, code: str) -> None:
     """Registers this machine's key with the leader, and saves the leader's address. It is safe to repeat."""
     invitation = decode_invitation(code)
-    if has_store(home):
+    if home.store.exists() or home.host_file.exists():
         raise ConfigError(
             "This home has a leader of its own. Join from another profile: topicbus --profile NAME follow …"
         )

@@ -1,6 +1,11 @@
 """Several hosts on one store, each with a home of its own."""
 
+import contextlib
+
+import psutil
+
 from tests.support.cluster import free_port
+from topicbus_leader.api import read_status
 from topicbus_shared.config.home import find_home
 from topicbus_shared.process.leader_record import current_leader
 
@@ -24,6 +29,33 @@ class HostMachine:
         self.process = self.cluster.spawn("leader", **self.env)
         self.process.wait_until(self._serves, "it to lead or stand by")
         return self
+
+    def up(self):
+        """Starts `topicbus up`, and waits until a leader has heard from it."""
+        self.process = self.cluster.spawn("up", **self.env)
+        self.process.wait_until(
+            lambda: self.process.pid in [each.pid for each in read_status(self.home).supervisors],
+            "its supervisor to connect",
+        )
+        return self
+
+    def power_off(self):
+        """Kills every process of its home."""
+        suspended = []
+        for process in self.cluster.descendants():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if find_home(process.environ()) == self.home:
+                    process.suspend()  # So that none of them starts or recovers another.
+                    suspended.append(process)
+        while suspended:
+            suspended.pop().kill()
+        self.process.exit_status()
+
+    def ok(self, *arguments, **env):
+        return self.cluster.ok(*arguments, **self.env | env)
+
+    def refused(self, *arguments):
+        return self.cluster.refused(*arguments, **self.env)
 
     def follow(self, name, *runner):
         return self.cluster.workspace(name, *runner).start(**self.env)

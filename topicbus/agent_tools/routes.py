@@ -38,8 +38,7 @@ class BusRoute:
     def directory(self) -> str:
         # The follower passes the directory, because a joined machine has no leader's store to look in.
         given = None if self._named else os.environ.get(DIRECTORY_VARIABLE)
-        advice = "Its files can be sent only from there."
-        return given or api.read_own_workspace(self._home, self._workspace, advice).record.path
+        return given or api.read_workspace(self._home, self._workspace).path
 
     def notify(self, text: str) -> str:
         return self._send(AgentPost(secrets.token_hex(8), self._workspace, text))

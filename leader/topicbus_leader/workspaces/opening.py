@@ -94,9 +94,8 @@ def _open(
     agent = request.agent.lower()
     if agent and agent not in located.agents:
         listed = ", ".join(located.agents) or "none"
-        raise Rejected(
-            f"No agent named {agent} is installed{hosts.on_machine(tx.db, request.machine)}. There are: {listed}."
-        )
+        on = hosts.on_machine(tx.db, request.machine)
+        raise Rejected(f"No agent named {agent} is installed{on}. There are: {listed}.")
     served = _served_in(tx.db, request.machine, located.path, request.name)
     same = [each for each in served if not agent or _agent_of(tx.db, each.id) == agent]
     if same and not request.asks_for_agent:
