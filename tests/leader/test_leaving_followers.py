@@ -31,7 +31,7 @@ async def test_it_is_kept_for_the_next_follower(tmp_path, monkeypatch, to_sleep)
 
     monkeypatch.setattr(followers, "mark_left", leave_as_a_prompt_comes)
     monkeypatch.setattr(follower_connections, "_TOPIC_WAIT_S", 0)
-    peer = mock.Mock(machine=None, send=sent.append, receive=receive)
+    peer = mock.Mock(machine=None, is_joined=False, scope=lambda own: own, send=sent.append, receive=receive)
     position = JournalPosition("journal", "", 0, 0, 0)
     request = Register(
         "", capabilities.SUPPORTED, "/api", "api", "/api", UNVERIFIABLE, position, is_assigned=True

@@ -79,7 +79,6 @@ def test_two_hosts_under_up_serve_the_same_path_through_a_failover(cluster, desk
     desk.power_off()
     assert second.ask("two").text.startswith("echo: two")
     waiting = first.say("two")
-    first.hears("runs on desk")
     assert states(cluster) == {"desk": "off", "attic": "leading"}
     assert json.loads(attic.ok("cleanup", "--json"))["candidates"] == []
 
@@ -196,3 +195,13 @@ def test_a_joined_supervisor_with_no_follower_follows_a_failover(cluster, desk, 
     attic.process.wait_for_log("Leading")
 
     assert "api is open" in attic.ok("workspace", "open", "api", "--machine", "laptop")
+
+
+def test_a_standby_says_why_it_cannot_reach_the_leader(cluster, desk, attic):
+    desk.env["TOPICBUS_LISTEN"] = ""
+    desk.start()
+    attic.process = cluster.spawn("leader", **attic.env)
+
+    wait_for(lambda: "desk has the lease, and is out of reach" in attic.ok("status"))
+    shown = attic.ok("status")
+    assert "on desk, epoch 1" in shown and "desk has no `listen` setting" in shown

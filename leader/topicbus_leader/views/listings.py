@@ -140,7 +140,8 @@ def list_machines(home: Home) -> list[MachineStatus]:
             )
             for host, shown in zip(hosts.every(db), shared.hosts if shared else [], strict=True)
         ]
-        return sharing + [
+        # An only host is the machine that runs this command.
+        return (sharing if sharing[1:] else []) + [
             MachineStatus(
                 machine.name or None,
                 machine.fingerprint,

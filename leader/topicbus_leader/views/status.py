@@ -28,7 +28,7 @@ from topicbus_leader.views.builds import OutdatedProcess, list_outdated
 from topicbus_leader.views.leadership import HostStatus, SharedLeadership
 from topicbus_protocol import capabilities, codec
 from topicbus_protocol.messages import Inspection
-from topicbus_shared.base.errors import StoreError, StoreLost, TopicbusError
+from topicbus_shared.base.errors import LeaderNotReady, StoreError, StoreLost, TopicbusError
 from topicbus_shared.bus.inspection import inspect_leader
 from topicbus_shared.bus.remote import require_local
 from topicbus_shared.config.home import Home
@@ -203,7 +203,7 @@ def _inspect(home: Home) -> tuple[LeaderStatus | None, Inspection]:
     except TopicbusError as error:
         if liveness(record.birth) is not Liveness.ALIVE:
             return None, Inspection([], [])
-        if find_store_url(home):
+        if isinstance(error, LeaderNotReady) and find_store_url(home):
             return leader, Inspection(
                 [], [f"This machine (pid {record.birth.pid}) reaches no leader. {error}"]
             )

@@ -27,9 +27,8 @@ def print_status(status: Status) -> None:
     if len(status.hosts) > 1:
         for host in status.hosts:
             since = f", last seen {format_time(host.seen_at)}" * (host.pid is None)
-            print_line(
-                f"Machine {host.name}{' (this one)' * host.here}: {host.state}{since}, build {host.build}"
-            )
+            name = host.name + " (this one)" * host.here
+            print_line(f"Machine {name}: {host.state}{since}, build {host.build}")
     if status.standbys:
         print(f"Standbys: {', '.join(f'pid {pid}' for pid in status.standbys)}")
     if status.supervisors:
