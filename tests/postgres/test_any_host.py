@@ -3,13 +3,18 @@
 import contextlib
 import json
 import shutil
+from types import SimpleNamespace
 
 import psycopg
 import pytest
 
 from tests.postgres.hosts import HostMachine
-from tests.support.cluster import HANDLER, free_port, make_repository, wait_for
+from tests.support.cluster import HANDLER, SCRIPTED, TOPICBUS, free_port, make_repository, wait_for
+from tests.support.desk import DeskTerminal, install_scripted_claude
 from tests.support.machine import opened, set_up, start_up
+from tests.support.racing import card_with, entrant_of, has_only_its_own_checkout
+from tests.support.sandbox import need_sandbox
+from tests.support.terminal import Terminal
 from topicbus_shared.base.ids import workspace_id
 from topicbus_shared.bus.remote import read_remote
 from topicbus_shared.config.home import find_home
@@ -205,3 +210,61 @@ def test_a_standby_says_why_it_cannot_reach_the_leader(cluster, desk, attic):
     wait_for(lambda: "desk has the lease, and is out of reach" in attic.ok("status"))
     shown = attic.ok("status")
     assert "on desk, epoch 1" in shown and "desk has no `listen` setting" in shown
+
+
+def test_a_standby_s_terminals_reach_the_right_one_of_two_workspaces_with_one_path(cluster, desk, attic):
+    install_scripted_claude(cluster)
+    desk.start(), attic.start()
+    desk.follow("api")
+    desk.ok("workspace", "update", "A", "--title", "first")
+    first = opened(cluster, "first", "api")
+    second = attic.follow("api", "--agent", "claude")
+    second.say_and_hear("phone", "echo: phone")
+    second.say_and_hear("/desk", "run this on attic")
+    tap = cluster.spawn("tap", "--json", **attic.env)
+    tap.wait_for_log("Listening")
+
+    with DeskTerminal(cluster, "api", **attic.env) as terminal:
+        terminal.shows("so far: [phone;]")
+        cluster.tap(second.hears("at the desk on attic"), "Take back")
+        assert terminal.status() == 0
+    with Terminal(SimpleNamespace(env=cluster.env | attic.env), "attach", "A") as terminal:
+        terminal.enter("typed upstairs")
+        terminal.shows("echo: typed upstairs")
+
+    assert first.hears("echo: typed upstairs") and not first.saying("at the desk")
+    tap.wait_for_log("ended")
+
+
+def test_a_sandboxed_agent_on_a_standby_reaches_its_own_topic(cluster, desk, attic):
+    need_sandbox()
+    desk.start(), attic.start()
+    api = attic.follow("api", "--acp", SCRIPTED, "--sandbox")
+    tools = f"{TOPICBUS} agent notify inside; {TOPICBUS} agent send-file steps attached"
+    (api.path / "steps").write_text(json.dumps([["spawn", "tool", ["sh", "-c", tools]], ["listen"]]))
+
+    api.say("play steps")
+
+    assert api.hears("📣 inside") and api.hears("attached")
+
+
+@pytest.mark.long
+def test_a_race_runs_on_a_standby(cluster, desk, attic):
+    cluster.env |= set_up(cluster, "api")
+    attic.home.state.mkdir()
+    shutil.copy(desk.home.config_file, attic.home.config_file)
+    desk.start(), attic.up()
+    attic.ok("workspace", "open", "code/api")
+    api = opened(cluster, "api")
+    api.say("/race one one: hold")
+    card_with(api, "one · working", "one.2 · working")
+    second = entrant_of(cluster, "one.2")
+    (second.path / "new").write_text("fresh\n")
+    second.release()
+
+    cluster.tap(card_with(api, button="Keep one.2"), "Keep one.2")
+    cluster.tap(api.hears("Remove the race's agents?"), "Remove all")
+
+    api.hears("The race is over")
+    assert (api.path / "new").read_text() == "fresh\n" and has_only_its_own_checkout(api.path)
+    assert cluster.topic_names() == ["api"]
