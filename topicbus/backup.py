@@ -11,15 +11,19 @@ import signal
 import sqlite3
 import sys
 import tarfile
+import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import msgspec
+
 from topicbus_leader import api
 from topicbus_leader.api import mark_as_backup
+from topicbus_protocol.handshake import KEY_BYTES
 from topicbus_shared.base.crash import crash_point
-from topicbus_shared.base.errors import Rejected, TopicbusError
+from topicbus_shared.base.errors import ConfigError, Rejected, TopicbusError
 from topicbus_shared.base.files import (
     Lock,
     remove_leftovers,
@@ -28,15 +32,19 @@ from topicbus_shared.base.files import (
     writing_atomically,
 )
 from topicbus_shared.base.free_space import has_room, require_room
+from topicbus_shared.config.file import portable_config
 from topicbus_shared.config.home import Home, make_private
+from topicbus_shared.config.host_file import HostFile, find_store_url, has_store, own_scope, require_one_store
 from topicbus_shared.config.saved_options import saved_files
+from topicbus_shared.config.settings import load_settings, settings_to_keep
 from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_files
 
 _CONFIG = "config.toml"
 _MEMBER_NAME = re.compile(
-    r"config\.toml|curve\.key|remote\.json|leader\.db|workspaces/[0-9a-f]{16}/(journal\.db|follow\.json)"
+    r"config\.toml|curve\.key|remote\.json|host\.json|leader\.db"
+    r"|workspaces/[0-9a-f]{16}/(journal\.db|follow\.json)"
 )
 
 
@@ -58,8 +66,9 @@ def back_up(home: Home, archive: Path) -> int:
     Work goes on after the snapshot, so each copy is marked as a backup. A restored system then parks the
     prompts that were open, instead of running them a second time.
     """
-    journals = journal_files(home)
-    if not home.store.exists() and not journals:
+    require_one_store(home, "")
+    journals, url = journal_files(home), find_store_url(home)
+    if not has_store(home) and not journals:
         raise Rejected("This home has nothing to back up yet.")
     if archive.exists():
         raise Rejected(f"{archive} exists. Name a new file.")
@@ -76,6 +85,16 @@ def back_up(home: Home, archive: Path) -> int:
                 fileobj=_RoomCheckingWriter(file, destination), mode="w:gz", compresslevel=3, dereference=True
             ) as tar,
         ):
+            made: dict[str, bytes | None] = {}  # Members that differ from this home's files.
+            export = api.export_store(url, copy := folder / "shared.db") if url else None
+            if export:
+                _mark(copy, api.STORE_SCHEMA, mark_as_backup)
+                tar.add(copy, home.store.name)
+                copy.unlink()
+                if export.curve_secret:
+                    made[home.curve_key.name] = export.curve_secret.hex().encode() + b"\n"
+            elif not stores:
+                raise Rejected("This home has nothing to back up yet.")
             for source in stores:
                 schema, mark = (
                     (api.STORE_SCHEMA, mark_as_backup)
@@ -87,11 +106,17 @@ def back_up(home: Home, archive: Path) -> int:
                 tar.add(copy, str(source.relative_to(home.state)))
                 crash_point("backup.pack", "after")
                 copy.unlink()
-            for source in small_files:
-                if source.exists():
-                    tar.add(
-                        source, _CONFIG if source == home.config_file else str(source.relative_to(home.state))
-                    )
+            made[_CONFIG] = portable_config(
+                home.config_file, _bot_settings(home, export.shared) if export else {}
+            )
+            if scope := own_scope(home):  # With neither the database's URL nor this host's key.
+                made[home.host_file.name] = msgspec.json.encode(HostFile(os.urandom(KEY_BYTES), scope=scope))
+            for source in small_files[1:]:
+                if source.exists() and (name := str(source.relative_to(home.state))) not in made:
+                    tar.add(source, name)
+            for name, data in made.items():
+                if data is not None:
+                    _add_bytes(tar, name, data)
     except (OSError, sqlite3.Error) as error:
         cause = getattr(error, "strerror", None) or error
         if isinstance(error, OSError) and error.filename in map(str, small_files):
@@ -103,7 +128,25 @@ def back_up(home: Home, archive: Path) -> int:
 
 
 def restore_backup(home: Home, archive: Path) -> None:
-    """Unpacks a backup into a home that has no stores. An existing config is kept."""
+    """Unpacks a backup into a home that has no stores. An existing config is kept.
+
+    If the home has a database, that must be empty, and the store goes on to it.
+    """
+    require_one_store(home, "")
+    if url := find_store_url(home):
+        api.require_empty_database(url)
+    _restore_files(home, archive)
+    if url and home.store.exists():
+        try:
+            list(api.copy_store(home, load_settings(home, os.environ), url))
+        except TopicbusError as error:
+            raise TopicbusError(
+                f"The files are restored, but the store is not in the database yet. {error} "
+                "Then run `topicbus store copy`."
+            ) from None
+
+
+def _restore_files(home: Home, archive: Path) -> None:
     make_private(home.state)
     remove_leftovers(home.state)
     lock = Lock(home.leader_lock)
@@ -114,8 +157,11 @@ def restore_backup(home: Home, archive: Path) -> None:
         )
     try:
         with _exiting_on_signals(), scratch_folder(home.state) as folder:
+            names = _unpack(archive, folder)
+            if home.store.name in names:  # The archive says which machine's workspaces are this home's.
+                home.host_file.unlink(missing_ok=True)
             # Move the leader's store last, so that an interrupted restore does not look complete.
-            for name in sorted(_unpack(archive, folder), key=lambda name: name == home.store.name):
+            for name in sorted(names, key=lambda name: name == home.store.name):
                 target = home.config_file if name == _CONFIG else home.state / name
                 if name != _CONFIG or not target.exists():
                     _put_in_place(folder / name, target)
@@ -145,7 +191,7 @@ def _place_for_copies(home: Home, destination: Path, stores: list[Path]) -> Path
     The state directory is better, since the next leader, backup or restore removes what a kill leaves there.
     """
     remove_leftovers(home.state)
-    largest = max(map(sqlite.bytes_on_disk, stores))
+    largest = max(map(sqlite.bytes_on_disk, stores), default=0)
     if os.access(home.state, os.W_OK) and has_room(home.state, largest):
         return home.state
     require_room(destination, largest)
@@ -179,10 +225,28 @@ def _copy_store(source: Path, target: Path, schema: sqlite.Schema, mark: Callabl
         contextlib.closing(sqlite.connect(target, readonly=False)) as copy,
     ):
         live.backup(copy)  # A consistent snapshot, which blocks no writer.
-    with contextlib.closing(sqlite.open_for_writing(target, schema, check=True)) as copy:
+    _mark(target, schema, mark)
+
+
+def _mark(path: Path, schema: sqlite.Schema, mark: Callable[[Tx], None]) -> None:
+    with contextlib.closing(sqlite.open_for_writing(path, schema, check=True)) as copy:
         copy.execute("BEGIN")
         mark(Tx(copy))
         copy.execute("COMMIT")
+
+
+def _bot_settings(home: Home, shared: Mapping[str, object]) -> dict[str, object]:
+    """Picks the hosts' settings that this home's config lacks, so that a restored home needs no other."""
+    try:
+        return settings_to_keep(load_settings(home, {}).shared, shared)
+    except ConfigError:
+        return settings_to_keep({}, shared)
+
+
+def _add_bytes(tar: tarfile.TarFile, name: str, data: bytes) -> None:
+    member = tarfile.TarInfo(name)
+    member.size, member.mode, member.mtime = len(data), 0o600, int(time.time())
+    tar.addfile(member, io.BytesIO(data))
 
 
 def _mark_journal_as_backup(tx: Tx) -> None:

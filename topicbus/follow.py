@@ -32,6 +32,7 @@ from topicbus_shared.base.naming import follow_command
 from topicbus_shared.base.text import add_secrets
 from topicbus_shared.config.follow_options import FollowOptions
 from topicbus_shared.config.home import Home, own_home
+from topicbus_shared.config.host_file import hide_store
 from topicbus_shared.config.saved_options import saved_options
 from topicbus_shared.config.settings import TOKEN_VARIABLES, Settings, load_settings
 from topicbus_shared.process.logs import setup_logging
@@ -80,7 +81,7 @@ def run_follow(
     # If an agent started this follower, what it starts must not be ended together with that agent.
     os.environ.pop(MARKER_VARIABLE, None)
     trusted_env = dict(os.environ)  # With the token, for the leader and the followers that this one starts.
-    hide_token(settings.token)  # Do this first: adding a worktree runs the repository's git hooks.
+    hide_credentials(home, settings)  # Do this first: adding a worktree runs the repository's git hooks.
     workspace = origin = locate_workspace(Path(options.path), options.name)
     if again:
         options = as_before(options, home, origin)
@@ -176,8 +177,10 @@ def working_sandbox(
     return sandbox
 
 
-def hide_token(token: str) -> None:
-    """Removes every variable that holds the token, so that agents and handlers cannot inherit it."""
+def hide_credentials(home: Home, settings: Settings) -> None:
+    """Removes every variable with the token or the database's password, so that no agent inherits it."""
+    hide_store(home, settings.store)
+    token = settings.token
     for variable, value in list(os.environ.items()):
         if variable in TOKEN_VARIABLES or (token and token in value):
             del os.environ[variable]

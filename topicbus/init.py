@@ -14,8 +14,10 @@ import time
 from collections.abc import Mapping, Sequence
 
 import segno
+from msgspec.structs import replace
 
 from topicbus import init_questions, service
+from topicbus.bot_settings import as_leader_has
 from topicbus.cli.common import print_text
 from topicbus_follower.launch import TOPICBUS_COMMAND, Launch, last_log_line
 from topicbus_follower.runners.presets import available_agents
@@ -60,6 +62,8 @@ def run_init(
     try:
         _save(home, settings, flags, username)
         print_text(about_topics)
+        if settings.owner is None and (settings := as_leader_has(home, settings)).owner:
+            print_text(f"The shared store has the bot's owner, user {settings.owner}.")
         if _may_ask(settings, flags, wait=wait):
             roots, wants_service = init_questions.ask(home, settings, roots, wants_service)
         if roots:
@@ -105,6 +109,8 @@ def _save(home: Home, settings: Settings, flags: Mapping[str, str | None], usern
         "chat": settings.chat,
         "proxy": proxy_for(settings, os.environ),
     }
+    if settings.store:
+        values |= {key: getattr(settings, key) for key in ("store", "machine", "listen", "advertise")}
     if flags["api_url"] or settings.api_url != Settings().api_url:
         values["api_url"] = settings.api_url
     write_settings(home, {key: value for key, value in values.items() if value})
@@ -152,9 +158,10 @@ def _find_bot(home: Home, flags: Mapping[str, str | None]) -> tuple[Settings, st
     if flags["token"] == "-":
         flags = {**flags, "token": sys.stdin.readline()}
     settings = load_settings(home, os.environ, flags)
+    effective = as_leader_has(home, settings)  # Another machine may have set `api_url`.
     if settings.token:
         try:
-            return settings, *asyncio.run(_check_token(settings))
+            return settings, *asyncio.run(_check_token(effective))
         except ConfigError:
             if flags["token"] or any(os.environ.get(name) for name in TOKEN_VARIABLES):
                 raise
@@ -166,7 +173,7 @@ def _find_bot(home: Home, flags: Mapping[str, str | None]) -> tuple[Settings, st
             if not token.strip():
                 raise EOFError
             settings = _with_pasted_token(home, flags, token)
-            return settings, *asyncio.run(_check_token(settings))
+            return settings, *asyncio.run(_check_token(replace(effective, token=settings.token)))
         except EOFError:
             break
         except ConfigError as error:
@@ -240,7 +247,7 @@ def _pair(home: Home, username: str, code: pairing.PairingCode, *, wait: bool) -
         else Launch((*TOPICBUS_COMMAND, "leader"), dict(os.environ)).start(home.leader_log)
     )
     try:
-        while (owner := load_settings(home, {}).owner) is None:
+        while (owner := as_leader_has(home, load_settings(home, {})).owner) is None:
             if leader and leader.poll() is not None:
                 raise TopicbusError(f"The leader stopped: {last_log_line(home.leader_log)}")
             if not code.is_valid(time.time()):

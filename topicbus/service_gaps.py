@@ -12,7 +12,14 @@ from topicbus.doctor.versions import check_versions, is_node_script
 from topicbus_follower.runners.presets import find_agent
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.config.home import Home
-from topicbus_shared.config.settings import TOKEN_VARIABLES, Settings, load_settings, variable_name
+from topicbus_shared.config.settings import (
+    TOKEN_VARIABLES,
+    Settings,
+    load_settings,
+    load_store_setting,
+    variable_name,
+)
+from topicbus_shared.config.store_url import PASSWORD_VARIABLE, passwords_in
 
 # A variable is of the first kind that it matches. Patterns, since agents add variables in most releases.
 _KINDS = (
@@ -84,6 +91,9 @@ def describe_settings(home: Home, shell: Mapping[str, str], service: Mapping[str
     """Names the variables that give this shell other settings than the config does."""
     in_config = load_settings(home, {})
     keys = {variable_name(key): key for key in Settings.__struct_fields__} | {TOKEN_VARIABLES[0]: "token"}
+    store = load_store_setting(home, shell)
+    if store and not passwords_in(store) and PASSWORD_VARIABLE in shell.keys() - service.keys():
+        yield f"The service will lack {PASSWORD_VARIABLE}. Put the password in `store`, or in ~/.pgpass."
     for name, key in sorted(keys.items()):
         if name in shell and name not in service:
             try:

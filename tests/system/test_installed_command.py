@@ -34,6 +34,7 @@ COMMANDS = (
     ("doctor", "token"),
     ("backup copy.tgz", ""),
     ("--profile copy restore copy.tgz", ""),
+    ("--profile copy store copy sqlite", "The store is in"),
     ("init", ""),
     ("service install --print --manager systemd", "Type=notify"),
 )

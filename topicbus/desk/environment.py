@@ -3,7 +3,7 @@
 import os
 
 from topicbus import service_env
-from topicbus.follow import hide_token
+from topicbus.follow import hide_credentials
 from topicbus_follower.runners.presets import find_agent
 from topicbus_shared.base.crash import CRASH_VARIABLE
 from topicbus_shared.base.errors import Rejected
@@ -21,7 +21,7 @@ def enter_agent_environment(home: Home, workspace_id: str, served: ServedWorkspa
     if served.is_supervised:  # The file may say where the agent keeps its sessions.
         service_env.apply(home)
     settings = load_settings(home, os.environ)
-    hide_token(settings.token)
+    hide_credentials(home, settings)
     os.environ.pop(CRASH_VARIABLE, None)
     os.environ |= {WORKSPACE_VARIABLE: workspace_id, DIRECTORY_VARIABLE: served.path}
     if (options := saved_options(home, workspace_id)) and options.agent:

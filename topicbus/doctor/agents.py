@@ -16,7 +16,7 @@ from msgspec import structs
 from topicbus.doctor.findings import Finding, failed, passed
 from topicbus.doctor.gemini_trust import check_gemini_trust
 from topicbus.doctor.versions import check_versions
-from topicbus.follow import agent_spec, hide_token, working_sandbox
+from topicbus.follow import agent_spec, hide_credentials, working_sandbox
 from topicbus.follow_choices import choose_options
 from topicbus_follower.git.command import is_in_repository
 from topicbus_follower.runners.presets import PRESETS, AgentSpec, available_agents
@@ -34,7 +34,7 @@ from topicbus_shared.process.markers import MARKER_VARIABLE, end_marked
 
 def check_agents(home: Home, settings: Settings, named_agents: Sequence[str]) -> Iterator[Finding]:
     """Checks the agents that the config, a project or --agent names. With none, those that /open offers."""
-    hide_token(settings.token)
+    hide_credentials(home, settings)
     try:
         defaults = [
             project.agent for project in api.list_projects(home) if project.agent and not project.machine

@@ -19,7 +19,7 @@ from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_files
 from topicbus_shared.process.supervisor_record import current_supervisor
 
 
-def check_home(home: Home, settings: Settings) -> Iterator[Finding]:
+def check_home(home: Home, settings: Settings, *, can_read_store: bool = True) -> Iterator[Finding]:
     yield from list(_check_file_modes(home)) or [
         passed("file modes", "only you can read the config, the keys and the state")
     ]
@@ -30,7 +30,7 @@ def check_home(home: Home, settings: Settings) -> Iterator[Finding]:
     try:
         if home.remote.exists():
             yield asyncio.run(_check_remote_leader(home))
-        elif not damage:
+        elif can_read_store and not damage:
             yield from _check_leader(status := read_status(home))
             if status.leader is None and settings.token:
                 yield from _check_promotion(home, settings)
@@ -61,7 +61,8 @@ def check_opening(home: Home, settings: Settings) -> Iterator[Finding]:
 
 
 def _check_file_modes(home: Home) -> Iterator[Finding]:
-    for path in (home.config_file, home.state, home.bus_key, home.curve_key, home.socket.parent):
+    keys = (home.bus_key, home.curve_key, home.host_file)
+    for path in (home.config_file, home.state, *keys, home.socket.parent):
         try:
             stat = path.stat()
         except FileNotFoundError:

@@ -18,6 +18,7 @@ from topicbus_leader.api import (
 from topicbus_shared.base.errors import TopicbusError
 from topicbus_shared.base.files import Lock
 from topicbus_shared.config.home import Home
+from topicbus_shared.config.host_file import find_store_url
 from topicbus_shared.config.settings import Settings
 
 _POLL_S = 4
@@ -82,6 +83,8 @@ async def _check_polling(client: BotClient, home: Home) -> Finding:
             "a webhook is set, so topicbus cannot poll for messages",
             advice(CallRefused(ErrorKind.WEBHOOK, "")),
         )
+    if find_store_url(home):  # No lock here keeps another machine's leader out.
+        return passed("polling", "no webhook; whichever machine leads would report another poller")
     # Telegram ends a poll when another starts, so poll only while holding the lock that keeps leaders out.
     lock = Lock(home.leader_lock)
     if home.state.exists() and not lock.try_acquire():

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from topicbus_leader.model.state import WorkspaceRecord as WorkspaceRecord
     from topicbus_leader.process.main import require_promotable as require_promotable
     from topicbus_leader.process.main import run_leader as run_leader
+    from topicbus_leader.process.store_copy import copy_store as copy_store
+    from topicbus_leader.process.store_copy import export_store as export_store
+    from topicbus_leader.process.store_copy import require_empty_database as require_empty_database
     from topicbus_leader.store.event_log import LogEntry as LogEntry
     from topicbus_leader.store.schema import STORE_SCHEMA as STORE_SCHEMA
     from topicbus_leader.telegram.client import BotClient as BotClient
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
     from topicbus_leader.topics.cleanup import describe_cleanup_entry as describe_cleanup_entry
     from topicbus_leader.topics.cleanup import describe_cleanup_result as describe_cleanup_result
     from topicbus_leader.views.activity import group_by_activity as group_by_activity
+    from topicbus_leader.views.database import DatabaseFacts as DatabaseFacts
+    from topicbus_leader.views.database import read_database_facts as read_database_facts
     from topicbus_leader.views.digest import digest_as_json as digest_as_json
     from topicbus_leader.views.digest import read_digest as read_digest
     from topicbus_leader.views.leadership import read_has_leader as read_has_leader
@@ -64,6 +69,8 @@ if TYPE_CHECKING:
 
 _NAMES_BY_MODULE = {
     "process.main": ("run_leader", "require_promotable"),
+    "process.store_copy": ("copy_store", "export_store", "require_empty_database"),
+    "views.database": ("DatabaseFacts", "read_database_facts"),
     "chat.group_upgrade": ("read_upgraded_settings",),
     "chat.slash_commands": ("parse_own_command", "unescape"),
     "chat.digest_view": ("describe_digest",),

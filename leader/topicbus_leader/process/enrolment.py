@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-from topicbus_leader.store import bot_state, hosts
+from topicbus_leader.store import bot_state, hosts, relocation
 from topicbus_leader.store.hosts import HostRecord
 from topicbus_leader.store.schema import STORE_SCHEMA
 from topicbus_protocol.handshake import KEY_BYTES, public_key
@@ -40,10 +40,10 @@ class Enrolled(NamedTuple):
 def enrol(db: PostgresConnection, home: Home, settings: Settings, url: str) -> Enrolled:
     """Makes the store if there is none. It is safe to repeat."""
     tables.migrate(db, STORE_SCHEMA)
-    if (file := read_host_file(home)) is None:
-        write_host_file(home, file := HostFile(secrets.token_bytes(KEY_BYTES)))  # Saved before it is used.
+    file = ensure_host_file(home)
     engine.begin(db, settings.lease)
     host = hosts.enrol(Tx(db), describe_host(file, settings))
+    relocation.require_not_retired(db)  # Only now, since enrolling waits for a copy that is under way.
     every = hosts.every(db)
     if host != every[0] and bot_state.current_id(db) not in (None, settings.bot_id):
         raise ConfigError(f"This token is of another bot than the one in {db.where}. Use {every[0].name}'s.")
@@ -58,6 +58,12 @@ def enrol(db: PostgresConnection, home: Home, settings: Settings, url: str) -> E
     if not settings.listen:
         log.warning("Without `listen`, no other machine can reach this one while it leads")
     return Enrolled(file.secret, host.public_key, public_key(curve_secret), store_id)
+
+
+def ensure_host_file(home: Home) -> HostFile:
+    if (file := read_host_file(home)) is None:
+        write_host_file(home, file := HostFile(secrets.token_bytes(KEY_BYTES)))  # Saved before it is used.
+    return file
 
 
 def describe_host(file: HostFile, settings: Settings) -> HostRecord:

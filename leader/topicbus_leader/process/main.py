@@ -10,11 +10,11 @@ from topicbus_leader.process.election import LeaderLock
 from topicbus_leader.process.epoch import LeaderProcess, lead_epoch, require_same_chat
 from topicbus_leader.store.schema import STORE_SCHEMA
 from topicbus_leader.store.snapshot import read_snapshot
-from topicbus_shared.base.errors import ConfigError, TopicbusError
+from topicbus_shared.base.errors import TopicbusError
 from topicbus_shared.base.waiting import race, stop_on_signals
 from topicbus_shared.bus.remote import require_local
 from topicbus_shared.config.home import Home, make_private
-from topicbus_shared.config.host_file import find_store_url
+from topicbus_shared.config.host_file import find_store_url, require_one_store
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db import sqlite
 from topicbus_shared.process.open_files import raise_file_limit
@@ -30,11 +30,7 @@ async def run_leader(
     pin_code("topicbus_leader", "topicbus_shared", "topicbus_protocol")
     require_local(home)
     make_private(home.state)
-    if settings.store and home.store.exists():
-        raise ConfigError(
-            f"`store` is set, but this home's store is in {home.store}. Move it with `topicbus store copy`, "
-            "or remove the setting."
-        )
+    require_one_store(home, settings.store)
     if url := find_store_url(home):
         from topicbus_leader.process.shared_store import lead_or_stand_by  # Only this needs psycopg.
     elif home.store.exists():
@@ -47,7 +43,7 @@ async def run_leader(
         if settings.owner is None:
             settings = reload()  # The bot may have been paired while this process was a standby.
         process = LeaderProcess(home, lock, stop, promoted)
-        if lock.is_held and find_store_url(home) != url:
+        if lock.is_held and (home.moving_store.exists() or bool(find_store_url(home)) != bool(url)):
             raise TopicbusError("The store was moved while this leader waited. Start it again.")
         if lock.is_held and url:
             await lead_or_stand_by(process, settings, url)

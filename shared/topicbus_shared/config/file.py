@@ -71,6 +71,7 @@ _TEMPLATE = """\
 """
 
 _LINE_END = re.compile(r"\r\r\n|\r\n|\r")  # The first is a CRLF that was converted twice.
+_STORE_LINE = re.compile(r"^[ \t#]*store[ \t]*=.*postgres.*\n?", re.MULTILINE)  # Even as a comment.
 
 
 def read_text(path: Path) -> str:
@@ -88,9 +89,10 @@ def read_text(path: Path) -> str:
         raise ConfigError(f'{path} is not valid TOML: {error}. Lines look like: key = "text"') from None
 
 
-def write_settings(home: Home, values: Mapping[str, str | int | list[str]]) -> None:
-    """Sets top-level keys in the config, and keeps the rest of it. A new file starts from the template.
+def write_settings(home: Home, values: Mapping[str, object]) -> None:
+    """Sets or, with None, removes top-level keys in the config, and keeps the rest of it.
 
+    A new file starts from the template.
     Raises `OSError` if the file cannot be edited or written, and then leaves it as it was.
     """
     path = home.config_file.resolve()  # Write the target of a symlink, so that the link stays.
@@ -104,12 +106,29 @@ def write_settings(home: Home, values: Mapping[str, str | int | list[str]]) -> N
     write_atomically(path, text.encode())
 
 
-def _with_setting(text: str, key: str, value: str | int | list[str]) -> str:
+def portable_config(path: Path, added: Mapping[str, object]) -> bytes | None:
+    """Gives the config for a backup: with `added`, and without `store`, which may hold a password."""
+    if not path.exists() and not added:
+        return None
+    data = path.read_bytes() if path.exists() else b""
+    try:
+        text = original = read_text(path)
+    except ConfigError:  # A backup is wanted most when something is broken.
+        return _STORE_LINE.sub("", data.decode("latin-1")).encode("latin-1")
+    for key, value in {**added, "store": None}.items():
+        text = _with_setting(text, key, value)
+    text = _STORE_LINE.sub("", text)
+    return data if text == original else text.encode()
+
+
+def _with_setting(text: str, key: str, value: object) -> str:
     """Sets `key` where it already is, or else in place of its commented example, or else at the top."""
     import tomlkit  # Here, so that only `init` and pairing pay for the import.
     from tomlkit.items import AoT, Comment, Table
 
     document = tomlkit.parse(text)
+    if value is None:
+        return document.remove(key).as_string() if key in document else text
     if key in document:
         document[key] = value
         return document.as_string()

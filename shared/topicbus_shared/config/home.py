@@ -29,6 +29,11 @@ class Home(Struct, frozen=True):
         return self.state / "leader.db"
 
     @property
+    def moving_store(self) -> Path:
+        """The store's name while `topicbus store copy` moves it, or after that was interrupted."""
+        return self.state / "leader.db.moving"
+
+    @property
     def bus_key(self) -> Path:
         return self.state / "bus.key"
 

@@ -7,6 +7,15 @@ import msgspec
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.files import write_atomically
 from topicbus_shared.config.home import Home
+from topicbus_shared.config.store_url import (
+    PASSWORD_VARIABLE,
+    hide_password,
+    passwords_in,
+    revealing_texts,
+    with_password,
+)
+
+_removed_variables: dict[str, str] = {}  # This process still needs them, to read the store.
 
 
 class HostFile(msgspec.Struct, frozen=True):
@@ -46,7 +55,40 @@ def find_store_url(home: Home) -> str:
     from topicbus_shared.config.settings import load_store_setting  # Not needed for SQLite, and slow.
 
     host = read_host_file(home)
-    return load_store_setting(home, os.environ) or (host.url if host else "")
+    url = load_store_setting(home, _removed_variables | os.environ) or (host.url if host else "")
+    return url and with_known_password(home, url)
+
+
+def with_known_password(home: Home, url: str) -> str:
+    """Completes a URL that has no password: from PGPASSWORD, or as this home's leader last did."""
+    if passwords_in(url):
+        return url
+    if password := (_removed_variables | os.environ).get(PASSWORD_VARIABLE):
+        return with_password(url, password)
+    host = read_host_file(home)
+    return host.url if host and host.url.startswith(with_password(url, "")) else url
+
+
+def hide_store(home: Home, setting: str) -> None:
+    """Removes each variable that holds the database's password, so that no agent or hook inherits it."""
+    url = with_known_password(home, setting) if setting else find_store_url(home)
+    hide_password(url)
+    passwords, texts = passwords_in(url), revealing_texts(url)
+    for name, value in list(os.environ.items()):
+        is_password = "PASS" in name.upper() and value in passwords
+        if name == "TOPICBUS_STORE" or is_password or any(text in value for text in texts):
+            _removed_variables[name] = os.environ.pop(name)
+
+
+def require_one_store(home: Home, setting: str) -> None:
+    """Raises `ConfigError` if it is unclear which store a leader should use."""
+    if home.moving_store.exists():
+        raise ConfigError("`topicbus store copy` is running, or was interrupted. Run it again to finish it.")
+    if setting and home.store.exists():
+        raise ConfigError(
+            f"`store` is set, but this home's store is in {home.store}. Move it with `topicbus store copy`, "
+            "or remove the setting."
+        )
 
 
 def has_store(home: Home) -> bool:

@@ -175,7 +175,7 @@ _PARSERS: dict[str, tuple[Callable[[object], object], str]] = {
     "store": (
         parse_store,
         "a URL like postgresql://user:password@host/database, "
-        "with any @, / or # in the password as %40, %2F or %23",
+        "with any @ / ? # % or space in the password as %40 %2F %3F %23 %25 or %20",
     ),
     "machine": (values.matching(values.MACHINE_NAME), "up to 40 letters, digits, dots, - and _"),
     "advertise": (values.address, "the host and port at which other machines reach this one"),
@@ -225,6 +225,19 @@ def load_store_setting(home: Home, env: Mapping[str, str]) -> str:
     return str(_parse("store", table.get("store", ""), f"store in {home.config_file}"))
 
 
+def parse_store_url(text: str) -> str:
+    return str(_parse("store", text, "The target"))
+
+
+def settings_to_keep(own: Mapping[str, object], shared: Mapping[str, object]) -> dict[str, object]:
+    """Picks the hosts' settings that a machine needs in its config, to lead on SQLite as it did before."""
+    return {
+        key: value
+        for key, value in shared.items()
+        if key in SHARED_KEYS and own.get(key) != value and not (key == "api_url" and key in own)
+    }
+
+
 def with_shared(settings: Settings, shared: Mapping[str, object]) -> Settings:
     """Applies the hosts' values of `SHARED_KEYS`. A machine may have its own way to the Bot API."""
     parsed = {}
@@ -253,7 +266,8 @@ def _parse(key: str, value: object, source: str) -> object:
     try:
         return parse(value)
     except ValueError:
-        shown = "" if key in ("token", "proxy", "store") else f", not {redact(repr(value))[:80]}"
+        is_secret = key in ("token", "proxy", "store") or re.search("postgres(ql)?:", str(value))
+        shown = "" if is_secret else f", not {redact(repr(value))[:80]}"
         raise ConfigError(f"{source} must be {expected}{shown}.") from None
 
 

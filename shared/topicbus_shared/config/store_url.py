@@ -1,10 +1,22 @@
 """The `store` setting: a PostgreSQL URL, which may hold a password."""
 
-from urllib.parse import parse_qs, unquote, urlsplit
+import re
+from urllib.parse import quote, unquote
 
 from topicbus_shared.base.text import add_secrets
 
-_SHORTEST_HIDDEN = 6  # Hiding a shorter password everywhere would garble ordinary words, and so give it away.
+PASSWORD_VARIABLE = "PGPASSWORD"
+
+_HOST = r"(?:\[[0-9A-Fa-f:.]+\]|[\w.%-]*)(?::[0-9]{1,5})?"
+_OPTION = r"[a-z_]+=[^\s&=@#]*"
+# It is stricter than libpq, whose errors quote a password that a slip has made a host, a port or a name.
+_URL = re.compile(
+    rf"postgres(?:ql)?://(?:[^\s:@/?#]*(?::(?P<password>[^\s@/?#]*))?@)?"
+    rf"(?P<place>{_HOST}(?:,{_HOST})*(?:/[\w.%$+-]*)?)(?:\?(?P<options>{_OPTION}(?:&{_OPTION})*))?"
+)
+_BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})|%00|\x00")
+# Hiding a short password or a word such as "postgres" everywhere would garble text, and so give it away.
+_ORDINARY = re.compile(r".{0,5}|[a-z]{0,10}")
 
 
 def parse_store(value: object) -> str:
@@ -13,29 +25,42 @@ def parse_store(value: object) -> str:
         raise ValueError
     if (url := value.strip()).lower() in ("", "sqlite"):
         return ""
-    parts = urlsplit(url)
-    # With a bare @, / or # in the password, libpq would take a part of it for the host, and show that.
-    is_plain = parts.netloc.count("@") <= 1 and "@" not in parts.path and not parts.fragment
-    if not url.startswith(("postgresql://", "postgres://")) or not is_plain or "\0" in url:
+    if not _URL.fullmatch(url) or _BAD_ESCAPE.search(url):
         raise ValueError
+    unquote(url, errors="strict").encode()  # Either raises a kind of ValueError for what is not UTF-8.
     return url
 
 
 def where_is(url: str) -> str:
     """Names the database for the user, without its user, password and options."""
-    parts = urlsplit(url)
-    return f"the database {parts.netloc.rpartition('@')[2]}{parts.path}".rstrip()
+    parts = _URL.fullmatch(url)
+    return f"the database {parts['place'] if parts else ''}".rstrip()
 
 
 def passwords_in(url: str) -> list[str]:
-    """Lists the URL's password as it is written, and as it is meant."""
-    parts = urlsplit(url)
-    written = [parts.password or "", *parse_qs(parts.query).get("password", ())]
+    """Lists the URL's passwords as they are written, and as they are meant."""
+    if not (parts := _URL.fullmatch(url)):
+        return []
+    written = [parts["password"], *re.findall(r"(?:^|&)(?:ssl)?password=([^&]*)", parts["options"] or "")]
     return [form for each in written if each for form in {each, unquote(each)}]
+
+
+def with_password(url: str, password: str) -> str:
+    return f"{url}{'&' if '?' in url else '?'}password={quote(password, safe='', errors='replace')}"
+
+
+def revealing_texts(url: str) -> list[str]:
+    """Lists the texts that would give the URL's password away."""
+    return [
+        text
+        for password in passwords_in(url)
+        for text in (
+            (f":{password}@", f"password={password}") if _ORDINARY.fullmatch(password) else (password,)
+        )
+    ]
 
 
 def hide_password(url: str) -> None:
     """Keeps the password out of this process's logs and errors from now on."""
-    for password in passwords_in(url):
-        if len(password) >= _SHORTEST_HIDDEN:
-            add_secrets({"password": password})
+    for text in revealing_texts(url):
+        add_secrets({"password": text})

@@ -56,13 +56,14 @@ def doctor(
 def _run_live(report: Callable[["Finding"], None]) -> None:
     import asyncio
 
+    from topicbus.bot_settings import as_leader_has
     from topicbus.cli.output import terminal
     from topicbus.doctor.live import run_live_checks
     from topicbus_shared.base.waiting import stop_on_signals
     from topicbus_shared.config.settings import load_settings
 
     async def run() -> None:
-        settings = load_settings(home(), os.environ)
+        settings = as_leader_has(home(), load_settings(home(), os.environ))
         await run_live_checks(home(), settings, stop_on_signals(), report, terminal.print_note)
 
     asyncio.run(run())
