@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import io
 import logging
 import os
@@ -75,6 +76,8 @@ def back_up(home: Home, archive: Path) -> int:
     logging.disable(logging.WARNING)  # Marking the copy logs its work as parked, but the live work is not.
     stores = [*journals, *([home.store] if home.store.exists() else [])]
     small_files = (home.config_file, home.curve_key, home.remote, *saved_files(home))
+    scope = own_scope(home)
+    mark_store = functools.partial(mark_as_backup, scope=scope)
     destination = archive.absolute().parent
     try:
         with (
@@ -86,9 +89,9 @@ def back_up(home: Home, archive: Path) -> int:
             ) as tar,
         ):
             made: dict[str, bytes | None] = {}  # Members that differ from this home's files.
-            export = api.export_store(url, copy := folder / "shared.db") if url else None
+            export = api.export_store(url, copy := folder / "shared.db", scope) if url else None
             if export:
-                _mark(copy, api.STORE_SCHEMA, mark_as_backup)
+                _mark(copy, api.STORE_SCHEMA, mark_store)
                 tar.add(copy, home.store.name)
                 copy.unlink()
                 if export.curve_secret:
@@ -97,7 +100,7 @@ def back_up(home: Home, archive: Path) -> int:
                 raise Rejected("This home has nothing to back up yet.")
             for source in stores:
                 schema, mark = (
-                    (api.STORE_SCHEMA, mark_as_backup)
+                    (api.STORE_SCHEMA, mark_store)
                     if source == home.store
                     else (JOURNAL_SCHEMA, _mark_journal_as_backup)
                 )
@@ -109,7 +112,7 @@ def back_up(home: Home, archive: Path) -> int:
             made[_CONFIG] = portable_config(
                 home.config_file, _bot_settings(home, export.shared) if export else {}
             )
-            if scope := own_scope(home):  # With neither the database's URL nor this host's key.
+            if scope:  # With neither the database's URL nor this host's key.
                 made[home.host_file.name] = msgspec.json.encode(HostFile(os.urandom(KEY_BYTES), scope=scope))
             for source in small_files[1:]:
                 if source.exists() and (name := str(source.relative_to(home.state))) not in made:

@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from tests.postgres.hosts import HostMachine
-from tests.support.cluster import free_port
+from tests.support.cluster import HANDLER, free_port, query
 from tests.support.postgres import PASSWORD, new_database
 from topicbus.testing import wait_for
 
@@ -64,11 +64,11 @@ def test_a_running_host_or_data_stops_a_copy_and_an_unused_store_does_not(cluste
         with psycopg.connect(used) as db:
             db.execute("CREATE TABLE events (note TEXT)")
         assert "a database of its own" in cluster.refused("store", "copy", used)
-    archive = cluster.ok("backup", "old.tgz") and "old.tgz"
+    cluster.ok("backup", "old.tgz")
 
     cluster.ok("store", "copy", TOPICBUS_STORE=database)
 
-    cluster.ok("--profile", "old", "restore", archive)
+    cluster.ok("--profile", "old", "restore", "old.tgz")
     assert "with data" in cluster.refused("--profile", "old", "store", "copy", database)
     goes_on(cluster, api)  # Without the variable: host.json has the URL.
 
@@ -95,21 +95,48 @@ def test_a_copy_that_is_killed_anywhere_leaves_one_store(cluster, database, targ
     goes_on(cluster, api)
 
 
-def test_a_later_host_goes_back_with_its_workspaces_and_the_bots_settings(cluster):
+def test_a_later_host_goes_back_with_its_workspaces_and_the_bots_settings(cluster, database):
     desk = HostMachine(cluster, "desk", is_first=True).start()
     attic = HostMachine(cluster, "attic").start()
-    web = attic.follow("web")
+    api, web = desk.follow("api"), attic.follow("web")
     web.ask("one")
-    web.process.stop(), attic.process.stop()
+    api.process.stop(), web.process.stop(), attic.process.stop()
     assert "runs on desk" in cluster.refused("store", "copy", "sqlite", **attic.env)
     desk.process.stop()
 
-    said = cluster.ok("store", "copy", "sqlite", **attic.env)
+    said = attic.ok("store", "copy", "sqlite")
 
     assert "Unset TOPICBUS_STORE" in said and "desk must now join" in said
     assert "moved to SQLite on attic" in cluster.refused("leader", **desk.env)
     attic.env["TOPICBUS_STORE"] = ""
     attic.start()
+    cluster.home = attic.home  # Where the cluster reads the status.
+    assert web.start(**attic.env).ask("two").text == "echo: two"
+    web.process.kill()  # Only the leader's own machine can prove a follower dead.
+    wait_for(lambda: not query(attic.home.store, "SELECT count(*) FROM links WHERE NOT recovered"))
+    attic.process.stop()
+
+    # The retired database takes the store again, and each host has its workspaces.
+    attic.ok("store", "copy", database)
+    attic.start(), desk.start()
+    assert api.start(**desk.env).ask("three").text == "echo: three"
+    assert web.start(**attic.env).ask("four").text == "echo: four"
+    assert cluster.topic_names() == ["api", "web"]
+
+
+def test_after_the_first_host_goes_back_another_joins_it_and_keeps_its_workspaces(cluster):
+    desk = HostMachine(cluster, "desk", is_first=True).start()
+    attic = HostMachine(cluster, "attic").start()
+    web = attic.follow("web")
+    web.ask("one")
+    web.process.stop(), attic.process.stop(), desk.process.stop()
+
+    desk.ok("store", "copy", "sqlite")
+    del cluster.env["TOPICBUS_STORE"]
+    desk.start()
+    attic.home.host_file.unlink()
+    web = cluster.workspace("web", *HANDLER, "--join", cluster.invite("--name", "attic"))
+
     assert web.start(**attic.env).ask("two").text == "echo: two"
     assert cluster.topic_names() == ["web"]
 
@@ -133,6 +160,7 @@ def test_a_later_hosts_backup_restores_on_either_engine(cluster, database, engin
         cluster.ok("restore", "all.tgz", **fresh.env)
         assert fresh.home.store.exists() == (engine == "sqlite")
         fresh.start()
+        cluster.home = fresh.home
         assert web.start(**fresh.env).ask("two").text == "echo: two"
         assert "echo: one" in cluster.ok("history", "web", **fresh.env)
         assert cluster.topic_names() == ["web"]

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from topicbus_leader.api import DatabaseFacts
 
 _OLDEST_VERSION = 14
-_MAX_CLOCK_DIFFERENCE_S = 5.0
 
 
 def check_database(home: Home, settings: Settings) -> Generator[Finding, None, Settings | None]:
@@ -38,7 +37,7 @@ def check_database(home: Home, settings: Settings) -> Generator[Finding, None, S
     else:
         text = "not set, so no other machine can reach this one while it leads"
         yield failed("listen", text, 'Set `listen = "0.0.0.0:7465"`.')
-    yield _check_clock("this machine", facts.clock_ahead_s)
+    yield _check_clock(facts)
     yield from _check_hosts(facts, public_key(own.secret) if own else None)
     effective = facts.apply_to(settings)
     own_values = with_shared(effective, settings.shared)
@@ -81,14 +80,14 @@ def _check_hosts(facts: "DatabaseFacts", own_key: bytes | None) -> Iterator[Find
             yield failed("hosts", text, f"Set `listen` on {host.name}, and start its leader again.")
         elif host.name in facts.running:
             yield passed("hosts", f"{host.name} runs, at {', '.join(host.addresses)}")
-            if not (clock := _check_clock(host.name, host.clock_ahead_s)).ok:
-                yield clock
         else:
             yield passed("hosts", f"{host.name} is off, so it cannot take over")
 
 
-def _check_clock(name: str, ahead_s: float) -> Finding:
-    text = f"{name} is {abs(ahead_s):.1f} s {'ahead of' if ahead_s > 0 else 'behind'} the database"
-    if abs(ahead_s) <= _MAX_CLOCK_DIFFERENCE_S:
+def _check_clock(facts: "DatabaseFacts") -> Finding:
+    """Other hosts' clocks are among the leader's problems."""
+    ahead_s = facts.clock_ahead_s
+    text = f"this machine is {abs(ahead_s):.1f} s {'ahead of' if ahead_s > 0 else 'behind'} the database"
+    if facts.is_clock_right:
         return passed("clock", text)
     return failed("clock", text, "Switch on time synchronisation. Schedules go by the leader's clock.")

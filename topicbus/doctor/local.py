@@ -102,7 +102,8 @@ def _check_leader(status: Status) -> Iterator[Finding]:
     if status.leader is None and not status.problems:
         yield passed("socket", "no leader is running; the first follower starts one")
     elif status.leader and not status.problems:
-        yield passed("socket", f"the leader (pid {status.leader.pid}) answers")
+        where = f" on {status.leader.machine}" if status.leader.machine else ""
+        yield passed("socket", f"the leader{where} (pid {status.leader.pid}) answers")
     stuck = [fence for fence in status.fences if fence.unknown or status.leader is None]
     for fence in stuck:
         topic = shlex.quote(fence.slot or fence.title)

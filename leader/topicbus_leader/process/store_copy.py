@@ -75,7 +75,7 @@ def copy_store(home: Home, settings: Settings, target: str) -> Iterator[str]:
         lock.release()
 
 
-def export_store(url: str, path: Path) -> StoreExport | None:
+def export_store(url: str, path: Path, scope: str) -> StoreExport | None:
     """Writes a snapshot of a store that may be in use to a new SQLite file. Returns None if there is none."""
     with _connected(url) as db:
         if not tables.exists(db):
@@ -83,7 +83,7 @@ def export_store(url: str, path: Path) -> StoreExport | None:
         tables.migrate(db, STORE_SCHEMA)
         db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
         relocation.require_not_retired(db)
-        return _export(db, path)
+        return _export(db, path, scope)
 
 
 def require_empty_database(url: str) -> None:
@@ -115,7 +115,8 @@ def _to_postgres(home: Home, settings: Settings, target: str) -> Iterator[str]:
             source.execute("COMMIT")
             _empty_log(source)
         relocation.revive(db)
-        relocation.forget_hosts(db, last_epoch)
+        relocation.clear_lease(db, last_epoch)
+        relocation.claim_scope(db, file.scope, public_key(file.secret))
         hosts.curve_secret(Tx(db), ensure_key(home.curve_key))
         hosts.mark_stopped(db, hosts.enrol(Tx(db), enrolment.describe_host(file, settings)).public_key)
         write_host_file(home, replace(file, url=url))
@@ -144,7 +145,7 @@ def _to_sqlite(home: Home, settings: Settings) -> Iterator[str]:
             Tx(db), enrolment.describe_host(file, settings)
         )
         others = [host.name for host in hosts.every(db) if host.name != own.name]
-        export = _export(db, folder / home.store.name)
+        export = _export(db, folder / home.store.name, own.scope)
         notes = list(_keep_shared_settings(home, settings, export.shared))
         if export.curve_secret:
             write_key(home.curve_key, export.curve_secret)
@@ -188,12 +189,12 @@ def _settle(home: Home, settings: Settings) -> Iterator[str]:
         _adopt_file(home)
 
 
-def _export(db: PostgresConnection, path: Path) -> StoreExport:
+def _export(db: PostgresConnection, path: Path, scope: str) -> StoreExport:
     require_room(path.parent, 2 * relocation.size_in_bytes(db))  # The file, and its write-ahead log.
     with contextlib.closing(sqlite.open_for_writing(path, STORE_SCHEMA, check=False)) as copy:
         copy.execute("BEGIN")
         rows = copy_rows(db, copy, STORE_SCHEMA)
-        relocation.forget_hosts(copy)
+        relocation.leave_to_one_host(Tx(copy), scope)
         copy.execute("COMMIT")
         _empty_log(copy)
     return StoreExport(rows, hosts.shared_settings(hosts.every(db)), relocation.stored_curve_secret(db))
@@ -228,10 +229,7 @@ def _require_no_leader(db: PostgresConnection, own_key: bytes | None) -> None:
         host.name
         for host in hosts.every(db)
         if host.public_key != own_key
-        and (
-            (host.pid and record.now - host.seen_at < hosts.SILENT_S)
-            or (record.is_held and record.holder == host.public_key)
-        )
+        and (host.is_running(record.now) or (record.is_held and record.holder == host.public_key))
     ]
     if running:
         raise Rejected(

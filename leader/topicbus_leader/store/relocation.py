@@ -1,7 +1,8 @@
 """What a store needs as it changes engines (table `retired`). `process/store_copy.py` has the rules."""
 
+from topicbus_leader.store import hosts
 from topicbus_shared.base.errors import StoreError
-from topicbus_shared.db.transaction import Reader
+from topicbus_shared.db.transaction import Reader, Tx
 
 # A leader fills other tables merely by starting.
 _USED_TABLES = ("events", "workspaces", "projects", "machines", "parked", "held", "schedules")
@@ -17,9 +18,26 @@ def keep_leaders_out(db: Reader) -> None:
     db.execute("LOCK TABLE hosts IN SHARE ROW EXCLUSIVE MODE")
 
 
-def forget_hosts(db: Reader, last_epoch: int = 0) -> None:
-    """Drops the hosts, the lease and their key. The new epoch fences a leader that was only out of reach."""
-    db.execute("DELETE FROM hosts")
+def leave_to_one_host(tx: Tx, scope: str) -> None:
+    """Makes a copy on SQLite that of the host with this scope.
+
+    A store without hosts belongs to the empty scope. For any other, the lease names this host's row, and the
+    first host's row keeps that one's workspaces apart. Further hosts' names are freed, so they can join.
+    """
+    clear_lease(tx.db)
+    tx.db.execute("DELETE FROM hosts WHERE ? = '' OR scope NOT IN ('', ?)", (scope, scope))
+    for host in hosts.every(tx.db):
+        hosts.remove(tx, host.public_key)
+    tx.db.execute("UPDATE leader SET holder = (SELECT public_key FROM hosts WHERE scope = ?)", (scope,))
+
+
+def claim_scope(db: Reader, scope: str, public_key: bytes) -> None:
+    """Lets this home enrol with the scope that it had on SQLite, though a restore gave it a new key."""
+    db.execute("UPDATE hosts SET public_key = ? WHERE scope = ?", (public_key, scope))
+
+
+def clear_lease(db: Reader, last_epoch: int = 0) -> None:
+    """Drops the lease and the hosts' key. The new epoch fences a leader that was only out of reach."""
     db.execute("UPDATE leader SET epoch = ? WHERE epoch < ?", (last_epoch, last_epoch))
     db.execute(
         "UPDATE leader SET epoch = epoch + 1, holder = NULL, birth = NULL, lease_s = 0, lease_ends = 0, "
@@ -34,7 +52,8 @@ def stored_curve_secret(db: Reader) -> bytes | None:
 
 def retire(db: Reader, machine: str, public_key: bytes) -> None:
     """Marks a store on PostgreSQL as moved to that machine's SQLite."""
-    forget_hosts(db)
+    clear_lease(db)
+    db.execute("DELETE FROM hosts")
     db.execute("CREATE TABLE retired (machine TEXT NOT NULL, public_key BYTEA NOT NULL)")
     db.execute("INSERT INTO retired VALUES (?, ?)", (machine, public_key))
 

@@ -1,4 +1,4 @@
-"""What `doctor`, `init` and `backup` learn from a shared store's database. Nothing here makes a store."""
+"""What `doctor` and `init` learn from a shared store's database. Nothing here makes a store."""
 
 import contextlib
 import time
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from topicbus_leader.store import hosts, pairing_state, relocation
 from topicbus_leader.store.hosts import HostRecord
 from topicbus_leader.store.schema import STORE_SCHEMA
+from topicbus_leader.views.leadership import MAX_CLOCK_DIFFERENCE_S
 from topicbus_shared.config.settings import Settings, with_shared
 from topicbus_shared.db.postgres import tables
 from topicbus_shared.db.postgres.connection import PostgresConnection
@@ -23,6 +24,10 @@ class DatabaseFacts(NamedTuple):
     hosts: list[HostRecord]
     running: set[str]  # The names of the hosts whose leader or standby runs.
     paired: tuple[int, int | None] | None  # The owner and chat that pairing left in the store.
+
+    @property
+    def is_clock_right(self) -> bool:
+        return abs(self.clock_ahead_s) <= MAX_CLOCK_DIFFERENCE_S
 
     def apply_to(self, settings: Settings) -> Settings:
         """Gives the settings with which this machine would lead."""
@@ -41,6 +46,6 @@ def read_database_facts(url: str) -> DatabaseFacts:
         tables.migrate(db, STORE_SCHEMA)
         relocation.require_not_retired(db)
         every, owner = hosts.every(db), pairing_state.owner(db)
-    running = {host.name for host in every if host.pid and now - host.seen_at < hosts.SILENT_S}
+    running = {host.name for host in every if host.is_running(now)}
     paired = (owner.user_id, owner.chat_id) if owner else None
     return DatabaseFacts(server, ahead_s, True, every, running, paired)
