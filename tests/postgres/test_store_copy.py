@@ -107,16 +107,17 @@ def test_a_later_host_goes_back_with_its_workspaces_and_the_bots_settings(cluste
     said = attic.ok("store", "copy", "sqlite")
 
     assert "Unset TOPICBUS_STORE" in said and "desk must now join" in said
-    assert "moved to SQLite on attic" in cluster.refused("leader", **desk.env)
+    assert "moved to SQLite on attic" in desk.refused("leader")
     attic.env["TOPICBUS_STORE"] = ""
     attic.start()
-    cluster.home = attic.home  # Where the cluster reads the status.
+    cluster.configure(home=attic.home.state, store="")  # Where the cluster reads the status.
     assert web.start(**attic.env).ask("two").text == "echo: two"
     web.process.kill()  # Only the leader's own machine can prove a follower dead.
     wait_for(lambda: not query(attic.home.store, "SELECT count(*) FROM links WHERE NOT recovered"))
     attic.process.stop()
 
     # The retired database takes the store again, and each host has its workspaces.
+    cluster.configure(home=desk.home.state, store=database)
     attic.ok("store", "copy", database)
     attic.start(), desk.start()
     assert api.start(**desk.env).ask("three").text == "echo: three"
@@ -160,7 +161,7 @@ def test_a_later_hosts_backup_restores_on_either_engine(cluster, database, engin
         cluster.ok("restore", "all.tgz", **fresh.env)
         assert fresh.home.store.exists() == (engine == "sqlite")
         fresh.start()
-        cluster.home = fresh.home
+        cluster.configure(home=fresh.home.state, store=fresh.env["TOPICBUS_STORE"])
         assert web.start(**fresh.env).ask("two").text == "echo: two"
         assert "echo: one" in cluster.ok("history", "web", **fresh.env)
         assert cluster.topic_names() == ["web"]

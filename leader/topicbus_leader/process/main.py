@@ -48,6 +48,8 @@ async def run_leader(
         if lock.is_held and url:
             await lead_or_stand_by(process, settings, url)
         else:
+            if lock.is_held and not home.store.exists():
+                home.host_file.unlink(missing_ok=True)  # Its scope was of a store that is gone.
             while lock.is_held and not stop.is_set() and await lead_epoch(process, settings):
                 pass
     except sqlite3.Error as error:
