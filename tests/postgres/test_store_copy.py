@@ -200,3 +200,17 @@ def test_init_pairs_the_first_machine(cluster):
     code = init.log.partition("?start=")[2].split()[0]
     cluster.user.say(f"/start {code}")
     wait_for(lambda: "Paired with user" in init.log)
+
+
+def test_a_copy_that_differs_is_not_kept(cluster, database):
+    cluster.lead().stop()
+    cluster.home.host_file.unlink()  # Or the home would go on with the database.
+    api = use_sqlite(cluster)
+    with psycopg.connect(database) as db:
+        db.execute("ALTER TABLE events ALTER COLUMN at TYPE REAL")  # It rounds each time.
+
+    assert "`events` differs" in cluster.refused("store", "copy", database)
+
+    with psycopg.connect(database) as db:
+        assert db.execute("SELECT count(*) FROM workspaces").fetchone() == (0,)
+    goes_on(cluster, api)
