@@ -18,6 +18,12 @@ def test_help_and_the_menu_list_every_command():
     assert [name for name, _ in menu] == list(slash_commands.COMMANDS)
 
 
+def test_each_command_fits_one_line_on_a_phone():
+    lines = [f"/{entry['command']} · {entry['description']}" for entry in slash_commands.menu()]
+
+    assert [line for line in lines if len(line) > 42] == []
+
+
 def test_every_verb_that_needs_only_a_workspace_is_a_command():
     assert admin.VERBS["workspace"].keys() - slash_commands.COMMANDS.keys() == {"create", "update"}
 

@@ -21,6 +21,14 @@ from topicbus_shared.db.transaction import Reader, Tx
 
 _SYNTAX = re.compile(r"/([A-Za-z0-9_]+)(?:@([A-Za-z0-9_]+))?(?:\s+(.*))?", re.DOTALL)
 _ESCAPED = re.compile(r"//[A-Za-z][\w:-]*(?!\S)")
+_EXAMPLES = (
+    "Some take more words:\n"
+    "/diff 3, /diff session, /undo 3\n"
+    "/schedule tomorrow 9:00 TEXT\n"
+    "/digest every day 8:00\n"
+    "/race claude codex: TEXT\n"
+    "/snooze 2h"
+)
 _GESTURES = (
     "Edit a waiting prompt to change it. React with 👍 to move it ahead, or 👎 to skip it.\n"
     "Any other /command goes to the agent. //name always does, as /name."
@@ -37,7 +45,7 @@ class ParsedCommand(Struct, frozen=True):
 
 
 class SlashCommand(NamedTuple):
-    summary: str
+    summary: str  # With the command's name, it must fit one line on a phone.
     run: CommandHandler
 
 
@@ -73,7 +81,7 @@ def _help(tx: Tx, call: Invocation) -> None:
         lines = "\n".join(f"/{name} · {command.summary}" for name, command in group.items())
         text += Text("\n\n") + styled("bold", heading) + "\n"
         text += styled("expandable_blockquote", lines) if heading == _FOLDED else lines
-    text += "\n\n".join(["", *filter(None, [_GESTURES, _list_agent_commands(tx.db, call)])])
+    text += "\n\n".join(["", *filter(None, [_EXAMPLES, _GESTURES, _list_agent_commands(tx.db, call)])])
     outbox.reply(tx, call.origin, text)
 
 
@@ -114,22 +122,18 @@ _GROUPS = {
     "Every day": {
         "status": SlashCommand("Show how things stand", handlers.on_status),
         "stop": SlashCommand("End the running turn or command", handlers.on_stop),
-        "steer": SlashCommand("Tell the running turn something now", handlers.on_steer),
-        "diff": SlashCommand(
-            "Show the last turn's changes; also /diff 3 or /diff session", handlers.for_git_action("diff")
-        ),
-        "undo": SlashCommand(
-            "Take back the last turn's changes; also /undo 3", handlers.for_git_action("undo")
-        ),
+        "steer": SlashCommand("Add to the running turn now", handlers.on_steer),
+        "diff": SlashCommand("Show the last turn's changes", handlers.for_git_action("diff")),
+        "undo": SlashCommand("Take back the last turn's changes", handlers.for_git_action("undo")),
         "check": SlashCommand("Run the tests or other check", handlers.for_git_action("check")),
         "ship": SlashCommand("Commit, push, open a pull request", handlers.for_git_action("ship")),
         "run": SlashCommand("Run a shell command", handlers.on_run),
         "queue": SlashCommand("Show what runs and waits", handlers.on_queue),
         "clear": SlashCommand("Drop the waiting prompts", handlers.on_clear),
-        "schedule": SlashCommand("Queue a prompt later: /schedule tomorrow 9:00 TEXT", _schedule),
+        "schedule": SlashCommand("Queue a prompt for later", _schedule),
         "open": SlashCommand("Start an agent in a repository", handlers.on_open),
         "history": SlashCommand("Show or search past turns", handlers.on_history),
-        "digest": SlashCommand("Sum up what has happened; also /digest every day 8:00", handlers.on_digest),
+        "digest": SlashCommand("Sum up what has happened", handlers.on_digest),
         "help": SlashCommand("Show how this works", _help),
     },
     "The agent": {
@@ -143,34 +147,28 @@ _GROUPS = {
         "resume": SlashCommand("End a pause", handlers.for_admin_verb("resume")),
     },
     "Side by side": {
-        "race": SlashCommand("Give one prompt to several agents: /race claude codex: TEXT", handlers.on_race),
-        "branch": SlashCommand("Make a worktree with its own topic", handlers.for_git_action("branch")),
+        "race": SlashCommand("Give one prompt to several agents", handlers.on_race),
+        "branch": SlashCommand("Make a worktree with a topic", handlers.for_git_action("branch")),
         "merge": SlashCommand("Merge this worktree back", handlers.for_git_action("merge")),
         "unbranch": SlashCommand("Remove this worktree", handlers.for_git_action("unbranch")),
     },
     _FOLDED: {
-        "workspace": SlashCommand("Show all that can be done to this workspace", handlers.on_workspace),
-        "settle": SlashCommand("Mark this workspace as done for now", handlers.for_admin_verb("settle")),
-        "unsettle": SlashCommand(
-            "Make a settled workspace active again", handlers.for_admin_verb("unsettle")
-        ),
-        "snooze": SlashCommand(
-            "Silence this workspace for 1h, or for the time that you give", handlers.on_snooze
-        ),
+        "workspace": SlashCommand("Show this workspace's menu", handlers.on_workspace),
+        "settle": SlashCommand("Mark this workspace as done", handlers.for_admin_verb("settle")),
+        "unsettle": SlashCommand("Make this workspace active", handlers.for_admin_verb("unsettle")),
+        "snooze": SlashCommand("Silence this workspace a while", handlers.on_snooze),
         "wake": SlashCommand("End this workspace's snooze", handlers.for_admin_verb("wake")),
-        "pin": SlashCommand("List this workspace first on the dashboard", handlers.for_admin_verb("pin")),
-        "unpin": SlashCommand("Stop listing this workspace first", handlers.for_admin_verb("unpin")),
-        "name": SlashCommand("Set this topic's title, or reset it", handlers.on_name),
-        "project": SlashCommand("List, create, update or delete projects", handlers.on_project),
-        "move": SlashCommand("Hand the waiting prompts to another workspace", handlers.on_move),
-        "use": SlashCommand("Send the messages held here to a workspace", handlers.on_use),
-        "archive": SlashCommand(
-            "Hide this workspace, and start none of its prompts", handlers.for_admin_verb("archive")
-        ),
-        "unarchive": SlashCommand("Bring an archived workspace back", handlers.for_admin_verb("unarchive")),
-        "delete": SlashCommand("Delete this workspace and its topic", handlers.for_admin_verb("delete")),
-        "disconnect": SlashCommand("Stop this workspace's follower", handlers.on_disconnect),
-        "cleanup": SlashCommand("Delete the topics that nothing needs", handlers.on_cleanup),
+        "pin": SlashCommand("List this workspace first", handlers.for_admin_verb("pin")),
+        "unpin": SlashCommand("Unpin this workspace", handlers.for_admin_verb("unpin")),
+        "name": SlashCommand("Set or reset this topic's title", handlers.on_name),
+        "project": SlashCommand("List or change projects", handlers.on_project),
+        "move": SlashCommand("Hand over the waiting prompts", handlers.on_move),
+        "use": SlashCommand("Pick where held messages go", handlers.on_use),
+        "archive": SlashCommand("Hide and halt this workspace", handlers.for_admin_verb("archive")),
+        "unarchive": SlashCommand("Bring a workspace back", handlers.for_admin_verb("unarchive")),
+        "delete": SlashCommand("Delete workspace and topic", handlers.for_admin_verb("delete")),
+        "disconnect": SlashCommand("Stop the follower", handlers.on_disconnect),
+        "cleanup": SlashCommand("Delete unneeded topics", handlers.on_cleanup),
         "start": SlashCommand("The same as /help", _help),
     },
 }
