@@ -24,9 +24,8 @@ from topicbus_leader.api import Status, read_status
 from topicbus_shared.base.errors import TopicbusError
 from topicbus_shared.base.ids import workspace_id
 from topicbus_shared.config.home import Home, find_home
-from topicbus_shared.db import sqlite
 from topicbus_shared.journal import deliveries
-from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_file
+from topicbus_shared.journal.schema import journal_file, open_read_only
 from topicbus_simulator import Message, Simulator, Topic, User
 
 T = TypeVar("T")
@@ -255,7 +254,7 @@ def _has_met_a_leader(home: Home, path: str, name: str) -> bool:
     """Whether a workspace's journal holds a leader's reply to a registration."""
     file = journal_file(home.workspace(workspace_id(path, name)))
     try:
-        with contextlib.closing(sqlite.open_existing(file, JOURNAL_SCHEMA, readonly=True)) as journal:
+        with open_read_only(file) as journal:
             return bool(deliveries.position(journal).store_id)
     except (TopicbusError, sqlite3.Error):
         return False

@@ -30,11 +30,10 @@ from topicbus_shared.base.ids import workspace_id
 from topicbus_shared.base.naming import workspace_name
 from topicbus_shared.base.text import encodable
 from topicbus_shared.config.home import Home
-from topicbus_shared.db import sqlite
 from topicbus_shared.db.database import Database
 from topicbus_shared.journal import checkpoints, desk, turn_queue
 from topicbus_shared.journal.ownership import recorded_owner
-from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_file, journal_files
+from topicbus_shared.journal.schema import journal_file, journal_files, open_read_only
 from topicbus_shared.process.birth import Liveness, liveness
 
 log = logging.getLogger(__name__)
@@ -147,7 +146,7 @@ def workspaces_in(home: Home, checkout: Path) -> list[CheckoutWorkspace]:
         if journal_file(directory := home.workspace(workspace_id(str(checkout), name))).exists():
             found[directory] = name
     for file in journal_files(home):
-        with contextlib.suppress(StoreError, sqlite3.Error), _reading(file) as db:
+        with contextlib.suppress(StoreError, sqlite3.Error), open_read_only(file) as db:
             if (served := desk.served(db)) and find_checkout(Path(served.path)) == checkout:
                 found[file.parent] = served.name
     return [CheckoutWorkspace(name, directory) for directory, name in found.items()]
@@ -157,14 +156,10 @@ def _require_idle(workspaces: Iterable[CheckoutWorkspace]) -> None:
     for name, directory in workspaces:
         if DeskFiles(directory).is_locked():
             raise Rejected(f"The session of {name} is at the desk. /resume in its topic takes it back.")
-        with contextlib.suppress(StoreError, sqlite3.Error), _reading(journal_file(directory)) as db:
+        with contextlib.suppress(StoreError, sqlite3.Error), open_read_only(journal_file(directory)) as db:
             owner = recorded_owner(directory) if turn_queue.has_running(db) else None
             if owner and liveness(owner) is not Liveness.DEAD:
                 raise Rejected(f"The agent of {name} is at work. Wait for it, or /stop it in its topic.")
-
-
-def _reading(journal: Path) -> contextlib.closing[sqlite3.Connection]:
-    return contextlib.closing(sqlite.open_existing(journal, JOURNAL_SCHEMA, readonly=True))
 
 
 def _oldest_first(folder: Path) -> list[Path]:

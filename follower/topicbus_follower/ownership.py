@@ -1,7 +1,6 @@
 """Becoming the one follower of a workspace, and letting other processes see that it has registered."""
 
 import asyncio
-import contextlib
 import logging
 import math
 import sqlite3
@@ -13,11 +12,10 @@ import msgspec
 from topicbus_protocol.items import BirthIdentity
 from topicbus_shared.base.errors import Rejected, StoreError
 from topicbus_shared.base.files import Lock
-from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import memory
 from topicbus_shared.journal.ownership import already_followed, recorded_owner
-from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_file
+from topicbus_shared.journal.schema import journal_file, open_read_only
 from topicbus_shared.process.birth import Liveness, liveness
 
 log = logging.getLogger(__name__)
@@ -55,8 +53,7 @@ def has_registered(directory: Path, pid: int) -> bool:
     means only "not known": the journal may not exist yet, and an older follower stores no such record.
     """
     try:
-        journal = sqlite.open_existing(journal_file(directory), JOURNAL_SCHEMA, readonly=True)
-        with contextlib.closing(journal):
+        with open_read_only(journal_file(directory)) as journal:
             stored = memory.recall(journal, _FOLLOWER_SCOPE, _REGISTERED_KEY)
     except (StoreError, sqlite3.Error):
         return False

@@ -13,7 +13,7 @@ from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Reader
 from topicbus_shared.journal import desk
 from topicbus_shared.journal.desk import ServedWorkspace
-from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_file, journal_files
+from topicbus_shared.journal.schema import journal_file, journal_files, open_read_only
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ def read_served(directory: Path, name: str) -> ServedWorkspace:
 
 def read_journal(directory: Path, read: Callable[[Reader], T]) -> T:
     path = journal_file(directory)
-    with contextlib.closing(sqlite.open_existing(path, JOURNAL_SCHEMA, readonly=True)) as db:
+    with open_read_only(path) as db:
         try:
             return read(db)
         except sqlite3.Error as error:

@@ -28,12 +28,11 @@ from topicbus_protocol.items import RaceChanges, RaceStepEnded
 from topicbus_protocol.races import RaceErrand
 from topicbus_shared.base.errors import Rejected, StoreError
 from topicbus_shared.base.waiting import run_to_end
-from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import checkpoints, git_actions, turn_queue
 from topicbus_shared.journal.checkpoints import Snapshot, decode_paths, encode_paths
 from topicbus_shared.journal.ownership import recorded_owner
-from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_file
+from topicbus_shared.journal.schema import journal_file, open_read_only
 from topicbus_shared.process.birth import Liveness, liveness
 
 _NOTHING_KEPT = "Nothing was kept."
@@ -175,8 +174,7 @@ def _is_at_work(state_directory: Path) -> bool:
     """Reads the entrant's journal, since its follower may be asleep or dead."""
     with contextlib.suppress(StoreError, sqlite3.Error):  # A follower does not run on a damaged journal.
         if (owner := recorded_owner(state_directory)) and liveness(owner) is not Liveness.DEAD:
-            journal = sqlite.open_existing(journal_file(state_directory), JOURNAL_SCHEMA, readonly=True)
-            with contextlib.closing(journal):
+            with open_read_only(journal_file(state_directory)) as journal:
                 return turn_queue.has_running(journal) or turn_queue.can_start(journal)
     return False
 

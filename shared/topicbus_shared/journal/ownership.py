@@ -18,7 +18,7 @@ from topicbus_shared.db import sqlite
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import memory
-from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_file
+from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_file, open_read_only
 from topicbus_shared.process import markers
 
 # Where the journal's memory holds the agent's known processes, on a system that hides environments.
@@ -36,7 +36,7 @@ def recorded_owner(directory: Path) -> BirthIdentity | None:
     path = journal_file(directory)
     if not path.exists():
         return None
-    with contextlib.closing(sqlite.open_existing(path, JOURNAL_SCHEMA, readonly=True)) as db:
+    with open_read_only(path) as db:
         try:
             stored = db.execute("SELECT owner FROM journal").fetchone()[0]
         except sqlite3.Error as error:

@@ -1,5 +1,7 @@
 """The journal's tables, and where its file is."""
 
+import contextlib
+import sqlite3
 from pathlib import Path
 
 from topicbus_shared.config.home import Home
@@ -59,3 +61,8 @@ def journal_file(directory: Path) -> Path:
 
 def journal_files(home: Home) -> list[Path]:
     return [path for path in map(journal_file, sorted(home.workspace("").glob("*"))) if path.exists()]
+
+
+def open_read_only(file: Path) -> contextlib.closing[sqlite3.Connection]:
+    """Opens a journal that another process may own. Raises `StoreError` if it is missing or unusable."""
+    return contextlib.closing(sqlite.open_existing(file, JOURNAL_SCHEMA, readonly=True))
