@@ -9,7 +9,6 @@ import contextlib
 import os
 import re
 import secrets
-import signal
 import subprocess
 import time
 from collections.abc import Mapping
@@ -27,6 +26,7 @@ from topicbus_shared.base.text import printable, redact, without_colours
 from topicbus_shared.base.waiting import race, wait_for_event
 from topicbus_shared.config.agents import is_named_as_secret
 from topicbus_shared.process.markers import end_processes, own_tree
+from topicbus_shared.process.signals import describe_kill
 
 MAX_OUTPUT_BYTES = 256 * MIB
 KEPT_OUTPUT_BYTES = MIB
@@ -70,7 +70,7 @@ class CommandResult(Struct, frozen=True):
         """Says how it ended, as a sentence without its subject or full stop."""
         match self.end:
             case CommandEnd.EXITED if self.status is not None and self.status < 0:
-                return f"was killed by signal {-self.status} ({signal.strsignal(-self.status)})"
+                return describe_kill(-self.status)
             case CommandEnd.EXITED:
                 return f"exited with status {self.status} after {self.duration}"
             case CommandEnd.STOPPED:

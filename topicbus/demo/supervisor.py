@@ -21,18 +21,12 @@ from typing import IO
 
 from topicbus.demo.samples import isolate
 from topicbus.testing import Cluster, Process
+from topicbus_follower.git.command import REPOSITORY_VARIABLES
 from topicbus_follower.launch import last_log_line
 from topicbus_shared.base.waiting import LIFELINE_VARIABLE, Backoff
 from topicbus_shared.process.leader_record import current_leader
 
 _UP = ("up",)
-_REPOSITORY_VARIABLES = (
-    "GIT_DIR",
-    "GIT_WORK_TREE",
-    "GIT_INDEX_FILE",
-    "GIT_COMMON_DIR",
-    "GIT_OBJECT_DIRECTORY",
-)
 
 
 class DemoCluster(Cluster):
@@ -41,7 +35,7 @@ class DemoCluster(Cluster):
     def __init__(self, root: Path, port: int) -> None:
         super().__init__(root, port)
         self._lifeline = os.pipe()[0]
-        for name in _REPOSITORY_VARIABLES:  # They would point git at a repository of the user's.
+        for name in REPOSITORY_VARIABLES:  # They would point git at a repository of the user's.
             self.env.pop(name, None)
         self.for_samples = isolate(self.root)  # The further variables of a process that serves samples.
         self.configure(activity="", dashboard="")  # Back to the defaults: a test cluster has both off.

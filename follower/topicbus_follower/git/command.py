@@ -23,8 +23,9 @@ from topicbus_follower.sandbox import SandboxError, Wrapped
 from topicbus_follower.shell_command import KEPT_OUTPUT_BYTES, readable
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import clip
+from topicbus_shared.process.signals import signal_group
 
-_REPOSITORY_VARIABLES = (
+REPOSITORY_VARIABLES = (
     *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"),
     *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES"),
 )
@@ -118,20 +119,8 @@ async def run(
     Once the output is longer than `max_bytes`, the program is ended and the output so far is returned.
     """
     pipe = asyncio.subprocess.PIPE
-    command, env = _prepare(command, cwd, env or {}, purpose)
-    try:
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            cwd=cwd,
-            env=env,
-            stdin=pipe if stdin else asyncio.subprocess.DEVNULL,
-            stdout=pipe,
-            stderr=pipe,
-            pass_fds=pass_fds,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise GitError(f"Cannot run {name} in {cwd}: {error.strerror}.") from None
+    streams = (pipe if stdin else asyncio.subprocess.DEVNULL, pipe, pipe)
+    process = await _start(name, _prepare(command, cwd, env or {}, purpose), cwd, streams, pass_fds)
     assert process.stdout and process.stderr
     if process.stdin:
         process.stdin.write(stdin)
@@ -151,8 +140,7 @@ async def run(
         read_stderr.cancel()
         if process.returncode is None:
             # The whole group, so that git's filters end too. SIGTERM lets git remove its lock files.
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGTERM)
+            signal_group(process.pid, signal.SIGTERM)
 
 
 async def git_as_user(
@@ -187,23 +175,12 @@ async def run_as_user(
     journal's next owner ends the program, by its marker, before any action is resumed.
     """
     purpose = Purpose.OUTSIDE if outside else Purpose.USER
-    line, env = _prepare(command, cwd, {**_NO_PROMPTS, **(env or {})}, purpose)
+    wrapped = _prepare(command, cwd, {**_NO_PROMPTS, **(env or {})}, purpose)
     # Files and not pipes: a daemon that git starts, such as an ssh master, would hold a pipe open.
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         given.write(stdin)
         given.seek(0)
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *line,
-                cwd=cwd,
-                env=env,
-                stdin=given,
-                stdout=out,
-                stderr=err,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise GitError(f"Cannot run {command[0]} in {cwd}: {error.strerror}.") from None
+        process = await _start(command[0], wrapped, cwd, (given, out, err))
         deadline = time.monotonic() + USER_TIMEOUT_S
         try:
             while not await _exits_within(process, 0.2):
@@ -223,11 +200,31 @@ def without_logins(text: str) -> str:
 
 
 def _prepare(command: Sequence[str], cwd: Path, added: Mapping[str, str], purpose: Purpose) -> Wrapped:
-    env = {key: value for key, value in os.environ.items() if key not in _REPOSITORY_VARIABLES} | dict(added)
+    env = {key: value for key, value in os.environ.items() if key not in REPOSITORY_VARIABLES} | dict(added)
     try:
         return confinement.prepare(command, cwd, env, purpose)
     except SandboxError as error:
         raise GitError(str(error)) from None
+
+
+async def _start(
+    name: str, wrapped: Wrapped, cwd: Path, streams: Sequence[int | IO[bytes]], pass_fds: Sequence[int] = ()
+) -> asyncio.subprocess.Process:
+    """Starts a program in a process session of its own. `streams` are its stdin, stdout and stderr."""
+    (command, env), (stdin, stdout, stderr) = wrapped, streams
+    try:
+        return await asyncio.create_subprocess_exec(
+            *command,
+            cwd=cwd,
+            env=env,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            pass_fds=pass_fds,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise GitError(f"Cannot run {name} in {cwd}: {error.strerror}.") from None
 
 
 async def _exits_within(process: asyncio.subprocess.Process, timeout_s: float) -> bool:
@@ -240,8 +237,7 @@ async def _exits_within(process: asyncio.subprocess.Process, timeout_s: float) -
 async def _end_group(process: asyncio.subprocess.Process) -> None:
     """Ends a program and its hooks. SIGTERM comes first, which lets git remove its lock files."""
     for number in (signal.SIGTERM, signal.SIGKILL):
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, number)
+        signal_group(process.pid, number)
         await _exits_within(process, _GRACE_S)
 
 
@@ -257,6 +253,13 @@ def _end_of_output(file: IO[bytes]) -> str:
 async def git_text(cwd: Path, *arguments: str) -> str:
     """Runs git, and returns its output as text without the final newline."""
     return os.fsdecode(await git(cwd, *arguments)).removesuffix("\n")
+
+
+async def git_text_or_empty(cwd: Path, *arguments: str) -> str:
+    """Runs a git command that fails when the answer is "none"."""
+    with contextlib.suppress(GitError):
+        return await git_text(cwd, *arguments)
+    return ""
 
 
 def split_nul(output: bytes) -> list[str]:

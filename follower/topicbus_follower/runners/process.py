@@ -1,7 +1,6 @@
 """An agent's process: started with no shell, its stderr drained, and its exit explained."""
 
 import asyncio
-import contextlib
 import os
 import shlex
 import shutil
@@ -17,6 +16,7 @@ from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.text import without_colours
 from topicbus_shared.base.waiting import wait_for_event
 from topicbus_shared.process.markers import own_tree
+from topicbus_shared.process.signals import describe_kill, signal_group
 
 MIB = 1024 * 1024
 MAX_STDERR_BYTES = 256 * MIB  # In one turn.
@@ -106,7 +106,7 @@ class AgentProcess(SubprocessStreamProtocol):
         elif self.status is None:
             how = "closed its output"
         elif self.status < 0:
-            how = f"was killed by signal {-self.status} ({signal.strsignal(-self.status)})"
+            how = describe_kill(-self.status)
         else:
             how = f"exited with status {self.status}"
         return f"{how}.{await self.stderr_tail()}"
@@ -129,8 +129,7 @@ class AgentProcess(SubprocessStreamProtocol):
         """Ends the process group with SIGTERM, and then with SIGKILL if the process is still running."""
         for number in (signal.SIGTERM, signal.SIGKILL):
             if not self.exited.is_set():
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self.pid, number)
+                signal_group(self.pid, number)
                 await wait_for_event(self.exited, 2)
         self._subprocess.close()
 
