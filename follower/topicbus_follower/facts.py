@@ -7,9 +7,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from topicbus_follower.action_calls import FollowerParts
-from topicbus_follower.git import parents
+from topicbus_follower.git import parents, queries
 from topicbus_follower.git.changes import format_paths
-from topicbus_follower.git.command import GitError, git, git_text, is_in_repository, split_nul
+from topicbus_follower.git.command import GitError, git, is_in_repository, split_nul
 from topicbus_protocol.items import GitFacts, WorkspaceFacts
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.text import encodable, excerpt, redact
@@ -87,7 +87,5 @@ async def _compare_to_parent(directory: Path, facts: GitFacts) -> GitFacts:
         parent = await parents.find(directory)
     except Rejected:
         return facts
-    both_sides = f"HEAD...refs/heads/{parent.branch}"
-    counts = await git_text(directory, "rev-list", "--left-right", "--count", both_sides, "--")
-    ahead, behind = map(int, counts.split())
+    ahead, behind = await queries.count_apart(directory, "HEAD", f"refs/heads/{parent.branch}")
     return replace(facts, compared_to=encodable(parent.branch), ahead=ahead, behind=behind)

@@ -22,7 +22,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from topicbus_follower.git import confinement, parents, restore, unfinished
+from topicbus_follower.git import confinement, queries, restore, unfinished
 from topicbus_follower.git.changes import format_paths
 from topicbus_follower.git.command import GitError, git, split_nul
 from topicbus_follower.git.layout import git_directory, open_plain, own_files, read_plain
@@ -165,8 +165,8 @@ def _restorer(repository: Repository) -> restore.Restorer:
 
 
 async def _head(checkout: Path) -> tuple[str, str]:
-    branch = await parents.current_branch(checkout)
-    return branch, branch and await parents.tip_of(checkout, branch)
+    branch = await queries.current_branch(checkout)
+    return branch, branch and await queries.tip_of(checkout, branch)
 
 
 async def _plan(repository: Repository, old: str, new: str) -> dict[str, Change]:

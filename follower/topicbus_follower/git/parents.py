@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from topicbus_follower.git.command import GitError, git_text, is_in_repository
+from topicbus_follower.git import queries
+from topicbus_follower.git.command import GitError, is_in_repository
 from topicbus_follower.git.layout import common_of, is_linked, own_files
 from topicbus_shared.base.errors import Rejected
 
@@ -20,8 +21,8 @@ class Parent(NamedTuple):
 async def record(made_from: Path, git_directory: Path) -> None:
     """Notes the parent of the worktree that has this git directory. The caller syncs the file."""
     with contextlib.suppress(GitError):  # A bare repository has no checkout.
-        checkout = await git_text(made_from, "rev-parse", "--show-toplevel")
-        branch = await current_branch(made_from)
+        checkout = await queries.top_of(made_from)
+        branch = await queries.current_branch(made_from)
         (own_files(git_directory) / _PARENT_FILE).write_bytes(os.fsencode(f"{branch}\n{checkout}"))
 
 
@@ -32,38 +33,19 @@ async def find(directory: Path) -> Parent:
     """
     if not is_in_repository(directory):
         raise Rejected("This workspace is not in a git repository, so it has nothing to merge.")
-    own = await git_directory_of(directory)
+    own = await queries.git_directory(directory)
     if not is_linked(own):
         raise Rejected("This workspace is not a worktree, so it has no parent to merge into. See /branch.")
     with contextlib.suppress(FileNotFoundError):
         branch, _, checkout = os.fsdecode((own_files(own) / _PARENT_FILE).read_bytes()).partition("\n")
-        if branch and await tip_of(directory, branch):
+        if branch and await queries.tip_of(directory, branch):
             return Parent(Path(checkout), branch)
     common = common_of(own)
     main = common.parent if common.name == ".git" else common
-    branch = await current_branch(main)
-    if not branch or not await tip_of(directory, branch):
+    branch = await queries.current_branch(main)
+    if not branch or not await queries.tip_of(directory, branch):
         raise Rejected(
             f"There is no branch to merge into: this worktree's parent is not known, and {main} is on "
             "no branch. Check one out there."
         )
     return Parent(main, branch)
-
-
-async def git_directory_of(directory: Path) -> Path:
-    return Path(await git_text(directory, "rev-parse", "--absolute-git-dir"))
-
-
-async def current_branch(directory: Path) -> str:
-    """Reads the branch that is checked out. It is empty if HEAD is detached."""
-    return await git_text(directory, "branch", "--show-current")
-
-
-async def tip_of(directory: Path, branch: str) -> str:
-    """Reads a branch's newest commit. It is empty if there is no such branch."""
-    try:
-        return await git_text(
-            directory, "rev-parse", "--quiet", "--verify", f"refs/heads/{branch}^{{commit}}"
-        )
-    except GitError:
-        return ""

@@ -17,7 +17,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from topicbus_follower.git import config_writes, confinement, parents
+from topicbus_follower.git import config_writes, confinement, parents, queries
 from topicbus_follower.git.command import GitError, git, git_text, run
 from topicbus_follower.git.confinement import Purpose
 from topicbus_follower.git.layout import own_files
@@ -63,7 +63,7 @@ async def make(
 
     A new branch begins at the commit `start`, or at HEAD. `prepare` gets the checkout while it is hidden.
     """
-    common = await common_directory(directory)
+    common = await queries.common_directory(directory)
     # At the same depth as the worktree, for a git that links them by relative paths.
     hidden = path.parent.with_name(f".{path.parent.name}.new") / path.name
     async with _locked(common, path) as lock:
@@ -81,7 +81,7 @@ async def make(
             if prepare:
                 await prepare(hidden)
             # As `git worktree move` would, but first: so the rename is all that makes the worktree exist.
-            record = await git_directory(hidden)
+            record = await queries.git_directory(hidden)
             (record / "gitdir").write_bytes(os.fsencode(f"{path}/.git\n"))
             (own_files(record) / SETUP_DUE).touch()
             await parents.record(directory, record)
@@ -102,7 +102,7 @@ async def _add_record(directory: Path, intent: _Making, branch: str, start: str,
     With no `start`, the branch exists here or on a remote.
     """
     arguments, remote = ["-b", branch, intent.hidden, start] if start else [intent.hidden, branch], ""
-    common = await common_directory(directory)
+    common = await queries.common_directory(directory)
     if intent.new_branch and own_files(common) != common:  # Git must not write a guarded config itself.
         if not start:
             found = await git_text(
@@ -122,8 +122,8 @@ async def _add_record(directory: Path, intent: _Making, branch: str, start: str,
 
 async def remove(path: Path) -> None:
     """Removes a worktree with all that is in it. The caller has checked that this loses no work."""
-    common = await common_directory(path)
-    record = await git_directory(path)
+    common = await queries.common_directory(path)
+    record = await queries.git_directory(path)
     hidden = path.with_name(f".{path.name}.removed-{secrets.token_hex(4)}")
     intent = _Removing(str(path), str(hidden), str(record))
     async with _locked(common, path) as lock:
@@ -146,14 +146,6 @@ async def settle(common: Path, *, wait: bool) -> None:
         with contextlib.suppress(BlockingIOError):
             async with _locked_file(common, file, _LOCK_WAIT_S if wait else 0):
                 pass
-
-
-async def git_directory(worktree: Path) -> Path:
-    return (worktree / await git_text(worktree, "rev-parse", "--git-dir")).resolve()
-
-
-async def common_directory(directory: Path) -> Path:
-    return (directory / await git_text(directory, "rev-parse", "--git-common-dir")).resolve()
 
 
 def _locked(common: Path, path: Path) -> contextlib.AbstractAsyncContextManager[int]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from topicbus_follower.git import changes, refs, worktree_changes
+from topicbus_follower.git import changes, queries, refs, worktree_changes
 from topicbus_follower.git.command import GitError, git, git_text, is_in_repository, split_nul
 from topicbus_follower.git.status import list_flagged
 from topicbus_shared.base.errors import Rejected
@@ -23,7 +23,7 @@ async def add(
         raise Rejected(f"{directory} is not in a git repository, so it can have no worktree.")
     if not await _is_branch_name(directory, branch):
         raise Rejected(f"{branch[:_MAX_BRANCH_CHARS]!r} cannot name a branch. Write one like fix-login.")
-    await worktree_changes.settle(await worktree_changes.common_directory(directory), wait=True)
+    await worktree_changes.settle(await queries.common_directory(directory), wait=True)
     (main, main_branch), *linked = await _list_worktrees(directory)
     slug = re.sub(r"[^\w.-]+", "-", branch)
     name = f"{main.name[:19]}-{slug}"
@@ -57,7 +57,7 @@ async def path_for(directory: Path, slug: str) -> Path:
 async def settle(directory: Path) -> None:
     """Finishes or takes back the repository's worktree changes that were cut short."""
     if is_in_repository(directory):
-        await worktree_changes.settle(await worktree_changes.common_directory(directory), wait=False)
+        await worktree_changes.settle(await queries.common_directory(directory), wait=False)
 
 
 async def check_removable(directory: Path) -> str:
@@ -92,7 +92,7 @@ async def lost_by_removal(directory: Path) -> list[str]:
 
 async def require_plain(worktree: Path) -> None:
     """Refuses to remove a worktree that is locked, or whose submodules may hold commits of their own."""
-    record = await worktree_changes.git_directory(worktree)
+    record = await queries.git_directory(worktree)
     if (record / "locked").exists() or any(record.glob("modules/*")):
         raise Rejected("The worktree stays: it is locked, or has submodules. Remove it with git yourself.")
 
@@ -111,7 +111,7 @@ def _path_beside(main: Path, slug: str) -> Path:
 
 async def _require_whole(path: Path) -> None:
     """Refuses a worktree whose `git worktree add` was killed. It writes the index last, then unlocks."""
-    record = await worktree_changes.git_directory(path)
+    record = await queries.git_directory(path)
     if (record / "locked").exists() and not (record / "index").exists():
         raise Rejected(
             f"Git did not finish making {path}. "

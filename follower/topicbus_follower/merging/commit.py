@@ -7,8 +7,8 @@ MERGE_HEAD and its locks behind. Nothing here changes a branch, or a file of eit
 import os
 from pathlib import Path
 
-from topicbus_follower.git import committing, confinement
-from topicbus_follower.git.command import git, git_text, split_nul
+from topicbus_follower.git import committing, confinement, queries
+from topicbus_follower.git.command import git, split_nul
 from topicbus_follower.merging.plan import MergeSides
 from topicbus_follower.sandbox import Access
 from topicbus_shared.base.files import scratch_folder
@@ -22,7 +22,7 @@ async def make(directory: Path, sides: MergeSides, tree: str) -> str:
     # The parent's hooks and settings apply, unless its checkout has been removed.
     top = sides.checkout
     if not (top / ".git").exists():
-        top = Path(await git_text(directory, "rev-parse", "--show-toplevel"))
+        top = await queries.top_of(directory)
     env = await committing.author(top)
     with scratch_folder(directory) as scratch, confinement.lending(top, Access.READ):
         if await committing.has_hook(top, "pre-merge-commit"):
@@ -38,7 +38,7 @@ async def _check_out(top: Path, branch: str, tree: str, scratch: Path) -> Path:
 
     Git has no record of that checkout, so nothing is left of it but the scratch folder.
     """
-    common = (top / await git_text(top, "rev-parse", "--git-common-dir")).resolve()
+    common = await queries.common_directory(top)
     files, private = scratch / "files", scratch / "git"
     contents = {
         files / ".git": f"gitdir: {private}",

@@ -25,7 +25,7 @@ from topicbus_follower.git import (
     committing,
     confinement,
     landing,
-    parents,
+    queries,
     unfinished,
 )
 from topicbus_follower.git.changes import format_paths
@@ -86,7 +86,7 @@ class Merger:
             raise Rejected(
                 f"/merge takes no name. It merges {sides.branch} into {sides.into}, its parent's branch."
             )
-        if unfinished.merged_commits(await parents.git_directory_of(self._directory)):
+        if unfinished.merged_commits(await queries.git_directory(self._directory)):
             return self._fit_to_send(cards.unconcluded_card(sides))
         dirty = await unfinished.uncommitted(self._directory)
         if dirty and not is_agreed and (action.argument != COMMITS_ONLY or not sides.commits):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from topicbus_follower.git import parents, unfinished
+from topicbus_follower.git import parents, queries, unfinished
 from topicbus_follower.git.command import GitError, git, git_as_user, git_text, split_nul
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.ids import digest
@@ -37,22 +37,21 @@ class MergeResult(NamedTuple):
 async def read_sides(directory: Path) -> MergeSides:
     """Raises `Rejected` if this is not a worktree with a branch that has another to go to."""
     parent = await parents.find(directory)
-    into, branch = parent.branch, await parents.current_branch(directory)
+    into, branch = parent.branch, await queries.current_branch(directory)
     if not branch:
-        if operation := unfinished.operation(await parents.git_directory_of(directory)):
+        if operation := unfinished.operation(await queries.git_directory(directory)):
             raise Rejected(f"This worktree is in the middle of a {operation}. Finish or abort that first.")
         raise Rejected("This worktree is on no branch: its HEAD is detached. Have the agent switch to one.")
     if branch == into:
         raise Rejected(f"This worktree is on {into}, its parent's own branch, so there is nothing to merge.")
-    tip, into_tip = await parents.tip_of(directory, branch), await parents.tip_of(directory, into)
+    tip, into_tip = await queries.tip_of(directory, branch), await queries.tip_of(directory, into)
     if not tip:
         raise Rejected(f"{branch} has no commit yet. /ship makes one.")
     await _require_no_rebase(directory, into)
     checkout = await _find_checkout_of(directory, parent)
     if encodable(names := f"{branch}, {into}, {checkout or parent.checkout}") != names:
         raise Rejected(f"One of these names is not UTF-8, so merge with git yourself: {names}.")
-    counts = await git_text(directory, "rev-list", "--left-right", "--count", f"{tip}...{into_tip}", "--")
-    ahead, behind = map(int, counts.split())
+    ahead, behind = await queries.count_apart(directory, tip, into_tip)
     return MergeSides(
         branch, tip, into, into_tip, checkout or parent.checkout, bool(checkout), ahead, behind > 0
     )
@@ -87,7 +86,7 @@ async def subjects(directory: Path, sides: MergeSides, limit: int) -> list[str]:
 
 async def _require_no_rebase(directory: Path, branch: str) -> None:
     """A branch that is being rebased is checked out nowhere, but the rebase's end would overwrite it."""
-    common = directory / await git_text(directory, "rev-parse", "--git-common-dir")
+    common = await queries.common_directory(directory)
     for file in (*common.glob("rebase-*/head-name"), *common.glob("worktrees/*/rebase-*/head-name")):
         if file.read_text(errors="replace").strip() == f"refs/heads/{branch}":
             raise Rejected(f"Nothing was merged: {branch} is being rebased. Finish or abort that first.")
@@ -95,7 +94,7 @@ async def _require_no_rebase(directory: Path, branch: str) -> None:
 
 async def _find_checkout_of(directory: Path, parent: parents.Parent) -> Path | None:
     """Finds where the parent's branch is checked out now, if anywhere."""
-    if (parent.checkout / ".git").exists() and await parents.current_branch(parent.checkout) == parent.branch:
+    if (parent.checkout / ".git").exists() and await queries.current_branch(parent.checkout) == parent.branch:
         return parent.checkout
     listed = await git_text(
         directory, "for-each-ref", "--format=%(worktreepath)", f"refs/heads/{parent.branch}"
@@ -104,6 +103,4 @@ async def _find_checkout_of(directory: Path, parent: parents.Parent) -> Path | N
         return None
     if await git_text(Path(listed), "rev-parse", "--is-bare-repository") == "true":
         return None
-    return Path(
-        await git_text(Path(listed), "rev-parse", "--show-toplevel")
-    )  # Git lists a submodule's git directory.
+    return await queries.top_of(Path(listed))  # Git lists a submodule's git directory.

@@ -21,7 +21,7 @@ from typing import Self
 import msgspec
 from msgspec import Struct
 
-from topicbus_follower.git import objects, worktree_changes
+from topicbus_follower.git import objects, queries
 from topicbus_follower.git.changes import format_paths
 from topicbus_follower.git.command import GitError, git, git_text, join_lines, split_nul
 from topicbus_follower.git.layout import own_files
@@ -152,13 +152,13 @@ class RaceBase:
         return Snapshots(directory, self.store, on_write=lambda: None)
 
     async def mark(self, worktree: Path) -> None:
-        (own_files(await worktree_changes.git_directory(worktree)) / _MARK).write_text(self.key)
+        (own_files(await queries.git_directory(worktree)) / _MARK).write_text(self.key)
 
     async def has_made(self, worktree: Path) -> bool:
         """Checks that this race made the worktree, and that nothing else has taken its place."""
         try:
             is_worktree = (worktree / ".git").is_file() and not worktree.is_symlink()
-            record = await worktree_changes.git_directory(worktree)
+            record = await queries.git_directory(worktree)
             return is_worktree and (own_files(record) / _MARK).read_text(errors="replace") == self.key
         except (GitError, FileNotFoundError):
             return False
@@ -186,7 +186,7 @@ class RaceBase:
 async def abandon(entrant_directory: Path) -> None:
     """Drops the ref of the race that made this worktree. Its own follower is gone, and never will."""
     with contextlib.suppress(GitError, FileNotFoundError):
-        mark = own_files(await worktree_changes.git_directory(entrant_directory)) / _MARK
+        mark = own_files(await queries.git_directory(entrant_directory)) / _MARK
         await git(entrant_directory, "update-ref", "-d", _REF_PREFIX + mark.read_text(errors="replace"))
 
 
@@ -196,8 +196,8 @@ def agent_of(label: str) -> str:
 
 async def _start_commit(root: Path) -> str:
     """Finds HEAD. A worktree needs a commit, so a branch that has none yet gets one that holds no file."""
-    with contextlib.suppress(GitError):
-        return await git_text(root, "rev-parse", "--verify", "--quiet", "HEAD^{commit}")
+    if commit := await queries.commit_of(root, "HEAD"):
+        return commit
     empty_tree = await git_text(root, "mktree")
     made = await git(root, "commit-tree", "--no-gpg-sign", "-m", "Start", empty_tree, env=_IDENTITY)
     return made.decode().strip()

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from topicbus_follower.action_calls import FollowerParts
 from topicbus_follower.file_moves import explain
-from topicbus_follower.git import restore, worktree_changes, worktrees
+from topicbus_follower.git import queries, restore, worktree_changes, worktrees
 from topicbus_follower.git.changes import format_paths
 from topicbus_follower.git.command import GitError, git
 from topicbus_follower.git.repository import Change
@@ -115,7 +115,7 @@ class RaceBeginner:
         worktree = Path(place.worktree)
         try:
             async with asyncio.timeout_at(deadline):
-                common = await worktree_changes.common_directory(self._directory)
+                common = await queries.common_directory(self._directory)
                 await worktree_changes.settle(common, wait=True)
                 if not await base.has_made(worktree):
                     require_room(

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from topicbus_follower.git import worktree_changes, worktrees
+from topicbus_follower.git import queries, worktree_changes, worktrees
 from topicbus_follower.git.command import GitError, git, git_text
 from topicbus_follower.races.base import EntrantPlace, RaceBase
 from topicbus_shared.base.errors import Rejected, StoreError
@@ -37,7 +37,7 @@ _POLL_S = 0.1
 async def remove(home: Home, base: RaceBase, place: EntrantPlace) -> str:
     """Returns what the user must know of the branch, if anything. Raises `Rejected` if the worktree stays."""
     directory, worktree, start = base.workspace.path, Path(place.worktree), base.read().commit
-    await worktree_changes.settle(await worktree_changes.common_directory(directory), wait=True)
+    await worktree_changes.settle(await queries.common_directory(directory), wait=True)
     if worktree.exists() and not await base.has_made(worktree):
         raise Rejected(f"{worktree} stays: it is not the worktree that this race made.")
     async with _without_follower(home.workspace(place.workspace_id), place) as turns:

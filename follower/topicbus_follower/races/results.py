@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from topicbus_follower.file_moves import write_trees
-from topicbus_follower.git import changes, setup_changes, worktree_changes
+from topicbus_follower.git import changes, queries, setup_changes
 from topicbus_follower.git.changes import FileChange, format_paths
 from topicbus_follower.git.repository import Change, Repository
 from topicbus_follower.races import last_kept
@@ -37,7 +37,7 @@ async def measure(db: Reader, base: RaceBase, repository: Repository, place: Ent
         raise Rejected(f"The worktree of {place.label} is gone.")
     end = await base.snapshots(worktree).end_of_turn(Snapshot(record.tree, head=record.commit))
     everywhere = await (await Repository.open(worktree, base.store)).diff(record.tree, end.tree)
-    of_setup = setup_changes.load(await worktree_changes.git_directory(worktree))
+    of_setup = setup_changes.load(await queries.git_directory(worktree))
     moves, outside, by_setup = {}, [], []
     for path, change in everywhere.items():
         if change == of_setup.get(path):

@@ -1,11 +1,10 @@
 """Reads where a checkout stands: its branch, its remote, and the commits that the remote lacks."""
 
-import contextlib
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from topicbus_follower.git import unfinished
-from topicbus_follower.git.command import GitError, git, git_text, split_nul
+from topicbus_follower.git import queries, unfinished
+from topicbus_follower.git.command import git, git_text, git_text_or_empty, split_nul
 from topicbus_follower.git.layout import is_linked, read_plain
 from topicbus_follower.shipping.steps import Head, PushStep
 from topicbus_shared.base.errors import Rejected
@@ -79,7 +78,9 @@ class Checkout(NamedTuple):
     async def default_branch(self) -> str:
         """Finds the remote's default branch as of the last clone or fetch, or else the likeliest."""
         tracking = f"refs/remotes/{self.remote}/"
-        if self.remote and (target := await _ask(self.top, "symbolic-ref", "-q", f"{tracking}HEAD")):
+        if self.remote and (
+            target := await git_text_or_empty(self.top, "symbolic-ref", "-q", f"{tracking}HEAD")
+        ):
             return target.removeprefix(tracking)
         names, usual = await self.branch_names(), (*_USUAL_DEFAULTS, self.config.get("init.defaultbranch"))
         if self.head.branch in usual:
@@ -94,14 +95,14 @@ class Checkout(NamedTuple):
 
     async def allows_branch_name(self, name: str) -> bool:
         ref = f"refs/heads/{name}"
-        return await _ask(self.top, "check-ref-format", "--normalize", ref) == ref
+        return await git_text_or_empty(self.top, "check-ref-format", "--normalize", ref) == ref
 
     async def resolve(self, name: str) -> str:
         """Finds the commit that a ref or an id names. Empty if there is none."""
-        return await _ask(self.top, "rev-parse", "-q", "--verify", f"{name}^{{commit}}")
+        return await queries.commit_of(self.top, name)
 
     async def contains(self, tip: str, commit: str) -> bool:
-        return await _ask(self.top, "merge-base", tip, commit) == commit
+        return await git_text_or_empty(self.top, "merge-base", tip, commit) == commit
 
     async def log(self, limit: int, *revisions: str) -> list[LoggedCommit]:
         """Lists commits, newest first."""
@@ -111,14 +112,7 @@ class Checkout(NamedTuple):
 
 
 async def read_head(directory: Path) -> Head:
-    branch = (await _ask(directory, "symbolic-ref", "-q", "HEAD")).removeprefix("refs/heads/")
+    branch = (await git_text_or_empty(directory, "symbolic-ref", "-q", "HEAD")).removeprefix("refs/heads/")
     if branch != encodable(branch):
         raise Rejected("This branch's name is not UTF-8. Rename it with `git branch -m`.")
-    return Head(branch, await _ask(directory, "rev-parse", "-q", "--verify", "HEAD"))
-
-
-async def _ask(directory: Path, *arguments: str) -> str:
-    """Runs a git command that fails when the answer is "none"."""
-    with contextlib.suppress(GitError):
-        return await git_text(directory, *arguments)
-    return ""
+    return Head(branch, await git_text_or_empty(directory, "rev-parse", "-q", "--verify", "HEAD"))

@@ -12,7 +12,7 @@ from tests.follower.races.life import first_workspace
 from tests.follower.races.steps import begin, files, keep, serving, step
 from tests.support.cluster import git
 from topicbus import follow
-from topicbus_follower.git import objects, restore, setup_changes, worktree_changes
+from topicbus_follower.git import objects, queries, restore, setup_changes
 from topicbus_protocol.items import CheckEnded, GitAction, Patch, RaceBegun
 from topicbus_shared.journal import ownership
 from topicbus_shared.process.birth import own_birth
@@ -187,7 +187,7 @@ async def test_a_file_that_is_edited_during_a_keep_is_left_alone_by_its_undo_too
 async def test_what_only_the_setup_changed_is_not_kept(first, repository):
     async with first.running():
         [claude] = await begin(first)
-        git_directory = await worktree_changes.git_directory(claude)
+        git_directory = await queries.git_directory(claude)
         async with serving(first) as entrant:
             async with setup_changes.recording(entrant.parts.checkpointer, git_directory):
                 for name in ("a", "b", "lock"):
