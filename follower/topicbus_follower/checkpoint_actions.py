@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from topicbus_follower.file_moves import MoveFailed, move_files, write_trees
 from topicbus_follower.git import changes, history, objects, restore, undo
-from topicbus_follower.git.changes import format_paths
+from topicbus_follower.git.changes import PATCH_IS_CUT, describe_left_alone, format_paths
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.git.command import GitError
 from topicbus_follower.git.repository import Repository
@@ -228,9 +228,7 @@ class CheckpointActions:
                 return Notice("\n".join([f"{heading}: no changes.", *remarks]))
             text, is_whole = await changes.patch(repository, before, after)
         lines = [f"{heading}:", changes.summary(changed, 20), *remarks]
-        return Patch(
-            "\n".join(lines + ([] if is_whole else ["The patch is cut at 1 MiB."])), self._hide_token(text)
-        )
+        return Patch("\n".join(lines + ([] if is_whole else [PATCH_IS_CUT])), self._hide_token(text))
 
 
 _NO_SUCH_CHECKPOINT = (
@@ -289,6 +287,6 @@ def _record_undo(tx: Tx, intent: UndoIntent, moved: list[str], edited: list[str]
     done = "↪️ The undo is taken back" if intent.takes_undo_back else "↩️ Undone"
     lines = [f"{done}: {files}. The agent is told with your next prompt.", intent.remarks]
     if edited:
-        lines.append(f"⚠️ Left as they are, since they were edited meanwhile: {format_paths(edited)}")
+        lines.append(describe_left_alone(edited))
     offer = GitOffer("Take the undo back", GitAction("undo", str(number), confirmed=True))
     return Notice(encodable("\n".join(filter(None, lines))), None if intent.takes_undo_back else offer)

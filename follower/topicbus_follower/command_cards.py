@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from topicbus_follower.failure_excerpt import failure_excerpt
 from topicbus_follower.shell_command import KEPT_OUTPUT_BYTES, CommandEnd, CommandResult
 from topicbus_protocol.items import CHECKPOINT_PREFIX, Card, CardButton, GitAction, Notice
-from topicbus_shared.base.text import clip
+from topicbus_shared.base.text import backticks_around, clip
 
 CHECK_SUBJECT = "check"
 FIX_THE_CHECK = "The workspace's check failed. Find the cause and fix it."
@@ -103,7 +103,7 @@ def _fix_prompt(heading: str, result: CommandResult, excerpt: str) -> str:
 
 def _fenced(text: str) -> str:
     """Puts text in a code block that nothing in it can close."""
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    fence = backticks_around(text)
     return f"{fence}\n{text}\n{fence}"
 
 

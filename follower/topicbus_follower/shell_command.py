@@ -20,9 +20,9 @@ import psutil
 from msgspec import Struct
 
 from topicbus_follower.git import confinement
-from topicbus_follower.runners.process import MIB
 from topicbus_follower.sandbox import SandboxError
-from topicbus_shared.base.text import printable, redact, without_colours
+from topicbus_shared.base.sizes import MIB, show_mib
+from topicbus_shared.base.text import last_lines, printable, redact, without_colours
 from topicbus_shared.base.waiting import race, wait_for_event
 from topicbus_shared.config.agents import is_named_as_secret
 from topicbus_shared.process.markers import end_processes, own_tree
@@ -57,8 +57,7 @@ class CommandResult(Struct, frozen=True):
     @property
     def tail(self) -> str:
         """As much of the output's end as a message should show."""
-        tail = "\n".join(self.output.split("\n")[-_TAIL_LINES:])[-_TAIL_CHARS:]
-        return tail if tail == self.output else f"…{tail}"
+        return last_lines(self.output, _TAIL_LINES, _TAIL_CHARS)
 
     @property
     def duration(self) -> str:
@@ -78,7 +77,7 @@ class CommandResult(Struct, frozen=True):
             case CommandEnd.TIMED_OUT:
                 return f"was ended after {self.duration}, which is its time limit"
             case CommandEnd.TOO_MUCH_OUTPUT:
-                return f"was ended after {MAX_OUTPUT_BYTES // MIB} MiB of output, which is the limit"
+                return f"was ended after {show_mib(MAX_OUTPUT_BYTES)} of output, which is the limit"
             case CommandEnd.NOT_STARTED:
                 return "could not be started"
             case _:

@@ -10,6 +10,7 @@ from topicbus_follower.runners.base import TurnResult
 from topicbus_protocol.items import MAX_ANSWER_BYTES, Ended, TurnOutcome
 from topicbus_shared.base.files import write_atomically
 from topicbus_shared.base.free_space import require_room
+from topicbus_shared.base.sizes import show_mib
 from topicbus_shared.base.text import encodable, hide_secrets
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ def make_ending(prompt_id: str, result: TurnResult, seconds: float, directory: P
 
 def _save_long_answer(path: Path, text: str) -> str:
     """Writes the whole answer to a file. Returns a remark that tells the user where it is."""
-    cut = f"The answer is cut at {MAX_ANSWER_BYTES // 1024 // 1024} MiB."
+    cut = f"The answer is cut at {show_mib(MAX_ANSWER_BYTES)}."
     try:
         require_room(path.parent, len(data := text.encode()))
         write_atomically(path, data)

@@ -11,8 +11,8 @@ from topicbus_follower.runners import acp, acp_transcript, acp_transport, proces
 from topicbus_follower.runners.base import PreparedPrompt
 from topicbus_follower.runners.exec import ExecRunner
 from topicbus_follower.runners.presets import AgentSpec
-from topicbus_follower.runners.process import MIB
 from topicbus_protocol.items import TurnOutcome
+from topicbus_shared.base.sizes import MIB
 
 BLOCK = "x" * 50_000
 

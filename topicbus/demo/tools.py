@@ -3,11 +3,10 @@
 import asyncio
 import contextlib
 import os
-import re
 import signal
 from pathlib import Path
 
-from topicbus_shared.base.text import plural
+from topicbus_shared.base.text import backticks_around, plural
 
 _MAX_CHARS = 20_000
 _MAX_FILES = 100
@@ -78,6 +77,6 @@ async def git(*arguments: str) -> tuple[int, str]:
 
 def code_block(text: str, language: str = "") -> str:
     """Wraps text in a Markdown code block, whose fence is longer than any run of backticks inside."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    fence = backticks_around(text)
     shown = text[:_MAX_CHARS].rstrip() or "(nothing)"
     return f"{fence}{language}\n{shown}\n{fence}" + "\n\nThat is only the start." * (len(text) > _MAX_CHARS)

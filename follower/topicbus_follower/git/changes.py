@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from topicbus_follower.git.command import split_nul
 from topicbus_follower.git.repository import DIFF_TREE, Repository
+from topicbus_shared.base.sizes import MIB, show_mib
 from topicbus_shared.base.text import clip, encodable, plural, printable
 from topicbus_shared.journal.checkpoints import TurnEnd
 
-MAX_PATCH_BYTES = 1024 * 1024
+MAX_PATCH_BYTES = MIB
+PATCH_IS_CUT = f"The patch is cut at {show_mib(MAX_PATCH_BYTES)}."
 
 
 class FileChange(NamedTuple):
@@ -47,6 +49,11 @@ def summary_of_turn(changes: Sequence[FileChange], end: TurnEnd) -> str:
     if end.deleted:
         lines.append(f"Deleted, with no checkpoint: {format_paths(end.deleted, 3)}")
     return "\n".join(lines)
+
+
+def describe_left_alone(edited: Sequence[str]) -> str:
+    """Words the files that an undo or a race's Keep did not move."""
+    return f"⚠️ Left as they are, since they were edited meanwhile: {format_paths(edited)}"
 
 
 def format_paths(paths: Sequence[str], max_paths: int = 20) -> str:

@@ -22,6 +22,7 @@ from topicbus_follower.git.layout import is_checkout
 from topicbus_follower.sandbox import SandboxError, Wrapped
 from topicbus_follower.shell_command import KEPT_OUTPUT_BYTES, readable
 from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.sizes import MIB
 from topicbus_shared.base.text import clip
 from topicbus_shared.process.signals import signal_group
 
@@ -40,7 +41,7 @@ _SETTINGS = (
 # Optional locks would refresh the user's index, which must stay untouched.
 _COMMON_OPTIONS = ("--no-optional-locks", *(word for setting in _SETTINGS for word in ("-c", setting)))
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
-_MAX_BYTES = 64 * 1024 * 1024
+_MAX_BYTES = 64 * MIB
 
 USER_TIMEOUT_S = 240.0  # It leaves an action the time to find out, and say, what became of the command.
 NO_PROMPT = "Nobody can answer a prompt from here"

@@ -15,9 +15,10 @@ from typing import NamedTuple
 from topicbus_follower.git.command import join_lines
 from topicbus_follower.git.repository import SUBMODULE_MODE, Repository, parse_raw_diff
 from topicbus_shared.base.files import sync_directory
+from topicbus_shared.base.sizes import MIB
 
-MAX_BYTES = 64 * 1024 * 1024
-_MAX_COPIED_BYTES = 32 * 1024 * 1024  # A turn that replaces more has most likely checked out a branch.
+MAX_BYTES = 64 * MIB
+_MAX_COPIED_BYTES = 32 * MIB  # A turn that replaces more has most likely checked out a branch.
 _TIME_SLACK_S = 2
 
 

@@ -19,9 +19,10 @@ from topicbus_follower.git.command import GitError
 from topicbus_follower.git.repository import Change, Repository, path_and_parents
 from topicbus_follower.git.status import MAX_UNTRACKED_BYTES, GitStatus
 from topicbus_follower.git.survey import Survey
+from topicbus_shared.base.sizes import MIB, show_mib
 from topicbus_shared.journal.checkpoints import Snapshot, TurnEnd
 
-_MAX_BYTES_TO_STORE = 256 * 1024 * 1024
+_MAX_BYTES_TO_STORE = 256 * MIB
 _READ_AHEAD_FRESH_S = 0.1
 
 
@@ -110,7 +111,7 @@ class Snapshots:
 async def _write_tree(repository: Repository, found: GitStatus, flagged: list[str]) -> str:
     if found.bytes_to_store > _MAX_BYTES_TO_STORE:
         raise GitError(
-            f"The changed and untracked files hold over {_MAX_BYTES_TO_STORE >> 20} MiB. "
+            f"The changed and untracked files hold over {show_mib(_MAX_BYTES_TO_STORE)}. "
             "Commit them, or add them to .gitignore."
         )
     await asyncio.to_thread(repository.copy_user_index)

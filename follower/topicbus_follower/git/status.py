@@ -18,9 +18,10 @@ from topicbus_follower.git.command import GitError, git, split_nul
 from topicbus_follower.git.layout import find_checkout
 from topicbus_shared.base.files import TEMPORARY_NAME
 from topicbus_shared.base.ids import digest
+from topicbus_shared.base.sizes import MIB
 from topicbus_shared.base.text import encodable
 
-MAX_UNTRACKED_BYTES = 10 * 1024 * 1024  # A larger file that git does not track is left out.
+MAX_UNTRACKED_BYTES = 10 * MIB  # A larger file that git does not track is left out.
 UNDO_FOLDER_PREFIX = ".topicbus-undo-"
 
 _STATUS = (

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from topicbus_follower.action_calls import ActionCall, ActionResult, FollowerParts
 from topicbus_follower.file_moves import explain
 from topicbus_follower.git import changes
+from topicbus_follower.git.changes import PATCH_IS_CUT
 from topicbus_follower.races import removal, results
 from topicbus_follower.races.base import RaceBase, abandon
 from topicbus_follower.races.beginning import RaceBeginner
@@ -80,7 +81,7 @@ class RaceActions:
         if not result.files:
             return replace(ended, text="\n".join([f"{place.label} has changed no file.", *result.remarks]))
         lines = [f"{place.label}:", changes.summary(result.files, 20), *result.remarks]
-        lines += [] if is_whole else ["The patch is cut at 1 MiB."]
+        lines += [] if is_whole else [PATCH_IS_CUT]
         patch = Patch("\n".join(lines), self._parts.turns.host.hide_token(text))
 
         def report_both(tx: Tx) -> Report:

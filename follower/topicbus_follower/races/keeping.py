@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from topicbus_follower.action_calls import ActionCall, FollowerParts
 from topicbus_follower.file_moves import MoveFailed, move_files, write_trees
 from topicbus_follower.git import changes, objects, restore, undo
-from topicbus_follower.git.changes import format_paths
+from topicbus_follower.git.changes import describe_left_alone, format_paths
 from topicbus_follower.git.command import GitError
 from topicbus_follower.git.repository import Change, Repository
 from topicbus_follower.races import last_kept, results
@@ -145,8 +145,7 @@ class RaceKeeper:
 
     async def _leave_out(self, intent: _KeepIntent, edited: list[str]) -> _KeepIntent:
         """Takes the files that were left alone out of the checkpoint, or /undo would refuse it over them."""
-        remark = f"⚠️ Left as they are, since they were edited meanwhile: {format_paths(edited)}"
-        intent = replace(intent, remarks=(*intent.remarks, remark))
+        intent = replace(intent, remarks=(*intent.remarks, describe_left_alone(edited)))
         with contextlib.suppress(GitError, OSError):
             async with self._checkpointer.using() as repository:
                 began, moves = time.time(), await repository.diff(intent.before, intent.after)

@@ -14,6 +14,7 @@ from acp import schema
 from topicbus_follower.runners.acp_transcript import Transcript
 from topicbus_follower.runners.base import Host
 from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.text import backticks_around
 
 MAX_FILES_PER_TURN = 10
 MAX_FILE_MB = 20
@@ -39,7 +40,7 @@ class ContentPresenter:
             case schema.ResourceContentBlock():
                 transcript.add_text(f" {_link(content.title or content.name, content.uri)} ", message_id)
             case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as resource):
-                fence = _fence(resource.text, 3)
+                fence = backticks_around(resource.text, 3)
                 text = resource.text.rstrip("\n")
                 transcript.add_message(f"{_code(_path_or_uri(resource.uri))}\n{fence}\n{text}\n{fence}")
             case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as blob):
@@ -124,10 +125,5 @@ def _path_or_uri(uri: str) -> str:
 
 
 def _code(text: str) -> str:
-    fence, padding = _fence(text, 1), " " if "`" in text else ""
+    fence, padding = backticks_around(text, 1), " " if "`" in text else ""
     return f"{fence}{padding}{' '.join(text.splitlines())}{padding}{fence}"
-
-
-def _fence(text: str, shortest: int) -> str:
-    """Makes a run of backticks that is longer than any in the text."""
-    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])

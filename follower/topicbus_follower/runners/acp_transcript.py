@@ -5,8 +5,8 @@ from typing import Any
 from acp import schema
 from pydantic import BaseModel
 
-from topicbus_follower.runners.process import MIB
 from topicbus_protocol.messages import PROGRESS_CHARS, Progress, ProgressStep
+from topicbus_shared.base.sizes import MIB, show_mib
 from topicbus_shared.base.text import encodable, hide_secrets
 
 ToolCall = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
@@ -44,10 +44,10 @@ class Transcript:
     def passed_limit(self) -> str:
         """The limit that it has outgrown, in words. It is empty if there is none."""
         if self._text_chars > MAX_TEXT_CHARS:
-            return f"{MAX_TEXT_CHARS // MIB} MiB of text"
+            return f"{show_mib(MAX_TEXT_CHARS)} of text"
         if len(self._messages) + len(self.tools) > MAX_STEPS:
             return f"{MAX_STEPS:,} messages and tool calls"
-        return f"{MAX_DETAIL_CHARS // MIB} MiB of tool calls" if self._detail_chars > MAX_DETAIL_CHARS else ""
+        return f"{show_mib(MAX_DETAIL_CHARS)} of tool calls" if self._detail_chars > MAX_DETAIL_CHARS else ""
 
     @property
     def messages(self) -> list[str]:

@@ -6,7 +6,8 @@ import logging
 import time
 from typing import Any
 
-from topicbus_follower.runners.process import MIB, AgentProcess
+from topicbus_follower.runners.process import AgentProcess
+from topicbus_shared.base.sizes import MIB
 
 MAX_MESSAGE_BYTES = 48 * MIB  # Room for the largest file that an agent can send, as base64.
 MAX_OPEN_REQUESTS = 100

@@ -8,7 +8,6 @@ from pathlib import Path
 from topicbus_follower.runners.base import Host, PreparedPrompt, Runner, TurnResult
 from topicbus_follower.runners.directory import WorkingDirectory
 from topicbus_follower.runners.process import (
-    MIB,
     SHOWN_PAST_LIMIT_CHARS,
     AgentProcess,
     StartError,
@@ -17,6 +16,7 @@ from topicbus_follower.runners.process import (
 from topicbus_follower.sandbox import Sandbox
 from topicbus_protocol.items import TurnOutcome
 from topicbus_protocol.messages import PROGRESS_CHARS, Progress
+from topicbus_shared.base.sizes import MIB, show_mib
 from topicbus_shared.base.text import without_colours
 from topicbus_shared.base.waiting import race
 
@@ -97,7 +97,7 @@ async def _communicate(process: AgentProcess, prompt: str, output: bytearray) ->
         while chunk := await stdout.read(65536):
             output.extend(chunk)
             if len(output) > MAX_OUTPUT_BYTES:
-                process.stop_reading(f"{MAX_OUTPUT_BYTES // MIB} MiB of output")
+                process.stop_reading(f"{show_mib(MAX_OUTPUT_BYTES)} of output")
                 return
         await process.is_finished.wait()
 

@@ -13,12 +13,12 @@ from topicbus_follower.runners.directory import describe_missing
 from topicbus_follower.sandbox import Sandbox, SandboxError
 from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.errors import ConfigError
+from topicbus_shared.base.sizes import MIB, show_mib
 from topicbus_shared.base.text import without_colours
 from topicbus_shared.base.waiting import wait_for_event
 from topicbus_shared.process.markers import own_tree
 from topicbus_shared.process.signals import describe_kill, signal_group
 
-MIB = 1024 * 1024
 MAX_STDERR_BYTES = 256 * MIB  # In one turn.
 SHOWN_PAST_LIMIT_CHARS = 4000  # How much of its answer a turn that passed a limit keeps.
 
@@ -144,7 +144,7 @@ class AgentProcess(SubprocessStreamProtocol):
             self._stderr_buffer = (self._stderr_buffer + data)[-_STDERR_BYTES:]
             self.stderr_bytes += len(data)
             if self.stderr_bytes > MAX_STDERR_BYTES:
-                self.stop_reading(f"{MAX_STDERR_BYTES // MIB} MiB of output on stderr")
+                self.stop_reading(f"{show_mib(MAX_STDERR_BYTES)} of output on stderr")
         else:
             super().pipe_data_received(fd, data)
 

@@ -23,7 +23,7 @@ from topicbus_follower.shipping.steps import (
     as_action,
 )
 from topicbus_protocol.items import Card, CardButton, GitAction
-from topicbus_shared.base.text import clip, encodable, plural, printable
+from topicbus_shared.base.text import clip, encodable, last_lines, plural, printable
 
 _SUBJECT = "ship"
 _SHOWN_ROWS, _SHOWN_WARNINGS, _SHOWN_CHARS = 12, 5, 800
@@ -118,9 +118,8 @@ def failure_card(failure: ShipFailure, again: GitAction, addresses: Collection[s
 
 def with_output(card: Card, output: str) -> Card:
     """Shows the end of a program's output, and attaches the rest unless the card has a file already."""
-    tail = "\n".join(output.split("\n")[-_TAIL_LINES:])[-_TAIL_CHARS:]
-    card = replace(card, code=tail if tail == output else f"…{tail}")
-    return card if tail == output or card.file_name else _with_file(card, "output.txt", output)
+    card = replace(card, code=last_lines(output, _TAIL_LINES, _TAIL_CHARS))
+    return card if card.code == output or card.file_name else _with_file(card, "output.txt", output)
 
 
 def with_merge_button(card: Card) -> Card:

@@ -18,13 +18,14 @@ from topicbus_follower.shipping.checkout import Checkout
 from topicbus_follower.shipping.failures import ShipFailure
 from topicbus_shared.base.errors import Rejected
 from topicbus_shared.base.files import scratch_folder
+from topicbus_shared.base.sizes import MIB, show_mib
 
 R = TypeVar("R", bound=Repository)
 
 MAX_FILES = 10_000
-MAX_BYTES = 256 * 1024 * 1024
+MAX_BYTES = 256 * MIB
 _TOO_MUCH = (
-    f"The changes are over {MAX_FILES:,} files or {MAX_BYTES >> 20} MiB, which is too much for /ship. "
+    f"The changes are over {MAX_FILES:,} files or {show_mib(MAX_BYTES)}, which is too much for /ship. "
     "Add what is generated to .gitignore, or commit at the machine."
 )
 
@@ -110,7 +111,7 @@ async def build(checkout: Checkout, index: Repository) -> CommitDraft:
         and path not in unstaged
         and change.after != (changed[path].after if path in changed else change.before)
     ]
-    large = f"Left out, as unreadable or new and over {status.MAX_UNTRACKED_BYTES >> 20} MiB"
+    large = f"Left out, as unreadable or new and over {show_mib(status.MAX_UNTRACKED_BYTES)}"
     notes = (
         ("⚠️ Not marked as resolved in git, and taken as on disk", conflicts),
         ("⚠️ Staged in another version, which the one on disk replaces", replaced),

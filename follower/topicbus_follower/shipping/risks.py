@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from topicbus_follower.git.changes import format_paths
 from topicbus_follower.git.command import join_lines, split_nul
 from topicbus_follower.git.repository import DIFF_TREE, SUBMODULE_MODE, Repository
+from topicbus_shared.base.sizes import MIB, show_mib
 from topicbus_shared.base.text import redact
 
-LARGE_BYTES = 5 * 1024 * 1024
-MAX_SCANNED_BYTES = 8 * 1024 * 1024
+LARGE_BYTES = 5 * MIB
+MAX_SCANNED_BYTES = 8 * MIB
 
 _SECRET_FILE = (
     r"(?i)(^|/)(\.env(\.[^/]+)?|[^/]+\.env|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|\.netrc|\.pgpass|\.pypirc"
@@ -92,7 +93,7 @@ async def _warnings(repository: Repository, subject: Sequence[str], stdin: bytes
     warnings += [f"⚠️ Such a file often holds secrets: {format_paths([path])}" for path in named]
     for path, size in zip(paths.values(), sizes.splitlines(), strict=True):
         if size.isdigit() and int(size) > LARGE_BYTES:
-            warnings.append(f"⚠️ Large file: {format_paths([path])} ({int(size) / 2**20:.0f} MiB)")
+            warnings.append(f"⚠️ Large file: {format_paths([path])} ({int(size) / MIB:.0f} MiB)")
     if len(patch) > MAX_SCANNED_BYTES:
-        warnings.append(f"⚠️ Only the first {MAX_SCANNED_BYTES >> 20} MiB were searched for secrets.")
+        warnings.append(f"⚠️ Only the first {show_mib(MAX_SCANNED_BYTES)} were searched for secrets.")
     return list(dict.fromkeys(warnings))

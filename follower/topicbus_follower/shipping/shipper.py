@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from topicbus_follower.action_calls import ActionCall, ActionResult, FollowerParts
 from topicbus_follower.git import changes, committing
+from topicbus_follower.git.changes import PATCH_IS_CUT
 from topicbus_follower.git.command import GitError, is_in_repository
 from topicbus_follower.git.repository import Repository
 from topicbus_follower.shipping import cards, commit, draft, forge, proposals, push, risks
@@ -34,12 +35,13 @@ from topicbus_follower.shipping.steps import (
 )
 from topicbus_protocol.items import Card, Patch, Report
 from topicbus_shared.base.errors import Rejected
+from topicbus_shared.base.sizes import MIB
 from topicbus_shared.base.text import clip, encodable, printable
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import checkpoints, last_check, turn_queue
 
 _MAX_SCANNED_COMMITS = 200
-_MAX_FILE_CHARS = 2 * 1024 * 1024
+_MAX_FILE_CHARS = 2 * MIB
 
 
 class Shipper:
@@ -137,9 +139,7 @@ class Shipper:
                 if files_tree == step.files_tree:
                     text, is_whole = await changes.patch(index, base, step.tree)
                     summary = changes.summary(await changes.between(index, base, step.tree), 20)
-                    title = f"To be committed:\n{summary}" + (
-                        "" if is_whole else "\nThe patch is cut at 1 MiB."
-                    )
+                    title = f"To be committed:\n{summary}" + ("" if is_whole else f"\n{PATCH_IS_CUT}")
                     return Patch(title, self._parts.turns.host.hide_token(text))
         card = await self._offer_commit(checkout, step.wording)
         return cards.with_preface(card, f"⚠️ {_what_changed(checkout, step)} since that card.")

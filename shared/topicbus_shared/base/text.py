@@ -47,6 +47,17 @@ def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def last_lines(text: str, max_lines: int, max_chars: int) -> str:
+    """Keeps the end of a program's output. It starts with an ellipsis if anything was cut."""
+    tail = "\n".join(text.split("\n")[-max_lines:])[-max_chars:]
+    return tail if tail == text else f"…{tail}"
+
+
+def backticks_around(text: str, shortest: int = 3) -> str:
+    """Makes a Markdown fence that nothing in the text can close."""
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

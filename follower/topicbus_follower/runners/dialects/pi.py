@@ -12,6 +12,7 @@ from topicbus_follower.desk.files import TerminalRun
 from topicbus_follower.runners.acp_errors import AgentError
 from topicbus_follower.runners.dialects.base import Dialect, TurnTail
 from topicbus_follower.runners.dialects.terminal import TerminalProgram
+from topicbus_shared.base.sizes import MIB
 
 _BANNER = re.compile(r"pi v\d\S*\n---\n")  # It comes just after a session opens, so it races the first turn.
 _RETRYING = re.compile(r"Retrying(?: \(attempt \d+/\d+, waiting \d+s\))?\.\.\.")
@@ -23,7 +24,7 @@ _STATUS = re.compile(
     r"|New version available: v\S+ \(installed v\S+\)\. Run: `[^`]+`\n"
 )
 _WARNING = re.compile(r"Pi \w+ UI request is not supported in ACP yet; cancelling it\.")
-_TAIL_BYTES = 1024 * 1024
+_TAIL_BYTES = MIB
 
 
 class PiTerminal(TerminalProgram):
