@@ -56,9 +56,8 @@ class Checks:
         self._asked: asyncio.Queue[tuple[HeldCommand, contextlib.AsyncExitStack]] = asyncio.Queue()
         if self._command:
             parts.turns.running.checker = self
-            if (
-                last_check.schedule(self._db.read) is None
-            ):  # What changed before there was a check needs none.
+            # What changed before there was a check needs none.
+            if last_check.schedule(self._db.read) is None:
                 self._db.submit("check.save", last_check.settle)
 
     async def run(self) -> None:
@@ -146,9 +145,8 @@ class Checks:
         return True
 
     async def _check(self, held: HeldCommand) -> None:
-        before = (
-            await self._snapshot()
-        )  # This ends an interrupted turn's checkpoint, which may hold no change.
+        # This ends an interrupted turn's checkpoint, which may hold no change.
+        before = await self._snapshot()
         if held.has_given_way or not await self._db.write("check.save", self._start):
             return
         result = await self._turns.commands.run(

@@ -226,7 +226,7 @@ class JournalHost:
             Option(encodable(command.id)[:_MAX_COMMAND_CHARS], excerpt(self._redact(command.name)))
             for command in commands[:MAX_COMMANDS]
         )
-        if listed != self._commands and capabilities.AGENT_COMMANDS in self._leader_capabilities:
+        if listed != self._commands and self.leader_can(capabilities.AGENT_COMMANDS):
             self._commands = listed
             self.report(CommandsListed(listed))
 
@@ -292,7 +292,7 @@ class JournalHost:
         return redact(encodable(text), self._token)
 
     def _report_agent_state(self, tx: Tx) -> None:
-        if capabilities.SLEEP in self._leader_capabilities:
+        if self.leader_can(capabilities.SLEEP):
             reports.add(tx, self.agent_state(tx.db))
 
     def _allow_the_rest(self) -> None:
@@ -336,7 +336,7 @@ class JournalHost:
         asked = approval.asked
         texts = [asked.title, asked.reason, asked.detail, *(option.name for option in asked.options)]
         size = sum(map(len, texts))
-        needs_notice = capabilities.WHOLE_APPROVALS not in self._leader_capabilities and _would_be_cut(asked)
+        needs_notice = not self.leader_can(capabilities.WHOLE_APPROVALS) and _would_be_cut(asked)
         limit = _MAX_APPROVAL_AS_NOTICE_CHARS if needs_notice else MAX_APPROVAL_CHARS
         if size > limit:
             advice = " Upgrade the leader to see more." if size <= MAX_APPROVAL_CHARS else ""

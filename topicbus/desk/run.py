@@ -158,9 +158,8 @@ class Desk:
         async with adopt(self._files.directory, lock) as db:
             if visit := self._files.visit.read():
                 await visits.finish(db, self._files, visit)
-            await db.write(
-                "session.renew", turn_queue.replace_session
-            )  # The last follower may have left one.
+            # The last follower may have left a session replacement undone.
+            await db.write("session.renew", turn_queue.replace_session)
         return True
 
     def _reply(self) -> DeskReply | None:

@@ -14,9 +14,8 @@ from topicbus_follower.git.layout import own_files
 from topicbus_follower.git.repository import Change
 from topicbus_shared.base.files import write_atomically
 
-_FILE_NAME = (
-    "topicbus-changes-of-setup"  # In the worktree's git directory, so it goes when the worktree does.
-)
+# In the worktree's git directory, so it goes when the worktree does.
+_FILE_NAME = "topicbus-changes-of-setup"
 
 
 @contextlib.asynccontextmanager
