@@ -153,7 +153,7 @@ _GROUPS = {
         "unbranch": SlashCommand("Remove this worktree", handlers.for_git_action("unbranch")),
     },
     _FOLDED: {
-        "workspace": SlashCommand("Show this workspace's menu", handlers.on_workspace),
+        "workspace": SlashCommand("Manage this workspace", handlers.on_workspace),
         "settle": SlashCommand("Mark this workspace as done", handlers.for_admin_verb("settle")),
         "unsettle": SlashCommand("Make this workspace active", handlers.for_admin_verb("unsettle")),
         "snooze": SlashCommand("Silence this workspace a while", handlers.on_snooze),
