@@ -20,7 +20,7 @@ from topicbus_follower.command_slot import HeldCommand
 from topicbus_follower.git import confinement, setup_changes
 from topicbus_follower.git.checkpointer import Checkpointer
 from topicbus_follower.git.command import GitError
-from topicbus_follower.git.layout import layout_of, own_files
+from topicbus_follower.git.layout import git_directory, layout_of, own_files
 from topicbus_follower.git.worktree_changes import SETUP_DUE
 from topicbus_follower.plan import FollowerPlan
 from topicbus_follower.sandbox import Access
@@ -104,7 +104,7 @@ class WorktreeSetup:
                 return await stack.enter_async_context(self._turns.hold_for_command(_WHAT))
             await asyncio.sleep(_POLL_S)
 
-    async def _run_command(self, held: HeldCommand, git_directory: Path, *, is_announced: bool) -> None:
+    async def _run_command(self, held: HeldCommand, record: Path, *, is_announced: bool) -> None:
         workspace, host = self._plan.workspace, self._turns.host
         if self._checkpointer.is_on:
             with contextlib.suppress(GitError, OSError):
@@ -116,7 +116,7 @@ class WorktreeSetup:
             host.notify(f"⏳ Setting up this worktree. Prompts wait for that{how}.")
         held.is_announced = held.is_wait_announced = True
         top = checkout_root(workspace.path)
-        async with setup_changes.recording(self._checkpointer, git_directory):
+        async with setup_changes.recording(self._checkpointer, record):
             # A setup often copies ignored files, such as .env, from the main checkout.
             with (
                 confinement.lending(workspace.project_root, Access.READ),
@@ -151,11 +151,11 @@ def ask_again(db: Database, plan: FollowerPlan) -> Notice:
 
 def _files(plan: FollowerPlan) -> tuple[Path, Path]:
     """Names the file that says the setup is due, and the one that says this workspace has begun it."""
-    directory = checkout_root(plan.workspace.path) / ".git"
-    with contextlib.suppress(OSError):  # Only a linked worktree has a file here, which names the directory.
-        link = os.fsdecode(directory.read_bytes()).removeprefix("gitdir: ").removesuffix("\n")
-        directory = directory.parent / link
-    directory = own_files(directory)
+    top = checkout_root(plan.workspace.path)
+    try:
+        directory = own_files(git_directory(top))
+    except OSError:  # Outside a repository, where neither file exists.
+        directory = top / ".git"
     return directory / SETUP_DUE, directory / f"{SETUP_DUE}.{plan.workspace.id}"
 
 
