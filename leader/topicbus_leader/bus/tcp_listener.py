@@ -10,7 +10,7 @@ import zmq
 
 from topicbus_leader.bus.server import REVOKED, BusServer
 from topicbus_leader.model.problems import Job, Problems
-from topicbus_leader.store import hosts, machines
+from topicbus_leader.store import hosts, machines, signals
 from topicbus_leader.store.machines import Machine
 from topicbus_protocol import handshake
 from topicbus_shared.base.errors import StoreLost
@@ -33,6 +33,7 @@ class TcpListener:
         self._server = server
         self._address = address
         self._secret = secret
+        self._hosts: dict[bytes, Machine] = {}  # Those found lately. Each lookup costs two round trips.
 
     async def run(self, problems: Problems) -> None:
         with (
@@ -50,6 +51,7 @@ class TcpListener:
                 await asyncio.Event().wait()
             while True:
                 await asyncio.sleep(_CHECK_HOSTS_S)
+                self._hosts.clear()
                 self._server.spread_addresses(hosts.addresses(self._db.read))
 
     def _authenticate(self, request: list[bytes]) -> None:
@@ -80,7 +82,13 @@ class TcpListener:
             self._socket.send([keyed_frames[1], *handshake.refusal(REVOKED)])
 
     def _find(self, public_key: bytes) -> Machine | None:
-        return machines.find(self._db.read, public_key, time.time())
+        if (removed := self._db.signal(signals.HOST_REMOVED)).is_set():
+            removed.clear()
+            self._hosts.clear()
+        machine = self._hosts.get(public_key) or machines.find(self._db.read, public_key, time.time())
+        if machine and machine.is_host:
+            self._hosts[public_key] = machine
+        return machine
 
 
 async def _bind(socket: Socket, endpoint: str, problems: Problems) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from topicbus_leader.store import signals
 from topicbus_leader.store.rows import to_json
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.db.sql import Row
@@ -130,6 +131,7 @@ def enrol(tx: Tx, own: HostRecord) -> HostRecord:
 def remove(tx: Tx, public_key: bytes) -> None:
     query = "UPDATE hosts SET seen_at = 0, pid = 0, addresses = '[]', settings = '{}' WHERE public_key = ?"
     tx.db.execute(query, (public_key,))
+    tx.wake(signals.HOST_REMOVED)
 
 
 def mark_seen(db: Reader, public_key: bytes, *, reached_telegram: bool = False) -> None:

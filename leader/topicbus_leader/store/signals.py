@@ -18,6 +18,7 @@ OPENINGS = "openings"  # A request to open a workspace was made, or has ended.
 RACES = "races"  # A race began, or its record changed.
 SCHEDULES = "schedules"  # A schedule was added, or its next time changed.
 SUPERVISORS = "supervisors"  # A supervisor came or went.
+HOST_REMOVED = "host removed"
 PAIRING = "pairing"  # A pairing code was used up.
 CHAT_UPGRADE = "chat upgrade"  # The bot's group has become a supergroup.
 WORKSPACE = "workspace"  # The kind of the signals that `workspace` names.
