@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from bench.report import against, row
@@ -24,7 +25,7 @@ _PROMPTS = 25  # In a window: far enough apart for each to get its own look from
 _TURN_S = 0.35
 _ANSWER = "The test failed because the clock was read twice. I changed **`app.py`** and ran it again.\n" * 22
 # A child's peak counts what its parent held when it forked, so a small parent starts the command.
-PRINT_PEAK = (
+_PRINT_PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
 )
@@ -47,21 +48,29 @@ def workspaces() -> None:
 
 
 def history() -> None:
-    topicbus = str(Path(sys.executable).with_name("topicbus"))
+    with long_history() as ours:
+        for words in ("history w0", "history w0 --json", "events --json"):
+            time_command(ours, words, words)
+
+
+@contextlib.contextmanager
+def long_history() -> Iterator[Rig]:
+    """Gives a stopped rig whose one workspace has `TURNS` turns."""
     with rig() as ours:
         ours.serve(1)
         for process in (*ours.followers, ours.leader):
             process.stop()
         add_turns(ours.home.store)
-        for words in ("history w0", "history w0 --json", "events --json"):
-            began, command = time.monotonic(), [sys.executable, "-c", PRINT_PEAK, topicbus, *words.split()]
-            peak = int(subprocess.run(command, env=ours.env, check=True, capture_output=True).stdout)
-            peak_mib = peak / (2**20 if sys.platform == "darwin" else 2**10)
-            row(
-                f"{words}, {TURNS:,} turns",
-                f"{time.monotonic() - began:.1f} s",
-                against(peak_mib, 100, "MiB"),
-            )
+        yield ours
+
+
+def time_command(ours: Rig, label: str, words: str) -> None:
+    """Reports the time and the peak memory of one topicbus command."""
+    topicbus = str(Path(sys.executable).with_name("topicbus"))
+    began, command = time.monotonic(), [sys.executable, "-c", _PRINT_PEAK, topicbus, *words.split()]
+    peak = int(subprocess.run(command, env=ours.env, check=True, capture_output=True).stdout)
+    took_s, peak_mib = time.monotonic() - began, peak / (2**20 if sys.platform == "darwin" else 2**10)
+    row(f"{label}, {TURNS:,} turns", f"{took_s:.1f} s", against(peak_mib, 100, "MiB"))
 
 
 def _register(ours: Rig, count: int) -> None:
