@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from topicbus_leader.render.text import Mark, Text, utf16_offsets
 from topicbus_leader.telegram.updates import Entity
+from topicbus_shared.base.text import backticks_around
 
 CODE = ("code", "pre")
 QUOTES = ("blockquote", "expandable_blockquote")
@@ -69,13 +70,13 @@ def to_markdown(text: Text) -> str:
 
 
 def code_span(code: str) -> str:
-    ticks = "`" * (_most_backticks(code) + 1)
+    ticks = backticks_around(code, 1)
     padding = " " * (code.startswith("`") or code.endswith("`"))
     return f"{ticks}{padding}{code}{padding}{ticks}"
 
 
 def fenced(code: str, language: str) -> str:
-    fence = "`" * max(3, _most_backticks(code) + 1)
+    fence = backticks_around(code)
     return "\n".join([fence + re.sub(r"[`\s]", "", language), code.removesuffix("\n"), fence])
 
 
@@ -169,7 +170,3 @@ def _closers(marks: list[Mark]) -> str:
 
 def _link_end(url: str) -> str:
     return f"](<{url}>)" if re.search(r"[\s()]", url) else f"]({url})"
-
-
-def _most_backticks(code: str) -> int:
-    return max(map(len, re.findall("`+", code)), default=0)
