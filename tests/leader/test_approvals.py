@@ -72,7 +72,7 @@ def test_a_long_title_is_whole(api):
 def test_what_needs_over_five_messages_is_a_file_ahead_of_the_buttons(rig, api):
     file, message = shown(api, title="Edit a", reason="Why", detail=COMMAND * 3)
 
-    assert outbox.read_upload(rig.db, file.upload).decode() == f"Edit a\n\nWhy\n\n{COMMAND * 3}\n"
+    assert b"".join(outbox.upload_pieces(rig.db, file.upload)).decode() == f"Edit a\n\nWhy\n\n{COMMAND * 3}\n"
     assert file.upload.name in message.text.text and message.buttons
 
 
@@ -113,7 +113,9 @@ def test_a_new_topic_gets_all_of_it_once_however_much_the_old_one_got(rig, api, 
     approvals.show_again(rig.tx, api.id)
 
     def content(message):
-        return replace(message, upload=message.upload and outbox.read_upload(rig.db, message.upload))
+        return replace(
+            message, upload=message.upload and b"".join(outbox.upload_pieces(rig.db, message.upload))
+        )
 
     assert list(map(content, rig.send_all())) == [content(row.outgoing) for row in rows]
 

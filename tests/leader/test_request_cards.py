@@ -85,7 +85,7 @@ def test_a_very_long_request_comes_with_its_file(rig, chat, api):
     chat.tap(chat.say("/status")[0], "A api …")
     upload = outbox.first_row(rig.db, outbox.lanes(rig.db)[0]).outgoing.upload
 
-    assert (COMMAND * 5).encode() in outbox.read_upload(rig.db, upload)
+    assert (COMMAND * 5).encode() in b"".join(outbox.upload_pieces(rig.db, upload))
     assert chat.tap(chat.send_all()[-1], "Allow") == "✅ Allow"
 
 

@@ -284,10 +284,6 @@ def upload_pieces(db: Reader, upload: FileUpload) -> Iterator[bytes]:
         yield blobs.read_piece(db, upload.blob_id, start)
 
 
-def read_upload(db: Reader, upload: FileUpload) -> bytes:
-    return b"".join(upload_pieces(db, upload))
-
-
 def delete_upload(tx: Tx, outgoing: Outgoing) -> None:
     if (blob_id := _blob_id(outgoing)) is not None and not terminal_feed.take_over_blob(tx, blob_id):
         tx.db.execute("DELETE FROM blobs WHERE id = ?", (blob_id,))
