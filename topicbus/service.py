@@ -186,7 +186,7 @@ def describe_gaps(home: Home, service: ServiceDefinition) -> list[str]:
     return [
         *problems,
         *service_gaps.describe_settings(home, os.environ, env),
-        *service_gaps.describe_variables(os.environ, env, install, service_env.path_of(home)),
+        *service_gaps.describe_variables(os.environ, env, install, home.service_env),
         *service_gaps.describe_programs(settings, path, install),
     ]
 

@@ -4,7 +4,6 @@ launchd has nothing like systemd's EnvironmentFile, and a service's own file is 
 `up` reads this file itself. Its lines look like a shell's, but nothing in it is run.
 """
 
-import json
 import os
 import re
 import shlex
@@ -16,6 +15,7 @@ from typing import NamedTuple
 from topicbus_shared.base.directories import make_directory
 from topicbus_shared.base.errors import ConfigError
 from topicbus_shared.base.files import write_atomically
+from topicbus_shared.config.file import read_however_saved
 from topicbus_shared.config.home import Home
 
 # They choose the home, and so which file is read.
@@ -38,13 +38,9 @@ class SavedVariables(NamedTuple):
     problems: list[str]  # They never quote a line, which may hold a secret.
 
 
-def path_of(home: Home) -> Path:
-    return home.config_file.with_name("service.env")
-
-
 def read(home: Home) -> SavedVariables:
     try:
-        text = _read_text(path := path_of(home))
+        text = _read_text(path := home.service_env)
     except ConfigError as error:
         return SavedVariables({}, [str(error)])
     contents = SavedVariables({}, [])
@@ -79,7 +75,7 @@ def copy_from_shell(home: Home, names: Sequence[str]) -> None:
             raise ConfigError(
                 "A name after --copy is not set in this shell. Check its spelling, or export it."
             )
-    _save(path_of(home), {name: os.environ[name] for name in names})
+    _save(home.service_env, {name: os.environ[name] for name in names})
 
 
 def _save(path: Path, variables: Mapping[str, str]) -> None:
@@ -95,15 +91,7 @@ def _save(path: Path, variables: Mapping[str, str]) -> None:
 
 def _read_text(path: Path) -> str:
     """Reads the file however it was saved. A missing one is empty, and any other ends with a newline."""
-    try:
-        data = path.read_bytes()
-        text = re.sub(r"\r+\n?", "\n", data.decode(json.detect_encoding(data), "surrogateescape"))
-    except (FileNotFoundError, NotADirectoryError):
-        return ""
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    text = re.sub(r"\r+\n?", "\n", read_however_saved(path, "surrogateescape"))
     return text and text.removesuffix("\n") + "\n"
 
 

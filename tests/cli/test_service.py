@@ -99,13 +99,13 @@ def test_the_recorded_path_outlives_the_shell_of_fnm(home, monkeypatch):
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
 def test_the_file_is_read_as_people_write_it(home, text, value, encoding):
-    service_env.path_of(home).write_bytes(text.encode(encoding))
+    home.service_env.write_bytes(text.encode(encoding))
 
     assert service_env.read(home) == ({"KEY": value.format(home.state)}, [])
 
 
 def test_a_bad_line_is_named_by_its_number_and_the_rest_is_used(home):
-    service_env.path_of(home).write_text("secret\nA='secret\nB=2\nTOPICBUS_HOME=/secret\nC=secret\0\n")
+    home.service_env.write_text("secret\nA='secret\nB=2\nTOPICBUS_HOME=/secret\nC=secret\0\n")
 
     variables, problems = service_env.read(home)
 
@@ -115,7 +115,7 @@ def test_a_bad_line_is_named_by_its_number_and_the_rest_is_used(home):
 
 @pytest.mark.parametrize("value", ["", "it's", '~/$HOME \\ " # x', "a\nOTHER=b", "\udcff"])
 def test_a_copy_is_exact_and_keeps_the_rest_of_the_file(home, monkeypatch, value):
-    (path := service_env.path_of(home)).write_text("# Mine\nKEY='old\nvalue'\nKEPT=1")
+    (path := home.service_env).write_text("# Mine\nKEY='old\nvalue'\nKEPT=1")
     monkeypatch.setenv("KEY", value)
 
     service_env.copy_from_shell(home, ["KEY"])
@@ -128,7 +128,7 @@ def test_a_copy_is_exact_and_keeps_the_rest_of_the_file(home, monkeypatch, value
 def test_a_copy_of_what_is_no_variable_is_refused_without_showing_it(home, name):
     with pytest.raises(ConfigError, match="--copy") as refusal:
         service_env.copy_from_shell(home, [name])
-    assert "secret" not in str(refusal.value) and not service_env.path_of(home).exists()
+    assert "secret" not in str(refusal.value) and not home.service_env.exists()
 
 
 def warnings(shell, service=None):

@@ -38,7 +38,7 @@ def make_sandbox(
         *(Mount(path, Access.READ) for path in readable),
         *(Mount(path, Access.GUARD) for path in readable if sandbox.can_write(path)),
         *(Mount(path, Access.WRITE) for path in writable),
-        *(Mount(path, Access.HIDE) for path in (*secrets, home.config_file, _service_env(home))),
+        *(Mount(path, Access.HIDE) for path in (*secrets, home.config_file, home.service_env)),
         *(Mount(path, Access.HIDE, placeholder=FOLDER) for path in own_files),
         *(Mount(path, Access.GUARD) for path in machine.own_code() if sandbox.can_write(path)),
     ]
@@ -82,10 +82,6 @@ def _own_files(home: Home) -> list[Path]:
     homes = (home, find_home({}), find_home({"TOPICBUS_HOME": os.environ.get("TOPICBUS_HOME", "")}))
     folders = [folder for each in homes for folder in (each.config_file.parent, each.state)]
     return list(dict.fromkeys([*folders, home.socket.parent]))
-
-
-def _service_env(home: Home) -> Path:
-    return home.config_file.with_name("service.env")  # Like the config, it may be a link to elsewhere.
 
 
 def _require_usable(sandbox: Sandbox, listed: Sequence[Path], own_files: Sequence[Path]) -> None:

@@ -74,17 +74,27 @@ _LINE_END = re.compile(r"\r\r\n|\r\n|\r")  # The first is a CRLF that was conver
 _STORE_LINE = re.compile(r"^[ \t#]*store[ \t]*=.*postgres.*\n?", re.MULTILINE)  # Even as a comment.
 
 
-def read_text(path: Path) -> str:
-    """Reads the config as valid TOML, or raises `ConfigError`. A missing file reads as empty."""
+def read_however_saved(path: Path, errors: str = "strict") -> str:
+    """Reads a file that the user edits, in any Unicode encoding, or raises `ConfigError`.
+
+    A missing file reads as empty.
+    """
     try:
         data = path.read_bytes()
-        return toml_text.repair(_LINE_END.sub("\n", data.decode(json.detect_encoding(data))))
+        return data.decode(json.detect_encoding(data), errors)
     except (FileNotFoundError, NotADirectoryError):
         return ""
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+
+
+def read_text(path: Path) -> str:
+    """Reads the config as valid TOML, or raises `ConfigError`. A missing file reads as empty."""
+    text = _LINE_END.sub("\n", read_however_saved(path))
+    try:
+        return text and toml_text.repair(text)
     except toml_text.TomlError as error:
         raise ConfigError(f'{path} is not valid TOML: {error}. Lines look like: key = "text"') from None
 

@@ -53,6 +53,11 @@ class Home(Struct, frozen=True):
         return self.state / "host.json"
 
     @property
+    def service_env(self) -> Path:
+        """Variables for `topicbus up` and its agents. Like the config, it may be a link to elsewhere."""
+        return self.config_file.with_name("service.env")
+
+    @property
     def pairing(self) -> Path:
         return self.state / "pairing.json"
 
