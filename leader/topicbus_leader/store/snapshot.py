@@ -4,6 +4,7 @@ import contextlib
 import sqlite3
 from collections.abc import Iterator
 
+from topicbus_leader.store import relocation
 from topicbus_leader.store.schema import STORE_SCHEMA
 from topicbus_shared.config.home import Home
 from topicbus_shared.config.host_file import find_store_url
@@ -41,6 +42,7 @@ def read_shared_snapshot(url: str) -> Iterator[Reader | None]:
             yield None
             return
         tables.migrate(db, STORE_SCHEMA)
+        relocation.require_not_retired(db)
         _begin(db)
         yield db
 
