@@ -1,6 +1,5 @@
 """What `topicbus status` shows. It needs no leader, and imports little, so that it starts fast."""
 
-import contextlib
 import sqlite3
 import time
 
@@ -33,10 +32,9 @@ from topicbus_shared.bus.inspection import inspect_leader
 from topicbus_shared.bus.remote import require_local
 from topicbus_shared.config.home import Home
 from topicbus_shared.config.host_file import find_store_url, own_scope
-from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Reader
 from topicbus_shared.journal import reports
-from topicbus_shared.journal.schema import JOURNAL_SCHEMA
+from topicbus_shared.journal.schema import open_read_only
 from topicbus_shared.process.birth import Liveness, liveness
 from topicbus_shared.process.build import installed_build
 from topicbus_shared.process.leader_record import current_leader
@@ -265,7 +263,7 @@ def _unreported_starts(store: Reader, home: Home, follower: followers.FollowerRe
     if follower.recovered or (path := own_workspaces.journal(store, home, follower.workspace_id)) is None:
         return 0
     try:
-        with contextlib.closing(sqlite.open_existing(path, JOURNAL_SCHEMA, readonly=True)) as db:
+        with open_read_only(path) as db:
             unreported = reports.after(db, follower.report_cursor, -1)
             return sum(codec.peek_kind(body) == "started" for _, body in unreported)
     except (StoreError, sqlite3.Error):

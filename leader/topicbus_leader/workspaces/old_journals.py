@@ -4,7 +4,6 @@ The latest are kept, because such a workspace can be followed again, and then re
 A directory that is in use, holds open work or is unknown to the leader's store is never removed.
 """
 
-import contextlib
 import logging
 import shutil
 import sqlite3
@@ -15,11 +14,10 @@ from topicbus_leader.store import bindings, own_workspaces, records
 from topicbus_shared.base.errors import TopicbusError
 from topicbus_shared.base.files import temporary_path
 from topicbus_shared.config.home import Home
-from topicbus_shared.db import sqlite
 from topicbus_shared.db.transaction import Reader
 from topicbus_shared.journal import open_work
 from topicbus_shared.journal.ownership import journal_lock
-from topicbus_shared.journal.schema import JOURNAL_SCHEMA, journal_file
+from topicbus_shared.journal.schema import journal_file, open_read_only
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +54,7 @@ def _remove_if_unneeded(directory: Path) -> None:
         return
     try:
         if journal.exists():
-            with contextlib.closing(sqlite.open_existing(journal, JOURNAL_SCHEMA, readonly=True)) as db:
+            with open_read_only(journal) as db:
                 if open_work.has_any(db):
                     return
         # A rename takes everything away at once, so a follower that starts now begins with a new directory.
