@@ -34,7 +34,7 @@ from topicbus_protocol.messages import JournalPosition, Register
 from topicbus_shared.base.errors import StoreError
 from topicbus_shared.base.files import inode
 from topicbus_shared.base.text import clip, encodable
-from topicbus_shared.base.waiting import IS_CHILD_OF_UP, background_tasks, race, stop_on_signals
+from topicbus_shared.base.waiting import background_tasks, race
 from topicbus_shared.config.home import DIRECTORY_VARIABLE, WORKSPACE_VARIABLE, Home, make_private
 from topicbus_shared.config.saved_options import save_options
 from topicbus_shared.config.settings import Settings
@@ -49,6 +49,7 @@ from topicbus_shared.process.build import RUNNING_BUILD
 from topicbus_shared.process.drain import DRAINED_STATUS
 from topicbus_shared.process.markers import MARKER_VARIABLE
 from topicbus_shared.process.pinned_code import pin_code
+from topicbus_shared.process.supervision import is_child_of_up, stop_on_signals
 
 log = logging.getLogger(__name__)
 
@@ -136,7 +137,7 @@ async def _follow(
             agent=clip(encodable(runner.label), 200),
             caution=runner.caution,
             follow_command=plan.follow_command if len(plan.follow_command) <= MAX_LINE_CHARS else "",
-            is_supervised=IS_CHILD_OF_UP,
+            is_supervised=is_child_of_up(),
             is_assigned=plan.is_assigned,
             desk_command=desk_command(runner.acp_command),
             asleep=state.asleep,

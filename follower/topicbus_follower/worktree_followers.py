@@ -15,11 +15,11 @@ from topicbus_protocol import capabilities
 from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.errors import Rejected, StoreError
 from topicbus_shared.base.ids import workspace_id
-from topicbus_shared.base.waiting import is_supervised
 from topicbus_shared.config.follow_options import FollowOptions
 from topicbus_shared.config.saved_options import save_options
 from topicbus_shared.journal.ownership import recorded_owner
 from topicbus_shared.process.birth import Liveness, liveness
+from topicbus_shared.process.supervision import is_supervised
 
 _REGISTER_TIMEOUT_S = 30.0
 _POLL_S = 0.1

@@ -97,7 +97,7 @@ async def describe(turn):
         "directory": os.getcwd(),
         "variables": sorted(os.environ),
         "leads its session": os.getsid(0) == os.getpid(),
-        "knows its parent": topicbus_follower.main.IS_CHILD_OF_UP,
+        "knows its parent": topicbus_follower.main.is_child_of_up(),
         "is forked": "warm.py" in str(psutil.Process().cmdline()),
     })
 """

@@ -37,8 +37,8 @@ NOT_PRELOADED += ("topicbus_follower.voice.audio", "topicbus_follower.voice.mode
 # The variables that are read on import. A forked process that has one set runs that module again.
 READ_ON_IMPORT = {
     "TOPICBUS_CRASH_AT": "topicbus_shared.base.crash",
-    "TOPICBUS_LIFELINE": "topicbus_shared.base.waiting",
-    "TOPICBUS_STARTED": "topicbus_shared.base.waiting",
+    "TOPICBUS_LIFELINE": "topicbus_shared.process.supervision",
+    "TOPICBUS_STARTED": "topicbus_shared.process.supervision",
 }
 SERVER_VARIABLE = "TEST_WARM_SERVER"  # The path of the server's socket, for workers to inherit.
 _MODULE = [sys.executable, "-P", "-m", "topicbus"]

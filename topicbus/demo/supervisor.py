@@ -23,8 +23,9 @@ from topicbus.demo.samples import isolate
 from topicbus.testing import Cluster, Process
 from topicbus_follower.git.command import REPOSITORY_VARIABLES
 from topicbus_follower.launch import last_log_line
-from topicbus_shared.base.waiting import LIFELINE_VARIABLE, Backoff
+from topicbus_shared.base.waiting import Backoff
 from topicbus_shared.process.leader_record import current_leader
+from topicbus_shared.process.supervision import LIFELINE_VARIABLE
 
 _UP = ("up",)
 

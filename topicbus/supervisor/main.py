@@ -16,13 +16,14 @@ from topicbus.supervisor.restarter import Restarter
 from topicbus.supervisor.systemd import SystemdNotifier
 from topicbus.supervisor.workspaces import serve_workspaces
 from topicbus_shared.base.errors import ConfigError
-from topicbus_shared.base.waiting import background_tasks, race, stop_on_signals
+from topicbus_shared.base.waiting import background_tasks, race
 from topicbus_shared.config.home import Home, make_private
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.process.drain import DRAIN_SIGNAL
 from topicbus_shared.process.logs import setup_logging
 from topicbus_shared.process.open_files import raise_file_limit
 from topicbus_shared.process.pinned_code import pin_code
+from topicbus_shared.process.supervision import stop_on_signals
 from topicbus_shared.process.supervisor_record import record_file
 
 

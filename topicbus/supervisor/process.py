@@ -17,8 +17,9 @@ import psutil
 from topicbus.supervisor.handover import HandedProcess
 from topicbus_follower.launch import TOPICBUS_COMMAND
 from topicbus_shared.base.text import clip, printable, redact
-from topicbus_shared.base.waiting import LIFELINE_VARIABLE, STARTED_VARIABLE, wait_for_event
+from topicbus_shared.base.waiting import wait_for_event
 from topicbus_shared.process.logs import write_to_stderr
+from topicbus_shared.process.supervision import LIFELINE_VARIABLE, STARTED_VARIABLE
 
 _STOP_TIMEOUT_S = 9.0  # From SIGTERM to SIGKILL: once for the followers, and again for the leader.
 _READ_BYTES = 64 * 1024  # What a pipe holds. A longer line is passed on in parts.

@@ -7,9 +7,9 @@ from topicbus_follower.plan import FollowerPlan
 from topicbus_follower.runners.presets import PRESETS, program_of
 from topicbus_shared.base.naming import topicbus_command
 from topicbus_shared.base.text import encodable
-from topicbus_shared.base.waiting import is_supervised
 from topicbus_shared.db.transaction import Tx
 from topicbus_shared.journal import desk
+from topicbus_shared.process.supervision import is_supervised
 
 
 def desk_command(acp_command: Sequence[str]) -> str:

@@ -31,11 +31,11 @@ from topicbus_shared.base.errors import ConfigError, Rejected
 from topicbus_shared.base.free_space import require_room
 from topicbus_shared.base.ids import digest
 from topicbus_shared.base.text import excerpt
-from topicbus_shared.base.waiting import is_supervised
 from topicbus_shared.config.follow_options import FollowOptions
 from topicbus_shared.config.roots import is_inside_roots
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.journal.checkpoints import decode_paths
+from topicbus_shared.process.supervision import is_supervised
 
 MAX_ENTRANTS = 4
 

@@ -27,8 +27,9 @@ from topicbus_protocol.messages import (
     StartFailed,
     Supervise,
 )
-from topicbus_shared.base.waiting import is_supervised, race
+from topicbus_shared.base.waiting import race
 from topicbus_shared.db.database import Database
+from topicbus_shared.process.supervision import is_supervised
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from topicbus_leader.process.epoch import LeaderProcess, lead_epoch, require_sam
 from topicbus_leader.store.schema import STORE_SCHEMA
 from topicbus_leader.store.snapshot import read_snapshot
 from topicbus_shared.base.errors import TopicbusError
-from topicbus_shared.base.waiting import race, stop_on_signals
+from topicbus_shared.base.waiting import race
 from topicbus_shared.bus.remote import require_local
 from topicbus_shared.config.home import Home, make_private
 from topicbus_shared.config.host_file import find_store_url, require_one_store
@@ -19,6 +19,7 @@ from topicbus_shared.config.settings import Settings
 from topicbus_shared.db import sqlite
 from topicbus_shared.process.open_files import raise_file_limit
 from topicbus_shared.process.pinned_code import pin_code
+from topicbus_shared.process.supervision import stop_on_signals
 
 
 async def run_leader(

@@ -59,8 +59,8 @@ def _run_live(report: Callable[["Finding"], None]) -> None:
     from topicbus.bot_settings import as_leader_has
     from topicbus.cli.output import terminal
     from topicbus.doctor.live import run_live_checks
-    from topicbus_shared.base.waiting import stop_on_signals
     from topicbus_shared.config.settings import load_settings
+    from topicbus_shared.process.supervision import stop_on_signals
 
     async def run() -> None:
         settings = as_leader_has(home(), load_settings(home(), os.environ))
