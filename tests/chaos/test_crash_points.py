@@ -108,9 +108,16 @@ PLAN = [
     (scenarios.machines, "leader", "machine.invite machine.enrol machine.revoke follower.forsake"),
     (scenarios.no_topics, "leader", "getChat getChatMember topics.switch"),
     (scenarios.group_upgrade, "leader", "sendChatAction chat.upgrade epoch.begin:2 bot.identify:2"),
+    (scenarios.prompts, "leader", "lease.claim lease.renew"),
 ]
 CASES = [
-    pytest.param(scenario, role, point, id=f"{scenario.__name__}-{role}-{point}")
+    pytest.param(
+        scenario,
+        role,
+        point,
+        id=f"{scenario.__name__}-{role}-{point}",
+        marks=[pytest.mark.postgres] * name.startswith("lease."),
+    )
     for scenario, role, steps in PLAN
     for name, colon, count in (step.partition(":") for step in steps.split())
     for point in (f"{name}:before{colon}{count}", f"{name}:after{colon}{count}")

@@ -8,7 +8,7 @@ The rules:
 3. Telegram cannot be fenced. So a leader stops calling it before its lease runs out (`tenure.py`), and
    another waits the lease out (`model/lease_rules.py`).
 4. Nobody waits for a lease that was given up, or whose holder is this process or a dead one of this home.
-5. While the leader cannot reach Telegram, each standby tries. The leader hands the lease to one that can.
+5. While the leader's own getMe fails, each standby tries. The leader hands the lease to one whose works.
 """
 
 import asyncio
@@ -24,9 +24,10 @@ from topicbus_leader.process.tenure import Tenure
 from topicbus_leader.store import hosts, lease
 from topicbus_leader.store.hosts import HostRecord
 from topicbus_leader.store.lease import LeaseRecord
-from topicbus_leader.telegram.client import BotClient
-from topicbus_leader.telegram.results import CallOk
+from topicbus_leader.telegram import reach
+from topicbus_leader.telegram.results import CallOk, CallRefused
 from topicbus_shared.base.clock import steady_s
+from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.errors import StoreLost
 from topicbus_shared.base.waiting import background_tasks
 from topicbus_shared.bus.remote import Route
@@ -58,6 +59,7 @@ class HostCandidate:
         self._url = url
         self._db: PostgresConnection | None = None
         self._in_use = asyncio.Lock()
+        self._is_cut_off = False  # The last use of the database failed.
         self._enrolled: enrolment.Enrolled | None = None
         self._watch = LeaseWatch()
         self._seen_at = 0.0
@@ -76,6 +78,7 @@ class HostCandidate:
 
     async def win(self) -> Tenure:
         """Waits until this process holds the lease."""
+        self.lease = None  # What was seen before the last epoch is out of date.
         async with background_tasks(self._try_telegram()):
             while True:
                 try:
@@ -94,20 +97,34 @@ class HostCandidate:
             await self._in_thread(lambda db: lease.release(db, tenure.epoch, tenure.successor))
 
     async def close(self) -> None:
-        if self._db is not None and (own := self._enrolled):
+        """Leaves the election. A claim that was under way as the process was told to stop is given up."""
+
+        def leave(db: PostgresConnection, own: bytes) -> None:
+            if (record := lease.get(db)).holder == own and record.process == own_birth():
+                lease.release(db, record.epoch, None)
+            hosts.mark_stopped(db, own)
+
+        async with self._in_use:  # Waits for that claim.
+            own = None if self._is_cut_off else self._enrolled
+        if own:
             with contextlib.suppress(StoreLost):
-                await self._in_thread(lambda db: hosts.mark_stopped(db, own.public_key))
-        if self._db is not None:
-            self._db.close()
+                await self._in_thread(lambda db: leave(db, own.public_key))
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        db, self._db = self._db, None
+        if db is not None:
+            db.close()
 
     async def _in_thread(self, work: Callable[[PostgresConnection], T]) -> T:
         def run() -> T:
-            db = self._db = self._db or PostgresConnection(self._url, _TIMEOUT_S)
             try:
-                return work(db)
-            except BaseException:
-                self._db = None
-                db.close()
+                self._db = self._db or PostgresConnection(self._url, _TIMEOUT_S)
+                self._is_cut_off = False
+                return work(self._db)
+            except BaseException as error:
+                self._is_cut_off = isinstance(error, StoreLost)
+                self._disconnect()
                 raise
 
         async def run_alone() -> T:
@@ -134,9 +151,12 @@ class HostCandidate:
         asked_at, lease_s = steady_s(), self._settings.lease
         engine.begin(db, lease_s)
         is_claimed = lease.claim(db, record, own, own_birth(), lease_s)
+        crash_point("lease.claim", "before")
         db.execute("COMMIT")
+        crash_point("lease.claim", "after")
         if not is_claimed:
             return None
+        self._disconnect()  # Idle for a whole epoch, it could be dead when the lease is to be given up.
         shared = hosts.shared_settings(self.hosts)
         return Tenure(self._url, own, record.epoch + 1, lease_s, asked_at, shared)
 
@@ -152,10 +172,9 @@ class HostCandidate:
         while True:
             self._reaches_telegram = False
             while self.lease and self.lease.lacks_telegram:
-                client = BotClient(self.settings)
-                try:
-                    self._reaches_telegram = isinstance(await client.call("getMe"), CallOk)
-                finally:
-                    await client.close()
-                await asyncio.sleep(_SEEN_EVERY_S)
+                result = await reach.probe(self.settings)
+                self._reaches_telegram = isinstance(result, CallOk)
+                self._seen_at = 0.0  # So that the next look tells the leader.
+                flood_wait_s = result.retry_after_s if isinstance(result, CallRefused) else 0
+                await asyncio.sleep(max(_SEEN_EVERY_S, flood_wait_s))
             await asyncio.sleep(_LOOK_S)

@@ -58,11 +58,11 @@ async def lead_epoch(process: LeaderProcess, settings: Settings, tenure: "Tenure
         stack.push_async_callback(db.close)
         if promoted:
             require_same_chat(db.read, settings)
-        client = BotClient(settings)
+        client = BotClient(settings, is_host=tenure is not None)
         stack.push_async_callback(client.close)
         if tenure:
             client.may_call = tenure.may_call
-            await stack.enter_async_context(background_tasks(tenure.keep(db)))
+            await stack.enter_async_context(background_tasks(tenure.keep(db, settings)))
         notes, clock = TapNotes(db.read, taps), ClockWatch(settings.exit_grace)
 
         def observe_call(call: FinishedCall) -> None:

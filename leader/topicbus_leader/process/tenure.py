@@ -5,13 +5,16 @@ import functools
 import logging
 from collections.abc import Mapping
 
+from topicbus_leader.model.lease_rules import choose_successor
 from topicbus_leader.store import hosts, lease
 from topicbus_leader.store.hosts import HostRecord
+from topicbus_leader.telegram import reach
 from topicbus_leader.telegram.client import FinishedCall
 from topicbus_leader.telegram.results import CallNotSent, CallUnknown
 from topicbus_shared.base.clock import steady_s
 from topicbus_shared.base.errors import StoreLost
 from topicbus_shared.base.waiting import race, wait_for_event
+from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.postgres.engine import PostgresEngine
 from topicbus_shared.db.transaction import Tx
@@ -21,8 +24,8 @@ log = logging.getLogger(__name__)
 _SAFE_SHARE = 0.8  # Of the lease. The rest lets a last call arrive, and covers clocks that run unevenly.
 _RENEWALS = 5  # In each lease.
 _CHECK_S = 0.05
-_TELEGRAM_PATIENCE_S = 3.0
-_OFFER_S = 3.0  # A standby's word that it reaches Telegram holds this long.
+_PROBE_EVERY_S = 0.5
+_FAILED_PROBES = 2  # In a row, before the standbys are asked to try.
 
 
 class Tenure:
@@ -42,17 +45,16 @@ class Tenure:
         self._deadline = asked_at + lease_s * _SAFE_SHARE
         self._engine: PostgresEngine | None = None
         self._is_lost = asyncio.Event()
-        self._polls_fail_since: float | None = None
+        self._poll_has_failed = asyncio.Event()
+        self._failed_probes = 0
 
     def may_call(self) -> bool:
         """Checks that no other leader can have begun. The clock counts a suspend too."""
         return self.lost is None and steady_s() < self._deadline
 
     def observe(self, call: FinishedCall) -> None:
-        if call.method in ("getMe", "getUpdates"):
-            has_failed = isinstance(call.result, CallNotSent | CallUnknown)
-            since = self._polls_fail_since or steady_s() - call.took_s
-            self._polls_fail_since = since if has_failed else None
+        if call.method in ("getMe", "getUpdates") and isinstance(call.result, CallNotSent | CallUnknown):
+            self._poll_has_failed.set()
 
     async def open(self) -> Database:
         loop = asyncio.get_running_loop()
@@ -66,9 +68,19 @@ class Tenure:
         db.guard = functools.partial(lease.lock, epoch=self.epoch)
         return db
 
-    async def keep(self, db: Database) -> None:
+    async def keep(self, db: Database, settings: Settings) -> None:
         """Renews the lease until the store is lost or the deadline passes. Then it raises `StoreLost`."""
-        await race(self._keep_renewing(db), self._wait_until_lost())
+        await race(self._keep_renewing(db), self._wait_until_lost(), self._probe_after_failures(settings))
+
+    async def _probe_after_failures(self, settings: Settings) -> None:
+        """Tries what the standbys will try. If only polls failed, the lease would go round and round."""
+        while True:
+            await self._poll_has_failed.wait()
+            while isinstance(await reach.probe(settings), CallNotSent | CallUnknown):
+                self._failed_probes += 1
+                await asyncio.sleep(_PROBE_EVERY_S)
+            self._failed_probes = 0
+            self._poll_has_failed.clear()
 
     async def _wait_until_lost(self) -> None:
         while self.may_call():
@@ -82,7 +94,7 @@ class Tenure:
     async def _keep_renewing(self, db: Database) -> None:
         while True:
             asked_at = steady_s()
-            lacks_telegram = asked_at - (self._polls_fail_since or asked_at) > _TELEGRAM_PATIENCE_S
+            lacks_telegram = self._failed_probes >= _FAILED_PROBES
             every = await db.write("lease.renew", functools.partial(self._renew, lacks=lacks_telegram))
             self._deadline = asked_at + self._lease_s * _SAFE_SHARE
             if not self.should_end.is_set():
@@ -95,11 +107,14 @@ class Tenure:
         return hosts.every(tx.db)
 
     def _consider_ending(self, every: list[HostRecord], *, lacks_telegram: bool) -> None:
-        now = max((host.seen_at for host in every), default=0.0)
-        able = [host for host in every if now - host.reached_telegram_at < _OFFER_S]
-        if lacks_telegram and able:
-            log.warning("Handing over to %s, which can reach Telegram", able[0].name)
-            self.successor = able[0].public_key
+        by_key = {host.public_key: host for host in every}
+        if (own := by_key.get(self._own)) is None:
+            self.should_end.set()  # The candidate then says that this machine was removed.
+            return
+        offers = {key: host.reached_telegram_at for key, host in by_key.items()}
+        if lacks_telegram and (successor := choose_successor(offers, own.seen_at)):
+            log.warning("Handing over to %s, which can reach Telegram", by_key[successor].name)
+            self.successor = successor
             self.should_end.set()
         elif hosts.shared_settings(every) != self._shared:
             log.info("A machine has changed the bot's settings")

@@ -38,9 +38,11 @@ def get(db: Reader) -> LeaseRecord:
 
 def claim(db: Reader, seen: LeaseRecord, holder: bytes, birth: BirthIdentity, lease_s: float) -> bool:
     """Takes the lease and begins the next epoch, unless the lease has changed since it was `seen`."""
-    # A holder that froze in the middle of a write still locks the row. This ends its session.
+    # A holder that froze in the middle of a write still locks the row. This ends its session. It goes by
+    # the table's locks, since the row's `xmax` names no session once a savepoint has updated the row.
     db.execute(
-        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity, leader WHERE backend_xid = leader.xmax "
+        "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid), leader "
+        "WHERE relation = leader.tableoid AND datname = current_database() AND mode = 'RowShareLock' "
         "AND usename = current_user AND pid != pg_backend_pid() AND epoch = ? AND lease_ends = ?",
         (seen.epoch, seen.lease_ends),
     )

@@ -1,6 +1,7 @@
 """A thin Bot API client. It never raises and never retries: every call ends as a `CallResult`."""
 
 import asyncio
+import functools
 import os
 import re
 import time
@@ -14,6 +15,7 @@ import aiohttp
 import msgspec
 from aiohttp.abc import AbstractStreamWriter
 
+from topicbus_leader.telegram.host_socket import open_socket
 from topicbus_leader.telegram.results import (
     CallNotSent,
     CallOk,
@@ -29,6 +31,7 @@ from topicbus_shared.base.text import redact
 from topicbus_shared.config.settings import Settings, proxy_for
 
 _JSON = "application/json"
+_LEASE_IS_OVER = "this leader's lease has run out"
 _TRANSFER_S = 300
 _SLOWEST_BYTES_PER_S = 5000
 _PIECE_BYTES = 256 * 1024
@@ -49,20 +52,41 @@ class OutgoingFile(msgspec.Struct, frozen=True):
     pieces: Iterable[bytes]  # Read one at a time, as the connection takes them.
 
 
+class _JsonPayload(aiohttp.Payload):
+    """Checks the lease again as it is written, since the machine may have slept while it connected."""
+
+    _autoclose = True
+
+    def __init__(self, data: bytes, require_lease: Callable[[], None]) -> None:
+        super().__init__(data, content_type=_JSON)
+        self._data = data
+        self._size = len(data)
+        self._require_lease = require_lease
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        self._require_lease()
+        await writer.write(self._data)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return self._data.decode(encoding, errors)
+
+
 class _FilePayload(aiohttp.Payload):
     """Streams a file. Unlike aiohttp's own streams it has a size, so the request gets a Content-Length."""
 
     _autoclose = True
 
-    def __init__(self, file: OutgoingFile, filename: str) -> None:
+    def __init__(self, file: OutgoingFile, filename: str, require_lease: Callable[[], None]) -> None:
         super().__init__(file, filename=filename)
         self._file = file
         self._size = file.size
+        self._require_lease = require_lease
 
     async def write(self, writer: AbstractStreamWriter) -> None:
         for piece in self._file.pieces:
             await writer.write(piece)
             await asyncio.sleep(0)  # A fast connection never blocks, and other tasks must still run.
+        self._require_lease()  # Telegram acts only once the form's end has followed.
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         raise TypeError("A file is not text.")
@@ -79,7 +103,7 @@ class FinishedCall(msgspec.Struct, frozen=True):
 class BotClient:
     """Owns the HTTP session, and the counts of calls that the metrics show."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, is_host: bool = False) -> None:
         self._settings = settings
         self.observe: Callable[[FinishedCall], None] = lambda call: None
         # Called with the old and the new id, whenever a refusal says that a chat has become a supergroup.
@@ -96,7 +120,8 @@ class BotClient:
             connector: aiohttp.TCPConnector = socks.ProxyConnector.from_url(url, rdns=True, limit=0)
             self._connect_errors += (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError)
         else:
-            connector = aiohttp.TCPConnector(limit=0)
+            factory = functools.partial(open_socket, lease_s=settings.lease) if is_host else None
+            connector = aiohttp.TCPConnector(limit=0, socket_factory=factory)
         self._session = aiohttp.ClientSession(
             connector=connector,
             proxy=None if is_socks else self._proxy or None,
@@ -118,7 +143,7 @@ class BotClient:
         sizes = [value.size for value in given.values() if isinstance(value, OutgoingFile)]
         has_file = bool(sizes)
         body = (
-            _form(given) if has_file else aiohttp.BytesPayload(msgspec.json.encode(given), content_type=_JSON)
+            _form(given, self._require_lease) if has_file else _JsonPayload(msgspec.json.encode(given), self._require_lease)
         )
         # By size, since a hung upload holds up all of its topic's later messages.
         upload_s = min(_TRANSFER_S, sum(sizes) / _SLOWEST_BYTES_PER_S)
@@ -150,11 +175,15 @@ class BotClient:
     async def close(self) -> None:
         await self._session.close()
 
+    def _require_lease(self) -> None:
+        if not self.may_call():
+            raise aiohttp.ClientError(_LEASE_IS_OVER)
+
     async def _request(
         self, url: str, body: object, timeout_s: float, write: FileWriter | None = None
     ) -> CallResult:
         if not self.may_call():
-            return CallNotSent("this leader's lease has run out")
+            return CallNotSent(_LEASE_IS_OVER)
         try:
             async with (
                 asyncio.timeout(timeout_s),
@@ -203,12 +232,12 @@ def _without_content(value: object) -> object:
     return {"name": value.name, "data": f"{value.size} bytes"} if isinstance(value, OutgoingFile) else value
 
 
-def _form(params: Mapping[str, object]) -> aiohttp.FormData:
+def _form(params: Mapping[str, object], require_lease: Callable[[], None]) -> aiohttp.FormData:
     form = aiohttp.FormData(quote_fields=False)  # Quoting would garble a non-ASCII file name.
     for key, value in params.items():
         if isinstance(value, OutgoingFile):
             name = re.sub(r'[\x00-\x1f\x7f"\\]', "_", value.name)
-            form.add_field(key, _FilePayload(value, name), filename=name)
+            form.add_field(key, _FilePayload(value, name, require_lease), filename=name)
         else:
             form.add_field(key, value if isinstance(value, str) else msgspec.json.encode(value).decode())
     return form
