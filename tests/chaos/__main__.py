@@ -1,7 +1,7 @@
-"""The long fault runs. With no --mode, the one with default settings and then the unpaced one."""
+"""The long fault runs. With no --mode: default settings, then unpaced, and then hosts."""
 
 import argparse
-import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tests.chaos import summary
 from tests.chaos.harness import Chaos, schedule
+from tests.chaos.hosts.network import isolated
 from tests.chaos.modes import MODES
 from tests.support.cluster import Cluster
 
@@ -18,6 +19,8 @@ PROGRESS_EVERY_S = 30
 
 def run(name, seed, prompts, kills, scenes):
     """Returns whether every promise held. If not, its directory stays."""
+    if name == "hosts":
+        return run_hosts(seed, prompts, kills)
     mode, began = MODES[name], time.monotonic()
     kills = kills or mode.kills
     mode = replace(mode, scenes_per_kill=scenes / kills) if scenes else mode
@@ -50,22 +53,21 @@ def run(name, seed, prompts, kills, scenes):
     finally:
         cluster.close()
 
-    for heading, counts in figures.items():
-        print(f"{heading}: " + ", ".join(f"{what} {count:,}" for what, count in counts.items()))
-    print(f"{len(faults)} violations in {time.monotonic() - began:.0f} s", *faults[:50], sep="\n")
-    if faults:
-        print(f"The logs, the stores and the evidence stay in {cluster.root}")
-    else:
-        shutil.rmtree(cluster.root)
-    return not faults
+    return summary.conclude(cluster, figures, faults, began)
+
+
+def run_hosts(seed, prompts, kills):
+    given = {"seed": seed, "prompts": prompts, "faults": kills}
+    flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
+    return subprocess.run(isolated("tests.chaos.hosts", *flags)).returncode == 0
 
 
 parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
-parser.add_argument("--mode", choices=MODES)
+parser.add_argument("--mode", choices=[*MODES, "hosts"])
 parser.add_argument("--seed", type=int, default=1)
-parser.add_argument("--kills", type=int, help="sets the run's length too")
+parser.add_argument("--kills", type=int, help="with hosts, faults; sets the run's length too")
 parser.add_argument("--prompts", type=int, help="plain prompts; by default in proportion to the kills")
 parser.add_argument("--scenes", type=int, help="approvals, steers, files and the like; also in proportion")
 options = parser.parse_args()
-names = [options.mode] if options.mode else ["default", "unpaced"]
+names = [options.mode] if options.mode else ["default", "unpaced", "hosts"]
 sys.exit(not all(run(name, options.seed, options.prompts, options.kills, options.scenes) for name in names))

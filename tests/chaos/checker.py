@@ -36,6 +36,7 @@ class History:
     handoffs: set[tuple[str, str]] = field(default_factory=set)
     lives: dict[str, list[Moment]] = field(default_factory=dict)
     conflicts: int = 0  # Polls that Telegram ended because another was waiting.
+    callers: list[tuple[str, str]] = field(default_factory=list)  # Each call's host and method, in order.
 
 
 def expected_answer(prompt):
@@ -83,7 +84,20 @@ def violations(history):
         found += _misanswered(topic, started, ended[topic], history.kills[topic])
     for topic, moments in history.lives.items():
         found += _misdeleted(topic, moments)
+    found += _overlaps(history.callers)
     return found + [f"two pollers at once, {history.conflicts} times"] * bool(history.conflicts)
+
+
+def _overlaps(callers):
+    """A leader begins with getMe, after the last call of the one before it. A standby calls nothing else."""
+    leading, greeted = None, set()
+    for number, (host, method) in enumerate(callers):
+        if method == "getMe":
+            greeted.add(host)
+            continue
+        if host != leading and host not in greeted:
+            yield f"two leaders at once: call {number}, {method} from {host}, after one from {leading}"
+        leading, greeted = host, set()
 
 
 def _misdeleted(topic, moments):

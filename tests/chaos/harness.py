@@ -7,16 +7,17 @@ import shlex
 import signal
 import sys
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 
 import psutil
 
 from tests.chaos import agent, checker, checks, git_user
 from tests.chaos.churn import Churn
+from tests.chaos.fault_run import FaultRun
 from tests.chaos.modes import QUICK
 from tests.chaos.phone import Phone, log_of
 from tests.chaos.schedule_user import ScheduleUser
-from tests.chaos.timeline import POLL_S, Timeline, until
+from tests.chaos.timeline import POLL_S, until
 from tests.chaos.user import SCENES, User
 from tests.support.cluster import HANDLER, SCRIPTED, free_port
 from topicbus_shared.process.leader_record import current_leader
@@ -30,8 +31,6 @@ TIMED = "timed"  # This one gets the schedules.
 JOINED = ("far", "far-agent")  # These are on another machine, and come over TCP.
 MOVES = (("source", "target"), ("far", "target"))
 MAX_LOADING = 4
-PATIENCE_S = 90  # Longer than a hung poll and a hung send together.
-UPLOAD_PATIENCE_S = 340  # Longer than a hung upload of the largest file.
 
 
 def schedule(seed, prompts, kills, mode=QUICK):
@@ -66,22 +65,15 @@ def schedule(seed, prompts, kills, mode=QUICK):
     return sorted(events)
 
 
-class Chaos:
+class Chaos(FaultRun):
     def __init__(self, cluster, seed, mode=QUICK):
         mode.configure(cluster)
         cluster.configure(listen=f"127.0.0.1:{free_port()}")
-        self.cluster = cluster
-        self.sent = defaultdict(list)
-        self.kills = Counter()
-        self.done = Counter()
-        self._rng = random.Random(seed)
-        self._timeline = Timeline()
-        self._numbers = itertools.count()
+        super().__init__(cluster, seed)
         self._down = set()  # The leaders that a restart is scheduled for.
         self._aimed = []  # The kills that wait for the user's next act.
 
         self.leaders = [cluster.lead(), cluster.spawn("leader")]
-        self.workspaces = {}
         git_user.prepare(cluster.root / REPO)
         for name in (*NAMES, *AGENTS, REPO, TIMED):
             self._follow(name)
@@ -167,9 +159,6 @@ class Chaos:
 
     # The actions of a schedule
 
-    def prompt(self, name, verb):
-        self.sent[name].append(self.workspaces[name].say(f"{verb} {next(self._numbers)}"))
-
     def scene(self, name, scene):
         return getattr(self.users[name], scene)()
 
@@ -248,22 +237,6 @@ class Chaos:
 
     # The verdict
 
-    def _settle(self, but):
-        """Waits until all is well, for as long as the bot keeps writing. Returns whether it came to that."""
-        sends, sent_at = 0, time.monotonic()
-        while self._timeline or any(
-            found.partition(": ")[2] not in but for found in self._violations(self.history())
-        ):
-            if sends < (sends := len(self.cluster.sim.calls("sendMessage"))):
-                sent_at = time.monotonic()
-            hung = [call.at for call in self.cluster.sim.calls("sendDocument") if call.status is None]
-            if time.monotonic() > max([sent_at + PATIENCE_S, *(at + UPLOAD_PATIENCE_S for at in hung)]):
-                self.done["stalls"] += 1
-                return False
-            for _ in range(10):
-                self._tick()
-        return True
-
     def _violations(self, history):
         return checker.violations(history) + [
             f"{found} in {name}"
@@ -272,18 +245,4 @@ class Chaos:
         ]
 
     def faults(self, history):
-        """The checks' findings, and any process that ended with an error of its own."""
-        found = [*self._violations(history), *self.users[REPO].damage()]
-        found += ["work stalled"] * bool(self.done["stalls"] and (self._timeline or not found))
-        for process in self.cluster.processes:
-            # A command may be refused, or find no leader.
-            allowed = (None, 0, -signal.SIGKILL, *[1] * (process.popen.args[1] not in ("leader", "follow")))
-            if process.popen.poll() not in allowed:
-                found.append(f"{process.log_file.name} exited with {process.popen.returncode}")
-        for name, log in self.cluster.logs().items():
-            found += [
-                f"{name} holds {word!r}"
-                for word in ("Traceback", "wiped or restored", "Parked")
-                if word in log
-            ]
-        return found
+        return [*super().faults(history), *self.users[REPO].damage()]

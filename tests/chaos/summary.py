@@ -1,5 +1,8 @@
 """Counts what a run really exercised, and saves its evidence for a diagnosis."""
 
+import shutil
+import time
+
 from tests.chaos import checker, checks
 from tests.chaos.harness import JOINED, MOVES
 
@@ -61,8 +64,8 @@ def figures(chaos, history):
 
 def save_evidence(chaos):
     """Writes what only the simulator's memory holds beside the logs."""
-    root, sim = chaos.cluster.root, chaos.cluster.sim
-    (root / "calls.txt").write_text("".join(f"{call!r:.600}\n" for call in sim.calls()))
+    save_calls_and_posts(chaos)
+    root = chaos.cluster.root
     for name, story in chaos.stories().items():
         timed = sorted([*story.acts, *story.heard], key=lambda event: event.at)
         (root / f"{name}.story.txt").write_text(
@@ -71,7 +74,24 @@ def save_evidence(chaos):
                 for event in (*timed, *story.shown, *story.git_steps, *story.occurrences, story.listed)
             )
         )
+
+
+def save_calls_and_posts(chaos):
+    root, sim = chaos.cluster.root, chaos.cluster.sim
+    (root / "calls.txt").write_text("".join(f"{call!r:.600}\n" for call in sim.calls()))
     for name, posts in chaos.history().posts.items():
         (root / f"{name}.posts.txt").write_text(
             "".join(f"{post.reply_to!r}: {post.text!r:.200}\n" for post in posts)
         )
+
+
+def conclude(cluster, figures, faults, began):
+    """Prints the result. Returns whether every promise held. If not, the run's directory stays."""
+    for heading, counts in figures.items():
+        print(f"{heading}: " + ", ".join(f"{what} {count:,}" for what, count in counts.items()))
+    print(f"{len(faults)} violations in {time.monotonic() - began:.0f} s", *faults[:50], sep="\n")
+    if faults:
+        print(f"The logs, the stores and the evidence stay in {cluster.root}")
+    else:
+        shutil.rmtree(cluster.root)
+    return not faults

@@ -18,6 +18,10 @@ def life(*moments):
     return history(lives={"api": [Moment(at, what) for at, what in enumerate(moments)]})
 
 
+def calls(words):
+    return [tuple(word.split(":")) for word in words.split()]
+
+
 CUT = Post("This turn was interrupted.", reply_to="b")
 
 
@@ -25,6 +29,7 @@ CUT = Post("This turn was interrupted.", reply_to="b")
     "sound",
     [
         history(),
+        history(callers=calls("a:getMe a:getUpdates b:getMe a:sendMessage b:getMe b:getUpdates")),
         life("online", "consent", "delete", "online", "consent", "delete"),
         history(posts=["echo: a", "echo: a" + REPEAT, "echo: b" + REPEAT, "echo: c"]),
         history(posts=["echo: a\n\n3 s", "echo: a\n\n3 s" + REPEAT, "echo: b", "echo: c"]),
@@ -39,6 +44,10 @@ def test_the_checker_accepts_what_the_promises_allow(sound):
 @pytest.mark.parametrize(
     ("broken", "finding"),
     [
+        (
+            history(callers=calls("a:getMe a:getUpdates b:getMe b:getUpdates a:sendMessage")),
+            "two leaders at once: call 4, sendMessage from a, after one from b",
+        ),
         (history("a c"), "lost: b"),
         (history(posts=["echo: a", "echo: c"]), "lost: b"),
         (history("a b b c", posts=["echo: a", "echo: b", "echo: c"]), "started twice: b"),

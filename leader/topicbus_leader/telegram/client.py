@@ -143,7 +143,9 @@ class BotClient:
         sizes = [value.size for value in given.values() if isinstance(value, OutgoingFile)]
         has_file = bool(sizes)
         body = (
-            _form(given, self._require_lease) if has_file else _JsonPayload(msgspec.json.encode(given), self._require_lease)
+            _form(given, self._require_lease)
+            if has_file
+            else _JsonPayload(msgspec.json.encode(given), self._require_lease)
         )
         # By size, since a hung upload holds up all of its topic's later messages.
         upload_s = min(_TRANSFER_S, sum(sizes) / _SLOWEST_BYTES_PER_S)
