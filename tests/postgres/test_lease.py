@@ -6,8 +6,9 @@ import threading
 
 import pytest
 
+from tests.support.cluster import wait_for
 from topicbus_leader.process.candidate import HostCandidate
-from topicbus_leader.store import lease
+from topicbus_leader.store import leader_state, lease
 from topicbus_leader.telegram.client import FinishedCall
 from topicbus_leader.telegram.results import CallUnknown
 from topicbus_shared.base.errors import StoreLost
@@ -52,7 +53,7 @@ async def leading(host):
     tenure = await host.win()
     db = await tenure.open()
     try:
-        async with background_tasks(tenure.keep(db, host.settings)):
+        async with background_tasks(tenure.keep(host.settings)):
             yield tenure, db
     finally:
         await db.close()
@@ -86,25 +87,29 @@ async def test_a_claim_that_is_won_during_a_stop_is_given_up(candidate, connect,
     assert (record.epoch, record.holder) == (1, None)
 
 
-async def test_the_lease_is_given_up_though_idle_connections_were_cut(candidate, connect):
-    desk, db = candidate("desk"), connect()
-    tenure = await desk.win()
-    others = "FROM pg_stat_activity WHERE datname = current_database() AND pid != pg_backend_pid()"
-    db.execute(f"SELECT pg_terminate_backend(pid, 5000) {others}")
-    await desk.release(tenure)
-    assert lease.get(db).holder is None
-    await desk.close()
+async def test_the_lease_is_renewed_during_a_long_write(candidate, connect):
+    other = connect()
+
+    def outlast_renewals(tx):
+        leader_state.set_reconciler_phase(tx, "stable")
+        seen = set()
+        wait_for(lambda: seen.add(lease.get(other).lease_ends) or len(seen) > 3, 20)
+
+    async with leading(candidate("desk")) as (tenure, db):
+        await db.write("long", outlast_renewals)
+        assert tenure.may_call()
 
 
-async def test_a_holder_that_froze_within_a_renewal_is_ended_and_commits_nothing(candidate, connect):
+async def test_a_holder_that_froze_within_a_write_is_ended_and_commits_nothing(candidate, connect):
     tenure, frozen, other = await candidate("desk").win(), connect(), connect()
     engine.begin(frozen, 600)
     lease.lock(frozen, tenure.epoch)
     frozen.execute("SAVEPOINT job")
-    lease.renew(frozen, lacks_telegram=False)
+    frozen.execute("UPDATE leader SET revision = revision + 1")
     frozen.flush()
 
     assert lease.claim(other, lease.get(other), b"attic", own_birth(), 2)
+    assert not lease.renew(other, tenure.epoch, lacks_telegram=False)
     with pytest.raises(StoreLost):
         frozen.execute("COMMIT")
 
@@ -112,7 +117,7 @@ async def test_a_holder_that_froze_within_a_renewal_is_ended_and_commits_nothing
 async def test_a_claim_fails_if_the_lease_was_renewed_since_it_was_seen(candidate, connect):
     await candidate("desk").win()
     seen = lease.get(db := connect())
-    lease.renew(db, lacks_telegram=False)
+    assert lease.renew(db, seen.epoch, lacks_telegram=False)
     assert not lease.claim(db, seen, b"attic", own_birth(), 2)
 
 

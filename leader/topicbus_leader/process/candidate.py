@@ -3,7 +3,7 @@
 The rules:
 
 1. A host's candidate is the process that holds its home's leader lock (`election.py`).
-2. Whoever holds the lease leads. Taking it begins an epoch, and every write locks its row and checks that
+2. Whoever holds the lease leads. Taking it begins an epoch, and every write locks and checks that
    epoch. So an old leader commits nothing after a takeover.
 3. Telegram cannot be fenced. So a leader stops calling it before its lease runs out (`tenure.py`), and
    another waits the lease out (`model/lease_rules.py`).
@@ -14,12 +14,11 @@ The rules:
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
-from typing import TypeVar
 
 from topicbus_leader.model.lease_rules import LeaseWatch
 from topicbus_leader.model.problems import Job, Problems
 from topicbus_leader.process import enrolment
+from topicbus_leader.process.election_link import ElectionLink
 from topicbus_leader.process.tenure import Tenure
 from topicbus_leader.store import hosts, lease
 from topicbus_leader.store.hosts import HostRecord
@@ -39,16 +38,13 @@ from topicbus_shared.process.birth import Liveness, liveness, own_birth
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 _LOOK_S = 0.2
 _SEEN_EVERY_S = 1.0
-_TIMEOUT_S = 2.0
 _STORE = Job("the store")
 
 
 class HostCandidate:
-    """Owns this host's connection for the election, and what it last knew of the hosts and the lease."""
+    """Owns this host's part in the election, and what it last knew of the hosts and the lease."""
 
     def __init__(self, home: Home, settings: Settings, url: str) -> None:
         self.problems = Problems()
@@ -56,10 +52,7 @@ class HostCandidate:
         self.lease: LeaseRecord | None = None
         self._home = home
         self._settings = settings
-        self._url = url
-        self._db: PostgresConnection | None = None
-        self._in_use = asyncio.Lock()
-        self._is_cut_off = False  # The last use of the database failed.
+        self._link = ElectionLink(url)
         self._enrolled: enrolment.Enrolled | None = None
         self._watch = LeaseWatch()
         self._seen_at = 0.0
@@ -82,7 +75,7 @@ class HostCandidate:
         async with background_tasks(self._try_telegram()):
             while True:
                 try:
-                    if tenure := await self._in_thread(self._look):
+                    if tenure := await self._link.use(self._look):
                         self.problems.clear(_STORE)
                         return tenure
                 except StoreLost as error:
@@ -94,7 +87,7 @@ class HostCandidate:
     async def release(self, tenure: Tenure) -> None:
         """Lets the next leader begin at once. If the database is out of reach, the lease runs out instead."""
         with contextlib.suppress(StoreLost):
-            await self._in_thread(lambda db: lease.release(db, tenure.epoch, tenure.successor))
+            await self._link.use(lambda db: lease.release(db, tenure.epoch, tenure.successor))
 
     async def close(self) -> None:
         """Leaves the election. A claim that was under way as the process was told to stop is given up."""
@@ -104,42 +97,15 @@ class HostCandidate:
                 lease.release(db, record.epoch, None)
             hosts.mark_stopped(db, own)
 
-        async with self._in_use:  # Waits for that claim.
-            own = None if self._is_cut_off else self._enrolled
-        if own:
+        if await self._link.has_worked() and (own := self._enrolled):
             with contextlib.suppress(StoreLost):
-                await self._in_thread(lambda db: leave(db, own.public_key))
-        self._disconnect()
-
-    def _disconnect(self) -> None:
-        db, self._db = self._db, None
-        if db is not None:
-            db.close()
-
-    async def _in_thread(self, work: Callable[[PostgresConnection], T]) -> T:
-        def run() -> T:
-            try:
-                self._db = self._db or PostgresConnection(self._url, _TIMEOUT_S)
-                self._is_cut_off = False
-                return work(self._db)
-            except BaseException as error:
-                self._is_cut_off = isinstance(error, StoreLost)
-                self._disconnect()
-                raise
-
-        async def run_alone() -> T:
-            async with self._in_use:
-                return await asyncio.to_thread(run)
-
-        # A thread cannot be cancelled, so the next one must wait for it.
-        task = asyncio.create_task(run_alone())
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return await asyncio.shield(task)
+                await self._link.use(lambda db: leave(db, own.public_key))
+        self._link.close()
 
     def _look(self, db: PostgresConnection) -> Tenure | None:
         """Reads the lease, and takes it if that is allowed."""
         if self._enrolled is None:
-            self._enrolled = enrolment.enrol(db, self._home, self._settings, self._url)
+            self._enrolled = enrolment.enrol(db, self._home, self._settings, self._link.url)
         own = self._enrolled.public_key
         if steady_s() - self._seen_at >= _SEEN_EVERY_S:
             hosts.mark_seen(db, own, reached_telegram=self._reaches_telegram)
@@ -152,13 +118,12 @@ class HostCandidate:
         engine.begin(db, lease_s)
         is_claimed = lease.claim(db, record, own, own_birth(), lease_s)
         crash_point("lease.claim", "before")
-        db.execute("COMMIT")
+        db.execute("COMMIT" if is_claimed else "ROLLBACK")
         crash_point("lease.claim", "after")
         if not is_claimed:
             return None
-        self._disconnect()  # Idle for a whole epoch, it could be dead when the lease is to be given up.
         shared = hosts.shared_settings(self.hosts)
-        return Tenure(self._url, own, record.epoch + 1, lease_s, asked_at, shared)
+        return Tenure(self._link, own, record.epoch + 1, lease_s, asked_at, shared)
 
     def _may_claim(self, record: LeaseRecord, own: bytes) -> bool:
         version, left_s = (record.epoch, record.lease_ends), record.lease_ends - record.now

@@ -62,7 +62,7 @@ async def lead_epoch(process: LeaderProcess, settings: Settings, tenure: "Tenure
         stack.push_async_callback(client.close)
         if tenure:
             client.may_call = tenure.may_call
-            await stack.enter_async_context(background_tasks(tenure.keep(db, settings)))
+            await stack.enter_async_context(background_tasks(tenure.keep(settings)))
         notes, clock = TapNotes(db.read, taps), ClockWatch(settings.exit_grace)
 
         def observe_call(call: FinishedCall) -> None:

@@ -6,18 +6,20 @@ import logging
 from collections.abc import Mapping
 
 from topicbus_leader.model.lease_rules import choose_successor
+from topicbus_leader.process.election_link import ElectionLink
 from topicbus_leader.store import hosts, lease
 from topicbus_leader.store.hosts import HostRecord
 from topicbus_leader.telegram import reach
 from topicbus_leader.telegram.client import FinishedCall
 from topicbus_leader.telegram.results import CallNotSent, CallUnknown
 from topicbus_shared.base.clock import steady_s
+from topicbus_shared.base.crash import crash_point
 from topicbus_shared.base.errors import StoreLost
 from topicbus_shared.base.waiting import race, wait_for_event
 from topicbus_shared.config.settings import Settings
 from topicbus_shared.db.database import Database
 from topicbus_shared.db.postgres.engine import PostgresEngine
-from topicbus_shared.db.transaction import Tx
+from topicbus_shared.db.transaction import Reader
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +34,20 @@ class Tenure:
     """Owns the local deadline, and the reason why the epoch ended."""
 
     def __init__(
-        self, url: str, own: bytes, epoch: int, lease_s: float, asked_at: float, shared: Mapping[str, object]
+        self,
+        link: ElectionLink,
+        own: bytes,
+        epoch: int,
+        lease_s: float,
+        asked_at: float,
+        shared: Mapping[str, object],
     ) -> None:
         self.epoch = epoch
         self.lost: StoreLost | None = None
         self.successor: bytes | None = None  # The host that the lease is to be handed to.
         self.should_end = asyncio.Event()  # For a handover, or new settings. Calls in flight may finish.
-        self._url = url
+        self._link = link
+        self._renewal_error: StoreLost | None = None
         self._own = own
         self._lease_s = lease_s
         self._shared = shared
@@ -63,14 +72,14 @@ class Tenure:
             self.lost = self.lost or error
             loop.call_soon_threadsafe(self._is_lost.set)
 
-        self._engine = await asyncio.to_thread(PostgresEngine, self._url, self._lease_s, on_lost)
+        self._engine = await asyncio.to_thread(PostgresEngine, self._link.url, self._lease_s, on_lost)
         db = Database(self._engine)
         db.guard = functools.partial(lease.lock, epoch=self.epoch)
         return db
 
-    async def keep(self, db: Database, settings: Settings) -> None:
+    async def keep(self, settings: Settings) -> None:
         """Renews the lease until the store is lost or the deadline passes. Then it raises `StoreLost`."""
-        await race(self._keep_renewing(db), self._wait_until_lost(), self._probe_after_failures(settings))
+        await race(self._keep_renewing(), self._wait_until_lost(), self._probe_after_failures(settings))
 
     async def _probe_after_failures(self, settings: Settings) -> None:
         """Tries what the standbys will try. If only polls failed, the lease would go round and round."""
@@ -85,26 +94,36 @@ class Tenure:
     async def _wait_until_lost(self) -> None:
         while self.may_call():
             await wait_for_event(self._is_lost, _CHECK_S)
-        self.lost = self.lost or StoreLost("The lease was not renewed in time.")
+        self.lost = self.lost or self._renewal_error or StoreLost("The lease was not renewed in time.")
         if self._engine is not None:
             self._engine.writer.interrupt()
             self._engine.reader.interrupt()
         raise self.lost
 
-    async def _keep_renewing(self, db: Database) -> None:
+    async def _keep_renewing(self) -> None:
         while True:
-            asked_at = steady_s()
-            lacks_telegram = self._failed_probes >= _FAILED_PROBES
-            every = await db.write("lease.renew", functools.partial(self._renew, lacks=lacks_telegram))
-            self._deadline = asked_at + self._lease_s * _SAFE_SHARE
-            if not self.should_end.is_set():
-                self._consider_ending(every, lacks_telegram=lacks_telegram)
+            try:
+                await self._renew()
+            except StoreLost as error:  # Unlike a write, a renewal is safe to try again.
+                self._renewal_error = error
             await asyncio.sleep(min(1.0, self._lease_s / _RENEWALS))
 
-    def _renew(self, tx: Tx, *, lacks: bool) -> list[HostRecord]:
-        lease.renew(tx.db, lacks_telegram=lacks)
-        hosts.mark_seen(tx.db, self._own)
-        return hosts.every(tx.db)
+    async def _renew(self) -> None:
+        asked_at, lacks_telegram = steady_s(), self._failed_probes >= _FAILED_PROBES
+        crash_point("lease.renew", "before")
+        is_held = await self._link.use(lambda db: lease.renew(db, self.epoch, lacks_telegram=lacks_telegram))
+        crash_point("lease.renew", "after")
+        if not is_held:
+            self.lost = self.lost or StoreLost(lease.TAKEN_OVER)
+            return
+        self._deadline, self._renewal_error = asked_at + self._lease_s * _SAFE_SHARE, None
+        every = await self._link.use(self._report_and_read_hosts)
+        if not self.should_end.is_set():
+            self._consider_ending(every, lacks_telegram=lacks_telegram)
+
+    def _report_and_read_hosts(self, db: Reader) -> list[HostRecord]:
+        hosts.mark_seen(db, self._own)
+        return hosts.every(db)
 
     def _consider_ending(self, every: list[HostRecord], *, lacks_telegram: bool) -> None:
         by_key = {host.public_key: host for host in every}
