@@ -12,6 +12,7 @@ from bench import (
     flood,
     footprint,
     history_search,
+    hosts,
     markdown,
     report,
     restart,
@@ -29,7 +30,7 @@ PARTS = {
         *(footprint.idle, footprint.commands, failover.failover, footprint.soak),
         *(scale.workspaces, scale.history, history_search.search, markdown.markdown),
         *(failover.promotion, flood.flood, files.files, send_budget.budget, restart.restart),
-        *(sleep.sleepers, sleep.waking, digest.digest),
+        *(sleep.sleepers, sleep.waking, digest.digest, hosts.hosts),
     )
 }
 
