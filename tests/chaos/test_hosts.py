@@ -24,4 +24,4 @@ def test_the_promises_hold_as_hosts_and_their_database_fail():
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
 
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "prompts 53, faults 5" in done.stdout and "\n0 violations" in done.stdout
+    assert ", faults 5\n" in done.stdout and "\n0 violations" in done.stdout

@@ -4,7 +4,7 @@ import pytest
 
 from topicbus_leader.model.lease_rules import LeaseWatch, choose_successor
 from topicbus_leader.telegram.client import BotClient, OutgoingFile
-from topicbus_leader.telegram.results import CallOk
+from topicbus_leader.telegram.results import CallOk, CallUnknown
 from topicbus_shared.config.settings import Settings
 from topicbus_simulator import Simulator
 
@@ -35,9 +35,9 @@ async def test_a_call_is_dropped_if_the_lease_runs_out_while_it_connects(method)
         client = BotClient(Settings(token=sim.token, api_url=sim.api_url), is_host=True)
         content = {"text": "hi"} if method == "sendMessage" else {"document": OutgoingFile("a", 1, [b"a"])}
         params = {"chat_id": sim.owner.id, **content}
-        client.may_call = iter([True, False, True, True]).__next__
+        client.may_call = iter([True, False, False, True, True]).__next__
         late, timely = await client.call(method, params), await client.call(method, params)
         await client.close()
 
-        assert not isinstance(late, CallOk) and isinstance(timely, CallOk)
+        assert late == CallUnknown("this leader's lease has run out") and isinstance(timely, CallOk)
         assert len(sim.messages(sim.owner.id)) == 1

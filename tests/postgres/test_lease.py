@@ -100,6 +100,22 @@ async def test_the_lease_is_renewed_during_a_long_write(candidate, connect):
         assert tenure.may_call()
 
 
+async def test_the_lease_is_renewed_while_the_loop_is_busy_but_not_for_ever(candidate, connect):
+    other, seen = connect(), set()
+
+    def has_run_out():
+        seen.add((record := lease.get(other)).lease_ends)
+        return not record.is_held
+
+    with pytest.raises(StoreLost, match="not renewed in time"):
+        async with leading(candidate("desk")):
+            claimed = lease.get(other)
+            await until(lambda: lease.get(other).lease_ends != claimed.lease_ends)
+            wait_for(has_run_out)
+            await asyncio.Event().wait()
+    assert len(seen) > 1
+
+
 async def test_a_holder_that_froze_within_a_write_is_ended_and_commits_nothing(candidate, connect):
     tenure, frozen, other = await candidate("desk").win(), connect(), connect()
     engine.begin(frozen, 600)

@@ -1,6 +1,7 @@
 """A host's own connection to the database, for the lease. It never waits behind the store's writes."""
 
 import asyncio
+import threading
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -18,23 +19,13 @@ class ElectionLink:
     def __init__(self, url: str) -> None:
         self.url = url
         self._db: PostgresConnection | None = None
-        self._in_use = asyncio.Lock()
+        self._in_use = threading.RLock()
+        self._in_turn = asyncio.Lock()
         self._is_cut_off = False
 
-    async def has_worked(self) -> bool:
-        """Waits for the work that is under way. Returns whether the last work reached the database."""
-        async with self._in_use:
-            return not self._is_cut_off
-
-    def close(self) -> None:
-        db, self._db = self._db, None
-        if db is not None:
-            db.close()
-
-    async def use(self, work: Callable[[PostgresConnection], T]) -> T:
-        """Runs `work` in a thread, after all earlier work."""
-
-        def run() -> T:
+    def run(self, work: Callable[[PostgresConnection], T]) -> T:
+        """Runs `work` in this thread, which must not be the event loop's."""
+        with self._in_use:
             try:
                 self._db = self._db or PostgresConnection(self.url, _TIMEOUT_S)
                 self._is_cut_off = False
@@ -44,11 +35,25 @@ class ElectionLink:
                 self.close()
                 raise
 
-        async def run_alone() -> T:
-            async with self._in_use:
-                return await asyncio.to_thread(run)
+    async def use(self, work: Callable[[PostgresConnection], T]) -> T:
+        """Runs `work` in a thread, after all earlier uses."""
+
+        async def run_in_turn() -> T:
+            async with self._in_turn:
+                return await asyncio.to_thread(self.run, work)
 
         # A thread cannot be cancelled, so the next one must wait for it.
-        task = asyncio.create_task(run_alone())
+        task = asyncio.create_task(run_in_turn())
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(task)
+
+    async def has_worked(self) -> bool:
+        """Waits for the use that is under way. Returns whether the last work reached the database."""
+        async with self._in_turn:
+            return not self._is_cut_off
+
+    def close(self) -> None:
+        with self._in_use:
+            if self._db is not None:
+                self._db.close()
+            self._db = None

@@ -11,24 +11,32 @@ from topicbus_leader.bus.tap import Taps
 from topicbus_leader.process.candidate import HostCandidate
 from topicbus_leader.process.epoch import LeaderProcess, keep_checking_files, lead_epoch
 from topicbus_leader.process.tenure import Tenure
+from topicbus_shared.base.clock import steady_s
 from topicbus_shared.base.errors import StoreLost
-from topicbus_shared.base.waiting import race
+from topicbus_shared.base.waiting import Backoff, race, wait_for_event
 from topicbus_shared.bus.keys import ensure_key
 from topicbus_shared.config.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _CHECK_S = 0.1
+_LONGEST_REST_S = 2.0  # Between epochs that are lost at once, as on a database whose disk is full.
 _LINGER_S = 5.0  # How long a promoted standby outlives its last connection.
 
 
 async def lead_or_stand_by(process: LeaderProcess, settings: Settings, url: str) -> None:
     """Runs until the process is told to stop. Losing the database or the lease only ends an epoch."""
     candidate = HostCandidate(process.home, settings, url)
+    backoff = Backoff(0.05, _LONGEST_REST_S)
     try:
         while not process.stop.is_set() and (tenure := await _stand_by(process, candidate)):
+            began = steady_s()
             if not await _lead(process, candidate, tenure):
                 return
+            if steady_s() - began > _LONGEST_REST_S:
+                backoff.reset()
+            if tenure.lost:  # The next epoch may end the same way, and each one calls Telegram as it begins.
+                await wait_for_event(process.stop, backoff.next())
     finally:
         await candidate.close()
 
@@ -39,11 +47,12 @@ async def _lead(process: LeaderProcess, candidate: HostCandidate, tenure: Tenure
         goes_on = await lead_epoch(process, candidate.settings, tenure)
     except Exception as error:
         # A lost store can surface as any error, in any task.
-        if not (lost := tenure.lost or (isinstance(error, StoreLost) and error)):
+        if isinstance(error, StoreLost):
+            tenure.lost = tenure.lost or error
+        if tenure.lost is None:
             await candidate.release(tenure)
             raise
-        log.warning("Epoch %d has ended. %s", tenure.epoch, lost)
-        await asyncio.sleep(_CHECK_S)  # The next may end the same way.
+        log.warning("Epoch %d has ended. %s", tenure.epoch, tenure.lost)
         return True
     finally:
         process.lock.announce(None)
@@ -102,10 +111,12 @@ def _why_not_ready(candidate: HostCandidate, relay: StandbyRelay) -> str:
     if problems := candidate.problems.current():
         return " ".join(problems)
     holder = candidate.lease and candidate.lease.holder
-    name = next((host.name for host in candidate.hosts if host.public_key == holder), None)
-    if name is None:
+    host = next((host for host in candidate.hosts if host.public_key == holder), None)
+    if host is None:
         return "it is waiting for the lease"
-    return f"{name} has the lease, and is out of reach. {relay.why_not or 'It has no `listen` setting.'}"
+    if not host.addresses:
+        return f"{host.name} has the lease, and has no `listen` setting"
+    return f"{host.name} has the lease, and has not answered. {relay.why_not or ''}".rstrip()
 
 
 async def _notice_when_unneeded(relay: StandbyRelay, followed: list[int], unneeded: asyncio.Event) -> None:

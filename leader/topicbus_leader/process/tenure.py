@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import threading
 from collections.abc import Mapping
 
 from topicbus_leader.model.lease_rules import choose_successor
@@ -56,6 +57,11 @@ class Tenure:
         self._is_lost = asyncio.Event()
         self._poll_has_failed = asyncio.Event()
         self._failed_probes = 0
+        self._is_over = threading.Event()
+        self._loop_ran_at = asked_at
+        self._hosts: list[HostRecord] | None = (
+            None  # As of the last renewal, until they have been considered.
+        )
 
     def may_call(self) -> bool:
         """Checks that no other leader can have begun. The clock counts a suspend too."""
@@ -79,7 +85,12 @@ class Tenure:
 
     async def keep(self, settings: Settings) -> None:
         """Renews the lease until the store is lost or the deadline passes. Then it raises `StoreLost`."""
-        await race(self._keep_renewing(), self._wait_until_lost(), self._probe_after_failures(settings))
+        try:
+            await race(
+                asyncio.to_thread(self._keep_renewing), self._watch(), self._probe_after_failures(settings)
+            )
+        finally:
+            self._is_over.set()
 
     async def _probe_after_failures(self, settings: Settings) -> None:
         """Tries what the standbys will try. If only polls failed, the lease would go round and round."""
@@ -91,8 +102,12 @@ class Tenure:
             self._failed_probes = 0
             self._poll_has_failed.clear()
 
-    async def _wait_until_lost(self) -> None:
+    async def _watch(self) -> None:
         while self.may_call():
+            self._loop_ran_at = steady_s()
+            every, self._hosts = self._hosts, None
+            if every is not None and not self.should_end.is_set():
+                self._consider_ending(every)
             await wait_for_event(self._is_lost, _CHECK_S)
         self.lost = self.lost or self._renewal_error or StoreLost("The lease was not renewed in time.")
         if self._engine is not None:
@@ -100,38 +115,39 @@ class Tenure:
             self._engine.reader.interrupt()
         raise self.lost
 
-    async def _keep_renewing(self) -> None:
-        while True:
-            try:
-                await self._renew()
-            except StoreLost as error:  # Unlike a write, a renewal is safe to try again.
-                self._renewal_error = error
-            await asyncio.sleep(min(1.0, self._lease_s / _RENEWALS))
+    def _keep_renewing(self) -> None:
+        """Runs in a thread, since a backlog on a slow database makes each turn of the event loop long."""
+        while not self._is_over.is_set():
+            if steady_s() - self._loop_ran_at < self._lease_s:  # A leader that hangs must lose the lease.
+                try:
+                    self._link.run(self._renew)
+                except StoreLost as error:  # Unlike a write, a renewal is safe to try again.
+                    self._renewal_error = error
+            self._is_over.wait(min(1.0, self._lease_s / _RENEWALS))
 
-    async def _renew(self) -> None:
-        asked_at, lacks_telegram = steady_s(), self._failed_probes >= _FAILED_PROBES
+    def _renew(self, db: Reader) -> None:
+        asked_at = steady_s()
         crash_point("lease.renew", "before")
-        is_held = await self._link.use(lambda db: lease.renew(db, self.epoch, lacks_telegram=lacks_telegram))
+        is_held = lease.renew(db, self.epoch, lacks_telegram=self._lacks_telegram)
         crash_point("lease.renew", "after")
         if not is_held:
             self.lost = self.lost or StoreLost(lease.TAKEN_OVER)
             return
         self._deadline, self._renewal_error = asked_at + self._lease_s * _SAFE_SHARE, None
-        every = await self._link.use(self._report_and_read_hosts)
-        if not self.should_end.is_set():
-            self._consider_ending(every, lacks_telegram=lacks_telegram)
-
-    def _report_and_read_hosts(self, db: Reader) -> list[HostRecord]:
         hosts.mark_seen(db, self._own)
-        return hosts.every(db)
+        self._hosts = hosts.every(db)
 
-    def _consider_ending(self, every: list[HostRecord], *, lacks_telegram: bool) -> None:
+    @property
+    def _lacks_telegram(self) -> bool:
+        return self._failed_probes >= _FAILED_PROBES
+
+    def _consider_ending(self, every: list[HostRecord]) -> None:
         by_key = {host.public_key: host for host in every}
         if (own := by_key.get(self._own)) is None:
             self.should_end.set()  # The candidate then says that this machine was removed.
             return
         offers = {key: host.reached_telegram_at for key, host in by_key.items()}
-        if lacks_telegram and (successor := choose_successor(offers, own.seen_at)):
+        if self._lacks_telegram and (successor := choose_successor(offers, own.seen_at)):
             log.warning("Handing over to %s, which can reach Telegram", by_key[successor].name)
             self.successor = successor
             self.should_end.set()

@@ -205,7 +205,7 @@ class BotClient:
         except TimeoutError:
             return CallUnknown(f"no reply within {timeout_s:g} s")
         except (aiohttp.ClientError, OSError, EOFError) as error:
-            return CallUnknown(self._describe(error))
+            return CallUnknown(self._describe(error) if self.may_call() else _LEASE_IS_OVER)
 
     async def _read_local(self, path: Path, write: FileWriter) -> CallResult:
         """Reads a file from disk. A Bot API server run with --local gives a path, not a download."""

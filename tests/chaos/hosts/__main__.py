@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from tests.chaos import checker, summary
-from tests.chaos.hosts.harness import FAULTS, LEASE_S, HostChaos, schedule
+from tests.chaos.hosts.harness import FAULTS, LEASE_S, MOVE, HostChaos, schedule
 from tests.chaos.hosts.machines import Site
 from tests.support.cluster import Cluster
 
@@ -24,6 +24,11 @@ def figures(chaos, history):
         "in all": {"prompts": sum(map(len, history.sent.values())), "faults": sum(faults.values())},
         "faults": faults,
         "prompts": {"answered": len(answers) - answers.count(None), "interrupted": answers.count(None)},
+        "moves": {"prompts moved": len({*history.sent.get(MOVE[0], ())} & {*history.started[MOVE[1]]})},
+        "cleanup": {
+            "departures": chaos.kills["churn"],
+            "calls to delete a topic": chaos.cluster.count_deletions(),
+        },
         "recovery": {"epochs": logs.count("Leading: pid"), "handovers": logs.count("Handing over")},
         "Telegram": {"calls": len(history.callers), "marked as possible repeats": repeats},
     }
@@ -41,7 +46,7 @@ def run(seed, faults, prompts):
     print(f"Mode hosts, seed {seed}, lease {LEASE_S} s. Logs are in {cluster.root}", flush=True)
 
     def show_progress():
-        if (count := chaos.done.total()) % 10 == 0 and count not in shown:
+        if (count := sum(chaos.done[name] for name in FAULTS)) % 10 == 0 and count not in shown:
             shown.add(count)
             print(f"{time.monotonic() - began:5.0f} s: {count} of {len(faults)} faults", flush=True)
 

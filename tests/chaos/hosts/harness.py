@@ -3,16 +3,19 @@
 Each fault lasts until it has had its effect, such as a takeover. The next may begin while a machine boots.
 """
 
+import contextlib
 import itertools
 import random
 import time
 from collections import Counter
 
 from tests.chaos import checker
+from tests.chaos.churn import Churn
 from tests.chaos.fault_run import FaultRun
 from tests.chaos.hosts.network import DATABASE, TELEGRAM
 from tests.chaos.timeline import POLL_S, until
 from tests.support.cluster import HANDLER, SCRIPTED, query, wait_for
+from topicbus_shared.base.errors import StoreLost
 from topicbus_shared.base.ids import workspace_id
 from topicbus_shared.journal.schema import journal_file
 
@@ -32,6 +35,8 @@ FAULTS = {
     "clock_set": 8,
 }
 WORKSPACES = {"desk": ("api", "acp"), "attic": ("web", "docs"), "cellar": ("lab", "ops")}
+MOVE = ("docs", "ops")  # From one host to another.
+_CHURN_REST_S = 15
 _CLOCK_ERRORS_S = (-86_400, -420, -30, 30, 3600, 86_400)
 _PROMPTS_FOR_S = 3.0  # A fault's prompts are spread over this time, from just before it.
 _EFFECT_WITHIN_S = 60
@@ -40,6 +45,14 @@ _EFFECT_WITHIN_S = 60
 def schedule(seed, count):
     faults = list(itertools.islice(itertools.cycle(Counter(FAULTS).elements()), -(-count // 100) * 100))
     return random.Random(seed).sample(faults, count)
+
+
+class HostChurn(Churn):
+    """Its follower and commands use the first host's home from outside, so no fault kills them."""
+
+    def _is_unfenced(self):
+        with contextlib.suppress(StoreLost):
+            return super()._is_unfenced()
 
 
 class HostChaos(FaultRun):
@@ -58,17 +71,21 @@ class HostChaos(FaultRun):
                 host.workspaces.append(workspace)
                 host.start_follower(workspace)
         wait_for(lambda: all(workspace.messages for workspace in self.workspaces.values()))
+        cluster.env |= site.hosts[0].env
+        self.churn = HostChurn(cluster, seed, self.sent, self.kills, _CHURN_REST_S)
 
     def run(self, faults, prompts, progress=lambda: None):
         self._progress = progress
         self._timeline.later(0, self._strike_in_turn, faults, -(-prompts // len(faults)))
-        while self._timeline:
-            self._tick()
+        with self.churn.running(self._tick):
+            while self._timeline:
+                self._tick()
         self._settle(but=set())
         return self.history()
 
     def history(self):
-        history = checker.observe(self.cluster, self.workspaces.values(), self.sent, self.kills)
+        workspaces, lives = [*self.workspaces.values(), self.churn.workspace], {"churn": self.churn.life}
+        history = checker.observe(self.cluster, workspaces, self.sent, self.kills, [MOVE], lives)
         # A lost machine's poll waits on at Telegram, and the next leader's rightly ends it.
         history.conflicts = 0
         history.callers = [(call.host, call.method) for call in self.site.telegram.calls]
@@ -88,6 +105,8 @@ class HostChaos(FaultRun):
         for fault in faults:
             for _ in range(prompts_each):
                 self._timeline.later(self._rng.uniform(0, _PROMPTS_FOR_S), self._any_prompt)
+            if self._rng.random() < 0.2:
+                self._timeline.later(self._rng.uniform(0, 0.6), self._move)
             yield self._rng.uniform(0.1, 0.6)
             self.diary.append((time.monotonic(), fault, (leader := self.site.leader()).name))
             yield from getattr(self, fault)(leader)
@@ -99,6 +118,12 @@ class HostChaos(FaultRun):
         name = self._rng.choice(list(self.workspaces))
         verb = self._rng.choices(["say", f"nap {self._rng.uniform(0, 0.25):.2f}", "long"], [60, 35, 5])[0]
         self.prompt(name, "say" if name == "acp" else verb)
+
+    def _move(self):
+        source, target = MOVE
+        for verb in ("nap 1", "say"):  # So that there is something to move.
+            self.prompt(source, verb)
+        self.workspaces[source].say(f"/move {target}")
 
     def _expect(self, condition, otherwise):
         """A step that waits for a condition. If that never holds, `otherwise` is a finding."""
@@ -202,4 +227,4 @@ class HostChaos(FaultRun):
         yield from self._next_epoch()
 
     def _count_sent(self):
-        return sum(map(len, self.sent.values()))
+        return sum(len(self.sent[name]) for name in self.workspaces)
