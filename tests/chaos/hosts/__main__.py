@@ -40,7 +40,7 @@ def save_evidence(chaos):
     (chaos.cluster.root / "hosts.txt").write_text("".join(f"{at:.3f} {a} {b}\n" for at, a, b in events))
 
 
-def run(seed, faults, prompts):
+def run(seed, faults, prompts, has_churn):
     began, shown = time.monotonic(), set()
     cluster = Cluster(Path(tempfile.mkdtemp(prefix="topicbus-chaos-")))
     print(f"Mode hosts, seed {seed}, lease {LEASE_S} s. Logs are in {cluster.root}", flush=True)
@@ -51,7 +51,7 @@ def run(seed, faults, prompts):
             print(f"{time.monotonic() - began:5.0f} s: {count} of {len(faults)} faults", flush=True)
 
     with contextlib.closing(cluster), contextlib.closing(Site(cluster)) as site:
-        chaos = HostChaos(site, seed)
+        chaos = HostChaos(site, seed, has_churn)
         try:
             history = chaos.run(faults, prompts, show_progress)
             found, counts = chaos.faults(history), figures(chaos, history)
@@ -63,8 +63,8 @@ def run(seed, faults, prompts):
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--faults", type=int, default=100)
-parser.add_argument("--only", nargs="+", choices=FAULTS, help="these faults, in place of a seeded series")
+parser.add_argument("--only", nargs="+", choices=FAULTS, help="these faults, and no cleanup of topics")
 parser.add_argument("--prompts", type=int)
 options = parser.parse_args()
 series = options.only or schedule(options.seed, options.faults)
-sys.exit(not run(options.seed, series, options.prompts or PROMPTS_PER_FAULT * len(series)))
+sys.exit(not run(options.seed, series, options.prompts or PROMPTS_PER_FAULT * len(series), not options.only))

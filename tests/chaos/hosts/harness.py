@@ -56,7 +56,7 @@ class HostChurn(Churn):
 
 
 class HostChaos(FaultRun):
-    def __init__(self, site, seed):
+    def __init__(self, site, seed, has_churn=True):
         super().__init__(cluster := site.cluster, seed)
         cluster.configure(lease=LEASE_S, send_rate=500, activity="", dashboard="")
         self.site = site
@@ -72,19 +72,22 @@ class HostChaos(FaultRun):
                 host.start_follower(workspace)
         wait_for(lambda: all(workspace.messages for workspace in self.workspaces.values()))
         cluster.env |= site.hosts[0].env
-        self.churn = HostChurn(cluster, seed, self.sent, self.kills, _CHURN_REST_S)
+        self.churn = HostChurn(cluster, seed, self.sent, self.kills, _CHURN_REST_S) if has_churn else None
 
     def run(self, faults, prompts, progress=lambda: None):
         self._progress = progress
         self._timeline.later(0, self._strike_in_turn, faults, -(-prompts // len(faults)))
-        with self.churn.running(self._tick):
+        with self.churn.running(self._tick) if self.churn else contextlib.nullcontext():
             while self._timeline:
                 self._tick()
         self._settle(but=set())
         return self.history()
 
     def history(self):
-        workspaces, lives = [*self.workspaces.values(), self.churn.workspace], {"churn": self.churn.life}
+        workspaces, lives = list(self.workspaces.values()), {}
+        if self.churn:
+            workspaces.append(self.churn.workspace)
+            lives["churn"] = self.churn.life
         history = checker.observe(self.cluster, workspaces, self.sent, self.kills, [MOVE], lives)
         # A lost machine's poll waits on at Telegram, and the next leader's rightly ends it.
         history.conflicts = 0
