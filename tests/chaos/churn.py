@@ -59,7 +59,7 @@ class Churn:
         if self._stop.wait(rng.uniform(0, self._rest_s)):  # In the last rounds, let nothing need the topic.
             wait_for(lambda: not unfinished(workspace, self._sent), 120, 0.1)
         self._kills["churn"] += 1
-        rng.choice([workspace.process.kill, workspace.process.stop])()
+        self._leave()
         if rng.random() < 0.3:
             self.cluster.sim.fail(rng.choice(["502", "429", "lost_reply", "hang_after"]), "deleteForumTopic")
 
@@ -78,6 +78,9 @@ class Churn:
         workspace.start(wait=False)
         wait_for(lambda: workspace.topic and workspace.is_online(), 120)
         self.life.append(Moment(time.monotonic(), "online"))
+
+    def _leave(self):
+        self._rng.choice([self.workspace.process.kill, self.workspace.process.stop])()
 
     def _prompt(self):
         self._sent.append(self.workspace.say(f"say churn-{next(self._numbers)}"))

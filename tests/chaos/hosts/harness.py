@@ -50,6 +50,9 @@ def schedule(seed, count):
 class HostChurn(Churn):
     """Its follower and commands use the first host's home from outside, so no fault kills them."""
 
+    def _leave(self):
+        self.workspace.process.stop()  # No host could prove it dead, so a kill would allow no cleanup.
+
     def _is_unfenced(self):
         with contextlib.suppress(StoreLost):
             return super()._is_unfenced()
@@ -136,8 +139,10 @@ class HostChaos(FaultRun):
             self.findings.append(f"{otherwise}, in fault {len(self.diary)}: {self.diary[-1]}")
 
     def _next_epoch(self, but=None):
-        since = self.diary[-1][0]
+        since, sim = self.diary[-1][0], self.cluster.sim
         yield from self._expect(lambda: self.site.first_poll(since, but), "no other leader polled")
+        # A leader also calls getMe now and then, but it sets the menu only as its epoch begins.
+        yield from self._expect(lambda: sim.calls("setMyCommands")[-1].at > since, "no epoch began")
 
     # The faults. Each gets the host that leads.
 
@@ -151,10 +156,11 @@ class HostChaos(FaultRun):
         """Some thaw just as the lease runs out, and the rest once another leads."""
         self.site.freeze(host)
         if self._rng.random() < 0.3:
-            yield self._rng.uniform(0.6, 1.1) * LEASE_S
+            yield self._rng.uniform(0.85, 1.1) * LEASE_S
         else:
             yield from self._next_epoch(but=host)
         self.site.thaw(host)
+        yield from self._next_epoch()  # Or the next fault could fall on a host that no longer leads.
 
     def leader_stopped(self, host):
         host.stop_leader()
@@ -188,8 +194,9 @@ class HostChaos(FaultRun):
 
     def commit_reply_lost(self, host):
         host.database.loses_commit_of = host.address
+        self._any_prompt()
+        yield from self._expect(lambda: not host.database.loses_commit_of, "the leader committed nothing")
         yield from self._next_epoch()
-        host.database.loses_commit_of = None
 
     def clock_set(self, host):
         self._rng.choice([host, *self.site.hosts]).set_clock(self._rng.choice(_CLOCK_ERRORS_S))
