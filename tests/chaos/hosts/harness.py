@@ -160,7 +160,12 @@ class HostChaos(FaultRun):
         else:
             yield from self._next_epoch(but=host)
         self.site.thaw(host)
-        yield from self._next_epoch()  # Or the next fault could fall on a host that no longer leads.
+        # It may or may not still lead. The next fault must fall on the host that does.
+        since = time.monotonic()
+        self._any_prompt()
+        yield from self._expect(
+            lambda: self.cluster.sim.calls("getUpdates")[-1].at > since, "no leader polled after a thaw"
+        )
 
     def leader_stopped(self, host):
         host.stop_leader()
