@@ -22,7 +22,7 @@ MAX_HOSTS = 16
 SILENT_S = 10.0  # A host that has not been seen for this long is taken to be off.
 
 # It is NULL on SQLite, and while nobody has the lease.
-LEADER_SCOPE_SQL = "(SELECT scope FROM hosts JOIN leader ON public_key = holder)"
+LEADER_SCOPE_SQL = "(SELECT scope FROM hosts JOIN lease ON public_key = holder)"
 
 
 class HostRecord(Struct, frozen=True):

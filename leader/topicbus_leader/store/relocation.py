@@ -14,6 +14,7 @@ def is_unused(db: Reader) -> bool:
 
 def keep_leaders_out(db: Reader) -> None:
     """Until the transaction ends, no host enrols, takes the lease or writes."""
+    db.execute("SELECT 1 FROM lease FOR UPDATE")
     db.execute("SELECT 1 FROM leader FOR UPDATE")
     db.execute("LOCK TABLE hosts IN SHARE ROW EXCLUSIVE MODE")
 
@@ -28,7 +29,7 @@ def leave_to_one_host(tx: Tx, scope: str) -> None:
     tx.db.execute("DELETE FROM hosts WHERE ? = '' OR scope NOT IN ('', ?)", (scope, scope))
     for host in hosts.every(tx.db):
         hosts.remove(tx, host.public_key)
-    tx.db.execute("UPDATE leader SET holder = (SELECT public_key FROM hosts WHERE scope = ?)", (scope,))
+    tx.db.execute("UPDATE lease SET holder = (SELECT public_key FROM hosts WHERE scope = ?)", (scope,))
 
 
 def claim_scope(db: Reader, scope: str, public_key: bytes) -> None:
@@ -39,9 +40,10 @@ def claim_scope(db: Reader, scope: str, public_key: bytes) -> None:
 def clear_lease(db: Reader, last_epoch: int = 0) -> None:
     """Drops the lease and the hosts' key. The new epoch fences a leader that was only out of reach."""
     db.execute("UPDATE leader SET epoch = ? WHERE epoch < ?", (last_epoch, last_epoch))
+    db.execute("UPDATE leader SET epoch = epoch + 1, curve_secret = NULL")
     db.execute(
-        "UPDATE leader SET epoch = epoch + 1, holder = NULL, birth = NULL, lease_s = 0, lease_ends = 0, "
-        "lacks_telegram = 0, curve_secret = NULL"
+        "UPDATE lease SET claimed_in = 0, holder = NULL, birth = NULL, lease_s = 0, lease_ends = 0, "
+        "lacks_telegram = 0"
     )
 
 

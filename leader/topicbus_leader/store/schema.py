@@ -207,12 +207,10 @@ STORE_SCHEMA = Schema(
         CREATE TABLE digest_requests (id INTEGER PRIMARY KEY, body TEXT NOT NULL);
         """),
         Addition("""
-        -- store/lease.py and hosts.py. Both stay empty on SQLite.
-        ALTER TABLE leader ADD COLUMN holder BLOB;
-        ALTER TABLE leader ADD COLUMN birth TEXT;
-        ALTER TABLE leader ADD COLUMN lease_s REAL NOT NULL DEFAULT 0;
-        ALTER TABLE leader ADD COLUMN lease_ends REAL NOT NULL DEFAULT 0;
-        ALTER TABLE leader ADD COLUMN lacks_telegram INTEGER NOT NULL DEFAULT 0;
+        -- store/lease.py and hosts.py. Neither is used on SQLite.
+        CREATE TABLE lease (claimed_in INTEGER NOT NULL, holder BLOB, birth TEXT, lease_s REAL NOT NULL,
+                            lease_ends REAL NOT NULL, lacks_telegram INTEGER NOT NULL);
+        INSERT INTO lease VALUES (0, NULL, NULL, 0, 0, 0);
         ALTER TABLE leader ADD COLUMN curve_secret BLOB;
         CREATE TABLE hosts (public_key BLOB PRIMARY KEY, name TEXT NOT NULL UNIQUE,
                             scope TEXT NOT NULL UNIQUE, since REAL NOT NULL, addresses TEXT NOT NULL,

@@ -27,7 +27,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from topicbus_shared.base.crash import crash_point
-from topicbus_shared.base.errors import StoreError
+from topicbus_shared.base.errors import StoreError, StoreLost
 from topicbus_shared.db import sqlite
 from topicbus_shared.db.sqlite_engine import SqliteEngine
 from topicbus_shared.db.transaction import Reader, Tx, is_store_fault
@@ -115,7 +115,8 @@ class Database:
         """
 
         def log_failure(done: asyncio.Future[object]) -> None:
-            if error := done.exception():
+            # A lost store ends the epoch, which says why once.
+            if (error := done.exception()) and not isinstance(error, StoreLost):
                 log.error("Could not commit %s: %s", step, error)
 
         self._enqueue(step, work, _DEFER_S if can_wait else 0).add_done_callback(log_failure)
