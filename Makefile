@@ -12,7 +12,7 @@ NODE_PIN := 24.16.0
 NODE_IS_NEW := node -e 'const [a, b] = process.versions.node.split("."); process.exit(+(a * 1000 + +b < 22019))'
 # Named after the pins, so that changing one installs again.
 AGENTS := .agents/installed-$(firstword $(shell echo $(AGENT_PINS) $(NODE_PIN) | cksum))
-# The commit of the release that today's code must work with. See docs/releases.md.
+# The commit of the release that today's code must work with. See docs/reference/releases.md.
 RELEASE := 210b130
 RELEASED := .releases/$(RELEASE)
 # The voice extra has an environment of its own, so that `make test` runs without it.
@@ -23,7 +23,7 @@ OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"'
 # These system tests go through most of the store's SQL. The rest would add more time than proof.
 SYSTEM_ON_POSTGRES := approvals attachments digest group_upgrade handoff history queue_changes routing schedules \
 	settle_snooze_archive spending status steering trace unrouted_messages wrong_clock
-ON_POSTGRES := tests/postgres tests/leader $(SYSTEM_ON_POSTGRES:%=tests/system/test_%.py)
+ON_POSTGRES := tests/postgres tests/leader tests/release/test_store_copy.py $(SYSTEM_ON_POSTGRES:%=tests/system/test_%.py)
 
 # Tests start thousands of processes, which must not each compile the source again.
 unexport PYTHONDONTWRITEBYTECODE

@@ -1,4 +1,4 @@
-"""Measures topicbus beside the floor and a plain bot, in one run. docs/performance.md has the method."""
+"""Measures topicbus beside the floor and a plain bot. See docs/explanation/performance.md."""
 
 import argparse
 import os

@@ -1,6 +1,6 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t topicbus .
 FROM python:3.12-slim-bookworm AS build
-# "voice" adds the transcription of voice notes: see docs/voice.md.
+# "voice" adds the transcription of voice notes: see docs/how-to/voice.md.
 ARG EXTRAS=""
 COPY . /src
 # topicbus-image tells topicbus that an extra is added by building again.
@@ -12,7 +12,7 @@ RUN python -m venv /opt/topicbus \
 FROM node:24-bookworm-slim AS node
 
 FROM python:3.12-slim-bookworm
-# The npm packages of the agents to install: see docs/agents.md.
+# The npm packages of the agents to install: see docs/reference/agents.md.
 ARG AGENTS="@agentclientprotocol/claude-agent-acp"
 COPY --from=node /usr/local/bin/node /usr/local/bin/node
 COPY --from=node /usr/local/lib/node_modules /usr/local/lib/node_modules

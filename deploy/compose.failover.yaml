@@ -1,4 +1,4 @@
-# One of several machines that share a store. It adds to compose.yaml. See docs/failover.md.
+# One of several machines that share a store. It adds to compose.yaml. See docs/how-to/failover.md.
 # In .env, set MACHINE, ADVERTISE (this machine's address:7465) and TOPICBUS_STORE, and `chmod 600 .env`.
 # docker compose -f compose.yaml -f compose.failover.yaml run --rm topicbus init
 # docker compose -f compose.yaml -f compose.failover.yaml up -d

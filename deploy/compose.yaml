@@ -1,4 +1,4 @@
-# Set CODE to the directory of your repositories, and RUN_AS to their owner's uid:gid. See docs/services.md.
+# Set CODE to the directory of your repositories, and RUN_AS to their owner's uid:gid. See docs/how-to/services.md.
 # docker compose run --rm topicbus init     once, to pair
 # docker compose up -d
 name: topicbus

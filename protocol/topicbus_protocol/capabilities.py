@@ -22,7 +22,7 @@ SUPERVISORS = "supervisors"  # Nothing; branched
 SLEEP = "sleep"  # `archived` in configure; sleep, agent_state
 FACTS = "facts"  # ask_facts; facts
 DESK = "desk"  # watch_desk; desk_left
-CARDS = "cards"  # The errands after "setup" in docs/protocol.md; card, checked, `checkpoint` in ended
+CARDS = "cards"  # The errands after "setup" in protocol.md; card, checked, `checkpoint` in ended
 RACES = "races"  # The errand "race"; race_begun, race_step
 
 SUPPORTED = frozenset(

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class RefusalReason(StrEnum):
-    """The reasons that this build gives. docs/protocol.md says what a peer should do about each."""
+    """The reasons that this build gives. docs/reference/protocol.md says what a peer should do about each."""
 
     WRONG_KEY = "wrong-key"
     INCOMPATIBLE = "incompatible"

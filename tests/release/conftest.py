@@ -1,4 +1,4 @@
-"""Guards for what has been released. docs/releases.md says what they promise and how to add a release."""
+"""Guards for what has been released. docs/reference/releases.md says what they promise."""
 
 import contextlib
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A bus peer written from docs/protocol.md alone, on the standard library's HMAC. It can also misbehave."""
+"""A bus peer written from docs/reference/protocol.md alone. It can also misbehave."""
 
 import hmac
 import os

@@ -1,4 +1,4 @@
-"""`topicbus.Client`, and the examples in docs/python.md."""
+"""`topicbus.Client`, and the examples in docs/reference/python.md."""
 
 import asyncio
 import re
@@ -11,7 +11,7 @@ import pytest
 import topicbus
 from tests.support.cluster import wait_for
 
-MANUAL = Path(__file__).parents[2] / "docs/python.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/python.md"
 
 
 def test_a_watcher_misses_and_repeats_nothing_across_leaders(cluster, leader, api):

@@ -52,7 +52,7 @@ def test_the_leader_s_api_imports_at_run_time_what_it_declares_to_mypy():
 
 
 def test_the_architecture_page_names_only_files_that_exist():
-    named = set(re.findall(r"`((?:\w+/)+\w+\.py)`", (ROOT / "docs/architecture.md").read_text()))
+    named = set(re.findall(r"`((?:\w+/)+\w+\.py)`", (ROOT / "docs/explanation/architecture.md").read_text()))
 
     def exists(path):
         package, _, rest = path.partition("/")

@@ -1,4 +1,4 @@
-"""docs/protocol.md says what the code does: its test vector, its fields and types, and its lists of names."""
+"""The protocol's page says what the code does: its test vector, fields, types and lists of names."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ from tests.support import wire
 from topicbus_protocol import capabilities, codec, handshake, items, messages
 from topicbus_protocol.errors import RefusalReason
 
-PAGE = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/protocol.md").read_text()
 
 KINDS = {
     codec.kind_of(kind): kind

@@ -7,7 +7,7 @@
   failure is a JSON-RPC error, and the server goes on.
 
 This does not use the official SDK, because every agent starts its own server, and the SDK would cost each one
-too much memory and time. docs/performance.md has the figures. The tests do use the SDK's client.
+too much memory and time. docs/explanation/performance.md has the figures. The tests do use the SDK's client.
 """
 
 import json

@@ -66,7 +66,7 @@ def check_server(server: dict[str, str], where: str) -> Iterator[Finding]:
         yield passed(
             "replication",
             "not synchronous. If a replica ever takes over, prompts may be lost or run twice: "
-            "see docs/failover.md",
+            "see docs/how-to/failover.md",
         )
 
 

@@ -1,4 +1,4 @@
-"""Confines an agent, and all else that runs the workspace's files, with bubblewrap. See docs/sandbox.md."""
+"""Confines an agent, and all that runs its files, with bubblewrap. See docs/how-to/sandbox.md."""
 
 from topicbus_follower.sandbox.mounts import FOLDER, Access, Mount, SandboxError
 from topicbus_follower.sandbox.wrapper import Sandbox, Wrapped

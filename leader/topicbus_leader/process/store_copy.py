@@ -158,7 +158,7 @@ def _to_sqlite(home: Home, settings: Settings) -> Iterator[str]:
     yield f"No leader will use {where_is(url)} again. It keeps the old rows until you drop it."
     yield from notes
     if others:
-        yield f"To serve workspaces, {', '.join(others)} must now join this machine: see docs/failover.md."
+        yield f"{', '.join(others)} must now join this machine: see docs/how-to/failover.md."
 
 
 def _settle(home: Home, settings: Settings) -> Iterator[str]:

@@ -59,9 +59,7 @@ class Tenure:
         self._failed_probes = 0
         self._is_over = threading.Event()
         self._loop_ran_at = asked_at
-        self._hosts: list[HostRecord] | None = (
-            None  # As of the last renewal, until they have been considered.
-        )
+        self._hosts: list[HostRecord] | None = None  # As of the last renewal, until they are considered.
 
     def may_call(self) -> bool:
         """Checks that no other leader can have begun. The clock counts a suspend too."""

@@ -79,7 +79,7 @@ def require_not_retired(db: Reader) -> None:
     if machine := moved_to(db):
         raise StoreError(
             f"This database's store was moved to SQLite on {machine}. Remove `store`, delete this home's "
-            f"host.json, and join {machine} with `topicbus invite`: see docs/failover.md."
+            f"host.json, and join {machine} with `topicbus invite`: see docs/how-to/failover.md."
         )
 
 

@@ -50,7 +50,7 @@ class UsageReport(NamedTuple):
         return UsagePeriod(self.days[count - 1].first_day, {key: total(each) for key, each in parts.items()})
 
     def as_json(self) -> dict[str, Any]:
-        """Gives the fields that docs/spending.md lists."""
+        """Gives the fields that docs/how-to/spending.md lists."""
         return {
             "today": self._period_json(self.days[0]),
             "week": self._period_json(self.last_days(WEEK_DAYS)),

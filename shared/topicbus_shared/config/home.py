@@ -19,7 +19,7 @@ _MAX_SOCKET_BYTES = 100  # sun_path holds 104 on macOS and 108 on Linux.
 
 
 class Home(Struct, frozen=True):
-    """The paths of one bot's files. docs/configuration.md says what each holds."""
+    """The paths of one bot's files. docs/reference/configuration.md says what each holds."""
 
     config_file: Path
     state: Path

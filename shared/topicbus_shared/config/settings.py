@@ -39,7 +39,7 @@ _TABLE_KEYS = {
 
 
 class Settings(Struct, frozen=True):
-    """The checked settings of one home. docs/configuration.md describes each."""
+    """The checked settings of one home. docs/reference/configuration.md describes each."""
 
     token: str = ""
     api_url: str = "https://api.telegram.org"

@@ -10,9 +10,10 @@ def usage(as_json: JsonFlag = False) -> None:
     """
     import os
 
+    from topicbus.bot_settings import as_leader_has
     from topicbus.cli.output import terminal
     from topicbus_leader import api
     from topicbus_shared.config.settings import load_settings
 
-    report = api.read_usage(home(), load_settings(home(), os.environ).budget)
+    report = api.read_usage(home(), as_leader_has(home(), load_settings(home(), os.environ)).budget)
     terminal.print_json(report.as_json()) if as_json else print_text(api.describe_usage(report).text)
