@@ -207,7 +207,7 @@ def test_a_standby_says_why_it_cannot_reach_the_leader(cluster, desk, attic):
     desk.start()
     attic.process = cluster.spawn("leader", **attic.env)
 
-    wait_for(lambda: "desk has the lease, and is out of reach" in attic.ok("status"))
+    wait_for(lambda: "desk has the lease, and has no `listen`" in attic.ok("status"))
     shown = attic.ok("status")
     assert "on desk, epoch 1" in shown and "desk has no `listen` setting" in shown
 
