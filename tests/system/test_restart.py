@@ -126,6 +126,9 @@ def test_what_could_not_start_is_refused_before_anything_stops(cluster):
 
     configure(cluster.home, "api", first='activty = "off"')
     assert "Did you mean 'activity'?" in refusal()
+    if cluster.home.store.exists():
+        configure(cluster.home, "api", first='store = "postgresql://127.0.0.1:1/none"')
+        assert "topicbus store copy" in refusal()
     configure(cluster.home, "apj")
     assert f"number 1 of {cluster.home.config_file}: There is no directory" in refusal()
     cluster.home.config_file.write_text('[[workspaces]]\npath = "~/api"\nexec = "echo \'unclosed"\n')

@@ -8,6 +8,7 @@ from topicbus.supervisor import handover
 from topicbus_shared.base.errors import ConfigError, TopicbusError
 from topicbus_shared.config.follow_options import FollowOptions
 from topicbus_shared.config.home import Home
+from topicbus_shared.config.host_file import require_one_store
 from topicbus_shared.config.settings import Settings
 
 # What the supervisor, the commands and a follower import as they start. The last takes a second.
@@ -50,6 +51,7 @@ def _check(home: Home, handed_over: bytes) -> None:
     if not home.remote.exists():
         from topicbus_leader.api import read_status, run_leader  # noqa: F401
 
+        require_one_store(home, settings.store)
         read_status(home)  # It refuses a store that is too new, and tries any migration on a copy.
     for module in _MODULES:
         importlib.import_module(module)
