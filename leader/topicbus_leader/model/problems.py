@@ -31,3 +31,8 @@ class Problems:
 
     def current(self) -> list[str]:
         return list(self._open.values())
+
+
+def describe_lost_store(error: Exception) -> str:
+    """This machine cannot tell whether the database is down, or only out of its own reach."""
+    return f"{error} Unless another machine reaches it, messages wait at Telegram, and followers work on."

@@ -16,7 +16,7 @@ import contextlib
 import logging
 
 from topicbus_leader.model.lease_rules import LeaseWatch
-from topicbus_leader.model.problems import Job, Problems
+from topicbus_leader.model.problems import Job, Problems, describe_lost_store
 from topicbus_leader.process import enrolment
 from topicbus_leader.process.election_link import ElectionLink
 from topicbus_leader.process.tenure import Tenure
@@ -79,7 +79,7 @@ class HostCandidate:
                         self.problems.clear(_STORE)
                         return tenure
                 except StoreLost as error:
-                    self.problems.report(_STORE, f"{error} Messages wait at Telegram, and followers work on.")
+                    self.problems.report(_STORE, describe_lost_store(error))
                 else:
                     self.problems.clear(_STORE)
                 await asyncio.sleep(_LOOK_S)

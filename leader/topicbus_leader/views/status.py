@@ -5,6 +5,7 @@ import time
 
 from msgspec import Struct
 
+from topicbus_leader.model.problems import describe_lost_store
 from topicbus_leader.store import (
     bindings,
     bot_state,
@@ -130,7 +131,7 @@ def read_status_or_why_not(home: Home) -> Status:
     try:
         return read_status(home)
     except StoreLost as error:
-        problem = f"{error} Until it is back, messages wait at Telegram, and followers work on."
+        problem = describe_lost_store(error)
         return Status(None, [], [], [], [], [problem], build=installed_build(), store_reachable=False)
 
 
