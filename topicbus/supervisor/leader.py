@@ -9,10 +9,13 @@ from topicbus.supervisor.handover import HandedProcess
 from topicbus.supervisor.process import ChildProcess, Launcher
 from topicbus_shared.base.waiting import Backoff, background_tasks
 from topicbus_shared.config.home import Home
+from topicbus_shared.config.host_file import find_store_url
 from topicbus_shared.process.frozen_leader import end_if_frozen
 from topicbus_shared.process.leader_record import current_leader
 
 log = logging.getLogger(__name__)
+
+_HOST_WAIT_S = 8.0  # A leader that refuses its settings or its store has ended by then.
 
 
 class LeaderKeeper:
@@ -47,8 +50,16 @@ class LeaderKeeper:
                 await asyncio.sleep(delay_s)
 
     async def wait_until_ready(self) -> None:
-        """Waits until some process leads, other than one from before a restart."""
+        """Waits until some process leads, other than one from before a restart.
+
+        A host may find no leader for hours, as while its database is down. Its process need only keep
+        running, or systemd would give the start up, and a restart would never end.
+        """
+        is_host = bool(find_store_url(self._home))
         while self._outdated or (leader := current_leader(self._home)) is None or leader.epoch is None:
+            own = self._process
+            if is_host and not self._outdated and own and own.status is None and own.age_s > _HOST_WAIT_S:
+                return
             await asyncio.sleep(0.02)
 
     async def stop(self) -> None:

@@ -73,7 +73,12 @@ async def _stand_by(process: LeaderProcess, candidate: HostCandidate) -> Tenure 
             pass
 
     try:
-        await race(win(), keep_relaying(), process.stop.wait())
+        await race(
+            win(),
+            keep_relaying(),
+            process.stop.wait(),
+            *([_give_up_if_never_connected(candidate)] if process.promoted else []),
+        )
     finally:
         process.lock.announce(None)
     return won[0] if won else None
@@ -117,6 +122,14 @@ def _why_not_ready(candidate: HostCandidate, relay: StandbyRelay) -> str:
     if not host.addresses:
         return f"{host.name} has the lease, and has no `listen` setting"
     return f"{host.name} has the lease, and has not answered. {relay.why_not or ''}".rstrip()
+
+
+async def _give_up_if_never_connected(candidate: HostCandidate) -> None:
+    """A promoted process with a wrong password would keep the lock from one that has the right one."""
+    while True:
+        await asyncio.sleep(_LINGER_S)
+        if not candidate.hosts and (problems := candidate.problems.current()):
+            raise StoreLost(*problems)
 
 
 async def _notice_when_unneeded(relay: StandbyRelay, followed: list[int], unneeded: asyncio.Event) -> None:
