@@ -36,9 +36,7 @@ def check_agents(home: Home, settings: Settings, named_agents: Sequence[str]) ->
     """Checks the agents that the config, a project or --agent names. With none, those that /open offers."""
     hide_credentials(home, settings)
     try:
-        defaults = [
-            project.agent for project in api.list_projects(home) if project.agent and not project.machine
-        ]
+        defaults = api.own_default_agents(home)
     except TopicbusError:
         defaults = []  # The store cannot be read, which `check_home` has reported.
     named = [FollowOptions(".", agent=agent) for agent in named_agents]

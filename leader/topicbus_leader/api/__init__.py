@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from topicbus_leader.views.listings import has_slot as has_slot
     from topicbus_leader.views.listings import list_machines as list_machines
     from topicbus_leader.views.listings import list_projects as list_projects
+    from topicbus_leader.views.listings import own_default_agents as own_default_agents
     from topicbus_leader.views.listings import read_events as read_events
     from topicbus_leader.views.listings import read_history as read_history
     from topicbus_leader.views.listings import read_own_workspace as read_own_workspace
@@ -104,6 +105,7 @@ _NAMES_BY_MODULE = {
         "list_machines",
         "read_own_workspace",
         "list_projects",
+        "own_default_agents",
         "read_events",
         "read_history",
         "read_workspace",

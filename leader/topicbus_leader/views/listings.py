@@ -173,6 +173,13 @@ def default_agent(home: Home, local_id: str, path: str, checkout: str) -> str:
         return project.agent if project else ""
 
 
+def own_default_agents(home: Home) -> list[str]:
+    """Lists the default agents of this machine's projects."""
+    with read_snapshot(home) as db:
+        projects, scope = records.projects(db) if db else [], own_scope(home)
+        return [each.agent for each in projects if each.agent and each.machine == scope and not each.deleted]
+
+
 def read_events(home: Home, after: int) -> tuple[list[LogEntry], dict[str, str]]:
     """Reads a page of the event log, with the name of every project and workspace by its id."""
     with read_snapshot(home) as db:
