@@ -10,9 +10,9 @@ import time
 STEPS = {
     "registration": ("follow", "topicbus_follower.registration:Registration._serve_connection", 1.5, 0),
     "deliveries": ("follow", "topicbus_shared.bus.connection:Connection.receive", 0, 0.3),
-    "journal": ("follow", "topicbus_shared.db.database:Database._commit_with_retries", 0.04, 0.04),
+    "journal": ("follow", "topicbus_shared.db.sqlite_engine:SqliteEngine.run", 0.04, 0.04),
     "reports": ("leader", "topicbus_leader.bus.server:Peer.receive", 0, 0.3),
-    "store": ("leader", "topicbus_shared.db.database:Database._commit_with_retries", 0.05, 0.05),
+    "store": ("leader", "topicbus_shared.db.sqlite_engine:SqliteEngine.run", 0.05, 0.05),
     "requests": ("leader", "topicbus_leader.telegram.client:BotClient._request", 0.25, 0),
     "replies": ("leader", "topicbus_leader.telegram.client:BotClient._request", 0, 0.25),
 }

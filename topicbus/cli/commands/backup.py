@@ -30,4 +30,4 @@ def backup(
         file = (file or Path()) / time.strftime("topicbus-%Y%m%d-%H%M%S.tar.gz")
     workspace_count = back_up(home(), file)
     contents = plural(workspace_count, "workspace")
-    print_text(f"Wrote {file}, with {contents}. It holds the config, so guard it like the token.")
+    print_text(f"Wrote {file}, with {contents}. It may hold secrets, so guard it like the token.")

@@ -11,7 +11,7 @@ machine = command_group("List or revoke the other machines that serve workspaces
 
 @machine.command("list")
 def list_machines(as_json: JsonFlag = False) -> None:
-    """List the machines that share the store, have joined or are invited."""
+    """List the hosts, the joined machines and the invitations."""
     from topicbus.cli.output import results, terminal
     from topicbus_leader import api
 
@@ -21,7 +21,7 @@ def list_machines(as_json: JsonFlag = False) -> None:
 
 @machine.command()
 def revoke(name: Annotated[str, Argument(metavar="MACHINE", help="The machine's name or key.")]) -> None:
-    """Withdraw a machine's access or invitation, or remove one that shares the store."""
+    """Withdraw a machine's access or invitation, or remove a host."""
     from topicbus_protocol.messages import Revoke
     from topicbus_shared.bus.requests import sendable_name
 
