@@ -207,6 +207,7 @@ class BusServer:
         except Rejected as error:
             peer.refuse(ProtocolError(RefusalReason.REJECTED, str(error)))
         except StoreError:
+            self._epoch = 0  # This ends every peer's task, and no further one can start.
             raise
         except Exception:
             log.exception("Dropped %s after an unexpected error", peer.label)
