@@ -9,6 +9,13 @@ from tests.support.cluster import wait_for
 
 
 @pytest.mark.installed
+def steady(status):
+    """Drops what each renewal of a lease changes."""
+    for host in status["hosts"]:
+        del host["seen_at"], host["clock_ahead_s"]
+    return status
+
+
 def test_status_works_before_anything_has_run_and_creates_nothing(cluster):
     status = json.loads(cluster.ok("status", "--json"))
 
@@ -47,7 +54,7 @@ def test_status_shows_the_work_with_and_without_a_leader(cluster, leader, api):
         "project": "api",
         "remark": "2 waiting",
     }
-    assert json.loads(cluster.ok("status", "--json")) == cluster.status()
+    assert steady(json.loads(cluster.ok("status", "--json"))) == steady(cluster.status())
     assert re.search(rf"A +api +working +2 +0 +{api.process.pid}", cluster.run("status").stdout)
 
     leader.kill()
@@ -55,4 +62,4 @@ def test_status_shows_the_work_with_and_without_a_leader(cluster, leader, api):
     wait_for(lambda: len(api.started) == 3)
     assert cluster.status()["leader"] is None
     assert (api.status["state"], api.status["waiting"]) == ("offline", 0)
-    assert json.loads(cluster.ok("status", "--json")) == cluster.status()
+    assert steady(json.loads(cluster.ok("status", "--json"))) == steady(cluster.status())
