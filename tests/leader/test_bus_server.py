@@ -27,6 +27,7 @@ async def test_no_peer_is_accepted_once_a_lost_store_is_ending_the_epoch(tmp_pat
     with contextlib.closing(BusServer(home, key, Taps(""))) as server:
         server.listen()
         serving = asyncio.create_task(server.serve(1, lose_the_store))
+        await asyncio.sleep(0)  # Until it serves, it refuses every hello.
         async with connect(home) as connection:
             connection.send(Inspect())
             with pytest.raises(ExceptionGroup):

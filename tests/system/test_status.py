@@ -8,7 +8,6 @@ import pytest
 from tests.support.cluster import wait_for
 
 
-@pytest.mark.installed
 def steady(status):
     """Drops what each renewal of a lease changes."""
     for host in status["hosts"]:
@@ -16,6 +15,7 @@ def steady(status):
     return status
 
 
+@pytest.mark.installed
 def test_status_works_before_anything_has_run_and_creates_nothing(cluster):
     status = json.loads(cluster.ok("status", "--json"))
 
