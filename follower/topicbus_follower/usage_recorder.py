@@ -38,4 +38,4 @@ class UsageRecorder:
         if used != UsedSince():
             self._writes += 1
             add = functools.partial(spending.add, agent=self._agent, used=used)
-            self._db.submit("turn.report", add, can_wait=True)
+            self._db.submit("session.save", add, can_wait=True)
